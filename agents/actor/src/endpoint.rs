@@ -1,0 +1,98 @@
+//! The declaration of an endpoint, with its types.
+
+use std::{marker::PhantomData, time::Duration};
+
+use agtp_model::{Catalog, Contract, Impact, Invalid, Schema};
+use schemars::JsonSchema;
+
+use crate::{DeclaredError, NoError};
+
+/// An endpoint that takes `I`, returns `O` and may refuse with `E`.
+#[derive(Debug)]
+pub struct Endpoint<I, O, E = NoError> {
+    pub(crate) method: &'static str,
+    pub(crate) path: &'static str,
+    description: &'static str,
+    outcome: Option<&'static str>,
+    scopes: &'static [&'static str],
+    impact: Impact,
+    is_idempotent: bool,
+    pub(crate) timeout: Option<Duration>,
+    types: PhantomData<fn(I) -> Result<O, E>>,
+}
+
+impl<I, O, E> Endpoint<I, O, E> {
+    /// Declares a method of the catalog at a path below the agent. A `{name}` segment arrives
+    /// as the input's field of that name.
+    pub const fn new(method: &'static str, path: &'static str, description: &'static str) -> Self {
+        Self {
+            method,
+            path,
+            description,
+            outcome: None,
+            scopes: &[],
+            impact: Impact::Irreversible,
+            is_idempotent: false,
+            timeout: None,
+            types: PhantomData,
+        }
+    }
+
+    /// The scopes that a caller must hold and claim.
+    #[must_use]
+    pub const fn scopes(self, scopes: &'static [&'static str]) -> Self {
+        Self { scopes, ..self }
+    }
+
+    /// What holds after a call has succeeded.
+    #[must_use]
+    pub const fn outcome(self, outcome: &'static str) -> Self {
+        Self { outcome: Some(outcome), ..self }
+    }
+
+    /// Says that another call can undo it. Otherwise a writing endpoint is irreversible.
+    #[must_use]
+    pub const fn reversible(self) -> Self {
+        Self { impact: Impact::Reversible, ..self }
+    }
+
+    /// Says that twice is as good as once.
+    #[must_use]
+    pub const fn idempotent(self) -> Self {
+        Self { is_idempotent: true, ..self }
+    }
+
+    /// Its deadline, in place of the host's.
+    #[must_use]
+    pub const fn timeout_seconds(self, seconds: u32) -> Self {
+        Self { timeout: Some(Duration::from_secs(seconds as u64)), ..self }
+    }
+}
+
+impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
+    pub(crate) fn contract(&self, writes: bool) -> Result<Contract, Invalid> {
+        let impact = if writes { self.impact } else { Impact::Informational };
+        let schemas = (Schema::for_input::<I>()?, Schema::for_output::<O>()?);
+        let mut contract = Contract::new(
+            (self.method, self.path),
+            self.description,
+            impact,
+            schemas,
+            Catalog::standard(),
+        )?;
+        contract.semantic.outcome = self.outcome.unwrap_or(self.description).to_owned();
+        contract.semantic.is_idempotent |= self.is_idempotent;
+        contract.required_scopes =
+            self.scopes.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?;
+        contract.errors = E::NAMES.iter().map(|name| crate::error::snake_case(name)).collect();
+        Ok(contract)
+    }
+}
+
+impl<I, O, E> Clone for Endpoint<I, O, E> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<I, O, E> Copy for Endpoint<I, O, E> {}

@@ -1,0 +1,45 @@
+//! How an agent is written, and the actor that runs one.
+//!
+//! An agent belongs to a [`Kind`]: a set of [`Endpoint`]s, each bound to an async function. The
+//! schemas come from the function's types, and the host has checked caller, scope and input
+//! before it runs.
+//!
+//! ```
+//! use agtp_agent::{Context, Endpoint, Kind, Outcome, declare_errors};
+//! use schemars::JsonSchema;
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Deserialize, JsonSchema)]
+//! struct Order { count: u32 }
+//! declare_errors! { enum OrderError { TooMany = "the shelf cannot hold that many" } }
+//!
+//! const ADD: Endpoint<Order, u32, OrderError> =
+//!     Endpoint::new("DEPOSIT", "/items", "Puts items on the shelf.").scopes(&["shelf:write"]);
+//!
+//! #[derive(Default, Serialize, Deserialize)]
+//! struct Shelf { items: u32 }
+//!
+//! impl Shelf {
+//!     async fn add(&mut self, order: Order, _: &Context) -> Outcome<u32, OrderError> {
+//!         self.items = self.items.checked_add(order.count).ok_or(OrderError::TooMany)?;
+//!         Ok(self.items)
+//!     }
+//! }
+//!
+//! let shelf = Kind::named("shelf").on(ADD, Shelf::add).build()?;
+//! # Ok::<(), agtp_model::Invalid>(())
+//! ```
+
+mod context;
+mod endpoint;
+mod error;
+pub mod hosting;
+mod kind;
+mod state;
+pub mod stock;
+
+pub use context::Context;
+pub use endpoint::Endpoint;
+pub use error::{DeclaredError, HandlerError, NoError, Outcome};
+pub use kind::{Kind, KindBuilder};
+pub use state::{KEY_BYTES_MAX, State, StateError};

@@ -1,0 +1,14 @@
+//! The kinds that every host has.
+
+mod echo;
+mod memory;
+
+use crate::Kind;
+
+/// `echo` and `memory`.
+pub fn kinds() -> Vec<Kind> {
+    [echo::kind(), memory::kind()]
+        .into_iter()
+        .map(|kind| kind.expect("the stock kinds are valid"))
+        .collect()
+}

@@ -1,0 +1,104 @@
+//! What an endpoint promises, as the manifest publishes it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Catalog, Category, Invalid, Schema, ScopeSet, Template, quote};
+
+/// Whether an endpoint's effect can be taken back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Impact {
+    /// It changes nothing.
+    Informational,
+    /// Another call can undo it.
+    Reversible,
+    /// Nothing can undo it.
+    Irreversible,
+}
+
+/// What an agent reads to decide whether an endpoint fits its goal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Semantic {
+    /// What it sets out to do.
+    pub intent: String,
+    /// Who should call it.
+    pub actor: String,
+    /// What holds afterwards.
+    pub outcome: String,
+    /// Its class of effect.
+    pub capability: Category,
+    /// How surely valid input gives the outcome, from 0 to 1.
+    pub confidence: f64,
+    /// Whether it can be taken back.
+    pub impact: Impact,
+    /// Whether twice is as good as once.
+    pub is_idempotent: bool,
+}
+
+/// An endpoint without its handler.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Contract {
+    /// Its verb.
+    pub method: String,
+    /// Its path below its agent.
+    pub path: Template,
+    /// What it does, for people.
+    pub description: String,
+    /// What it does, for agents.
+    pub semantic: Semantic,
+    /// What it takes, from path, query and body together.
+    pub input_schema: Schema,
+    /// What it returns.
+    pub output_schema: Schema,
+    /// The reasons with which it may answer 422.
+    pub errors: Vec<String>,
+    /// What a caller must claim.
+    pub required_scopes: ScopeSet,
+}
+
+impl Contract {
+    /// A contract that needs no scope and declares no error. Its semantic block follows from
+    /// the description, the verb and the impact.
+    pub fn new(
+        (method, path): (&str, &str),
+        description: &str,
+        impact: Impact,
+        (input_schema, output_schema): (Schema, Schema),
+        catalog: &Catalog,
+    ) -> Result<Self, Invalid> {
+        let Some(&[capability, ..]) = catalog.categories(method) else {
+            let remedy = catalog.suggest(method).unwrap_or("one of its verbs");
+            return Err(Invalid(format!(
+                "{} is not in the method catalog; use {remedy}",
+                quote(method)
+            )));
+        };
+        let path = Template::parse(path, catalog)?;
+        if let Some(name) = path.parameters().find(|name| !input_schema.declares(name)) {
+            return Err(Invalid(format!(
+                "the input has no field for {{{name}}}; add one of that name"
+            )));
+        }
+        let semantic = Semantic {
+            intent: description.to_owned(),
+            actor: "agent".to_owned(),
+            outcome: description.to_owned(),
+            capability,
+            confidence: 1.0,
+            impact,
+            is_idempotent: impact == Impact::Informational,
+        };
+        Ok(Self {
+            method: method.to_owned(),
+            path,
+            description: description.to_owned(),
+            semantic,
+            input_schema,
+            output_schema,
+            errors: Vec::new(),
+            required_scopes: ScopeSet::default(),
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! JSON read so that nothing is lost: no key twice, no number rounded, no depth without bound.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Number, Value};
+
+use crate::{Invalid, quote};
+
+/// The nesting that is allowed where no setting says otherwise.
+pub const DEPTH_DEFAULT: usize = 64;
+
+/// Reads one JSON value.
+pub fn parse(bytes: &[u8], depth_max: usize) -> Result<Value, Invalid> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let mut reader = serde_json::Deserializer::from_slice(bytes);
+    let value = Strict::new(depth_max).deserialize(&mut reader).map_err(Invalid::new)?;
+    reader.end().map_err(Invalid::new)?;
+    numbers(bytes).try_for_each(check_exact)?;
+    Ok(value)
+}
+
+/// Refuses a decimal number that would be written back with another value.
+pub fn check_exact(number: &str) -> Result<(), Invalid> {
+    if number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok() {
+        return Ok(());
+    }
+    let nearest = number.parse().ok().and_then(Number::from_f64);
+    match nearest.and_then(|nearest| decimal(&nearest.to_string())) {
+        Some(written) if decimal(number).as_ref() == Some(&written) => Ok(()),
+        _ => Err(Invalid(format!(
+            "the number {} does not fit a 64-bit integer or float exactly; send it as a string",
+            quote(number)
+        ))),
+    }
+}
+
+/// Significant digits and the power of ten that scales them.
+fn decimal(number: &str) -> Option<(String, i64)> {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let mantissa = mantissa.trim_start_matches(['-', '+']);
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = format!("{whole}{fraction}");
+    let leading = digits.trim_end_matches('0');
+    if leading.is_empty() {
+        return Some((String::new(), 0));
+    }
+    let exponent =
+        i64::from(exponent.parse::<i32>().ok()?) + whole.len() as i64 - leading.len() as i64;
+    Some((leading.trim_start_matches('0').to_owned(), exponent))
+}
+
+/// The numbers of a well-formed JSON text, as they were written.
+fn numbers(mut json: &[u8]) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let mut in_string = false;
+        loop {
+            match json {
+                [] => return None,
+                [b'\\', _, rest @ ..] => json = rest,
+                [b'"', rest @ ..] => (in_string, json) = (!in_string, rest),
+                [b'-' | b'0'..=b'9', ..] if !in_string => break,
+                [_, rest @ ..] => json = rest,
+            }
+        }
+        let length = json.iter().take_while(|byte| b"0123456789+-.eE".contains(byte)).count();
+        str::from_utf8(json.split_off(..length)?).ok()
+    })
+}
+
+/// Builds a [`Value`] from any format, refusing repeated keys and deep nesting.
+#[derive(Clone, Copy, Debug)]
+pub struct Strict {
+    depth: usize,
+    depth_max: usize,
+}
+
+impl Strict {
+    /// Allows so many arrays and objects inside each other.
+    pub fn new(depth_max: usize) -> Self {
+        Self { depth: 0, depth_max }
+    }
+
+    fn deeper<E: de::Error>(self) -> Result<Self, E> {
+        if self.depth == self.depth_max {
+            return Err(E::custom(format!(
+                "nesting is deeper than {}; flatten it",
+                self.depth_max
+            )));
+        }
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Strict {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Strict {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
+        Number::from_f64(value)
+            .map(Value::Number)
+            .ok_or_else(|| E::custom("a number is not finite"))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let (inner, mut array) = (self.deeper()?, Vec::new());
+        while let Some(item) = items.next_element_seed(inner)? {
+            array.push(item);
+        }
+        Ok(Value::Array(array))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
+        let (inner, mut object) = (self.deeper()?, Map::new());
+        while let Some(key) = fields.next_key::<String>()? {
+            if object.contains_key(&key) {
+                return Err(de::Error::custom(format!(
+                    "the key {} appears twice; keep one",
+                    quote(&key)
+                )));
+            }
+            object.insert(key, fields.next_value_seed(inner)?);
+        }
+        Ok(Value::Object(object))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_keeps_its_value_or_is_refused() {
+        for (sent, back) in [
+            ("9007199254740993", "9007199254740993"),
+            ("18446744073709551615", "18446744073709551615"),
+            ("117.63331139400017", "117.63331139400017"),
+            ("1.50", "1.5"),
+            ("-0.00025E2", "-0.025"),
+            ("0e99", "0.0"),
+            (r#""\"1e999""#, r#""\"1e999""#),
+        ] {
+            assert_eq!(parse(sent.as_bytes(), 1).unwrap().to_string(), back);
+        }
+        for sent in [
+            "18446744073709551617",
+            "[9007199254740993.0]",
+            "1e-400",
+            "1e400",
+            "0.1234567890123456789012",
+        ] {
+            assert!(parse(sent.as_bytes(), 1).is_err(), "{sent}");
+        }
+    }
+
+    #[test]
+    fn repeated_keys_and_deep_nesting_are_refused() {
+        assert!(parse(br#"{"a":{"b":1,"\u0062":2}}"#, 9).unwrap_err().0.contains("twice"));
+        assert!(parse(br#"[{"a":1}]"#, 2).is_ok());
+        assert!(parse(br#"[{"a":[]}]"#, 2).unwrap_err().0.contains("deeper than 2"));
+    }
+}

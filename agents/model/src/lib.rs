@@ -1,0 +1,60 @@
+//! What an AGTP agent is: ids, Genesis, scopes, lifecycle states, the method catalog, paths and
+//! endpoint contracts. Nothing here touches a socket or a file.
+
+mod authority;
+pub mod base64url;
+pub mod canonical;
+mod catalog;
+mod contract;
+mod failure;
+mod genesis;
+mod id;
+mod identity;
+pub mod json;
+mod keys;
+mod lifecycle;
+mod name;
+mod path;
+mod router;
+mod schema;
+mod scope;
+mod time;
+mod trust;
+
+pub use authority::{Authority, Proof};
+pub use catalog::{Catalog, Category, Floor};
+pub use contract::{Contract, Impact, Semantic};
+pub use failure::{Failure, SideEffects};
+pub use genesis::{Archetype, Genesis, GenesisTerms};
+pub use id::{AgentId, AuditId, Digest};
+pub use identity::{IdentityDocument, Profile};
+pub use keys::{PublicKey, SecretKey};
+pub use lifecycle::{EventType, Status, Transition};
+pub use name::AgentName;
+pub use path::{Path, Template};
+pub use router::{Route, Router};
+pub use schema::Schema;
+pub use scope::{Scope, ScopeSet};
+pub use time::Timestamp;
+pub use trust::{Tier, Trust, TrustClaim, VerificationPath};
+
+/// Text or a document that is not what it should be. The message names the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+impl Invalid {
+    /// Wraps a message.
+    pub fn new(message: impl ToString) -> Self {
+        Self(message.to_string())
+    }
+}
+
+/// Quotes someone else's text for a message: escaped, and cut short if long.
+pub fn quote(text: &str) -> String {
+    const CHARS_MAX: usize = 80;
+    match text.char_indices().nth(CHARS_MAX) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,101 @@
+//! An agent's states, and the moves between them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Failure;
+
+/// Where an agent stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// It serves and calls.
+    #[default]
+    Active,
+    /// It does neither until it is reinstated.
+    Suspended,
+    /// It serves and calls, but its end is planned.
+    Deprecated,
+    /// It is gone for good.
+    Retired,
+}
+
+impl Status {
+    /// The capitalized form that the Namespace and status documents use.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Active => "Active",
+            Self::Suspended => "Suspended",
+            Self::Deprecated => "Deprecated",
+            Self::Retired => "Revoked",
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a lifecycle event records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum EventType {
+    /// The host first loaded the agent.
+    #[serde(rename = "agent-genesis-issued")]
+    Issued,
+    /// It was suspended.
+    #[serde(rename = "agent-lifecycle-suspended")]
+    Suspended,
+    /// It became active again.
+    #[serde(rename = "agent-lifecycle-reinstated")]
+    Reinstated,
+    /// It was deprecated.
+    #[serde(rename = "agent-lifecycle-deprecated")]
+    Deprecated,
+    /// It was retired.
+    #[serde(rename = "agent-genesis-revoked")]
+    Revoked,
+}
+
+impl fmt::Display for EventType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a lifecycle method does to an agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transition {
+    /// Nothing, and no event is written.
+    Noop,
+    /// It takes the wanted status, with an event of this type.
+    Event(EventType),
+}
+
+impl Transition {
+    /// The move from one status towards another, or why there is none.
+    pub fn between(from: Status, wanted: Status) -> Result<Self, Failure> {
+        use Status::{Active, Deprecated, Retired, Suspended};
+        match (from, wanted) {
+            (Active, Active) | (Deprecated, Deprecated) | (Retired, Retired) => Ok(Self::Noop),
+            (Suspended | Deprecated | Retired, Suspended) => Ok(Self::Noop),
+            (Retired, _) => Err(Failure::new(
+                422,
+                "agent-retired",
+                "a retired agent never returns; issue a new Genesis",
+            )),
+            (Suspended, Deprecated) => Err(Failure::new(
+                409,
+                "agent-suspended",
+                "DEPRECATE would put a suspended agent back in service; REINSTATE it first",
+            )),
+            (Active, Suspended) => Ok(Self::Event(EventType::Suspended)),
+            (Active, Deprecated) => Ok(Self::Event(EventType::Deprecated)),
+            (_, Active) => Ok(Self::Event(EventType::Reinstated)),
+            (_, Retired) => Ok(Self::Event(EventType::Revoked)),
+        }
+    }
+}

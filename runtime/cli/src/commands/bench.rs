@@ -1,0 +1,179 @@
+//! `agtp-host bench`: a closed loop on each connection, bounded by count or time.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use agtp_client::{Call, Client, Connection, Error, Reply};
+use agtp_wire::{is_success, signed::KeySet};
+use clap::{Args, value_parser};
+use futures_util::future::try_join_all;
+use hdrhistogram::Histogram;
+use serde_json::json;
+
+use crate::{
+    connect::{HostFlags, ProofBy, RequestFlags},
+    output::{Output, table},
+    stop::Stop,
+};
+
+const SECONDS_DEFAULT: u64 = 10;
+const SECONDS_MAX: u64 = 3600;
+/// How long after the end a reply may still come.
+const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub(crate) struct Bench {
+    #[command(flatten)]
+    request: RequestFlags,
+    #[command(flatten)]
+    host: HostFlags,
+    /// How the caller proves its key
+    #[arg(long, value_enum, default_value = "certificate")]
+    proof: ProofBy,
+    /// How many connections, each with one request in flight
+    #[arg(short, long, default_value_t = 64, value_parser = value_parser!(u32).range(1..=50_000))]
+    connections: u32,
+    /// Stop after this many requests
+    #[arg(short = 'n', long, value_parser = value_parser!(u64).range(1..))]
+    requests: Option<u64>,
+    /// Stop after this long [default: 10, or 3600 with --requests]
+    #[arg(short, long, value_parser = value_parser!(u64).range(1..=SECONDS_MAX))]
+    seconds: Option<u64>,
+    /// Verify one receipt in this many
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u64).range(1..))]
+    verify_every: u64,
+}
+
+struct Run {
+    client: Client,
+    call: Call,
+    keys: KeySet,
+    requests_max: u64,
+    deadline: Instant,
+    verify_every: u64,
+    started: Cell<u64>,
+    tally: RefCell<Tally>,
+}
+
+struct Tally {
+    /// Of successes only, in microseconds.
+    latency: Histogram<u64>,
+    statuses: BTreeMap<u16, u64>,
+    verified: u64,
+    first_refusal: Option<String>,
+}
+
+impl Bench {
+    pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
+        let call = self.request.into_call()?;
+        let client = self.host.client(call.uri(), self.proof)?;
+        let keys = client.keys(call.uri()).await?;
+        let mut connections = Vec::new();
+        for _ in 0..self.connections {
+            connections.push(client.connect(call.uri()).await?);
+        }
+
+        let seconds = self.seconds.unwrap_or(if self.requests.is_some() {
+            SECONDS_MAX
+        } else {
+            SECONDS_DEFAULT
+        });
+        let latency = Histogram::new(3).expect("three digits are allowed");
+        let began = Instant::now();
+        let run = Rc::new(Run {
+            client,
+            call,
+            keys,
+            requests_max: self.requests.unwrap_or(u64::MAX),
+            deadline: began + Duration::from_secs(seconds),
+            verify_every: self.verify_every,
+            started: Cell::new(0),
+            tally: RefCell::new(Tally {
+                latency,
+                statuses: BTreeMap::new(),
+                verified: 0,
+                first_refusal: None,
+            }),
+        });
+        let loops = connections
+            .into_iter()
+            .map(|connection| tokio::task::spawn_local(Rc::clone(&run).drive(connection)));
+        let ended =
+            tokio::time::timeout_at((run.deadline + GRACE).into(), try_join_all(loops)).await;
+        let fault = match ended {
+            Ok(Ok(loops)) => loops.into_iter().find_map(Result::err).map(|error| error.to_string()),
+            Ok(Err(crash)) => Some(crash.to_string()),
+            Err(_) => Some(Error::TimedOut(GRACE).to_string()),
+        };
+        run.tally.borrow().report(began.elapsed(), self.connections, fault, output)
+    }
+}
+
+impl Run {
+    async fn drive(self: Rc<Self>, mut connection: Connection) -> Result<(), Error> {
+        loop {
+            let (number, began) = (self.started.get(), Instant::now());
+            if number == self.requests_max || began >= self.deadline {
+                return Ok(());
+            }
+            self.started.set(number + 1);
+            let request = self.call.to_request(self.client.credentials())?;
+            let response = connection.exchange(&request).await.map_err(Error::Interrupted)?;
+            let mut tally = self.tally.borrow_mut();
+            *tally.statuses.entry(response.status).or_default() += 1;
+            let has_succeeded = is_success(response.status);
+            if has_succeeded {
+                let micros = u64::try_from(began.elapsed().as_micros()).unwrap_or(u64::MAX);
+                tally.latency.record(micros).map_err(agtp_model::Invalid::new)?;
+            }
+            if number % self.verify_every == 0 || (!has_succeeded && tally.first_refusal.is_none())
+            {
+                let refusal = Reply::verify(&request, response, &self.keys)?.failure();
+                tally.verified += 1;
+                tally.first_refusal =
+                    tally.first_refusal.take().or(refusal.map(|refusal| refusal.to_string()));
+            }
+        }
+    }
+}
+
+impl Tally {
+    fn report(
+        &self,
+        elapsed: Duration,
+        connections: u32,
+        fault: Option<String>,
+        output: Output,
+    ) -> Result<(), Stop> {
+        let (succeeded, answered) = (self.latency.len(), self.statuses.values().sum::<u64>());
+        let rate = succeeded as f64 / elapsed.as_secs_f64();
+        let [p50, p90, p99, max] = [0.5, 0.9, 0.99, 1.0]
+            .map(|quantile| self.latency.value_at_quantile(quantile) as f64 / 1000.0);
+        let fault = fault.or(self.first_refusal.clone());
+        let all = json!({
+            "connections": connections,
+            "seconds": elapsed.as_secs_f64(),
+            "requests": answered,
+            "succeeded": succeeded,
+            "statuses": self.statuses,
+            "requests_per_second": rate,
+            "latency_ms": {"p50": p50, "p90": p90, "p99": p99, "max": max},
+            "receipts_verified": self.verified,
+            "fault": fault,
+        });
+        output.result(&all, || {
+            let rows = [
+                ("requests", format!("{succeeded} of {answered} succeeded, in {elapsed:.2?} on {connections} connections")),
+                ("throughput", format!("{rate:.0} successes a second")),
+                ("latency", format!("p50 {p50:.2} ms, p90 {p90:.2} ms, p99 {p99:.2} ms, max {max:.2} ms")),
+                ("receipts", format!("{} verified", self.verified)),
+            ];
+            table(rows.into_iter().chain(fault.clone().map(|fault| ("first fault", fault))).map(|(label, value)| [label.to_owned(), value]))
+        });
+        if fault.is_none() { Ok(()) } else { Err(Stop::Reported) }
+    }
+}

@@ -1,0 +1,52 @@
+//! `agtp-host call`.
+
+use agtp_wire::{body::Format, header, is_success};
+use clap::Args;
+use serde_json::{Map, json};
+
+use crate::{
+    connect::{HostFlags, ProofBy, RequestFlags},
+    output::{Output, pretty},
+    stop::Stop,
+};
+
+#[derive(Args)]
+pub(crate) struct CallCommand {
+    #[command(flatten)]
+    request: RequestFlags,
+    #[command(flatten)]
+    host: HostFlags,
+    /// How the caller proves its key
+    #[arg(long, value_enum, default_value = "signature")]
+    proof: ProofBy,
+}
+
+impl CallCommand {
+    /// The body goes to standard output and the rest to standard error, so it can be piped.
+    pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
+        let call = self.request.into_call()?;
+        let reply = self.host.client(call.uri(), self.proof)?.send(&call).await?;
+        let (response, audit_id, body) =
+            (reply.response(), reply.record().audit_id(), reply.json()?);
+        if !output.is_json() {
+            output.note(format!(
+                "{} {}, receipt {audit_id} verified",
+                response.status,
+                response.status_text()
+            ));
+            for name in [header::AGENT_WARNING, header::CONTINUATION_TOKEN] {
+                response.headers.get(name).inspect(|value| output.note(format!("{name}: {value}")));
+            }
+        }
+        let headers: Map<_, _> =
+            response.headers.iter().map(|(name, value)| (name.to_owned(), value.into())).collect();
+        let all = json!({"status": response.status, "audit_id": audit_id, "headers": headers, "body": body, "record": **reply.record()});
+        output.result(&all, || match Format::of(response.headers.get(header::CONTENT_TYPE)) {
+            Ok(Format::Yaml) => {
+                String::from_utf8_lossy(&response.body).lines().map(String::from).collect()
+            }
+            _ => pretty(&body),
+        });
+        if is_success(response.status) { Ok(()) } else { Err(Stop::Reported) }
+    }
+}

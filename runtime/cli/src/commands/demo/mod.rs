@@ -1,0 +1,51 @@
+//! `agtp-host demo`: the main job from end to end, against a real host in its own process.
+
+mod child;
+mod tour;
+
+use std::sync::Arc;
+
+use agtp_agent::Kind;
+use agtp_server::Deployment;
+use clap::Args;
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::tour::Tour;
+use crate::{output::Output, stop::Stop};
+
+#[derive(Args)]
+pub(crate) struct Demo {
+    /// Go on serving after the tour, until Ctrl-C, and keep the folder
+    #[arg(long)]
+    keep: bool,
+}
+
+impl Demo {
+    pub(super) async fn run(self, kinds: &[Arc<Kind>], output: Output) -> Result<(), Stop> {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut stopped = std::pin::pin!(async {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        });
+        let folder = tempfile::Builder::new().prefix("agtp-demo-").tempdir()?;
+        let tour = Tour::new(Deployment::init(folder.path())?, output);
+        let host = tokio::select! {
+            host = tour.run(kinds) => host?,
+            () = &mut stopped => return Err(Stop::Failed("the tour was interrupted".to_owned())),
+        };
+        if self.keep {
+            let dir = folder.keep().display().to_string();
+            output.result(&json!({"dir": dir, "listening": host.uri()}), || {
+                vec![
+                    String::new(),
+                    format!("listening on {}", host.uri()),
+                    format!("Try: agtp-host call FETCH /agents/notes/notes/greeting --dir {dir} --as writer"),
+                    "Ctrl-C stops the host. The folder stays.".to_owned(),
+                ]
+            });
+            stopped.await;
+        }
+        host.stop()
+    }
+}

@@ -1,0 +1,181 @@
+//! The tour's steps. Each prints what it got, and the tour fails if that is not what it expected.
+
+use std::{collections::HashSet, sync::Arc};
+
+use agtp_agent::Kind;
+use agtp_client::{Call, Verdict};
+use agtp_model::AuditId;
+use agtp_server::{Deployment, NewAgent};
+use serde_json::{Value, json};
+
+use super::child::ChildHost;
+use crate::{commands::agent, connect, output::Output, stop::Stop};
+
+const NOTE: &str = "/agents/notes/notes/greeting";
+
+pub(super) struct Tour {
+    deployment: Deployment,
+    output: Output,
+    chapters: u32,
+    receipts: HashSet<AuditId>,
+}
+
+impl Tour {
+    pub(super) fn new(deployment: Deployment, output: Output) -> Self {
+        Self { deployment, output, chapters: 0, receipts: HashSet::new() }
+    }
+
+    pub(super) async fn run(mut self, kinds: &[Arc<Kind>]) -> Result<ChildHost, Stop> {
+        self.chapter("An operator creates agents and starts a host");
+        self.create("notes", Some("memory"), "", kinds).await?;
+        self.create("echo", Some("echo"), "", kinds).await?;
+        self.create("writer", None, "knowledge:query, knowledge:write", kinds).await?;
+        self.create("reader", None, "knowledge:query", kinds).await?;
+        let host = self.start()?;
+
+        self.chapter("Anyone can discover what it offers");
+        let endpoints =
+            self.call("anonymous", "DISCOVER", "/agents/notes/methods", None, 200).await?;
+        for endpoint in endpoints.as_array().into_iter().flatten() {
+            let [method, path, description] = ["method", "path", "description"]
+                .map(|field| endpoint[field].as_str().unwrap_or_default());
+            self.say(endpoint, format!("    {method:6} {path}  {description}"));
+        }
+
+        self.chapter("One agent writes a note to another, and a third reads it");
+        let note = json!({"value": "Hello from writer"});
+        self.call("writer", "SET", NOTE, Some(&note), 200).await?;
+        self.read_back(&note).await?;
+
+        self.chapter("Scope is enforced before any handler runs");
+        self.call("reader", "SET", NOTE, Some(&json!({"value": "overwritten"})), 455).await?;
+
+        self.chapter("Only its registrar can suspend an agent, or reinstate it");
+        let why = json!({"reason": "demonstration"});
+        self.call("writer", "DEACTIVATE", "/agents/notes", Some(&why), 401).await?;
+        self.call("registrar", "DEACTIVATE", "/agents/notes", Some(&why), 200).await?;
+        self.call("reader", "FETCH", NOTE, None, 503).await?;
+        self.call("registrar", "REINSTATE", "/agents/notes", Some(&why), 200).await?;
+
+        self.chapter("The host is killed, and nothing is lost");
+        self.say(&json!({"killed": host.id()}), format!("  kill -9 {}", host.id()));
+        drop(host);
+        let host = self.start()?;
+        self.read_back(&note).await?;
+
+        self.chapter("An auditor with only the public key verifies every chain through INSPECT");
+        self.audit().await?;
+        Ok(host)
+    }
+
+    async fn create(
+        &self,
+        name: &str,
+        kind: Option<&str>,
+        scope: &str,
+        kinds: &[Arc<Kind>],
+    ) -> Result<(), Stop> {
+        let mut new = NewAgent::named(name.parse()?);
+        (new.kind, new.scope) = (kind.map(String::from), scope.parse()?);
+        let id = agent::create(&self.deployment, &new, kinds).await?.profile.id;
+        let role =
+            kind.map_or(format!("may claim {scope}"), |kind| format!("serves the kind {kind}"));
+        self.say(
+            &json!({"created": name, "agent_id": id}),
+            format!("  {name:6}  {id:.16}…  {role}"),
+        );
+        Ok(())
+    }
+
+    fn start(&self) -> Result<ChildHost, Stop> {
+        let host = ChildHost::start(&self.deployment)?;
+        self.say(
+            &json!({"started": host.id(), "uri": host.uri()}),
+            format!("  process {} serves {}", host.id(), host.uri()),
+        );
+        Ok(host)
+    }
+
+    async fn read_back(&mut self, note: &Value) -> Result<(), Stop> {
+        let read = self.call("reader", "FETCH", NOTE, None, 200).await?;
+        expect(read == *note, "the note came back changed")
+    }
+
+    async fn call(
+        &mut self,
+        caller: &str,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+        expected: u16,
+    ) -> Result<Value, Stop> {
+        let call = Call::new(method, path.parse()?);
+        let call = body.map_or(call.clone(), |body| call.json(body));
+        let reply = connect::local(&self.deployment, caller)?.send(&call).await?;
+        let (status, audit_id, got) =
+            (reply.response().status, reply.record().audit_id(), reply.json()?);
+        self.receipts.insert(audit_id);
+        let gist = match (reply.failure(), got["event_type"].as_str(), got.as_array()) {
+            (Some(failure), ..) => failure.to_string(),
+            (_, Some(event), _) => format!("{status} {event}"),
+            (.., Some(list)) => format!("{status} {} endpoints", list.len()),
+            _ => format!("{status} {got}"),
+        };
+        let step = json!({"caller": caller, "method": method, "path": path, "status": status, "body": got, "audit_id": audit_id});
+        let sent = body.map(|body| format!(" {body}")).unwrap_or_default();
+        self.output.result(&step, || {
+            vec![
+                format!("  {caller}: {method} {path}{sent}"),
+                format!("    receipt {audit_id:.8}…  {gist}"),
+            ]
+        });
+        expect(status == expected, &format!("{method} {path} should have got {expected}"))?;
+        Ok(got)
+    }
+
+    async fn audit(&mut self) -> Result<(), Stop> {
+        let (auditor, root) = (connect::local(&self.deployment, "anonymous")?, "/".parse()?);
+        let given = self.receipts.len();
+        for (name, id) in crate::commands::audit::subjects(&auditor, &root).await? {
+            let report = auditor
+                .verify_chains(&root, id, |audit_id, _| _ = self.receipts.remove(&audit_id))
+                .await?;
+            let verdict = if let Verdict::Broken(fault) = &report.verdict {
+                format!("broken: {fault}")
+            } else {
+                "intact".to_owned()
+            };
+            let step = json!({"chain": name, "records": report.records, "events": report.events, "verdict": verdict});
+            self.say(
+                &step,
+                format!(
+                    "  {name:8}  records: {:<2}  lifecycle events: {}  {verdict}",
+                    report.records, report.events
+                ),
+            );
+            expect(report.verdict == Verdict::Intact, "a chain is broken")?;
+        }
+        let found = given - self.receipts.len();
+        self.say(
+            &json!({"receipts": given, "found": found}),
+            format!("  {found} of the {given} receipts above are on these chains"),
+        );
+        expect(found == given, "a receipt is on no chain")
+    }
+
+    fn chapter(&mut self, title: &str) {
+        self.chapters += 1;
+        let gap = (self.chapters > 1).then(String::new);
+        self.output.result(&json!({"chapter": title}), || {
+            gap.into_iter().chain([format!("{}. {title}", self.chapters)]).collect()
+        });
+    }
+
+    fn say(&self, json: &Value, line: String) {
+        self.output.result(json, || vec![line]);
+    }
+}
+
+fn expect(holds: bool, otherwise: &str) -> Result<(), Stop> {
+    if holds { Ok(()) } else { Err(Stop::Failed(format!("the tour went wrong: {otherwise}"))) }
+}

@@ -1,0 +1,55 @@
+//! One file per command.
+
+mod agent;
+mod audit;
+mod bench;
+mod call;
+mod demo;
+mod init;
+mod serve;
+
+use std::sync::Arc;
+
+use agtp_agent::Kind;
+use clap::Subcommand;
+
+use crate::{output::Output, stop::Stop};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Take a guided tour on a temporary deployment
+    Demo(demo::Demo),
+    /// Make a deployment: keys, a commented configuration and the agent `operator`
+    Init(init::Init),
+    /// Run a deployment's host
+    Serve(serve::Serve),
+    /// Make, list and show agents
+    #[command(subcommand)]
+    Agent(agent::Agent),
+    /// Send one request, and verify its receipt
+    Call(call::CallCommand),
+    /// Check a host's chains
+    #[command(subcommand)]
+    Audit(audit::Audit),
+    /// Put load on a URI, and report throughput and latency
+    Bench(bench::Bench),
+}
+
+impl Command {
+    pub(crate) fn run(self, kinds: Vec<Arc<Kind>>, output: Output) -> Result<(), Stop> {
+        match self {
+            Self::Init(init) => init.run(output),
+            Self::Serve(serve) => serve.run(kinds, output),
+            Self::Demo(demo) => block_on(demo.run(&kinds, output)),
+            Self::Agent(agent) => block_on(agent.run(&kinds, output)),
+            Self::Call(call) => block_on(call.run(output)),
+            Self::Audit(audit) => block_on(audit.run(output)),
+            Self::Bench(bench) => block_on(bench.run(output)),
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<(), Stop>>) -> Result<(), Stop> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    tokio::task::LocalSet::new().block_on(&runtime, command)
+}

@@ -1,0 +1,159 @@
+//! From command-line flags to a client: where the host is, whom to trust, and whom to call as.
+
+use std::path::{Path, PathBuf};
+
+use agtp_client::{Call, Client, ClientBuilder, Credentials};
+use agtp_model::{PublicKey, ScopeSet};
+use agtp_server::{Deployment, read_text};
+use agtp_wire::{HostPort, Uri, body::Format};
+use clap::{Args, ValueEnum};
+
+use crate::stop::Stop;
+
+#[derive(Args)]
+pub(crate) struct HostFlags {
+    /// A deployment folder: gives the host's address, certificate and signing key, and the callers' keys
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Act as this agent of the deployment, as `registrar`, or as `anonymous` [default: operator]
+    #[arg(long = "as", value_name = "NAME", requires = "dir")]
+    caller: Option<String>,
+    /// The host for a URI that names none [default: the deployment's]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    host: Option<HostPort>,
+    /// Trust this PEM certificate: the host's own, or its authority's [default: the system's roots]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// The host's public signing key, as a file or in base64url [default: the deployment's, or else the manifest's]
+    #[arg(long, value_name = "PUBLIC_KEY", allow_hyphen_values = true)]
+    key: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum ProofBy {
+    /// Sign each request
+    Signature,
+    /// Present the key in a TLS client certificate
+    Certificate,
+}
+
+impl HostFlags {
+    pub(crate) fn has_key(&self) -> bool {
+        self.key.is_some() || self.dir.is_some()
+    }
+
+    pub(crate) fn client(&self, uri: &Uri, proof: ProofBy) -> Result<Client, Stop> {
+        let mut builder = Client::builder();
+        if let Some(deployment) = self.dir.as_ref().map(Deployment::open).transpose()? {
+            builder = builder.trust(&deployment.tls_certificate()?).credentials(credentials(
+                &deployment,
+                self.caller.as_deref().unwrap_or("operator"),
+                proof,
+            )?);
+            if self.key.is_none() {
+                builder = builder.signing_key(deployment.signing_public_key()?);
+            }
+            if uri.host().is_none() && self.host.is_none() {
+                builder = builder.home(address(&deployment)?);
+            }
+        }
+        if let Some(host) = &self.host {
+            builder = builder.home(host.clone());
+        }
+        if let Some(path) = &self.ca {
+            builder = builder.trust(&read_text(path)?);
+        }
+        if let Some(key) = &self.key {
+            builder = builder.signing_key(read_key(key)?);
+        }
+        Ok(builder.build()?)
+    }
+}
+
+/// A client for a deployment's running host.
+pub(crate) fn local(deployment: &Deployment, caller: &str) -> Result<Client, Stop> {
+    let builder =
+        ClientBuilder::default().home(address(deployment)?).trust(&deployment.tls_certificate()?);
+    let builder = builder.signing_key(deployment.signing_public_key()?);
+    Ok(builder.credentials(credentials(deployment, caller, ProofBy::Signature)?).build()?)
+}
+
+fn address(deployment: &Deployment) -> Result<HostPort, Stop> {
+    let root = deployment.root().display();
+    let address = deployment.address().ok_or_else(|| {
+        Stop::Failed(format!("no host is serving {root}; start one with `agtp-host serve {root}`"))
+    })?;
+    Ok(address.to_string().parse()?)
+}
+
+fn credentials(deployment: &Deployment, caller: &str, proof: ProofBy) -> Result<Credentials, Stop> {
+    let name = match caller {
+        "anonymous" => return Ok(Credentials::default()),
+        "registrar" => return Ok(Credentials::registrar(deployment.registrar_key()?)),
+        name => name.parse()?,
+    };
+    let profile = deployment.agent(&name)?.profile;
+    let Some(public_key) = profile.public_key else {
+        return Ok(Credentials::keyless(profile.id, profile.grant));
+    };
+    let key = deployment.agent_key(&name)?;
+    if key.public_key() != public_key {
+        return Err(Stop::Usage(format!(
+            "agents/{name}.key is not the key that {name}'s documents name; restore it from a copy"
+        )));
+    }
+    Ok(match proof {
+        ProofBy::Signature => Credentials::signing(profile.id, profile.grant, &key),
+        ProofBy::Certificate => Credentials::certificate(profile.id, profile.grant, key),
+    })
+}
+
+fn read_key(given: &str) -> Result<PublicKey, Stop> {
+    let path = Path::new(given);
+    let text = if path.exists() { read_text(path)? } else { given.to_owned() };
+    text.parse().map_err(|cause| Stop::Usage(format!("--key is no such file, or is {cause}")))
+}
+
+/// The request that `call` sends once and `bench` sends many times.
+#[derive(Args)]
+pub(crate) struct RequestFlags {
+    /// A verb of the catalog, such as QUERY
+    method: String,
+    /// agtp://HOST/PATH, agtp://ID@HOST/PATH, or with --dir or --host agtp://ID/PATH or /PATH
+    uri: Uri,
+    /// The body: JSON, or @FILE with JSON or (by its extension) YAML
+    #[arg(short, long, value_name = "JSON|@FILE")]
+    data: Option<String>,
+    /// The scope to claim [default: the caller's whole grant]
+    #[arg(long, value_name = "A,B")]
+    scope: Option<ScopeSet>,
+    /// A header to add
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+}
+
+impl RequestFlags {
+    pub(crate) fn into_call(self) -> Result<Call, Stop> {
+        let mut call = Call::new(&self.method, self.uri);
+        if let Some(data) = self.data {
+            call = match data.strip_prefix('@').map(Path::new) {
+                Some(path) => {
+                    let is_yaml = path.extension().is_some_and(|ending| {
+                        ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml))
+                    });
+                    call.body(read_text(path)?, if is_yaml { Format::Yaml } else { Format::Json })
+                }
+                None => call.body(data, Format::Json),
+            };
+        }
+        if let Some(scope) = self.scope {
+            call = call.scope(scope);
+        }
+        self.headers.iter().try_fold(call, |call, header| match header.split_once(':') {
+            Some((name, value)) => Ok(call.header(name.trim(), value)),
+            None => {
+                Err(Stop::Usage("a header has no colon; write it as -H 'Name: value'".to_owned()))
+            }
+        })
+    }
+}

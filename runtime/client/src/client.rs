@@ -1,0 +1,314 @@
+//! The client: pooled connections, verified receipts, and only the repeats that are safe.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use agtp_model::{Floor, Invalid, PublicKey};
+use agtp_wire::{
+    HostPort, Request, Response, Uri, header, is_success,
+    signed::{KeySet, verify_manifest},
+};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use serde_json::Value;
+use tokio_rustls::TlsConnector;
+
+use crate::{Call, Connection, Credentials, Error, Reply, documents, reply, tls};
+
+const REPEATS_MAX: u32 = 3;
+const RETRY_AFTER_SECONDS_MAX: u64 = 5;
+const HOSTS_MAX: usize = 256;
+const IDLE_CONNECTIONS_MAX: usize = 64;
+/// Half the time after which a host closes an idle connection by default.
+const IDLE_TIME_MAX: Duration = Duration::from_secs(30);
+const RETIRED_REMEMBERED_MAX: usize = 4096;
+
+/// Puts a [`Client`] together.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientBuilder {
+    home: Option<HostPort>,
+    trusted: Option<String>,
+    keys: Vec<PublicKey>,
+    credentials: Credentials,
+    timeout: Option<Duration>,
+}
+
+impl ClientBuilder {
+    /// The host for URIs that name none: `agtp://ID`, or a bare path.
+    pub fn home(self, host: HostPort) -> Self {
+        Self { home: Some(host), ..self }
+    }
+
+    /// Trusts these PEM certificates in place of the system's: a host's own, or its authority's.
+    pub fn trust(self, pem: &str) -> Self {
+        Self { trusted: Some(pem.to_owned()), ..self }
+    }
+
+    /// Accepts receipts only from the keys given here. With none, each host's keys are taken
+    /// from its manifest, and so rest on its TLS certificate.
+    pub fn signing_key(mut self, key: PublicKey) -> Self {
+        self.keys.push(key);
+        self
+    }
+
+    /// Who it calls as.
+    pub fn credentials(self, credentials: Credentials) -> Self {
+        Self { credentials, ..self }
+    }
+
+    /// How long to wait for one response. The default is 75 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// The client. It connects when it is first used.
+    pub fn build(self) -> Result<Client, Error> {
+        Ok(Client {
+            tls: tls::connector(
+                self.trusted.as_deref(),
+                self.credentials.certificate_key.as_ref(),
+            )?,
+            home: self.home,
+            pinned_keys: (!self.keys.is_empty()).then(|| self.keys.into_iter().collect()),
+            credentials: self.credentials,
+            timeout: self.timeout.unwrap_or(Duration::from_secs(75)),
+            hosts: Mutex::default(),
+        })
+    }
+}
+
+/// Calls any number of hosts as one caller. Share it: calls may run side by side.
+pub struct Client {
+    tls: TlsConnector,
+    home: Option<HostPort>,
+    pinned_keys: Option<KeySet>,
+    credentials: Credentials,
+    timeout: Duration,
+    hosts: Mutex<HashMap<HostPort, Known>>,
+}
+
+/// What the client has learnt of one host.
+#[derive(Default)]
+struct Known {
+    idle: Vec<(Connection, Instant)>,
+    keys: Option<KeySet>,
+    manifest: Option<Arc<Value>>,
+    api_version: Option<String>,
+    has_changed: bool,
+    retired: HashSet<String>,
+}
+
+impl Client {
+    /// Begins a client that is anonymous and trusts the system's roots.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Makes a call, and verifies its receipt and any identity document that it returns.
+    ///
+    /// A refusal is a [`Reply`] too. The call is repeated, up to three times, only when the host
+    /// says that it did nothing and is busy, or when a safe floor method loses its connection.
+    pub async fn send(&self, call: &Call) -> Result<Reply, Error> {
+        let host = self.host_of(&call.uri)?;
+        if let Some(agent) = call
+            .uri
+            .agent()
+            .filter(|agent| !asks_about_standing(call) && self.known(host).retired.contains(*agent))
+        {
+            return Err(Error::Retired(agent.to_owned()));
+        }
+        let keys = self.keys(&call.uri).await?;
+        let (request, response) =
+            self.exchange_patiently(host, call, &self.credentials, Some(&keys)).await?;
+        let reply = Reply::verify(&request, response, &keys)?;
+        self.learn(host, call, reply.response());
+        documents::check(call, &request, &reply, &keys)?;
+        Ok(reply)
+    }
+
+    /// The verified manifest of a URI's host. It is fetched again once a response has shown
+    /// another `AGTP-API-Version`.
+    pub async fn manifest(&self, uri: &Uri) -> Result<Arc<Value>, Error> {
+        let host = self.host_of(uri)?;
+        let cached = Some(self.known(host))
+            .filter(|known| !known.has_changed)
+            .and_then(|known| known.manifest.clone());
+        match cached {
+            Some(manifest) => Ok(manifest),
+            None => self.fetch_manifest(host, uri).await,
+        }
+    }
+
+    /// The keys that check the receipts of a URI's host.
+    pub async fn keys(&self, uri: &Uri) -> Result<KeySet, Error> {
+        let host = self.host_of(uri)?;
+        let held = || self.pinned_keys.clone().or_else(|| self.known(host).keys.clone());
+        let has_changed = self.known(host).has_changed;
+        if has_changed || held().is_none() {
+            match self.fetch_manifest(host, uri).await {
+                // A host that keeps its manifest from us can still be called.
+                Err(Error::Refused(_)) if held().is_some() => self.known(host).has_changed = false,
+                other => drop(other?),
+            }
+        }
+        held().ok_or_else(|| Invalid::new("the host's signing key is not known; give it").into())
+    }
+
+    /// A connection of its own to a URI's host, with this client's trust and certificate.
+    pub async fn connect(&self, uri: &Uri) -> Result<Connection, Error> {
+        Connection::open(&self.tls, self.host_of(uri)?).await
+    }
+
+    /// Who it calls as.
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    /// Asks as nobody first, so that a caller whom the host refuses can still verify the refusal.
+    async fn fetch_manifest(&self, host: &HostPort, uri: &Uri) -> Result<Arc<Value>, Error> {
+        let (mut request, mut response) = self
+            .exchange_patiently(
+                host,
+                &Call::new("DISCOVER", uri.with_target("/")?),
+                &Credentials::default(),
+                None,
+            )
+            .await?;
+        if !is_success(response.status) && self.credentials.agent.is_some() {
+            let call = Call::new("DISCOVER", uri.with_target("/?format=manifest")?);
+            (request, response) =
+                self.exchange_patiently(host, &call, &self.credentials, None).await?;
+        }
+        let manifest = reply::decode(&response)?;
+        let listed = || {
+            is_success(response.status)
+                .then(|| KeySet::from_jwks(&manifest["server"]["signing_keys"]))
+        };
+        let keys = self.pinned_keys.clone().or_else(listed).or_else(|| self.known(host).keys.clone()).ok_or_else(|| {
+            Invalid::new(format!("the host answers {} for the manifest that lists its signing key; give that key", response.status))
+        })?;
+        let reply = Reply::verify(&request, response, &keys)?.success()?;
+        verify_manifest(&manifest, &keys).map_err(|cause| Error::Rejected("manifest", cause))?;
+        let manifest = Arc::new(manifest);
+        let mut known = self.known(host);
+        known.api_version = reply.response().headers.get(header::API_VERSION).map(String::from);
+        (known.keys, known.manifest, known.has_changed) =
+            (Some(keys), Some(Arc::clone(&manifest)), false);
+        Ok(manifest)
+    }
+
+    /// With `keys`, a refusal is believed, and so repeated, only if its receipt holds.
+    async fn exchange_patiently(
+        &self,
+        host: &HostPort,
+        call: &Call,
+        credentials: &Credentials,
+        keys: Option<&KeySet>,
+    ) -> Result<(Request, Response), Error> {
+        let is_safe = Floor::named(&call.method).is_some_and(Floor::is_safe);
+        let mut repeats = 0;
+        loop {
+            let request = call.to_request(credentials)?;
+            let outcome = self.exchange(host, &request).await;
+            let pause = match &outcome {
+                Ok(response) => busy_for(response).filter(|_| {
+                    keys.is_none_or(|keys| Reply::verify(&request, response.clone(), keys).is_ok())
+                }),
+                Err(Error::Interrupted(_)) if is_safe => Some(Duration::from_millis(250) * repeats),
+                Err(_) => None,
+            };
+            match pause.filter(|_| repeats < REPEATS_MAX) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => return Ok((request, outcome?)),
+            }
+            repeats += 1;
+        }
+    }
+
+    async fn exchange(&self, host: &HostPort, request: &Request) -> Result<Response, Error> {
+        let mut connection = match self.take_idle(host) {
+            Some(connection) => connection,
+            None => Connection::open(&self.tls, host).await?,
+        };
+        let response = tokio::time::timeout(self.timeout, connection.exchange(request)).await;
+        let response =
+            response.map_err(|_| Error::TimedOut(self.timeout))?.map_err(Error::Interrupted)?;
+        let mut known = self.known(host);
+        if response.headers.get(header::CONNECTION) != Some("close")
+            && known.idle.len() < IDLE_CONNECTIONS_MAX
+        {
+            known.idle.push((connection, Instant::now()));
+        }
+        Ok(response)
+    }
+
+    fn take_idle(&self, host: &HostPort) -> Option<Connection> {
+        let mut known = self.known(host);
+        std::iter::from_fn(|| known.idle.pop()).find_map(|(mut connection, since)| {
+            (since.elapsed() < IDLE_TIME_MAX && connection.is_alive()).then_some(connection)
+        })
+    }
+
+    fn learn(&self, host: &HostPort, call: &Call, response: &Response) {
+        let mut known = self.known(host);
+        if let Some(version) = response.headers.get(header::API_VERSION) {
+            known.has_changed |=
+                known.api_version.replace(version.to_owned()).is_some_and(|last| last != version);
+        }
+        if response.status == 410 && known.retired.len() < RETIRED_REMEMBERED_MAX {
+            let retired =
+                reply::decode(response).ok().filter(|body| body["reason"] == "agent-retired");
+            let id = retired.as_ref().and_then(|body| body["agent_id"].as_str());
+            known.retired.extend(id.into_iter().chain(id.and(call.uri.agent())).map(String::from));
+        }
+    }
+
+    fn host_of<'a>(&'a self, uri: &'a Uri) -> Result<&'a HostPort, Invalid> {
+        uri.host().or(self.home.as_ref()).ok_or_else(|| {
+            Invalid::new("the URI names no host; write agtp://HOST/… or agtp://ID@HOST")
+        })
+    }
+
+    fn known(&self, host: &HostPort) -> MappedMutexGuard<'_, Known> {
+        MutexGuard::map(self.hosts.lock(), |hosts| {
+            if hosts.len() >= HOSTS_MAX && !hosts.contains_key(host) {
+                hosts.extract_if(|_, _| true).next();
+            }
+            hosts.entry(host.clone()).or_default()
+        })
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("home", &self.home).finish_non_exhaustive()
+    }
+}
+
+/// How long to wait, if the host says that it was too busy to do anything.
+fn busy_for(response: &Response) -> Option<Duration> {
+    let body = matches!(response.status, 429 | 503).then(|| reply::decode(response).ok())??;
+    let seconds = response
+        .headers
+        .get(header::RETRY_AFTER)?
+        .parse()
+        .ok()
+        .filter(|&seconds| seconds <= RETRY_AFTER_SECONDS_MAX)?;
+    (body["retryable"] == true && body["side_effects"] == "none")
+        .then(|| Duration::from_secs(seconds))
+}
+
+/// These are how one asks about a retired agent, and they still work.
+fn asks_about_standing(call: &Call) -> bool {
+    use Floor::{Activate, Deactivate, Deprecate, Discover, Inspect, Reinstate, Revoke};
+    match Floor::named(&call.method) {
+        Some(Inspect | Activate | Deactivate | Reinstate | Revoke | Deprecate) => true,
+        Some(Discover) => {
+            ["status", "genesis"].iter().any(|ending| call.uri.target().ends_with(ending))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,115 @@
+//! TLS 1.3: which hosts to believe, and the certificate that proves the caller's key.
+
+use std::sync::Arc;
+
+use agtp_model::{Invalid, SecretKey};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature},
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime, pem::PemObject},
+};
+use tokio_rustls::TlsConnector;
+
+/// Trusts the certificates in `trusted`, or the system's roots if there is none.
+pub(crate) fn connector(
+    trusted: Option<&str>,
+    own_key: Option<&SecretKey>,
+) -> Result<TlsConnector, Invalid> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let pinned = trusted.map(|pem| {
+        let certificates =
+            CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
+        certificates
+            .filter(|found| !found.is_empty())
+            .ok_or_else(|| Invalid::new("there is no certificate to trust; give one as PEM"))
+    });
+    let pinned = pinned.transpose()?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(
+        pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
+    );
+    let verifier = PinnedOrRooted {
+        pinned: pinned.unwrap_or_default(),
+        rooted: WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
+            .build()
+            .ok(),
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13]);
+    let builder = builder
+        .map_err(Invalid::new)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = match own_key {
+        Some(key) => {
+            let pair = rcgen::KeyPair::from_pem(&key.to_pem()).map_err(Invalid::new)?;
+            let certificate =
+                rcgen::CertificateParams::default().self_signed(&pair).map_err(Invalid::new)?;
+            let key = PrivatePkcs8KeyDer::from(pair.serialize_der());
+            builder
+                .with_client_auth_cert(vec![certificate.into()], key.into())
+                .map_err(Invalid::new)?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![agtp_wire::ALPN.to_vec()];
+    Ok(TlsConnector::from(Arc::new(config)))
+}
+
+/// Believes a host that has the very certificate that we were given, at whatever address, or
+/// one that a root has issued for the name that we dialled.
+#[derive(Debug)]
+struct PinnedOrRooted {
+    pinned: Vec<CertificateDer<'static>>,
+    rooted: Option<Arc<WebPkiServerVerifier>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for PinnedOrRooted {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.pinned.iter().any(|pinned| pinned == certificate) {
+            return Ok(ServerCertVerified::assertion());
+        }
+        self.rooted.as_ref().ok_or(CertificateError::UnknownIssuer)?.verify_server_cert(
+            certificate,
+            intermediates,
+            name,
+            ocsp,
+            now,
+        )
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

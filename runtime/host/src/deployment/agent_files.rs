@@ -1,0 +1,236 @@
+//! The files in `agents/`, which a host imports into its store when it starts.
+
+use std::{collections::BTreeSet, fs, io::ErrorKind, sync::Arc};
+
+use agtp_agent::Kind;
+use agtp_model::{
+    AgentName, Genesis, GenesisTerms, IdentityDocument, Invalid, Profile, ScopeSet, SecretKey,
+    Timestamp, quote,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Deployment, text};
+use crate::{Error, floor, rows::Standing};
+
+const GENESIS: &str = "genesis.json";
+const DOCUMENT: &str = "agent.json";
+const HOSTING: &str = "host.toml";
+const KEY: &str = "key";
+
+/// The host's own agent, and what `--as` calls those who are not agents.
+const RESERVED_NAMES: [&str; 3] = ["host", "registrar", "anonymous"];
+
+/// What to make a new agent of.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NewAgent {
+    /// Its name.
+    pub name: AgentName,
+    /// Its kind. Without one it calls others, and serves no endpoint of its own.
+    pub kind: Option<String>,
+    /// The most that it may ever claim.
+    pub scope: ScopeSet,
+    /// Who answers for it. The default is the host's operator, or else its server id.
+    pub owner: Option<String>,
+    /// What it does.
+    pub description: Option<String>,
+    /// Gives it no key, so that anyone who knows its id can act as it.
+    pub keyless: bool,
+}
+
+impl NewAgent {
+    /// An agent with a key, and no kind or scope.
+    pub fn named(name: AgentName) -> Self {
+        Self {
+            name,
+            kind: None,
+            scope: ScopeSet::default(),
+            owner: None,
+            description: None,
+            keyless: false,
+        }
+    }
+}
+
+/// An agent's checked documents.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AgentFiles {
+    /// What they say of it.
+    pub profile: Profile,
+    /// Its Genesis.
+    pub genesis: Genesis,
+    /// Its Identity Document.
+    pub document: IdentityDocument,
+    /// Its kind.
+    pub kind: Option<String>,
+}
+
+impl AgentFiles {
+    pub(crate) fn new(
+        name: AgentName,
+        genesis: Genesis,
+        document: IdentityDocument,
+        kind: Option<String>,
+    ) -> Result<Self, Invalid> {
+        Ok(Self { profile: Profile::new(name, &genesis, &document)?, genesis, document, kind })
+    }
+
+    /// Issues a Genesis, and pairs it with the least that an Identity Document must say.
+    pub(crate) fn issue(
+        terms: &GenesisTerms,
+        mut stated: Value,
+        kind: Option<String>,
+        registrar: &SecretKey,
+    ) -> Result<Self, Invalid> {
+        let genesis = Genesis::issue(terms, registrar, Timestamp::now())?;
+        stated["agent_id"] = json!(genesis.id());
+        Self::new(terms.name.clone(), genesis, IdentityDocument::verify(stated)?, kind)
+    }
+
+    /// Refuses a reserved name or an unknown kind, and returns the kind.
+    pub(crate) fn check<'k>(&self, kinds: &'k [Arc<Kind>]) -> Result<Option<&'k Kind>, Invalid> {
+        let name = self.profile.name.as_str();
+        if RESERVED_NAMES.contains(&name) {
+            return Err(Invalid::new(format!("the name {name} is reserved; choose another")));
+        }
+        let Some(wanted) = &self.kind else { return Ok(None) };
+        kinds.iter().find(|kind| kind.name() == wanted).map(|kind| Some(&**kind)).ok_or_else(|| {
+            let known: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
+            Invalid::new(format!(
+                "there is no kind {}; use one of {}",
+                quote(wanted),
+                known.join(", ")
+            ))
+        })
+    }
+}
+
+/// `NAME.host.toml`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Hosting {
+    kind: Option<String>,
+}
+
+impl Deployment {
+    /// Reads and checks one agent's files.
+    pub fn agent(&self, name: &AgentName) -> Result<AgentFiles, Error> {
+        let [genesis_path, document_path, hosting_path] =
+            [GENESIS, DOCUMENT, HOSTING].map(|part| self.agent_file(name, part));
+        if !genesis_path.exists() {
+            let fault = format!(
+                "there is no such file; restore it, or make the agent with `agtp-host agent new {name}`"
+            );
+            return Err(Error::file(&genesis_path, fault));
+        }
+        let genesis = Genesis::verify(text::read_json(&genesis_path)?)
+            .map_err(|cause| Error::file(&genesis_path, cause))?;
+        let (document, blamed) = match document_path.exists() {
+            true => (text::read_json(&document_path)?, document_path),
+            false => (json!({"agent_id": genesis.id()}), genesis_path),
+        };
+        let hosting: Hosting = if hosting_path.exists() {
+            text::read_toml(&hosting_path)?
+        } else {
+            Hosting::default()
+        };
+        IdentityDocument::verify(document)
+            .and_then(|document| AgentFiles::new(name.clone(), genesis, document, hosting.kind))
+            .map_err(|cause| Error::file(&blamed, cause))
+    }
+
+    /// Issues an agent and writes its files. It overwrites nothing.
+    pub fn create_agent(&self, new: &NewAgent, kinds: &[Arc<Kind>]) -> Result<AgentFiles, Error> {
+        let name = &new.name;
+        if let Some(path) = [GENESIS, DOCUMENT, HOSTING, KEY]
+            .map(|part| self.agent_file(name, part))
+            .iter()
+            .find(|path| path.exists())
+        {
+            return Err(Error::Refused(format!(
+                "{} already exists; choose another name",
+                path.display()
+            )));
+        }
+        let (config, registrar) = (self.config()?, self.registrar_key()?);
+        let server_id = config.server_id(&registrar.public_key());
+        let owner = new.owner.as_ref().or(config.server.operator.as_ref()).unwrap_or(&server_id);
+        let key = (!new.keyless).then(SecretKey::generate);
+        let about_kind = |kind| format!("An agent of the kind {kind}.");
+        let description = new.description.clone().or(new.kind.as_ref().map(about_kind));
+        let stated = json!({
+            "description": description.as_deref().unwrap_or("An agent that calls others."),
+            "agent_public_key": key.as_ref().map(SecretKey::public_key),
+        });
+        let terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
+        let issue = || {
+            let mut files = AgentFiles::issue(&terms, stated, new.kind.clone(), &registrar)?;
+            let (profile, kind) = (&files.profile, files.check(kinds)?);
+            let subject = floor::Subject {
+                profile,
+                kind,
+                standing: &Standing::new(profile.issued_at),
+                trust: &profile.trust.resolve(false),
+            };
+            files.document = subject.identity_document(&files.document, &server_id, &registrar)?;
+            Ok(files)
+        };
+        let files = issue().map_err(|cause: Invalid| Error::Usage(cause.to_string()))?;
+        self.write_agent(&files, key.as_ref())?;
+        Ok(files)
+    }
+
+    /// Removes the files of an agent that no host has accepted.
+    pub fn discard_agent(&self, name: &AgentName) -> Result<(), Error> {
+        let paths = [GENESIS, DOCUMENT, HOSTING, KEY].map(|part| self.agent_file(name, part));
+        let mut paths = paths.iter().filter(|path| path.exists());
+        paths.try_for_each(|path| {
+            fs::remove_file(path).map_err(|cause| Error::unwritable(path, &cause))
+        })
+    }
+
+    /// The agents that have any document or hosting file. Other files are not ours.
+    pub(crate) fn agent_names(&self) -> Result<BTreeSet<AgentName>, Error> {
+        let folder = self.root.join("agents");
+        let unreadable = |cause| {
+            Error::file(&folder, format!("it cannot be listed ({cause}); check its permissions"))
+        };
+        let files = match fs::read_dir(&folder) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(BTreeSet::new()),
+            files => files.map_err(unreadable)?,
+        };
+        let mut names = BTreeSet::new();
+        for file in files {
+            let file = file.map_err(unreadable)?;
+            let file_name = file.file_name();
+            if let Some((name, GENESIS | DOCUMENT | HOSTING)) =
+                file_name.to_string_lossy().split_once('.')
+                && !name.is_empty()
+            {
+                names.insert(name.parse().map_err(|cause| Error::file(&file.path(), cause))?);
+            }
+        }
+        Ok(names)
+    }
+
+    fn write_agent(&self, files: &AgentFiles, key: Option<&SecretKey>) -> Result<(), Error> {
+        let create = |part, text: String, mode| {
+            text::create(&self.agent_file(&files.profile.name, part), &text, mode)
+        };
+        if let Some(key) = key {
+            create(KEY, key.to_pem(), text::PRIVATE)?;
+        }
+        create(GENESIS, format!("{:#}\n", json!(files.genesis.document())), text::PUBLIC)?;
+        create(DOCUMENT, format!("{:#}\n", json!(files.document.document())), text::PUBLIC)?;
+        match &files.kind {
+            Some(kind) => create(
+                HOSTING,
+                format!("kind = {}\n", toml::Value::from(kind.as_str())),
+                text::PUBLIC,
+            ),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! `agtp-server.toml`. Every setting has a default.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroU32,
+    path::Path,
+    time::Duration,
+};
+
+use agtp_model::PublicKey;
+use agtp_storage::Durability;
+use agtp_wire::{FrameLimits, PORT_DEFAULT};
+use serde::Deserialize;
+
+use super::text;
+use crate::Error;
+
+/// Beyond this, reading a body would take more stack than is safe.
+const NESTING_DEPTH_MAX: usize = 120;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) server: ServerSection,
+    pub(crate) policies: Policies,
+    pub(crate) trust: TrustSection,
+    pub(crate) audit: Audit,
+    pub(crate) storage: Storage,
+    pub(crate) limits: Limits,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ServerSection {
+    server_id: Option<String>,
+    listen: Option<SocketAddr>,
+    pub(crate) operator: Option<String>,
+    pub(crate) contact: Option<String>,
+    pub(crate) domain: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Policies {
+    pub(crate) caller_proof: CallerProof,
+    pub(crate) scope_required_for_invocation: bool,
+    pub(crate) anonymous_discovery: bool,
+}
+
+impl Default for Policies {
+    fn default() -> Self {
+        Self {
+            caller_proof: CallerProof::Required,
+            scope_required_for_invocation: true,
+            anonymous_discovery: true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CallerProof {
+    Required,
+    Optional,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TrustSection {
+    pub(crate) issuers: Vec<PublicKey>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Audit {
+    pub(crate) lifecycle_auth: LifecycleAuth,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum LifecycleAuth {
+    #[default]
+    GenesisIssuer,
+    Open,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Storage {
+    pub(crate) durability: Durability,
+}
+
+/// A limit: a whole number of at least 1.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "i64")]
+pub(crate) struct Limit(pub(crate) NonZeroU32);
+
+impl Limit {
+    pub(crate) fn get(self) -> usize {
+        self.0.get() as usize
+    }
+
+    pub(crate) fn duration(self) -> Duration {
+        Duration::from_secs(self.0.get().into())
+    }
+}
+
+impl TryFrom<i64> for Limit {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        let limit = u32::try_from(number).ok().and_then(NonZeroU32::new);
+        limit.map(Self).ok_or_else(|| format!("a limit is a whole number from 1 to {}", u32::MAX))
+    }
+}
+
+macro_rules! limits {
+    ($($name:ident = $default:expr,)*) => {
+        /// docs/configuration.md says what each bounds, and what happens past it.
+        #[derive(Debug, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub(crate) struct Limits {
+            $(pub(crate) $name: Limit,)*
+        }
+
+        impl Default for Limits {
+            fn default() -> Self {
+                Self { $($name: const { Limit(NonZeroU32::new($default).expect("no default is 0")) },)* }
+            }
+        }
+    };
+}
+
+limits! {
+    header_bytes = 64 * 1024,
+    header_fields = 100,
+    path_bytes = 2048,
+    id_bytes = 256,
+    body_bytes = 8 * 1024 * 1024,
+    nesting_depth = 64,
+    buffered_bytes = 256 * 1024 * 1024,
+    connections = 16_384,
+    handshake_seconds = 10,
+    stall_seconds = 10,
+    idle_connection_seconds = 60,
+    handler_seconds = 60,
+    waiting_requests_per_agent = 1024,
+    awake_agents = 10_000,
+    idle_agent_seconds = 60,
+    unproven_requests_per_second = 200,
+    unproven_requests_per_second_total = 2000,
+    signatures_per_caller = 1_000_000,
+    signatures_total = 4_000_000,
+}
+
+impl Limits {
+    pub(crate) fn frames(&self) -> FrameLimits {
+        let mut frames = FrameLimits::default();
+        frames.header_bytes = self.header_bytes.get();
+        frames.header_fields = self.header_fields.get();
+        frames.path_bytes = self.path_bytes.get();
+        frames.body_bytes = self.body_bytes.get();
+        frames
+    }
+}
+
+impl Config {
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
+        let config: Self = text::read_toml(path)?;
+        let is_printable =
+            |id: &String| (1..=256).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
+        let Limits { nesting_depth, body_bytes, buffered_bytes, .. } = config.limits;
+        let fault = if !config.server.server_id.iter().all(is_printable) {
+            "server_id goes into a header; give 1 to 256 ASCII characters with no space".to_owned()
+        } else if nesting_depth.get() > NESTING_DEPTH_MAX {
+            format!("nesting_depth is too high; give {NESTING_DEPTH_MAX} or less")
+        } else if buffered_bytes.get() / 2 < body_bytes.get() {
+            "buffered_bytes cannot hold a request and its reply; make it at least twice body_bytes"
+                .to_owned()
+        } else {
+            return Ok(config);
+        };
+        Err(Error::file(path, fault))
+    }
+
+    /// The default follows the registrar's key, which outlasts every other.
+    pub(crate) fn server_id(&self, registrar: &PublicKey) -> String {
+        self.server
+            .server_id
+            .clone()
+            .unwrap_or_else(|| format!("agtp-host-{:.12}", registrar.fingerprint()))
+    }
+
+    pub(crate) fn listen(&self) -> SocketAddr {
+        self.server.listen.unwrap_or((Ipv4Addr::LOCALHOST, PORT_DEFAULT).into())
+    }
+}

@@ -1,0 +1,79 @@
+//! The files in `keys/`.
+
+use std::path::Path;
+
+use agtp_model::{PublicKey, SecretKey};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+
+use super::{Deployment, text};
+use crate::Error;
+
+impl Deployment {
+    /// The key that signs records, checked against the public half that auditors are given.
+    pub(crate) fn signing_key(&self) -> Result<SecretKey, Error> {
+        let path = self.key_file("signing.key");
+        let key = read_secret(&path)?;
+        if key.public_key() != self.signing_public_key()? {
+            return Err(Error::file(
+                &path,
+                "it does not match signing.pub; restore the pair from a copy",
+            ));
+        }
+        Ok(key)
+    }
+
+    pub(crate) fn tls_identity(
+        &self,
+    ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
+        let chain = CertificateDer::pem_slice_iter(self.tls_certificate()?.as_bytes())
+            .collect::<Result<Vec<_>, _>>();
+        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| {
+            Error::file(
+                &self.key_file("tls.crt"),
+                "it holds no certificate; put the host's there, as PEM",
+            )
+        })?;
+        let path = self.key_file("tls.key");
+        let key = PrivateKeyDer::from_pem_slice(read(&path)?.as_bytes()).map_err(|_| {
+            Error::file(
+                &path,
+                "it holds no private key; put that of tls.crt there, as unencrypted PEM",
+            )
+        })?;
+        Ok((chain, key))
+    }
+
+    pub(super) fn create_keys(&self) -> Result<(), Error> {
+        let names = ["localhost", "127.0.0.1", "::1"].map(String::from);
+        let tls = rcgen::generate_simple_self_signed(names)
+            .map_err(|cause| Error::Refused(format!("cannot make a TLS certificate: {cause}")))?;
+        let signing = SecretKey::generate();
+        let files = [
+            ("tls.crt", tls.cert.pem(), text::PUBLIC),
+            ("tls.key", tls.signing_key.serialize_pem(), text::PRIVATE),
+            ("signing.pub", signing.public_key().to_pem(), text::PUBLIC),
+            ("signing.key", signing.to_pem(), text::PRIVATE),
+            ("registrar.key", SecretKey::generate().to_pem(), text::PRIVATE),
+        ];
+        files
+            .iter()
+            .try_for_each(|(name, pem, mode)| text::create(&self.key_file(name), pem, *mode))
+    }
+}
+
+/// PEM text, without the spaces that editors leave round its lines.
+pub(super) fn read(path: &Path) -> Result<String, Error> {
+    if !path.exists() {
+        return Err(Error::file(path, "this key file is missing; restore it from a copy"));
+    }
+    Ok(text::read_text(path)?.lines().flat_map(|line| [line.trim(), "\n"]).collect())
+}
+
+pub(super) fn read_secret(path: &Path) -> Result<SecretKey, Error> {
+    SecretKey::from_pem(&read(path)?)
+        .map_err(|cause| Error::file(path, format!("it is {cause}; restore it from a copy")))
+}
+
+pub(super) fn read_public(path: &Path) -> Result<PublicKey, Error> {
+    read(path)?.parse().map_err(|cause| Error::file(path, format!("it is {cause}")))
+}

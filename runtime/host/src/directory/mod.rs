@@ -1,0 +1,203 @@
+//! Which agents exist and how they stand: rows in the store, behind a bounded cache.
+
+mod summary;
+
+use std::sync::Arc;
+
+use agtp_agent::Kind;
+use agtp_model::{AgentId, Failure, Profile, PublicKey, Status, Timestamp, Trust};
+use agtp_storage::{Batch, Error, Store};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use quick_cache::sync::Cache;
+pub use summary::AgentSummary;
+
+use crate::{
+    error::internal,
+    rows::{self, AgentRow, Revision, Standing},
+};
+
+const AGENTS_CACHED: usize = 16_384;
+
+/// An agent as it stood when it was looked up.
+pub(crate) struct Agent {
+    pub(crate) profile: Profile,
+    pub(crate) standing: Standing,
+    pub(crate) trust: Trust,
+    pub(crate) kind_name: Option<String>,
+    /// `None` also if this binary lacks the kind that it names.
+    pub(crate) kind: Option<Arc<Kind>>,
+}
+
+impl Agent {
+    fn new(
+        AgentRow { profile, kind: kind_name, standing }: AgentRow,
+        kinds: &[Arc<Kind>],
+        trusted_issuers: &[PublicKey],
+    ) -> Self {
+        let kind = kinds.iter().find(|kind| Some(kind.name()) == kind_name.as_deref()).cloned();
+        let trust = profile.trust.resolve(trusted_issuers.contains(&profile.issuer));
+        Self { profile, standing, trust, kind_name, kind }
+    }
+
+    pub(crate) fn id(&self) -> AgentId {
+        self.profile.id
+    }
+
+    pub(crate) fn may_serve(&self) -> Result<(), Failure> {
+        self.in_service(503, 410).map_err(|failure| failure.with("agent_id", self.id()))
+    }
+
+    pub(crate) fn may_call(&self) -> Result<(), Failure> {
+        self.in_service(401, 401)
+    }
+
+    fn in_service(&self, if_suspended: u16, if_retired: u16) -> Result<(), Failure> {
+        let (name, Standing { status, since, .. }) = (&self.profile.name, &self.standing);
+        let failure = match status {
+            Status::Active | Status::Deprecated => return Ok(()),
+            Status::Suspended => Failure::new(
+                if_suspended,
+                "agent-suspended",
+                format!("{name} is suspended; its registrar can REINSTATE it"),
+            ),
+            Status::Retired => Failure::new(
+                if_retired,
+                "agent-retired",
+                format!("{name} is retired for good; use another agent"),
+            )
+            .with("revoked_at", since),
+        };
+        Err(failure.with("lifecycle_state", status.label()))
+    }
+}
+
+pub(crate) struct Directory {
+    store: Arc<Store>,
+    pub(crate) kinds: Vec<Arc<Kind>>,
+    trusted_issuers: Vec<PublicKey>,
+    /// Seals hold this for reading and changes hold it for writing, so no turn is sealed on a
+    /// standing that an earlier entry of the log has ended.
+    gate: RwLock<Revision>,
+    agents: Cache<AgentId, Arc<Agent>>,
+    names: Cache<String, AgentId>,
+}
+
+impl Directory {
+    pub(crate) fn open(
+        store: Arc<Store>,
+        kinds: Vec<Arc<Kind>>,
+        trusted_issuers: Vec<PublicKey>,
+    ) -> Result<Self, Error> {
+        let gate = RwLock::new(rows::get(&store, rows::REVISION)?.unwrap_or_default());
+        Ok(Self {
+            store,
+            kinds,
+            trusted_issuers,
+            gate,
+            agents: Cache::new(AGENTS_CACHED),
+            names: Cache::new(AGENTS_CACHED),
+        })
+    }
+
+    /// No agent changes while the view lives. Never take a second one meanwhile.
+    pub(crate) fn view(&self) -> View<'_> {
+        View { directory: self, revision: self.gate.read() }
+    }
+
+    pub(crate) fn edit(&self) -> Edit<'_> {
+        Edit { directory: self, revision: self.gate.write() }
+    }
+
+    /// Agents in the order of their names, from `first` on. It wakes and caches nobody.
+    pub(crate) fn list(&self, first: &str) -> impl Iterator<Item = Result<Agent, Error>> + use<'_> {
+        let key = rows::name(first);
+        let later = self.store.scan(rows::NAMES, Some(&key)).map(|pair| pair.map(|(_, id)| id));
+        let ids = self.store.get(&key).transpose().into_iter().chain(later);
+        ids.map(|id| Ok(self.dress(rows::expect(&self.store, &rows::agent(rows::decode(&id?)?))?)))
+    }
+
+    pub(crate) fn trusts(&self, issuer: &PublicKey) -> bool {
+        self.trusted_issuers.contains(issuer)
+    }
+
+    fn dress(&self, row: AgentRow) -> Agent {
+        Agent::new(row, &self.kinds, &self.trusted_issuers)
+    }
+}
+
+pub(crate) struct View<'a> {
+    directory: &'a Directory,
+    revision: RwLockReadGuard<'a, Revision>,
+}
+
+impl View<'_> {
+    pub(crate) fn revision(&self) -> Revision {
+        *self.revision
+    }
+
+    pub(crate) fn agent(&self, id: AgentId) -> Result<Option<Arc<Agent>>, Failure> {
+        let Directory { store, agents, .. } = self.directory;
+        if let Some(agent) = agents.get(&id) {
+            return Ok(Some(agent));
+        }
+        let row = rows::get(store, &rows::agent(id)).map_err(internal)?;
+        Ok(row
+            .map(|row| Arc::new(self.directory.dress(row)))
+            .inspect(|agent| agents.insert(id, Arc::clone(agent))))
+    }
+
+    /// The agent, or a 404.
+    pub(crate) fn known(&self, id: AgentId) -> Result<Arc<Agent>, Failure> {
+        self.agent(id)?.ok_or_else(not_found)
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Result<Option<Arc<Agent>>, Failure> {
+        let Directory { store, names, .. } = self.directory;
+        let id = match names.get(name) {
+            Some(id) => Some(id),
+            None => rows::get(store, &rows::name(name))
+                .map_err(internal)?
+                .inspect(|id| names.insert(name.to_owned(), *id)),
+        };
+        id.map_or(Ok(None), |id| self.agent(id))
+    }
+}
+
+pub(crate) struct Edit<'a> {
+    directory: &'a Directory,
+    revision: RwLockWriteGuard<'a, Revision>,
+}
+
+impl Edit<'_> {
+    /// Commits a changed agent together with `batch`, and raises the manifest's revision.
+    pub(crate) fn commit(mut self, row: &AgentRow, mut batch: Batch) -> Result<(), Error> {
+        rows::put(&mut batch, &rows::agent(row.profile.id), row);
+        self.revise(*self.revision, batch)?;
+        self.directory.agents.remove(&row.profile.id);
+        Ok(())
+    }
+
+    /// Raises the revision if the host's configuration or code has changed the manifest.
+    pub(crate) fn note_setup(mut self, setup: agtp_model::Digest) -> Result<(), Error> {
+        if setup == self.revision.setup {
+            return Ok(());
+        }
+        self.revise(Revision { setup, ..*self.revision }, Batch::default())
+    }
+
+    fn revise(&mut self, from: Revision, mut batch: Batch) -> Result<(), Error> {
+        let next = Revision { number: from.number + 1, updated: Timestamp::now(), ..from };
+        rows::put(&mut batch, rows::REVISION, &next);
+        self.directory.store.commit(batch)?;
+        *self.revision = next;
+        Ok(())
+    }
+}
+
+pub(crate) fn not_found() -> Failure {
+    Failure::new(
+        404,
+        "agent-not-found",
+        "this host has no such agent; DISCOVER /agents lists those that it has",
+    )
+}

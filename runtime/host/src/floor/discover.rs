@@ -1,0 +1,244 @@
+//! DISCOVER's lists: the directory, the endpoints, the agents and the Namespace Document.
+
+use std::{str::FromStr, sync::Arc};
+
+use agtp_model::{AgentName, Authority, Contract, Failure, Status, Tier, Timestamp};
+use agtp_wire::{
+    body::{Document, Format},
+    header,
+    signed::sign_document,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Ask, not_implemented,
+    page::{self, Cursor},
+};
+use crate::{directory::Agent, error::internal, host::Host, pipeline::Reply};
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct RootInput {
+    /// `manifest` asks for the manifest, even with an Agent-ID.
+    format: Option<RootFormat>,
+    /// A search, which this version answers with 501.
+    criteria: Option<Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum RootFormat {
+    Manifest,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct MethodsInput {
+    /// The most entries in one page.
+    #[schemars(range(min = 1))]
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct AgentsInput {
+    /// The most entries in one page.
+    #[schemars(range(min = 1))]
+    limit: Option<usize>,
+    /// `namespace` asks for the signed Namespace Document.
+    format: Option<AgentsFormat>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum AgentsFormat {
+    Namespace,
+}
+
+/// How much of the host a caller is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Audience {
+    Stranger,
+    Proven,
+    Operator,
+}
+
+impl Audience {
+    pub(super) fn of(host: &Host, ask: &Ask<'_>) -> Self {
+        if ask.caller.as_ref().is_some_and(Authority::is_operator)
+            || ask.peer.key() == Some(host.registrar.public_key())
+        {
+            Self::Operator
+        } else if ask.caller.as_ref().is_some_and(|caller| caller.proof().is_proven()) {
+            Self::Proven
+        } else {
+            Self::Stranger
+        }
+    }
+
+    /// The agents that it may see, from the name `first` on.
+    pub(super) fn agents<'h>(
+        self,
+        host: &'h Host,
+        first: &str,
+    ) -> impl Iterator<Item = Result<Agent, Failure>> + use<'h> {
+        let is_hidden = move |agent: &Agent| {
+            self == Self::Stranger && agent.trust.trust_tier == Tier::Experimental
+        };
+        host.directory
+            .list(first)
+            .map(|agent| agent.map_err(internal))
+            .filter(move |agent| !agent.as_ref().is_ok_and(is_hidden))
+    }
+}
+
+impl RootInput {
+    pub(super) fn wants_manifest(self, names_a_caller: bool) -> Result<bool, Failure> {
+        if self.criteria.is_some() {
+            return Err(not_implemented("DISCOVER with criteria"));
+        }
+        Ok(self.format.is_some() || !names_a_caller)
+    }
+}
+
+pub(super) fn directory_entries() -> Value {
+    ["/methods", "/agents", "/genesis"]
+        .iter()
+        .map(|path| json!({"path": path, "tier": "A"}))
+        .collect()
+}
+
+pub(super) fn directory(format: Format) -> Reply {
+    Reply::document(&json!({"directory": directory_entries()}), Document::Plain, format)
+}
+
+/// The endpoints of an agent that is in service, each with its whole path.
+pub(super) fn endpoints(agent: &Agent) -> impl Iterator<Item = (String, &Contract)> {
+    let routes = agent
+        .kind
+        .iter()
+        .filter(|_| agent.may_serve().is_ok())
+        .flat_map(|kind| kind.router().routes());
+    routes.map(|route| {
+        (
+            format!(
+                "/agents/{}{}",
+                agent.profile.name,
+                route.template.as_str().trim_end_matches('/')
+            ),
+            &route.to.contract,
+        )
+    })
+}
+
+/// A place in the list of endpoints: an agent's name, empty for the built-ins, and a count.
+#[derive(Default)]
+struct Place(String, usize);
+
+impl FromStr for Place {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (name, skipped) = text.split_once(':').ok_or(())?;
+        Ok(Self(name.to_owned(), skipped.parse().map_err(drop)?))
+    }
+}
+
+pub(super) fn methods(
+    host: &Host,
+    input: MethodsInput,
+    only: Option<Arc<Agent>>,
+    (audience, cursor): (Audience, Cursor),
+    format: Format,
+) -> Result<Reply, Failure> {
+    let Place(first, skipped) = cursor.parse()?.unwrap_or_default();
+    let entry = |path: &str, contract: &Contract, tier| json!({"method": contract.method, "path": path, "description": contract.description, "tier": tier});
+    let of_agent = |agent: &Agent| {
+        (
+            agent.profile.name.to_string(),
+            endpoints(agent)
+                .map(|(path, contract)| entry(&path, contract, "B"))
+                .collect::<Vec<_>>(),
+        )
+    };
+    let groups: Box<dyn Iterator<Item = Result<_, Failure>>> = match only {
+        Some(agent) => Box::new([Ok(of_agent(&agent))].into_iter()),
+        None => {
+            let builtins = host
+                .builtins
+                .router()
+                .routes()
+                .iter()
+                .map(|route| entry(route.template.as_str(), &route.to.contract, "A"));
+            let builtins = first.is_empty().then(|| Ok((String::new(), builtins.collect())));
+            Box::new(
+                builtins
+                    .into_iter()
+                    .chain(audience.agents(host, &first).map(|agent| Ok(of_agent(&agent?)))),
+            )
+        }
+    };
+    let entries = groups.flat_map(|group| match group {
+        Ok((name, entries)) => {
+            let numbered =
+                entries.into_iter().enumerate().skip(if name == first { skipped } else { 0 });
+            numbered.map(|(number, entry)| Ok((format!("{name}:{number}"), entry))).collect()
+        }
+        Err(failure) => vec![Err(failure)],
+    });
+    let (page, next) = page::take(entries, input.limit)?;
+    let list = page.into_iter().map(|(_, entry)| entry).collect();
+    Ok(Reply::document(&list, Document::Plain, format)
+        .with(header::CONTINUATION_TOKEN, next.map(|(place, _)| place)))
+}
+
+pub(super) fn agents(
+    host: &Host,
+    input: AgentsInput,
+    (audience, cursor): (Audience, Cursor),
+    format: Format,
+) -> Result<Reply, Failure> {
+    let first = cursor.parse::<AgentName>()?;
+    let is_left_out =
+        |agent: &Agent| input.format.is_some() && agent.standing.status != Status::Active;
+    let agents = audience.agents(host, first.as_ref().map_or("", AgentName::as_str));
+    let (page, next) =
+        page::take(agents.filter(|agent| !agent.as_ref().is_ok_and(is_left_out)), input.limit)?;
+    let document = match input.format {
+        Some(AgentsFormat::Namespace) => namespace(host, &page, first.is_none() && next.is_none())?,
+        None => json!(
+            page.iter()
+                .map(|agent| agent.summary(audience == Audience::Operator))
+                .collect::<Vec<_>>()
+        ),
+    };
+    Ok(Reply::document(&document, Document::Plain, format)
+        .with(header::CONTINUATION_TOKEN, next.map(|agent| agent.profile.name)))
+}
+
+/// Made and signed for each request, so it is never stale.
+fn namespace(host: &Host, agents: &[Agent], is_complete: bool) -> Result<Value, Failure> {
+    let domain = host.config.server.domain.as_ref();
+    let entry = |agent: &Agent| {
+        let by_name = domain.map(|domain| format!("agtp://{domain}/agents/{}", agent.profile.name));
+        json!({
+            "agent_label": agent.profile.name,
+            "canonical_id": agent.id(),
+            "lifecycle_state": agent.standing.status.label(),
+            "trust_tier": agent.trust.trust_tier,
+            "manifest_uri": by_name.unwrap_or_else(|| format!("agtp://{}", agent.id())),
+            "activated_at": agent.standing.activated_at,
+            "last_updated": agent.standing.updated_at,
+        })
+    };
+    let document = json!({
+        "document_type": "agtp-namespace",
+        "schema_version": "1.0",
+        "org_domain": domain,
+        "governance_zone": host.directory.view().known(host.agent_id)?.profile.governance_zone,
+        "generated_at": Timestamp::now(),
+        "agents": agents.iter().map(entry).collect::<Vec<_>>(),
+        "total_active": agents.len(),
+        "complete": is_complete,
+    });
+    Ok(sign_document(document, &host.signer))
+}

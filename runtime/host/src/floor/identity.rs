@@ -1,0 +1,192 @@
+//! One agent's documents: Identity Document, Genesis and status.
+
+use std::collections::BTreeSet;
+
+use agtp_agent::Kind;
+use agtp_model::{
+    AgentId, Failure, IdentityDocument, Invalid, Profile, ScopeSet, SecretKey, Timestamp, Trust,
+    json,
+};
+use agtp_wire::{
+    body::{Document, Format},
+    signed::sign_document,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{inspect, table};
+use crate::{
+    directory::Agent,
+    error::internal,
+    host::Host,
+    pipeline::Reply,
+    rows::{self, Documents, Standing},
+};
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Input {
+    pub(super) format: Option<View>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum View {
+    #[default]
+    Manifest,
+    Json,
+    Certificate,
+    Status,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct GenesisInput {
+    /// Whose Genesis; by default the caller's, or else the host's own.
+    #[schemars(with = "Option<String>")]
+    pub(super) agent_id: Option<AgentId>,
+}
+
+/// What an Identity Document is made from.
+pub(crate) struct Subject<'a> {
+    pub(crate) profile: &'a Profile,
+    pub(crate) kind: Option<&'a Kind>,
+    pub(crate) standing: &'a Standing,
+    pub(crate) trust: &'a Trust,
+}
+
+impl<'a> Subject<'a> {
+    pub(super) fn of(agent: &'a Agent) -> Self {
+        Self {
+            profile: &agent.profile,
+            kind: agent.kind.as_deref(),
+            standing: &agent.standing,
+            trust: &agent.trust,
+        }
+    }
+
+    /// The stated document, with its gaps filled and the host's present knowledge put in, signed
+    /// anew. One that another registrar signed is returned as it is.
+    pub(crate) fn identity_document(
+        &self,
+        stated: &IdentityDocument,
+        server_id: &str,
+        registrar: &SecretKey,
+    ) -> Result<IdentityDocument, Invalid> {
+        if stated.signer().is_some_and(|signer| signer != registrar.public_key()) {
+            return Ok(stated.clone());
+        }
+        let Self { profile, standing, trust, .. } = self;
+        let contracts = || {
+            self.kind.iter().flat_map(|kind| kind.router().routes()).map(|route| &route.to.contract)
+        };
+        let stated_issue =
+            stated.document().get("issued_at").and_then(|time| time.as_str()?.parse().ok());
+        let defaults = json!({
+            "agtp_version": "1.0",
+            "document_version": "1.0",
+            "description": profile.description,
+            "principal": profile.owner,
+            "principal_id": profile.owner_id,
+            "issuer": format!("agtp://{}", server_id.trim_start_matches("agtp://")),
+            "issued_at": profile.issued_at,
+            "capabilities": stated.document().get("skills").unwrap_or(&json!([])),
+            "trust_score": 0.0,
+            "trust_score_computed_at": profile.issued_at,
+            "trust_explanation": trust.explanation(),
+            "role": "agent",
+            "governance_zone": profile.governance_zone,
+            "org_domain": profile.org_domain,
+        });
+        let present = json!({
+            "document_type": "agtp-identity",
+            "name": profile.name,
+            "agent_public_key": profile.public_key,
+            "owner_id": profile.owner_id,
+            "status": standing.status,
+            "successor_agent_id": standing.successor,
+            "updated_at": standing.updated_at.max(stated_issue.unwrap_or(profile.issued_at)),
+            "methods": self.methods(),
+            "scopes_accepted": contracts().flat_map(|contract| contract.required_scopes.iter().cloned()).collect::<ScopeSet>(),
+            "trust_tier": trust.trust_tier,
+            "verification_path": trust.verification_path,
+            "trust_warning": trust.trust_warning,
+        });
+        let layers = [defaults.as_object(), Some(stated.document()), present.as_object()];
+        let mut document: serde_json::Map<_, _> =
+            layers.into_iter().flatten().flat_map(Clone::clone).collect();
+        document.retain(|_, value| !value.is_null());
+        IdentityDocument::sign(document, server_id, registrar)
+    }
+
+    pub(super) fn methods(&self) -> BTreeSet<&'a str> {
+        table::floor_methods()
+            .into_iter()
+            .chain(self.kind.into_iter().flat_map(table::verbs))
+            .collect()
+    }
+}
+
+pub(super) fn reply(
+    host: &Host,
+    agent: &Agent,
+    view: View,
+    format: Format,
+) -> Result<Reply, Failure> {
+    match view {
+        View::Certificate => return genesis(host, agent, format),
+        View::Status => return status(host, agent, format),
+        View::Manifest | View::Json => {}
+    }
+    let document = Subject::of(agent).identity_document(
+        &stated(host, agent)?,
+        &host.server_id,
+        &host.registrar,
+    );
+    let document = json!(document.map_err(internal)?.document());
+    Ok(match (view, format) {
+        (View::Manifest, Format::Json) => {
+            Reply::encoded(format!("{document:#}\n").into(), Document::Identity, format)
+        }
+        _ => Reply::document(&document, Document::Identity, format),
+    })
+}
+
+/// The stored document, checked again before anything of it is served.
+pub(super) fn stated(host: &Host, agent: &Agent) -> Result<IdentityDocument, Failure> {
+    IdentityDocument::verify(parse(&documents(host, agent)?.identity)?).map_err(internal)
+}
+
+/// As JSON it is the canonical bytes that were loaded.
+pub(super) fn genesis(host: &Host, agent: &Agent, format: Format) -> Result<Reply, Failure> {
+    let canonical = documents(host, agent)?.genesis;
+    Ok(match format {
+        Format::Json => Reply::encoded(canonical.into(), Document::Plain, format),
+        _ => Reply::document(&parse(&canonical)?, Document::Plain, format),
+    })
+}
+
+fn status(host: &Host, agent: &Agent, format: Format) -> Result<Reply, Failure> {
+    let last = inspect::newest(host, rows::records(agent.id()))?.unwrap_or_default();
+    let document = json!({
+        "document_type": "agtp-status",
+        "canonical_id": agent.id(),
+        "agent_label": agent.profile.name,
+        "org_domain": agent.profile.org_domain.as_ref().or(host.config.server.domain.as_ref()),
+        "lifecycle_state": agent.standing.status.label(),
+        "status": agent.standing.status,
+        "status_since": agent.standing.since,
+        "successor_agent_id": agent.standing.successor,
+        "last_action_method": last["method"],
+        "last_action_timestamp": last["issued_at"],
+        "generated_at": Timestamp::now(),
+    });
+    Ok(Reply::document(&sign_document(document, &host.signer), Document::Plain, format))
+}
+
+fn documents(host: &Host, agent: &Agent) -> Result<Documents, Failure> {
+    rows::expect(&host.store, &rows::documents(agent.id())).map_err(internal)
+}
+
+fn parse(text: &str) -> Result<Value, Failure> {
+    json::parse(text.as_bytes(), usize::MAX).map_err(internal)
+}

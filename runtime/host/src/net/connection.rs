@@ -1,0 +1,155 @@
+//! The actor of one connection: requests go to the pipeline in order, and replies leave in order.
+//!
+//! The next request starts as soon as the one before is sealed, so pipelined requests share a
+//! sync. A reply is written only when it is durable.
+
+use std::{io, net::IpAddr, rc::Rc, sync::Arc, time::Duration};
+
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
+use agtp_wire::{HeaderValue, header};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+    sync::{SetOnce, mpsc},
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{Drain, frames::Frames, listener::Place, tls};
+use crate::{
+    host::Host,
+    ledger::Sealed,
+    pipeline::{self, Peer},
+};
+
+const REPLIES_WAITING_MAX: usize = 16;
+/// A client must take this much within the stall limit.
+const WRITE_BYTES: usize = 64 * 1024;
+const LINGER: Duration = Duration::from_secs(1);
+
+pub(super) struct Connection {
+    draining: Rc<SetOnce<()>>,
+    _place: Place,
+}
+
+impl Connection {
+    pub(super) fn new(
+        host: Arc<Host>,
+        tls: TlsAcceptor,
+        (socket, address): (std::net::TcpStream, IpAddr),
+        place: Place,
+        cx: &mut Context<Self>,
+    ) -> Self {
+        let this = Self { draining: Rc::default(), _place: place };
+        let draining = Rc::clone(&this.draining);
+        let life = async move {
+            if let Err(cause) = converse(&host, &tls, socket, address, &draining).await {
+                tracing::debug!(%address, %cause, "a connection ended early");
+            }
+        };
+        cx.spawn(life.into_actor(&this).map(|(), _, cx| cx.stop()));
+        this
+    }
+}
+
+impl Actor for Connection {
+    type Context = Context<Self>;
+}
+
+impl Handler<Drain> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, Drain: Drain, _: &mut Context<Self>) {
+        // A second request to drain changes nothing.
+        let _ = self.draining.set(());
+    }
+}
+
+async fn converse(
+    host: &Arc<Host>,
+    tls: &TlsAcceptor,
+    socket: std::net::TcpStream,
+    address: IpAddr,
+    draining: &SetOnce<()>,
+) -> io::Result<()> {
+    let handshake = Box::pin(tls.accept(TcpStream::from_std(socket)?));
+    let stream = tokio::select! {
+        done = timeout(host.config.limits.handshake_seconds.duration(), handshake) => done??,
+        _ = draining.wait() => return Ok(()),
+    };
+    let peer =
+        Peer { address, certificate: tls::certificate_of(stream.get_ref().1.peer_certificates()) };
+    let (reader, writer) = tokio::io::split(Box::new(stream));
+    let mut frames = Frames::new(reader, host);
+    let (replies, waiting) = mpsc::channel(REPLIES_WAITING_MAX);
+    // Joined, not raced: a client that leaves cannot cut a request short.
+    let (may_be_sending, written) = tokio::join!(
+        take_requests(host, &peer, &mut frames, replies, draining),
+        send_replies(host, writer, waiting)
+    );
+    written?;
+    if may_be_sending {
+        frames.linger(LINGER).await;
+    }
+    Ok(())
+}
+
+/// Returns whether the client may still be sending.
+async fn take_requests(
+    host: &Arc<Host>,
+    peer: &Peer,
+    frames: &mut Frames<impl AsyncRead + Unpin>,
+    replies: mpsc::Sender<(Sealed, bool)>,
+    draining: &SetOnce<()>,
+) -> bool {
+    loop {
+        tokio::select! {
+            biased;
+            has_more = frames.has_more(host) => if !has_more { return false },
+            _ = draining.wait() => return false,
+            () = replies.closed() => return false,
+        }
+        let (sealed, is_last) = match frames.request(host).await {
+            Ok(Some((request, _charge))) => {
+                (Box::pin(pipeline::handle(host, peer, request)).await, draining.initialized())
+            }
+            Ok(None) => return false,
+            Err(failure) => (Box::pin(pipeline::refuse_unread(host, peer, failure)).await, true),
+        };
+        let Some(sealed) = sealed else { return true };
+        let is_large = sealed.is_large();
+        if replies.send((sealed, is_last)).await.is_err() || is_last {
+            return true;
+        }
+        // Large replies do not pile up behind a slow reader.
+        if is_large && replies.reserve_many(REPLIES_WAITING_MAX).await.is_err() {
+            return false;
+        }
+    }
+}
+
+async fn send_replies(
+    host: &Host,
+    mut stream: impl AsyncWrite + Unpin,
+    mut waiting: mpsc::Receiver<(Sealed, bool)>,
+) -> io::Result<()> {
+    let stall = host.config.limits.stall_seconds.duration();
+    let mut greeting = Some(host.builtins.supported_methods(&host.directory.kinds).join(", "));
+    while let Some((sealed, is_last)) = waiting.recv().await {
+        let (mut response, _charge) = sealed.durable().await.map_err(io::Error::other)?;
+        if let Some(methods) = greeting.take() {
+            response.headers.set(header::SUPPORTED_METHODS, HeaderValue::escaped(methods));
+        }
+        if is_last {
+            response.headers.set(header::CONNECTION, HeaderValue::escaped("close"));
+        }
+        let mut bytes = Vec::with_capacity(2048 + response.body.len());
+        response.encode(&mut bytes);
+        drop(response);
+        for part in bytes.chunks(WRITE_BYTES) {
+            timeout(stall, stream.write_all(part)).await??;
+        }
+        timeout(stall, stream.flush()).await??;
+    }
+    timeout(stall, stream.shutdown()).await?
+}

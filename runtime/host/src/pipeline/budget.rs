@@ -1,0 +1,74 @@
+//! The host-wide bound on memory held by large requests and replies.
+
+use std::sync::Arc;
+
+use agtp_model::Failure;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::deployment::Limits;
+
+/// A message up to this size is free: the cap on connections bounds those, and so a lifecycle
+/// call or a refusal always gets through.
+const FREE_BYTES: usize = 64 * 1024;
+
+pub(crate) struct Budget {
+    main: Pool,
+    /// Apart, so that strangers who never read their replies cannot use up the main pool.
+    unproven_replies: Pool,
+}
+
+pub(crate) struct Pool(Arc<Semaphore>);
+
+/// Bytes taken from a pool until this is dropped.
+#[derive(Default)]
+pub(crate) struct Charge(Option<OwnedSemaphorePermit>);
+
+impl Budget {
+    pub(crate) fn new(limits: &Limits) -> Self {
+        let pool = |bytes| Pool(Arc::new(Semaphore::new(bytes)));
+        let bytes = limits.buffered_bytes.get();
+        Self { main: pool(bytes - bytes / 4), unproven_replies: pool(bytes / 4) }
+    }
+
+    pub(crate) fn for_request(&self) -> &Pool {
+        &self.main
+    }
+
+    pub(super) fn for_reply(&self, is_proven: bool) -> &Pool {
+        if is_proven { &self.main } else { &self.unproven_replies }
+    }
+}
+
+impl Pool {
+    /// Makes `charge` cover a message of so many bytes.
+    pub(crate) fn grow(&self, charge: &mut Charge, bytes: usize) -> Result<(), Failure> {
+        let more = bytes.saturating_sub(
+            FREE_BYTES + charge.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits),
+        );
+        if more == 0 {
+            return Ok(());
+        }
+        let permit = u32::try_from(more)
+            .ok()
+            .and_then(|more| Arc::clone(&self.0).try_acquire_many_owned(more).ok());
+        let permit = permit.ok_or_else(|| {
+            Failure::new(
+                503,
+                "host-overloaded",
+                "the host has no room for another large message; try again shortly",
+            )
+            .retry_after(1)
+        })?;
+        match &mut charge.0 {
+            Some(held) => held.merge(permit),
+            none => *none = Some(permit),
+        }
+        Ok(())
+    }
+}
+
+impl Charge {
+    pub(crate) fn is_free(&self) -> bool {
+        self.0.is_none()
+    }
+}

@@ -1,0 +1,273 @@
+//! A request's response and record, filled in as the pipeline learns about it.
+
+use std::sync::Arc;
+
+use agtp_model::{Digest, Failure, Proof, ScopeSet, Status};
+use agtp_wire::{
+    HeaderValue, Request, Response,
+    body::{Document, Envelope, Format},
+    header, is_success,
+    signed::Record,
+};
+use bytes::Bytes;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::Charge;
+use crate::{directory::Agent, host::Host};
+
+/// A claim is kept in the record, so it has a bound of its own.
+const CLAIM_BYTES_MAX: usize = 4096;
+
+/// A success, before it is fitted to the request.
+pub(crate) struct Reply {
+    body: Body,
+    headers: Vec<(&'static str, HeaderValue)>,
+}
+
+enum Body {
+    Result(Value),
+    Encoded(Bytes, &'static str),
+}
+
+impl Reply {
+    /// A result, which goes in an envelope if the request came in one.
+    pub(crate) fn result(value: Value) -> Self {
+        Self { body: Body::Result(value), headers: Vec::new() }
+    }
+
+    /// A document whose shape is fixed.
+    pub(crate) fn document(value: &Value, document: Document, format: Format) -> Self {
+        Self::encoded(format.encode(value).into(), document, format)
+    }
+
+    /// A document that is written out already.
+    pub(crate) fn encoded(bytes: Bytes, document: Document, format: Format) -> Self {
+        Self { body: Body::Encoded(bytes, format.media_type(document)), headers: Vec::new() }
+    }
+
+    /// Adds a header, if there is a value for it.
+    pub(crate) fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
+        self.headers.extend(value.map(|value| (name, HeaderValue::escaped(value))));
+        self
+    }
+}
+
+pub(crate) struct Exchange {
+    pub(crate) record: Record,
+    /// How the caller wants the body written.
+    pub(crate) format: Format,
+    /// Whether the sender has proven an agent's key or a known registrar's.
+    pub(super) is_proven: bool,
+    /// Whether a success changes state.
+    pub(crate) acts: bool,
+    is_enveloped: bool,
+    target: Option<Arc<Agent>>,
+    response: Response,
+    /// The headers that belong to the current answer, which a later one may replace.
+    answer_headers: Vec<(&'static str, HeaderValue)>,
+    charge: Charge,
+}
+
+impl Exchange {
+    pub(super) fn unread(host: &Host) -> Box<Self> {
+        let mut record = Record::default();
+        record.response_id = Uuid::now_v7().to_string();
+        record.agent_id = host.agent_id;
+        record.server_id.clone_from(&host.server_id);
+        record.caller_proof = Some(Proof::Anonymous);
+        Box::new(Self {
+            record,
+            format: Format::Json,
+            is_proven: false,
+            acts: false,
+            is_enveloped: false,
+            target: None,
+            response: Response::new(500, Bytes::new()),
+            answer_headers: Vec::new(),
+            charge: Charge::default(),
+        })
+    }
+
+    /// Notes all that even a refused request must have echoed and recorded.
+    pub(super) fn begin(host: &Host, request: &Request) -> Box<Self> {
+        let mut this = Self::unread(host);
+        this.format = Format::accepted(request.headers.get(header::ACCEPT));
+        let mut echo = |name| {
+            let value = request
+                .headers
+                .value(name)
+                .filter(|value| value.len() <= host.config.limits.id_bytes.get())?;
+            this.response.headers.set(name, value.clone());
+            Some(value.to_string())
+        };
+        let [_, request_id, session_id, task_id] =
+            [header::AGENT_ID, header::REQUEST_ID, header::SESSION_ID, header::TASK_ID]
+                .map(&mut echo);
+        let record = &mut this.record;
+        (record.request_id, record.session_id, record.task_id) =
+            (request_id.unwrap_or_default(), session_id, task_id);
+        (record.method, record.path) =
+            (Some(request.method().to_owned()), Some(request.path().to_owned()));
+        record.request_hash = Some(request.hash());
+        record.delegation_sequence_digest =
+            request.headers.get(header::DELEGATION_CHAIN).map(Digest::of);
+        this
+    }
+
+    /// Refuses headers that are malformed or too long, and returns the claimed scope.
+    pub(super) fn read_headers(
+        &mut self,
+        host: &Host,
+        request: &Request,
+    ) -> Result<Option<ScopeSet>, Failure> {
+        if let (Some(text), None) =
+            (request.headers.get(header::AGENT_ID), self.record.caller_agent_id)
+        {
+            text.parse::<agtp_model::AgentId>()
+                .map_err(|cause| Failure::new(400, "invalid-canonical-id", cause))?;
+        }
+        for name in
+            [header::REQUEST_ID, header::SESSION_ID, header::TASK_ID, header::IDEMPOTENCY_KEY]
+        {
+            check_length(name, request.headers.get(name), host.config.limits.id_bytes.get())?;
+        }
+        let claim = request.headers.get(header::AUTHORITY_SCOPE);
+        check_length(header::AUTHORITY_SCOPE, claim, CLAIM_BYTES_MAX)?;
+        let claim = claim
+            .map(str::parse)
+            .transpose()
+            .map_err(|cause| Failure::new(400, "invalid-scope", cause))?;
+        self.record.scope.clone_from(&claim);
+        Ok(claim)
+    }
+
+    /// Takes the ids of an envelope, unless headers gave them.
+    pub(super) fn note_envelope(&mut self, host: &Host, envelope: Envelope) -> Result<(), Failure> {
+        if envelope.method.is_some() && envelope.method != self.record.method {
+            return Err(Failure::new(
+                400,
+                "invalid-body",
+                "the envelope's method is not the request's; make them the same",
+            ));
+        }
+        let id_bytes = host.config.limits.id_bytes.get();
+        check_length("task_id", envelope.task_id.as_deref(), id_bytes)?;
+        check_length("session_id", envelope.session_id.as_deref(), id_bytes)?;
+        self.record.task_id = self.record.task_id.take().or(envelope.task_id);
+        self.record.session_id = self.record.session_id.take().or(envelope.session_id);
+        self.is_enveloped = true;
+        Ok(())
+    }
+
+    /// Notes the agent that the request is for.
+    pub(crate) fn aim_at(&mut self, target: Option<&Arc<Agent>>) {
+        self.target = target.cloned();
+    }
+
+    /// Writes the response's body. It may be called again, until the exchange is sealed.
+    pub(crate) fn answer(&mut self, host: &Host, outcome: Result<Reply, Failure>) {
+        let (status, Reply { body, mut headers }) = match outcome {
+            Ok(reply) => (200, reply),
+            Err(failure) => (failure.status, self.describe(&failure)),
+        };
+        let (bytes, media_type) = match body {
+            Body::Encoded(bytes, media_type) => (bytes, media_type),
+            Body::Result(value) => (
+                self.format.encode(&self.wrap(host, value)).into(),
+                self.format.media_type(Document::Plain),
+            ),
+        };
+        self.charge = Charge::default();
+        if let Err(no_room) =
+            host.budget.for_reply(self.is_proven).grow(&mut self.charge, bytes.len())
+        {
+            return self.answer(host, Err(no_room));
+        }
+        headers.push((header::CONTENT_TYPE, HeaderValue::escaped(media_type)));
+        (self.record.status, self.record.result_hash) = (status, Some(Digest::of(&bytes)));
+        (self.response.status, self.response.body, self.answer_headers) = (status, bytes, headers);
+    }
+
+    pub(crate) fn has_succeeded(&self) -> bool {
+        is_success(self.response.status)
+    }
+
+    /// Completes the record, but for its place on the chain, and the response, but for its record.
+    pub(crate) fn finish(self, answerer: &Agent, revision: u64) -> (Record, Response, Charge) {
+        let Self { mut record, mut response, .. } = self;
+        let addressed = self.target.as_deref().filter(|target| target.id() != answerer.id());
+        record.owner_id.clone_from(&answerer.profile.owner);
+        record.target_agent_id = addressed.map(Agent::id);
+        record.action_id =
+            (self.acts && is_success(response.status)).then(|| Uuid::now_v7().to_string());
+
+        let Agent { profile, trust, standing, .. } = addressed.unwrap_or(answerer);
+        let deprecation =
+            (standing.status == Status::Deprecated).then(|| match standing.successor {
+                Some(successor) => format!("deprecated; successor={successor}"),
+                None => "deprecated".to_owned(),
+            });
+        let headers = [
+            (header::SERVER_ID, Some(HeaderValue::escaped(&record.server_id))),
+            (header::RESPONSE_ID, Some(HeaderValue::escaped(&record.response_id))),
+            (header::ACTION_ID, record.action_id.as_ref().map(HeaderValue::escaped)),
+            (header::METHODS_VERSION, Some(HeaderValue::escaped("1.0"))),
+            (header::API_VERSION, Some(HeaderValue::escaped(revision))),
+            (header::OWNER_ID, Some(HeaderValue::escaped(&profile.owner_id))),
+            (header::TRUST_TIER, Some(HeaderValue::escaped(u8::from(trust.trust_tier)))),
+            (header::VERIFICATION_PATH, Some(HeaderValue::escaped(trust.verification_path))),
+            (
+                header::TRUST_WARNING,
+                trust
+                    .trust_warning
+                    .as_ref()
+                    .filter(|_| trust.trust_tier == agtp_model::Tier::Asserted)
+                    .map(HeaderValue::escaped),
+            ),
+            (header::AGENT_WARNING, deprecation.map(HeaderValue::escaped)),
+        ];
+        for (name, value) in headers
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .chain(self.answer_headers)
+        {
+            response.headers.set(name, value);
+        }
+        (record, response, self.charge)
+    }
+
+    fn describe(&self, failure: &Failure) -> Reply {
+        if matches!(failure.status, 262 | 401 | 403 | 455) {
+            let Record { caller_agent_id: caller, method, path, .. } = &self.record;
+            tracing::warn!(status = failure.status, reason = %failure.reason, caller = caller.map(tracing::field::display), method, path, "refused");
+        }
+        Reply::document(&json!(failure), Document::Plain, self.format)
+            .with(header::RETRY_AFTER, failure.details.get("retry_after"))
+            .with(header::LOCATION, failure.details.get("location").and_then(Value::as_str))
+    }
+
+    fn wrap(&self, host: &Host, result: Value) -> Value {
+        if !self.is_enveloped {
+            return result;
+        }
+        let mut envelope = json!({
+            "status": 200,
+            "task_id": self.record.task_id,
+            "attribution": {"server_id": host.server_id, "agent_id": self.record.agent_id, "response_id": self.record.response_id},
+        });
+        envelope["result"] = result;
+        envelope
+    }
+}
+
+fn check_length(name: &str, value: Option<&str>, bytes_max: usize) -> Result<(), Failure> {
+    if value.is_some_and(|value| value.len() > bytes_max) {
+        return Err(Failure::new(
+            400,
+            "value-too-long",
+            format!("{name} is over {bytes_max} bytes; shorten it"),
+        ));
+    }
+    Ok(())
+}

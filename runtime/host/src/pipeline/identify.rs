@@ -1,0 +1,143 @@
+//! Who is calling, and whether that is enough for what they ask.
+
+use std::sync::Arc;
+
+use agtp_model::{AgentId, Failure, Proof, Timestamp};
+use agtp_wire::{Request, header, signed::verify_request};
+
+use super::{
+    Exchange, Peer,
+    route::{Access, Route},
+};
+use crate::{deployment::CallerProof, directory::Agent, host::Host};
+
+/// What a request shows of its sender. Whether that is a refusal depends on the route.
+pub(super) enum Identity {
+    Unnamed,
+    /// An `Agent-ID` that this host does not know.
+    Unknown,
+    Named(Arc<Agent>, Proof),
+    /// A signature that does not hold. No route accepts this.
+    Rejected(Failure),
+}
+
+impl Identity {
+    pub(super) fn establish(
+        host: &Host,
+        peer: &Peer,
+        request: &Request,
+        exchange: &mut Exchange,
+    ) -> Self {
+        let id = request.headers.get(header::AGENT_ID).and_then(|id| id.parse().ok());
+        let identity = prove(host, peer, request, id).unwrap_or_else(Self::Rejected);
+        let registrar = peer.key().filter(|key| host.knows_registrar(key));
+        let proof = match (&identity, id, registrar) {
+            (Self::Named(_, proof), ..) => *proof,
+            (_, Some(_), _) => Proof::PossessionUnproven,
+            (_, None, Some(_)) => Proof::Certificate,
+            (_, None, None) => Proof::Anonymous,
+        };
+        let record = &mut exchange.record;
+        (record.caller_agent_id, record.caller_proof) = (id, Some(proof));
+        record.caller_key = registrar.map(|key| key.fingerprint());
+        exchange.is_proven = proof.is_proven() || registrar.is_some();
+        identity
+    }
+
+    pub(super) fn agent(&self) -> Option<&Arc<Agent>> {
+        match self {
+            Self::Named(agent, _) => Some(agent),
+            _ => None,
+        }
+    }
+
+    /// The caller, if one is believed. On a route that needs none, an id that is not believed
+    /// gains nothing and loses nothing.
+    pub(super) fn admit(
+        self,
+        host: &Host,
+        route: &Route<'_>,
+        exchange: &mut Exchange,
+    ) -> Result<Option<(Arc<Agent>, Proof)>, Failure> {
+        let policies = &host.config.policies;
+        let is_closed = route.access == Access::Discovery
+            && !policies.anonymous_discovery
+            && !exchange.is_proven;
+        let refusal = match self {
+            Self::Rejected(failure) => return Err(failure),
+            Self::Named(agent, proof)
+                if proof.is_proven()
+                    || agent.profile.public_key.is_none()
+                    || policies.caller_proof == CallerProof::Optional =>
+            {
+                exchange.record.caller_owner_id = Some(agent.profile.owner.clone());
+                if !route.is_about_standing {
+                    agent.may_call()?;
+                }
+                return Ok(Some((agent, proof)));
+            }
+            Self::Named(..) => unproven(
+                "this agent has a key; sign the request with it, or present it in a TLS client certificate",
+            ),
+            Self::Unknown => unknown(),
+            Self::Unnamed if is_closed => Failure::new(
+                262,
+                "anonymous-discovery-disabled",
+                "this host shows itself only to agents that it knows; send an Agent-ID and its proof",
+            ),
+            Self::Unnamed => unnamed(),
+        };
+        if route.access == Access::Agent || is_closed { Err(refusal) } else { Ok(None) }
+    }
+}
+
+fn prove(
+    host: &Host,
+    peer: &Peer,
+    request: &Request,
+    id: Option<AgentId>,
+) -> Result<Identity, Failure> {
+    let agent = id.map(|id| host.directory.view().agent(id)).transpose()?;
+    let (agent, signature) = match (agent, request.headers.get(header::REQUEST_SIGNATURE)) {
+        (None, None) => return Ok(Identity::Unnamed),
+        (Some(None), None) => return Ok(Identity::Unknown),
+        (None, Some(_)) => return Err(unnamed()),
+        (Some(None), Some(_)) => return Err(unknown()),
+        (Some(Some(agent)), signature) => (agent, signature),
+    };
+    let proof = match (agent.profile.public_key, signature) {
+        (Some(key), Some(signature)) => {
+            let now = Timestamp::now();
+            let signed = verify_request(signature, request, (agent.id(), &key), now)
+                .map_err(|cause| unproven(format!("the Request-Signature is refused: {cause}")))?;
+            host.nonces.spend(&host.store, agent.id(), signed, now.unix_seconds())?;
+            Proof::Signature
+        }
+        (None, Some(_)) => {
+            return Err(unproven("this agent has no key to check a signature with; send none"));
+        }
+        (Some(key), None) if peer.key() == Some(key) => Proof::Certificate,
+        (_, None) => Proof::PossessionUnproven,
+    };
+    Ok(Identity::Named(agent, proof))
+}
+
+pub(super) fn unproven(explanation: impl ToString) -> Failure {
+    Failure::new(401, "possession-unproven", explanation)
+}
+
+pub(super) fn unnamed() -> Failure {
+    Failure::new(
+        401,
+        "agent-unauthenticated",
+        "the request names no caller; send the Agent-ID of an agent of this host",
+    )
+}
+
+fn unknown() -> Failure {
+    Failure::new(
+        401,
+        "agent-unauthenticated",
+        "this host has no agent with that Agent-ID; call as one that it has",
+    )
+}

@@ -1,0 +1,207 @@
+//! The supervisor: it alone starts, restarts and stops the actors of agents.
+//!
+//! A request to an awake agent reads its address from a shared table and never visits the
+//! registry. Every request holds a [`Permit`] until it is sealed, and an actor is put to sleep
+//! only while there is none, under the lock that hands them out. So no message is lost to an
+//! actor that is stopping, and no agent ever has two.
+
+use std::{
+    collections::HashMap,
+    marker::PhantomData,
+    num::NonZero,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use actix::{
+    Actor, Addr, Arbiter, ArbiterHandle, AsyncContext, Context, Handler, Message, MessageResult,
+};
+use agtp_agent::hosting::AgentActor;
+use agtp_model::{AgentId, Failure};
+use parking_lot::RwLock;
+
+use crate::{
+    deployment::Limits, error::internal, host::Host, ledger::AgentLedger,
+    lifecycle::LifecycleStream,
+};
+
+/// An actor of which each agent has at most one, started on demand.
+pub(crate) trait PerAgent: Actor<Context = Context<Self>> {
+    fn table(tables: &Tables) -> &Table<Self>;
+    fn wake(host: Arc<Host>, id: AgentId) -> Self;
+}
+
+impl PerAgent for AgentActor<AgentLedger> {
+    fn table(tables: &Tables) -> &Table<Self> {
+        &tables.agents
+    }
+
+    fn wake(host: Arc<Host>, id: AgentId) -> Self {
+        Self::new(AgentLedger::new(host, id))
+    }
+}
+
+impl PerAgent for LifecycleStream {
+    fn table(tables: &Tables) -> &Table<Self> {
+        &tables.lifecycles
+    }
+
+    fn wake(host: Arc<Host>, id: AgentId) -> Self {
+        Self::new(host, id)
+    }
+}
+
+/// Keeps an actor awake, and counts as one request waiting for it.
+pub(crate) type Permit<A> = Arc<Awake<A>>;
+
+pub(crate) struct Awake<A: Actor> {
+    pub(crate) address: Addr<A>,
+    was_used: AtomicBool,
+}
+
+pub(crate) struct Table<A: Actor>(RwLock<HashMap<AgentId, Permit<A>>>);
+
+impl<A: Actor> Table<A> {
+    fn permit(&self, id: AgentId) -> Option<Permit<A>> {
+        let table = self.0.read();
+        let awake = table.get(&id).filter(|awake| awake.address.connected())?;
+        awake.was_used.store(true, Relaxed);
+        Some(Arc::clone(awake))
+    }
+
+    /// Puts to sleep those that nobody has used since the last sweep, until `keep` are left.
+    /// An actor stops when its last address is dropped.
+    fn sweep(&self, keep: usize) {
+        let mut table = self.0.write();
+        let mut excess = table.len().saturating_sub(keep);
+        table.retain(|_, awake| {
+            let sleeps =
+                excess > 0 && !awake.was_used.swap(false, Relaxed) && Arc::get_mut(awake).is_some();
+            excess -= usize::from(sleeps);
+            !sleeps
+        });
+    }
+}
+
+pub(crate) struct Tables {
+    agents: Table<AgentActor<AgentLedger>>,
+    lifecycles: Table<LifecycleStream>,
+}
+
+/// The handle through which requests reach actors.
+pub(crate) struct Registry {
+    supervisor: Addr<Supervisor>,
+    tables: Arc<Tables>,
+    arbiters: Vec<ArbiterHandle>,
+    next_arbiter: AtomicUsize,
+}
+
+impl Registry {
+    /// Starts the supervisor on this thread, and one arbiter per core.
+    pub(crate) fn start(limits: &Limits) -> Self {
+        let tables = Arc::new(Tables {
+            agents: Table(RwLock::default()),
+            lifecycles: Table(RwLock::default()),
+        });
+        let supervisor = Supervisor {
+            tables: Arc::clone(&tables),
+            awake_max: limits.awake_agents.get(),
+            idle: limits.idle_agent_seconds.duration(),
+        };
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let arbiters = (0..cores).map(|_| Arbiter::new().handle()).collect();
+        Self { supervisor: supervisor.start(), tables, arbiters, next_arbiter: AtomicUsize::new(0) }
+    }
+
+    /// The arbiters, in turn.
+    pub(crate) fn arbiter(&self) -> &ArbiterHandle {
+        &self.arbiters[self.next_arbiter.fetch_add(1, Relaxed) % self.arbiters.len()]
+    }
+
+    pub(crate) fn stop(&self) {
+        for arbiter in &self.arbiters {
+            arbiter.stop();
+        }
+    }
+}
+
+impl Host {
+    /// A permit for an agent's actor, which is woken if need be. It is refused if `waiting_max`
+    /// requests hold one already: actix puts no bound on a mailbox.
+    pub(crate) async fn admit<A: PerAgent>(
+        self: &Arc<Self>,
+        id: AgentId,
+        waiting_max: usize,
+    ) -> Result<Permit<A>, Failure> {
+        let permit = match A::table(&self.registry.tables).permit(id) {
+            Some(permit) => permit,
+            None => {
+                let wake = Wake { host: Arc::clone(self), id, actor: PhantomData };
+                self.registry.supervisor.send(wake).await.map_err(internal)?
+            }
+        };
+        // One of the holders is the table.
+        if Arc::strong_count(&permit) - 1 > waiting_max {
+            return Err(Failure::new(
+                503,
+                "agent-overloaded",
+                "too many requests are waiting for this agent; try again shortly",
+            )
+            .retry_after(1));
+        }
+        Ok(permit)
+    }
+}
+
+struct Supervisor {
+    tables: Arc<Tables>,
+    awake_max: usize,
+    idle: Duration,
+}
+
+impl Actor for Supervisor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, cx: &mut Context<Self>) {
+        cx.run_interval(self.idle, |this, _| {
+            this.tables.agents.sweep(0);
+            this.tables.lifecycles.sweep(0);
+        });
+    }
+}
+
+struct Wake<A> {
+    host: Arc<Host>,
+    id: AgentId,
+    actor: PhantomData<fn() -> A>,
+}
+
+impl<A: PerAgent> Message for Wake<A> {
+    type Result = Permit<A>;
+}
+
+impl<A: PerAgent> Handler<Wake<A>> for Supervisor {
+    type Result = MessageResult<Wake<A>>;
+
+    /// An actor that has died is replaced here too: its address no longer counts as awake.
+    fn handle(&mut self, Wake { host, id, .. }: Wake<A>, _: &mut Context<Self>) -> Self::Result {
+        let table = A::table(&self.tables);
+        if let Some(permit) = table.permit(id) {
+            return MessageResult(permit);
+        }
+        // The first pass spares those in recent use. Going a tenth under the cap keeps sweeps rare.
+        for _ in 0..2 {
+            if table.0.read().len() >= self.awake_max {
+                table.sweep(self.awake_max - self.awake_max.div_ceil(10));
+            }
+        }
+        let arbiter = host.registry.arbiter().clone();
+        let address = A::start_in_arbiter(&arbiter, move |_| A::wake(host, id));
+        let permit = Arc::new(Awake { address, was_used: AtomicBool::new(true) });
+        table.0.write().insert(id, Arc::clone(&permit));
+        MessageResult(permit)
+    }
+}

@@ -1,0 +1,129 @@
+//! Everything that the host keeps in the store, and under which key.
+//!
+//! Values are MessagePack with field names. What a release has written here, every later one
+//! must read: add fields with defaults, and rename none.
+
+use agtp_model::{AgentId, Digest, Profile, PublicKey, Status, Timestamp};
+use agtp_storage::{Batch, Error, Store, Stream};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// A [`HostRow`].
+pub(crate) const HOST: &[u8] = b"host";
+/// A [`Revision`].
+pub(crate) const REVISION: &[u8] = b"revision";
+/// The last second in which a signed request was accepted.
+pub(crate) const LAST_SIGNED: &[u8] = b"last-signed";
+/// Before a name: the agent's id.
+pub(crate) const NAMES: &[u8] = b"name/";
+/// Before an expiry and a hash: a [`NonceRow`].
+pub(crate) const NONCES: &[u8] = b"nonce/";
+
+/// An [`AgentRow`].
+pub(crate) fn agent(id: AgentId) -> Vec<u8> {
+    [b"agent/", &id.0[..]].concat()
+}
+
+/// An agent's [`Documents`].
+pub(crate) fn documents(id: AgentId) -> Vec<u8> {
+    [b"documents/", &id.0[..]].concat()
+}
+
+pub(crate) fn name(name: &str) -> Vec<u8> {
+    [NAMES, name.as_bytes()].concat()
+}
+
+/// One value of an agent's state.
+pub(crate) fn state(id: AgentId, key: &[u8]) -> Vec<u8> {
+    [b"state/", &id.0[..], key].concat()
+}
+
+/// An agent's Attribution-Records, each a compact JWS.
+pub(crate) fn records(id: AgentId) -> Stream {
+    Stream { owner: id.0, kind: 0 }
+}
+
+/// An agent's lifecycle events, each a compact JWS.
+pub(crate) fn events(id: AgentId) -> Stream {
+    Stream { owner: id.0, kind: 1 }
+}
+
+/// Ties a store to its host's agent and keys.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct HostRow {
+    pub(crate) agent_id: AgentId,
+    pub(crate) signing_key: PublicKey,
+    pub(crate) registrar_key: PublicKey,
+}
+
+/// The manifest's version. It only rises.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Revision {
+    pub(crate) number: u64,
+    pub(crate) updated: Timestamp,
+    /// The hash of what the manifest takes from configuration and code.
+    pub(crate) setup: Digest,
+}
+
+/// What a request needs to know of an agent. Its documents were checked before this was written.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AgentRow {
+    pub(crate) profile: Profile,
+    pub(crate) kind: Option<String>,
+    pub(crate) standing: Standing,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub(crate) status: Status,
+    /// When it took this status.
+    pub(crate) since: Timestamp,
+    pub(crate) activated_at: Timestamp,
+    /// When its status or its documents last changed.
+    pub(crate) updated_at: Timestamp,
+    pub(crate) successor: Option<AgentId>,
+}
+
+impl Standing {
+    pub(crate) fn new(now: Timestamp) -> Self {
+        Self {
+            status: Status::Active,
+            since: now,
+            activated_at: now,
+            updated_at: now,
+            successor: None,
+        }
+    }
+}
+
+/// JSON texts, apart from the row because few requests need them.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Documents {
+    pub(crate) genesis: String,
+    pub(crate) identity: String,
+}
+
+/// A signature that was dated ahead of the host's clock.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NonceRow {
+    pub(crate) caller: AgentId,
+    pub(crate) nonce: Digest,
+    pub(crate) issued_at: i64,
+}
+
+pub(crate) fn get<T: DeserializeOwned>(store: &Store, key: &[u8]) -> Result<Option<T>, Error> {
+    store.get(key)?.map(|bytes| decode(&bytes)).transpose()
+}
+
+/// For a row that another row promises.
+pub(crate) fn expect<T: DeserializeOwned>(store: &Store, key: &[u8]) -> Result<T, Error> {
+    get(store, key)?.ok_or_else(|| Error::Damaged("a row is missing".to_owned()))
+}
+
+pub(crate) fn put(batch: &mut Batch, key: &[u8], row: &impl Serialize) {
+    batch.put(key, rmp_serde::to_vec_named(row).expect("rows are plain data"));
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    rmp_serde::from_slice(bytes)
+        .map_err(|cause| Error::Damaged(format!("a row is unreadable: {cause}")))
+}

@@ -1,0 +1,80 @@
+//! A host's life: start, serve, drain, stop.
+
+use std::{fs, io, net::SocketAddr, sync::Arc};
+
+use actix::System;
+use agtp_agent::Kind;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    Deployment, Error,
+    host::Host,
+    net::{self, Drain, Listener},
+};
+
+/// A host that is ready to run.
+#[derive(Debug)]
+#[must_use]
+pub struct Server {
+    deployment: Deployment,
+    kinds: Vec<Arc<Kind>>,
+    listen: Option<SocketAddr>,
+}
+
+impl Server {
+    /// A host for a deployment, whose agents may be of these kinds.
+    pub fn new(deployment: Deployment, kinds: Vec<Arc<Kind>>) -> Self {
+        Self { deployment, kinds, listen: None }
+    }
+
+    /// Listens here in place of the configured address. Port 0 picks a free one.
+    pub fn listen(self, address: SocketAddr) -> Self {
+        Self { listen: Some(address), ..self }
+    }
+
+    /// Calls `ready` once it listens, and serves until SIGTERM or SIGINT. It then answers the
+    /// requests that it has begun, and returns.
+    ///
+    /// If the store cannot commit, it returns the cause at once.
+    pub fn run(self, ready: impl FnOnce(SocketAddr)) -> Result<(), Error> {
+        System::new().block_on(self.serve(ready))
+    }
+
+    async fn serve(self, ready: impl FnOnce(SocketAddr)) -> Result<(), Error> {
+        let no_signals =
+            |cause: io::Error| Error::Refused(format!("cannot listen for signals: {cause}"));
+        let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;
+
+        let tls = net::acceptor(&self.deployment)?;
+        let host = Host::open(&self.deployment, self.kinds)?;
+        let (listener, address) =
+            Listener::start(&host, tls, self.listen.unwrap_or(host.config.listen()))?;
+        let address_file = self.deployment.address_file();
+        fs::write(&address_file, format!("{address}\n"))
+            .map_err(|cause| Error::unwritable(&address_file, &cause))?;
+        tracing::info!(server_id = %host.server_id, agent_id = %host.agent_id, "ready");
+        ready(address);
+
+        let stop_gently = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            tracing::info!("draining");
+            let limits = &host.config.limits;
+            let grace = limits.handler_seconds.duration() + limits.stall_seconds.duration();
+            if tokio::time::timeout(grace, listener.send(Drain)).await.is_err() {
+                tracing::warn!("stopping with requests unanswered");
+            }
+        };
+        let outcome = tokio::select! {
+            failed = host.store.ended() => failed,
+            () = stop_gently => host.store.close(),
+        };
+        // A file that stays behind does no harm: readers also check the store's lock.
+        let _ = fs::remove_file(address_file);
+        host.registry.stop();
+        Ok(outcome?)
+    }
+}

@@ -1,0 +1,71 @@
+//! The lifecycle event: a signed change of an agent's status.
+
+use agtp_model::{AgentId, AuditId, EventType, Status, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::Signer;
+
+/// The payload of a lifecycle event. An agent's events form a chain of their own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Who the request said was acting.
+    pub actor: Option<String>,
+    /// The agent that changed.
+    pub agent_id: AgentId,
+    /// Who was proven to be acting: `key:FINGERPRINT`, `agent:ID`, `host` or `unproven`.
+    pub authorized_by: String,
+    /// What happened.
+    pub event_type: EventType,
+    /// When it was signed.
+    pub issued_at: Timestamp,
+    /// When a deprecated agent may be retired.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub migration_deadline: Option<Timestamp>,
+    /// The status afterwards.
+    pub new_status: Status,
+    /// The event before this one.
+    pub previous_audit_id: AuditId,
+    /// The status before. The first event has none.
+    pub previous_status: Option<Status>,
+    /// Why, as the request said.
+    pub reason: Option<String>,
+    /// Its number among the agent's events, from 1.
+    pub sequence: u64,
+    /// The host that signed it.
+    pub server_id: String,
+    /// Whom to call in place of a deprecated agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub successor_agent_id: Option<AgentId>,
+}
+
+impl Event {
+    /// An agent's first event.
+    pub fn first(
+        agent_id: AgentId,
+        server_id: &str,
+        authorized_by: String,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            actor: None,
+            agent_id,
+            authorized_by,
+            event_type: EventType::Issued,
+            issued_at: now,
+            migration_deadline: None,
+            new_status: Status::Active,
+            previous_audit_id: AuditId::default(),
+            previous_status: None,
+            reason: None,
+            sequence: 1,
+            server_id: server_id.to_owned(),
+            successor_agent_id: None,
+        }
+    }
+
+    /// Signs it as a compact JWS.
+    pub fn sign(&self, signer: &Signer) -> String {
+        signer.sign_json(self)
+    }
+}

@@ -1,0 +1,20 @@
+//! Everything that carries a signature, and how each is checked.
+
+mod chain;
+mod documents;
+mod event;
+mod jws;
+mod keys;
+mod record;
+mod request;
+
+pub use chain::{ChainVerifier, Linked};
+pub use documents::{
+    NAMESPACE_FRESH_SECONDS, sign_document, sign_manifest, verify_document, verify_manifest,
+    verify_namespace,
+};
+pub use event::Event;
+pub use jws::{Jws, Signer, Verified};
+pub use keys::KeySet;
+pub use record::Record;
+pub use request::{SIGNATURE_WINDOW_SECONDS, SignedRequest, sign_request, verify_request};

@@ -1,0 +1,129 @@
+//! The Attribution-Record: the receipt on every response.
+
+use agtp_model::{AgentId, AuditId, Digest, Invalid, Proof, ScopeSet, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{KeySet, Signer, Verified};
+use crate::{Request, Response, header};
+
+/// The payload of an Attribution-Record. It holds no body and no credential.
+///
+/// What other implementations leave out is optional here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// Names a change of state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action_id: Option<String>,
+    /// The agent that answered, on whose chain this is.
+    pub agent_id: AgentId,
+    audit_record_version: Version,
+    /// The agent that the caller named. `caller_proof` says whether to believe it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller_agent_id: Option<AgentId>,
+    /// The fingerprint of the certificate key by which a registrar was known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller_key: Option<Digest>,
+    /// The owner of a caller that was admitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller_owner_id: Option<String>,
+    /// How the caller was proven.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller_proof: Option<Proof>,
+    /// The hash of the request's `Delegation-Chain`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delegation_sequence_digest: Option<Digest>,
+    /// When it was signed.
+    pub issued_at: Timestamp,
+    /// The request's verb. A request that could not be read has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// The owner of the agent that answered.
+    pub owner_id: String,
+    /// The request's path, without its query.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// The record before this one on the chain.
+    pub previous_audit_id: AuditId,
+    /// See [`Request::hash`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_hash: Option<Digest>,
+    /// The request's `Request-ID`, or empty.
+    pub request_id: String,
+    /// The response's `Response-ID`.
+    pub response_id: String,
+    /// The hash of the response's body.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_hash: Option<Digest>,
+    /// The scope that the caller claimed, or inherited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<ScopeSet>,
+    /// Its number on the chain, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u64>,
+    /// The host that signed it.
+    pub server_id: String,
+    /// The request's session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+    /// The response's status.
+    pub status: u16,
+    /// The agent that the request was for, when the host answered in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_agent_id: Option<AgentId>,
+    /// The request's task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+enum Version {
+    #[default]
+    #[serde(rename = "1")]
+    One,
+}
+
+impl Record {
+    /// Signs it as a compact JWS.
+    pub fn sign(&self, signer: &Signer) -> String {
+        signer.sign_json(self)
+    }
+
+    /// Checks that a response carries a record, signed by one of `keys`, of exactly this
+    /// request and this response.
+    pub fn verify_receipt(
+        request: &Request,
+        response: &Response,
+        keys: &KeySet,
+    ) -> Result<Verified<Self>, Invalid> {
+        let jws = response.headers.get(header::ATTRIBUTION_RECORD);
+        let record = keys.verify::<Self>(jws.ok_or_else(|| Invalid::new("it is missing"))?)?;
+        let got = |name| response.headers.get(name);
+        let sent = |name| request.headers.get(name);
+        // A host that refuses a frame has not read the request, and cannot speak of it.
+        let unread = record.method.is_none() && response.status >= 400;
+        let caller = sent(header::AGENT_ID).and_then(|id| id.parse().ok());
+        let refused_as_malformed = response.status == 400 && record.request_id.is_empty();
+        let checks = [
+            (
+                "Audit-ID",
+                got(header::AUDIT_ID).and_then(|id| id.parse().ok()) == Some(record.audit_id()),
+            ),
+            ("Response-ID", got(header::RESPONSE_ID) == Some(&record.response_id)),
+            ("status", record.status == response.status),
+            ("response body", record.result_hash == Some(Digest::of(&response.body))),
+            ("request", unread || record.request_hash == Some(request.hash())),
+            ("caller", unread || record.caller_agent_id == caller),
+            (
+                "Request-ID",
+                unread
+                    || refused_as_malformed
+                    || record.request_id == sent(header::REQUEST_ID).unwrap_or_default(),
+            ),
+        ];
+        match checks.iter().find(|(_, holds)| !holds) {
+            Some((what, _)) => Err(Invalid::new(format!("it does not match the {what}"))),
+            None => Ok(record),
+        }
+    }
+}

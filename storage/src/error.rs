@@ -1,0 +1,56 @@
+//! What can go wrong, each with its remedy.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+/// A failure of the store.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another process holds the folder.
+    #[error("the store {} is in use by another host; stop that host or use another folder", .0.display())]
+    InUse(PathBuf),
+    /// The folder was written in a format that this version does not know.
+    #[error(
+        "the store has format {found} and this version reads format {known}; upgrade agtp-host"
+    )]
+    NewerFormat {
+        /// The folder's format.
+        found: u32,
+        /// The newest format that this version reads.
+        known: u32,
+    },
+    /// Something that was stored is missing or unreadable.
+    #[error("the store is damaged ({0}); restore its folder from a copy")]
+    Damaged(String),
+    /// The operating system refused a read, write or sync.
+    #[error("the store cannot use its disk ({0}); check free space and permissions")]
+    Io(Arc<io::Error>),
+    /// An append named a sequence number that is not its stream's next.
+    #[error("an append named sequence {named}, but the stream's next is {next}")]
+    OutOfSequence {
+        /// What the append expected.
+        named: u64,
+        /// What the stream is at.
+        next: u64,
+    },
+    /// A key is longer than [`KEY_BYTES_MAX`](crate::KEY_BYTES_MAX).
+    #[error("a key of {0} bytes is longer than the store allows")]
+    KeyTooLong(usize),
+    /// The store takes no more batches.
+    #[error("the store is closed")]
+    Closed,
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}
+
+impl Error {
+    pub(crate) fn damaged(cause: impl ToString) -> Self {
+        Self::Damaged(cause.to_string())
+    }
+}

@@ -1,0 +1,48 @@
+//! Neighbouring entries, compressed together.
+
+use std::cell::RefCell;
+
+use zstd::{
+    bulk::{Compressor, Decompressor},
+    zstd_safe::CParameter,
+};
+
+use crate::{
+    Entry, EntryId, Error,
+    error::Result,
+    live::{decode, encode},
+};
+
+/// Enough for neighbours to compress each other, few enough to unpack for one look-up.
+pub(crate) const ENTRIES_PER_BLOCK: u64 = 32;
+/// Bounds what a damaged length can make us allocate.
+const UNPACKED_BYTES_MAX: usize = 256 * 1024 * 1024;
+
+pub(crate) struct Packer(Compressor<'static>);
+
+impl Packer {
+    pub(crate) fn new() -> Result<Self> {
+        let mut compressor = Compressor::new(1)?;
+        compressor.set_parameter(CParameter::ChecksumFlag(true))?;
+        Ok(Self(compressor))
+    }
+
+    pub(super) fn pack(&mut self, entries: &[(Entry, EntryId)]) -> Result<Vec<u8>> {
+        let entries: Vec<_> = entries.iter().map(|(entry, _)| entry).collect();
+        Ok(self.0.compress(&encode(&entries)?)?)
+    }
+}
+
+pub(super) fn unpack(packed: &[u8]) -> Result<Vec<Entry>> {
+    thread_local! {
+        static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+    }
+    let length = zstd::zstd_safe::get_frame_content_size(packed).ok().flatten();
+    let length = length.and_then(|length| usize::try_from(length).ok());
+    let length = length
+        .filter(|&length| length <= UNPACKED_BYTES_MAX)
+        .ok_or_else(|| Error::damaged("a log block has no valid length"))?;
+    let bytes =
+        DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(packed, length));
+    decode(&bytes.map_err(|cause| Error::damaged(format!("a log block is unreadable: {cause}")))?)
+}

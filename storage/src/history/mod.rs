@@ -1,0 +1,192 @@
+//! The log: a tail in the live database, and before it immutable epochs.
+
+mod block;
+mod epoch;
+mod index;
+mod run;
+mod tail;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
+
+pub(crate) use block::{ENTRIES_PER_BLOCK, Packer};
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+pub(crate) use tail::pack as pack_tail;
+
+use self::{epoch::Epochs, index::Index, run::Pointer};
+use crate::{Entry, EntryId, Error, Head, Stream, error::Result, folder::Folder, live::Live};
+
+pub(crate) const SEALED_EPOCHS_KEY: &[u8] = b"Mepochs";
+const BLOCKS_CACHED: usize = 128;
+
+pub(crate) type Heads = HashMap<Stream, Head>;
+
+pub(crate) struct History {
+    entries_per_epoch: u64,
+    /// How many entries are durable.
+    len: AtomicU64,
+    sealed_epochs: AtomicU64,
+    /// Rebuilt at start, because random keys are what sled writes slowest.
+    tail_index: Mutex<BTreeSet<Pointer>>,
+    epochs: Epochs,
+    index: Index,
+    /// Whole blocks by number.
+    blocks: Cache<u64, Arc<[Entry]>>,
+}
+
+impl History {
+    /// Reads only the tail, so its cost does not grow with the log.
+    pub(crate) fn recover(
+        folder: &Folder,
+        live: &Live,
+        entries_per_epoch: u64,
+    ) -> Result<(Self, Heads)> {
+        let sealed_epochs = live.get_decoded(SEALED_EPOCHS_KEY)?.unwrap_or(0);
+        let epochs = Epochs::new(folder.epochs(), entries_per_epoch);
+        // An epoch's file is written just before it is counted, so one may be ahead.
+        if epochs.exists(sealed_epochs + 1) {
+            return Err(Error::damaged("its live database is older than its epochs"));
+        }
+        let history = Self {
+            entries_per_epoch,
+            len: AtomicU64::new(sealed_epochs * entries_per_epoch),
+            sealed_epochs: AtomicU64::new(sealed_epochs),
+            tail_index: Mutex::default(),
+            index: Index::open(folder.index(), &epochs, sealed_epochs)?,
+            epochs,
+            blocks: Cache::new(BLOCKS_CACHED),
+        };
+        let mut heads = Heads::new();
+        loop {
+            let block = tail::read_block(live, history.len() / ENTRIES_PER_BLOCK)?;
+            let entries: Vec<_> = block.into_iter().map(identify).collect();
+            history.extend(&entries);
+            note_heads(&mut heads, &entries);
+            if (entries.len() as u64) < ENTRIES_PER_BLOCK {
+                tail::check_ends_at(live, history.len())?;
+                return Ok((history, heads));
+            }
+        }
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len.load(SeqCst)
+    }
+
+    /// Makes entries that have become durable findable.
+    pub(crate) fn extend(&self, entries: &[(Entry, EntryId)]) {
+        let first = self.len.fetch_add(entries.len() as u64, SeqCst);
+        self.tail_index.lock().extend(index::pointers(first, entries));
+    }
+
+    pub(crate) fn find(&self, id: &EntryId, live: &Live) -> Result<Option<(u64, Entry)>> {
+        self.search(index::id_key(id), live, |entry| entry.id() == *id)
+    }
+
+    pub(crate) fn entry(
+        &self,
+        stream: Stream,
+        sequence: u64,
+        live: &Live,
+    ) -> Result<Option<(u64, Entry)>> {
+        let key = index::sequence_key(stream, sequence);
+        self.search(key, live, |entry| entry.stream == stream && entry.sequence == sequence)
+    }
+
+    pub(crate) fn has_full_epoch(&self) -> bool {
+        self.len() >= self.tail_start() + self.entries_per_epoch
+    }
+
+    /// Copies the oldest epoch of the tail to its file and indexes it. Returns how many epochs
+    /// then have files, and the heads as of that epoch's end.
+    pub(crate) fn write_epoch(&self, live: &Live) -> Result<(u64, Heads)> {
+        let epoch = self.sealed_epochs.load(SeqCst);
+        let (mut heads, mut pointers) = (Heads::new(), Vec::new());
+        self.epochs.write(epoch, |number| {
+            let entries: Vec<_> =
+                tail::read_block(live, number)?.into_iter().map(identify).collect();
+            pointers.extend(index::pointers(number * ENTRIES_PER_BLOCK, &entries));
+            note_heads(&mut heads, &entries);
+            Ok(entries)
+        })?;
+        self.index.add(epoch, pointers)?;
+        Ok((epoch + 1, heads))
+    }
+
+    pub(crate) fn forget_tail_before(&self, epoch: u64) {
+        self.sealed_epochs.store(epoch, SeqCst);
+        let start = self.tail_start();
+        self.tail_index.lock().retain(|pointer| pointer.position >= start);
+    }
+
+    pub(crate) fn sealed_block_keys(&self, live: &Live) -> Result<Vec<Vec<u8>>> {
+        tail::keys_before(live, self.tail_start())
+    }
+
+    pub(crate) fn merge_index(&self) -> Result<()> {
+        self.index.merge()
+    }
+
+    fn tail_start(&self) -> u64 {
+        self.sealed_epochs.load(SeqCst) * self.entries_per_epoch
+    }
+
+    /// Keys are short hashes, so each candidate is checked against the entry itself.
+    fn search(
+        &self,
+        key: u64,
+        live: &Live,
+        wanted: impl Fn(&Entry) -> bool,
+    ) -> Result<Option<(u64, Entry)>> {
+        // The tail comes first: a pointer leaves it only after it is in a run.
+        let same_key = Pointer { key, position: 0 }..=Pointer { key, position: u64::MAX };
+        let mut positions: Vec<_> =
+            self.tail_index.lock().range(same_key).map(|p| p.position).collect();
+        self.index.find(key, &mut positions)?;
+        for position in positions {
+            let entry = self.read(position, live)?;
+            if wanted(&entry) {
+                return Ok(Some((position, entry)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(&self, position: u64, live: &Live) -> Result<Entry> {
+        let number = position / ENTRIES_PER_BLOCK;
+        let block = self.blocks.get(&number).map_or_else(|| self.read_block(number, live), Ok)?;
+        let entry = block.get((position % ENTRIES_PER_BLOCK) as usize).cloned();
+        entry.ok_or_else(|| Error::damaged(format!("log entry {position} is missing")))
+    }
+
+    fn read_block(&self, number: u64, live: &Live) -> Result<Arc<[Entry]>> {
+        let is_sealed = || number * ENTRIES_PER_BLOCK < self.tail_start();
+        let from_tail = (!is_sealed()).then(|| tail::read_block(live, number));
+        let block: Arc<[Entry]> = match from_tail {
+            // Asked again, because the block may have left the tail while we read it.
+            Some(block) if !is_sealed() => block?.into(),
+            _ => self.epochs.read_block(number)?.into(),
+        };
+        if block.len() as u64 == ENTRIES_PER_BLOCK {
+            self.blocks.insert(number, Arc::clone(&block));
+        }
+        Ok(block)
+    }
+}
+
+fn identify(entry: Entry) -> (Entry, EntryId) {
+    let id = entry.id();
+    (entry, id)
+}
+
+fn note_heads(heads: &mut Heads, entries: &[(Entry, EntryId)]) {
+    for (entry, id) in entries {
+        heads.insert(entry.stream, Head { sequence: entry.sequence, id: *id });
+    }
+}

@@ -1,0 +1,167 @@
+//! A file of sorted pointers, searched in place.
+
+use std::{
+    fs::{self, File},
+    io::{BufReader, Read, Write},
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{error::Result, files};
+
+const POINTER_BYTES: usize = 16;
+const POINTERS_PER_READ: u64 = 256;
+
+/// Says where in the log an entry with this key may be.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Pointer {
+    pub(super) key: u64,
+    pub(super) position: u64,
+}
+
+impl Pointer {
+    fn to_bytes(self) -> [u8; POINTER_BYTES] {
+        (u128::from(self.key) << 64 | u128::from(self.position)).to_be_bytes()
+    }
+
+    fn from_bytes(bytes: [u8; POINTER_BYTES]) -> Self {
+        let both = u128::from_be_bytes(bytes);
+        Self { key: (both >> 64) as u64, position: both as u64 }
+    }
+}
+
+pub(super) struct Run {
+    pub(super) epochs: Range<u64>,
+    pub(super) len: u64,
+    path: PathBuf,
+    file: File,
+}
+
+impl Run {
+    /// `None` if the file's name is not that of a run.
+    pub(super) fn open(path: &Path) -> Result<Option<Self>> {
+        let epochs = || {
+            let (start, end) = path.file_name()?.to_str()?.strip_suffix(".run")?.split_once('-')?;
+            let epochs = u64::from(start.parse::<u32>().ok()?)..u64::from(end.parse::<u32>().ok()?);
+            (!epochs.is_empty()).then_some(epochs)
+        };
+        epochs().map(|epochs| Self::at(path.to_owned(), epochs)).transpose()
+    }
+
+    pub(super) fn write(
+        folder: &Path,
+        epochs: Range<u64>,
+        mut sorted: impl Iterator<Item = Result<Pointer>>,
+    ) -> Result<Self> {
+        let path = folder.join(format!("{:010}-{:010}.run", epochs.start, epochs.end));
+        files::publish(&path, |file| {
+            sorted.try_for_each(|pointer| Ok(file.write_all(&pointer?.to_bytes())?))
+        })?;
+        Self::at(path, epochs)
+    }
+
+    /// Merges neighbouring runs, holding only a buffer of each.
+    pub(super) fn merge(folder: &Path, parts: &[Arc<Self>]) -> Result<Self> {
+        let mut readers = Vec::new();
+        for part in parts {
+            readers.push(part.read_all()?.peekable());
+        }
+        let sorted = std::iter::from_fn(|| {
+            // An error sorts first, so it ends the merge at once.
+            let fronts = readers.iter_mut().filter_map(|reader| {
+                let front = reader.peek()?.as_ref().ok().copied();
+                Some((front, reader))
+            });
+            fronts.min_by_key(|(front, _)| *front)?.1.next()
+        });
+        Self::write(folder, parts[0].epochs.start..parts[parts.len() - 1].epochs.end, sorted)
+    }
+
+    pub(super) fn remove(&self) -> Result<()> {
+        Ok(fs::remove_file(&self.path)?)
+    }
+
+    /// Keys are hashes, so where one lies can be guessed from its value: this takes one or two
+    /// reads however long the run is.
+    pub(super) fn find(&self, key: u64, positions: &mut Vec<u64>) -> Result<()> {
+        // Every pointer before `low` is under the key, and none from `high` on is.
+        let (mut low, mut high) = (0, self.len);
+        let (mut low_key, mut high_key) = (0, u64::MAX);
+        while low < high {
+            let share = u128::from(key - low_key) * u128::from(high - low);
+            let guess = low + (share / (u128::from(high_key - low_key) + 1)) as u64;
+            let start = guess.saturating_sub(POINTERS_PER_READ / 2).max(low);
+            let page = self.read(start)?;
+            let (Some(first), Some(last)) = (page.first(), page.last()) else { break };
+            if last.key < key {
+                (low, low_key) = (start + page.len() as u64, last.key);
+            } else if first.key >= key && start > low {
+                (high, high_key) = (start, first.key);
+            } else {
+                return self.collect(key, start, page, positions);
+            }
+        }
+        self.collect(key, low, self.read(low)?, positions)
+    }
+
+    fn collect(
+        &self,
+        key: u64,
+        mut start: u64,
+        mut page: Vec<Pointer>,
+        positions: &mut Vec<u64>,
+    ) -> Result<()> {
+        loop {
+            positions.extend(page.iter().filter(|p| p.key == key).map(|p| p.position));
+            if page.last().is_none_or(|last| last.key > key) {
+                return Ok(());
+            }
+            start += page.len() as u64;
+            page = self.read(start)?;
+        }
+    }
+
+    fn read(&self, start: u64) -> Result<Vec<Pointer>> {
+        let count = POINTERS_PER_READ.min(self.len.saturating_sub(start)) as usize;
+        let mut bytes = vec![[0; POINTER_BYTES]; count];
+        self.file.read_exact_at(bytes.as_flattened_mut(), start * POINTER_BYTES as u64)?;
+        Ok(bytes.into_iter().map(Pointer::from_bytes).collect())
+    }
+
+    fn read_all(&self) -> Result<impl Iterator<Item = Result<Pointer>> + use<>> {
+        let mut file = BufReader::with_capacity(64 * 1024, File::open(&self.path)?);
+        Ok((0..self.len).map(move |_| {
+            let mut bytes = [0; POINTER_BYTES];
+            file.read_exact(&mut bytes)?;
+            Ok(Pointer::from_bytes(bytes))
+        }))
+    }
+
+    fn at(path: PathBuf, epochs: Range<u64>) -> Result<Self> {
+        let file = File::open(&path)?;
+        Ok(Self { epochs, len: file.metadata()?.len() / POINTER_BYTES as u64, path, file })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colliding_and_lopsided_keys_are_all_found() {
+        let folder = tempfile::tempdir().unwrap();
+        let keys = [0; 300].into_iter().chain(1..900).chain([5000; 700]).chain([u64::MAX; 2]);
+        let pointers: Vec<_> =
+            keys.zip(0..).map(|(key, position)| Pointer { key, position }).collect();
+        let run = Run::write(folder.path(), 0..1, pointers.iter().copied().map(Ok)).unwrap();
+        for key in [0, 1, 450, 899, 900, 5000, 5001, u64::MAX - 1, u64::MAX] {
+            let mut found = Vec::new();
+            run.find(key, &mut found).unwrap();
+            let expected: Vec<_> =
+                pointers.iter().filter(|p| p.key == key).map(|p| p.position).collect();
+            assert_eq!(found, expected, "key {key}");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Batches that are ordered but not yet in the live database.
+
+use std::{collections::HashMap, mem, ops::Bound, sync::Arc};
+
+use bytes::Bytes;
+
+use crate::{
+    Batch, Commit, Entry, EntryId, Error, Head, Stream,
+    error::Result,
+    live::{Live, Space, Writes},
+};
+
+/// The batches that will share one sync.
+#[derive(Default)]
+pub(crate) struct Group {
+    pub(crate) first_position: u64,
+    pub(crate) entries: Vec<(Entry, EntryId)>,
+    pub(crate) writes: Writes,
+    pub(crate) commit: Commit,
+}
+
+/// Its length is bounded by its callers, who each wait for their commit.
+pub(crate) struct Queue {
+    gathering: Group,
+    awaited: bool,
+    writing: Arc<Group>,
+    /// Heads that no epoch holds yet. They reach the database once per epoch, not per batch.
+    recent_heads: HashMap<Stream, Head>,
+    refusal: Option<Error>,
+}
+
+impl Queue {
+    pub(crate) fn new(next_position: u64, recent_heads: HashMap<Stream, Head>) -> Self {
+        let gathering = Group { first_position: next_position, ..Group::default() };
+        Self { gathering, awaited: false, writing: Arc::default(), recent_heads, refusal: None }
+    }
+
+    pub(crate) fn push(&mut self, batch: Batch, live: &Live) -> Result<Commit> {
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
+        }
+        self.check_sequences(&batch, live)?;
+        for (entry, id) in &batch.entries {
+            self.recent_heads.insert(entry.stream, Head { sequence: entry.sequence, id: *id });
+        }
+        self.gathering.entries.extend(batch.entries);
+        self.gathering.writes.extend(batch.writes);
+        self.awaited = true;
+        Ok(self.gathering.commit.clone())
+    }
+
+    /// Hands the gathered batches to the writer. Reads go on seeing them here.
+    pub(crate) fn take(&mut self) -> Option<Arc<Group>> {
+        if !mem::take(&mut self.awaited) {
+            self.writing = Arc::default();
+            return None;
+        }
+        let first_position = self.gathering.first_position + self.gathering.entries.len() as u64;
+        let next = Group { first_position, ..Group::default() };
+        self.writing = Arc::new(mem::replace(&mut self.gathering, next));
+        Some(Arc::clone(&self.writing))
+    }
+
+    /// The outer `None` means that no waiting batch touches the key.
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.gathering.writes.get(key).or_else(|| self.writing.writes.get(key)).cloned()
+    }
+
+    /// The first key within `from` that a waiting batch touches.
+    pub(crate) fn next(&self, from: Bound<&[u8]>) -> Option<(Vec<u8>, Option<Bytes>)> {
+        let newest_first = [&self.gathering.writes, &self.writing.writes].into_iter();
+        newest_first
+            .filter_map(|writes| writes.range::<[u8], _>((from, Bound::Unbounded)).next())
+            .min_by_key(|(key, _)| *key)
+            .map(|(key, value)| (key.clone(), value.clone()))
+    }
+
+    pub(crate) fn head(&self, stream: Stream, live: &Live) -> Result<Option<Head>> {
+        match self.recent_heads.get(&stream) {
+            Some(head) => Ok(Some(*head)),
+            None => live.get_decoded(&Space::Heads.key(&stream.to_bytes())),
+        }
+    }
+
+    /// Forgets the heads that the database now holds, unless their streams have moved on.
+    pub(crate) fn forget_heads(&mut self, saved: &HashMap<Stream, Head>) {
+        self.recent_heads.retain(|stream, head| saved.get(stream) != Some(head));
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.refusal.is_some()
+    }
+
+    /// Takes no more batches; those already here are still written.
+    pub(crate) fn close(&mut self) {
+        self.refusal.get_or_insert(Error::Closed);
+    }
+
+    /// Takes no more batches, and fails those already here.
+    pub(crate) fn fail(&mut self, error: &Error) {
+        self.refusal = Some(error.clone());
+        self.awaited = false;
+        self.writing.commit.settle(Err(error.clone()));
+        self.gathering.commit.settle(Err(error.clone()));
+    }
+
+    fn check_sequences(&self, batch: &Batch, live: &Live) -> Result<()> {
+        let mut within_batch = HashMap::new();
+        for (entry, _) in &batch.entries {
+            let last = match within_batch.insert(entry.stream, entry.sequence) {
+                Some(sequence) => sequence,
+                None => self.head(entry.stream, live)?.map_or(0, |head| head.sequence),
+            };
+            if entry.sequence != last + 1 {
+                return Err(Error::OutOfSequence { named: entry.sequence, next: last + 1 });
+            }
+        }
+        Ok(())
+    }
+}

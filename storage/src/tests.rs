@@ -1,0 +1,195 @@
+//! The store's promises, on real files.
+
+use std::{
+    fs,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use sha2::{Digest, Sha256};
+
+use crate::*;
+
+fn open(path: &Path) -> Result<Store, Error> {
+    Store::open(path, Options { entries_per_epoch: 64, ..Options::default() })
+}
+
+fn stream(owner: u64) -> Stream {
+    Stream { owner: [owner as u8; 32], kind: 0 }
+}
+
+/// Entry `position` of a log in which three streams take turns.
+fn entry(position: u64) -> Entry {
+    let bytes = format!("entry {position}").into();
+    Entry { stream: stream(position % 3), sequence: position / 3 + 1, bytes }
+}
+
+fn append(store: &Store, positions: std::ops::Range<u64>) {
+    let commits = positions.map(|position| {
+        let mut batch = Batch::default();
+        batch.append(entry(position));
+        store.commit(batch).unwrap()
+    });
+    commits.collect::<Vec<_>>().last().unwrap().wait().unwrap();
+}
+
+fn assert_holds(store: &Store, count: u64) {
+    for position in 0..count {
+        let expected = entry(position);
+        let found = Some((position, expected.clone()));
+        assert_eq!(store.find(&expected.id()).unwrap(), found);
+        assert_eq!(store.entry(expected.stream, expected.sequence).unwrap(), found);
+    }
+    let last = entry(count - 1);
+    let head = Head { sequence: last.sequence, id: last.id() };
+    assert_eq!(store.head(last.stream).unwrap(), Some(head));
+    assert_eq!(store.find(&entry(count).id()).unwrap(), None);
+}
+
+fn wait_for(path: &Path) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !path.exists() {
+        assert!(Instant::now() < deadline, "{} never appeared", path.display());
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn noise(seed: usize, length: usize) -> Vec<u8> {
+    (0..).flat_map(|block| Sha256::digest(format!("{seed} {block}"))).take(length).collect()
+}
+
+#[test]
+fn entries_are_found_while_and_after_they_move_to_epochs() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for round in 0..11 {
+        append(&store, round * 100..(round + 1) * 100);
+        assert_holds(&store, (round + 1) * 100);
+    }
+    wait_for(&folder.path().join("index/0000000000-0000000016.run"));
+    drop(store);
+    let store = open(folder.path()).unwrap();
+    assert_holds(&store, 1100);
+    append(&store, 1100..1110);
+    drop(store);
+    fs::remove_dir_all(folder.path().join("index")).unwrap();
+    assert_holds(&open(folder.path()).unwrap(), 1110);
+}
+
+#[test]
+fn a_quiet_stream_keeps_its_head_once_its_epoch_is_sealed() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    let mut batch = Batch::default();
+    let id = batch.append(Entry { stream: stream(9), sequence: 1, bytes: "once".into() });
+    store.commit(batch).unwrap();
+    append(&store, 0..200);
+    wait_for(&folder.path().join("epochs/0000000002.epoch"));
+    assert_eq!(store.head(stream(9)).unwrap(), Some(Head { sequence: 1, id }));
+    drop(store);
+    assert_eq!(
+        open(folder.path()).unwrap().head(stream(9)).unwrap(),
+        Some(Head { sequence: 1, id })
+    );
+}
+
+#[test]
+fn a_batch_that_would_fork_a_stream_changes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    append(&store, 0..3);
+    let mut batch = Batch::default();
+    batch.put(b"key", "value");
+    batch.append(entry(3));
+    batch.append(entry(1));
+    assert!(matches!(store.commit(batch), Err(Error::OutOfSequence { named: 1, next: 2 })));
+    assert_eq!(store.get(b"key").unwrap(), None);
+    append(&store, 3..6);
+    assert_holds(&store, 6);
+}
+
+#[test]
+fn reads_see_a_batch_before_it_is_durable() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for round in 0..500_u32 {
+        let key = |round: u32| format!("k/{round:04}").into_bytes();
+        let mut batch = Batch::default();
+        batch.put(&key(round), round.to_string());
+        batch.put(b"l", "outside the prefix");
+        batch.delete(&key(round.wrapping_sub(2)));
+        store.commit(batch).unwrap();
+        assert_eq!(store.get(&key(round)).unwrap().unwrap(), round.to_string());
+        let keys = |after| store.scan(b"k/", after).map(|pair| pair.unwrap().0).collect::<Vec<_>>();
+        assert_eq!(keys(None), (round.saturating_sub(1)..=round).map(key).collect::<Vec<_>>());
+        let last = key(round);
+        assert!(keys(Some(&last)).is_empty());
+    }
+}
+
+#[test]
+fn large_values_stay_out_of_the_files_that_sled_never_syncs() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    let key = |seed| noise(seed, KEY_BYTES_MAX);
+    let length = |seed: usize| [8192, 8193, 600_000][seed % 3];
+    for seed in 0..60 {
+        let mut batch = Batch::default();
+        batch.put(&key(seed), noise(seed, length(seed + 1)));
+        store.commit(batch).unwrap().wait().unwrap();
+        let mut batch = Batch::default();
+        batch.put(&key(seed), noise(seed, length(seed)));
+        let bytes = noise(seed, length(seed)).into();
+        batch.append(Entry { stream: stream(0), sequence: seed as u64 + 1, bytes });
+        store.commit(batch).unwrap().wait().unwrap();
+        assert_eq!(fs::read_dir(folder.path().join("live/blobs")).unwrap().count(), 0);
+    }
+    drop(store);
+    let store = open(folder.path()).unwrap();
+    for seed in 0..60 {
+        assert_eq!(store.get(&key(seed)).unwrap().unwrap(), noise(seed, length(seed)));
+    }
+    let mut batch = Batch::default();
+    batch.put(&noise(0, KEY_BYTES_MAX + 1), "");
+    assert!(matches!(store.commit(batch), Err(Error::KeyTooLong(_))));
+}
+
+#[test]
+fn half_a_snapshot_is_set_aside() {
+    let folder = tempfile::tempdir().unwrap();
+    append(&open(folder.path()).unwrap(), 0..5);
+    fs::write(folder.path().join("live/snap.FFFFFFFFFFFFFFFF.generating"), "torn").unwrap();
+    assert_holds(&open(folder.path()).unwrap(), 5);
+}
+
+#[test]
+fn a_store_that_will_not_open_is_never_replaced() {
+    let harms: [fn(&Path); 4] = [
+        |path| fs::remove_dir_all(path.join("live")).unwrap(),
+        |path| fs::remove_file(path.join("format")).unwrap(),
+        |path| fs::write(path.join("live/db"), "").unwrap(),
+        |path| fs::write(path.join("live/db"), noise(0, 600_000)).unwrap(),
+    ];
+    for harm in harms {
+        let folder = tempfile::tempdir().unwrap();
+        append(&open(folder.path()).unwrap(), 0..5);
+        harm(folder.path());
+        for _ in 0..2 {
+            assert!(matches!(open(folder.path()).err(), Some(Error::Damaged(_))));
+        }
+    }
+}
+
+#[test]
+fn a_newer_format_and_a_second_opener_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    assert!(Store::is_in_use(folder.path()));
+    assert!(matches!(open(folder.path()).err(), Some(Error::InUse(_))));
+    drop(store);
+    assert!(!Store::is_in_use(folder.path()));
+    let format = std::collections::BTreeMap::from([("version", 2)]);
+    fs::write(folder.path().join("format"), rmp_serde::to_vec(&format).unwrap()).unwrap();
+    assert!(matches!(open(folder.path()).err(), Some(Error::NewerFormat { found: 2, known: 1 })));
+}

@@ -1,0 +1,44 @@
+//! The one thread that writes: whatever gathered during a sync shares the next one.
+
+use std::sync::{Arc, mpsc::SyncSender};
+
+use crate::{
+    Durability,
+    error::Result,
+    history::{self, Packer},
+    queue::Group,
+    store::Shared,
+};
+
+/// Runs until the store is closed and drained, or a write fails.
+pub(crate) fn run(
+    shared: &Shared,
+    durability: Durability,
+    archiver: &SyncSender<()>,
+) -> Result<()> {
+    let mut packer = Packer::new()?;
+    while let Some(group) = next_group(shared) {
+        let mut writes = group.writes.clone();
+        history::pack_tail(&mut packer, group.first_position, &group.entries, &mut writes)?;
+        shared.live.apply(&writes)?;
+        shared.live.flush(durability)?;
+        shared.history.extend(&group.entries);
+        group.commit.settle(Ok(()));
+        if shared.history.has_full_epoch() {
+            // A full channel means that the archiver already knows.
+            let _ = archiver.try_send(());
+        }
+    }
+    Ok(())
+}
+
+fn next_group(shared: &Shared) -> Option<Arc<Group>> {
+    let mut queue = shared.queue.lock();
+    loop {
+        match queue.take() {
+            Some(group) => return Some(group),
+            None if queue.is_closed() => return None,
+            None => shared.work.wait(&mut queue),
+        }
+    }
+}
