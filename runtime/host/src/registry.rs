@@ -13,7 +13,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use actix::{
@@ -106,14 +105,17 @@ impl Registry {
             agents: Table(RwLock::default()),
             lifecycles: Table(RwLock::default()),
         });
-        let supervisor = Supervisor {
-            tables: Arc::clone(&tables),
-            awake_max: limits.awake_agents.get(),
-            idle: limits.idle_agent_seconds.duration(),
-        };
+        // Not in `started`, which actix also calls when it drops an actor that never ran.
+        let supervisor = Supervisor::create(|cx| {
+            cx.run_interval(limits.idle_agent_seconds.duration(), |this, _| {
+                this.tables.agents.sweep(0);
+                this.tables.lifecycles.sweep(0);
+            });
+            Supervisor { tables: Arc::clone(&tables), awake_max: limits.awake_agents.get() }
+        });
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let arbiters = (0..cores).map(|_| Arbiter::new().handle()).collect();
-        Self { supervisor: supervisor.start(), tables, arbiters, next_arbiter: AtomicUsize::new(0) }
+        Self { supervisor, tables, arbiters, next_arbiter: AtomicUsize::new(0) }
     }
 
     /// The arbiters, in turn.
@@ -159,18 +161,10 @@ impl Host {
 struct Supervisor {
     tables: Arc<Tables>,
     awake_max: usize,
-    idle: Duration,
 }
 
 impl Actor for Supervisor {
     type Context = Context<Self>;
-
-    fn started(&mut self, cx: &mut Context<Self>) {
-        cx.run_interval(self.idle, |this, _| {
-            this.tables.agents.sweep(0);
-            this.tables.lifecycles.sweep(0);
-        });
-    }
 }
 
 struct Wake<A> {

@@ -122,7 +122,9 @@ impl Headers {
             Some(known) => Cow::Borrowed(*known),
             None if !name.is_empty() && name.bytes().all(is_token) => Cow::Owned(name.to_owned()),
             None => {
-                return Err(Invalid::new("a header name is not a token; use letters, digits and -"));
+                return Err(Invalid::new(
+                    "a header name is not a token; use letters, digits and -",
+                ));
             }
         };
         self.0.push((name, HeaderValue::new(value)?));

@@ -1,0 +1,134 @@
+//! A client that misbehaves loses its own connection, and nobody else notices.
+
+use std::time::Duration;
+
+use agtp_model::AuditId;
+use agtp_wire::body::Format;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::harness::*;
+
+async fn assert_serving(stage: &Stage) {
+    stage.call("reader", "QUERY", ECHOES, json!({"text": "still here"})).await.ok();
+}
+
+#[tokio::test]
+async fn a_bad_frame_gets_an_audited_400_after_the_good_ones_and_then_a_close() {
+    let stage = Stage::new("");
+    let mut refusals = Vec::new();
+    for (frame, reason) in [
+        ("GET / HTTP/1.1\r\n\r\n".to_owned(), "invalid-request-line"),
+        ("AGTP/1.0 DISCOVER /#top\r\n\r\n".to_owned(), "invalid-request-line"),
+        ("AGTP/1.0 DISCOVER /\n\n".to_owned(), "invalid-line-ending"),
+        ("AGTP/1.0 SET /\r\nContent-Length: 8388609\r\n\r\n".to_owned(), "body-too-large"),
+        (format!("AGTP/1.0 SET /\r\nX: {}", "x".repeat(200_000)), "header-too-large"),
+        (format!("AGTP/1.0 SET /{}\r\n\r\n", "x".repeat(2048)), "path-too-long"),
+    ] {
+        let mut connection = stage.connect("anonymous").await;
+        connection.write(format!("AGTP/1.0 DESCRIBE /\r\n\r\n{frame}").as_bytes()).await.unwrap();
+        connection.read().await.unwrap().ok();
+        let refusal = connection.read().await.unwrap();
+        assert_eq!(refusal.gist(), format!("400 {reason}"));
+        assert!(soon(connection.read()).await.is_err());
+        refusals.push(AuditId::of(refusal.header("Attribution-Record")));
+    }
+    let chain = stage.chain(stage.host_id().await).await;
+    assert!(refusals.iter().all(|refusal| chain.contains(refusal)));
+    assert_serving(&stage).await;
+}
+
+#[tokio::test]
+async fn the_client_is_told_when_its_body_is_too_large() {
+    let stage = Stage::new("[limits]\nbody_bytes = 100000");
+    let large = call("SET", NOTE, Value::Null).body(vec![b' '; 2_000_000], Format::Json);
+    assert_eq!(stage.send("writer", &large).await.gist(), "400 body-too-large");
+}
+
+#[tokio::test]
+async fn silent_stalled_and_trickling_clients_are_closed() {
+    let stage = Stage::new(
+        "[limits]\nhandshake_seconds = 2\nstall_seconds = 1\nidle_connection_seconds = 2",
+    );
+    let mut silent = TcpStream::connect(&stage.host.address).await.unwrap();
+    let mut resetting = TcpStream::connect(&stage.host.address).await.unwrap();
+    resetting.write_all(&[0x16, 3, 1, 2, 0, 1]).await.unwrap();
+    resetting.set_zero_linger().unwrap();
+    drop(resetting);
+    let (mut idle, mut stalled) =
+        (stage.connect("anonymous").await, stage.connect("anonymous").await);
+    stalled.write(b"AGTP/1.0 SET /\r\nContent-Length: 9\r\n\r\n{").await.unwrap();
+    assert_serving(&stage).await;
+
+    let mut trickling = stage.connect("anonymous").await;
+    trickling.write(b"AGTP/1.0 SET /").await.unwrap();
+    until(async || trickling.write(b"x").await.is_err()).await;
+
+    assert_eq!(soon(silent.read(&mut [0])).await.unwrap(), 0);
+    assert!(soon(idle.read()).await.is_err() && soon(stalled.read()).await.is_err());
+    assert_serving(&stage).await;
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_is_closed_with_most_of_its_requests_unrun() {
+    let stage = Stage::new("[limits]\nstall_seconds = 1");
+    stage.call("writer", "SET", NOTE, json!({"value": "x".repeat(1_000_000)})).await.ok();
+    let mut request = Vec::new();
+    call("FETCH", NOTE, Value::Null)
+        .to_request(&stage.credentials("reader+cert"))
+        .unwrap()
+        .encode(&mut request);
+    let mut deaf = stage.connect("reader+cert").await;
+    deaf.write(&request.repeat(100)).await.unwrap();
+    assert_serving(&stage).await;
+    until(async || deaf.write(&request).await.is_err()).await;
+    assert!(stage.chain(stage.id("notes")).await.len() < 50);
+    assert_serving(&stage).await;
+}
+
+#[tokio::test]
+async fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
+    let stage =
+        Stage::new("[limits]\nbody_bytes = 1000000\nbuffered_bytes = 2000000\nstall_seconds = 60");
+    let mut hoarder = stage.connect("anonymous").await;
+    hoarder
+        .write(
+            format!("AGTP/1.0 SET /\r\nContent-Length: 1000000\r\n\r\n{}", " ".repeat(999_999))
+                .as_bytes(),
+        )
+        .await
+        .unwrap();
+    let large = call("SET", NOTE, json!({"value": "x".repeat(900_000)}))
+        .to_request(&stage.credentials("writer+cert"))
+        .unwrap();
+    let try_large =
+        async || stage.connect("writer+cert").await.exchange(&large).await.unwrap().gist();
+    // Whichever of the two came second is refused.
+    let hoarder_refused = async { hoarder.read().await.unwrap().gist() };
+    let large_refused = until(async || try_large().await == "503 host-overloaded");
+    tokio::select! {
+        gist = hoarder_refused => assert_eq!(gist, "503 host-overloaded"),
+        () = large_refused => {}
+    }
+    assert_serving(&stage).await;
+    drop(hoarder);
+    until(async || try_large().await == "200").await;
+}
+
+#[tokio::test]
+async fn past_the_cap_a_connection_is_closed_at_once() {
+    let stage = Stage::new("[limits]\nconnections = 2");
+    let held = [stage.connect("anonymous").await, stage.connect("anonymous").await];
+    let client = stage.client("anonymous");
+    assert!(
+        tokio::time::timeout(Duration::from_secs(9), client.connect(&uri("/")))
+            .await
+            .unwrap()
+            .is_err()
+    );
+    drop(held);
+    until(async || client.connect(&uri("/")).await.is_ok()).await;
+}

@@ -1,0 +1,235 @@
+//! What the tests share: a standard cast of agents, clients for it, and waiting on conditions.
+
+use std::{
+    collections::HashSet,
+    io::Write,
+    path::PathBuf,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use agtp_client::{Call, Client, Connection, Credentials, Reply, Verdict};
+use agtp_model::{AgentId, AuditId};
+use agtp_server::Deployment;
+use agtp_wire::{Response, Uri};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+pub(crate) use crate::support::{Ran, Running, Site};
+
+pub(crate) const NOTE: &str = "/agents/notes/notes/a";
+pub(crate) const ECHOES: &str = "/agents/echo/echoes";
+/// Long enough that only a hang reaches it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A running host with `notes`, `echo`, `writer`, `reader` and the keyless `guest`.
+pub(crate) struct Stage {
+    // First, so that the host dies before its folder goes.
+    pub(crate) host: Running,
+    pub(crate) site: Site,
+}
+
+impl Stage {
+    pub(crate) fn new(config: &str) -> Self {
+        Self::on(cast(Site::new(config)))
+    }
+
+    /// The same, with the agent `probe` of the kind in `probe_host.rs`.
+    pub(crate) fn with_probe(config: &str) -> Self {
+        let mut site = cast(Site::new(config));
+        site.program = site.program.with_file_name("examples/probe-host");
+        assert!(site.program.exists(), "build the probe first: cargo build --examples");
+        site.agent("probe", &["--kind", "probe"]);
+        Self::on(site)
+    }
+
+    pub(crate) fn on(site: Site) -> Self {
+        Self { host: site.serve(), site }
+    }
+
+    /// `kill -9`, and a new start.
+    pub(crate) fn restart(self) -> Self {
+        drop(self.host);
+        Self::on(self.site)
+    }
+
+    pub(crate) fn terminate(&self) {
+        kill_process(Pid::from_child(&self.host.process), Signal::TERM).unwrap();
+    }
+
+    pub(crate) fn deployment(&self) -> Deployment {
+        Deployment::open(self.site.dir()).unwrap()
+    }
+
+    pub(crate) fn id(&self, name: &str) -> AgentId {
+        self.deployment().agent(&name.parse().unwrap()).unwrap().profile.id
+    }
+
+    pub(crate) async fn host_id(&self) -> AgentId {
+        self.call("anonymous", "DESCRIBE", "/", Value::Null).await.record().agent_id
+    }
+
+    /// An agent signs; `NAME+cert` uses a certificate.
+    pub(crate) fn credentials(&self, caller: &str) -> Credentials {
+        let deployment = self.deployment();
+        let name = match caller {
+            "anonymous" => return Credentials::default(),
+            "registrar" => return Credentials::registrar(deployment.registrar_key().unwrap()),
+            name => name.trim_end_matches("+cert").parse().unwrap(),
+        };
+        let profile = deployment.agent(&name).unwrap().profile;
+        match deployment.agent_key(&name) {
+            Ok(key) if caller.ends_with("+cert") => {
+                Credentials::certificate(profile.id, profile.grant, key)
+            }
+            Ok(key) => Credentials::signing(profile.id, profile.grant, &key),
+            Err(_) => Credentials::keyless(profile.id, profile.grant),
+        }
+    }
+
+    pub(crate) fn client(&self, caller: &str) -> Client {
+        client(&self.site, &self.host.address, self.credentials(caller))
+    }
+
+    pub(crate) async fn call(&self, caller: &str, method: &str, path: &str, body: Value) -> Reply {
+        self.send(caller, &call(method, path, body)).await
+    }
+
+    pub(crate) async fn send(&self, caller: &str, call: &Call) -> Reply {
+        self.client(caller).send(call).await.unwrap()
+    }
+
+    pub(crate) async fn connect(&self, caller: &str) -> Connection {
+        self.client(caller).connect(&uri("/")).await.unwrap()
+    }
+
+    /// Sends bytes as they are, with no certificate.
+    pub(crate) async fn raw(&self, bytes: impl AsRef<[u8]>) -> Response {
+        let mut connection = self.connect("anonymous").await;
+        connection.write(bytes.as_ref()).await.unwrap();
+        soon(connection.read()).await.unwrap()
+    }
+
+    /// Every Audit-ID on an agent's chain, which must verify.
+    pub(crate) async fn chain(&self, agent: AgentId) -> HashSet<AuditId> {
+        let mut ids = HashSet::new();
+        let report = self
+            .client("anonymous")
+            .verify_chains(&uri("/"), agent, |id, _| assert!(ids.insert(id)))
+            .await;
+        assert_eq!(report.unwrap().verdict, Verdict::Intact);
+        ids
+    }
+}
+
+pub(crate) fn cast(site: Site) -> Site {
+    site.agent("notes", &["--kind", "memory"]);
+    site.agent("echo", &["--kind", "echo"]);
+    site.agent("writer", &["--scope", "knowledge:write,knowledge:query", "--owner", "Example Ltd"]);
+    site.agent("reader", &["--scope", "knowledge:query"]);
+    site.agent("guest", &["--scope", "knowledge:query", "--keyless"]);
+    site
+}
+
+pub(crate) fn client(site: &Site, address: &str, credentials: Credentials) -> Client {
+    let deployment = Deployment::open(site.dir()).unwrap();
+    let builder = Client::builder()
+        .home(address.parse().unwrap())
+        .trust(&deployment.tls_certificate().unwrap());
+    builder
+        .signing_key(deployment.signing_public_key().unwrap())
+        .credentials(credentials)
+        .build()
+        .unwrap()
+}
+
+pub(crate) fn uri(text: &str) -> Uri {
+    text.parse().unwrap()
+}
+
+/// A null body is none.
+pub(crate) fn call(method: &str, path: &str, body: Value) -> Call {
+    let call = Call::new(method, uri(path));
+    if body.is_null() { call } else { call.json(&body) }
+}
+
+/// Reads a response in one word or two.
+pub(crate) trait Gist {
+    fn raw(&self) -> &Response;
+
+    fn body(&self) -> Value {
+        serde_json::from_slice(&self.raw().body).unwrap()
+    }
+
+    fn header(&self, name: &str) -> &str {
+        self.raw().headers.get(name).unwrap_or("(none)")
+    }
+
+    /// `200`, or a failure's status and reason.
+    fn gist(&self) -> String {
+        match self.raw().status {
+            200 => "200".to_owned(),
+            status => format!("{status} {}", self.body()["reason"].as_str().unwrap()),
+        }
+    }
+
+    /// The body of a success.
+    #[track_caller]
+    fn ok(&self) -> Value {
+        assert_eq!(self.raw().status, 200, "{}", self.body());
+        self.body()
+    }
+}
+
+impl Gist for Response {
+    fn raw(&self) -> &Response {
+        self
+    }
+}
+
+impl Gist for Reply {
+    fn raw(&self) -> &Response {
+        self.response()
+    }
+}
+
+pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.expect("it should have ended by now")
+}
+
+pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "the condition never held");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Says that a test was skipped, or fails it if `AGTP_NO_SKIPS` is set.
+fn skip(needs: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    assert!(std::env::var_os("AGTP_NO_SKIPS").is_none(), "{test} needs {needs}");
+    // Written directly, since the test runner hides what `eprintln!` prints.
+    std::io::stderr().write_all(format!("SKIPPED {test}: it needs {needs}\n").as_bytes()).unwrap();
+}
+
+/// Whether a program is there. If not, the test is skipped.
+pub(crate) fn has(program: &str, harmless_argument: &str) -> bool {
+    let is_there = Command::new(program)
+        .arg(harmless_argument)
+        .output()
+        .is_ok_and(|output| output.status.success());
+    if !is_there {
+        skip(program);
+    }
+    is_there
+}
+
+/// The folder of outside test data. Without it, the test is skipped.
+pub(crate) fn vectors() -> Option<PathBuf> {
+    let folder = std::env::var_os("AGTP_VECTORS").map(PathBuf::from);
+    if folder.is_none() {
+        skip("AGTP_VECTORS");
+    }
+    folder
+}

@@ -1,0 +1,99 @@
+//! `cargo bench`: the host beside the limit, in interleaved rounds of one run.
+//!
+//! The limit is TLS and one signed record per response on one thread, with no actor, check or
+//! store. Both take their load from `agtp-host bench`, on the same machine.
+
+// A benchmark that cannot be set up should stop where it fails.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::{sync::mpsc, thread};
+
+use agtp_wire::Response;
+use serde_json::Value;
+use support::{Ran, Running, Site, bare_host};
+
+const ROUNDS: usize = 5;
+const SECONDS: &str = "5";
+
+/// A 16-byte body.
+const ECHO: [&str; 4] = ["QUERY", "/agents/echo/echoes", "-d", r#"{"text":"hello"}"#];
+const WRITE: [&str; 4] = ["SET", "/agents/notes/notes/greeting", "-d", r#"{"value":"hello"}"#];
+
+fn main() {
+    let site = Site::new("");
+    site.agent("echo", &["--kind", "echo"]);
+    site.agent("notes", &["--kind", "memory"]);
+    site.agent("caller", &["--scope", "knowledge:write"]);
+    let (host, limit): (Running, _) = (site.serve(), start_limit(&site));
+
+    let cases = [
+        ("the limit", &limit, ECHO, "certificate", "64"),
+        ("echo", &host.address, ECHO, "certificate", "64"),
+        ("echo, each request signed", &host.address, ECHO, "signature", "64"),
+        ("memory writes to one agent", &host.address, WRITE, "certificate", "64"),
+        ("echo, one connection", &host.address, ECHO, "certificate", "1"),
+    ];
+    let mut results = cases.map(|_| Vec::new());
+    for _ in 0..ROUNDS {
+        for ((_, address, request, proof, connections), results) in cases.iter().zip(&mut results) {
+            let flags = [
+                "--dir",
+                "DIR",
+                "--as",
+                "caller",
+                "--host",
+                address,
+                "--proof",
+                proof,
+                "-c",
+                connections,
+                "-s",
+                SECONDS,
+            ];
+            let ran: Ran = site.run(&[&["bench"], &request[..], &flags].concat());
+            results.push(ran.json());
+        }
+    }
+
+    let limit = median(&results[0], "/requests_per_second");
+    println!("| Work | Requests/s | Of the limit | p50 | p99 |\n|---|---|---|---|---|");
+    for ((name, ..), results) in cases.iter().zip(&results) {
+        let [rate, p50, p99] = ["/requests_per_second", "/latency_ms/p50", "/latency_ms/p99"]
+            .map(|figure| median(results, figure));
+        println!(
+            "| {name} | {rate:.0} | {:.0}% | {p50:.1} ms | {p99:.1} ms |",
+            100.0 * rate / limit
+        );
+    }
+}
+
+fn start_limit(site: &Site) -> String {
+    let (dir, (started, address)) = (site.dir().to_owned(), mpsc::channel());
+    let signer = bare_host::signer(&dir);
+    thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap().block_on(
+            async {
+                let echo = move |request: &_| {
+                    Some(bare_host::with_receipt(
+                        request,
+                        Response::new(200, request.body.clone()),
+                        &signer,
+                    ))
+                };
+                started.send(bare_host::start(&dir, echo).await).unwrap();
+                std::future::pending::<()>().await;
+            },
+        );
+    });
+    address.recv().unwrap()
+}
+
+fn median(results: &[Value], figure: &str) -> f64 {
+    let mut values: Vec<_> =
+        results.iter().map(|result| result.pointer(figure).unwrap().as_f64().unwrap()).collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
