@@ -23,7 +23,7 @@ pub(crate) struct Group {
 pub(crate) struct Queue {
     gathering: Group,
     awaited: bool,
-    writing: Arc<Group>,
+    writing: Option<Arc<Group>>,
     /// Heads that no epoch holds yet. They reach the database once per epoch, not per batch.
     recent_heads: HashMap<Stream, Head>,
     refusal: Option<Error>,
@@ -32,7 +32,7 @@ pub(crate) struct Queue {
 impl Queue {
     pub(crate) fn new(next_position: u64, recent_heads: HashMap<Stream, Head>) -> Self {
         let gathering = Group { first_position: next_position, ..Group::default() };
-        Self { gathering, awaited: false, writing: Arc::default(), recent_heads, refusal: None }
+        Self { gathering, awaited: false, writing: None, recent_heads, refusal: None }
     }
 
     pub(crate) fn push(&mut self, batch: Batch, live: &Live) -> Result<Commit> {
@@ -52,25 +52,24 @@ impl Queue {
     /// Hands the gathered batches to the writer. Reads go on seeing them here.
     pub(crate) fn take(&mut self) -> Option<Arc<Group>> {
         if !mem::take(&mut self.awaited) {
-            self.writing = Arc::default();
+            self.writing = None;
             return None;
         }
         let first_position = self.gathering.first_position + self.gathering.entries.len() as u64;
         let next = Group { first_position, ..Group::default() };
-        self.writing = Arc::new(mem::replace(&mut self.gathering, next));
-        Some(Arc::clone(&self.writing))
+        self.writing = Some(Arc::new(mem::replace(&mut self.gathering, next)));
+        self.writing.clone()
     }
 
     /// The outer `None` means that no waiting batch touches the key.
     pub(crate) fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
-        self.gathering.writes.get(key).or_else(|| self.writing.writes.get(key)).cloned()
+        self.newest_first().find_map(|group| group.writes.get(key)).cloned()
     }
 
     /// The first key within `from` that a waiting batch touches.
     pub(crate) fn next(&self, from: Bound<&[u8]>) -> Option<(Vec<u8>, Option<Bytes>)> {
-        let newest_first = [&self.gathering.writes, &self.writing.writes].into_iter();
-        newest_first
-            .filter_map(|writes| writes.range::<[u8], _>((from, Bound::Unbounded)).next())
+        self.newest_first()
+            .filter_map(|group| group.writes.range::<[u8], _>((from, Bound::Unbounded)).next())
             .min_by_key(|(key, _)| *key)
             .map(|(key, value)| (key.clone(), value.clone()))
     }
@@ -87,6 +86,12 @@ impl Queue {
         self.recent_heads.retain(|stream, head| saved.get(stream) != Some(head));
     }
 
+    /// The commit of the newest batch that may not be durable yet.
+    pub(crate) fn newest(&self) -> Option<Commit> {
+        let writing = self.writing.as_ref().map(|group| group.commit.clone());
+        self.awaited.then(|| self.gathering.commit.clone()).or(writing)
+    }
+
     pub(crate) fn is_closed(&self) -> bool {
         self.refusal.is_some()
     }
@@ -100,8 +105,11 @@ impl Queue {
     pub(crate) fn fail(&mut self, error: &Error) {
         self.refusal = Some(error.clone());
         self.awaited = false;
-        self.writing.commit.settle(Err(error.clone()));
-        self.gathering.commit.settle(Err(error.clone()));
+        self.newest_first().for_each(|group| group.commit.settle(Err(error.clone())));
+    }
+
+    fn newest_first(&self) -> impl Iterator<Item = &Group> {
+        std::iter::once(&self.gathering).chain(self.writing.as_deref())
     }
 
     fn check_sequences(&self, batch: &Batch, live: &Live) -> Result<()> {

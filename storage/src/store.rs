@@ -105,6 +105,15 @@ impl Store {
         self.shared.commit(batch)
     }
 
+    /// A commit that is durable once every batch so far is. It causes no sync of its own.
+    pub fn barrier(&self) -> Commit {
+        self.shared.queue.lock().newest().unwrap_or_else(|| {
+            let settled = Commit::default();
+            settled.settle(Ok(()));
+            settled
+        })
+    }
+
     /// The value of a key.
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         let key = Space::Values.key(key);

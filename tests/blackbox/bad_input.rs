@@ -90,32 +90,32 @@ async fn a_client_that_stops_reading_is_closed_with_most_of_its_requests_unrun()
 }
 
 #[tokio::test]
-async fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
+async fn strangers_who_hoard_memory_exhaust_only_their_own_share() {
     let stage =
-        Stage::new("[limits]\nbody_bytes = 1000000\nbuffered_bytes = 2000000\nstall_seconds = 60");
-    let mut hoarder = stage.connect("anonymous").await;
-    hoarder
-        .write(
-            format!("AGTP/1.0 SET /\r\nContent-Length: 1000000\r\n\r\n{}", " ".repeat(999_999))
-                .as_bytes(),
-        )
-        .await
-        .unwrap();
-    let large = call("SET", NOTE, json!({"value": "x".repeat(900_000)}))
-        .to_request(&stage.credentials("writer+cert"))
-        .unwrap();
-    let try_large =
-        async || stage.connect("writer+cert").await.exchange(&large).await.unwrap().gist();
-    // Whichever of the two came second is refused.
-    let hoarder_refused = async { hoarder.read().await.unwrap().gist() };
-    let large_refused = until(async || try_large().await == "503 host-overloaded");
-    tokio::select! {
-        gist = hoarder_refused => assert_eq!(gist, "503 host-overloaded"),
-        () = large_refused => {}
+        Stage::new("[limits]\nbody_bytes = 1000000\nbuffered_bytes = 4000000\nstall_seconds = 60");
+    let unfinished =
+        format!("AGTP/1.0 SET /\r\nContent-Length: 1000000\r\n\r\n{}", " ".repeat(999_999));
+    let mut hoarders = [stage.connect("anonymous").await, stage.connect("anonymous").await];
+    for hoarder in &mut hoarders {
+        hoarder.write(unfinished.as_bytes()).await.unwrap();
     }
-    assert_serving(&stage).await;
-    drop(hoarder);
-    until(async || try_large().await == "200").await;
+    let [first, second] = &mut hoarders;
+    let refusal = soon(async {
+        tokio::select! { one = first.read() => one, other = second.read() => other }
+    })
+    .await;
+    assert_eq!(refusal.unwrap().gist(), "503 host-overloaded");
+    for caller in ["writer", "writer+cert"] {
+        stage.call(caller, "SET", NOTE, json!({"value": "x".repeat(900_000)})).await.ok();
+    }
+    // A short body can be a heavy one once it is parsed.
+    let heavy = call("SET", NOTE, json!({"value": vec![json!({"a": 0}); 10_000]}))
+        .to_request(&stage.credentials("writer"))
+        .unwrap();
+    assert_eq!(
+        stage.connect("writer").await.exchange(&heavy).await.unwrap().gist(),
+        "503 host-overloaded"
+    );
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ async fn any_json_survives_the_store_and_a_restart() {
     });
     let key = format!(
         "/agents/notes/notes/{}",
-        agtp_wire::encode_segment(&format!("../a/b?{}", "🌲".repeat(100)))
+        agtp_model::encode_segment(&format!("../a/b?{}", "🌲".repeat(100)))
     );
     stage.call("writer", "SET", &key, json!({"value": value})).await.ok();
     stage.call("writer", "SET", NOTE, json!({"value": null})).await.ok();

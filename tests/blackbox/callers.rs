@@ -163,6 +163,16 @@ async fn policy_can_relax_proof_and_claims_but_not_operator_powers() {
 }
 
 #[tokio::test]
+async fn a_revoked_key_is_throttled_like_a_stranger() {
+    let stage = Stage::new("[limits]\nunproven_requests_per_second = 1");
+    stage.call("registrar", "REVOKE", "/agents/reader", json!({"reason": "stolen"})).await.ok();
+    let request =
+        call("QUERY", ECHOES, Value::Null).to_request(&stage.credentials("reader+cert")).unwrap();
+    let mut connection = stage.connect("reader+cert").await;
+    until(async || connection.exchange(&request).await.unwrap().gist() == "429 rate-limited").await;
+}
+
+#[tokio::test]
 async fn a_flood_without_proof_gets_a_few_429s_and_then_nothing() {
     let stage = Stage::new("[limits]\nunproven_requests_per_second = 1");
     let mut flood = stage.connect("anonymous").await;

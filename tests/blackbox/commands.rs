@@ -14,12 +14,6 @@ fn assert_says(ran: &Ran, code: i32, words: &[&str]) {
     assert!(words.iter().all(|word| ran.stderr.contains(word)), "{ran:?}");
 }
 
-fn try_to_serve(site: &Site) -> Ran {
-    // A host that starts after all must not hang the test.
-    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    site.run(&["serve", "DIR", "--listen", &taken.local_addr().unwrap().to_string()])
-}
-
 #[test]
 fn the_demo_does_the_main_job_and_prints_what_it_got() {
     let demo = |flags: &[&str]| {
@@ -83,7 +77,11 @@ fn every_setting_in_the_starter_configuration_is_valid() {
 #[test]
 fn agent_commands_agree_whether_or_not_the_host_runs() {
     let site = Site::new("");
-    let list = || site.run(&["agent", "list", "--dir", "DIR"]).json();
+    let list = || {
+        let mut agents = site.run(&["agent", "list", "--dir", "DIR"]).json();
+        agents.as_array_mut().unwrap().iter_mut().for_each(|agent| agent["awake"] = Value::Null);
+        agents
+    };
     let id = site.agent("notes", &["--kind", "memory", "--owner", "\u{1b}[31mred"]);
     let before = list();
     let host = site.serve();
@@ -109,7 +107,7 @@ fn agent_commands_agree_whether_or_not_the_host_runs() {
 
     let shown = Ran::of(&mut site.command(&["agent", "show", "notes", "--dir", "DIR"])).stdout;
     assert!(
-        shown.contains("suspended")
+        shown.contains("suspended, asleep")
             && shown.contains("SET /agents/notes/notes/{key}")
             && !shown.contains('\u{1b}'),
         "{shown}"
@@ -244,6 +242,21 @@ fn a_wrong_or_missing_file_gets_one_sentence_and_costs_nothing() {
         originals.iter().for_each(|(file, text)| fs::write(site.path(file), text).unwrap());
     }
     drop(site.serve());
+}
+
+#[tokio::test]
+async fn a_lost_file_takes_neither_key_nor_kind_from_an_agent() {
+    let stage = Stage::new("");
+    let bare = format!(
+        "AGTP/1.0 REMOVE {NOTE}\r\nAgent-ID: {}\r\nAuthority-Scope: knowledge:write\r\n\r\n",
+        stage.id("writer")
+    );
+    for file in ["writer.agent.json", "echo.host.toml"] {
+        fs::remove_file(stage.site.path("agents").join(file)).unwrap();
+    }
+    let stage = stage.restart();
+    assert_eq!(stage.raw(bare).await.gist(), "401 possession-unproven");
+    stage.call("writer", "QUERY", ECHOES, json!({"text": ""})).await.ok();
 }
 
 #[test]

@@ -153,6 +153,44 @@ pub(crate) fn call(method: &str, path: &str, body: Value) -> Call {
     if body.is_null() { call } else { call.json(&body) }
 }
 
+/// An endpoint file in JSON, with open schemas, which `changes` may alter.
+pub(crate) fn endpoint(method: &str, path: &str, function: &str, changes: Value) -> Value {
+    let impact = if method == "QUERY" { "informational" } else { "reversible" };
+    let mut endpoint = serde_json::json!({
+        "method": method,
+        "path": path,
+        "description": "For a test.",
+        "semantic": {"intent": "i", "actor": "agent", "outcome": "o", "capability": "analysis", "confidence": 1, "impact": impact, "is_idempotent": false},
+        "input_schema": {"type": "object", "properties": {"value": true}},
+        "output_schema": true,
+        "handler": {"type": "registered_function", "function": function},
+    });
+    endpoint.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    endpoint
+}
+
+pub(crate) fn write(site: &Site, file: &str, text: impl ToString) {
+    std::fs::create_dir_all(site.path(file).parent().unwrap()).unwrap();
+    std::fs::write(site.path(file), text.to_string()).unwrap();
+}
+
+/// Standard error's last line holds each of these words.
+#[track_caller]
+pub(crate) fn assert_will_not_serve(site: &Site, words: &[&str]) {
+    let ran = try_to_serve(site);
+    let last = ran.stderr.lines().last().unwrap_or_default();
+    assert!(
+        ran.code == Some(2) && words.iter().all(|word| last.contains(word)),
+        "{words:?} {ran:?}"
+    );
+}
+
+pub(crate) fn try_to_serve(site: &Site) -> Ran {
+    // A host that starts after all must not hang the test.
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    site.run(&["serve", "DIR", "--listen", &taken.local_addr().unwrap().to_string()])
+}
+
 /// Reads a response in one word or two.
 pub(crate) trait Gist {
     fn raw(&self) -> &Response;

@@ -6,6 +6,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../authoring/mod.rs"]
+mod authoring;
+
 mod audit;
 mod bad_input;
 mod bodies;
@@ -14,9 +17,15 @@ mod client;
 mod commands;
 mod discovery;
 mod durability;
+mod endpoint_files;
+mod examples;
 mod harness;
 mod lifecycle;
+mod modules;
 mod openssl;
+mod python;
+mod registration;
 mod routing;
+mod streams;
 mod turns;
 mod vectors;

@@ -22,18 +22,54 @@ const SECONDS: &str = "5";
 const ECHO: [&str; 4] = ["QUERY", "/agents/echo/echoes", "-d", r#"{"text":"hello"}"#];
 const WRITE: [&str; 4] = ["SET", "/agents/notes/notes/greeting", "-d", r#"{"value":"hello"}"#];
 
+/// Both write 1,000 keys in turn, which the second agent has among 100,000.
+const WRITE_TO_EMPTY: [&str; 4] =
+    ["SET", "/agents/empty/notes/{n}00", "-d", r#"{"value":"hello"}"#];
+const WRITE_TO_FULL: [&str; 4] = ["SET", "/agents/full/notes/{n}00", "-d", r#"{"value":"hello"}"#];
+
 fn main() {
     let site = Site::new("");
     site.agent("echo", &["--kind", "echo"]);
-    site.agent("notes", &["--kind", "memory"]);
+    for name in ["notes", "empty", "full"] {
+        site.agent(name, &["--kind", "memory"]);
+    }
     site.agent("caller", &["--scope", "knowledge:write"]);
     let (host, limit): (Running, _) = (site.serve(), start_limit(&site));
+
+    let fill = [
+        "bench",
+        "SET",
+        "/agents/full/notes/{n}",
+        "-d",
+        WRITE[3],
+        "--dir",
+        "DIR",
+        "-n",
+        "100000",
+        "--spread",
+        "100000",
+    ];
+    site.run(&fill).json();
 
     let cases = [
         ("the limit", &limit, ECHO, "certificate", "64"),
         ("echo", &host.address, ECHO, "certificate", "64"),
         ("echo, each request signed", &host.address, ECHO, "signature", "64"),
         ("memory writes to one agent", &host.address, WRITE, "certificate", "64"),
+        (
+            "writes over 1,000 keys of an agent with no others",
+            &host.address,
+            WRITE_TO_EMPTY,
+            "certificate",
+            "64",
+        ),
+        (
+            "the same, in an agent with 100,000 keys",
+            &host.address,
+            WRITE_TO_FULL,
+            "certificate",
+            "64",
+        ),
         ("echo, one connection", &host.address, ECHO, "certificate", "1"),
     ];
     let mut results = cases.map(|_| Vec::new());
@@ -52,6 +88,8 @@ fn main() {
                 connections,
                 "-s",
                 SECONDS,
+                "--spread",
+                "1000",
             ];
             let ran: Ran = site.run(&[&["bench"], &request[..], &flags].concat());
             results.push(ran.json());

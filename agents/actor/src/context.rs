@@ -1,16 +1,37 @@
-//! What a handler knows of its turn.
+//! What a handler knows of its turn, and what it can do beyond its own state.
 
-use agtp_model::{AgentId, Authority};
+use std::{cell::RefCell, panic::resume_unwind, time::Duration};
 
-use crate::{State, hosting::Call};
+use agtp_model::{AgentId, Authority, Timestamp, fill_path};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::{
+    CallError, Caller, DeclaredError, Endpoint, Fired, Schedule, State, StateError,
+    hosting::{Call, Effects, Reminder, ReminderChanges},
+};
+
+const REMINDER_NAME_BYTES_MAX: usize = 256;
+const REMINDER_INPUT_BYTES_MAX: usize = 16 * 1024;
+const REMINDER_CHANGES_MAX: usize = 10_000;
+const PERIOD_MIN: Duration = Duration::from_millis(100);
+
+/// Threads that all agents' blocking work may use at once.
+static BLOCKING: Semaphore = Semaphore::const_new(128);
 
 /// A handler's view of the request and of its own agent. It lasts for one turn.
 pub struct Context {
     pub(crate) call: Call,
     pub(crate) state: State,
+    reminders: RefCell<ReminderChanges>,
 }
 
 impl Context {
+    pub(crate) fn new(call: Call, state: State) -> Self {
+        Self { call, state, reminders: RefCell::default() }
+    }
+
     /// The agent that is answering.
     pub fn agent_id(&self) -> AgentId {
         self.call.agent_id
@@ -26,13 +47,145 @@ impl Context {
         self.call.session_id.as_deref()
     }
 
-    /// The request's `Task-ID`.
+    /// The request's `Task-ID`. Calls from this turn carry it on.
     pub fn task_id(&self) -> Option<&str> {
         self.call.task_id.as_deref()
+    }
+
+    /// The host's time, which a test can move.
+    pub fn now(&self) -> Timestamp {
+        self.call.port.now()
+    }
+
+    /// The agent's `[settings]`.
+    pub fn settings<T: DeserializeOwned>(&self) -> Result<T, StateError> {
+        T::deserialize(&*self.call.settings)
+            .map_err(|cause| StateError::Settings(cause.to_string()))
     }
 
     /// The agent's durable keys and values.
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    /// Calls another agent as this agent, with this agent's own grant.
+    pub async fn call<I: Serialize, O: DeserializeOwned, E: DeclaredError>(
+        &self,
+        agent: &str,
+        endpoint: Endpoint<I, O, E>,
+        input: I,
+    ) -> Result<Result<O, E>, CallError> {
+        self.as_itself().call(agent, endpoint, input).await
+    }
+
+    /// For calls as this agent that claim less than its grant, or that have no types.
+    pub fn as_itself(&self) -> Caller<'_> {
+        Caller { port: &self.call.port, on_behalf: false, scope: None }
+    }
+
+    /// For calls as this turn's caller, with no more than the scope of its request.
+    pub fn on_behalf(&self) -> Caller<'_> {
+        Caller { port: &self.call.port, on_behalf: true, scope: None }
+    }
+
+    /// Has one of this agent's own endpoints called later, in place of any reminder of that
+    /// name. Like state, it commits with the turn.
+    pub fn remind<I: Serialize, O, E>(
+        &self,
+        name: &str,
+        when: Schedule,
+        endpoint: Endpoint<I, O, E>,
+        input: I,
+    ) -> Result<(), StateError> {
+        let input =
+            serde_json::to_value(input).map_err(|cause| StateError::Encoding(cause.to_string()))?;
+        self.remind_at_path(name, when, (endpoint.method, endpoint.path), input)
+    }
+
+    /// Like [`remind`](Self::remind), for a method and a path below this agent.
+    pub fn remind_at_path(
+        &self,
+        name: &str,
+        when: Schedule,
+        (method, path): (&str, &str),
+        mut input: Value,
+    ) -> Result<(), StateError> {
+        let path =
+            fill_path(path, &mut input).map_err(|cause| StateError::Reminder(cause.to_string()))?;
+        let input = input.to_string();
+        let fault = if when.every.is_some_and(|period| period < PERIOD_MIN) {
+            "its period is under 100 ms; lengthen it".to_owned()
+        } else if input.len() > REMINDER_INPUT_BYTES_MAX {
+            "its input is over 16 KiB; keep the rest in state".to_owned()
+        } else if !self.call.port.serves(method, &path) {
+            format!("this agent has no endpoint {method} {path}; name one of its own")
+        } else {
+            let reminder = Reminder {
+                method: method.to_owned(),
+                path,
+                input,
+                due: when.first(self.now()),
+                every: when.every,
+            };
+            return self.change_reminder(name, Some(reminder));
+        };
+        Err(StateError::Reminder(fault))
+    }
+
+    /// Cancels a reminder, if there is one of that name.
+    pub fn cancel_reminder(&self, name: &str) -> Result<(), StateError> {
+        self.change_reminder(name, None)
+    }
+
+    /// The reminder that started this turn, if one did.
+    pub fn reminder(&self) -> Option<&Fired> {
+        self.call.reminder.as_ref()
+    }
+
+    /// Sends the caller a provisional part of the answer, and waits while it is slow to read.
+    ///
+    /// Returns whether anyone is listening: a caller may not have asked for a stream, or may
+    /// have left. The turn goes on either way, so its output should be complete without these.
+    pub async fn stream(&self, chunk: &impl Serialize) -> Result<bool, CallError> {
+        let chunk = serde_json::to_value(chunk).map_err(agtp_model::Invalid::new)?;
+        Ok(self.call.port.clone().emit(chunk).await?)
+    }
+
+    /// Waits until all that this turn has read is on disk. Call it before acting on the world
+    /// outside the host; replies and chunks wait by themselves.
+    pub async fn settle(&self) -> Result<(), CallError> {
+        Ok(self.call.port.clone().settle().await?)
+    }
+
+    /// Runs work that blocks or computes at length on a thread of its own, where it holds up no
+    /// other agent. If the turn ends first, the work still runs to its end.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let place = BLOCKING.acquire().await;
+        let done = tokio::task::spawn_blocking(move || (work(), place).0).await;
+        done.unwrap_or_else(|error| {
+            resume_unwind(error.try_into_panic().unwrap_or_else(|stopped| Box::new(stopped)))
+        })
+    }
+
+    pub(crate) fn into_effects(self) -> Result<Effects, StateError> {
+        Ok(Effects { writes: self.state.into_writes()?, reminders: self.reminders.into_inner() })
+    }
+
+    fn change_reminder(&self, name: &str, reminder: Option<Reminder>) -> Result<(), StateError> {
+        let mut changes = self.reminders.borrow_mut();
+        if !self.state.commits() {
+            return Err(StateError::ReadOnly);
+        } else if !(1..=REMINDER_NAME_BYTES_MAX).contains(&name.len()) {
+            return Err(StateError::Reminder(format!(
+                "its name must have 1 to {REMINDER_NAME_BYTES_MAX} bytes"
+            )));
+        } else if changes.len() >= REMINDER_CHANGES_MAX {
+            return Err(StateError::TooMuch);
+        }
+        changes.insert(name.to_owned(), reminder);
+        Ok(())
     }
 }

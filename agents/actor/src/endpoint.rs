@@ -18,6 +18,7 @@ pub struct Endpoint<I, O, E = NoError> {
     impact: Impact,
     is_idempotent: bool,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) is_private: bool,
     types: PhantomData<fn(I) -> Result<O, E>>,
 }
 
@@ -34,6 +35,7 @@ impl<I, O, E> Endpoint<I, O, E> {
             impact: Impact::Irreversible,
             is_idempotent: false,
             timeout: None,
+            is_private: false,
             types: PhantomData,
         }
     }
@@ -62,6 +64,12 @@ impl<I, O, E> Endpoint<I, O, E> {
         Self { is_idempotent: true, ..self }
     }
 
+    /// Keeps it for the agent's own reminders: nobody else can see or call it.
+    #[must_use]
+    pub const fn private(self) -> Self {
+        Self { is_private: true, ..self }
+    }
+
     /// Its deadline, in place of the host's.
     #[must_use]
     pub const fn timeout_seconds(self, seconds: u32) -> Self {
@@ -84,7 +92,7 @@ impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
         contract.semantic.is_idempotent |= self.is_idempotent;
         contract.required_scopes =
             self.scopes.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?;
-        contract.errors = E::NAMES.iter().map(|name| crate::error::snake_case(name)).collect();
+        contract.errors = crate::error::reasons::<E>();
         Ok(contract)
     }
 }

@@ -4,17 +4,20 @@ use std::fmt;
 
 use agtp_model::Failure;
 
-use crate::{StateError, hosting::Fault};
+use crate::{CallError, StateError, hosting::Fault};
 
 /// What a handler returns. On any error, the turn's writes are discarded.
 pub type Outcome<O, E = NoError> = Result<O, HandlerError<E>>;
 
-/// Why a handler gave no output. `?` makes one from a declared error or a [`StateError`].
+/// Why a handler gave no output. `?` makes one from a declared error, a [`StateError`] or a
+/// [`CallError`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum HandlerError<E> {
     /// One of the endpoint's declared errors. The caller gets a 422 that names it.
     Declared(E),
+    /// A call to another agent failed, and the handler had no better answer.
+    Call(CallError),
     /// Anything else. The caller gets a bare 500, and this text goes to the operator's log.
     Internal(String),
 }
@@ -38,23 +41,30 @@ impl<E> From<StateError> for HandlerError<E> {
     }
 }
 
+impl<E> From<CallError> for HandlerError<E> {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
 impl<E: DeclaredError> From<HandlerError<E>> for Fault {
     fn from(error: HandlerError<E>) -> Self {
         match error {
             HandlerError::Declared(error) => {
                 Self::Refused(Failure::new(422, snake_case(error.name()), error))
             }
+            HandlerError::Call(error) => error.into(),
             HandlerError::Internal(cause) => Self::Internal(cause),
         }
     }
 }
 
 /// The errors that an endpoint declares. [`declare_errors!`](crate::declare_errors) writes it.
-pub trait DeclaredError: fmt::Display + 'static {
-    /// The name of each. On the wire they are in snake case.
-    const NAMES: &'static [&'static str];
+pub trait DeclaredError: fmt::Display + Copy + 'static {
+    /// Each of them.
+    const ALL: &'static [Self];
 
-    /// This error's name, one of [`NAMES`](Self::NAMES).
+    /// This error's name. On the wire it is in snake case.
     fn name(&self) -> &'static str;
 }
 
@@ -69,7 +79,7 @@ macro_rules! declare_errors {
         }
 
         impl $crate::DeclaredError for $name {
-            const NAMES: &'static [&'static str] = &[$(stringify!($variant)),*];
+            const ALL: &'static [Self] = &[$(Self::$variant),*];
 
             fn name(&self) -> &'static str {
                 match *self { $(Self::$variant => stringify!($variant)),* }
@@ -89,6 +99,11 @@ macro_rules! declare_errors {
 declare_errors! {
     /// The errors of an endpoint that declares none.
     pub enum NoError {}
+}
+
+/// The `reason` of each of an endpoint's errors.
+pub(crate) fn reasons<E: DeclaredError>() -> Vec<String> {
+    E::ALL.iter().map(|error| snake_case(error.name())).collect()
 }
 
 pub(crate) fn snake_case(name: &str) -> String {

@@ -1,6 +1,6 @@
 //! A kind of agent: endpoints bound to typed functions.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::sync::{Arc, OnceLock};
 
 use agtp_model::{Failure, Floor, Invalid, Router};
 use schemars::JsonSchema;
@@ -8,46 +8,82 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    Context, DeclaredError, Endpoint, Outcome,
+    Context, DeclaredError, Endpoint, OldState, Outcome, State, StateError,
     hosting::{Binding, Fault, Handler},
 };
+
+type SettingsCheck = fn(&Value) -> Result<(), serde_json::Error>;
 
 /// The code that agents of one kind share. Each agent has its own state.
 #[derive(Debug)]
 pub struct Kind {
     name: String,
     router: Router<Arc<Binding>>,
+    settings: Option<SettingsCheck>,
 }
 
 impl Kind {
     /// Begins a kind whose agents each keep an `S`, starting from its default. A kind that needs
     /// none uses a struct with no fields.
     pub fn named<S>(name: &str) -> KindBuilder<S> {
-        KindBuilder {
-            kind: Self { name: name.to_owned(), router: Router::default() },
-            fault: None,
-            state: PhantomData,
-        }
+        KindBuilder { kind: Self::extending(name, None), fault: None, migration: Arc::default() }
     }
 
     /// The name by which `kind = "…"` chooses it.
     pub fn name(&self) -> &str {
         &self.name
     }
+}
 
-    #[doc(hidden)]
+/// What a host needs, to add the endpoints of files and to route.
+#[doc(hidden)]
+impl Kind {
+    /// A kind that has, so far, what `base` has.
+    pub fn extending(name: &str, base: Option<&Self>) -> Self {
+        let router = base.map(|base| base.router.clone()).unwrap_or_default();
+        Self { name: name.to_owned(), router, settings: base.and_then(|base| base.settings) }
+    }
+
+    /// Adds an endpoint, unless it clashes with another or with the protocol.
+    pub fn mount(&mut self, binding: Binding) -> Result<(), Invalid> {
+        let (method, template) = (binding.contract.method.clone(), binding.contract.path.clone());
+        check_floor(&method, template.as_str(), binding.writes)?;
+        self.router.insert(&method, template, Arc::new(binding))
+    }
+
+    /// All of its endpoints.
     pub fn router(&self) -> &Router<Arc<Binding>> {
         &self.router
+    }
+
+    /// The endpoints that others may see.
+    pub fn public(&self) -> impl Iterator<Item = &Binding> {
+        self.router.routes().iter().map(|route| &*route.to).filter(|binding| !binding.is_private)
+    }
+
+    /// Checks an agent's settings against the type that the kind named, if it named one.
+    pub fn check_settings(&self, settings: &Value) -> Result<(), Invalid> {
+        self.settings.map_or(Ok(()), |check| check(settings)).map_err(|cause| {
+            Invalid::new(format!(
+                "[settings] does not fit the kind {}: {cause}; correct it",
+                self.name
+            ))
+        })
     }
 }
 
 /// A [`Kind`] that is still gaining endpoints.
-#[derive(Debug)]
 #[must_use]
 pub struct KindBuilder<S> {
     kind: Kind,
     fault: Option<Invalid>,
-    state: PhantomData<fn() -> S>,
+    /// Shared with the handlers, so that it may be set before or after them.
+    migration: Arc<OnceLock<Migration<S>>>,
+}
+
+struct Migration<S> {
+    version: u32,
+    migrate: fn(OldState<'_>) -> Result<S, StateError>,
 }
 
 impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
@@ -62,20 +98,7 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
         O: Serialize + JsonSchema + 'static,
         E: DeclaredError,
     {
-        let handler = Arc::new(handler);
-        self.bind(
-            endpoint,
-            true,
-            Box::new(move |input, cx| {
-                let handler = Arc::clone(&handler);
-                Box::pin(async move {
-                    let mut state = cx.state.load()?;
-                    let output = handler(&mut state, typed(input)?, cx).await?;
-                    cx.state.save(&state)?;
-                    untyped(output)
-                })
-            }),
-        )
+        self.bind(endpoint, true, handler)
     }
 
     /// Binds a handler that only reads. Such handlers run side by side, on committed state.
@@ -89,17 +112,31 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
         O: Serialize + JsonSchema + 'static,
         E: DeclaredError,
     {
-        let handler = Arc::new(handler);
-        self.bind(
-            endpoint,
-            false,
-            Box::new(move |input, cx| {
-                let handler = Arc::clone(&handler);
-                Box::pin(
-                    async move { untyped(handler(&cx.state.load()?, typed(input)?, cx).await?) },
-                )
-            }),
-        )
+        self.bind(endpoint, false, async move |state: &mut S, input, cx: &Context| {
+            handler(state, input, cx).await
+        })
+    }
+
+    /// Gives the state a version above the default of 1. Before a handler sees older state,
+    /// `migrate` brings it up to date; the result commits with the agent's next write.
+    pub fn version(
+        mut self,
+        version: u32,
+        migrate: fn(OldState<'_>) -> Result<S, StateError>,
+    ) -> Self {
+        if self.migration.set(Migration { version, migrate }).is_err() {
+            self.fault.get_or_insert(Invalid::new(format!(
+                "kind {} has two versions; keep the newer",
+                self.kind.name
+            )));
+        }
+        self
+    }
+
+    /// Has the host refuse, when it starts, an agent whose `[settings]` are not a `T`.
+    pub fn settings<T: DeserializeOwned>(mut self) -> Self {
+        self.kind.settings = Some(|settings| T::deserialize(settings).map(drop));
+        self
     }
 
     /// The kind, or the first fault in its declarations.
@@ -107,20 +144,34 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
         self.fault.map_or(Ok(self.kind), Err)
     }
 
-    fn bind<I: JsonSchema, O: JsonSchema, E: DeclaredError>(
+    fn bind<I, O, E>(
         mut self,
         endpoint: Endpoint<I, O, E>,
         writes: bool,
-        handler: Handler,
-    ) -> Self {
+        handler: impl AsyncFn(&mut S, I, &Context) -> Outcome<O, E> + Send + Sync + 'static,
+    ) -> Self
+    where
+        I: DeserializeOwned + JsonSchema + 'static,
+        O: Serialize + JsonSchema + 'static,
+        E: DeclaredError,
+    {
+        let parts = Arc::new((handler, Arc::clone(&self.migration)));
+        let handler: Handler = Arc::new(move |input, cx| {
+            let parts = Arc::clone(&parts);
+            Box::pin(async move {
+                let mut state = load(&cx.state, parts.1.get())?;
+                let output = parts.0(&mut state, typed(input)?, cx).await?;
+                if writes {
+                    cx.state.save(&state)?;
+                }
+                untyped(output)
+            })
+        });
+        let Endpoint { method, path, timeout, is_private, .. } = endpoint;
         let bound = endpoint.contract(writes).and_then(|contract| {
-            check_floor(endpoint.method, endpoint.path, writes)?;
-            let template = contract.path.clone();
-            let binding = Binding { contract, writes, timeout: endpoint.timeout, handler };
-            self.kind.router.insert(endpoint.method, template, Arc::new(binding))
+            self.kind.mount(Binding { contract, writes, timeout, is_private, handler })
         });
         if let Err(cause) = bound {
-            let Endpoint { method, path, .. } = endpoint;
             self.fault.get_or_insert(Invalid::new(format!(
                 "kind {}, {method} {path}: {cause}",
                 self.kind.name
@@ -130,33 +181,56 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
     }
 }
 
+fn load<S: Default + DeserializeOwned>(
+    state: &State,
+    migration: Option<&Migration<S>>,
+) -> Result<S, StateError> {
+    match (state.begin_migration(migration.map_or(1, |migration| migration.version))?, migration) {
+        (Some(version), Some(migration)) => {
+            let migrated = (migration.migrate)(OldState { version, state });
+            state.end_migration();
+            migrated
+        }
+        _ => state.load(),
+    }
+}
+
 /// Keeps the promises that the protocol makes for floor methods.
 fn check_floor(method: &str, path: &str, writes: bool) -> Result<(), Invalid> {
-    const RESERVED: [&str; 8] =
-        ["methods", "agents", "genesis", "tools", "apis", "patterns", "contracts", "status"];
+    const RESERVED: [&str; 9] = [
+        "methods",
+        "agents",
+        "genesis",
+        "tools",
+        "apis",
+        "patterns",
+        "contracts",
+        "status",
+        "reminders",
+    ];
     let first = path.trim_start_matches('/');
     match Floor::named(method) {
         Some(floor) if writes && floor.is_safe() => Err(Invalid::new(
-            "clients repeat this method freely, so it must not write; bind it with `reading`",
+            "clients repeat this method freely, so it must only read; choose another verb",
         )),
         Some(Floor::Discover) if RESERVED.iter().any(|name| first.starts_with(name)) => {
             Err(Invalid::new("the host keeps this path for its own DISCOVER; choose another"))
         }
-        Some(_) if first.is_empty() => {
-            Err(Invalid::new("the host answers floor methods at /; choose another path"))
+        floor if first.is_empty() && (floor.is_some() || method == "RESTART") => {
+            Err(Invalid::new("the host answers this method at /; choose another path"))
         }
         _ => Ok(()),
     }
 }
 
 /// The schema has passed already, but a type can be stricter than its schema.
-fn typed<I: DeserializeOwned>(input: Value) -> Result<I, Fault> {
+pub(crate) fn typed<I: DeserializeOwned>(input: Value) -> Result<I, Fault> {
     serde_json::from_value(input).map_err(|cause| {
         Fault::Refused(Failure::new(422, "invalid-input", format!("{:.200}", cause.to_string())))
     })
 }
 
-fn untyped(output: impl Serialize) -> Result<Value, Fault> {
+pub(crate) fn untyped(output: impl Serialize) -> Result<Value, Fault> {
     serde_json::to_value(output)
         .map_err(|cause| Fault::Internal(format!("the output is not JSON: {cause}")))
 }

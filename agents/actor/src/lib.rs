@@ -30,16 +30,22 @@
 //! # Ok::<(), agtp_model::Invalid>(())
 //! ```
 
+mod call;
 mod context;
 mod endpoint;
 mod error;
 pub mod hosting;
 mod kind;
+mod library;
+mod reminder;
 mod state;
-pub mod stock;
+mod stock;
 
+pub use call::{CallError, Caller};
 pub use context::Context;
 pub use endpoint::Endpoint;
 pub use error::{DeclaredError, HandlerError, NoError, Outcome};
 pub use kind::{Kind, KindBuilder};
-pub use state::{KEY_BYTES_MAX, State, StateError};
+pub use library::Library;
+pub use reminder::{Fired, Schedule};
+pub use state::{KEY_BYTES_MAX, OldState, State, StateError};

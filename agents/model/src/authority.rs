@@ -17,6 +17,8 @@ pub enum Proof {
     Signature,
     /// Its TLS certificate has the key.
     Certificate,
+    /// It is an agent of this host, calling from one of its own turns.
+    Hosted,
 }
 
 impl Proof {
@@ -84,7 +86,7 @@ impl Authority {
         let (explanation, missing) = match self.scope().lacks(needed) {
             Some(missing) => (format!("this needs {missing}; add it to Authority-Scope"), missing),
             None if claim_required && self.claim.is_none() => (
-                "this host wants the scope of each call claimed; send Authority-Scope".into(),
+                "this host wants the scope of each call claimed; send Authority-Scope, even if empty".into(),
                 needed.clone(),
             ),
             None => return Ok(()),

@@ -18,6 +18,7 @@ pub enum Impact {
 
 /// What an agent reads to decide whether an endpoint fits its goal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Semantic {
     /// What it sets out to do.
@@ -56,6 +57,9 @@ pub struct Contract {
     pub errors: Vec<String>,
     /// What a caller must claim.
     pub required_scopes: ScopeSet,
+    /// A label that groups it with others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }
 
 impl Contract {
@@ -99,6 +103,7 @@ impl Contract {
             output_schema,
             errors: Vec::new(),
             required_scopes: ScopeSet::default(),
+            namespace: None,
         })
     }
 }

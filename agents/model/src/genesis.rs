@@ -42,13 +42,15 @@ pub struct GenesisTerms {
     pub archetype: Archetype,
     /// Where it is deployed.
     pub governance_zone: String,
+    /// The key that it is born with, so that losing its Identity Document cannot leave it keyless.
+    pub public_key: Option<PublicKey>,
 }
 
 impl GenesisTerms {
     /// Terms for an assistant in `zone:default`.
     pub fn new(name: AgentName, owner: impl Into<String>, scope: ScopeSet) -> Self {
         let (archetype, governance_zone) = (Archetype::Assistant, "zone:default".to_owned());
-        Self { name, owner: owner.into(), scope, archetype, governance_zone }
+        Self { name, owner: owner.into(), scope, archetype, governance_zone, public_key: None }
     }
 }
 
@@ -95,6 +97,7 @@ impl Genesis {
             "trust_warning": "verification-incomplete",
             "issuer_public_key": registrar.public_key(),
         }))?;
+        document.extend(terms.public_key.map(|key| ("agent_public_key".to_owned(), json!(key))));
         let id = AgentId::of(Dialect::Rfc8785.bytes_without(&document, UNHASHED));
         document.insert("agent_id".into(), json!(id));
         let signature = registrar.sign(&Dialect::Rfc8785.bytes_without(&document, UNSIGNED));

@@ -1,6 +1,6 @@
 //! JSON read so that nothing is lost: no key twice, no number rounded, no depth without bound.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
@@ -10,11 +10,31 @@ use crate::{Invalid, quote};
 /// The nesting that is allowed where no setting says otherwise.
 pub const DEPTH_DEFAULT: usize = 64;
 
+/// What a value may weigh once it is read. Small objects take a hundred times their text.
+const WEIGHT_MAX: usize = 128 * 1024 * 1024;
+const VALUE_WEIGHT: usize = size_of::<Value>();
+/// A map allocates room for eleven fields at a time.
+const OBJECT_WEIGHT: usize = 640;
+
+/// About how many bytes of memory a value takes.
+pub fn weight(value: &Value) -> usize {
+    VALUE_WEIGHT
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(fields) => {
+                OBJECT_WEIGHT
+                    + fields.iter().map(|(key, value)| key.len() + weight(value)).sum::<usize>()
+            }
+            _ => 0,
+        }
+}
+
 /// Reads one JSON value.
 pub fn parse(bytes: &[u8], depth_max: usize) -> Result<Value, Invalid> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut reader = serde_json::Deserializer::from_slice(bytes);
-    let value = Strict::new(depth_max).deserialize(&mut reader).map_err(Invalid::new)?;
+    let value = read_strictly(&mut reader, depth_max).map_err(Invalid::new)?;
     reader.end().map_err(Invalid::new)?;
     numbers(bytes).try_for_each(check_exact)?;
     Ok(value)
@@ -68,17 +88,30 @@ fn numbers(mut json: &[u8]) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Builds a [`Value`] from any format, refusing repeated keys and deep nesting.
-#[derive(Clone, Copy, Debug)]
-pub struct Strict {
-    depth: usize,
+/// Builds a value from any format, refusing repeated keys, deep nesting and too many parts.
+pub fn read_strictly<'de, D: Deserializer<'de>>(
+    reader: D,
     depth_max: usize,
+) -> Result<Value, D::Error> {
+    Strict { depth: 0, depth_max, weight: &Cell::new(0) }.deserialize(reader)
 }
 
-impl Strict {
-    /// Allows so many arrays and objects inside each other.
-    pub fn new(depth_max: usize) -> Self {
-        Self { depth: 0, depth_max }
+#[derive(Clone, Copy)]
+struct Strict<'a> {
+    depth: usize,
+    depth_max: usize,
+    weight: &'a Cell<usize>,
+}
+
+impl Strict<'_> {
+    fn weigh<E: de::Error>(self, more: usize) -> Result<(), E> {
+        self.weight.set(self.weight.get() + more);
+        if self.weight.get() > WEIGHT_MAX {
+            return Err(E::custom(
+                "it has more than 200,000 objects or 4,000,000 values; send it in parts",
+            ));
+        }
+        Ok(())
     }
 
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
@@ -92,15 +125,16 @@ impl Strict {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Strict {
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.weigh(VALUE_WEIGHT)?;
         deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Strict {
+impl<'de> Visitor<'de> for Strict<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -147,6 +181,7 @@ impl<'de> Visitor<'de> for Strict {
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
         let (inner, mut object) = (self.deeper()?, Map::new());
+        self.weigh(OBJECT_WEIGHT)?;
         while let Some(key) = fields.next_key::<String>()? {
             if object.contains_key(&key) {
                 return Err(de::Error::custom(format!(
@@ -192,6 +227,8 @@ mod tests {
     fn repeated_keys_and_deep_nesting_are_refused() {
         assert!(parse(br#"{"a":{"b":1,"\u0062":2}}"#, 9).unwrap_err().0.contains("twice"));
         assert!(parse(br#"[{"a":1}]"#, 2).is_ok());
+        let crowd = format!("[{}0]", "{},".repeat(200_001));
+        assert!(parse(crowd.as_bytes(), 2).unwrap_err().0.contains("in parts"));
         assert!(parse(br#"[{"a":[]}]"#, 2).unwrap_err().0.contains("deeper than 2"));
     }
 }

@@ -31,7 +31,7 @@ pub use identity::{IdentityDocument, Profile};
 pub use keys::{PublicKey, SecretKey};
 pub use lifecycle::{EventType, Status, Transition};
 pub use name::AgentName;
-pub use path::{Path, Template};
+pub use path::{Path, Template, encode_segment, fill_path};
 pub use router::{Route, Router};
 pub use schema::Schema;
 pub use scope::{Scope, ScopeSet};

@@ -2,8 +2,9 @@
 
 use std::{borrow::Cow, fmt};
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 use crate::{Catalog, Failure, Invalid, quote};
 
@@ -116,6 +117,31 @@ impl Serialize for Template {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.text)
     }
+}
+
+/// Encodes text so that it is one path segment or query value, whatever it holds.
+pub fn encode_segment(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Moves the input's fields into the `{name}` segments of a path. No value can reach another path.
+pub fn fill_path(template: &str, input: &mut Value) -> Result<String, Invalid> {
+    let mut fill = |segment: &str| {
+        let Some(name) = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) else {
+            return Ok(segment.to_owned());
+        };
+        match input.as_object_mut().and_then(|fields| fields.remove(name)) {
+            Some(Value::String(text)) if !text.is_empty() => Ok(encode_segment(&text)),
+            Some(plain @ (Value::Number(_) | Value::Bool(_))) => {
+                Ok(encode_segment(&plain.to_string()))
+            }
+            _ => Err(Invalid(format!(
+                "the path needs {segment}; give the input text or a number of that name"
+            ))),
+        }
+    };
+    Ok(template.split('/').map(&mut fill).collect::<Result<Vec<_>, _>>()?.join("/"))
 }
 
 fn split(path: &str) -> Result<impl Iterator<Item = &str>, Invalid> {

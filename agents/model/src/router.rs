@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use crate::{Invalid, Template, path::Segment};
 
 /// One entry of a [`Router`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Route<T> {
     /// Its method.
@@ -17,13 +17,13 @@ pub struct Route<T> {
 }
 
 /// A set of routes in which no request can match two equally well.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Router<T> {
     routes: Vec<Route<T>>,
     root: Node,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Node {
     literals: HashMap<String, Node>,
     parameter: Option<Box<Node>>,

@@ -149,6 +149,9 @@ impl Fault {
                     .map(|name| fault(name, "is not a field of this endpoint; remove it"))
                     .collect()
             }
+            ValidationErrorKind::Enum { options } => {
+                vec![fault("", &format!("is not one of {options}"))]
+            }
             _ => vec![fault("", error.masked_with("").to_string().trim())],
         }
     }

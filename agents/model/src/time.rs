@@ -28,6 +28,21 @@ impl Timestamp {
         self.0.as_microsecond()
     }
 
+    /// This moment and so much later.
+    #[must_use]
+    pub fn plus(self, time: std::time::Duration) -> Self {
+        Self::from_unix_micros(
+            self.unix_micros().saturating_add(time.as_micros().try_into().unwrap_or(i64::MAX)),
+        )
+    }
+
+    /// How long after `earlier` it is, or zero.
+    pub fn since(self, earlier: Self) -> std::time::Duration {
+        std::time::Duration::from_micros(
+            (self.unix_micros() - earlier.unix_micros()).try_into().unwrap_or(0),
+        )
+    }
+
     /// Whole seconds since 1970 began.
     pub fn unix_seconds(self) -> i64 {
         self.0.as_second()

@@ -1,24 +1,22 @@
-//! The `agtp-host` command line, as a library, so that a program can add its own kinds of agent.
+//! Write durable, supervised agents, test them, and serve them over the Agent Transfer Protocol.
 //!
-//! ```no_run
-//! # fn shop() -> Result<agtp_host::Kind, agtp_host::Invalid> { agtp_host::Kind::named::<()>("shop").build() }
-//! fn main() -> Result<std::process::ExitCode, agtp_host::Invalid> {
-//!     Ok(agtp_host::Cli::new().kind(shop()?).run())
-//! }
-//! ```
+//! Declare an [`Endpoint`], bind it to an async function in a [`Kind`], try it on a [`TestHost`],
+//! and add the kind to the [`Cli`]. docs/agents.md goes through it step by step.
 
 mod commands;
 mod connect;
 mod output;
 mod stop;
 
-use std::{process::ExitCode, sync::Arc};
+use std::process::ExitCode;
 
 pub use agtp_agent::{
-    Context, DeclaredError, Endpoint, HandlerError, Kind, KindBuilder, NoError, Outcome, State,
-    StateError, declare_errors,
+    CallError, Caller, Context, DeclaredError, Endpoint, Fired, HandlerError, Kind, KindBuilder,
+    Library, NoError, OldState, Outcome, Schedule, State, StateError, declare_errors,
 };
-pub use agtp_model::{AgentId, Authority, Invalid};
+pub use agtp_model::{AgentId, Authority, Failure, Invalid, ScopeSet, SideEffects, Timestamp};
+pub use agtp_server::{TestCaller, TestHost, TestHostBuilder};
+pub use agtp_wire::signed::Record;
 use clap::Parser;
 
 use crate::{commands::Command, output::Output};
@@ -35,23 +33,26 @@ struct Arguments {
 }
 
 /// The whole command line: `init`, `serve`, `call` and the rest.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[must_use]
 pub struct Cli {
-    kinds: Vec<Arc<Kind>>,
+    library: Library,
 }
 
 impl Cli {
     /// The command line with the stock kinds, `echo` and `memory`.
     pub fn new() -> Self {
-        Self { kinds: agtp_agent::stock::kinds().into_iter().map(Arc::new).collect() }
+        Self::default()
+    }
+
+    /// The command line with a library's kinds and functions.
+    pub fn with(library: Library) -> Self {
+        Self { library }
     }
 
     /// Adds a kind, in place of any other of that name.
-    pub fn kind(mut self, kind: Kind) -> Self {
-        self.kinds.retain(|other| other.name() != kind.name());
-        self.kinds.push(Arc::new(kind));
-        self
+    pub fn kind(self, kind: Kind) -> Self {
+        Self::with(self.library.kind(kind))
     }
 
     /// Runs the command that the process was given. The status is 0 for success, 1 for a refusal
@@ -60,13 +61,11 @@ impl Cli {
         let Arguments { json, command } = Arguments::parse();
         let output = Output::new(json);
         command
-            .run(self.kinds, output)
+            .run(self.library, output)
             .map_or_else(|stop| stop.report(output), |()| ExitCode::SUCCESS)
     }
 }
 
-impl Default for Cli {
-    fn default() -> Self {
-        Self::new()
-    }
-}
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/agents.md")]
+struct AuthorsGuide;

@@ -30,6 +30,11 @@ impl Call {
         Self { method: method.to_owned(), uri, body: None, scope: None, headers: Vec::new() }
     }
 
+    /// The same call on another URI.
+    pub fn to(self, uri: Uri) -> Self {
+        Self { uri, ..self }
+    }
+
     /// Sends this as the body.
     pub fn json(self, body: &Value) -> Self {
         self.body(Format::Json.encode(body), Format::Json)

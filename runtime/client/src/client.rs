@@ -9,7 +9,7 @@ use std::{
 use agtp_model::{Floor, Invalid, PublicKey};
 use agtp_wire::{
     HostPort, Request, Response, Uri, header, is_success,
-    signed::{KeySet, verify_manifest},
+    signed::{KeySet, StreamHash, verify_manifest},
 };
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::Value;
@@ -90,6 +90,14 @@ pub struct Client {
     hosts: Mutex<HashMap<HostPort, Known>>,
 }
 
+type OnChunk<'a> = &'a mut (dyn FnMut(Value) + Send);
+
+/// The chunks that came before a response.
+struct Chunks<'a> {
+    hash: StreamHash,
+    on_chunk: OnChunk<'a>,
+}
+
 /// What the client has learnt of one host.
 #[derive(Default)]
 struct Known {
@@ -112,6 +120,20 @@ impl Client {
     /// A refusal is a [`Reply`] too. The call is repeated, up to three times, only when the host
     /// says that it did nothing and is busy, or when a safe floor method loses its connection.
     pub async fn send(&self, call: &Call) -> Result<Reply, Error> {
+        self.send_with(call, &mut drop).await
+    }
+
+    /// Like [`send`](Self::send), but asks for a stream, and hands each chunk to `on_chunk` as it
+    /// comes. Chunks are provisional: only the reply's receipt vouches for them.
+    pub async fn stream(
+        &self,
+        call: &Call,
+        mut on_chunk: impl FnMut(Value) + Send,
+    ) -> Result<Reply, Error> {
+        self.send_with(&call.clone().header(header::ACCEPT_STREAM, "true"), &mut on_chunk).await
+    }
+
+    async fn send_with(&self, call: &Call, on_chunk: OnChunk<'_>) -> Result<Reply, Error> {
         let host = self.host_of(&call.uri)?;
         if let Some(agent) = call
             .uri
@@ -121,9 +143,11 @@ impl Client {
             return Err(Error::Retired(agent.to_owned()));
         }
         let keys = self.keys(&call.uri).await?;
-        let (request, response) =
-            self.exchange_patiently(host, call, &self.credentials, Some(&keys)).await?;
-        let reply = Reply::verify(&request, response, &keys)?;
+        let mut chunks = Chunks { hash: StreamHash::default(), on_chunk };
+        let (request, response) = self
+            .exchange_patiently(host, call, &self.credentials, Some(&keys), &mut chunks)
+            .await?;
+        let reply = Reply::verify_stream(&request, (&chunks.hash, response), &keys)?;
         self.learn(host, call, reply.response());
         documents::check(call, &request, &reply, &keys)?;
         Ok(reply)
@@ -169,18 +193,20 @@ impl Client {
 
     /// Asks as nobody first, so that a caller whom the host refuses can still verify the refusal.
     async fn fetch_manifest(&self, host: &HostPort, uri: &Uri) -> Result<Arc<Value>, Error> {
+        let none = &mut Chunks { hash: StreamHash::default(), on_chunk: &mut drop };
         let (mut request, mut response) = self
             .exchange_patiently(
                 host,
                 &Call::new("DISCOVER", uri.with_target("/")?),
                 &Credentials::default(),
                 None,
+                none,
             )
             .await?;
         if !is_success(response.status) && self.credentials.agent.is_some() {
             let call = Call::new("DISCOVER", uri.with_target("/?format=manifest")?);
             (request, response) =
-                self.exchange_patiently(host, &call, &self.credentials, None).await?;
+                self.exchange_patiently(host, &call, &self.credentials, None, none).await?;
         }
         let manifest = reply::decode(&response)?;
         let listed = || {
@@ -207,13 +233,15 @@ impl Client {
         call: &Call,
         credentials: &Credentials,
         keys: Option<&KeySet>,
+        chunks: &mut Chunks<'_>,
     ) -> Result<(Request, Response), Error> {
         let is_safe = Floor::named(&call.method).is_some_and(Floor::is_safe);
         let mut repeats = 0;
         loop {
             let request = call.to_request(credentials)?;
-            let outcome = self.exchange(host, &request).await;
+            let outcome = self.exchange(host, &request, chunks).await;
             let pause = match &outcome {
+                _ if chunks.hash.count().is_some() => None,
                 Ok(response) => busy_for(response).filter(|_| {
                     keys.is_none_or(|keys| Reply::verify(&request, response.clone(), keys).is_ok())
                 }),
@@ -228,14 +256,22 @@ impl Client {
         }
     }
 
-    async fn exchange(&self, host: &HostPort, request: &Request) -> Result<Response, Error> {
+    async fn exchange(
+        &self,
+        host: &HostPort,
+        request: &Request,
+        chunks: &mut Chunks<'_>,
+    ) -> Result<Response, Error> {
         let mut connection = match self.take_idle(host) {
             Some(connection) => connection,
             None => Connection::open(&self.tls, host).await?,
         };
-        let response = tokio::time::timeout(self.timeout, connection.exchange(request)).await;
-        let response =
-            response.map_err(|_| Error::TimedOut(self.timeout))?.map_err(Error::Interrupted)?;
+        let mut response = self.in_time(connection.exchange(request)).await?;
+        while response.is_chunk() && request.headers.get(header::ACCEPT_STREAM).is_some() {
+            chunks.hash.add(&response.body);
+            (chunks.on_chunk)(reply::decode(&response)?);
+            response = self.in_time(connection.read()).await?;
+        }
         let mut known = self.known(host);
         if response.headers.get(header::CONNECTION) != Some("close")
             && known.idle.len() < IDLE_CONNECTIONS_MAX
@@ -243,6 +279,14 @@ impl Client {
             known.idle.push((connection, Instant::now()));
         }
         Ok(response)
+    }
+
+    async fn in_time(
+        &self,
+        read: impl Future<Output = std::io::Result<Response>>,
+    ) -> Result<Response, Error> {
+        let read = tokio::time::timeout(self.timeout, read).await;
+        read.map_err(|_| Error::TimedOut(self.timeout))?.map_err(Error::Interrupted)
     }
 
     fn take_idle(&self, host: &HostPort) -> Option<Connection> {

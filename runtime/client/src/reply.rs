@@ -5,7 +5,7 @@ use agtp_wire::{
     Request, Response,
     body::Format,
     header, is_success,
-    signed::{KeySet, Record, Verified},
+    signed::{KeySet, Record, StreamHash, Verified},
 };
 use serde_json::Value;
 
@@ -24,7 +24,15 @@ pub struct Reply {
 impl Reply {
     /// Checks a response's receipt against the request and the host's keys.
     pub fn verify(request: &Request, response: Response, keys: &KeySet) -> Result<Self, Error> {
-        let record = Record::verify_receipt(request, &response, keys)
+        Self::verify_stream(request, (&StreamHash::default(), response), keys)
+    }
+
+    pub(crate) fn verify_stream(
+        request: &Request,
+        (chunks, response): (&StreamHash, Response),
+        keys: &KeySet,
+    ) -> Result<Self, Error> {
+        let record = Record::verify_receipt(request, (chunks, &response), keys)
             .map_err(|cause| Error::Rejected("receipt", cause))?;
         Ok(Self { response, record })
     }

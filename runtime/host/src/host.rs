@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use agtp_agent::Kind;
+use agtp_agent::{Library, hosting::Clock};
 use agtp_model::{AgentId, Failure, GenesisTerms, PublicKey, ScopeSet, SecretKey};
-use agtp_storage::{Batch, Options, Store};
+use agtp_storage::{Options, Store};
 use agtp_wire::signed::Signer;
-use serde_json::json;
+use agtp_workers::{Python, StartError};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -15,14 +15,16 @@ use crate::{
     directory::Directory,
     error::internal,
     floor::{self, Builtins, ManifestCache},
-    lifecycle::{self, Enrolment},
+    lifecycle::{Enrolments, Refused},
     pipeline::{Budget, Nonces, Throttle},
+    programs::{HOST, Programs},
     registry::Registry,
+    reminders::Reminders,
     rows::{self, HostRow},
 };
 
-/// Lists and audit reads run off the arbiters, this many at a time.
-const SLOW_READS_MAX: usize = 4;
+/// Long work runs off the arbiters: one piece at a time for strangers, and more for the proven.
+const SLOW_WORK_MAX: [usize; 2] = [1, 3];
 
 pub(crate) struct Host {
     pub(crate) config: Config,
@@ -31,23 +33,36 @@ pub(crate) struct Host {
     pub(crate) agent_id: AgentId,
     pub(crate) signer: Signer,
     pub(crate) registrar: SecretKey,
+    pub(crate) clock: Clock,
     pub(crate) store: Arc<Store>,
     pub(crate) directory: Directory,
     pub(crate) registry: Registry,
+    pub(crate) reminders: Reminders,
     pub(crate) builtins: Builtins,
     pub(crate) manifest: ManifestCache,
     pub(crate) nonces: Nonces,
     pub(crate) throttle: Throttle,
     pub(crate) budget: Budget,
-    slow_reads: Arc<Semaphore>,
+    slow_work: [Semaphore; 2],
 }
 
 impl Host {
-    /// Checks the whole folder before it touches the store. Call it inside an actix system.
-    pub(crate) fn open(deployment: &Deployment, kinds: Vec<Arc<Kind>>) -> Result<Arc<Self>, Error> {
+    /// Checks the folder's files before it touches the store. Call it inside an actix system.
+    pub(crate) async fn open(
+        deployment: &Deployment,
+        library: &Library,
+        clock: Clock,
+    ) -> Result<Arc<Self>, Error> {
         let config = deployment.config()?;
         let (signing_key, registrar) = (deployment.signing_key()?, deployment.registrar_key()?);
-        let agents = read_agents(deployment, &kinds)?;
+        let programs = Programs::load(deployment, library)?;
+        let agents = deployment.checked_agents(&programs)?;
+        for (name, template) in &config.templates {
+            let checked = programs.check(template.kind.as_deref(), &template.settings);
+            checked.map_err(|cause| {
+                Error::file(&deployment.config_file(), format!("[templates.{name}]: {cause}"))
+            })?;
+        }
 
         let mut options = Options::default();
         options.durability = config.storage.durability;
@@ -69,18 +84,22 @@ impl Host {
             agent_id,
             signer: Signer::new(&signing_key),
             registrar,
-            directory: Directory::open(Arc::clone(&store), kinds, config.trust.issuers.clone())?,
-            registry: Registry::start(&config.limits),
-            builtins: Builtins::new(),
+            builtins: Builtins::new(&programs),
+            directory: Directory::open(Arc::clone(&store), programs, config.trust.issuers.clone())?,
+            registry: Registry::start(&config.limits, &clock),
+            reminders: Reminders::default(),
             manifest: ManifestCache::default(),
             nonces: Nonces::recover(&store, &config.limits)?,
             throttle: Throttle::new(&config.limits),
             budget: Budget::new(&config.limits),
-            slow_reads: Arc::new(Semaphore::new(SLOW_READS_MAX)),
+            slow_work: SLOW_WORK_MAX.map(Semaphore::new),
+            clock,
             store,
             config,
         });
         host.import(deployment, newborn, &agents)?;
+        host.check_mounts()?;
+        host.start_workers(deployment).await?;
         Ok(host)
     }
 
@@ -89,14 +108,15 @@ impl Host {
         *key == self.registrar.public_key() || self.directory.trusts(key)
     }
 
-    /// Runs work that reads much of the store where it holds up no agent.
-    pub(crate) async fn read_slowly<T: Send + 'static>(
+    /// Runs long work where it holds up no agent.
+    pub(crate) async fn work_slowly<T: Send + 'static>(
         self: &Arc<Self>,
-        read: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
+        is_proven: bool,
+        work: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let _place = self.slow_reads.acquire().await.map_err(internal)?;
+        let _place = self.slow_work[usize::from(is_proven)].acquire().await.map_err(internal)?;
         let host = Arc::clone(self);
-        tokio::task::spawn_blocking(move || read(&host)).await.map_err(internal)?
+        tokio::task::spawn_blocking(move || work(&host)).await.map_err(internal)?
     }
 
     fn import(
@@ -105,41 +125,70 @@ impl Host {
         own: Option<AgentFiles>,
         agents: &[AgentFiles],
     ) -> Result<(), Error> {
-        if let Some(own) = own {
-            let row = HostRow {
-                agent_id: self.agent_id,
-                signing_key: self.signer.public_key(),
-                registrar_key: self.registrar.public_key(),
-            };
-            let mut batch = Batch::default();
-            rows::put(&mut batch, rows::HOST, &row);
-            lifecycle::enrol(self, &own, "host".to_owned(), batch)?;
-        }
-        for files in agents {
-            if let Enrolment::Conflict(cause) =
-                lifecycle::enrol(self, files, "host".to_owned(), Batch::default())?
-            {
-                return Err(Error::file(
-                    &deployment.agent_file(&files.profile.name, "genesis.json"),
-                    cause,
-                ));
+        for files in own.iter().chain(agents) {
+            let mut enrolments = Enrolments::begin(self, HOST.to_owned());
+            if files.profile.id == self.agent_id {
+                let row = HostRow {
+                    agent_id: self.agent_id,
+                    signing_key: self.signer.public_key(),
+                    registrar_key: self.registrar.public_key(),
+                };
+                rows::put(&mut enrolments.batch, rows::HOST, &row);
             }
+            enrolments.import(files).map_err(|refused| match refused {
+                Refused::Conflict(cause) => {
+                    Error::file(&deployment.agent_file(&files.profile.name, "genesis.json"), cause)
+                }
+                Refused::Store(cause) => cause.into(),
+            })?;
+            enrolments.commit()?;
         }
         self.directory.edit().note_setup(floor::setup_digest(self))?;
-        Ok(self.store.commit(Batch::default())?.wait()?)
+        Ok(self.store.barrier().wait()?)
     }
-}
 
-fn read_agents(deployment: &Deployment, kinds: &[Arc<Kind>]) -> Result<Vec<AgentFiles>, Error> {
-    let read = |name| {
-        let files = deployment.agent(name)?;
-        let blamed = if files.kind.is_some() { "host.toml" } else { "genesis.json" };
-        files
-            .check(kinds)
-            .map_err(|cause| Error::file(&deployment.agent_file(name, blamed), cause))?;
-        Ok(files)
-    };
-    deployment.agent_names()?.iter().map(read).collect()
+    /// An endpoint for an agent that is not there would silently serve nobody.
+    fn check_mounts(&self) -> Result<(), Error> {
+        for (name, kind, file) in self.directory.programs.mounts() {
+            let fault = match self
+                .directory
+                .view()
+                .named(name)
+                .map_err(|failure| Error::Refused(failure.explanation))?
+            {
+                Some(agent) if agent.kind_name.as_deref().unwrap_or_default() == kind => continue,
+                Some(_) => format!(
+                    "{name} has a kind that agents/{name}.host.toml does not name; name it there"
+                ),
+                None => {
+                    format!("there is no agent {name}; make it with `agtp-host agent new {name}`")
+                }
+            };
+            return Err(Error::file(file, fault));
+        }
+        Ok(())
+    }
+
+    async fn start_workers(&self, deployment: &Deployment) -> Result<(), Error> {
+        let (config, root) = (&self.config, deployment.root());
+        let root = std::path::absolute(root).map_err(|cause| Error::file(root, cause))?;
+        // A bare name is looked up on PATH, and any other path from the deployment.
+        let interpreter = config.python.interpreter.clone().unwrap_or("python3".into());
+        let interpreter =
+            if interpreter.components().count() > 1 { root.join(interpreter) } else { interpreter };
+        let socket = config.gateway.socket.as_ref().map(|socket| deployment.root().join(socket));
+        let python = Python {
+            interpreter,
+            root,
+            workers_max: config.limits.python_workers.get(),
+            identity: config.python.uid.zip(config.python.gid),
+        };
+        let started =
+            self.directory.programs.workers.start(python, socket.as_deref(), &self.server_id).await;
+        started.map_err(|StartError { file, fault }| {
+            file.map_or_else(|| Error::Usage(fault.to_string()), |file| Error::file(&file, &fault))
+        })
+    }
 }
 
 /// With another key, the host would sign links that its own history does not verify with.
@@ -170,9 +219,9 @@ fn issue_own_agent(
     registrar: &SecretKey,
 ) -> Result<AgentFiles, Error> {
     let owner = config.server.operator.as_deref().unwrap_or(server_id);
-    let terms =
-        GenesisTerms::new("host".parse().expect("a valid name"), owner, ScopeSet::default());
-    let stated = json!({"description": "Answers for the host itself.", "agent_public_key": key});
-    AgentFiles::issue(&terms, stated, None, registrar)
-        .map_err(|cause| Error::Usage(format!("[server] operator: {cause}")))
+    let mut terms =
+        GenesisTerms::new(HOST.parse().expect("a valid name"), owner, ScopeSet::default());
+    terms.public_key = Some(key);
+    AgentFiles::issue(&terms, "Answers for the host itself.", None, registrar)
+        .map_err(|cause| Error::Usage(cause.to_string()))
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use agtp_agent::{
     StateError,
-    hosting::{AgentActor, Ledger, Storage, Writes},
+    hosting::{AgentActor, Clock, Effects, Ledger, Storage},
 };
-use agtp_model::{AgentId, AuditId, Failure, Timestamp};
-use agtp_storage::{Batch, Commit, Entry, Store, Stream};
-use agtp_wire::{HeaderValue, Response, header};
+use agtp_model::{AgentId, AuditId, Failure, SideEffects};
+use agtp_storage::{Batch, Entry, Store, Stream};
+use agtp_wire::{HeaderValue, header, signed::PriorAction};
 use bytes::Bytes;
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -17,27 +17,16 @@ use crate::{
     directory::View,
     error::internal,
     host::Host,
-    pipeline::{Charge, Exchange, Reply},
+    pipeline::{Exchange, Outgoing, Reply},
     registry::Permit,
-    rows,
+    reminders, rows,
 };
 
-/// A response that has its record. It can be had only once that record is durable.
+/// A response that has its record, and its place in the log.
 pub(crate) struct Sealed {
-    response: Response,
-    commit: Commit,
-    charge: Charge,
-}
-
-impl Sealed {
-    pub(crate) async fn durable(self) -> Result<(Response, Charge), agtp_storage::Error> {
-        self.commit.durable().await?;
-        Ok((self.response, self.charge))
-    }
-
-    pub(crate) fn is_large(&self) -> bool {
-        !self.charge.is_free()
-    }
+    pub(crate) outgoing: Outgoing,
+    pub(crate) record: PriorAction,
+    pub(crate) side_effects: SideEffects,
 }
 
 /// A request on its way through an agent's actor.
@@ -58,11 +47,31 @@ impl AgentLedger {
         Self { host, id }
     }
 
+    /// Whether the request still has all that it was admitted on.
     fn check_standing(&self, view: &View<'_>, exchange: &Exchange) -> Result<(), Failure> {
-        if let Some(caller) = exchange.record.caller_agent_id {
-            view.known(caller)?.may_call()?;
+        for caller in exchange.record.caller_agent_id.iter().chain(&exchange.record.via_agent_ids) {
+            view.known(*caller)?.may_call()?;
         }
-        view.known(self.id)?.may_serve()
+        view.known(self.id)?.may_serve()?;
+        exchange.reminder.as_ref().map_or(Ok(()), |due| due.check_current(&self.host.store))
+    }
+
+    fn stage(&self, effects: Effects, exchange: &Exchange) -> Result<Batch, Failure> {
+        let mut batch = Batch::default();
+        for (key, value) in effects.writes {
+            match value {
+                Some(value) => batch.put(&rows::state(self.id, &key), value),
+                None => batch.delete(&rows::state(self.id, &key)),
+            }
+        }
+        reminders::stage(
+            &self.host,
+            self.id,
+            effects.reminders,
+            exchange.reminder.as_deref(),
+            &mut batch,
+        )?;
+        Ok(batch)
     }
 
     /// Whoever asked may have hung up. The record is committed all the same.
@@ -81,13 +90,13 @@ impl AgentLedger {
         exchange: Exchange,
         mut batch: Batch,
     ) -> Result<Sealed, Box<dyn std::error::Error>> {
-        let (host, agent) = (&self.host, view.known(self.id)?);
+        let (host, agent, side_effects) = (&self.host, view.known(self.id)?, exchange.side_effects);
         let (mut record, mut response, charge) = exchange.finish(&agent, view.revision().number);
         let stream = rows::records(self.id);
         let (previous, sequence) = next_link(&host.store, stream)?;
         record.previous_audit_id = previous;
         record.sequence = Some(sequence);
-        record.issued_at = Timestamp::now();
+        record.issued_at = host.clock.now();
         let jws = record.sign(&host.signer);
         let audit_id = AuditId(batch.append(Entry {
             stream,
@@ -96,52 +105,86 @@ impl AgentLedger {
         }));
         response.headers.set(header::AUDIT_ID, HeaderValue::escaped(audit_id));
         response.headers.set(header::ATTRIBUTION_RECORD, HeaderValue::new(jws)?);
-        Ok(Sealed { response, commit: host.store.commit(batch)?, charge })
+        let outgoing = Outgoing::new(response, host.store.commit(batch)?, charge);
+        Ok(Sealed { outgoing, record: PriorAction::new(self.id, audit_id), side_effects })
     }
 }
 
 impl Storage for AgentLedger {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StateError> {
-        self.host
+        self.host.store.get(&rows::state(self.id, key)).map_err(unreadable)
+    }
+
+    fn next(
+        &self,
+        prefix: &[u8],
+        after: Option<&[u8]>,
+    ) -> Result<Option<(Vec<u8>, Bytes)>, StateError> {
+        let (whole_prefix, after) =
+            (rows::state(self.id, prefix), after.map(|after| rows::state(self.id, after)));
+        let found = self
+            .host
             .store
-            .get(&rows::state(self.id, key))
-            .map_err(|cause| StateError::Storage(cause.to_string()))
+            .scan(&whole_prefix, after.as_deref())
+            .next()
+            .transpose()
+            .map_err(unreadable)?;
+        Ok(found.map(|(mut key, value)| (key.split_off(whole_prefix.len() - prefix.len()), value)))
     }
 }
 
 impl Ledger for AgentLedger {
     type Ticket = Ticket;
 
+    fn clock(&self) -> &Clock {
+        &self.host.clock
+    }
+
     fn may_start(&self, ticket: &Ticket) -> Result<(), Failure> {
         if !self.host.store.is_open() {
             return Err(internal("the store takes no more commits"));
         }
-        self.check_standing(&self.host.directory.view(), &ticket.exchange)
+        let view = self.host.directory.view();
+        self.check_standing(&view, &ticket.exchange)?;
+        view.known(self.id)?.may_run()
     }
 
-    fn seal(&self, mut ticket: Ticket, outcome: Result<(Value, Writes), Failure>) {
-        let (output, writes) = match outcome {
-            Ok((output, writes)) => (Ok(Reply::result(output)), writes),
-            Err(failure) => (Err(failure), Writes::new()),
+    fn seal(&self, mut ticket: Ticket, outcome: Result<(Value, Effects), Failure>) {
+        let (output, effects) = match outcome {
+            Ok((output, effects)) => (Ok(Reply::result(output)), effects),
+            Err(failure) => (Err(failure), Effects::default()),
         };
-        let exchange = &mut ticket.exchange;
-        exchange.answer(&self.host, output);
-        let view = self.host.directory.view();
-        if let Err(failure) = self.check_standing(&view, exchange) {
-            exchange.answer(&self.host, Err(failure));
-        }
-        let mut batch = Batch::default();
-        for (key, value) in writes.into_iter().filter(|_| exchange.has_succeeded()) {
-            match value {
-                Some(value) => batch.put(&rows::state(self.id, &key), value),
-                None => batch.delete(&rows::state(self.id, &key)),
+        let (host, exchange) = (&self.host, &mut ticket.exchange);
+        exchange.answer(host, output);
+        let view = host.directory.view();
+        let _reminders = (!effects.reminders.is_empty() || exchange.reminder.is_some())
+            .then(|| host.reminders.change());
+        let stage = |()| {
+            if exchange.has_succeeded() {
+                self.stage(effects, exchange)
+            } else {
+                Ok(Batch::default())
             }
-        }
+        };
+        let staged = self.check_standing(&view, exchange).and_then(stage);
+        let batch = staged.unwrap_or_else(|failure| {
+            exchange.answer(host, Err(failure));
+            Batch::default()
+        });
         self.commit(&view, ticket, batch);
     }
 
     fn seal_answered(&self, ticket: Ticket) {
         self.commit(&self.host.directory.view(), ticket, Batch::default());
+    }
+
+    fn crashes_allowed(&self) -> u32 {
+        self.host.config.limits.crashes_before_parking.0.get()
+    }
+
+    fn park(&self) {
+        let outcome = self.host.directory.set_parked(self.id, true);
+        tracing::error!(agent = %self.id, failure = outcome.err().map(tracing::field::display), "an agent keeps crashing, and is parked");
     }
 }
 
@@ -154,4 +197,8 @@ pub(crate) fn next_link(
     Ok(store
         .head(stream)?
         .map_or((AuditId::default(), 1), |head| (AuditId(head.id), head.sequence + 1)))
+}
+
+fn unreadable(cause: agtp_storage::Error) -> StateError {
+    StateError::Storage(cause.to_string())
 }

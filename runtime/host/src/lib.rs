@@ -12,11 +12,16 @@ mod ledger;
 mod lifecycle;
 mod net;
 mod pipeline;
+mod programs;
 mod registry;
+mod reminders;
 mod rows;
 mod server;
+mod test_host;
 
 pub use deployment::{AgentFiles, Deployment, NewAgent, read_text};
-pub use directory::AgentSummary;
+pub use directory::{AgentSummary, AtRest};
 pub use error::Error;
+pub use reminders::ReminderSummary;
 pub use server::Server;
+pub use test_host::{TestCaller, TestHost, TestHostBuilder};

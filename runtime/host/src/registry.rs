@@ -15,12 +15,10 @@ use std::{
     },
 };
 
-use actix::{
-    Actor, Addr, Arbiter, ArbiterHandle, AsyncContext, Context, Handler, Message, MessageResult,
-};
-use agtp_agent::hosting::AgentActor;
+use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context, Handler, Message, MessageResult};
+use agtp_agent::hosting::{AgentActor, Clock};
 use agtp_model::{AgentId, Failure};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::{
     deployment::Limits, error::internal, host::Host, ledger::AgentLedger,
@@ -95,27 +93,36 @@ pub(crate) struct Registry {
     supervisor: Addr<Supervisor>,
     tables: Arc<Tables>,
     arbiters: Vec<ArbiterHandle>,
+    threads: Mutex<Vec<Arbiter>>,
     next_arbiter: AtomicUsize,
 }
 
 impl Registry {
     /// Starts the supervisor on this thread, and one arbiter per core.
-    pub(crate) fn start(limits: &Limits) -> Self {
+    pub(crate) fn start(limits: &Limits, clock: &Clock) -> Self {
         let tables = Arc::new(Tables {
             agents: Table(RwLock::default()),
             lifecycles: Table(RwLock::default()),
         });
-        // Not in `started`, which actix also calls when it drops an actor that never ran.
-        let supervisor = Supervisor::create(|cx| {
-            cx.run_interval(limits.idle_agent_seconds.duration(), |this, _| {
-                this.tables.agents.sweep(0);
-                this.tables.lifecycles.sweep(0);
-            });
+        let supervisor =
             Supervisor { tables: Arc::clone(&tables), awake_max: limits.awake_agents.get() }
+                .start();
+        let (sweeper, clock, idle) =
+            (supervisor.clone(), clock.clone(), limits.idle_agent_seconds.duration());
+        actix_rt::spawn(async move {
+            let mut last = clock.instant();
+            loop {
+                clock.sleep_until(last + idle).await;
+                // After a jump of the clock, two sweeps do what any number would.
+                last = (last + idle).max(clock.instant() - idle);
+                sweeper.do_send(Sweep);
+            }
         });
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let arbiters = (0..cores).map(|_| Arbiter::new().handle()).collect();
-        Self { supervisor, tables, arbiters, next_arbiter: AtomicUsize::new(0) }
+        let arbiters = (0..cores).map(|_| Arbiter::new()).collect::<Vec<_>>();
+        let (arbiters, threads) =
+            (arbiters.iter().map(Arbiter::handle).collect(), Mutex::new(arbiters));
+        Self { supervisor, tables, arbiters, threads, next_arbiter: AtomicUsize::new(0) }
     }
 
     /// The arbiters, in turn.
@@ -123,10 +130,15 @@ impl Registry {
         &self.arbiters[self.next_arbiter.fetch_add(1, Relaxed) % self.arbiters.len()]
     }
 
-    pub(crate) fn stop(&self) {
-        for arbiter in &self.arbiters {
-            arbiter.stop();
-        }
+    pub(crate) fn is_awake(&self, id: AgentId) -> bool {
+        self.tables.agents.0.read().contains_key(&id)
+    }
+
+    /// Drops every actor, and returns the threads for whoever wants to wait for that.
+    pub(crate) fn stop(&self) -> Vec<Arbiter> {
+        let threads = std::mem::take(&mut *self.threads.lock());
+        threads.iter().for_each(|arbiter| _ = arbiter.stop());
+        threads
     }
 }
 
@@ -165,6 +177,21 @@ struct Supervisor {
 
 impl Actor for Supervisor {
     type Context = Context<Self>;
+}
+
+struct Sweep;
+
+impl Message for Sweep {
+    type Result = ();
+}
+
+impl Handler<Sweep> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Sweep: Sweep, _: &mut Context<Self>) {
+        self.tables.agents.sweep(0);
+        self.tables.lifecycles.sweep(0);
+    }
 }
 
 struct Wake<A> {

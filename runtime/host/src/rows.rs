@@ -6,6 +6,7 @@
 use agtp_model::{AgentId, Digest, Profile, PublicKey, Status, Timestamp};
 use agtp_storage::{Batch, Error, Store, Stream};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
 
 /// A [`HostRow`].
 pub(crate) const HOST: &[u8] = b"host";
@@ -17,6 +18,38 @@ pub(crate) const LAST_SIGNED: &[u8] = b"last-signed";
 pub(crate) const NAMES: &[u8] = b"name/";
 /// Before an expiry and a hash: a [`NonceRow`].
 pub(crate) const NONCES: &[u8] = b"nonce/";
+
+/// Before a time, an agent and a name: nothing. It orders reminders by when to look at them.
+pub(crate) const DUE: &[u8] = b"due/";
+
+pub(crate) fn due(time: Timestamp, id: AgentId, name: &str) -> Vec<u8> {
+    [DUE, &time.unix_micros().max(0).to_be_bytes(), &id.0, name.as_bytes()].concat()
+}
+
+pub(crate) fn read_due(key: &[u8]) -> Option<(Timestamp, AgentId, &str)> {
+    let (time, rest) = key.strip_prefix(DUE)?.split_first_chunk()?;
+    let (id, name) = rest.split_first_chunk()?;
+    Some((
+        Timestamp::from_unix_micros(i64::from_be_bytes(*time)),
+        AgentId(*id),
+        str::from_utf8(name).ok()?,
+    ))
+}
+
+/// A [`ReminderRow`].
+pub(crate) fn reminder(id: AgentId, name: &str) -> Vec<u8> {
+    [b"reminder/", &id.0[..], name.as_bytes()].concat()
+}
+
+/// How many reminders an agent has.
+pub(crate) fn reminder_count(id: AgentId) -> Vec<u8> {
+    [b"reminders/", &id.0[..]].concat()
+}
+
+/// How many agents a sponsor has registered from a template.
+pub(crate) fn quota(sponsor: AgentId, template: &str) -> Vec<u8> {
+    [b"quota/", &sponsor.0[..], template.as_bytes()].concat()
+}
 
 /// An [`AgentRow`].
 pub(crate) fn agent(id: AgentId) -> Vec<u8> {
@@ -69,7 +102,24 @@ pub(crate) struct Revision {
 pub(crate) struct AgentRow {
     pub(crate) profile: Profile,
     pub(crate) kind: Option<String>,
+    pub(crate) settings: Map<String, Value>,
+    /// The agent that registered it from a template.
+    pub(crate) sponsor: Option<AgentId>,
     pub(crate) standing: Standing,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ReminderRow {
+    /// Tells it from an earlier reminder of the same name.
+    pub(crate) token: u64,
+    pub(crate) method: String,
+    pub(crate) path: String,
+    pub(crate) input: String,
+    pub(crate) due: Timestamp,
+    pub(crate) every_micros: Option<u64>,
+    /// Its time under [`DUE`]: `due`, or later after a failure.
+    pub(crate) next_try: Timestamp,
+    pub(crate) failures: u32,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -81,6 +131,8 @@ pub(crate) struct Standing {
     /// When its status or its documents last changed.
     pub(crate) updated_at: Timestamp,
     pub(crate) successor: Option<AgentId>,
+    /// Whether it has crashed too often. This is the host's own doing, and no lifecycle status.
+    pub(crate) is_parked: bool,
 }
 
 impl Standing {
@@ -91,6 +143,7 @@ impl Standing {
             activated_at: now,
             updated_at: now,
             successor: None,
+            is_parked: false,
         }
     }
 }

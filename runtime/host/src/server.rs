@@ -1,9 +1,9 @@
 //! A host's life: start, serve, drain, stop.
 
-use std::{fs, io, net::SocketAddr, sync::Arc};
+use std::{fs, io, net::SocketAddr};
 
 use actix::System;
-use agtp_agent::Kind;
+use agtp_agent::Library;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -17,14 +17,14 @@ use crate::{
 #[must_use]
 pub struct Server {
     deployment: Deployment,
-    kinds: Vec<Arc<Kind>>,
+    library: Library,
     listen: Option<SocketAddr>,
 }
 
 impl Server {
-    /// A host for a deployment, whose agents may be of these kinds.
-    pub fn new(deployment: Deployment, kinds: Vec<Arc<Kind>>) -> Self {
-        Self { deployment, kinds, listen: None }
+    /// A host for a deployment, whose agents run this code.
+    pub fn new(deployment: Deployment, library: Library) -> Self {
+        Self { deployment, library, listen: None }
     }
 
     /// Listens here in place of the configured address. Port 0 picks a free one.
@@ -47,12 +47,13 @@ impl Server {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;
 
         let tls = net::acceptor(&self.deployment)?;
-        let host = Host::open(&self.deployment, self.kinds)?;
+        let host = Host::open(&self.deployment, &self.library, Default::default()).await?;
         let (listener, address) =
             Listener::start(&host, tls, self.listen.unwrap_or(host.config.listen()))?;
         let address_file = self.deployment.address_file();
         fs::write(&address_file, format!("{address}\n"))
             .map_err(|cause| Error::unwritable(&address_file, &cause))?;
+        actix_rt::spawn(crate::reminders::run(std::sync::Arc::clone(&host)));
         tracing::info!(server_id = %host.server_id, agent_id = %host.agent_id, "ready");
         ready(address);
 
@@ -64,7 +65,8 @@ impl Server {
             tracing::info!("draining");
             let limits = &host.config.limits;
             let grace = limits.handler_seconds.duration() + limits.stall_seconds.duration();
-            if tokio::time::timeout(grace, listener.send(Drain)).await.is_err() {
+            let drained = async { tokio::join!(listener.send(Drain), host.reminders.drain()) };
+            if tokio::time::timeout(grace, drained).await.is_err() {
                 tracing::warn!("stopping with requests unanswered");
             }
         };

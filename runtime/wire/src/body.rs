@@ -2,9 +2,12 @@
 
 use agtp_model::{Failure, Invalid, json, quote};
 use percent_encoding::percent_decode_str;
-use serde::de::DeserializeSeed;
+
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+
+/// A larger reply is written in the JSON subset of YAML, which is much quicker.
+const YAML_BYTES_MAX: usize = 1024 * 1024;
 
 /// The kinds of document that have their own media types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,12 +78,16 @@ impl Format {
 
     /// Writes a body.
     pub fn encode(self, value: &Value) -> Vec<u8> {
-        let yaml = (self == Self::Yaml).then(|| serde_saphyr::to_string(value).ok()).flatten();
-        // JSON is YAML too, so it serves for whatever the YAML writer refuses.
-        yaml.map_or_else(
-            || serde_json::to_vec(value).expect("a JSON value has text keys"),
-            String::into_bytes,
-        )
+        let json = serde_json::to_vec(value).expect("a JSON value has text keys");
+        if self == Self::Json || json.len() > YAML_BYTES_MAX {
+            return json;
+        }
+        // JSON is YAML too, so it stands in where indentation would multiply a body.
+        let mut yaml = std::io::Cursor::new(vec![0; 1024 + json.len() * 4].into_boxed_slice());
+        match serde_saphyr::to_io_writer(&mut yaml, value) {
+            Ok(()) => yaml.get_ref()[..yaml.position() as usize].to_vec(),
+            Err(_) => json,
+        }
     }
 
     fn named(media_type: &str) -> Option<Self> {
@@ -111,7 +118,7 @@ fn decode_yaml(text: &str, depth_max: usize) -> Result<Value, Invalid> {
         },
     };
     let read = serde_saphyr::with_deserializer_from_str_with_options(text, options, |reader| {
-        json::Strict::new(depth_max).deserialize(reader)
+        json::read_strictly(reader, depth_max)
     });
     let value = read.map_err(Invalid::new)?;
     for (event, _) in Parser::new_from_str(text).map_while(Result::ok) {

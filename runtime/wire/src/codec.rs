@@ -123,9 +123,9 @@ impl<M> Decoder<M> {
         Self { limits, scanned: 0, awaiting_body: None }
     }
 
-    /// The length of the body that it waits for, once it has read a head.
-    pub fn awaited_body_bytes(&self) -> Option<usize> {
-        self.awaiting_body.as_ref().map(|(_, length)| *length)
+    /// The message whose head it has read and whose body it waits for.
+    pub fn head(&self) -> Option<&M> {
+        self.awaiting_body.as_ref().map(|(message, _)| message)
     }
 
     fn next(

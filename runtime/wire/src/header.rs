@@ -14,6 +14,7 @@ macro_rules! names {
 
 names! {
     ACCEPT = "Accept",
+    ACCEPT_STREAM = "Accept-Stream",
     ACTION_ID = "Action-ID",
     AGENT_ID = "Agent-ID",
     AGENT_WARNING = "AGTP-Agent-Warning",

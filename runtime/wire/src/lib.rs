@@ -12,7 +12,7 @@ mod uri;
 pub use codec::{Decoder, FrameError, FrameLimits};
 pub use header::{HeaderValue, Headers};
 pub use message::{Request, Response, is_success};
-pub use uri::{HostPort, PORT_DEFAULT, Uri, encode_segment};
+pub use uri::{HostPort, PORT_DEFAULT, Uri};
 
 /// The ALPN name of the protocol.
 pub const ALPN: &[u8] = b"agtp";

@@ -104,6 +104,12 @@ impl Response {
         Self { status, headers: Headers::default(), body }
     }
 
+    /// Whether it is a provisional part of a stream. The last message of one has the record.
+    pub fn is_chunk(&self) -> bool {
+        self.headers.get(header::CONTINUATION_TOKEN).is_some()
+            && self.headers.get(header::ATTRIBUTION_RECORD).is_none()
+    }
+
     /// The words that go with its status code.
     pub fn status_text(&self) -> &'static str {
         match self.status {

@@ -3,7 +3,7 @@
 use std::{fmt, net::Ipv6Addr, str::FromStr};
 
 use agtp_model::{AgentId, Invalid, quote};
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// The port that IANA assigned to AGTP.
 pub const PORT_DEFAULT: u16 = 4480;
@@ -151,12 +151,6 @@ impl fmt::Display for Uri {
         }
         f.write_str(&self.target)
     }
-}
-
-/// Encodes text so that it is one path segment or query value, whatever it holds.
-pub fn encode_segment(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
-    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 #[cfg(test)]

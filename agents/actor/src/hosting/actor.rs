@@ -1,23 +1,41 @@
 //! The actor of one awake agent. It decides whose turn it is; its mailbox never waits.
 
-use std::{collections::VecDeque, rc::Rc, sync::Arc, time::Instant};
+use std::{
+    collections::VecDeque,
+    mem,
+    rc::{Rc, Weak},
+    sync::Arc,
+    time::Instant,
+};
 
-use actix::{Actor, AsyncContext, Context, Handler, Message};
-use agtp_model::Failure;
+use actix::{
+    Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, SpawnHandle, fut::wrap_future,
+};
 use futures_util::FutureExt;
 use serde_json::Value;
 
-use super::{Binding, Call, Ledger, Writes, turn};
+use super::{
+    Binding, Call, Ledger, Writes,
+    crashes::{Crashes, Response},
+    turn::{self, Ending},
+};
+use crate::{State, state::Overlay};
 
 /// Runs an agent's turns and seals each onto its chain.
 ///
-/// It keeps no state of the agent's: every turn reads the last seal. So a turn that fails leaves
-/// nothing to clean up, and a successor actor needs no handover.
+/// It keeps no state of the agent's: every turn reads the last seal. So after a crash the agent
+/// has restarted from committed state already, and a successor actor needs no handover.
 pub struct AgentActor<L: Ledger> {
     ledger: Rc<L>,
     is_writing: bool,
+    /// The views of the reading turns that are waiting on something.
+    readers: Vec<Weak<Overlay>>,
     /// Bounded by the permit that each ticket holds.
-    waiting_writers: VecDeque<Turn<L::Ticket>>,
+    waiting: VecDeque<Turn<L::Ticket>>,
+    crashes: Crashes,
+    paused_until: Option<Instant>,
+    /// Rings when the pause ends, or a waiting turn's deadline comes.
+    alarm: Option<(Instant, SpawnHandle)>,
 }
 
 /// A checked request for a handler.
@@ -40,13 +58,36 @@ pub struct Answered<T>(pub T);
 struct Finished<T> {
     ticket: T,
     was_writer: bool,
-    outcome: Result<(Value, Writes), Failure>,
+    ending: Ending,
 }
 
 impl<L: Ledger> AgentActor<L> {
     /// An actor that goes on from the ledger's last seal.
     pub fn new(ledger: L) -> Self {
-        Self { ledger: Rc::new(ledger), is_writing: false, waiting_writers: VecDeque::new() }
+        Self {
+            ledger: Rc::new(ledger),
+            is_writing: false,
+            readers: Vec::new(),
+            waiting: VecDeque::new(),
+            crashes: Crashes::default(),
+            paused_until: None,
+            alarm: None,
+        }
+    }
+
+    fn must_wait(&self, turn: &Turn<L::Ticket>) -> bool {
+        self.paused_until.is_some() || (turn.binding.writes && self.is_writing)
+    }
+
+    fn offer(&mut self, turn: Turn<L::Ticket>, cx: &mut Context<Self>) {
+        if turn.deadline <= self.ledger.clock().instant() {
+            self.ledger.seal(turn.ticket, Err(turn::too_late()));
+        } else if self.must_wait(&turn) {
+            self.ring_by(turn.deadline, cx);
+            self.waiting.push_back(turn);
+        } else {
+            self.begin(turn, cx);
+        }
     }
 
     fn begin(&mut self, turn: Turn<L::Ticket>, cx: &mut Context<Self>) {
@@ -54,22 +95,70 @@ impl<L: Ledger> AgentActor<L> {
         if let Err(failure) = self.ledger.may_start(&ticket) {
             return self.ledger.seal(ticket, Err(failure));
         }
-        let was_writer = binding.writes;
-        let mut running = Box::pin(turn::run(binding, input, call, self.ledger.clone(), deadline));
+        let (was_writer, overlay) = (binding.writes, Rc::<Overlay>::default());
+        let view = Rc::downgrade(&overlay);
+        let context =
+            crate::Context::new(call, State::new(self.ledger.clone(), overlay, was_writer));
+        let mut running =
+            Box::pin(turn::run(binding, input, context, (self.ledger.clock().clone(), deadline)));
         // Most handlers never wait, and those need no task, timer or second message.
-        if let Some(outcome) = running.as_mut().now_or_never() {
-            return self.ledger.seal(ticket, outcome);
+        if let Some(ending) = running.as_mut().now_or_never() {
+            return self.end(ticket, ending, cx);
         }
         self.is_writing |= was_writer;
-        let actor = cx.address();
+        self.readers.extend((!was_writer).then_some(view));
+        let (actor, clock) = (cx.address(), self.ledger.clock().clone());
         actix_rt::spawn(async move {
-            let outcome = tokio::time::timeout_at(deadline.into(), running).await;
-            actor.do_send(Finished {
-                ticket,
-                was_writer,
-                outcome: outcome.unwrap_or_else(|_| Err(turn::too_late())),
-            });
+            let ending = turn::within(running, clock, deadline).await;
+            actor.do_send(Finished { ticket, was_writer, ending });
         });
+    }
+
+    fn end(&mut self, ticket: L::Ticket, ending: Ending, cx: &mut Context<Self>) {
+        match ending {
+            Ending::Done(output, effects) => {
+                self.crashes.forgive();
+                self.preserve_for_readers(&effects.writes);
+                self.ledger.seal(ticket, Ok((output, effects)));
+            }
+            Ending::Failed(failure) => self.ledger.seal(ticket, Err(failure)),
+            Ending::Crashed => {
+                let now = self.ledger.clock().instant();
+                match self.crashes.note(now, self.ledger.crashes_allowed()) {
+                    Response::GoOn => {}
+                    Response::Pause(pause) => {
+                        self.paused_until = Some(now + pause);
+                        self.ring_by(now + pause, cx);
+                    }
+                    Response::Park => self.ledger.park(),
+                }
+                self.ledger.seal(ticket, Err(agtp_model::Failure::internal()));
+            }
+        }
+    }
+
+    fn preserve_for_readers(&self, writes: &Writes) {
+        for key in writes.keys().filter(|_| !self.readers.is_empty()) {
+            let old = self.ledger.get(key);
+            self.readers.iter().filter_map(Weak::upgrade).for_each(|view| view.preserve(key, &old));
+        }
+    }
+
+    fn ring_by(&mut self, moment: Instant, cx: &mut Context<Self>) {
+        if self.alarm.is_none_or(|(set, _)| moment < set) {
+            let sleep = wrap_future(self.ledger.clock().sleep_until(moment));
+            let alarm = cx.spawn(sleep.map(|(), this: &mut Self, cx| this.look_again(cx)));
+            self.alarm.replace((moment, alarm)).map(|(_, later)| cx.cancel_future(later));
+        }
+    }
+
+    fn look_again(&mut self, cx: &mut Context<Self>) {
+        self.alarm = None;
+        self.paused_until.take_if(|end| *end <= self.ledger.clock().instant());
+        if let Some(end) = self.paused_until {
+            self.ring_by(end, cx);
+        }
+        mem::take(&mut self.waiting).into_iter().for_each(|turn| self.offer(turn, cx));
     }
 }
 
@@ -85,11 +174,7 @@ impl<L: Ledger> Handler<Turn<L::Ticket>> for AgentActor<L> {
     type Result = ();
 
     fn handle(&mut self, turn: Turn<L::Ticket>, cx: &mut Context<Self>) {
-        if turn.binding.writes && self.is_writing {
-            self.waiting_writers.push_back(turn);
-        } else {
-            self.begin(turn, cx);
-        }
+        self.offer(turn, cx);
     }
 }
 
@@ -112,13 +197,24 @@ impl<T> Message for Finished<T> {
 impl<L: Ledger> Handler<Finished<L::Ticket>> for AgentActor<L> {
     type Result = ();
 
-    fn handle(&mut self, finished: Finished<L::Ticket>, cx: &mut Context<Self>) {
-        self.ledger.seal(finished.ticket, finished.outcome);
-        self.is_writing &= !finished.was_writer;
-        while !self.is_writing
-            && let Some(next) = self.waiting_writers.pop_front()
+    fn handle(
+        &mut self,
+        Finished { ticket, was_writer, ending }: Finished<L::Ticket>,
+        cx: &mut Context<Self>,
+    ) {
+        self.readers.retain(|view| view.strong_count() > 0);
+        self.is_writing &= !was_writer;
+        self.end(ticket, ending, cx);
+        while self.waiting.front().is_some_and(|next| !self.must_wait(next))
+            && let Some(next) = self.waiting.pop_front()
         {
-            self.begin(next, cx);
+            self.offer(next, cx);
+        }
+        // A set alarm would keep the actor alive after it is put to sleep.
+        if let Some((_, alarm)) =
+            self.alarm.take_if(|_| self.waiting.is_empty() && self.paused_until.is_none())
+        {
+            cx.cancel_future(alarm);
         }
     }
 }

@@ -1,27 +1,63 @@
-//! The seam between an agent and its host. It is for the host crate, not for authors, and may
+//! The seam between an agent and its host. It is for the host's crates, not for authors, and may
 //! change in any release.
 #![doc(hidden)]
 
 mod actor;
+mod clock;
+mod crashes;
 mod turn;
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 pub use actor::{AgentActor, Answered, Turn};
-use agtp_model::{AgentId, Authority, Contract, Failure};
+use agtp_model::{AgentId, Authority, Contract, Failure, ScopeSet, Timestamp};
 use bytes::Bytes;
+pub use clock::Clock;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use crate::{Context, StateError};
+use crate::{Context, Fired, StateError};
 
-/// A turn's private buffer: keys with their new values, where `None` removes.
+/// Keys with their new values, where `None` removes.
 pub type Writes = BTreeMap<Vec<u8>, Option<Bytes>>;
 
-/// One agent's committed state.
+/// Names with their new reminders, where `None` cancels.
+pub type ReminderChanges = BTreeMap<String, Option<Reminder>>;
+
+/// What a turn commits with its record.
+#[derive(Default)]
+pub struct Effects {
+    /// Its state.
+    pub writes: Writes,
+    /// Its reminders.
+    pub reminders: ReminderChanges,
+}
+
+/// A call that an agent has asked to be made to itself.
+pub struct Reminder {
+    /// Its verb.
+    pub method: String,
+    /// Its path below the agent.
+    pub path: String,
+    /// Its body, as JSON.
+    pub input: String,
+    /// When it first fires.
+    pub due: Timestamp,
+    /// Its period, if it repeats.
+    pub every: Option<Duration>,
+}
+
+/// One agent's state, as of its last seal.
 pub trait Storage {
-    /// The value of a key, as of the agent's last seal.
+    /// The value of a key.
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StateError>;
+
+    /// The first key with this prefix that comes after `after`, and its value.
+    fn next(
+        &self,
+        prefix: &[u8],
+        after: Option<&[u8]>,
+    ) -> Result<Option<(Vec<u8>, Bytes)>, StateError>;
 }
 
 /// One agent's chain and state. Only its actor holds it.
@@ -29,31 +65,86 @@ pub trait Ledger: Storage + 'static {
     /// The host's side of a request: what to record, and whom to answer.
     type Ticket: Send + Unpin + 'static;
 
+    /// The host's time.
+    fn clock(&self) -> &Clock;
+
     /// Refuses a turn whose agent or caller has gone out of service while it waited.
     fn may_start(&self, ticket: &Self::Ticket) -> Result<(), Failure>;
 
-    /// Ends a turn in one step: number, sign and enqueue its record, with its writes.
-    fn seal(&self, ticket: Self::Ticket, outcome: Result<(Value, Writes), Failure>);
+    /// Ends a turn in one step: number, sign and enqueue its record, with its effects.
+    fn seal(&self, ticket: Self::Ticket, outcome: Result<(Value, Effects), Failure>);
 
     /// Records a response that no handler made.
     fn seal_answered(&self, ticket: Self::Ticket);
+
+    /// How many crashes in a row park the agent.
+    fn crashes_allowed(&self) -> u32;
+
+    /// Starts no more turns until an operator says so.
+    fn park(&self);
+}
+
+/// One turn's way out to its host. It has the turn's identity, and no other.
+pub trait Port: Send + Sync {
+    /// The host's time.
+    fn now(&self) -> Timestamp;
+
+    /// Whether the agent has an endpoint at this path below itself.
+    fn serves(&self, method: &str, path: &str) -> bool;
+
+    /// Whether another turn is waiting for this one.
+    fn is_nested(&self) -> bool;
+
+    /// Sends a request through the pipeline. Dropping the future does not stop the request.
+    fn call(self: Arc<Self>, outbound: Outbound)
+    -> LocalBoxFuture<'static, Result<Value, Failure>>;
+
+    /// Sends a chunk, and says whether anyone is listening.
+    fn emit(self: Arc<Self>, chunk: Value) -> LocalBoxFuture<'static, Result<bool, Failure>>;
+
+    /// Waits until all that has been sealed is durable.
+    fn settle(self: Arc<Self>) -> LocalBoxFuture<'static, Result<(), Failure>>;
+}
+
+/// A request that a handler makes.
+pub struct Outbound {
+    /// Its verb.
+    pub method: String,
+    /// Its whole path.
+    pub path: String,
+    /// Its body, or null.
+    pub input: Value,
+    /// Whether it is made as the turn's caller, in place of the agent.
+    pub on_behalf: bool,
+    /// What it claims, if not all that it may.
+    pub scope: Option<ScopeSet>,
 }
 
 /// What a handler is told of its request.
-#[derive(Clone, Debug)]
 pub struct Call {
     /// The agent that answers.
     pub agent_id: AgentId,
+    /// Its settings.
+    pub settings: Arc<Value>,
     /// The caller.
     pub caller: Authority,
     /// The request's session.
     pub session_id: Option<String>,
     /// The request's task.
     pub task_id: Option<String>,
+    /// The reminder that made the request.
+    pub reminder: Option<Fired>,
+    /// Its way out.
+    pub port: Arc<dyn Port>,
+}
+
+/// The host's side of a context.
+pub fn call_of(cx: &Context) -> &Call {
+    &cx.call
 }
 
 /// A handler with its types erased.
-pub type Handler = Box<
+pub type Handler = Arc<
     dyn for<'a> Fn(Value, &'a Context) -> LocalBoxFuture<'a, Result<Value, Fault>> + Send + Sync,
 >;
 
@@ -65,7 +156,10 @@ pub struct Binding {
     pub writes: bool,
     /// Its own deadline.
     pub timeout: Option<Duration>,
-    pub(crate) handler: Handler,
+    /// Whether only the agent's own reminders may call it.
+    pub is_private: bool,
+    /// What runs.
+    pub handler: Handler,
 }
 
 impl fmt::Debug for Binding {
@@ -81,6 +175,8 @@ pub enum Fault {
     Refused(Failure),
     /// Only the operator is told this.
     Internal(String),
+    /// The same, and it counts towards parking the agent.
+    Crashed(String),
 }
 
 impl From<StateError> for Fault {

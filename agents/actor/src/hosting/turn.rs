@@ -1,39 +1,68 @@
-//! One run of a handler, from its input to its checked output and writes.
+//! One run of a handler, from its input to its checked output and effects.
 
-use std::{panic::AssertUnwindSafe, rc::Rc, sync::Arc, time::Instant};
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
 use agtp_model::Failure;
 use futures_util::FutureExt;
 use serde_json::Value;
 
-use super::{Binding, Call, Fault, Storage, Writes};
-use crate::{Context, State};
+use super::{Binding, Clock, Effects, Fault};
+use crate::Context;
+
+pub(super) enum Ending {
+    Done(Value, Effects),
+    Failed(Failure),
+    Crashed,
+}
 
 pub(super) async fn run(
     binding: Arc<Binding>,
     input: Value,
-    call: Call,
-    storage: Rc<dyn Storage>,
-    deadline: Instant,
-) -> Result<(Value, Writes), Failure> {
-    if Instant::now() >= deadline {
-        return Err(too_late());
-    }
-    let cx = Context { call, state: State::new(storage, binding.writes) };
+    cx: Context,
+    (clock, deadline): (Clock, Instant),
+) -> Ending {
+    let agent = cx.agent_id();
     // A panic can spoil only `cx`, which is dropped with it.
-    let cause = match AssertUnwindSafe((binding.handler)(input, &cx)).catch_unwind().await {
-        // A handler that blocks its thread cannot be stopped, but its work can be refused.
-        Ok(Ok(_)) if Instant::now() >= deadline => return Err(too_late()),
-        Ok(Ok(output)) => match binding.contract.output_schema.validate(&output) {
-            Ok(()) => return Ok((output, cx.state.into_writes())),
-            Err(failure) => format!("its output breaks its schema: {}", failure.explanation),
-        },
-        Ok(Err(Fault::Refused(failure))) => return Err(failure),
-        Ok(Err(Fault::Internal(cause))) => cause,
-        Err(_) => "it panicked".to_owned(),
+    let ran = AssertUnwindSafe((binding.handler)(input, &cx)).catch_unwind().await;
+    let checked =
+        ran.unwrap_or_else(|panic| Err(Fault::Crashed(message_of(&*panic)))).and_then(|output| {
+            // A handler that blocks its thread cannot be stopped, but its work can be refused.
+            if clock.instant() >= deadline {
+                return Err(Fault::Refused(too_late()));
+            }
+            let valid = binding.contract.output_schema.validate(&output);
+            valid.map_err(|failure| {
+                Fault::Internal(format!("its output breaks its schema: {}", failure.explanation))
+            })?;
+            Ok(Ending::Done(output, cx.into_effects()?))
+        });
+    checked.unwrap_or_else(|fault| match fault {
+        Fault::Refused(failure) => Ending::Failed(failure),
+        Fault::Internal(cause) => {
+            tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler failed");
+            Ending::Failed(Failure::internal())
+        }
+        Fault::Crashed(cause) => {
+            tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler crashed");
+            Ending::Crashed
+        }
+    })
+}
+
+/// Drops a turn at its deadline. What it holds may panic as it is dropped, and that is caught too.
+pub(super) async fn within(
+    running: impl Future<Output = Ending>,
+    clock: Clock,
+    deadline: Instant,
+) -> Ending {
+    let race = async {
+        tokio::select! {
+            biased;
+            ending = running => ending,
+            () = clock.sleep_until(deadline) => Ending::Failed(too_late()),
+        }
     };
-    tracing::error!(agent = %cx.agent_id(), endpoint = ?binding, ?cause, "a handler failed");
-    Err(Failure::internal())
+    AssertUnwindSafe(race).catch_unwind().await.unwrap_or(Ending::Crashed)
 }
 
 pub(super) fn too_late() -> Failure {
@@ -42,4 +71,12 @@ pub(super) fn too_late() -> Failure {
         "deadline-exceeded",
         "the handler did not end in time, and its writes were discarded",
     )
+}
+
+fn message_of(panic: &(dyn Any + Send)) -> String {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied());
+    format!("it panicked: {}", text.unwrap_or("with no message"))
 }

@@ -6,7 +6,7 @@ mod memory;
 use crate::Kind;
 
 /// `echo` and `memory`.
-pub fn kinds() -> Vec<Kind> {
+pub(crate) fn kinds() -> Vec<Kind> {
     [echo::kind(), memory::kind()]
         .into_iter()
         .map(|kind| kind.expect("the stock kinds are valid"))

@@ -58,7 +58,7 @@ impl Audit {
             });
             let mut lines = table([["AGENT", "RECORDS", "EVENTS", "VERDICT"].map(String::from)].into_iter().chain(rows));
             lines.push(match is_intact {
-                true => "intact, up to the heads that the host names; a receipt that you kept shows whether it has cut any off".to_owned(),
+                true => "intact, for the agents and up to the heads that the host names; a receipt that you kept shows whether it has cut any off".to_owned(),
                 false => "broken".to_owned(),
             });
             lines
@@ -72,13 +72,21 @@ pub(super) async fn subjects(client: &Client, uri: &Uri) -> Result<Vec<(String, 
     if let Some(label) = uri.agent() {
         let id = match label.parse() {
             Ok(id) => id,
-            Err(_) => client.genesis(uri).await?.id(),
+            // INSPECT stays open where discovery is closed, and its receipt names the agent.
+            Err(_) => {
+                let ask = Call::new(
+                    "INSPECT",
+                    uri.with_target(&format!("/agents/{label}?target=lifecycle&limit=1"))?,
+                );
+                let reply = client.send(&ask).await?.success()?;
+                reply.record().target_agent_id.unwrap_or(reply.record().agent_id)
+            }
         };
         return Ok(vec![(label.to_owned(), id)]);
     }
     // Whatever the host answers itself, its receipt names the host's own agent.
     let own = client.send(&Call::new("DESCRIBE", uri.with_target("/")?)).await?.record().agent_id;
-    let hosted = agent::listed(client, uri)
+    let hosted = agent::listed(client, uri, None)
         .await?
         .into_iter()
         .map(|agent| (agent.name.to_string(), agent.agent_id));

@@ -43,6 +43,9 @@ pub(crate) struct Bench {
     /// Stop after this long [default: 10, or 3600 with --requests]
     #[arg(short, long, value_parser = value_parser!(u64).range(1..=SECONDS_MAX))]
     seconds: Option<u64>,
+    /// Put a number below this, in turn, wherever the URI has {n}
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    spread: u64,
     /// Verify one receipt in this many
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u64).range(1..))]
     verify_every: u64,
@@ -55,6 +58,7 @@ struct Run {
     requests_max: u64,
     deadline: Instant,
     verify_every: u64,
+    spread: u64,
     started: Cell<u64>,
     tally: RefCell<Tally>,
 }
@@ -91,6 +95,7 @@ impl Bench {
             requests_max: self.requests.unwrap_or(u64::MAX),
             deadline: began + Duration::from_secs(seconds),
             verify_every: self.verify_every,
+            spread: self.spread,
             started: Cell::new(0),
             tally: RefCell::new(Tally {
                 latency,
@@ -114,6 +119,15 @@ impl Bench {
 }
 
 impl Run {
+    fn request(&self, number: u64) -> Result<agtp_wire::Request, Error> {
+        let (uri, credentials) = (self.call.uri(), self.client.credentials());
+        if !uri.target().contains("{n}") {
+            return Ok(self.call.to_request(credentials)?);
+        }
+        let target = uri.target().replace("{n}", &(number % self.spread).to_string());
+        Ok(self.call.clone().to(uri.with_target(&target)?).to_request(credentials)?)
+    }
+
     async fn drive(self: Rc<Self>, mut connection: Connection) -> Result<(), Error> {
         loop {
             let (number, began) = (self.started.get(), Instant::now());
@@ -121,7 +135,7 @@ impl Run {
                 return Ok(());
             }
             self.started.set(number + 1);
-            let request = self.call.to_request(self.client.credentials())?;
+            let request = self.request(number)?;
             let response = connection.exchange(&request).await.map_err(Error::Interrupted)?;
             let mut tally = self.tally.borrow_mut();
             *tally.statuses.entry(response.status).or_default() += 1;

@@ -19,13 +19,21 @@ pub(crate) struct CallCommand {
     /// How the caller proves its key
     #[arg(long, value_enum, default_value = "signature")]
     proof: ProofBy,
+    /// Ask for a stream, and print each chunk as a line of JSON when it comes
+    #[arg(long)]
+    stream: bool,
 }
 
 impl CallCommand {
     /// The body goes to standard output and the rest to standard error, so it can be piped.
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         let call = self.request.into_call()?;
-        let reply = self.host.client(call.uri(), self.proof)?.send(&call).await?;
+        let client = self.host.client(call.uri(), self.proof)?;
+        let show = |chunk: serde_json::Value| {
+            output.result(&json!({"chunk": chunk}), || vec![chunk.to_string()])
+        };
+        let reply =
+            if self.stream { client.stream(&call, show).await } else { client.send(&call).await }?;
         let (response, audit_id, body) =
             (reply.response(), reply.record().audit_id(), reply.json()?);
         if !output.is_json() {

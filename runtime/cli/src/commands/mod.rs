@@ -8,9 +8,7 @@ mod demo;
 mod init;
 mod serve;
 
-use std::sync::Arc;
-
-use agtp_agent::Kind;
+use agtp_agent::Library;
 use clap::Subcommand;
 
 use crate::{output::Output, stop::Stop};
@@ -36,12 +34,12 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self, kinds: Vec<Arc<Kind>>, output: Output) -> Result<(), Stop> {
+    pub(crate) fn run(self, library: Library, output: Output) -> Result<(), Stop> {
         match self {
             Self::Init(init) => init.run(output),
-            Self::Serve(serve) => serve.run(kinds, output),
-            Self::Demo(demo) => block_on(demo.run(&kinds, output)),
-            Self::Agent(agent) => block_on(agent.run(&kinds, output)),
+            Self::Serve(serve) => serve.run(library, output),
+            Self::Demo(demo) => block_on(demo.run(&library, output)),
+            Self::Agent(agent) => block_on(agent.run(&library, output)),
             Self::Call(call) => block_on(call.run(output)),
             Self::Audit(audit) => block_on(audit.run(output)),
             Self::Bench(bench) => block_on(bench.run(output)),

@@ -1,8 +1,8 @@
 //! `agtp-host serve`.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf};
 
-use agtp_agent::Kind;
+use agtp_agent::Library;
 use agtp_server::{Deployment, Server};
 use clap::Args;
 use serde_json::json;
@@ -27,7 +27,7 @@ pub(crate) struct Serve {
 }
 
 impl Serve {
-    pub(super) fn run(self, kinds: Vec<Arc<Kind>>, output: Output) -> Result<(), Stop> {
+    pub(super) fn run(self, library: Library, output: Output) -> Result<(), Stop> {
         let (writer, _flush_at_exit) = NonBlockingBuilder::default()
             .buffered_lines_limit(LOG_LINES_WAITING_MAX)
             .finish(std::io::stderr());
@@ -38,7 +38,7 @@ impl Serve {
             .with_target(false)
             .try_init();
 
-        let mut server = Server::new(Deployment::open(self.dir)?, kinds);
+        let mut server = Server::new(Deployment::open(self.dir)?, library);
         if let Some(address) = self.listen {
             server = server.listen(address);
         }

@@ -1,17 +1,17 @@
 //! The files in `agents/`, which a host imports into its store when it starts.
 
-use std::{collections::BTreeSet, fs, io::ErrorKind, sync::Arc};
+use std::{collections::BTreeSet, fs, io::ErrorKind};
 
-use agtp_agent::Kind;
+use agtp_agent::Library;
 use agtp_model::{
     AgentName, Genesis, GenesisTerms, IdentityDocument, Invalid, Profile, ScopeSet, SecretKey,
-    Timestamp, quote,
+    Timestamp,
 };
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use super::{Deployment, text};
-use crate::{Error, floor, rows::Standing};
+use crate::{Error, floor, programs::Programs, rows::Standing};
 
 const GENESIS: &str = "genesis.json";
 const DOCUMENT: &str = "agent.json";
@@ -65,6 +65,10 @@ pub struct AgentFiles {
     pub document: IdentityDocument,
     /// Its kind.
     pub kind: Option<String>,
+    pub(crate) settings: Map<String, Value>,
+    /// A file that is absent changes nothing of what the store holds.
+    pub(crate) has_document: bool,
+    pub(crate) has_hosting: bool,
 }
 
 impl AgentFiles {
@@ -74,44 +78,51 @@ impl AgentFiles {
         document: IdentityDocument,
         kind: Option<String>,
     ) -> Result<Self, Invalid> {
-        Ok(Self { profile: Profile::new(name, &genesis, &document)?, genesis, document, kind })
+        let profile = Profile::new(name, &genesis, &document)?;
+        Ok(Self {
+            profile,
+            genesis,
+            document,
+            kind,
+            settings: Map::new(),
+            has_document: true,
+            has_hosting: true,
+        })
     }
 
     /// Issues a Genesis, and pairs it with the least that an Identity Document must say.
     pub(crate) fn issue(
         terms: &GenesisTerms,
-        mut stated: Value,
+        description: &str,
         kind: Option<String>,
         registrar: &SecretKey,
     ) -> Result<Self, Invalid> {
         let genesis = Genesis::issue(terms, registrar, Timestamp::now())?;
-        stated["agent_id"] = json!(genesis.id());
+        let stated = json!({"agent_id": genesis.id(), "description": description});
         Self::new(terms.name.clone(), genesis, IdentityDocument::verify(stated)?, kind)
     }
 
-    /// Refuses a reserved name or an unknown kind, and returns the kind.
-    pub(crate) fn check<'k>(&self, kinds: &'k [Arc<Kind>]) -> Result<Option<&'k Kind>, Invalid> {
+    /// Refuses a reserved name, an unknown kind or unfit settings.
+    pub(crate) fn check(&self, programs: &Programs) -> Result<(), Invalid> {
+        self.check_name()?;
+        programs.check(self.kind.as_deref(), &self.settings)
+    }
+
+    pub(crate) fn check_name(&self) -> Result<(), Invalid> {
         let name = self.profile.name.as_str();
         if RESERVED_NAMES.contains(&name) {
             return Err(Invalid::new(format!("the name {name} is reserved; choose another")));
         }
-        let Some(wanted) = &self.kind else { return Ok(None) };
-        kinds.iter().find(|kind| kind.name() == wanted).map(|kind| Some(&**kind)).ok_or_else(|| {
-            let known: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
-            Invalid::new(format!(
-                "there is no kind {}; use one of {}",
-                quote(wanted),
-                known.join(", ")
-            ))
-        })
+        Ok(())
     }
 }
 
 /// `NAME.host.toml`.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Hosting {
-    kind: Option<String>,
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Hosting {
+    pub(crate) kind: Option<String>,
+    settings: Map<String, Value>,
 }
 
 impl Deployment {
@@ -127,22 +138,41 @@ impl Deployment {
         }
         let genesis = Genesis::verify(text::read_json(&genesis_path)?)
             .map_err(|cause| Error::file(&genesis_path, cause))?;
-        let (document, blamed) = match document_path.exists() {
+        let (has_document, has_hosting) = (document_path.exists(), hosting_path.exists());
+        let (document, blamed) = match has_document {
             true => (text::read_json(&document_path)?, document_path),
             false => (json!({"agent_id": genesis.id()}), genesis_path),
         };
-        let hosting: Hosting = if hosting_path.exists() {
-            text::read_toml(&hosting_path)?
-        } else {
-            Hosting::default()
-        };
+        let hosting = self.hosting(name)?;
         IdentityDocument::verify(document)
             .and_then(|document| AgentFiles::new(name.clone(), genesis, document, hosting.kind))
+            .map(|files| AgentFiles {
+                settings: hosting.settings,
+                has_document,
+                has_hosting,
+                ..files
+            })
             .map_err(|cause| Error::file(&blamed, cause))
     }
 
+    pub(crate) fn hosting(&self, name: &AgentName) -> Result<Hosting, Error> {
+        let path = self.agent_file(name, HOSTING);
+        if path.exists() { text::read_toml(&path) } else { Ok(Hosting::default()) }
+    }
+
+    /// Every agent that has files, if each is fit to run.
+    pub(crate) fn checked_agents(&self, programs: &Programs) -> Result<Vec<AgentFiles>, Error> {
+        let read = |name| {
+            let files = self.agent(name)?;
+            let blamed = self.agent_file(name, if files.has_hosting { HOSTING } else { GENESIS });
+            files.check(programs).map_err(|cause| Error::file(&blamed, cause))?;
+            Ok(files)
+        };
+        self.agent_names()?.iter().map(read).collect()
+    }
+
     /// Issues an agent and writes its files. It overwrites nothing.
-    pub fn create_agent(&self, new: &NewAgent, kinds: &[Arc<Kind>]) -> Result<AgentFiles, Error> {
+    pub fn create_agent(&self, new: &NewAgent, library: &Library) -> Result<AgentFiles, Error> {
         let name = &new.name;
         if let Some(path) = [GENESIS, DOCUMENT, HOSTING, KEY]
             .map(|part| self.agent_file(name, part))
@@ -160,14 +190,16 @@ impl Deployment {
         let key = (!new.keyless).then(SecretKey::generate);
         let about_kind = |kind| format!("An agent of the kind {kind}.");
         let description = new.description.clone().or(new.kind.as_ref().map(about_kind));
-        let stated = json!({
-            "description": description.as_deref().unwrap_or("An agent that calls others."),
-            "agent_public_key": key.as_ref().map(SecretKey::public_key),
-        });
-        let terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
+        let description = description.as_deref().unwrap_or("An agent with no kind.");
+        let mut terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
+        terms.public_key = key.as_ref().map(SecretKey::public_key);
+        let programs = Programs::load(self, library)?;
         let issue = || {
-            let mut files = AgentFiles::issue(&terms, stated, new.kind.clone(), &registrar)?;
-            let (profile, kind) = (&files.profile, files.check(kinds)?);
+            let mut files = AgentFiles::issue(&terms, description, new.kind.clone(), &registrar)?;
+            // Its settings are for the operator to add, so only its name and kind are checked yet.
+            files.check_name()?;
+            let (profile, kind) =
+                (&files.profile, programs.kind(files.kind.as_deref())?.map(|kind| &**kind));
             let subject = floor::Subject {
                 profile,
                 kind,

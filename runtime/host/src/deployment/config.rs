@@ -1,16 +1,18 @@
 //! `agtp-server.toml`. Every setting has a default.
 
 use std::{
+    collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
-use agtp_model::PublicKey;
+use agtp_model::{PublicKey, Scope, ScopeSet};
 use agtp_storage::Durability;
 use agtp_wire::{FrameLimits, PORT_DEFAULT};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::text;
 use crate::Error;
@@ -27,6 +29,49 @@ pub(crate) struct Config {
     pub(crate) audit: Audit,
     pub(crate) storage: Storage,
     pub(crate) limits: Limits,
+    pub(crate) python: PythonSection,
+    pub(crate) gateway: Gateway,
+    pub(crate) templates: BTreeMap<String, Template>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PythonSection {
+    pub(crate) interpreter: Option<PathBuf>,
+    pub(crate) uid: Option<u32>,
+    pub(crate) gid: Option<u32>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Gateway {
+    pub(crate) socket: Option<PathBuf>,
+}
+
+/// The terms on which agents may register others.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Template {
+    pub(crate) kind: Option<String>,
+    pub(crate) description: Option<String>,
+    /// The most that a new agent may be granted.
+    #[serde(default)]
+    pub(crate) scope: ScopeSet,
+    /// What a sponsor must claim, beside `agents:register`.
+    #[serde(default)]
+    pub(crate) required_scopes: ScopeSet,
+    #[serde(default)]
+    pub(crate) name_prefix: String,
+    /// How many agents one sponsor may register from it.
+    pub(crate) quota: Limit,
+    #[serde(default)]
+    pub(crate) settings: Map<String, Value>,
+}
+
+impl Template {
+    pub(crate) fn register_scope() -> Scope {
+        "agents:register".parse().expect("a valid scope")
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -145,6 +190,11 @@ limits! {
     idle_connection_seconds = 60,
     handler_seconds = 60,
     waiting_requests_per_agent = 1024,
+    call_depth = 16,
+    calls_per_turn = 64,
+    reminders_per_agent = 1000,
+    crashes_before_parking = 5,
+    python_workers = 64,
     awake_agents = 10_000,
     idle_agent_seconds = 60,
     unproven_requests_per_second = 200,
@@ -172,6 +222,21 @@ impl Config {
         let Limits { nesting_depth, body_bytes, buffered_bytes, .. } = config.limits;
         let fault = if !config.server.server_id.iter().all(is_printable) {
             "server_id goes into a header; give 1 to 256 ASCII characters with no space".to_owned()
+        } else if config
+            .server
+            .operator
+            .as_ref()
+            .is_some_and(|name| !(1..=256).contains(&name.len()))
+        {
+            "[server] operator is the default owner of agents; give 1 to 256 bytes".to_owned()
+        } else if config.python.uid.is_some() != config.python.gid.is_some() {
+            "[python] has only one of uid and gid; give both".to_owned()
+        } else if let Some((name, _)) = config.templates.iter().find(|(name, template)| {
+            name.len() > 128 || template.scope.covers(&Template::register_scope())
+        }) {
+            format!(
+                "[templates.{name:.128}] has too long a name, or grants agents:register, which would defeat its quota; change that"
+            )
         } else if nesting_depth.get() > NESTING_DEPTH_MAX {
             format!("nesting_depth is too high; give {NESTING_DEPTH_MAX} or less")
         } else if buffered_bytes.get() / 2 < body_bytes.get() {

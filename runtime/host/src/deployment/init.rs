@@ -25,7 +25,7 @@ impl Deployment {
         let mut operator = NewAgent::named("operator".parse().expect("a valid name"));
         operator.scope = OPERATOR_SCOPE.parse().expect("a valid scope");
         operator.description = Some("Acts for the people who run this host.".to_owned());
-        deployment.create_agent(&operator, &[])?;
+        deployment.create_agent(&operator, &agtp_agent::Library::default())?;
         Ok(deployment)
     }
 }

@@ -2,6 +2,7 @@
 
 mod agent_files;
 mod config;
+mod endpoint_files;
 mod init;
 mod keys;
 mod text;
@@ -15,7 +16,8 @@ use std::{
 pub use agent_files::{AgentFiles, NewAgent};
 use agtp_model::{AgentName, PublicKey, SecretKey};
 use agtp_storage::Store;
-pub(crate) use config::{CallerProof, Config, LifecycleAuth, Limits};
+pub(crate) use config::{CallerProof, Config, LifecycleAuth, Limits, Template};
+pub(crate) use endpoint_files::{EndpointFile, Owner};
 pub use text::read_text;
 
 use crate::Error;
@@ -86,7 +88,11 @@ impl Deployment {
     }
 
     pub(crate) fn config(&self) -> Result<Config, Error> {
-        Config::read(&self.root.join(CONFIG_FILE))
+        Config::read(&self.config_file())
+    }
+
+    pub(crate) fn config_file(&self) -> PathBuf {
+        self.root.join(CONFIG_FILE)
     }
 
     pub(crate) fn data(&self) -> PathBuf {

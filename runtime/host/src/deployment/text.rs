@@ -65,7 +65,7 @@ pub(super) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
 }
 
 /// serde names an unknown key or value first, and then the known ones, each in backticks.
-fn advise(message: &str) -> String {
+pub(super) fn advise(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let unknown = quoted.next().filter(|_| message.starts_with("unknown "));
     let nearest = unknown.and_then(|unknown| {

@@ -1,5 +1,6 @@
 //! Which agents exist and how they stand: rows in the store, behind a bounded cache.
 
+mod at_rest;
 mod summary;
 
 use std::sync::Arc;
@@ -7,12 +8,16 @@ use std::sync::Arc;
 use agtp_agent::Kind;
 use agtp_model::{AgentId, Failure, Profile, PublicKey, Status, Timestamp, Trust};
 use agtp_storage::{Batch, Error, Store};
+pub use at_rest::AtRest;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use quick_cache::sync::Cache;
+use serde_json::Value;
 pub use summary::AgentSummary;
 
 use crate::{
     error::internal,
+    programs::Programs,
+    reminders,
     rows::{self, AgentRow, Revision, Standing},
 };
 
@@ -23,20 +28,26 @@ pub(crate) struct Agent {
     pub(crate) profile: Profile,
     pub(crate) standing: Standing,
     pub(crate) trust: Trust,
+    pub(crate) settings: Arc<Value>,
     pub(crate) kind_name: Option<String>,
-    /// `None` also if this binary lacks the kind that it names.
+    /// What it serves. `None` also if this program lacks the kind that it names.
     pub(crate) kind: Option<Arc<Kind>>,
 }
 
 impl Agent {
-    fn new(
-        AgentRow { profile, kind: kind_name, standing }: AgentRow,
-        kinds: &[Arc<Kind>],
-        trusted_issuers: &[PublicKey],
-    ) -> Self {
-        let kind = kinds.iter().find(|kind| Some(kind.name()) == kind_name.as_deref()).cloned();
+    fn new(row: AgentRow, programs: &Programs, trusted_issuers: &[PublicKey]) -> Self {
+        let AgentRow { profile, kind: kind_name, settings, standing, .. } = row;
+        let kind = programs.of(profile.name.as_str(), kind_name.as_deref()).cloned();
         let trust = profile.trust.resolve(trusted_issuers.contains(&profile.issuer));
-        Self { profile, standing, trust, kind_name, kind }
+        Self { profile, standing, trust, settings: Arc::new(settings.into()), kind_name, kind }
+    }
+
+    pub(crate) fn may_run(&self) -> Result<(), Failure> {
+        if self.standing.is_parked {
+            let explanation = "this agent crashed too often and is parked; its operator can clear that with `agtp-host agent restart`";
+            return Err(Failure::new(503, "agent-parked", explanation));
+        }
+        Ok(())
     }
 
     pub(crate) fn id(&self) -> AgentId {
@@ -73,7 +84,7 @@ impl Agent {
 
 pub(crate) struct Directory {
     store: Arc<Store>,
-    pub(crate) kinds: Vec<Arc<Kind>>,
+    pub(crate) programs: Programs,
     trusted_issuers: Vec<PublicKey>,
     /// Seals hold this for reading and changes hold it for writing, so no turn is sealed on a
     /// standing that an earlier entry of the log has ended.
@@ -85,13 +96,13 @@ pub(crate) struct Directory {
 impl Directory {
     pub(crate) fn open(
         store: Arc<Store>,
-        kinds: Vec<Arc<Kind>>,
+        programs: Programs,
         trusted_issuers: Vec<PublicKey>,
     ) -> Result<Self, Error> {
         let gate = RwLock::new(rows::get(&store, rows::REVISION)?.unwrap_or_default());
         Ok(Self {
             store,
-            kinds,
+            programs,
             trusted_issuers,
             gate,
             agents: Cache::new(AGENTS_CACHED),
@@ -116,12 +127,25 @@ impl Directory {
         ids.map(|id| Ok(self.dress(rows::expect(&self.store, &rows::agent(rows::decode(&id?)?))?)))
     }
 
+    /// Parks an agent or lets it run again, and returns whether that changed anything.
+    pub(crate) fn set_parked(&self, id: AgentId, is_parked: bool) -> Result<bool, Error> {
+        let edit = self.edit();
+        let mut row: AgentRow = rows::expect(&self.store, &rows::agent(id))?;
+        let changes = std::mem::replace(&mut row.standing.is_parked, is_parked) != is_parked;
+        if changes {
+            let mut batch = Batch::default();
+            reminders::resume(&self.store, id, &mut batch)?;
+            edit.commit(&[row], batch)?;
+        }
+        Ok(changes)
+    }
+
     pub(crate) fn trusts(&self, issuer: &PublicKey) -> bool {
         self.trusted_issuers.contains(issuer)
     }
 
     fn dress(&self, row: AgentRow) -> Agent {
-        Agent::new(row, &self.kinds, &self.trusted_issuers)
+        Agent::new(row, &self.programs, &self.trusted_issuers)
     }
 }
 
@@ -169,12 +193,13 @@ pub(crate) struct Edit<'a> {
 }
 
 impl Edit<'_> {
-    /// Commits a changed agent together with `batch`, and raises the manifest's revision.
-    pub(crate) fn commit(mut self, row: &AgentRow, mut batch: Batch) -> Result<(), Error> {
-        rows::put(&mut batch, &rows::agent(row.profile.id), row);
-        self.revise(*self.revision, batch)?;
-        self.directory.agents.remove(&row.profile.id);
-        Ok(())
+    /// Commits changed agents together with `batch`, and raises the manifest's revision.
+    pub(crate) fn commit(mut self, changed: &[AgentRow], mut batch: Batch) -> Result<(), Error> {
+        for row in changed {
+            rows::put(&mut batch, &rows::agent(row.profile.id), row);
+            self.directory.agents.remove(&row.profile.id);
+        }
+        self.revise(*self.revision, batch)
     }
 
     /// Raises the revision if the host's configuration or code has changed the manifest.

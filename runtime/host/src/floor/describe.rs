@@ -1,12 +1,13 @@
 //! DESCRIBE: an agent's Capability Document.
 
+use agtp_agent::{Kind, hosting::Binding};
 use agtp_model::{Failure, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Subject, discover, identity};
-use crate::{directory::Agent, host::Host, pipeline::Reply};
+use super::{Subject, identity};
+use crate::{directory::Agent, host::Host, pipeline::Reply, programs::whole_path};
 
 /// Each domain that can be asked for, with the fields that answer it.
 const DOMAINS: [(&str, &[&str]); 6] = [
@@ -36,9 +37,7 @@ enum Domains {
 pub(super) fn reply(host: &Host, agent: &Agent, input: Input) -> Result<Reply, Failure> {
     let stated = identity::stated(host, agent)?;
     let version = stated.document().get("version").and_then(Value::as_str).unwrap_or("1.0");
-    let endpoints = discover::endpoints(agent).map(|(path, contract)| {
-        json!({"method": contract.method, "path": path, "description": contract.description, "required_scopes": contract.required_scopes})
-    });
+    let endpoints = agent.kind.iter().flat_map(|kind| endpoints(agent.profile.name.as_str(), kind));
     let all = json!({
         "methods": Subject::of(agent).methods(),
         "endpoints": endpoints.collect::<Vec<_>>(),
@@ -62,6 +61,19 @@ pub(super) fn reply(host: &Host, agent: &Agent, input: Input) -> Result<Reply, F
             numbers(version).is_some_and(|version| version >= wanted).into();
     }
     Ok(Reply::result(document))
+}
+
+/// With their input schemas, so that a caller can use them as tools.
+pub(crate) fn endpoints<'a>(agent: &'a str, kind: &'a Kind) -> impl Iterator<Item = Value> + 'a {
+    kind.public().map(move |Binding { contract, .. }| {
+        json!({
+            "method": contract.method,
+            "path": whole_path(agent, contract.path.as_str()),
+            "description": contract.description,
+            "required_scopes": contract.required_scopes,
+            "input_schema": contract.input_schema,
+        })
+    })
 }
 
 impl Input {

@@ -16,7 +16,7 @@ use super::{
     Ask, not_implemented,
     page::{self, Cursor},
 };
-use crate::{directory::Agent, error::internal, host::Host, pipeline::Reply};
+use crate::{directory::Agent, error::internal, host::Host, pipeline::Reply, programs::whole_path};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct RootInput {
@@ -113,20 +113,10 @@ pub(super) fn directory(format: Format) -> Reply {
 
 /// The endpoints of an agent that is in service, each with its whole path.
 pub(super) fn endpoints(agent: &Agent) -> impl Iterator<Item = (String, &Contract)> {
-    let routes = agent
-        .kind
-        .iter()
-        .filter(|_| agent.may_serve().is_ok())
-        .flat_map(|kind| kind.router().routes());
-    routes.map(|route| {
-        (
-            format!(
-                "/agents/{}{}",
-                agent.profile.name,
-                route.template.as_str().trim_end_matches('/')
-            ),
-            &route.to.contract,
-        )
+    let bindings =
+        agent.kind.iter().filter(|_| agent.may_serve().is_ok()).flat_map(|kind| kind.public());
+    bindings.map(|binding| {
+        (whole_path(agent.profile.name.as_str(), binding.contract.path.as_str()), &binding.contract)
     })
 }
 
@@ -169,7 +159,9 @@ pub(super) fn methods(
                 .routes()
                 .iter()
                 .map(|route| entry(route.template.as_str(), &route.to.contract, "A"));
-            let builtins = first.is_empty().then(|| Ok((String::new(), builtins.collect())));
+            let (_, own) = of_agent(&*host.directory.view().known(host.agent_id)?);
+            let builtins =
+                first.is_empty().then(|| Ok((String::new(), builtins.chain(own).collect())));
             Box::new(
                 builtins
                     .into_iter()
@@ -205,11 +197,15 @@ pub(super) fn agents(
         page::take(agents.filter(|agent| !agent.as_ref().is_ok_and(is_left_out)), input.limit)?;
     let document = match input.format {
         Some(AgentsFormat::Namespace) => namespace(host, &page, first.is_none() && next.is_none())?,
-        None => json!(
-            page.iter()
-                .map(|agent| agent.summary(audience == Audience::Operator))
-                .collect::<Vec<_>>()
-        ),
+        None => {
+            let summary = |agent: &Agent| match audience {
+                Audience::Operator => agent
+                    .operators_summary(&host.store, host.registry.is_awake(agent.id()))
+                    .map_err(internal),
+                _ => Ok(agent.summary()),
+            };
+            json!(page.iter().map(summary).collect::<Result<Vec<_>, _>>()?)
+        }
     };
     Ok(Reply::document(&document, Document::Plain, format)
         .with(header::CONTINUATION_TOKEN, next.map(|agent| agent.profile.name)))

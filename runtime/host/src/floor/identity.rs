@@ -76,9 +76,8 @@ impl<'a> Subject<'a> {
             return Ok(stated.clone());
         }
         let Self { profile, standing, trust, .. } = self;
-        let contracts = || {
-            self.kind.iter().flat_map(|kind| kind.router().routes()).map(|route| &route.to.contract)
-        };
+        let contracts =
+            || self.kind.iter().flat_map(|kind| kind.public()).map(|binding| &binding.contract);
         let stated_issue =
             stated.document().get("issued_at").and_then(|time| time.as_str()?.parse().ok());
         let defaults = json!({
@@ -174,6 +173,7 @@ fn status(host: &Host, agent: &Agent, format: Format) -> Result<Reply, Failure> 
         "org_domain": agent.profile.org_domain.as_ref().or(host.config.server.domain.as_ref()),
         "lifecycle_state": agent.standing.status.label(),
         "status": agent.standing.status,
+        "parked": agent.standing.is_parked,
         "status_since": agent.standing.since,
         "successor_agent_id": agent.standing.successor,
         "last_action_method": last["method"],

@@ -1,7 +1,7 @@
 //! INSPECT: the auditor's reads of records, chains and lifecycle events.
 
 use agtp_model::{AgentId, AuditId, Failure};
-use agtp_storage::{Batch, Entry, Stream};
+use agtp_storage::{Entry, Stream};
 use agtp_wire::{header, signed::Jws};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -128,7 +128,7 @@ fn read(host: &Host, stream: Stream, sequence: u64) -> Result<Value, Failure> {
     let find = || host.store.entry(stream, sequence).map_err(internal);
     let mut found = find()?;
     if found.is_none() {
-        host.store.commit(Batch::default()).and_then(|commit| commit.wait()).map_err(internal)?;
+        host.store.barrier().wait().map_err(internal)?;
         found = find()?;
     }
     present(&found.ok_or_else(|| internal(format!("entry {sequence} of a stream is missing")))?.1)

@@ -43,11 +43,8 @@ pub(super) fn reply(host: &Host, format: Format) -> Result<Reply, Failure> {
 
 /// Changes when the configuration or the program would change the manifest.
 pub(crate) fn setup_digest(host: &Host) -> Digest {
-    let kinds = host.directory.kinds.iter().map(|kind| {
-        json!([
-            kind.name(),
-            kind.router().routes().iter().map(|route| &route.to.contract).collect::<Vec<_>>()
-        ])
+    let kinds = host.directory.programs.all().map(|(name, kind)| {
+        json!([name, kind.public().map(|binding| &binding.contract).collect::<Vec<_>>()])
     });
     Digest::of(
         json!([setup(host), builtins(host), kinds.collect::<Vec<_>>(), host.config.trust.issuers])
@@ -57,20 +54,20 @@ pub(crate) fn setup_digest(host: &Host) -> Digest {
 
 fn build(host: &Host, revision: Revision) -> Result<Value, Failure> {
     let (agents, more_agents) = page::take(Audience::Stranger.agents(host, ""), None)?;
-    let hosted = agents
-        .iter()
+    let own = host.directory.view().known(host.agent_id)?;
+    let hosted = std::iter::once(&*own)
+        .chain(&agents)
         .flat_map(discover::endpoints)
         .map(|(path, contract)| project(&path, contract, "B"));
     let mut endpoints = builtins(host).into_iter().chain(hosted);
 
     let mut manifest = setup(host);
     manifest["document_version"] = revision.number.to_string().into();
-    manifest["server"]["issued"] =
-        json!(host.directory.view().known(host.agent_id)?.profile.issued_at);
+    manifest["server"]["issued"] = json!(own.profile.issued_at);
     manifest["server"]["updated"] = json!(revision.updated);
     manifest["endpoints"] = endpoints.by_ref().take(ENDPOINTS_MAX).collect();
     manifest["endpoints_truncated"] = (endpoints.next().is_some() || more_agents.is_some()).into();
-    manifest["hosted_agents"] = agents.iter().map(|agent| json!(agent.summary(false))).collect();
+    manifest["hosted_agents"] = agents.iter().map(|agent| json!(agent.summary())).collect();
     manifest["hosted_agents_truncated"] = more_agents.is_some().into();
     Ok(sign_manifest(manifest, &host.signer))
 }

@@ -5,8 +5,10 @@ mod discover;
 mod identity;
 mod inspect;
 mod manifest;
+mod operate;
 mod page;
 mod register;
+mod sponsor;
 mod table;
 mod transition;
 
@@ -14,6 +16,7 @@ use std::sync::Arc;
 
 use agtp_model::{AgentId, Authority, Failure};
 use agtp_wire::{Request, header};
+pub(crate) use describe::endpoints as describe_endpoints;
 pub(crate) use identity::Subject;
 pub(crate) use manifest::{ManifestCache, setup_digest};
 use serde::de::DeserializeOwned;
@@ -43,27 +46,31 @@ pub(crate) async fn answer(
     ask: Ask<'_>,
     exchange: &mut Exchange,
 ) -> Result<Reply, Failure> {
-    let format = exchange.format;
+    let (format, is_proven) = (exchange.format, exchange.is_proven);
     let (audience, cursor) = (Audience::of(host, &ask), Cursor::of(ask.request));
     let named_caller = exchange.record.caller_agent_id;
     match builtin {
         Builtin::Root => {
             match typed::<discover::RootInput>(input)?.wants_manifest(named_caller.is_some())? {
-                true => host.read_slowly(move |host| manifest::reply(host, format)).await,
+                true => {
+                    host.work_slowly(is_proven, move |host| manifest::reply(host, format)).await
+                }
                 false => Ok(discover::directory(format)),
             }
         }
         Builtin::Methods => {
             let (input, only) = (typed(input)?, ask.target);
-            host.read_slowly(move |host| {
+            host.work_slowly(is_proven, move |host| {
                 discover::methods(host, input, only, (audience, cursor), format)
             })
             .await
         }
         Builtin::Agents => {
             let input = typed(input)?;
-            host.read_slowly(move |host| discover::agents(host, input, (audience, cursor), format))
-                .await
+            host.work_slowly(is_proven, move |host| {
+                discover::agents(host, input, (audience, cursor), format)
+            })
+            .await
         }
         Builtin::Genesis => {
             let named = typed::<identity::GenesisInput>(input)?.agent_id;
@@ -78,7 +85,8 @@ pub(crate) async fn answer(
             } else {
                 typed::<identity::Input>(input)?.format.unwrap_or_default()
             };
-            host.read_slowly(move |host| identity::reply(host, &agent, view, format)).await
+            host.work_slowly(is_proven, move |host| identity::reply(host, &agent, view, format))
+                .await
         }
         Builtin::Describe => {
             let agent =
@@ -95,7 +103,7 @@ pub(crate) async fn answer(
                 .needs_agent()
                 .then(|| subject(host, &ask, input.agent_id, exchange))
                 .transpose()?;
-            host.read_slowly(move |host| {
+            host.work_slowly(is_proven, move |host| {
                 inspect::reply(host, &input, agent.map(|agent| agent.id()), &cursor)
             })
             .await
@@ -103,7 +111,12 @@ pub(crate) async fn answer(
         Builtin::Lifecycle(wanted) => {
             transition::reply(host, wanted, typed(input)?, &ask, exchange).await
         }
-        Builtin::Register => register::reply(host, typed(input)?, &ask, exchange),
+        Builtin::Register => register::reply(host, typed(input)?, &ask, exchange).await,
+        Builtin::Reminders => {
+            let agent = operate::subject(audience, &ask)?;
+            host.work_slowly(is_proven, move |host| operate::reminders(host, agent, format)).await
+        }
+        Builtin::Restart => operate::restart(host, operate::subject(audience, &ask)?, exchange),
     }
 }
 

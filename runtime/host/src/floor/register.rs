@@ -1,65 +1,141 @@
-//! `REGISTER /agents`: how the registrar adds an agent to a host that is running.
+//! `REGISTER /agents`: how agents are added to a host that is running.
 
-use agtp_model::{AgentName, Failure, Genesis, IdentityDocument, Invalid};
-use agtp_storage::Batch;
+use std::sync::Arc;
+
+use agtp_model::{AgentName, Failure, Genesis, IdentityDocument, Invalid, PublicKey, ScopeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Ask, transition::require_issuer};
+use super::{
+    Ask, missing,
+    sponsor::{self, Applicant},
+    transition::require_issuer,
+};
 use crate::{
     AgentFiles,
     error::internal,
     host::Host,
-    lifecycle::{self, Enrolment},
+    lifecycle::Enrolments,
     pipeline::{Exchange, Reply},
 };
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Input {
-    /// The agent's name on this host.
-    #[schemars(with = "String")]
-    name: AgentName,
-    /// Its Genesis.
-    genesis: Map<String, Value>,
-    /// Its Identity Document.
-    document: Map<String, Value>,
-    /// Its kind.
+    /// One of the operator's templates. Without it, the registrar gives genesis and document.
+    template: Option<String>,
+    /// With a template: several agents, which are added together or not at all.
+    #[schemars(length(min = 1, max = 1000))]
+    agents: Option<Vec<Applicant>>,
+    /// One agent's name on this host.
+    #[schemars(with = "Option<String>")]
+    name: Option<AgentName>,
+    /// With a template: that agent's Ed25519 key, in base64url.
+    #[schemars(with = "Option<String>")]
+    public_key: Option<PublicKey>,
+    /// With a template: its grant, if less than the template's.
+    #[schemars(with = "Option<Vec<String>>")]
+    scope: Option<ScopeSet>,
+    /// From the registrar: its Genesis.
+    genesis: Option<Map<String, Value>>,
+    /// From the registrar: its Identity Document.
+    document: Option<Map<String, Value>>,
+    /// From the registrar: its kind.
     kind: Option<String>,
 }
 
-pub(super) fn reply(
-    host: &Host,
+pub(super) async fn reply(
+    host: &Arc<Host>,
     input: Input,
     ask: &Ask<'_>,
     exchange: &mut Exchange,
 ) -> Result<Reply, Failure> {
-    let registrar = host.registrar.public_key();
-    let authorized_by = require_issuer(ask, &registrar, exchange)?;
+    exchange.acts = true;
+    let one = |name: Option<_>| name.ok_or_else(|| missing("name"));
+    match input {
+        Input {
+            template: None,
+            agents: None,
+            public_key: None,
+            scope: None,
+            name,
+            genesis,
+            document,
+            kind,
+        } => {
+            let authorized_by = require_issuer(ask, &host.registrar.public_key(), exchange)?;
+            let documents = genesis.zip(document).ok_or_else(|| missing("genesis or document"))?;
+            issued(host, (one(name)?, kind), documents, authorized_by, exchange)
+        }
+        Input {
+            template: Some(template),
+            genesis: None,
+            document: None,
+            kind: None,
+            agents,
+            name,
+            public_key,
+            scope,
+        } => {
+            let applicants =
+                match (agents, name.is_some() || public_key.is_some() || scope.is_some()) {
+                    (Some(agents), false) => agents,
+                    (Some(_), true) => {
+                        return Err(invalid(
+                            "give one agent's fields or a list in agents, not both",
+                        ));
+                    }
+                    (None, _) => vec![Applicant {
+                        name: one(name)?,
+                        public_key: public_key.ok_or_else(|| missing("public_key"))?,
+                        scope,
+                    }],
+                };
+            let caller = sponsor::require_proof(ask, exchange)?;
+            let registered = host
+                .work_slowly(true, move |host| {
+                    sponsor::register(host, &caller, &template, &applicants)
+                })
+                .await?;
+            Ok(Reply::result(json!({"agents": registered})))
+        }
+        _ => Err(invalid(
+            "give a template with names and keys, or else a name with genesis and document",
+        )),
+    }
+}
+
+/// An agent that the host has already is left as it is, so the call can be repeated.
+fn issued(
+    host: &Host,
+    (name, kind): (AgentName, Option<String>),
+    (genesis, document): (Map<String, Value>, Map<String, Value>),
+    authorized_by: String,
+    exchange: &mut Exchange,
+) -> Result<Reply, Failure> {
     let check = || {
-        let (genesis, document) = (
-            Genesis::verify(input.genesis.into())?,
-            IdentityDocument::verify(input.document.into())?,
-        );
-        if genesis.issuer() != registrar {
+        let (genesis, document) =
+            (Genesis::verify(genesis.into())?, IdentityDocument::verify(document.into())?);
+        if genesis.issuer() != host.registrar.public_key() {
             return Err(Invalid::new(
                 "another registrar issued this Genesis; put its files in the agents folder",
             ));
         }
-        let files = AgentFiles::new(input.name, genesis, document, input.kind)?;
-        files.check(&host.directory.kinds)?;
+        let files = AgentFiles::new(name, genesis, document, kind)?;
+        files.check(&host.directory.programs)?;
         Ok(files)
     };
-    let files = check().map_err(|cause| Failure::new(422, "invalid-input", cause))?;
-    let first_event =
-        match lifecycle::enrol(host, &files, authorized_by, Batch::default()).map_err(internal)? {
-            Enrolment::Issued(audit_id) => Some(audit_id),
-            Enrolment::Known => None,
-            Enrolment::Conflict(cause) => return Err(Failure::new(409, "agent-exists", cause)),
-        };
-    exchange.aim_at(host.directory.view().agent(files.profile.id)?.as_ref());
-    exchange.acts = true;
-    Ok(Reply::result(
-        json!({"agent_id": files.profile.id, "name": files.profile.name, "audit_id": first_event}),
-    ))
+    let files = check().map_err(invalid)?;
+    let (id, name) = (files.profile.id, &files.profile.name);
+    let mut enrolments = Enrolments::begin(host, authorized_by);
+    let is_known =
+        enrolments.stored_as(name).map_err(internal)?.is_some_and(|stored| stored.profile.id == id);
+    let first_event = (!is_known).then(|| enrolments.add(&files, None)).transpose()?;
+    enrolments.commit().map_err(internal)?;
+    exchange.aim_at(host.directory.view().agent(id)?.as_ref());
+    Ok(Reply::result(json!({"agents": [{"agent_id": id, "name": name, "audit_id": first_event}]})))
+}
+
+pub(super) fn invalid(cause: impl ToString) -> Failure {
+    Failure::new(422, "invalid-input", cause)
 }

@@ -1,13 +1,15 @@
 //! The built-in endpoints, with contracts like any other.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use agtp_agent::Kind;
 use agtp_model::{Catalog, Contract, Floor, Impact, Invalid, Router, Schema, Status};
+use agtp_wire::HeaderValue;
 use schemars::JsonSchema;
 use serde_json::json;
 
 use super::{describe, discover, identity, inspect, register, transition};
+use crate::programs::Programs;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Builtin {
@@ -21,13 +23,20 @@ pub(crate) enum Builtin {
     Inspect,
     Lifecycle(Status),
     Register,
+    Reminders,
+    Restart,
 }
 
 impl Builtin {
     /// Whether it works for an agent that is out of service. An auditor needs the Genesis too.
     pub(crate) fn is_about_standing(self, asks_status: impl FnOnce() -> bool) -> bool {
         match self {
-            Self::Status | Self::Genesis | Self::Inspect | Self::Lifecycle(_) => true,
+            Self::Status
+            | Self::Genesis
+            | Self::Inspect
+            | Self::Lifecycle(_)
+            | Self::Reminders
+            | Self::Restart => true,
             Self::Identity => asks_status(),
             _ => false,
         }
@@ -39,7 +48,10 @@ pub(crate) struct Entry {
     pub(crate) contract: Contract,
 }
 
-pub(crate) struct Builtins(Router<Entry>);
+pub(crate) struct Builtins {
+    router: Router<Entry>,
+    supported_methods: HeaderValue,
+}
 
 #[derive(JsonSchema)]
 struct NoInput {}
@@ -47,26 +59,30 @@ struct NoInput {}
 const HOST_AND_AGENT: &[&str] = &["/", "/agents/{agent}"];
 
 impl Builtins {
-    pub(crate) fn new() -> Self {
-        let mut table = Self(Router::default());
+    pub(crate) fn new(programs: &Programs) -> Self {
+        let mut table =
+            Self { router: Router::default(), supported_methods: HeaderValue::escaped("") };
         table.fill().expect("the built-in endpoints are valid");
+        let own = table.router.routes().iter().map(|route| route.method.as_str());
+        let others: BTreeSet<_> =
+            own.chain(programs.all().flat_map(|(_, kind)| verbs(kind))).collect();
+        let floor = floor_methods();
+        let all: Vec<_> = floor
+            .iter()
+            .copied()
+            .chain(others.into_iter().filter(|verb| !floor.contains(verb)))
+            .collect();
+        table.supported_methods = HeaderValue::escaped(all.join(", "));
         table
     }
 
     pub(crate) fn router(&self) -> &Router<Entry> {
-        &self.0
+        &self.router
     }
 
-    /// The floor methods that work, and then every other verb that these kinds use.
-    pub(crate) fn supported_methods<'a>(&'a self, kinds: &'a [Arc<Kind>]) -> Vec<&'a str> {
-        let own = self.0.routes().iter().map(|route| route.method.as_str());
-        let others: BTreeSet<_> = own.chain(kinds.iter().flat_map(|kind| verbs(kind))).collect();
-        let floor = floor_methods();
-        floor
-            .iter()
-            .copied()
-            .chain(others.into_iter().filter(|verb| !floor.contains(verb)))
-            .collect()
+    /// The floor methods that work, and then every other verb that some endpoint uses.
+    pub(crate) fn supported_methods(&self) -> &HeaderValue {
+        &self.supported_methods
     }
 
     fn fill(&mut self) -> Result<(), Invalid> {
@@ -135,11 +151,23 @@ impl Builtins {
             HOST_AND_AGENT,
             "Announces the end of an agent's service.",
         )?;
+        self.add::<NoInput>(
+            Builtin::Reminders,
+            "DISCOVER",
+            &["/agents/{agent}/reminders"],
+            "Lists an agent's reminders, for an operator.",
+        )?;
+        self.add::<NoInput>(
+            Builtin::Restart,
+            "RESTART",
+            &["/agents/{agent}"],
+            "Lets a parked agent run again, for an operator.",
+        )?;
         self.add::<register::Input>(
             Register,
             "REGISTER",
             &["/agents"],
-            "Adds an agent that this host's registrar has issued.",
+            "Adds agents from a template, or one that the registrar has issued.",
         )
     }
 
@@ -152,11 +180,11 @@ impl Builtins {
     ) -> Result<(), Invalid> {
         let impact = match builtin {
             Builtin::Lifecycle(Status::Retired) | Builtin::Register => Impact::Irreversible,
-            Builtin::Lifecycle(_) => Impact::Reversible,
+            Builtin::Lifecycle(_) | Builtin::Restart => Impact::Reversible,
             _ => Impact::Informational,
         };
         let output = match builtin {
-            Builtin::Methods => json!({"type": "array"}),
+            Builtin::Methods | Builtin::Reminders => json!({"type": "array"}),
             Builtin::Agents => json!({"type": ["array", "object"]}),
             _ => json!({"type": "object"}),
         };
@@ -169,7 +197,7 @@ impl Builtins {
             let schemas = (Schema::new(input)?, Schema::new(output.clone())?);
             let contract =
                 Contract::new((method, path), description, impact, schemas, Catalog::standard())?;
-            self.0.insert(method, contract.path.clone(), Entry { builtin, contract })?;
+            self.router.insert(method, contract.path.clone(), Entry { builtin, contract })?;
         }
         Ok(())
     }
@@ -183,5 +211,5 @@ pub(super) fn floor_methods() -> [&'static str; 8] {
 }
 
 pub(super) fn verbs(kind: &Kind) -> impl Iterator<Item = &str> {
-    kind.router().routes().iter().map(|route| route.method.as_str())
+    kind.public().map(|binding| binding.contract.method.as_str())
 }

@@ -114,7 +114,7 @@ pub(super) fn require_issuer(
 }
 
 fn require_certificate(ask: &Ask<'_>) -> Result<(), Failure> {
-    if ask.peer.certificate == Certificate::Absent {
+    if ask.peer.certificate() == Certificate::Absent {
         let explanation = "only the agent's registrar may do this; present its key in a TLS client certificate (agtp-host call --as registrar)";
         return Err(Failure::new(401, "genesis-issuer-cert-required", explanation)
             .with("mode", LifecycleAuth::GenesisIssuer));

@@ -18,8 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use super::{Drain, frames::Frames, listener::Place, tls};
 use crate::{
     host::Host,
-    ledger::Sealed,
-    pipeline::{self, Peer},
+    pipeline::{self, Outgoing, Peer},
 };
 
 const REPLIES_WAITING_MAX: usize = 16;
@@ -77,8 +76,10 @@ async fn converse(
         done = timeout(host.config.limits.handshake_seconds.duration(), handshake) => done??,
         _ = draining.wait() => return Ok(()),
     };
-    let peer =
-        Peer { address, certificate: tls::certificate_of(stream.get_ref().1.peer_certificates()) };
+    let peer = Peer::Remote {
+        address,
+        certificate: tls::certificate_of(stream.get_ref().1.peer_certificates()),
+    };
     let (reader, writer) = tokio::io::split(Box::new(stream));
     let mut frames = Frames::new(reader, host);
     let (replies, waiting) = mpsc::channel(REPLIES_WAITING_MAX);
@@ -99,7 +100,7 @@ async fn take_requests(
     host: &Arc<Host>,
     peer: &Peer,
     frames: &mut Frames<impl AsyncRead + Unpin>,
-    replies: mpsc::Sender<(Sealed, bool)>,
+    replies: mpsc::Sender<Outgoing>,
     draining: &SetOnce<()>,
 ) -> bool {
     loop {
@@ -109,16 +110,21 @@ async fn take_requests(
             _ = draining.wait() => return false,
             () = replies.closed() => return false,
         }
-        let (sealed, is_last) = match frames.request(host).await {
-            Ok(Some((request, _charge))) => {
-                (Box::pin(pipeline::handle(host, peer, request)).await, draining.initialized())
-            }
+        let (sealed, is_last) = match frames.request(host, peer).await {
+            Ok(Some((request, _charge))) => (
+                Box::pin(pipeline::handle(host, peer, request, Some(&replies))).await,
+                draining.initialized(),
+            ),
             Ok(None) => return false,
             Err(failure) => (Box::pin(pipeline::refuse_unread(host, peer, failure)).await, true),
         };
         let Some(sealed) = sealed else { return true };
-        let is_large = sealed.is_large();
-        if replies.send((sealed, is_last)).await.is_err() || is_last {
+        let mut reply = sealed.outgoing;
+        let is_large = reply.is_large();
+        if is_last {
+            reply.add_header(header::CONNECTION, HeaderValue::escaped("close"));
+        }
+        if replies.send(reply).await.is_err() || is_last {
             return true;
         }
         // Large replies do not pile up behind a slow reader.
@@ -131,17 +137,14 @@ async fn take_requests(
 async fn send_replies(
     host: &Host,
     mut stream: impl AsyncWrite + Unpin,
-    mut waiting: mpsc::Receiver<(Sealed, bool)>,
+    mut waiting: mpsc::Receiver<Outgoing>,
 ) -> io::Result<()> {
     let stall = host.config.limits.stall_seconds.duration();
-    let mut greeting = Some(host.builtins.supported_methods(&host.directory.kinds).join(", "));
-    while let Some((sealed, is_last)) = waiting.recv().await {
-        let (mut response, _charge) = sealed.durable().await.map_err(io::Error::other)?;
+    let mut greeting = Some(host.builtins.supported_methods());
+    while let Some(outgoing) = waiting.recv().await {
+        let (mut response, _charge) = outgoing.durable().await.map_err(io::Error::other)?;
         if let Some(methods) = greeting.take() {
-            response.headers.set(header::SUPPORTED_METHODS, HeaderValue::escaped(methods));
-        }
-        if is_last {
-            response.headers.set(header::CONNECTION, HeaderValue::escaped("close"));
+            response.headers.set(header::SUPPORTED_METHODS, methods.clone());
         }
         let mut bytes = Vec::with_capacity(2048 + response.body.len());
         response.encode(&mut bytes);

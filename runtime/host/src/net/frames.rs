@@ -10,7 +10,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{host::Host, pipeline::Charge};
+use crate::{
+    host::Host,
+    pipeline::{Charge, FREE_BYTES, Peer, seems_proven},
+};
 
 const READ_BYTES_MIN: usize = 1024;
 /// A sender earns more time only at this rate, so a trickle cannot hold a connection.
@@ -39,9 +42,10 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     pub(super) async fn request(
         &mut self,
         host: &Host,
+        peer: &Peer,
     ) -> Result<Option<(Request, Charge)>, Failure> {
         let (began, stall) = (Instant::now(), host.config.limits.stall_seconds.duration());
-        let mut charge = Charge::default();
+        let (mut charge, mut is_proven) = (Charge::default(), None);
         loop {
             if let Some(request) = self.decoder.decode(&mut self.buffer)? {
                 if request.body.len() > 4 * READ_BYTES_MIN {
@@ -56,7 +60,10 @@ impl<R: AsyncRead + Unpin> Frames<R> {
                 return Ok(None);
             }
             // Charged as it arrives, so that announcing a large body reserves nothing.
-            host.budget.for_request().grow(&mut charge, self.buffer.len())?;
+            if let Some(head) = self.decoder.head().filter(|_| self.buffer.len() > FREE_BYTES) {
+                let is_proven = *is_proven.get_or_insert_with(|| seems_proven(host, peer, head));
+                host.budget.pool(is_proven).grow(&mut charge, self.buffer.len())?;
+            }
         }
     }
 

@@ -9,12 +9,12 @@ use crate::deployment::Limits;
 
 /// A message up to this size is free: the cap on connections bounds those, and so a lifecycle
 /// call or a refusal always gets through.
-const FREE_BYTES: usize = 64 * 1024;
+pub(crate) const FREE_BYTES: usize = 64 * 1024;
 
 pub(crate) struct Budget {
     main: Pool,
-    /// Apart, so that strangers who never read their replies cannot use up the main pool.
-    unproven_replies: Pool,
+    /// Apart, so that strangers cannot use up what proven callers need.
+    unproven: Pool,
 }
 
 pub(crate) struct Pool(Arc<Semaphore>);
@@ -27,15 +27,11 @@ impl Budget {
     pub(crate) fn new(limits: &Limits) -> Self {
         let pool = |bytes| Pool(Arc::new(Semaphore::new(bytes)));
         let bytes = limits.buffered_bytes.get();
-        Self { main: pool(bytes - bytes / 4), unproven_replies: pool(bytes / 4) }
+        Self { main: pool(bytes - bytes / 4), unproven: pool(bytes / 4) }
     }
 
-    pub(crate) fn for_request(&self) -> &Pool {
-        &self.main
-    }
-
-    pub(super) fn for_reply(&self, is_proven: bool) -> &Pool {
-        if is_proven { &self.main } else { &self.unproven_replies }
+    pub(crate) fn pool(&self, is_proven: bool) -> &Pool {
+        if is_proven { &self.main } else { &self.unproven }
     }
 }
 

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Digest, Failure, Proof, ScopeSet, Status};
+use agtp_model::{Digest, Failure, Proof, ScopeSet, SideEffects, Status};
 use agtp_wire::{
     HeaderValue, Request, Response,
     body::{Document, Envelope, Format},
     header, is_success,
-    signed::Record,
+    signed::{Record, ReminderNote, StreamHash},
 };
 use bytes::Bytes;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::Charge;
-use crate::{directory::Agent, host::Host};
+use super::{Charge, Hosted, Peer, TurnLinks};
+use crate::{directory::Agent, host::Host, reminders::Due};
 
 /// A claim is kept in the record, so it has a bound of its own.
 const CLAIM_BYTES_MAX: usize = 4096;
@@ -58,9 +58,17 @@ pub(crate) struct Exchange {
     /// How the caller wants the body written.
     pub(crate) format: Format,
     /// Whether the sender has proven an agent's key or a known registrar's.
-    pub(super) is_proven: bool,
+    pub(crate) is_proven: bool,
     /// Whether a success changes state.
     pub(crate) acts: bool,
+    /// Whether anything has changed, by this request or by the calls that it made.
+    pub(crate) side_effects: SideEffects,
+    /// The reminder that made the request.
+    pub(crate) reminder: Option<Arc<Due>>,
+    /// What its handler has done beyond its own state.
+    pub(super) links: Option<Arc<TurnLinks>>,
+    /// For the memory that its parsed input takes.
+    pub(super) input_charge: Charge,
     is_enveloped: bool,
     target: Option<Arc<Agent>>,
     response: Response,
@@ -81,6 +89,10 @@ impl Exchange {
             format: Format::Json,
             is_proven: false,
             acts: false,
+            side_effects: SideEffects::None,
+            reminder: None,
+            links: None,
+            input_charge: Charge::default(),
             is_enveloped: false,
             target: None,
             response: Response::new(500, Bytes::new()),
@@ -90,8 +102,16 @@ impl Exchange {
     }
 
     /// Notes all that even a refused request must have echoed and recorded.
-    pub(super) fn begin(host: &Host, request: &Request) -> Box<Self> {
+    pub(super) fn begin(host: &Host, peer: &Peer, request: &Request) -> Box<Self> {
         let mut this = Self::unread(host);
+        if let Peer::Hosted(hosted) = peer {
+            let Hosted { parent_response_id, via, reminder, .. } = &**hosted;
+            (this.record.parent_response_id, this.record.via_agent_ids) =
+                (parent_response_id.clone(), via.clone());
+            this.record.reminder =
+                reminder.as_ref().map(|due| ReminderNote::new(due.name.clone(), due.missed));
+            this.reminder.clone_from(reminder);
+        }
         this.format = Format::accepted(request.headers.get(header::ACCEPT));
         let mut echo = |name| {
             let value = request
@@ -167,9 +187,14 @@ impl Exchange {
 
     /// Writes the response's body. It may be called again, until the exchange is sealed.
     pub(crate) fn answer(&mut self, host: &Host, outcome: Result<Reply, Failure>) {
+        let done = self.links.as_ref().map(|links| links.close()).unwrap_or_default();
+        self.record.prior_actions = done.prior_actions();
+        self.side_effects =
+            if self.acts && outcome.is_ok() { SideEffects::Committed } else { done.side_effects() };
+        let chunks: &StreamHash = &done.chunks;
         let (status, Reply { body, mut headers }) = match outcome {
             Ok(reply) => (200, reply),
-            Err(failure) => (failure.status, self.describe(&failure)),
+            Err(failure) => (failure.status, self.describe(&done.explain(failure))),
         };
         let (bytes, media_type) = match body {
             Body::Encoded(bytes, media_type) => (bytes, media_type),
@@ -179,13 +204,12 @@ impl Exchange {
             ),
         };
         self.charge = Charge::default();
-        if let Err(no_room) =
-            host.budget.for_reply(self.is_proven).grow(&mut self.charge, bytes.len())
-        {
+        if let Err(no_room) = host.budget.pool(self.is_proven).grow(&mut self.charge, bytes.len()) {
             return self.answer(host, Err(no_room));
         }
         headers.push((header::CONTENT_TYPE, HeaderValue::escaped(media_type)));
-        (self.record.status, self.record.result_hash) = (status, Some(Digest::of(&bytes)));
+        (self.record.status, self.record.result_hash) = (status, Some(chunks.result_hash(&bytes)));
+        self.record.chunks = chunks.count();
         (self.response.status, self.response.body, self.answer_headers) = (status, bytes, headers);
     }
 

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, Failure, Proof, Timestamp};
-use agtp_wire::{Request, header, signed::verify_request};
+use agtp_model::{AgentId, Failure, Proof, Status, Timestamp};
+use agtp_wire::{
+    Request, header,
+    signed::{Jws, verify_request},
+};
 
 use super::{
     Exchange, Peer,
@@ -40,7 +43,9 @@ impl Identity {
         let record = &mut exchange.record;
         (record.caller_agent_id, record.caller_proof) = (id, Some(proof));
         record.caller_key = registrar.map(|key| key.fingerprint());
-        exchange.is_proven = proof.is_proven() || registrar.is_some();
+        // A key that is out of service may have been stolen, and earns no more than a stranger.
+        let is_in_service = identity.agent().is_some_and(|agent| agent.may_call().is_ok());
+        exchange.is_proven = (proof.is_proven() && is_in_service) || registrar.is_some();
         identity
     }
 
@@ -83,7 +88,7 @@ impl Identity {
             Self::Unnamed if is_closed => Failure::new(
                 262,
                 "anonymous-discovery-disabled",
-                "this host shows itself only to agents that it knows; send an Agent-ID and its proof",
+                "this host answers discovery only to agents that it knows; send an Agent-ID and its proof",
             ),
             Self::Unnamed => unnamed(),
         };
@@ -98,6 +103,9 @@ fn prove(
     id: Option<AgentId>,
 ) -> Result<Identity, Failure> {
     let agent = id.map(|id| host.directory.view().agent(id)).transpose()?;
+    if let (Peer::Hosted(hosted), Some(Some(agent))) = (peer, &agent) {
+        return Ok(Identity::Named(Arc::clone(agent), hosted.proof));
+    }
     let (agent, signature) = match (agent, request.headers.get(header::REQUEST_SIGNATURE)) {
         (None, None) => return Ok(Identity::Unnamed),
         (Some(None), None) => return Ok(Identity::Unknown),
@@ -110,7 +118,10 @@ fn prove(
             let now = Timestamp::now();
             let signed = verify_request(signature, request, (agent.id(), &key), now)
                 .map_err(|cause| unproven(format!("the Request-Signature is refused: {cause}")))?;
-            host.nonces.spend(&host.store, agent.id(), signed, now.unix_seconds())?;
+            // A retired agent's requests never run, so they need take no room.
+            if agent.standing.status != Status::Retired {
+                host.nonces.spend(&host.store, agent.id(), signed, now.unix_seconds())?;
+            }
             Proof::Signature
         }
         (None, Some(_)) => {
@@ -122,11 +133,30 @@ fn prove(
     Ok(Identity::Named(agent, proof))
 }
 
-pub(super) fn unproven(explanation: impl ToString) -> Failure {
+/// Whether a request whose body is still to come has an agent's key behind it. This chooses its
+/// share of memory, and nothing else.
+pub(crate) fn seems_proven(host: &Host, peer: &Peer, head: &Request) -> bool {
+    let agent = head
+        .headers
+        .get(header::AGENT_ID)
+        .and_then(|id| host.directory.view().agent(id.parse().ok()?).ok()?);
+    let key =
+        agent.filter(|agent| agent.may_call().is_ok()).and_then(|agent| agent.profile.public_key);
+    let signature = head
+        .headers
+        .get(header::REQUEST_SIGNATURE)
+        .and_then(|signature| Jws::parse(signature).ok());
+    key.is_some_and(|key| {
+        peer.key() == Some(key)
+            || signature.is_some_and(|jws| jws.verify::<serde::de::IgnoredAny>(&key).is_ok())
+    })
+}
+
+pub(crate) fn unproven(explanation: impl ToString) -> Failure {
     Failure::new(401, "possession-unproven", explanation)
 }
 
-pub(super) fn unnamed() -> Failure {
+pub(crate) fn unnamed() -> Failure {
     Failure::new(
         401,
         "agent-unauthenticated",

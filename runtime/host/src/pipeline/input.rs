@@ -1,6 +1,8 @@
 //! One validated object from a request's body, query and path.
 
-use agtp_model::{Contract, Failure, Floor};
+use std::sync::Arc;
+
+use agtp_model::{Contract, Failure, Floor, json};
 use agtp_wire::{
     Request,
     body::{Envelope, Format, query_pairs},
@@ -8,37 +10,39 @@ use agtp_wire::{
 };
 use serde_json::{Map, Value};
 
-use super::Exchange;
-use crate::host::Host;
+use super::{Exchange, FREE_BYTES};
+use crate::{
+    floor::{Builtin, Entry},
+    host::Host,
+};
 
-/// Strangers may call the built-ins, and none of them needs more.
-const BUILTIN_BODY_BYTES_MAX: usize = 64 * 1024;
-
-pub(super) fn for_builtin(
-    host: &Host,
+/// Strangers may call the built-ins, and only registering in bulk needs a large body.
+pub(super) async fn for_builtin(
+    host: &Arc<Host>,
     request: &Request,
-    contract: &Contract,
+    entry: &Entry,
     exchange: &mut Exchange,
 ) -> Result<Value, Failure> {
-    if request.body.len() > BUILTIN_BODY_BYTES_MAX {
-        let explanation = format!(
-            "this method takes a body of {BUILTIN_BODY_BYTES_MAX} bytes at most; send less"
-        );
+    if request.body.len() > FREE_BYTES
+        && !(entry.builtin == Builtin::Register && exchange.is_proven)
+    {
+        let explanation =
+            format!("this method takes a body of {FREE_BYTES} bytes at most; send less");
         return Err(Failure::new(400, "body-too-large", explanation));
     }
-    for_handler(host, request, contract, Vec::new(), exchange)
+    for_handler(host, request, &entry.contract, Vec::new(), exchange).await
 }
 
 /// The body wins over the query. Neither may contradict the path, which is what the record shows.
-pub(super) fn for_handler(
-    host: &Host,
+pub(super) async fn for_handler(
+    host: &Arc<Host>,
     request: &Request,
     contract: &Contract,
     captures: Vec<(String, String)>,
     exchange: &mut Exchange,
 ) -> Result<Value, Failure> {
     let schema = &contract.input_schema;
-    let mut fields = read_body(host, request)?;
+    let mut fields = read_body(host, request, exchange).await?;
     if !schema.declares("parameters")
         && let Some(envelope) = Envelope::open(&mut fields)
     {
@@ -67,12 +71,28 @@ pub(super) fn for_handler(
     Ok(input)
 }
 
-fn read_body(host: &Host, request: &Request) -> Result<Map<String, Value>, Failure> {
+async fn read_body(
+    host: &Arc<Host>,
+    request: &Request,
+    exchange: &mut Exchange,
+) -> Result<Map<String, Value>, Failure> {
     if request.body.is_empty() {
         return Ok(Map::new());
     }
     let format = Format::of(request.headers.get(header::CONTENT_TYPE))?;
-    match format.decode(&request.body, host.config.limits.nesting_depth.get()) {
+    let (body, is_proven) = (request.body.clone(), exchange.is_proven);
+    let decode =
+        move |host: &Host| Ok(format.decode(&body, host.config.limits.nesting_depth.get()));
+    let decoded = if request.body.len() > FREE_BYTES {
+        host.work_slowly(is_proven, decode).await
+    } else {
+        decode(host)
+    }?;
+    // Parsed, a body can take a hundred times its length, and it may now wait in a queue.
+    host.budget
+        .pool(is_proven)
+        .grow(&mut exchange.input_charge, decoded.as_ref().map_or(0, json::weight))?;
+    match decoded {
         Ok(Value::Object(fields)) => Ok(fields),
         Ok(_) => {
             Err(Failure::new(422, "invalid-input", "the body is not an object; send named fields"))

@@ -1,83 +1,97 @@
-//! The one way in. Every request, whatever brought it, goes through [`handle`].
+//! The one way in. Every request, whether a connection, a turn or a reminder made it, goes
+//! through [`handle`].
 
 mod budget;
 mod exchange;
 mod identify;
 mod input;
+mod links;
 mod nonces;
+mod outgoing;
+mod peer;
 mod route;
 mod throttle;
 
-use std::{net::IpAddr, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
-use agtp_agent::hosting::{AgentActor, Answered, Binding, Call, Turn};
-use agtp_model::{Authority, Failure, PublicKey};
+use agtp_agent::{
+    Fired,
+    hosting::{AgentActor, Answered, Binding, Call, Turn},
+};
+use agtp_model::{Authority, Failure};
 use agtp_wire::{Request, header};
-pub(crate) use budget::{Budget, Charge};
+pub(crate) use budget::{Budget, Charge, FREE_BYTES};
 pub(crate) use exchange::{Exchange, Reply};
+pub(crate) use identify::{seems_proven, unnamed, unproven};
 pub(crate) use nonces::Nonces;
+pub(crate) use outgoing::Outgoing;
+pub(crate) use peer::{Certificate, Hosted, Peer};
 use serde_json::Value;
 pub(crate) use throttle::Throttle;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use self::{
     identify::Identity,
+    links::TurnLinks,
     route::{Destination, Route},
 };
 use crate::{
+    directory::Agent,
     floor::{self, Ask},
     host::Host,
     ledger::{AgentLedger, Sealed, Ticket},
     registry::Permit,
 };
 
-/// What the transport knows of whoever sent a request.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Peer {
-    pub(crate) address: IpAddr,
-    pub(crate) certificate: Certificate,
-}
+type AgentPermit = Permit<AgentActor<AgentLedger>>;
 
-/// A client certificate counts only for the key that its holder has proven to have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Certificate {
-    Absent,
-    Ed25519(PublicKey),
-    OtherAlgorithm,
-}
-
-impl Peer {
-    pub(crate) fn key(&self) -> Option<PublicKey> {
-        match self.certificate {
-            Certificate::Ed25519(key) => Some(key),
-            Certificate::Absent | Certificate::OtherAlgorithm => None,
-        }
-    }
-}
-
-/// Who answers a request that has passed the host's checks.
-enum Answerer {
-    Host(Reply),
-    /// Bad input is refused on the agent's own chain, since the request was admitted.
-    Agent(Permit<AgentActor<AgentLedger>>, Result<Work, Failure>),
+/// What becomes of a request that has passed the host's checks.
+enum Decision {
+    /// The host has answered it.
+    Answered(Reply),
+    /// Its input is bad. It was admitted, so that goes on the agent's own chain.
+    Refused(AgentPermit, Failure),
+    Run(AgentPermit, Work),
 }
 
 struct Work {
+    agent: Arc<Agent>,
+    caller: Authority,
     binding: Arc<Binding>,
     input: Value,
-    call: Call,
 }
 
-/// Answers a request. `None` means that the connection must close with no reply: the budget for
-/// unproven traffic is spent, or no record could be committed.
-pub(crate) async fn handle(host: &Arc<Host>, peer: &Peer, request: Request) -> Option<Sealed> {
-    let mut exchange = Exchange::begin(host, &request);
+/// Answers a request. If it asks for a stream, chunks go to `listener` before this returns.
+///
+/// `None` means that the connection must close with no reply: the budget for unproven traffic is
+/// spent, or no record could be committed.
+pub(crate) async fn handle(
+    host: &Arc<Host>,
+    peer: &Peer,
+    request: Request,
+    listener: Option<&mpsc::Sender<Outgoing>>,
+) -> Option<Sealed> {
+    let mut exchange = Exchange::begin(host, peer, &request);
     let identity = Identity::establish(host, peer, &request, &mut exchange);
-    let answerer = match host.throttle.check(peer, exchange.is_proven)? {
+    let decision = match host.throttle.check(peer, exchange.is_proven)? {
         Ok(()) => decide(host, peer, &request, identity, &mut exchange).await,
         Err(too_many) => Err(too_many),
     };
-    seal(host, exchange, answerer).await
+    match decision {
+        Ok(Decision::Run(permit, work)) => {
+            let wants_stream = request
+                .headers
+                .get(header::ACCEPT_STREAM)
+                .is_some_and(|wish| wish.eq_ignore_ascii_case("true"));
+            run((host, peer), permit, exchange, work, listener.filter(|_| wants_stream).cloned())
+                .await
+        }
+        Ok(Decision::Refused(permit, failure)) => {
+            record(host, Some(permit), exchange, Err(failure)).await
+        }
+        Ok(Decision::Answered(reply)) => record(host, None, exchange, Ok(reply)).await,
+        Err(failure) => record(host, None, exchange, Err(failure)).await,
+    }
 }
 
 /// Answers bytes that never became a request.
@@ -87,7 +101,7 @@ pub(crate) async fn refuse_unread(
     failure: Failure,
 ) -> Option<Sealed> {
     let failure = host.throttle.check(peer, false)?.err().unwrap_or(failure);
-    seal(host, Exchange::unread(host), Err(failure)).await
+    record(host, None, Exchange::unread(host), Err(failure)).await
 }
 
 /// The checks, in the order in which their refusals take precedence.
@@ -97,10 +111,10 @@ async fn decide(
     request: &Request,
     identity: Identity,
     exchange: &mut Exchange,
-) -> Result<Answerer, Failure> {
+) -> Result<Decision, Failure> {
     // The headers (400), the verb (459) and the path (460).
     let claim = exchange.read_headers(host, request)?;
-    let route = Route::find(host, request, identity.agent())?;
+    let route = Route::find(host, request, identity.agent(), exchange.reminder.is_some())?;
     exchange.aim_at(route.target.as_ref().ok());
 
     // The caller (401), the target (404, 503, 410) and the endpoint (404, 405).
@@ -111,9 +125,10 @@ async fn decide(
     }
     let destination = route.destination?;
 
-    // The scope (455, 262).
+    // The scope (455, 262). Whoever acts for another has only what that one claimed.
+    let ceiling = peer.hosted().and_then(|hosted| hosted.ceiling.as_ref());
     let authority = caller.map(|(caller, proof)| {
-        Authority::new(caller.id(), proof, caller.profile.grant.clone(), claim)
+        Authority::new(caller.id(), proof, ceiling.unwrap_or(&caller.profile.grant).clone(), claim)
     });
     let authority = authority
         .transpose()?
@@ -122,80 +137,90 @@ async fn decide(
 
     match destination {
         Destination::Builtin(entry) => {
-            let input = input::for_builtin(host, request, &entry.contract, exchange)?;
+            let input = input::for_builtin(host, request, entry, exchange).await?;
             let ask = Ask {
                 request,
                 peer,
                 caller: authority,
                 target: route.is_addressed.then_some(target),
             };
-            floor::answer(host, entry.builtin, input, ask, exchange).await.map(Answerer::Host)
+            floor::answer(host, entry.builtin, input, ask, exchange).await.map(Decision::Answered)
         }
         Destination::Handler(binding, captures) => {
-            let caller = authority.ok_or_else(identify::unnamed)?;
+            let caller = authority.ok_or_else(unnamed)?;
             caller.authorize(
                 &binding.contract.required_scopes,
                 host.config.policies.scope_required_for_invocation,
             )?;
 
-            // A place in the agent's queue (503), and then the input (400, 422).
+            // A place in the agent's queue (409, 503), and then the input (400, 422).
+            peer.hosted().map_or(Ok(()), |hosted| hosted.check_nesting(host, target.id()))?;
+            target.may_run()?;
             let permit = host
                 .admit(target.id(), host.config.limits.waiting_requests_per_agent.get())
                 .await?;
             exchange.record.agent_id = target.id();
-            let work = input::for_handler(host, request, &binding.contract, captures, exchange)
-                .map(|input| {
-                    exchange.acts = binding.writes;
-                    let (session_id, task_id) =
-                        (exchange.record.session_id.clone(), exchange.record.task_id.clone());
-                    Work {
-                        binding,
-                        input,
-                        call: Call { agent_id: target.id(), caller, session_id, task_id },
+            Ok(
+                match input::for_handler(host, request, &binding.contract, captures, exchange).await
+                {
+                    Ok(input) => {
+                        Decision::Run(permit, Work { agent: target, caller, binding, input })
                     }
-                });
-            Ok(Answerer::Agent(permit, work))
+                    Err(failure) => Decision::Refused(permit, failure),
+                },
+            )
         }
     }
 }
 
-/// Hands the request to the actor on whose chain it belongs. That actor runs the handler, checks
-/// its output, signs the record and commits; it does so even if this future is dropped.
-async fn seal(
-    host: &Arc<Host>,
+/// Hands the request to its agent's actor, which runs the handler, checks its output, signs the
+/// record and commits. It does so even if this future is dropped.
+async fn run(
+    (host, peer): (&Arc<Host>, &Peer),
+    permit: AgentPermit,
     mut exchange: Box<Exchange>,
-    answerer: Result<Answerer, Failure>,
+    Work { agent, caller, binding, input }: Work,
+    listener: Option<mpsc::Sender<Outgoing>>,
 ) -> Option<Sealed> {
-    let (permit, work) = match answerer {
-        Ok(Answerer::Agent(permit, Ok(work))) => (Some(permit), Ok(work)),
-        Ok(Answerer::Agent(permit, Err(failure))) => (Some(permit), Err(Err(failure))),
-        Ok(Answerer::Host(reply)) => (None, Err(Ok(reply))),
-        Err(failure) => (None, Err(Err(failure))),
-    };
-    let permit = match permit {
-        Some(permit) => permit,
-        // Each connection has one request here at most, so the cap on connections bounds these.
-        None => host.admit(host.agent_id, usize::MAX).await.ok()?,
-    };
+    let own: Instant = host.clock.instant()
+        + binding.timeout.unwrap_or(host.config.limits.handler_seconds.duration());
+    let deadline =
+        peer.hosted().and_then(|hosted| hosted.deadline).map_or(own, |outer| outer.min(own));
+    let (agent_id, settings) = (agent.id(), Arc::clone(&agent.settings));
+    let port = TurnLinks::new((host, peer), (agent, caller.clone()), &exchange, deadline, listener);
+    (exchange.acts, exchange.links) = (binding.writes, Some(Arc::clone(&port)));
+    let (session_id, task_id) =
+        (exchange.record.session_id.clone(), exchange.record.task_id.clone());
+    let reminder = exchange.reminder.as_ref().map(|due| Fired::new(due.name.clone(), due.missed));
+    let call = Call { agent_id, settings, caller, session_id, task_id, reminder, port };
+
     let (sealed, sealing) = oneshot::channel();
     let actor = permit.address.clone();
-    match work {
-        Ok(Work { binding, input, call }) => {
-            let deadline = Instant::now()
-                + binding.timeout.unwrap_or(host.config.limits.handler_seconds.duration());
-            actor.do_send(Turn {
-                binding,
-                input,
-                call,
-                deadline,
-                ticket: Ticket { exchange, sealed, _permit: permit },
-            });
-        }
-        Err(ready) => {
-            exchange.answer(host, ready);
-            actor.do_send(Answered(Ticket { exchange, sealed, _permit: permit }));
-        }
-    }
+    actor.do_send(Turn {
+        binding,
+        input,
+        call,
+        deadline,
+        ticket: Ticket { exchange, sealed, _permit: permit },
+    });
+    sealing.await.ok()
+}
+
+/// Has a ready answer sealed: by the agent that admitted the request, or else by the host's own.
+async fn record(
+    host: &Arc<Host>,
+    permit: Option<AgentPermit>,
+    mut exchange: Box<Exchange>,
+    answer: Result<Reply, Failure>,
+) -> Option<Sealed> {
+    let permit = match permit {
+        Some(permit) => permit,
+        // Each connection or call has one request here at most, and those are bounded.
+        None => host.admit(host.agent_id, usize::MAX).await.ok()?,
+    };
+    exchange.answer(host, answer);
+    let (sealed, sealing) = oneshot::channel();
+    permit.address.clone().do_send(Answered(Ticket { exchange, sealed, _permit: permit }));
     sealing.await.ok()
 }
 

@@ -49,6 +49,7 @@ impl<'h> Route<'h> {
         host: &'h Host,
         request: &Request,
         caller: Option<&Arc<Agent>>,
+        is_reminder: bool,
     ) -> Result<Self, Failure> {
         let (method, catalog) = (request.method(), Catalog::standard());
         check_verb(method, catalog)?;
@@ -87,7 +88,10 @@ impl<'h> Route<'h> {
         let builtin = host.builtins.router().find(method, path.segments()).map(|route| &route.to);
         let destination = if let Some(entry) = builtin {
             Ok(Destination::Builtin(entry))
-        } else if let Some(route) = handlers.and_then(|handlers| handlers.find(method, below)) {
+        } else if let Some(route) = handlers
+            .and_then(|handlers| handlers.find(method, below))
+            .filter(|route| is_reminder || !route.to.is_private)
+        {
             let captures = route
                 .template
                 .captures(below)
@@ -97,7 +101,12 @@ impl<'h> Route<'h> {
             Err(floor::not_implemented(method))
         } else {
             let mut allowed = host.builtins.router().methods_at(path.segments());
-            allowed.extend(handlers.into_iter().flat_map(|handlers| handlers.methods_at(below)));
+            for handlers in handlers.iter() {
+                let is_public = |method: &&str| {
+                    handlers.find(method, below).is_some_and(|route| !route.to.is_private)
+                };
+                allowed.extend(handlers.methods_at(below).into_iter().filter(is_public));
+            }
             Err(no_endpoint(method, allowed.into_iter().collect(), target.as_deref().ok(), below)?)
         };
 
@@ -146,7 +155,7 @@ fn look_up(host: &Host, label: &str, request: &Request) -> Result<Option<Arc<Age
         let below: String =
             request.path().split('/').skip(3).flat_map(|segment| ["/", segment]).collect();
         let query = request.target().strip_prefix(request.path()).unwrap_or_default();
-        let location = format!("/agents/{}{below}{query}", agtp_wire::encode_segment(bare));
+        let location = format!("/agents/{}{below}{query}", agtp_model::encode_segment(bare));
         return Err(Failure::new(
             301,
             "non-canonical-uri",

@@ -56,11 +56,9 @@ impl Throttle {
 
     /// Lets a request on, refuses it with a 429, or with `None` has its connection closed.
     pub(super) fn check(&self, peer: &Peer, is_proven: bool) -> Option<Result<(), Failure>> {
-        if is_proven {
-            return Some(Ok(()));
-        }
+        let (&Peer::Remote { address, .. }, false) = (peer, is_proven) else { return Some(Ok(())) };
         let new = || Ok::<_, std::convert::Infallible>(Arc::new(Allowance::new(self.per_address)));
-        let Ok(own) = self.addresses.get_or_insert_with(&network(peer.address), new);
+        let Ok(own) = self.addresses.get_or_insert_with(&network(address), new);
         // The address comes first, so that one sender cannot spend the whole host's share.
         if own.requests.check().is_ok() && self.whole_host.requests.check().is_ok() {
             return Some(Ok(()));
@@ -71,7 +69,7 @@ impl Throttle {
         }
         let dropped = self.dropped.fetch_add(1, Relaxed) + 1;
         if dropped.is_power_of_two() {
-            tracing::warn!(dropped, last = %peer.address, "closing connections that flood without proof");
+            tracing::warn!(dropped, last = %address, "closing connections that flood without proof");
         }
         None
     }

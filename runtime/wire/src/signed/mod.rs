@@ -7,6 +7,7 @@ mod jws;
 mod keys;
 mod record;
 mod request;
+mod stream;
 
 pub use chain::{ChainVerifier, Linked};
 pub use documents::{
@@ -16,5 +17,6 @@ pub use documents::{
 pub use event::Event;
 pub use jws::{Jws, Signer, Verified};
 pub use keys::KeySet;
-pub use record::Record;
+pub use record::{PriorAction, Record, ReminderNote};
 pub use request::{SIGNATURE_WINDOW_SECONDS, SignedRequest, sign_request, verify_request};
+pub use stream::StreamHash;

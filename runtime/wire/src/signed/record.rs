@@ -3,7 +3,7 @@
 use agtp_model::{AgentId, AuditId, Digest, Invalid, Proof, ScopeSet, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{KeySet, Signer, Verified};
+use super::{KeySet, Signer, StreamHash, Verified};
 use crate::{Request, Response, header};
 
 /// The payload of an Attribution-Record. It holds no body and no credential.
@@ -30,6 +30,9 @@ pub struct Record {
     /// How the caller was proven.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_proof: Option<Proof>,
+    /// How many chunks were streamed before the response.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chunks: Option<u64>,
     /// The hash of the request's `Delegation-Chain`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_sequence_digest: Option<Digest>,
@@ -40,11 +43,20 @@ pub struct Record {
     pub method: Option<String>,
     /// The owner of the agent that answered.
     pub owner_id: String,
+    /// The response of the turn that made this request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_response_id: Option<String>,
     /// The request's path, without its query.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     /// The record before this one on the chain.
     pub previous_audit_id: AuditId,
+    /// The records of the calls that this turn made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prior_actions: Vec<PriorAction>,
+    /// The reminder that made the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reminder: Option<ReminderNote>,
     /// See [`Request::hash`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_hash: Option<Digest>,
@@ -52,7 +64,7 @@ pub struct Record {
     pub request_id: String,
     /// The response's `Response-ID`.
     pub response_id: String,
-    /// The hash of the response's body.
+    /// The hash of the response's body, or of a whole stream: see [`StreamHash`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_hash: Option<Digest>,
     /// The scope that the caller claimed, or inherited.
@@ -74,6 +86,43 @@ pub struct Record {
     /// The request's task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_id: Option<String>,
+    /// The agents that made this request on the caller's behalf, outermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via_agent_ids: Vec<AgentId>,
+}
+
+/// A record on which another builds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PriorAction {
+    /// The agent on whose chain it is.
+    pub agent_id: AgentId,
+    /// Its id.
+    pub audit_id: AuditId,
+}
+
+impl PriorAction {
+    /// Names a record.
+    pub fn new(agent_id: AgentId, audit_id: AuditId) -> Self {
+        Self { agent_id, audit_id }
+    }
+}
+
+/// A reminder that fired.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ReminderNote {
+    /// Its name.
+    pub name: String,
+    /// How many more times it had fallen due.
+    pub missed: u64,
+}
+
+impl ReminderNote {
+    /// Names a reminder.
+    pub fn new(name: String, missed: u64) -> Self {
+        Self { name, missed }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,10 +139,10 @@ impl Record {
     }
 
     /// Checks that a response carries a record, signed by one of `keys`, of exactly this
-    /// request and this response.
+    /// request and this response, after these chunks.
     pub fn verify_receipt(
         request: &Request,
-        response: &Response,
+        (chunks, response): (&StreamHash, &Response),
         keys: &KeySet,
     ) -> Result<Verified<Self>, Invalid> {
         let jws = response.headers.get(header::ATTRIBUTION_RECORD);
@@ -111,7 +160,11 @@ impl Record {
             ),
             ("Response-ID", got(header::RESPONSE_ID) == Some(&record.response_id)),
             ("status", record.status == response.status),
-            ("response body", record.result_hash == Some(Digest::of(&response.body))),
+            (
+                "response body",
+                record.result_hash == Some(chunks.result_hash(&response.body))
+                    && record.chunks == chunks.count(),
+            ),
             ("request", unread || record.request_hash == Some(request.hash())),
             ("caller", unread || record.caller_agent_id == caller),
             (

@@ -3,9 +3,7 @@
 mod child;
 mod tour;
 
-use std::sync::Arc;
-
-use agtp_agent::Kind;
+use agtp_agent::Library;
 use agtp_server::Deployment;
 use clap::Args;
 use serde_json::json;
@@ -22,7 +20,7 @@ pub(crate) struct Demo {
 }
 
 impl Demo {
-    pub(super) async fn run(self, kinds: &[Arc<Kind>], output: Output) -> Result<(), Stop> {
+    pub(super) async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut stopped = std::pin::pin!(async {
@@ -31,7 +29,7 @@ impl Demo {
         let folder = tempfile::Builder::new().prefix("agtp-demo-").tempdir()?;
         let tour = Tour::new(Deployment::init(folder.path())?, output);
         let host = tokio::select! {
-            host = tour.run(kinds) => host?,
+            host = tour.run(library) => host?,
             () = &mut stopped => return Err(Stop::Failed("the tour was interrupted".to_owned())),
         };
         if self.keep {

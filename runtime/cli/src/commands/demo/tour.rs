@@ -1,8 +1,8 @@
 //! The tour's steps. Each prints what it got, and the tour fails if that is not what it expected.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
-use agtp_agent::Kind;
+use agtp_agent::Library;
 use agtp_client::{Call, Verdict};
 use agtp_model::AuditId;
 use agtp_server::{Deployment, NewAgent};
@@ -25,12 +25,12 @@ impl Tour {
         Self { deployment, output, chapters: 0, receipts: HashSet::new() }
     }
 
-    pub(super) async fn run(mut self, kinds: &[Arc<Kind>]) -> Result<ChildHost, Stop> {
+    pub(super) async fn run(mut self, library: &Library) -> Result<ChildHost, Stop> {
         self.chapter("An operator creates agents and starts a host");
-        self.create("notes", Some("memory"), "", kinds).await?;
-        self.create("echo", Some("echo"), "", kinds).await?;
-        self.create("writer", None, "knowledge:query, knowledge:write", kinds).await?;
-        self.create("reader", None, "knowledge:query", kinds).await?;
+        self.create("notes", Some("memory"), "", library).await?;
+        self.create("echo", Some("echo"), "", library).await?;
+        self.create("writer", None, "knowledge:query, knowledge:write", library).await?;
+        self.create("reader", None, "knowledge:query", library).await?;
         let host = self.start()?;
 
         self.chapter("Anyone can discover what it offers");
@@ -73,11 +73,11 @@ impl Tour {
         name: &str,
         kind: Option<&str>,
         scope: &str,
-        kinds: &[Arc<Kind>],
+        library: &Library,
     ) -> Result<(), Stop> {
         let mut new = NewAgent::named(name.parse()?);
         (new.kind, new.scope) = (kind.map(String::from), scope.parse()?);
-        let id = agent::create(&self.deployment, &new, kinds).await?.profile.id;
+        let id = agent::create(&self.deployment, &new, library).await?.profile.id;
         let role =
             kind.map_or(format!("may claim {scope}"), |kind| format!("serves the kind {kind}"));
         self.say(

@@ -1,0 +1,66 @@
+//! Reminders: calls that an agent makes to itself later.
+
+use std::time::Duration;
+
+use agtp_model::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// When a reminder fires.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Schedule {
+    first: First,
+    pub(crate) every: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum First {
+    After(Duration),
+    At(Timestamp),
+}
+
+impl Schedule {
+    /// Once, after so long.
+    pub fn after(delay: Duration) -> Self {
+        Self { first: First::After(delay), every: None }
+    }
+
+    /// Once, at this moment or as soon after as the host can.
+    pub fn at(moment: Timestamp) -> Self {
+        Self { first: First::At(moment), every: None }
+    }
+
+    /// After each period, until it is cancelled.
+    pub fn every(period: Duration) -> Self {
+        Self::after(period).then_every(period)
+    }
+
+    /// Goes on after the first time. A period is at least 100 ms.
+    pub fn then_every(self, period: Duration) -> Self {
+        Self { every: Some(period), ..self }
+    }
+
+    pub(crate) fn first(self, now: Timestamp) -> Timestamp {
+        match self.first {
+            First::After(delay) => now.plus(delay),
+            First::At(moment) => moment,
+        }
+    }
+}
+
+/// The reminder that started a turn.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fired {
+    /// Its name.
+    pub name: String,
+    /// How many more times it fell due while it could not fire. This turn stands for them all.
+    pub missed: u64,
+}
+
+impl Fired {
+    #[doc(hidden)]
+    pub fn new(name: String, missed: u64) -> Self {
+        Self { name, missed }
+    }
+}

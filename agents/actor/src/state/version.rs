@@ -1,0 +1,59 @@
+//! The version of an agent's state, and the way from an old one to the code's.
+
+use serde::de::DeserializeOwned;
+
+use super::{State, StateError, TYPED, VERSION, encode};
+
+/// What a migration starts from.
+pub struct OldState<'a> {
+    pub(crate) version: u32,
+    pub(crate) state: &'a State,
+}
+
+impl OldState<'_> {
+    /// The version that wrote it.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// The typed state, read as the type that it then had.
+    pub fn typed<T: DeserializeOwned + Default>(&self) -> Result<T, StateError> {
+        Ok(self.state.read_as(TYPED)?.unwrap_or_default())
+    }
+
+    /// The keys and values, which the migration may change.
+    pub fn keys(&self) -> &State {
+        self.state
+    }
+}
+
+impl State {
+    /// Names the code's version. If the state has an older one, that is returned, and writes are
+    /// allowed until [`end_migration`](Self::end_migration).
+    #[doc(hidden)]
+    pub fn begin_migration(&self, version: u32) -> Result<Option<u32>, StateError> {
+        self.version.set(Some(version));
+        match self.read_as(VERSION)? {
+            Some(stored) if stored > version => Err(StateError::Newer(stored)),
+            Some(stored) if stored < version => {
+                self.is_migrating.set(true);
+                self.write(VERSION.to_vec(), Some(encode(&version)?))?;
+                Ok(Some(stored))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn end_migration(&self) {
+        self.is_migrating.set(false);
+    }
+
+    /// An agent's first write gives its state a version.
+    pub(super) fn stamp(&self) -> Result<(), StateError> {
+        match self.read(VERSION)? {
+            Some(_) => Ok(()),
+            None => self.write(VERSION.to_vec(), Some(encode(&self.version.get().unwrap_or(1))?)),
+        }
+    }
+}

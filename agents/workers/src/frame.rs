@@ -1,0 +1,79 @@
+//! Frames on a worker's socket: a big-endian 32-bit length, and a JSON object with a `type`.
+
+use std::io;
+
+use agtp_model::json;
+use bytes::{Buf, BytesMut};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+};
+
+const FRAME_BYTES_MAX: usize = 16 * 1024 * 1024;
+/// A frame wraps a body that may be as deep as any host allows.
+const DEPTH_MAX: usize = 126;
+const READ_BYTES_MIN: usize = 4096;
+
+pub(crate) struct Framed {
+    stream: UnixStream,
+    buffer: BytesMut,
+}
+
+impl Framed {
+    pub(crate) fn new(stream: UnixStream) -> Self {
+        Self { stream, buffer: BytesMut::new() }
+    }
+
+    /// It loses nothing if it is cancelled.
+    pub(crate) async fn receive(&mut self) -> io::Result<Value> {
+        loop {
+            if let Some(frame) = take(&mut self.buffer)? {
+                return Ok(frame);
+            }
+            self.buffer.reserve(READ_BYTES_MIN);
+            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it has gone"));
+            }
+        }
+    }
+
+    pub(crate) async fn send(&mut self, frame: &Value) -> io::Result<()> {
+        self.send_encoded(&encode(frame)?).await
+    }
+
+    pub(crate) async fn send_encoded(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await
+    }
+}
+
+pub(crate) fn encode(frame: &Value) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; 4];
+    serde_json::to_writer(&mut bytes, frame)?;
+    let length = check_length(bytes.len() - 4)? as u32;
+    bytes[..4].copy_from_slice(&length.to_be_bytes());
+    Ok(bytes)
+}
+
+fn take(buffer: &mut BytesMut) -> io::Result<Option<Value>> {
+    let Some(length) = buffer.first_chunk().map(|length| u32::from_be_bytes(*length) as usize)
+    else {
+        return Ok(None);
+    };
+    if buffer.len() < 4 + check_length(length)? {
+        return Ok(None);
+    }
+    buffer.advance(4);
+    match json::parse(&buffer.split_to(length), DEPTH_MAX).map_err(io::Error::other)? {
+        frame if frame["type"].is_string() => Ok(Some(frame)),
+        _ => Err(io::Error::other("a frame has no type")),
+    }
+}
+
+fn check_length(length: usize) -> io::Result<usize> {
+    if length > FRAME_BYTES_MAX {
+        Err(io::Error::other("a frame is over 16 MiB"))
+    } else {
+        Ok(length)
+    }
+}

@@ -1,0 +1,161 @@
+//! What a worker may ask of its turn. Each is what a Rust handler could do, under that turn's
+//! identity; none lets it name another.
+
+use std::time::Duration;
+
+use agtp_agent::{CallError, Context, Schedule, StateError};
+use agtp_model::{ScopeSet, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::frame;
+
+const SCAN_ENTRIES_MAX: usize = 256;
+const SCAN_BYTES_MAX: usize = 1024 * 1024;
+
+#[derive(Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+enum Operation {
+    StateGet { key: String },
+    StatePut { key: String, value: Value },
+    StateDelete { key: String },
+    StateScan { prefix: String, after: Option<String> },
+    MigrationBegin { version: u32 },
+    MigrationEnd,
+    Call(Call),
+    Remind(Remind),
+    CancelReminder { name: String },
+    Stream { chunk: Value },
+    Settle,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    method: String,
+    path: String,
+    #[serde(default)]
+    input: Value,
+    #[serde(default)]
+    on_behalf: bool,
+    scope: Option<ScopeSet>,
+}
+
+#[derive(Deserialize)]
+struct Remind {
+    name: String,
+    method: String,
+    path: String,
+    #[serde(default)]
+    input: Value,
+    at: Option<Timestamp>,
+    after: Option<f64>,
+    every: Option<f64>,
+}
+
+pub(crate) struct Performed {
+    pub(crate) id: String,
+    /// The encoded `operation_result`.
+    pub(crate) result: Vec<u8>,
+    pub(crate) failed_call: Option<CallError>,
+}
+
+enum Refusal {
+    Call(CallError),
+    Other(String),
+}
+
+impl From<StateError> for Refusal {
+    fn from(error: StateError) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
+impl From<CallError> for Refusal {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
+    let id = frame["operation_id"].clone();
+    let reply = |field: &str, value: Value| {
+        let mut reply = json!({"type": "operation_result", "operation_id": id});
+        reply[field] = value;
+        frame::encode(&reply)
+    };
+    let outcome = match serde_json::from_value(frame) {
+        Ok(operation) => execute(operation, cx).await,
+        Err(cause) => Err(Refusal::Other(cause.to_string())),
+    };
+    let (result, failed_call) = match outcome {
+        Ok(value) => (reply("value", value), None),
+        Err(Refusal::Call(error)) => (reply("failure", json!(error.failure())), Some(error)),
+        Err(Refusal::Other(message)) => (reply("error", message.into()), None),
+    };
+    let result = result
+        .or_else(|too_large| reply("error", too_large.to_string().into()))
+        .unwrap_or_default();
+    Performed { id: id.to_string(), result, failed_call }
+}
+
+async fn execute(operation: Operation, cx: &Context) -> Result<Value, Refusal> {
+    let state = cx.state();
+    match operation {
+        Operation::StateGet { key } => {
+            return Ok(state.get(&key)?.into_iter().collect::<Vec<Value>>().into());
+        }
+        Operation::StateScan { prefix, after } => return Ok(scan(cx, &prefix, after.as_deref())?),
+        Operation::MigrationBegin { version } => return Ok(state.begin_migration(version)?.into()),
+        Operation::Stream { chunk } => return Ok(cx.stream(&chunk).await?.into()),
+        Operation::Call(Call { method, path, input, on_behalf, scope }) => {
+            let caller = if on_behalf { cx.on_behalf() } else { cx.as_itself() };
+            let caller = scope.into_iter().fold(caller, agtp_agent::Caller::claiming);
+            return Ok(caller.send(&method, &path, input).await?);
+        }
+        Operation::StatePut { key, value } => state.put(&key, &value)?,
+        Operation::StateDelete { key } => state.delete(&key)?,
+        Operation::MigrationEnd => state.end_migration(),
+        Operation::Remind(remind) => cx.remind_at_path(
+            &remind.name,
+            remind.schedule()?,
+            (&remind.method, &remind.path),
+            remind.input,
+        )?,
+        Operation::CancelReminder { name } => cx.cancel_reminder(&name)?,
+        Operation::Settle => cx.settle().await?,
+    }
+    Ok(Value::Null)
+}
+
+/// One page of pairs; an empty one is the end.
+fn scan(cx: &Context, prefix: &str, after: Option<&str>) -> Result<Value, StateError> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for pair in cx.state().scan_after::<Value>(prefix, after).take(SCAN_ENTRIES_MAX) {
+        let pair = json!(pair?);
+        bytes += pair.to_string().len();
+        page.push(pair);
+        if bytes > SCAN_BYTES_MAX {
+            break;
+        }
+    }
+    Ok(page.into())
+}
+
+impl Remind {
+    fn schedule(&self) -> Result<Schedule, StateError> {
+        let refused = |fault: &str| StateError::Reminder(fault.to_owned());
+        let time = |seconds: Option<f64>| {
+            seconds
+                .map(Duration::try_from_secs_f64)
+                .transpose()
+                .map_err(|_| refused("a time is negative or too long"))
+        };
+        let (after, every) = (time(self.after)?, time(self.every)?);
+        let first = match (self.at, after, every) {
+            (Some(moment), None, _) => Schedule::at(moment),
+            (None, Some(delay), _) | (None, None, Some(delay)) => Schedule::after(delay),
+            _ => return Err(refused("give one of at and after, or every")),
+        };
+        Ok(every.map_or(first, |period| first.then_every(period)))
+    }
+}

@@ -1,0 +1,122 @@
+//! Matches requests with free workers.
+
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use agtp_model::AgentId;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+/// The labels of the endpoints that a worker has.
+pub(crate) type Serves = Arc<BTreeSet<String>>;
+
+/// One request, as the worker's side sees it.
+pub(crate) struct Job {
+    pub(crate) label: String,
+    pub(crate) agent: AgentId,
+    /// How many workers its agent may hold at once, so that a stalled one leaves some for others.
+    pub(crate) share: usize,
+    /// Told when a worker takes the job.
+    pub(crate) taken: Option<oneshot::Sender<()>>,
+    /// Encoded frames for the worker: the request, and then the results of its operations.
+    pub(crate) to_worker: mpsc::Receiver<Vec<u8>>,
+    pub(crate) from_worker: mpsc::Sender<Result<Value, String>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Pool(Mutex<Queues>);
+
+#[derive(Default)]
+struct Queues {
+    /// The last to become free is used first, so that spare workers stay idle and are let go.
+    idle: Vec<(Serves, oneshot::Sender<Job>)>,
+    /// Bounded by the agents' own queues.
+    waiting: VecDeque<Job>,
+    running: HashMap<AgentId, usize>,
+    /// How many attached modules have each endpoint.
+    attached: HashMap<String, usize>,
+}
+
+impl Queues {
+    fn is_within_share(&self, job: &Job) -> bool {
+        self.running.get(&job.agent).is_none_or(|&held| held < job.share)
+    }
+
+    fn match_up(&mut self) {
+        self.idle.retain(|(_, worker)| !worker.is_closed());
+        self.waiting.retain(|job| !job.from_worker.is_closed());
+        let worker_for = |this: &Self, job: &Job| {
+            this.idle
+                .iter()
+                .rposition(|(serves, _)| serves.contains(&job.label))
+                .filter(|_| this.is_within_share(job))
+        };
+        while !self.idle.is_empty()
+            && let Some((place, worker)) = self
+                .waiting
+                .iter()
+                .enumerate()
+                .find_map(|(place, job)| Some((place, worker_for(self, job)?)))
+            && let Some(job) = self.waiting.remove(place)
+        {
+            let agent = job.agent;
+            match self.idle.remove(worker).1.send(job) {
+                Ok(()) => *self.running.entry(agent).or_default() += 1,
+                Err(job) => self.waiting.insert(place, job),
+            }
+        }
+    }
+}
+
+impl Pool {
+    pub(crate) fn submit(&self, job: Job) {
+        let mut queues = self.0.lock();
+        queues.waiting.push_back(job);
+        queues.match_up();
+    }
+
+    /// A free worker's next job. Each must be followed by [`finish`](Self::finish).
+    pub(crate) fn next(&self, serves: &Serves) -> oneshot::Receiver<Job> {
+        let (worker, job) = oneshot::channel();
+        let mut queues = self.0.lock();
+        queues.idle.push((Arc::clone(serves), worker));
+        queues.match_up();
+        job
+    }
+
+    pub(crate) fn finish(&self, agent: AgentId) {
+        let mut queues = self.0.lock();
+        let left = queues.running.remove(&agent).unwrap_or(1) - 1;
+        queues.running.extend((left > 0).then_some((agent, left)));
+        queues.match_up();
+    }
+
+    /// How many jobs wait only for want of such a worker.
+    pub(crate) fn wanting(&self, serves: &Serves) -> usize {
+        let queues = self.0.lock();
+        queues
+            .waiting
+            .iter()
+            .filter(|job| {
+                serves.contains(&job.label)
+                    && queues.is_within_share(job)
+                    && !job.from_worker.is_closed()
+            })
+            .count()
+    }
+
+    pub(crate) fn count_attached(&self, serves: &Serves, change: isize) {
+        let mut queues = self.0.lock();
+        for label in serves.iter() {
+            let count = queues.attached.entry(label.clone()).or_default();
+            *count = count.saturating_add_signed(change);
+        }
+    }
+
+    pub(crate) fn has_attached(&self, label: &str) -> bool {
+        self.0.lock().attached.get(label).is_some_and(|&count| count > 0)
+    }
+}

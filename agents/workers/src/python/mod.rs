@@ -1,0 +1,153 @@
+//! The Python workers: started when requests wait, replaced when lost, let go when idle.
+
+mod process;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use agtp_model::Invalid;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use self::process::Process;
+use crate::{
+    Remote, Workers,
+    pool::Serves,
+    session::{End, Reasons, Session},
+};
+
+const STARTING_MAX: usize = 4;
+const IDLE_TIME_MAX: Duration = Duration::from_secs(60);
+const PAUSE_AFTER_FAILED_START: Duration = Duration::from_secs(1);
+
+/// How to run Python.
+#[derive(Clone, Debug)]
+pub struct Python {
+    /// The program.
+    pub interpreter: PathBuf,
+    /// The deployment folder, in which workers run.
+    pub root: PathBuf,
+    /// How many requests may run at once.
+    pub workers_max: usize,
+    /// The user and group to run as, if not the host's.
+    pub identity: Option<(u32, u32)>,
+}
+
+impl Python {
+    pub(crate) fn handlers(&self) -> PathBuf {
+        self.root.join("handlers")
+    }
+}
+
+pub(crate) struct Supervisor {
+    workers: Weak<Workers>,
+    python: Python,
+    endpoints: Vec<Arc<Remote>>,
+    server_id: String,
+    serves: Serves,
+    runtime: Handle,
+    count: Mutex<Count>,
+}
+
+#[derive(Default)]
+struct Count {
+    alive: usize,
+    starting: usize,
+    failed_at: Option<Instant>,
+}
+
+impl Supervisor {
+    /// Starts the first worker, and returns why it lacks the endpoints that it does.
+    pub(crate) async fn start(
+        workers: Weak<Workers>,
+        python: Python,
+        endpoints: Vec<Arc<Remote>>,
+        server_id: &str,
+    ) -> Result<(Arc<Self>, Reasons), Invalid> {
+        let (process, session, reasons) = Process::start(&python, &endpoints, server_id).await?;
+        let supervisor = Arc::new(Self {
+            workers,
+            python,
+            endpoints,
+            server_id: server_id.to_owned(),
+            serves: Arc::clone(&session.serves),
+            runtime: Handle::current(),
+            count: Mutex::new(Count { alive: 1, ..Count::default() }),
+        });
+        tokio::spawn(Arc::clone(&supervisor).keep(process, session));
+        Ok((supervisor, reasons))
+    }
+
+    pub(crate) fn serves(&self) -> &Serves {
+        &self.serves
+    }
+
+    /// One agent may hold half of the workers.
+    pub(crate) fn share(&self) -> usize {
+        self.python.workers_max.div_ceil(2)
+    }
+
+    /// Starts another worker if one is wanted and allowed. Returns whether any is to be had.
+    ///
+    /// A call from another turn may go past the limit, as far as twice it: the turns that hold
+    /// all the workers may be waiting for that very call.
+    pub(crate) fn grow(self: &Arc<Self>, is_nested: bool) -> bool {
+        let mut count = self.count.lock();
+        if count.failed_at.is_some_and(|failed| failed.elapsed() < PAUSE_AFTER_FAILED_START) {
+            return count.alive > 0;
+        }
+        let has_room = count.starting < STARTING_MAX
+            && count.alive + count.starting < self.python.workers_max << usize::from(is_nested);
+        if has_room
+            && self
+                .workers
+                .upgrade()
+                .is_some_and(|workers| workers.pool.wanting(&self.serves) > count.starting)
+        {
+            count.starting += 1;
+            self.runtime.spawn(Arc::clone(self).add());
+        }
+        true
+    }
+
+    async fn add(self: Arc<Self>) {
+        let started = Process::start(&self.python, &self.endpoints, &self.server_id)
+            .await
+            .and_then(|(process, session, reasons)| {
+                // Its handlers have been edited since the host started.
+                match self.serves.difference(&session.serves).next() {
+                    Some(label) => Err(Invalid::new(format!(
+                        "{label} has lost its function: {}",
+                        reasons.get(label).map_or("", String::as_str)
+                    ))),
+                    None => Ok((process, session)),
+                }
+            });
+        {
+            let mut count = self.count.lock();
+            count.starting -= 1;
+            count.alive += usize::from(started.is_ok());
+            count.failed_at = started.is_err().then(Instant::now);
+        }
+        match started {
+            Ok((process, session)) => self.keep(process, session).await,
+            Err(cause) => {
+                tracing::error!(cause = ?cause.to_string(), "a Python worker did not start")
+            }
+        }
+    }
+
+    async fn keep(self: Arc<Self>, process: Process, mut session: Session) {
+        let Some(workers) = self.workers.upgrade() else { return };
+        let end = session.serve(&workers.pool, IDLE_TIME_MAX, || self.count.lock().alive > 1).await;
+        self.count.lock().alive -= 1;
+        match end {
+            End::Unneeded => {}
+            End::Overran => process.show_where_it_is().await,
+            End::Lost(cause) => process.report_loss(&cause).await,
+        }
+    }
+}

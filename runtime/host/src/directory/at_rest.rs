@@ -1,0 +1,125 @@
+//! The directory of a deployment whose host is not running.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use agtp_agent::Library;
+use agtp_model::{AgentId, AgentName};
+use agtp_storage::{Options, Store};
+use serde_json::Value;
+
+use super::{Agent, AgentSummary, Directory};
+use crate::{
+    Deployment, Error, ReminderSummary,
+    programs::Programs,
+    reminders,
+    rows::{self, AgentRow, Standing},
+};
+
+/// A deployment's agents, as its host will have them at its next start. It holds the store, so
+/// it cannot be had while a host is running: ask that host.
+pub struct AtRest {
+    deployment: Deployment,
+    library: Library,
+    /// `None` before the first start.
+    store: Option<Arc<Store>>,
+}
+
+impl AtRest {
+    /// Opens the store, if there is one.
+    pub fn open(deployment: &Deployment, library: &Library) -> Result<Self, Error> {
+        let store = Store::exists(&deployment.data())
+            .then(|| Store::open(&deployment.data(), Options::default()));
+        Ok(Self {
+            deployment: deployment.clone(),
+            library: library.clone(),
+            store: store.transpose()?.map(Arc::new),
+        })
+    }
+
+    /// Whether the store has an agent of this name.
+    pub fn has_stored(&self, name: &AgentName) -> Result<bool, Error> {
+        Ok(self.stored(name)?.is_some())
+    }
+
+    /// All agents, by name.
+    pub fn agents(&self) -> Result<Vec<AgentSummary>, Error> {
+        let mut summaries = BTreeMap::new();
+        if let Some(directory) = self.directory()? {
+            for agent in directory.list("") {
+                let agent = agent?;
+                summaries.insert(agent.profile.name.clone(), self.summary(&agent)?);
+            }
+        }
+        for agent in self.in_files()? {
+            summaries.insert(agent.profile.name.clone(), self.summary(&agent)?);
+        }
+        Ok(summaries.into_values().collect())
+    }
+
+    /// An agent's endpoints, as DESCRIBE lists them.
+    pub fn endpoints(&self, agent: &AgentSummary) -> Result<Vec<Value>, Error> {
+        let programs = Programs::load(&self.deployment, &self.library)?;
+        let kind = programs.of(agent.name.as_str(), agent.kind.as_deref());
+        Ok(kind
+            .iter()
+            .flat_map(|kind| crate::floor::describe_endpoints(agent.name.as_str(), kind))
+            .collect())
+    }
+
+    /// An agent's reminders.
+    pub fn reminders(&self, agent: AgentId) -> Result<Vec<ReminderSummary>, Error> {
+        Ok(self.store.as_ref().map_or(Ok(Vec::new()), |store| reminders::list(store, agent))?)
+    }
+
+    /// Lets a parked agent run again, and returns whether it was parked.
+    pub fn restart(&self, agent: &AgentName) -> Result<bool, Error> {
+        let (Some(directory), Some(row)) = (self.directory()?, self.stored(agent)?) else {
+            return Ok(false);
+        };
+        let was_parked = directory.set_parked(row.profile.id, false)?;
+        directory.store.barrier().wait()?;
+        Ok(was_parked)
+    }
+
+    fn directory(&self) -> Result<Option<Directory>, Error> {
+        let Some(store) = &self.store else { return Ok(None) };
+        let programs = Programs::load(&self.deployment, &self.library)?;
+        Ok(Some(Directory::open(
+            Arc::clone(store),
+            programs,
+            self.deployment.config()?.trust.issuers,
+        )?))
+    }
+
+    fn stored(&self, name: &AgentName) -> Result<Option<AgentRow>, Error> {
+        let Some(store) = &self.store else { return Ok(None) };
+        Ok(rows::get(store, &rows::name(name.as_str()))?
+            .map(|id| rows::expect(store, &rows::agent(id)))
+            .transpose()?)
+    }
+
+    fn in_files(&self) -> Result<Vec<Agent>, Error> {
+        let (programs, issuers) = (
+            Programs::load(&self.deployment, &self.library)?,
+            self.deployment.config()?.trust.issuers,
+        );
+        let merge = |name: &AgentName| {
+            let files = self.deployment.agent(name)?;
+            let first = Standing {
+                status: files.document.status(),
+                ..Standing::new(files.profile.issued_at)
+            };
+            let row = self
+                .stored(name)?
+                .map_or_else(|| files.to_row(first, None), |stored| files.update(&stored));
+            Ok(Agent::new(row, &programs, &issuers))
+        };
+        self.deployment.agent_names()?.iter().map(merge).collect()
+    }
+
+    fn summary(&self, agent: &Agent) -> Result<AgentSummary, Error> {
+        Ok(self.store.as_ref().map_or(Ok(agent.summary_with(0, false)), |store| {
+            agent.operators_summary(store, false)
+        })?)
+    }
+}

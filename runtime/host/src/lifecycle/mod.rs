@@ -1,0 +1,114 @@
+//! An agent's lifecycle stream: the actor that writes every event after the first.
+
+mod enrol;
+
+use std::sync::Arc;
+
+use actix::{Actor, Context, Handler, Message};
+use agtp_model::{AgentId, AuditId, EventType, Failure, Status, Timestamp, Transition};
+use agtp_storage::{Batch, Entry};
+use agtp_wire::signed::Event;
+pub(crate) use enrol::{Enrolments, Refused};
+
+use crate::{
+    error::internal,
+    host::Host,
+    ledger::next_link,
+    reminders,
+    rows::{self, AgentRow, Standing},
+};
+
+/// An authorized wish for an agent to take another status.
+#[derive(Default)]
+pub(crate) struct Change {
+    pub(crate) wanted: Status,
+    pub(crate) authorized_by: String,
+    pub(crate) reason: Option<String>,
+    pub(crate) actor: Option<String>,
+    pub(crate) successor: Option<AgentId>,
+    pub(crate) migration_deadline: Option<Timestamp>,
+}
+
+pub(crate) struct Changed {
+    pub(crate) previous: Status,
+    pub(crate) status: Status,
+    /// `None` if there was nothing to do.
+    pub(crate) event: Option<(EventType, AuditId)>,
+}
+
+pub(crate) struct LifecycleStream {
+    host: Arc<Host>,
+    id: AgentId,
+}
+
+impl LifecycleStream {
+    pub(crate) fn new(host: Arc<Host>, id: AgentId) -> Self {
+        Self { host, id }
+    }
+}
+
+impl Actor for LifecycleStream {
+    type Context = Context<Self>;
+}
+
+impl Message for Change {
+    type Result = Result<Changed, Failure>;
+}
+
+impl Handler<Change> for LifecycleStream {
+    type Result = Result<Changed, Failure>;
+
+    /// The event and the new status are one batch. The response's record comes later in the
+    /// log, so it cannot be durable before they are.
+    fn handle(&mut self, change: Change, _: &mut Context<Self>) -> Self::Result {
+        let host = &self.host;
+        let edit = host.directory.edit();
+        let mut row: AgentRow =
+            rows::expect(&host.store, &rows::agent(self.id)).map_err(internal)?;
+        let (previous, status) = (row.standing.status, change.wanted);
+        let Transition::Event(event_type) = Transition::between(previous, status)? else {
+            return Ok(Changed { previous, status: previous, event: None });
+        };
+        let mut batch = Batch::default();
+        let link = next_link(&host.store, rows::events(self.id)).map_err(internal)?;
+        let audit_id = apply(host, &mut row, (event_type, change), link, &mut batch);
+        match status {
+            Status::Retired => reminders::clear(&host.store, self.id, &mut batch),
+            _ => reminders::resume(&host.store, self.id, &mut batch),
+        }
+        .map_err(internal)?;
+        edit.commit(&[row], batch).map_err(internal)?;
+        host.reminders.look_again();
+        tracing::info!(agent = %self.id, event = %event_type, %audit_id, "lifecycle");
+        Ok(Changed { previous, status, event: Some((event_type, audit_id)) })
+    }
+}
+
+fn apply(
+    host: &Host,
+    row: &mut AgentRow,
+    (event_type, change): (EventType, Change),
+    (previous_audit_id, sequence): (AuditId, u64),
+    batch: &mut Batch,
+) -> AuditId {
+    let now = host.clock.now();
+    let mut event = Event::first(row.profile.id, &host.server_id, change.authorized_by, now);
+    (event.previous_audit_id, event.sequence) = (previous_audit_id, sequence);
+    (event.previous_status, event.new_status) = (Some(row.standing.status), change.wanted);
+    (event.event_type, event.reason, event.actor) = (event_type, change.reason, change.actor);
+    (event.successor_agent_id, event.migration_deadline) =
+        (change.successor, change.migration_deadline);
+    row.standing = Standing {
+        status: change.wanted,
+        since: now,
+        updated_at: now,
+        successor: change.successor,
+        ..row.standing
+    };
+    append(host, &event, batch)
+}
+
+fn append(host: &Host, event: &Event, batch: &mut Batch) -> AuditId {
+    let (stream, sequence) = (rows::events(event.agent_id), event.sequence);
+    AuditId(batch.append(Entry { stream, sequence, bytes: event.sign(&host.signer).into() }))
+}

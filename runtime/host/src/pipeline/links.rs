@@ -1,0 +1,212 @@
+//! A running turn's way out: the calls that it makes and the chunks that it streams, noted for
+//! its record.
+
+use std::{sync::Arc, time::Instant};
+
+use agtp_agent::hosting::{Outbound, Port};
+use agtp_model::{AgentId, Authority, Failure, Path, SideEffects, Timestamp, json};
+use agtp_wire::{
+    HeaderValue, Request, Response,
+    body::{Document, Format},
+    header, is_success,
+    signed::{PriorAction, StreamHash},
+};
+use futures_util::future::LocalBoxFuture;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::{Charge, Exchange, Hosted, Outgoing, Peer};
+use crate::{directory::Agent, error::internal, host::Host};
+
+pub(crate) struct TurnLinks {
+    host: Arc<Host>,
+    agent: Arc<Agent>,
+    caller: Authority,
+    via: Vec<AgentId>,
+    /// The agents whose turns wait for this one.
+    waiting: Vec<AgentId>,
+    response_id: String,
+    task_id: Option<String>,
+    deadline: Instant,
+    format: Format,
+    done: Mutex<Done>,
+    /// The caller's connection, while it listens and the turn lasts.
+    listener: Mutex<Option<mpsc::Sender<Outgoing>>>,
+}
+
+/// What a turn has done that its failure would not undo.
+#[derive(Clone, Default)]
+pub(super) struct Done {
+    calls_begun: usize,
+    calls: Vec<(PriorAction, u16, SideEffects)>,
+    pub(super) chunks: StreamHash,
+}
+
+impl TurnLinks {
+    pub(super) fn new(
+        (host, peer): (&Arc<Host>, &Peer),
+        (agent, caller): (Arc<Agent>, Authority),
+        exchange: &Exchange,
+        deadline: Instant,
+        listener: Option<mpsc::Sender<Outgoing>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            host: Arc::clone(host),
+            agent,
+            caller,
+            via: exchange.record.via_agent_ids.clone(),
+            waiting: peer.hosted().map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
+            response_id: exchange.record.response_id.clone(),
+            task_id: exchange.record.task_id.clone(),
+            deadline,
+            format: exchange.format,
+            done: Mutex::default(),
+            listener: Mutex::new(listener),
+        })
+    }
+
+    /// Ends the stream, and says what has been done.
+    pub(super) fn close(&self) -> Done {
+        self.listener.lock().take();
+        self.done.lock().clone()
+    }
+
+    fn prepare(&self, outbound: Outbound) -> Result<(Peer, Request), Failure> {
+        let id = self.agent.id();
+        let mut hosted = Hosted::itself(id);
+        if outbound.on_behalf {
+            (hosted.caller, hosted.proof, hosted.ceiling) =
+                (self.caller.id(), self.caller.proof(), Some(self.caller.scope().clone()));
+            hosted.via = [&self.via[..], &[id]].concat();
+        }
+        hosted.waiting = [&self.waiting[..], &[id]].concat();
+        (hosted.parent_response_id, hosted.deadline) =
+            (Some(self.response_id.clone()), Some(self.deadline));
+        let body = if outbound.input.is_null() {
+            Vec::new()
+        } else {
+            Format::Json.encode(&outbound.input)
+        };
+        let mut request =
+            hosted.request(&self.host, (&outbound.method, &outbound.path), body, outbound.scope)?;
+        if let Some(task_id) = self.task_id.as_ref().and_then(|id| HeaderValue::new(id).ok()) {
+            request.headers.set(header::TASK_ID, task_id);
+        }
+        let (mut done, most) = (self.done.lock(), self.host.config.limits.calls_per_turn.get());
+        if done.calls_begun == most {
+            return Err(Failure::new(
+                409,
+                "too-many-calls",
+                format!("a turn may make {most} calls; spread the work over several"),
+            ));
+        }
+        done.calls_begun += 1;
+        Ok((Peer::Hosted(Box::new(hosted)), request))
+    }
+
+    async fn dispatch(self: Arc<Self>, peer: Peer, request: Request) -> Result<Value, Failure> {
+        let sealed =
+            super::handle(&self.host, &peer, request, None).await.ok_or_else(Failure::internal)?;
+        let Response { status, body, .. } = sealed.outgoing.within_host();
+        self.done.lock().calls.push((sealed.record, status, sealed.side_effects));
+        let body = json::parse(&body, usize::MAX).map_err(internal)?;
+        if is_success(status) {
+            Ok(body)
+        } else {
+            Err(serde_json::from_value(body).map_err(internal)?)
+        }
+    }
+
+    async fn send_chunk(self: Arc<Self>, chunk: Value) -> Result<bool, Failure> {
+        let Some(listener) = self.listener.lock().clone() else { return Ok(false) };
+        let Ok(place) = listener.reserve().await else { return Ok(false) };
+        let (mut response, mut charge) =
+            (Response::new(200, self.format.encode(&chunk).into()), Charge::default());
+        self.host
+            .budget
+            .pool(self.caller.proof().is_proven())
+            .grow(&mut charge, response.body.len())?;
+        let mut done = self.done.lock();
+        done.chunks.add(&response.body);
+        for (name, value) in [
+            (header::SERVER_ID, self.host.server_id.as_str()),
+            (header::RESPONSE_ID, &self.response_id),
+            (header::CONTINUATION_TOKEN, &done.chunks.count().unwrap_or_default().to_string()),
+            (header::CONTENT_TYPE, self.format.media_type(Document::Plain)),
+        ] {
+            response.headers.set(name, HeaderValue::escaped(value));
+        }
+        // It may show what earlier turns wrote, so it waits for them to be durable.
+        place.send(Outgoing::new(response, self.host.store.barrier(), charge));
+        Ok(true)
+    }
+}
+
+impl Port for TurnLinks {
+    fn now(&self) -> Timestamp {
+        self.host.clock.now()
+    }
+
+    fn serves(&self, method: &str, path: &str) -> bool {
+        let found = |path: Path<'_>| {
+            self.agent.kind.iter().any(|kind| kind.router().find(method, path.segments()).is_some())
+        };
+        path.len() + "/agents/".len() + 64 <= self.host.config.limits.path_bytes.get()
+            && Path::parse(path).is_ok_and(found)
+    }
+
+    fn is_nested(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    fn call(
+        self: Arc<Self>,
+        outbound: Outbound,
+    ) -> LocalBoxFuture<'static, Result<Value, Failure>> {
+        Box::pin(async move {
+            let (peer, request) = self.prepare(outbound)?;
+            // A task of its own, so that it is finished and recorded even if the turn is not.
+            actix_rt::spawn(self.dispatch(peer, request)).await.map_err(internal)?
+        })
+    }
+
+    fn emit(self: Arc<Self>, chunk: Value) -> LocalBoxFuture<'static, Result<bool, Failure>> {
+        Box::pin(self.send_chunk(chunk))
+    }
+
+    fn settle(self: Arc<Self>) -> LocalBoxFuture<'static, Result<(), Failure>> {
+        Box::pin(async move { self.host.store.barrier().durable().await.map_err(internal) })
+    }
+}
+
+impl Done {
+    pub(super) fn prior_actions(&self) -> Vec<PriorAction> {
+        self.calls.iter().map(|(record, ..)| record.clone()).collect()
+    }
+
+    pub(super) fn side_effects(&self) -> SideEffects {
+        let any = |effects| self.calls.iter().any(|(.., of_call)| *of_call == effects);
+        match () {
+            () if any(SideEffects::Committed) => SideEffects::Committed,
+            () if any(SideEffects::Unknown) || self.calls.len() < self.calls_begun => {
+                SideEffects::Unknown
+            }
+            () => SideEffects::None,
+        }
+    }
+
+    /// Adds to a failure what stands in spite of it.
+    pub(super) fn explain(&self, mut failure: Failure) -> Failure {
+        if self.calls_begun == 0 {
+            return failure;
+        }
+        failure.side_effects = self.side_effects();
+        if failure.side_effects != SideEffects::None {
+            failure.retryable = false;
+            failure.details.remove("retry_after");
+        }
+        let call = |(record, status, _): &(PriorAction, u16, _)| json!({"agent_id": record.agent_id, "audit_id": record.audit_id, "status": status});
+        failure.with("calls", self.calls.iter().map(call).collect::<Vec<_>>())
+    }
+}

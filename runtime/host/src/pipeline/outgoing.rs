@@ -1,0 +1,37 @@
+//! A message that may leave the host only once a commit is durable.
+
+use agtp_storage::{Commit, Error};
+use agtp_wire::{HeaderValue, Response};
+
+use super::Charge;
+
+/// A sealed response, or a chunk of a stream.
+pub(crate) struct Outgoing {
+    response: Response,
+    commit: Commit,
+    charge: Charge,
+}
+
+impl Outgoing {
+    pub(crate) fn new(response: Response, commit: Commit, charge: Charge) -> Self {
+        Self { response, commit, charge }
+    }
+
+    pub(crate) async fn durable(self) -> Result<(Response, Charge), Error> {
+        self.commit.durable().await?;
+        Ok((self.response, self.charge))
+    }
+
+    /// For a turn or a reminder, which need not wait: whatever they do is later in the log.
+    pub(crate) fn within_host(self) -> Response {
+        self.response
+    }
+
+    pub(crate) fn add_header(&mut self, name: &'static str, value: HeaderValue) {
+        self.response.headers.set(name, value);
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
+        !self.charge.is_free()
+    }
+}

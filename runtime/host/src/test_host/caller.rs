@@ -1,0 +1,121 @@
+//! A caller of a [`TestHost`], proven as if by certificate.
+
+use std::net::Ipv4Addr;
+
+use agtp_agent::{CallError, DeclaredError, Endpoint};
+use agtp_model::{AgentId, Failure, PublicKey, ScopeSet, json};
+use agtp_wire::{HeaderValue, Request, Response, header, is_success};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use super::TestHost;
+use crate::pipeline::{self, Certificate, Peer};
+
+/// Calls a [`TestHost`] under one identity, claiming its whole grant.
+#[derive(Clone)]
+pub struct TestCaller<'h> {
+    host: &'h TestHost,
+    agent: Option<(AgentId, ScopeSet)>,
+    key: Option<PublicKey>,
+}
+
+impl<'h> TestCaller<'h> {
+    #[track_caller]
+    pub(super) fn new(host: &'h TestHost, name: &str) -> Self {
+        if name == "registrar" {
+            return Self { host, agent: None, key: Some(host.host().registrar.public_key()) };
+        }
+        let profile = &host.agent(name).profile;
+        Self { host, agent: Some((profile.id, profile.grant.clone())), key: profile.public_key }
+    }
+
+    /// Claims only these comma-separated scopes.
+    #[must_use]
+    #[track_caller]
+    pub fn claiming(self, scope: &str) -> Self {
+        let scope = scope.parse().unwrap_or_else(|fault| panic!("{fault}"));
+        Self { agent: self.agent.map(|(id, _)| (id, scope)), ..self }
+    }
+
+    /// Calls an agent's endpoint. The inner error is one that the endpoint declares.
+    pub async fn call<I: Serialize, O: DeserializeOwned, E: DeclaredError>(
+        &self,
+        agent: &str,
+        endpoint: Endpoint<I, O, E>,
+        input: I,
+    ) -> Result<Result<O, E>, CallError> {
+        let (path, input) = endpoint.request(agent, input)?;
+        endpoint.outcome_of(self.send(endpoint.method(), &path, input).await)
+    }
+
+    /// Calls any path. A null input is no body.
+    pub async fn send(&self, method: &str, path: &str, input: Value) -> Result<Value, CallError> {
+        self.exchange(self.request(method, path, &input)?, drop).await
+    }
+
+    /// Like [`send`](Self::send), but asks for a stream and hands each chunk to `on_chunk`.
+    pub async fn stream(
+        &self,
+        method: &str,
+        path: &str,
+        input: Value,
+        on_chunk: impl FnMut(Value),
+    ) -> Result<Value, CallError> {
+        let mut request = self.request(method, path, &input)?;
+        request.headers.set(header::ACCEPT_STREAM, HeaderValue::escaped("true"));
+        self.exchange(request, on_chunk).await
+    }
+
+    fn request(&self, method: &str, path: &str, input: &Value) -> Result<Request, CallError> {
+        let mut request = Request::new(method, path)?;
+        if let Some((id, scope)) = &self.agent {
+            request.headers.set(header::AGENT_ID, HeaderValue::escaped(id));
+            request.headers.set(header::AUTHORITY_SCOPE, HeaderValue::escaped(scope));
+        }
+        if !input.is_null() {
+            request.body = input.to_string().into();
+        }
+        Ok(request)
+    }
+
+    async fn exchange(
+        &self,
+        request: Request,
+        mut on_chunk: impl FnMut(Value),
+    ) -> Result<Value, CallError> {
+        let (host, (listener, mut messages)) = (self.host.host(), mpsc::channel(1));
+        let peer = Peer::Remote {
+            address: Ipv4Addr::LOCALHOST.into(),
+            certificate: self.key.map_or(Certificate::Absent, Certificate::Ed25519),
+        };
+        let arbiter = host.registry.arbiter().clone();
+        arbiter.spawn_fn(move || {
+            actix_rt::spawn(async move {
+                let sealed = pipeline::handle(&host, &peer, request, Some(&listener)).await?;
+                listener.send(sealed.outgoing).await.ok()
+            });
+        });
+        let stopped =
+            || Failure::new(503, "host-stopped", "the test host stopped before it answered");
+        loop {
+            let (response, _) = messages
+                .recv()
+                .await
+                .ok_or_else(stopped)?
+                .durable()
+                .await
+                .map_err(|_| stopped())?;
+            let body = json::parse(&response.body, usize::MAX)?;
+            match response {
+                chunk if chunk.is_chunk() => on_chunk(body),
+                Response { status, .. } if is_success(status) => return Ok(body),
+                _ => {
+                    return Err(serde_json::from_value::<Failure>(body)
+                        .map_err(agtp_model::Invalid::new)?
+                        .into());
+                }
+            }
+        }
+    }
+}

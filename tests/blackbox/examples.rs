@@ -1,0 +1,179 @@
+//! The Python examples and the guide's Python, run as their pages say.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpListener,
+    path::Path,
+    process::Command,
+    sync::mpsc,
+};
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// The blocks of a page that are fenced as this language.
+fn fenced<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    page.split(&format!("```{language}\n"))
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap())
+        .collect()
+}
+
+/// Runs shell lines in `folder`, leaving `serve` running, and returns all that they print.
+fn follow<'a>(folder: &Site, lines: impl Iterator<Item = &'a str>) -> (String, Option<Running>) {
+    let path = format!(
+        "{}:{}",
+        folder.program.parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let (mut printed, mut host) = (String::new(), None);
+    for line in lines {
+        let serves = line.starts_with("agtp-host serve");
+        let mut shell = Command::new("sh");
+        shell.args([
+            "-c",
+            &if serves { format!("exec {line} --listen 127.0.0.1:0") } else { line.to_owned() },
+        ]);
+        shell
+            .current_dir(folder.path("example"))
+            .env("PATH", &path)
+            .env("OPENAI_API_KEY", "hunter2")
+            .env("no_proxy", "*");
+        if serves {
+            host = Some(folder.start(shell));
+        } else {
+            let ran = Ran::of(&mut shell);
+            assert_eq!(
+                ran.code,
+                Some(0),
+                "{line}: {ran:?} {}",
+                fs::read_to_string(folder.path("host.log")).unwrap_or_default()
+            );
+            printed += &ran.stdout;
+        }
+    }
+    (printed, host)
+}
+
+/// A copy of an example, and its README.
+fn copy_of(example: &str) -> (Site, String) {
+    let (folder, source) =
+        (Site::new(""), Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(example));
+    assert!(
+        Command::new("cp")
+            .arg("-r")
+            .arg(&source)
+            .arg(folder.path("example"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    (folder, fs::read_to_string(source.join("README.md")).unwrap())
+}
+
+#[test]
+fn the_guides_python_agent_sells_tickets() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let (folder, guide) = (Site::new(""), include_str!("../../docs/agents.md"));
+    fs::create_dir(folder.path("example")).unwrap();
+    follow(&folder, ["agtp-host init site"].into_iter());
+    write(&folder, "example/site/endpoints/buy.toml", fenced(guide, "toml")[0]);
+    write(&folder, "example/site/handlers/shop.py", fenced(guide, "python")[0]);
+    let commands = fenced(guide, "sh")
+        .into_iter()
+        .flat_map(str::lines)
+        .filter(|line| line.starts_with("agtp-host"));
+    assert!(follow(&folder, commands).0.ends_with("\n1\n"));
+}
+
+#[test]
+fn the_python_hotel_holds_a_room() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let (folder, readme) = copy_of("python-hotel");
+    let (printed, _host) = follow(&folder, fenced(&readme, "sh").into_iter().flat_map(str::lines));
+    assert!(
+        printed.contains(r#""price": 180"#) && printed.contains("hold 1: EXPIRE /rooms/1"),
+        "{printed}"
+    );
+    assert!(
+        !follow(&folder, ["agtp-host agent show hotel --dir site"].into_iter())
+            .0
+            .contains("hold 1")
+    );
+}
+
+/// A chat endpoint that first calls the tool that writes, offered or not, and then answers with
+/// what the tool gave. It reports each request's head and body.
+fn chat_endpoint(requests: usize) -> (String, mpsc::Receiver<(String, Value)>) {
+    let (listener, (report, reports)) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for socket in listener.incoming().take(requests) {
+            let (mut socket, mut head) = (BufReader::new(socket.unwrap()), String::new());
+            while !head.ends_with("\r\n\r\n") {
+                assert_ne!(socket.read_line(&mut head).unwrap(), 0);
+            }
+            let length =
+                head.lines().find_map(|line| line.strip_prefix("Content-Length: ")).unwrap();
+            let body: Value =
+                serde_json::from_reader(socket.by_ref().take(length.parse().unwrap())).unwrap();
+            let call =
+                |function| json!({"tool_calls": [{"index": 0, "id": "1", "function": function}]});
+            let deltas = match body["messages"][2]["content"].as_str() {
+                None => [
+                    call(json!({"name": "set_notes_notes_key", "arguments": r#"{"key": "dr"#})),
+                    call(json!({"arguments": r#"ink", "value": "tea"}"#})),
+                ],
+                Some(result) => [json!({"content": "The tool said "}), json!({"content": result})],
+            };
+            let events: String = deltas
+                .iter()
+                .map(|delta| format!("data: {}\n\n", json!({"choices": [{"delta": delta}]})))
+                .collect();
+            write!(
+                socket.get_mut(),
+                "HTTP/1.0 200 OK\r\n\r\n: a comment\n\n{events}data: [DONE]\n\n"
+            )
+            .unwrap();
+            report.send((head, body)).unwrap();
+        }
+    });
+    (address, reports)
+}
+
+#[test]
+fn the_assistant_streams_and_uses_tools_within_its_callers_scope() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let ((folder, readme), (address, requests)) = (copy_of("assistant"), chat_endpoint(4));
+    let settings = fs::read_to_string(folder.path("example/assistant.host.toml")).unwrap();
+    assert!(settings.contains("127.0.0.1:11434"));
+    write(&folder, "example/assistant.host.toml", settings.replace("127.0.0.1:11434", &address));
+    let (printed, _host) = follow(&folder, fenced(&readme, "sh").into_iter().flat_map(str::lines));
+    assert!(
+        printed.contains("{\"text\":\"The tool said \"}\n")
+            && printed.contains(r#"The tool said {\"key\": \"drink\"}"#),
+        "{printed}"
+    );
+    let run = |line: &str| follow(&folder, [line].into_iter()).0;
+    assert!(run("agtp-host call FETCH /agents/notes/notes/drink --dir site").contains("tea"));
+
+    let narrowed = run(&format!("{} --scope knowledge:query", fenced(&readme, "sh")[1].trim()));
+    assert!(narrowed.contains("no such tool"), "{narrowed}");
+    let requests: Vec<_> = requests.iter().collect();
+    let offered = |index: usize| requests[index].1["tools"].as_array().unwrap().len();
+    assert_eq!([offered(0), offered(2)], [3, 1]);
+    assert!(
+        requests[0].0.starts_with("POST /v1/chat/completions")
+            && requests[0].0.contains("Bearer hunter2")
+    );
+    assert!(!folder.log().contains("hunter2"));
+}

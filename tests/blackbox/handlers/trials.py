@@ -1,0 +1,93 @@
+"""Handlers for the tests of the Python workers. Each does what its input says."""
+
+import asyncio
+import os
+import sys
+import time
+from pathlib import Path
+
+from agtp_host import CallError, Refusal
+
+
+def keep(cx):
+    cx.state.put("kept", cx.input["value"])
+    return cx.call("SET", "/agents/notes/notes/a", {"value": cx.state.get("kept")})
+
+
+def recall(cx):
+    return {"own": cx.state.get("kept"), "count": cx.state.get("count", 0), "pid": os.getpid()}
+
+
+def misbehave(cx):
+    cx.state.put("count", cx.state.get("count", 0) + 1)
+    match cx.input["value"]:
+        case "print":
+            print("a line \x1b[31mon stdout", sys.stdin.read())
+            os.write(1, b"\xff raw bytes\n")
+        case "raise":
+            raise ValueError("an inner detail")
+        case "refuse":
+            raise Refusal("not_today", details={"until": "tomorrow"})
+        case "undeclared":
+            raise Refusal("whim")
+        case "sys.exit":
+            sys.exit(3)
+        case "os._exit":
+            os._exit(3)
+        case "hang":
+            time.sleep(3600)
+        case "nan":
+            return float("nan")
+        case "huge":
+            return 10**30 + 1
+        case "cycle":
+            cx.call("QUERY", "/agents/py/recall")
+    return "done"
+
+
+def meet(cx):
+    """Ends only when so many of these are running at once."""
+    folder = Path("meeting")
+    folder.mkdir(exist_ok=True)
+    (folder / str(os.getpid())).touch()
+    while len(list(folder.iterdir())) < cx.input["value"]:
+        time.sleep(0.01)
+    return "met"
+
+
+async def chorus(cx):
+    echoes = (cx.acall("QUERY", "/agents/echo/echoes", {"text": str(n)}) for n in range(20))
+    texts = [echo["text"] for echo in await asyncio.gather(*echoes)]
+    try:
+        cx.on_behalf.call("REMOVE", "/agents/notes/notes/a")
+    except CallError as error:
+        return [texts, error.status, error.reason, cx.caller.id, cx.settings]
+
+
+def descend(cx):
+    return cx.call("QUERY", "/agents/py2/recall")["count"]
+
+
+def shelve(cx):
+    for number in range(600):
+        cx.state.put(f"k/{number:03}", number)
+    cx.state.delete("k/007")
+    return [value for _, value in cx.state.scan("k/")]
+
+
+def schedule(cx):
+    cx.remind("tick", "SET", "/tick", every=cx.input["value"])
+    cx.remind("never", "SET", "/tick", after=3600)
+
+
+def tick(cx):
+    cx.state.put("kept", [*cx.state.get("kept", []), [cx.reminder.name, cx.reminder.missed]])
+
+
+def pour(cx):
+    """Streams until its caller leaves."""
+    sent = 0
+    while sent < cx.input["value"]["chunks"] and cx.stream([sent, "x" * cx.input["value"]["size"]]):
+        sent += 1
+    cx.state.put("kept", sent)
+    return sent

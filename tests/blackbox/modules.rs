@@ -1,0 +1,126 @@
+//! A module in another language, written from docs/workers.md.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+};
+
+use crate::harness::*;
+
+struct Module(UnixStream);
+
+impl Module {
+    async fn say(&mut self, frame: Value) {
+        let bytes = frame.to_string();
+        self.0
+            .write_all(&[&(bytes.len() as u32).to_be_bytes(), bytes.as_bytes()].concat())
+            .await
+            .unwrap();
+    }
+
+    async fn hear(&mut self) -> Option<Value> {
+        let mut bytes = vec![0; soon(self.0.read_u32()).await.ok()? as usize];
+        self.0.read_exact(&mut bytes).await.ok()?;
+        Some(serde_json::from_slice(&bytes).unwrap())
+    }
+
+    async fn ask(&mut self, frame: Value) -> Value {
+        self.say(frame).await;
+        self.hear().await.unwrap()
+    }
+
+    /// Returns it with what it was told to register.
+    async fn attach(stage: &Stage, cached_hash: &Value) -> (Self, Value) {
+        // By way of an open folder, since a socket's path may have only 108 bytes.
+        let folder = std::fs::File::open(stage.site.dir()).unwrap();
+        let socket = format!("/proc/self/fd/{}/m", std::os::fd::AsRawFd::as_raw_fd(&folder));
+        let mut module = Self(UnixStream::connect(socket).await.unwrap());
+        let hello = json!({"type": "hello", "gateway_versions": ["1.0"], "module": {"id": "test"}, "cached_manifest_hash": cached_hash});
+        assert_eq!(module.ask(hello).await["gateway_version"], "1.0");
+        let register = module.hear().await.unwrap();
+        module.say(json!({"type": "register_ack", "ok": true, "resolved": ["SET /agents/echo/tallies"]})).await;
+        assert_eq!(
+            module.ask(json!({"type": "ping", "nonce": 7})).await,
+            json!({"type": "pong", "nonce": 7})
+        );
+        (module, register)
+    }
+}
+
+#[tokio::test]
+async fn a_module_serves_under_the_turns_identity_and_no_other() {
+    let site = cast(Site::new("[gateway]\nsocket = 'm'"));
+    write(
+        &site,
+        "endpoints/e.json",
+        endpoint("SET", "/tallies", "Tally.add", json!({"agent": "echo", "errors": ["full"]})),
+    );
+    let mut serve = site.command(&["serve", ".", "--listen", "127.0.0.1:0"]);
+    serve.current_dir(site.dir());
+    let stage = Stage { host: site.start(serve), site };
+    assert_eq!(
+        std::fs::metadata(stage.site.path("m")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    let request = call("SET", "/agents/echo/tallies", json!({"value": 5}))
+        .header("Authorization", "Bearer hunter2");
+    let send = async || {
+        stage
+            .connect("writer")
+            .await
+            .exchange(&request.to_request(&stage.credentials("writer")).unwrap())
+            .await
+            .unwrap()
+    };
+    assert_eq!(send().await.gist(), "503 worker-unavailable");
+
+    let (mut module, register) = Module::attach(&stage, &Value::Null).await;
+    let (declared, schemas) = (&register["endpoints"][0], &register["schemas"]);
+    assert_eq!(declared["handler_reference"], "Tally.add");
+    assert_eq!(
+        schemas[declared["input_schema_ref"].as_str().unwrap().trim_start_matches("#/schemas/")]["type"],
+        "object"
+    );
+
+    let (reply, old_turn) = tokio::join!(send(), async {
+        let request = module.hear().await.unwrap();
+        assert_eq!(
+            [&request["envelope"]["agent_id"], &request["envelope"]["input"]],
+            [&json!(stage.id("writer")), &json!({"value": 5})]
+        );
+        assert!(!request.to_string().contains("hunter2"));
+        let id = request["request_id"].clone();
+        let put = json!({"type": "operation", "request_id": id, "operation_id": 1, "op": "state_put", "key": "k", "value": 5});
+        assert_eq!(
+            module.ask(put).await,
+            json!({"type": "operation_result", "operation_id": 1, "value": null})
+        );
+        module.say(json!({"type": "response", "request_id": id, "envelope": {"status": 200, "body": {"total": 5}}})).await;
+        id
+    });
+    assert_eq!(reply.ok(), json!({"total": 5}));
+
+    let (reply, ()) = tokio::join!(send(), async {
+        let id = module.hear().await.unwrap()["request_id"].take();
+        module.say(json!({"type": "response", "request_id": id, "envelope": {"endpoint_error": {"code": "full", "message": "no room"}}})).await;
+    });
+    assert_eq!(reply.gist(), "422 full");
+
+    for overreach in [
+        json!({"type": "operation", "request_id": old_turn, "operation_id": 1, "op": "state_get", "key": "k"}),
+        json!({"type": "sign_request", "operation_id": "1", "data_b64": "AA"}),
+    ] {
+        let (reply, heard) = tokio::join!(send(), async {
+            module.hear().await.unwrap();
+            module.say(overreach).await;
+            module.hear().await
+        });
+        assert_eq!((reply.gist().as_str(), heard), ("500 internal-error", None));
+        let resumed;
+        (module, resumed) = Module::attach(&stage, &register["manifest_hash"]).await;
+        assert_eq!(resumed["type"], "register_resume");
+    }
+}

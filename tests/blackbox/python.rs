@@ -1,0 +1,229 @@
+//! Python handlers, in real workers.
+
+use std::{path::Path, time::Duration};
+
+use agtp_client::Reply;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// A host whose agents `py` and `py2` have the functions of `handlers/trials.py`.
+pub(crate) fn trials(config: &str) -> Option<Stage> {
+    has("python3", "-V").then(|| {
+        let site = cast(Site::new(config));
+        write(&site, "handlers/trials.py", include_str!("handlers/trials.py"));
+        for function in [
+            "keep",
+            "recall",
+            "misbehave",
+            "meet",
+            "chorus",
+            "descend",
+            "shelve",
+            "schedule",
+            "tick",
+            "pour",
+        ] {
+            let method = if ["recall", "meet", "chorus", "descend"].contains(&function) {
+                "QUERY"
+            } else {
+                "SET"
+            };
+            let path =
+                if function == "schedule" { "/alarms".to_owned() } else { format!("/{function}") };
+            let seconds = if function == "misbehave" { 4 } else { 60 };
+            let changes =
+                json!({"kind": "trials", "errors": ["not_today"], "timeout_seconds": seconds});
+            write(
+                &site,
+                &format!("endpoints/{function}.json"),
+                endpoint(method, &path, &format!("trials.{function}"), changes),
+            );
+        }
+        site.agent("py", &["--kind", "trials", "--scope", "knowledge:write"]);
+        site.agent("py2", &["--kind", "trials"]);
+        write(&site, "agents/py.host.toml", "kind = 'trials'\n[settings]\ncolour = 'vert'");
+        Stage::on(site)
+    })
+}
+
+async fn ask(stage: &Stage, method: &str, function: &str, value: Value) -> Reply {
+    stage.call("reader", method, &format!("/agents/py/{function}"), json!({"value": value})).await
+}
+
+pub(crate) async fn recall(stage: &Stage) -> Value {
+    ask(stage, "QUERY", "recall", Value::Null).await.ok()
+}
+
+#[tokio::test]
+async fn values_come_back_unchanged_through_python_rust_the_store_and_a_restart() {
+    let Some(stage) = trials("") else { return };
+    let value =
+        json!([9_007_199_254_740_993_u64, 117.633_311_394_000_17, "Zoë 株式会社 🌲", 1.0, null]);
+    ask(&stage, "SET", "keep", value.clone()).await.ok();
+    let stage = stage.restart();
+    assert_eq!(recall(&stage).await["own"], value);
+    let note = stage.call("reader", "FETCH", NOTE, Value::Null).await;
+    assert_eq!(
+        note.response().body,
+        r#"{"value":[9007199254740993,117.63331139400017,"Zoë 株式会社 🌲",1.0,null]}"#
+    );
+    assert_eq!(
+        ask(&stage, "SET", "shelve", Value::Null).await.ok(),
+        (0..600).filter(|&number| number != 7).collect::<Value>()
+    );
+}
+
+#[tokio::test]
+async fn whatever_a_handler_does_costs_one_request_and_shows_in_the_log() {
+    let Some(stage) = trials("") else { return };
+    // Under way all along, in another worker.
+    let (client, meet) =
+        (stage.client("reader"), call("QUERY", "/agents/py/meet", json!({"value": 2})));
+    let bystander = tokio::spawn(async move { client.send(&meet).await.unwrap().ok() });
+    until(async || stage.site.path("meeting").exists()).await;
+    for (deed, expected, logged) in [
+        ("print", "200", "raw bytes"),
+        ("raise", "500 internal-error", "raise ValueError(\"an inner detail\")"),
+        ("refuse", "422 not_today", ""),
+        ("undeclared", "500 internal-error", "not among its endpoint's errors"),
+        ("sys.exit", "500 internal-error", "SystemExit"),
+        ("os._exit", "500 internal-error", "exit status: 3"),
+        ("hang", "408 deadline-exceeded", "in misbehave\n"),
+        ("nan", "500 internal-error", "not JSON compliant"),
+        ("huge", "500 internal-error", "does not fit"),
+        ("cycle", "409 call-cycle", ""),
+    ] {
+        let earlier = stage.site.log().len();
+        let reply = ask(&stage, "SET", "misbehave", deed.into()).await;
+        assert_eq!(
+            (reply.gist().as_str(), reply.body().to_string().contains("inner detail")),
+            (expected, false),
+            "{deed}"
+        );
+        until(async || stage.site.log()[earlier..].contains(logged)).await;
+        assert_eq!(recall(&stage).await["count"], 1, "{deed}");
+    }
+    assert!(!stage.site.log().contains('\u{1b}'));
+    write(&stage.site, "meeting/last", "");
+    assert_eq!(soon(bystander).await.unwrap(), "met");
+}
+
+#[tokio::test]
+async fn requests_run_side_by_side_and_so_do_one_handlers_calls() {
+    let Some(stage) = trials("") else { return };
+    let meetings =
+        futures_util::future::join_all((0..8).map(|_| ask(&stage, "QUERY", "meet", 8.into())));
+    assert!(soon(meetings).await.iter().all(|reply| reply.ok() == "met"));
+    let gathered = ask(&stage, "QUERY", "chorus", Value::Null).await;
+    let texts: Vec<_> = (0..20).map(|number| number.to_string()).collect();
+    assert_eq!(
+        gathered.ok(),
+        json!([texts, 455, "scope-exceeded", stage.id("reader"), {"colour": "vert"}])
+    );
+    assert_eq!(gathered.record().prior_actions.len(), 21);
+}
+
+#[tokio::test]
+async fn one_agent_cannot_take_every_worker_nor_a_call_wait_for_its_callers() {
+    let Some(stage) = trials("[limits]\npython_workers = 2") else { return };
+    let stalled =
+        futures_util::future::join_all((0..3).map(|_| ask(&stage, "QUERY", "meet", 99.into())));
+    tokio::select! {
+        _ = stalled => panic!("nobody else came to the meeting"),
+        () = async {
+            until(async || stage.site.path("meeting").exists()).await;
+            stage.call("reader", "QUERY", "/agents/py2/recall", Value::Null).await.ok();
+            stage.site.agent("py3", &["--kind", "trials"]);
+            // This takes the last worker, and then needs one more.
+            assert_eq!(stage.call("reader", "QUERY", "/agents/py3/descend", Value::Null).await.ok(), 0);
+        } => {}
+    }
+}
+
+#[tokio::test]
+async fn a_reminder_outlives_a_kill_and_workers_do_not() {
+    let Some(stage) = trials("") else { return };
+    ask(&stage, "SET", "alarms", 0.1.into()).await.ok();
+    until(async || recall(&stage).await["own"].is_array()).await;
+    let worker = Path::new("/proc").join(recall(&stage).await["pid"].to_string()).join("cwd");
+    assert!(worker.exists());
+
+    let Stage { host, site } = stage;
+    drop(host);
+    until(async || !worker.exists()).await;
+    let reminders = site.run(&["agent", "show", "py", "--dir", "DIR"]).json()["reminders"].take();
+    assert_eq!(
+        [&reminders[0]["name"], &reminders[1]["every_seconds"]],
+        [&json!("never"), &json!(0.1)]
+    );
+    let due: agtp_model::Timestamp = reminders[1]["due"].as_str().unwrap().parse().unwrap();
+    until(async || agtp_model::Timestamp::now() > due.plus(Duration::from_secs(1))).await;
+
+    let stage = Stage::on(site);
+    let missed_many = |ticks: &Value| {
+        ticks
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|tick| tick[0] == "tick" && tick[1].as_u64() >= Some(10))
+    };
+    until(async || missed_many(&recall(&stage).await["own"])).await;
+}
+
+#[tokio::test]
+async fn a_module_migrates_its_state() {
+    let Some(stage) = trials("") else { return };
+    ask(&stage, "SET", "keep", 2.into()).await.ok();
+    let migration = "\nSTATE_VERSION = 2\ndef migrate(cx, old):\n    cx.state.put('kept', [old, cx.state.get('kept')])\n";
+    write(
+        &stage.site,
+        "handlers/trials.py",
+        format!("{}{migration}", include_str!("handlers/trials.py")),
+    );
+    let stage = stage.restart();
+    for _ in 0..2 {
+        assert_eq!(recall(&stage).await["own"], json!([1, 2]));
+        ask(&stage, "SET", "misbehave", Value::Null).await.ok();
+    }
+}
+
+#[test]
+fn a_virtualenv_serves_and_a_fault_at_the_start_is_named() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let site = Site::new("[python]\ninterpreter = 'venv/bin/python'");
+    let bind = |function| {
+        write(&site, "endpoints/e.json", endpoint("QUERY", "/place", function, json!({})))
+    };
+    // Named like a standard module, and saved by Windows.
+    write(
+        &site,
+        "handlers/json.py",
+        "\u{feff}import sys\r\ndef place(cx):\r\n    return sys.prefix\r\n",
+    );
+    bind("place");
+    assert_will_not_serve(&site, &["cannot run", "venv/bin/python", "[python] interpreter"]);
+    let venv = std::process::Command::new("python3")
+        .args(["-m", "venv", "--without-pip"])
+        .arg(site.path("venv"))
+        .status();
+    assert!(venv.unwrap().success());
+    let host = site.serve();
+    assert_eq!(
+        site.run(&["call", "QUERY", "/place", "--dir", "DIR"]).json()["body"],
+        json!(site.path("venv"))
+    );
+    drop(host);
+
+    for (function, words) in
+        [("json.plaice", "no function plaice"), ("os.getcwd", "no handlers/os.py")]
+    {
+        bind(function);
+        assert_will_not_serve(&site, &["e.json", words]);
+    }
+    bind("json.place");
+    write(&site, "handlers/json.py", "def place(cx:\n");
+    assert_will_not_serve(&site, &["handlers/json.py", "SyntaxError"]);
+}
