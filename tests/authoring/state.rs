@@ -118,6 +118,28 @@ async fn old_state_is_migrated_and_newer_state_is_left_alone() {
     assert_eq!(call("marks", READ).await.unwrap(), "||| from Some(1)");
 }
 
+#[tokio::test]
+async fn a_kinds_migration_runs_before_a_function_that_a_file_mounts_on_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let declared = crate::harness::endpoint("QUERY", "/origin", "origin", json!({"kind": "marks"}));
+    std::fs::create_dir(folder.path().join("endpoints")).unwrap();
+    std::fs::write(folder.path().join("endpoints/origin.json"), declared.to_string()).unwrap();
+    let origin = async |_: Nothing, cx: &Context| -> agtp_host::Outcome<_> {
+        Ok(cx.state().get::<u32>("from")?)
+    };
+    let library = agtp_host::Library::default().function("origin", origin);
+    let host = TestHost::builder().library(library).with(counting()).files(folder.path()).start();
+    let origin =
+        async || host.caller("operator").send("QUERY", "/agents/marks/origin", json!({})).await;
+    host.caller("operator").call("marks", ADD, Nothing {}).await.unwrap().unwrap();
+
+    host.upgrade(scratching()).await;
+    assert_eq!(origin().await, Ok(json!(1)));
+    host.caller("operator").call("marks", ADD, Nothing {}).await.unwrap().unwrap();
+    host.upgrade(counting()).await;
+    assert_eq!(gist(origin().await), "500 internal-error");
+}
+
 #[derive(Deserialize)]
 struct Settings {
     greeting: String,

@@ -73,7 +73,7 @@ async fn a_success_between_crashes_keeps_an_agent_from_being_parked() {
 }
 
 #[tokio::test]
-async fn a_waiting_turn_ends_at_its_own_deadline() {
+async fn a_turn_that_cannot_begin_in_time_is_turned_away_to_try_again() {
     let gate = Gate::new();
     let host = fragile(&gate);
     let caller = host.caller("operator");
@@ -87,7 +87,7 @@ async fn a_waiting_turn_ends_at_its_own_deadline() {
                     caller.send("DESCRIBE", "/", Value::Null).await.unwrap();
                 }
             };
-            assert_eq!(gist(soon(async { tokio::join!(caller.call("fragile", HASTY, Nothing {}), clock).0 }).await), "408 deadline-exceeded");
+            assert_eq!(gist(soon(async { tokio::join!(caller.call("fragile", HASTY, Nothing {}), clock).0 }).await), "503 agent-overloaded");
         } => {}
     }
 }

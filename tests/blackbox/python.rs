@@ -19,6 +19,8 @@ pub(crate) fn trials(config: &str) -> Option<Stage> {
             "meet",
             "chorus",
             "descend",
+            "plunge",
+            "attempt",
             "shelve",
             "schedule",
             "tick",
@@ -89,6 +91,8 @@ async fn whatever_a_handler_does_costs_one_request_and_shows_in_the_log() {
         ("undeclared", "500 internal-error", "not among its endpoint's errors"),
         ("sys.exit", "500 internal-error", "SystemExit"),
         ("os._exit", "500 internal-error", "exit status: 3"),
+        ("fork", "500 internal-error", "exit status: 4"),
+        ("abandon", "500 internal-error", "the task was cancelled"),
         ("hang", "408 deadline-exceeded", "in misbehave\n"),
         ("nan", "500 internal-error", "not JSON compliant"),
         ("huge", "500 internal-error", "does not fit"),
@@ -135,9 +139,62 @@ async fn one_agent_cannot_take_every_worker_nor_a_call_wait_for_its_callers() {
             until(async || stage.site.path("meeting").exists()).await;
             stage.call("reader", "QUERY", "/agents/py2/recall", Value::Null).await.ok();
             stage.site.agent("py3", &["--kind", "trials"]);
-            // This takes the last worker, and then needs one more.
+            // This takes the last seat, and then needs one more.
             assert_eq!(stage.call("reader", "QUERY", "/agents/py3/descend", Value::Null).await.ok(), 0);
         } => {}
+    }
+}
+
+#[tokio::test]
+async fn more_chains_of_calls_than_there_are_workers_all_end() {
+    let Some(stage) = trials("[limits]\npython_workers = 2") else { return };
+    let names: Vec<_> = (0..8).map(|number| format!("diver-{number}")).collect();
+    names.iter().for_each(|name| drop(stage.site.agent(name, &["--kind", "trials"])));
+    let dive = async |name| {
+        stage
+            .call(
+                "reader",
+                "SET",
+                &format!("/agents/{name}/plunge"),
+                json!({"value": ["py", "py2"]}),
+            )
+            .await
+            .ok()
+    };
+    assert_eq!(soon(futures_util::future::join_all(names.iter().map(dive))).await, [2; 8]);
+}
+
+#[tokio::test]
+async fn with_every_worker_stalled_a_request_is_turned_away_to_try_again() {
+    let Some(stage) = trials("[limits]\npython_workers = 1") else { return };
+    tokio::select! {
+        _ = ask(&stage, "QUERY", "meet", 99.into()) => panic!("nobody else came to the meeting"),
+        () = async {
+            until(async || stage.site.path("meeting").exists()).await;
+            let request = call("SET", "/agents/py2/misbehave", json!({"value": 0})).to_request(&stage.credentials("reader")).unwrap();
+            let refused = stage.connect("reader").await.exchange(&request).await.unwrap();
+            assert_eq!((refused.gist().as_str(), &refused.body()["retryable"]), ("503 worker-unavailable", &json!(true)));
+        } => {}
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_work_is_refused_at_once_and_the_handler_can_catch_it() {
+    let Some(stage) = trials("") else { return };
+    let guarded = json!({"kind": "trials", "required_scopes": ["vault:open"]});
+    write(&stage.site, "endpoints/vault.json", endpoint("SET", "/vault", "trials.tick", guarded));
+    let stage = stage.restart();
+    let worker = recall(&stage).await["pid"].take();
+    for (deed, words) in [
+        ("huge", "does not fit"),
+        ("twice", "appears twice"),
+        ("bad reminder", "colour"),
+        ("forbidden reminder", "needs vault:open"),
+        ("register", "403 not-on-behalf"),
+    ] {
+        let said = ask(&stage, "SET", "attempt", deed.into()).await.ok();
+        assert!(said["error"].as_str().unwrap().contains(words), "{said}");
+        assert_eq!(said["worker"], worker, "{deed}");
     }
 }
 
@@ -172,20 +229,25 @@ async fn a_reminder_outlives_a_kill_and_workers_do_not() {
 }
 
 #[tokio::test]
-async fn a_module_migrates_its_state() {
+async fn one_modules_version_holds_for_all_that_serve_the_agent() {
     let Some(stage) = trials("") else { return };
     ask(&stage, "SET", "keep", 2.into()).await.ok();
-    let migration = "\nSTATE_VERSION = 2\ndef migrate(cx, old):\n    cx.state.put('kept', [old, cx.state.get('kept')])\n";
-    write(
-        &stage.site,
-        "handlers/trials.py",
-        format!("{}{migration}", include_str!("handlers/trials.py")),
-    );
+    let newer = "import trials\nfrom . import trials as same\nassert trials is same\nSTATE_VERSION = 2\n\
+        def migrate(cx, old):\n    cx.state.put('kept', [old, cx.state.get('kept')])\nborrowed = trials.recall\n";
+    write(&stage.site, "handlers/newer.py", newer);
+    let declared = endpoint("QUERY", "/borrowed", "newer.borrowed", json!({"kind": "trials"}));
+    write(&stage.site, "endpoints/newer.json", declared);
     let stage = stage.restart();
+    assert_eq!(ask(&stage, "QUERY", "borrowed", Value::Null).await.ok()["own"], json!([1, 2]));
     for _ in 0..2 {
         assert_eq!(recall(&stage).await["own"], json!([1, 2]));
         ask(&stage, "SET", "misbehave", Value::Null).await.ok();
     }
+
+    std::fs::remove_file(stage.site.path("endpoints/newer.json")).unwrap();
+    let stage = stage.restart();
+    assert_eq!(ask(&stage, "SET", "keep", 3.into()).await.gist(), "500 internal-error");
+    until(async || stage.site.log().contains("newer")).await;
 }
 
 #[test]

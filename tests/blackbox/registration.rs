@@ -40,7 +40,7 @@ async fn a_new_agent_has_its_sponsors_owner_and_calls_with_its_own_key() {
     let body = json!({"template": "customer", "name": "c-1", "public_key": key.public_key(), "scope": ["knowledge:write"]});
     let made =
         stage.call("sponsor", "REGISTER", "/agents", body.clone()).await.ok()["agents"][0].take();
-    let again = stage.call("sponsor", "REGISTER", "/agents", body).await.ok();
+    let again = stage.call("sponsor", "REGISTER", "/agents", body.clone()).await.ok();
     assert_eq!(
         [&again["agents"][0]["agent_id"], &again["agents"][0]["audit_id"]],
         [&made["agent_id"], &Value::Null]
@@ -64,6 +64,9 @@ async fn a_new_agent_has_its_sponsors_owner_and_calls_with_its_own_key() {
         .ok();
     assert_eq!(event["payload"]["authorized_by"], format!("agent:{}", stage.id("sponsor")));
     assert!(!stage.site.path("agents/c-1.genesis.json").exists());
+
+    stage.call("registrar", "REVOKE", "/agents/c-1", json!({"reason": "gone"})).await.ok();
+    assert_eq!(stage.call("sponsor", "REGISTER", "/agents", body).await.response().status, 409);
 }
 
 #[tokio::test]

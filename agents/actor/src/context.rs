@@ -112,13 +112,14 @@ impl Context {
     ) -> Result<(), StateError> {
         let path =
             fill_path(path, &mut input).map_err(|cause| StateError::Reminder(cause.to_string()))?;
-        let input = input.to_string();
+        let (input, workable) =
+            (input.to_string(), self.call.port.check_own_call(method, &path, input));
         let fault = if when.every.is_some_and(|period| period < PERIOD_MIN) {
             "its period is under 100 ms; lengthen it".to_owned()
         } else if input.len() > REMINDER_INPUT_BYTES_MAX {
             "its input is over 16 KiB; keep the rest in state".to_owned()
-        } else if !self.call.port.serves(method, &path) {
-            format!("this agent has no endpoint {method} {path}; name one of its own")
+        } else if let Err(cause) = workable {
+            cause.to_string()
         } else {
             let reminder = Reminder {
                 method: method.to_owned(),

@@ -1,6 +1,9 @@
 //! A kind of agent: endpoints bound to typed functions.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use agtp_model::{Failure, Floor, Invalid, Router};
 use schemars::JsonSchema;
@@ -14,12 +17,24 @@ use crate::{
 
 type SettingsCheck = fn(&Value) -> Result<(), serde_json::Error>;
 
+type Upgrade = Arc<dyn Fn(&State) -> Result<(), StateError> + Send + Sync>;
+
 /// The code that agents of one kind share. Each agent has its own state.
-#[derive(Debug)]
 pub struct Kind {
     name: String,
     router: Router<Arc<Binding>>,
     settings: Option<SettingsCheck>,
+    /// Its migration, for the handlers that endpoint files add.
+    upgrade: Option<Upgrade>,
+}
+
+impl fmt::Debug for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kind")
+            .field("name", &self.name)
+            .field("router", &self.router)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Kind {
@@ -41,11 +56,24 @@ impl Kind {
     /// A kind that has, so far, what `base` has.
     pub fn extending(name: &str, base: Option<&Self>) -> Self {
         let router = base.map(|base| base.router.clone()).unwrap_or_default();
-        Self { name: name.to_owned(), router, settings: base.and_then(|base| base.settings) }
+        let (settings, upgrade) =
+            base.map(|base| (base.settings, base.upgrade.clone())).unwrap_or_default();
+        Self { name: name.to_owned(), router, settings, upgrade }
     }
 
     /// Adds an endpoint, unless it clashes with another or with the protocol.
-    pub fn mount(&mut self, binding: Binding) -> Result<(), Invalid> {
+    pub fn mount(&mut self, mut binding: Binding) -> Result<(), Invalid> {
+        if let Some(upgrade) = self.upgrade.clone() {
+            let handler = binding.handler;
+            binding.handler = Arc::new(move |input, cx| match upgrade(&cx.state) {
+                Ok(()) => handler(input, cx),
+                Err(cause) => Box::pin(async { Err(cause.into()) }),
+            });
+        }
+        self.insert(binding)
+    }
+
+    fn insert(&mut self, binding: Binding) -> Result<(), Invalid> {
         let (method, template) = (binding.contract.method.clone(), binding.contract.path.clone());
         check_floor(&method, template.as_str(), binding.writes)?;
         self.router.insert(&method, template, Arc::new(binding))
@@ -124,6 +152,13 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
         version: u32,
         migrate: fn(OldState<'_>) -> Result<S, StateError>,
     ) -> Self {
+        self.kind.upgrade = Some(Arc::new(move |state| {
+            if let Some(version) = state.begin_migration(version)? {
+                state.save(&migrate(OldState { version, state })?)?;
+                state.end_migration();
+            }
+            Ok(())
+        }));
         if self.migration.set(Migration { version, migrate }).is_err() {
             self.fault.get_or_insert(Invalid::new(format!(
                 "kind {} has two versions; keep the newer",
@@ -169,7 +204,7 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
         });
         let Endpoint { method, path, timeout, is_private, .. } = endpoint;
         let bound = endpoint.contract(writes).and_then(|contract| {
-            self.kind.mount(Binding { contract, writes, timeout, is_private, handler })
+            self.kind.insert(Binding { contract, writes, timeout, is_private, handler })
         });
         if let Err(cause) = bound {
             self.fault.get_or_insert(Invalid::new(format!(

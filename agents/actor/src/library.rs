@@ -42,7 +42,10 @@ impl Library {
         let function = Arc::new(function);
         let handler: Handler = Arc::new(move |input, cx| {
             let function = Arc::clone(&function);
-            Box::pin(async move { untyped(function(typed(input)?, cx).await?) })
+            Box::pin(async move {
+                cx.state().assume_first_version()?;
+                untyped(function(typed(input)?, cx).await?)
+            })
         });
         self.functions.insert(name.to_owned(), (handler, reasons::<E>()));
         self

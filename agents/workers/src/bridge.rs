@@ -81,31 +81,30 @@ async fn find_worker(
 ) -> Result<(), Fault> {
     let (label, (taken, mut is_taken)) = (remote.label(), oneshot::channel());
     let python = workers.python.get().filter(|python| python.serves().contains(&label));
-    let share = python.map_or(usize::MAX, |python| python.share());
+    let port = &call_of(cx).port;
+    let seat = python.map(|python| python.seat(cx.agent_id(), port.depth()));
     workers.pool.submit(Job {
         label: label.clone(),
-        agent: cx.agent_id(),
-        share,
+        seat,
         taken: Some(taken),
         to_worker,
         from_worker,
     });
     while tokio::time::timeout(PATIENCE, &mut is_taken).await.is_err() {
-        let may_come = python.map_or_else(
-            || workers.pool.has_attached(&label),
-            |python| python.grow(call_of(cx).port.is_nested()),
-        );
+        let may_come = python
+            .zip(seat)
+            .map_or_else(|| workers.pool.has_attached(&label), |(python, seat)| python.grow(seat));
+        let explanation = if !may_come {
+            "no worker has this endpoint now; the operator's log says why"
+        } else if port.has_waited_too_long() {
+            "no worker came free in time, so nothing was done; try again"
+        } else {
+            continue;
+        };
         // Closed first, so that a worker cannot begin a request that has been refused.
-        if !may_come && (is_taken.close(), is_taken.try_recv()).1.is_err() {
-            let failure = Failure::new(
-                503,
-                "worker-unavailable",
-                "no worker has this endpoint now; the operator's log says why",
-            );
-            return Err(Fault::Refused(failure.retry_after(1)));
-        } else if !may_come {
-            break;
-        }
+        is_taken.close();
+        let refusal = Failure::new(503, "worker-unavailable", explanation).retry_after(1);
+        return is_taken.try_recv().map_err(|_| Fault::Refused(refusal));
     }
     Ok(())
 }

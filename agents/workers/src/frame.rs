@@ -4,7 +4,8 @@ use std::io;
 
 use agtp_model::json;
 use bytes::{Buf, BytesMut};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::UnixStream,
@@ -64,10 +65,26 @@ fn take(buffer: &mut BytesMut) -> io::Result<Option<Value>> {
         return Ok(None);
     }
     buffer.advance(4);
-    match json::parse(&buffer.split_to(length), DEPTH_MAX).map_err(io::Error::other)? {
+    let bytes = buffer.split_to(length);
+    match json::parse(&bytes, DEPTH_MAX).or_else(|cause| salvage(&bytes, &cause))? {
         frame if frame["type"].is_string() => Ok(Some(frame)),
         _ => Err(io::Error::other("a frame has no type")),
     }
+}
+
+/// A value that the host cannot hold exactly is its handler's mistake, and no fault of the worker.
+fn salvage(bytes: &[u8], cause: &agtp_model::Invalid) -> io::Result<Value> {
+    #[derive(Deserialize)]
+    struct Head {
+        request_id: String,
+        operation_id: Option<Value>,
+    }
+    let Head { request_id, operation_id } =
+        serde_json::from_slice(bytes).map_err(|_| io::Error::other(cause.to_string()))?;
+    let kind = if operation_id.is_some() { "operation" } else { "error" };
+    Ok(
+        json!({"type": kind, "request_id": request_id, "operation_id": operation_id, "op": "unreadable", "message": cause.to_string()}),
+    )
 }
 
 fn check_length(length: usize) -> io::Result<usize> {

@@ -10,6 +10,7 @@ mod frame;
 mod operation;
 mod pool;
 mod python;
+mod seats;
 mod session;
 
 use std::{
@@ -60,14 +61,15 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// A handler that has a worker run `function`. `path` is the endpoint's whole path.
+    /// A handler that has a worker run `function`. `path` is the endpoint's whole path, and
+    /// `owners` are the agent or kind whose state it uses, and then the kind that this extends.
     pub fn bind(
         self: &Arc<Self>,
         (file, function): (&Path, &str),
-        path: String,
+        (path, owners): (String, &[String]),
         contract: &Contract,
     ) -> Handler {
-        let declaration = json!({"input": contract.input_schema, "output": contract.output_schema, "required_scopes": contract.required_scopes});
+        let declaration = json!({"input": contract.input_schema, "output": contract.output_schema, "required_scopes": contract.required_scopes, "owners": owners});
         let remote = Arc::new(Remote {
             method: contract.method.clone(),
             path,

@@ -16,17 +16,37 @@ const SCAN_BYTES_MAX: usize = 1024 * 1024;
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 enum Operation {
-    StateGet { key: String },
-    StatePut { key: String, value: Value },
-    StateDelete { key: String },
-    StateScan { prefix: String, after: Option<String> },
-    MigrationBegin { version: u32 },
+    StateGet {
+        key: String,
+    },
+    StatePut {
+        key: String,
+        value: Value,
+    },
+    StateDelete {
+        key: String,
+    },
+    StateScan {
+        prefix: String,
+        after: Option<String>,
+    },
+    MigrationBegin {
+        version: u32,
+    },
     MigrationEnd,
     Call(Call),
     Remind(Remind),
-    CancelReminder { name: String },
-    Stream { chunk: Value },
+    CancelReminder {
+        name: String,
+    },
+    Stream {
+        chunk: Value,
+    },
     Settle,
+    /// Stands for an operation that held a value which the host refuses.
+    Unreadable {
+        message: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -100,7 +120,11 @@ pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
 
 async fn execute(operation: Operation, cx: &Context) -> Result<Value, Refusal> {
     let state = cx.state();
+    if !matches!(operation, Operation::MigrationBegin { .. }) {
+        state.assume_first_version()?;
+    }
     match operation {
+        Operation::Unreadable { message } => return Err(Refusal::Other(message)),
         Operation::StateGet { key } => {
             return Ok(state.get(&key)?.into_iter().collect::<Vec<Value>>().into());
         }

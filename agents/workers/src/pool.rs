@@ -5,10 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use agtp_model::AgentId;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
+
+use crate::seats::{Seat, Seats};
 
 /// The labels of the endpoints that a worker has.
 pub(crate) type Serves = Arc<BTreeSet<String>>;
@@ -16,9 +17,7 @@ pub(crate) type Serves = Arc<BTreeSet<String>>;
 /// One request, as the worker's side sees it.
 pub(crate) struct Job {
     pub(crate) label: String,
-    pub(crate) agent: AgentId,
-    /// How many workers its agent may hold at once, so that a stalled one leaves some for others.
-    pub(crate) share: usize,
+    pub(crate) seat: Option<Seat>,
     /// Told when a worker takes the job.
     pub(crate) taken: Option<oneshot::Sender<()>>,
     /// Encoded frames for the worker: the request, and then the results of its operations.
@@ -35,16 +34,12 @@ struct Queues {
     idle: Vec<(Serves, oneshot::Sender<Job>)>,
     /// Bounded by the agents' own queues.
     waiting: VecDeque<Job>,
-    running: HashMap<AgentId, usize>,
+    seats: Seats,
     /// How many attached modules have each endpoint.
     attached: HashMap<String, usize>,
 }
 
 impl Queues {
-    fn is_within_share(&self, job: &Job) -> bool {
-        self.running.get(&job.agent).is_none_or(|&held| held < job.share)
-    }
-
     fn match_up(&mut self) {
         self.idle.retain(|(_, worker)| !worker.is_closed());
         self.waiting.retain(|job| !job.from_worker.is_closed());
@@ -52,7 +47,7 @@ impl Queues {
             this.idle
                 .iter()
                 .rposition(|(serves, _)| serves.contains(&job.label))
-                .filter(|_| this.is_within_share(job))
+                .filter(|_| this.seats.has_room(job.seat))
         };
         while !self.idle.is_empty()
             && let Some((place, worker)) = self
@@ -62,9 +57,9 @@ impl Queues {
                 .find_map(|(place, job)| Some((place, worker_for(self, job)?)))
             && let Some(job) = self.waiting.remove(place)
         {
-            let agent = job.agent;
+            let seat = job.seat;
             match self.idle.remove(worker).1.send(job) {
-                Ok(()) => *self.running.entry(agent).or_default() += 1,
+                Ok(()) => self.seats.take(seat),
                 Err(job) => self.waiting.insert(place, job),
             }
         }
@@ -87,25 +82,27 @@ impl Pool {
         job
     }
 
-    pub(crate) fn finish(&self, agent: AgentId) {
+    pub(crate) fn finish(&self, seat: Option<Seat>) {
         let mut queues = self.0.lock();
-        let left = queues.running.remove(&agent).unwrap_or(1) - 1;
-        queues.running.extend((left > 0).then_some((agent, left)));
+        queues.seats.free(seat);
         queues.match_up();
     }
 
-    /// How many jobs wait only for want of such a worker.
-    pub(crate) fn wanting(&self, serves: &Serves) -> usize {
+    /// Whether this seat is free, and more than `coming` jobs wait only for want of such a worker.
+    pub(crate) fn wants_worker(&self, seat: Seat, serves: &Serves, coming: usize) -> bool {
         let queues = self.0.lock();
-        queues
-            .waiting
-            .iter()
-            .filter(|job| {
-                serves.contains(&job.label)
-                    && queues.is_within_share(job)
-                    && !job.from_worker.is_closed()
-            })
-            .count()
+        if !queues.seats.has_room(Some(seat)) {
+            return false;
+        }
+        let mut seats = queues.seats.clone();
+        let mut seated = queues.waiting.iter().filter(|job| {
+            let could_run = serves.contains(&job.label)
+                && !job.from_worker.is_closed()
+                && seats.has_room(job.seat);
+            seats.take(job.seat.filter(|_| could_run));
+            could_run
+        });
+        seated.nth(coming).is_some()
     }
 
     pub(crate) fn count_attached(&self, serves: &Serves, change: isize) {

@@ -86,14 +86,14 @@ impl Session {
                     // A job that came at the same moment has not begun, so another worker can have it.
                     next.close();
                     if let Ok(job) = next.try_recv() {
-                        pool.finish(job.agent);
+                        pool.finish(job.seat);
                         pool.submit(job);
                     }
                     return end;
                 }
             };
             let relayed = self.relay(&mut job).await;
-            pool.finish(job.agent);
+            pool.finish(job.seat);
             if let Err(end) = relayed {
                 if let End::Lost(cause) = &end {
                     // The turn may have ended already.
@@ -194,6 +194,7 @@ fn registration(endpoints: &[Arc<Remote>]) -> Value {
             "output_schema_ref": output,
             "errors": remote.errors,
             "required_scopes": remote.declaration["required_scopes"],
+            "owners": remote.declaration["owners"],
         })
     };
     let endpoints: Vec<_> = endpoints.iter().map(&mut declare).collect();

@@ -13,10 +13,12 @@ def reserve(cx: Context) -> dict[str, int]:
     cx.state.put("last_id", booking)
     cx.state.put("taken", [*taken, booking])
     cx.remind(f"hold {booking}", "EXPIRE", "/rooms/{id}", {"id": booking}, after=HOLD_SECONDS)
-    return {"id": booking, "price": cx.input["nights"] * cx.settings.get("rate", 90)}
+    return {"id": booking, "price": int(cx.input["nights"]) * cx.settings.get("rate", 90)}
 
 
 def confirm(cx: Context) -> None:
+    if cx.input["id"] not in cx.state.get("taken", []):
+        raise Refusal("not_held", "no room is held under that id; reserve one")
     cx.cancel_reminder(f"hold {cx.input['id']}")
 
 

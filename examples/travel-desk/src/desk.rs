@@ -1,6 +1,6 @@
 //! A desk that deals with the hotel as itself, and with the bank as its caller.
 
-use agtp_host::{Context, Endpoint, Invalid, Kind, Outcome, declare_errors};
+use agtp_host::{Context, Endpoint, HandlerError, Invalid, Kind, Outcome, declare_errors};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,8 +32,12 @@ impl Desk {
             cx.call("hotel", RESERVE, stay).await?.map_err(|_| BookError::SoldOut)?;
         let charged = cx.on_behalf().call("bank", CHARGE, Amount { amount: price }).await;
         // Calls do not roll back, so the room is kept or given back by one more.
-        let settle = if matches!(charged, Ok(Ok(_))) { CONFIRM } else { CANCEL };
-        let Ok(()) = cx.call("hotel", settle, Booking { id }).await?;
+        if matches!(charged, Ok(Ok(_))) {
+            let kept = cx.call("hotel", CONFIRM, Booking { id }).await?;
+            kept.map_err(|_| HandlerError::internal("a room was paid for after its hold ran out"))?;
+        } else {
+            let Ok(()) = cx.call("hotel", CANCEL, Booking { id }).await?;
+        }
         Ok(Trip { booking: id, price, balance: charged?.map_err(|_| BookError::Declined)? })
     }
 }

@@ -11,7 +11,7 @@ const HOLD_TIME: Duration = Duration::from_secs(15 * 60);
 
 pub(crate) const RESERVE: Endpoint<Stay, Hold, HoldError> =
     Endpoint::new("RESERVE", "/rooms", "Holds a room for 15 minutes.").scopes(SCOPES).reversible();
-pub(crate) const CONFIRM: Endpoint<Booking, ()> =
+pub(crate) const CONFIRM: Endpoint<Booking, (), NotHeld> =
     Endpoint::new("CONFIRM", "/rooms/{id}", "Keeps a held room.").scopes(SCOPES).idempotent();
 pub(crate) const CANCEL: Endpoint<Booking, ()> =
     Endpoint::new("CANCEL", "/rooms/{id}", "Frees a room.").scopes(SCOPES).idempotent();
@@ -20,6 +20,10 @@ const EXPIRE: Endpoint<Booking, ()> =
 
 declare_errors! {
     pub(crate) enum HoldError { SoldOut = "every room is taken" }
+}
+
+declare_errors! {
+    pub(crate) enum NotHeld { NotHeld = "no room is held under that id" }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -65,7 +69,10 @@ impl Hotel {
         Ok(Hold { id, price: u64::from(stay.nights) * u64::from(rate.unwrap_or(90)) })
     }
 
-    async fn confirm(&mut self, Booking { id }: Booking, cx: &Context) -> Outcome<()> {
+    async fn confirm(&mut self, Booking { id }: Booking, cx: &Context) -> Outcome<(), NotHeld> {
+        if !self.taken.contains(&id) {
+            return Err(NotHeld::NotHeld.into());
+        }
         Ok(cx.cancel_reminder(&format!("hold {id}"))?)
     }
 

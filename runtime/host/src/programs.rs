@@ -41,12 +41,16 @@ impl Programs {
                 Owner::Agent(name) => (name.to_string(), kind_in_files(deployment, name)),
                 Owner::Host => (HOST.to_owned(), None),
             };
+            let owners: Vec<_> = [label.clone()]
+                .into_iter()
+                .chain(base.iter().map(|kind| format!("{{{kind}}}")).filter(|kind| *kind != label))
+                .collect();
             let (name, blamed) = (base.unwrap_or_default(), files[0].path.clone());
             let mut kind = Kind::extending(&name, programs.kinds.get(&name).map(|base| &**base));
             for file in files {
                 let path = file.path.clone();
                 programs
-                    .bind(file, &label, library)
+                    .bind(file, (&label, &owners), library)
                     .and_then(|binding| kind.mount(binding))
                     .map_err(|cause| Error::file(&path, cause))?;
             }
@@ -101,7 +105,12 @@ impl Programs {
             .map(|(name, (kind, file))| (name.as_str(), kind.name(), file))
     }
 
-    fn bind(&self, file: EndpointFile, agent: &str, library: &Library) -> Result<Binding, Invalid> {
+    fn bind(
+        &self,
+        file: EndpointFile,
+        (agent, owners): (&str, &[String]),
+        library: &Library,
+    ) -> Result<Binding, Invalid> {
         let EndpointFile { path, contract, function, timeout, is_private, .. } = file;
         let handler = match library.registered(&function) {
             Some((handler, errors)) => {
@@ -116,7 +125,7 @@ impl Programs {
             }
             None => self.workers.bind(
                 (&path, &function),
-                whole_path(agent, contract.path.as_str()),
+                (whole_path(agent, contract.path.as_str()), owners),
                 &contract,
             ),
         };

@@ -4,9 +4,11 @@ import asyncio
 import os
 import sys
 import time
+from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
-from agtp_host import CallError, Refusal
+from agtp_host import CallError, Refusal, StateError
 
 
 def keep(cx):
@@ -34,6 +36,12 @@ def misbehave(cx):
             sys.exit(3)
         case "os._exit":
             os._exit(3)
+        case "fork":
+            if os.fork() == 0:
+                time.sleep(30)
+            os._exit(4)
+        case "abandon":
+            return abandon()
         case "hang":
             time.sleep(3600)
         case "nan":
@@ -43,6 +51,52 @@ def misbehave(cx):
         case "cycle":
             cx.call("QUERY", "/agents/py/recall")
     return "done"
+
+
+async def abandon():
+    async def linger():
+        try:
+            await asyncio.sleep(3600)
+        except asyncio.CancelledError:
+            print("the task was cancelled")
+
+    async def fail():
+        raise ValueError
+
+    await asyncio.gather(linger(), fail())
+
+
+@dataclass
+class Attempt:
+    error: str
+    worker: int
+
+
+def attempt(cx):
+    try:
+        match cx.input["value"]:
+            case "huge":
+                cx.state.put("kept", 10**30 + 1)
+            case "twice":
+                cx.state.put("kept", {1: 1, "1": 1})
+            case "bad reminder":
+                cx.remind("r", "SET", "/tick", {"colour": 1}, after=timedelta(hours=1))
+            case "forbidden reminder":
+                cx.remind("r", "SET", "/vault", after=1)
+            case "register":
+                key = "11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo"
+                applicant = {"template": "any", "name": "mine", "public_key": key}
+                cx.on_behalf.call("REGISTER", "/agents", applicant)
+    except (StateError, CallError) as error:
+        return Attempt(str(error), os.getpid())
+
+
+def plunge(cx):
+    """Calls the first agent of a list with the rest, and counts the levels."""
+    if not cx.input["value"]:
+        return 0
+    first, *rest = cx.input["value"]
+    return cx.call("SET", f"/agents/{first}/plunge", {"value": rest}) + 1
 
 
 def meet(cx):

@@ -34,7 +34,7 @@ pub struct AgentActor<L: Ledger> {
     waiting: VecDeque<Turn<L::Ticket>>,
     crashes: Crashes,
     paused_until: Option<Instant>,
-    /// Rings when the pause ends, or a waiting turn's deadline comes.
+    /// Rings when the pause ends, or a turn has waited too long.
     alarm: Option<(Instant, SpawnHandle)>,
 }
 
@@ -46,6 +46,8 @@ pub struct Turn<T> {
     pub input: Value,
     /// What it is told.
     pub call: Call,
+    /// When it is turned away, if it is still waiting.
+    pub start_by: Instant,
     /// When it must have ended, its wait included.
     pub deadline: Instant,
     /// The host's side of the request.
@@ -80,10 +82,15 @@ impl<L: Ledger> AgentActor<L> {
     }
 
     fn offer(&mut self, turn: Turn<L::Ticket>, cx: &mut Context<Self>) {
-        if turn.deadline <= self.ledger.clock().instant() {
-            self.ledger.seal(turn.ticket, Err(turn::too_late()));
+        let now = self.ledger.clock().instant();
+        if turn.start_by <= now {
+            let is_overload = turn.start_by < turn.deadline;
+            self.ledger.seal(
+                turn.ticket,
+                Err(if is_overload { turn::never_began() } else { turn::too_late() }),
+            );
         } else if self.must_wait(&turn) {
-            self.ring_by(turn.deadline, cx);
+            self.ring_by(turn.start_by, cx);
             self.waiting.push_back(turn);
         } else {
             self.begin(turn, cx);
@@ -91,7 +98,7 @@ impl<L: Ledger> AgentActor<L> {
     }
 
     fn begin(&mut self, turn: Turn<L::Ticket>, cx: &mut Context<Self>) {
-        let Turn { binding, input, call, deadline, ticket } = turn;
+        let Turn { binding, input, call, deadline, ticket, .. } = turn;
         if let Err(failure) = self.ledger.may_start(&ticket) {
             return self.ledger.seal(ticket, Err(failure));
         }

@@ -10,7 +10,7 @@ mod turn;
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 pub use actor::{AgentActor, Answered, Turn};
-use agtp_model::{AgentId, Authority, Contract, Failure, ScopeSet, Timestamp};
+use agtp_model::{AgentId, Authority, Contract, Failure, Invalid, ScopeSet, Timestamp};
 use bytes::Bytes;
 pub use clock::Clock;
 use futures_util::future::LocalBoxFuture;
@@ -89,11 +89,14 @@ pub trait Port: Send + Sync {
     /// The host's time.
     fn now(&self) -> Timestamp;
 
-    /// Whether the agent has an endpoint at this path below itself.
-    fn serves(&self, method: &str, path: &str) -> bool;
+    /// Refuses a call that the agent could not make to this path below itself.
+    fn check_own_call(&self, method: &str, path: &str, input: Value) -> Result<(), Invalid>;
 
-    /// Whether another turn is waiting for this one.
-    fn is_nested(&self) -> bool;
+    /// How many turns are waiting for this one.
+    fn depth(&self) -> usize;
+
+    /// Whether too little of its time is left for work to begin.
+    fn has_waited_too_long(&self) -> bool;
 
     /// Sends a request through the pipeline. Dropping the future does not stop the request.
     fn call(self: Arc<Self>, outbound: Outbound)

@@ -73,6 +73,15 @@ pub(super) fn too_late() -> Failure {
     )
 }
 
+pub(super) fn never_began() -> Failure {
+    Failure::new(
+        503,
+        "agent-overloaded",
+        "the agent did not come to this request in time, so nothing was done; try again",
+    )
+    .retry_after(1)
+}
+
 fn message_of(panic: &(dyn Any + Send)) -> String {
     let text = panic
         .downcast_ref::<String>()

@@ -32,9 +32,12 @@ impl State {
     /// allowed until [`end_migration`](Self::end_migration).
     #[doc(hidden)]
     pub fn begin_migration(&self, version: u32) -> Result<Option<u32>, StateError> {
+        let stored = self.read_as(VERSION)?;
+        if let Some(newer) = stored.filter(|stored| *stored > version) {
+            return Err(StateError::Newer(newer));
+        }
         self.version.set(Some(version));
-        match self.read_as(VERSION)? {
-            Some(stored) if stored > version => Err(StateError::Newer(stored)),
+        match stored {
             Some(stored) if stored < version => {
                 self.is_migrating.set(true);
                 self.write(VERSION.to_vec(), Some(encode(&version)?))?;
@@ -47,6 +50,16 @@ impl State {
     #[doc(hidden)]
     pub fn end_migration(&self) {
         self.is_migrating.set(false);
+    }
+
+    /// Code that has named no version has the first, and so must not see state of a later one.
+    #[doc(hidden)]
+    pub fn assume_first_version(&self) -> Result<(), StateError> {
+        if self.version.get().is_none() {
+            self.begin_migration(1)?;
+            self.end_migration();
+        }
+        Ok(())
     }
 
     /// An agent's first write gives its state a version.

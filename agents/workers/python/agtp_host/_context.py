@@ -1,10 +1,8 @@
 """A handler's view of its turn. Everything here is done by the host, as an operation."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from types import CoroutineType
+from datetime import datetime, timedelta
 from typing import Any
 
 Operate = Callable[[dict[str, Any]], Any]
@@ -119,17 +117,17 @@ class Context(Calls):
         path: str,
         input: Input = None,
         *,
-        after: float | None = None,
+        after: float | timedelta | None = None,
         at: datetime | None = None,
-        every: float | None = None,
+        every: float | timedelta | None = None,
     ) -> None:
-        """Has one of this agent's own endpoints called later. Times are in seconds.
+        """Has one of this agent's own endpoints called later. A bare number is seconds.
 
         It takes the place of any reminder of that name, and commits with the turn.
         """
         moment = at.astimezone().isoformat() if at else None
         call = {"op": "remind", "name": name, "method": method, "path": path, "input": input}
-        self._operate({**call, "after": after, "at": moment, "every": every})
+        self._operate({**call, "after": _seconds(after), "at": moment, "every": _seconds(every)})
 
     def cancel_reminder(self, name: str) -> None:
         self._operate({"op": "cancel_reminder", "name": name})
@@ -143,29 +141,5 @@ class Context(Calls):
         self._operate({"op": "settle"})
 
 
-Handler = Callable[[Context], Any]
-
-
-def run(handler: Handler, cx: Context) -> Any:
-    """Runs a handler, after its module's `migrate` if the state is older than STATE_VERSION."""
-    module = vars(sys.modules[handler.__module__])
-    if "STATE_VERSION" in module:
-        old = cx._operate({"op": "migration_begin", "version": module["STATE_VERSION"]})
-        if old is not None:
-            _finish(module["migrate"](cx, old))
-            cx._operate({"op": "migration_end"})
-    return _finish(handler(cx))
-
-
-def _finish(result: Any) -> Any:
-    if not isinstance(result, CoroutineType):
-        return result
-    import asyncio
-
-    global _loop
-    # One loop for the process, so that a module may keep clients that are bound to it.
-    _loop = _loop or asyncio.new_event_loop()
-    return _loop.run_until_complete(result)
-
-
-_loop: Any = None
+def _seconds(time: float | timedelta | None) -> float | None:
+    return time.total_seconds() if isinstance(time, timedelta) else time

@@ -6,10 +6,10 @@ from typing import Any
 class Refusal(Exception):
     """One of the endpoint's declared errors. The caller gets a 422, and state is rolled back."""
 
-    def __init__(self, reason: str, explanation: str | None = None, details: Any = None) -> None:
+    def __init__(self, reason: str, explanation: object = None, details: Any = None) -> None:
         super().__init__(reason)
         self.reason = reason
-        self.explanation = explanation or reason.replace("_", " ")
+        self.explanation = str(explanation) if explanation else reason.replace("_", " ")
         self.details = details
 
 

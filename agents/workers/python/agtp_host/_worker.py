@@ -1,23 +1,25 @@
 """The worker's main loop: it serves one request at a time, on the socket that is its stdin."""
 
 import faulthandler
-import importlib
 import json
 import os
 import signal
 import socket
 import struct
-import sys
 import threading
 import time
 import traceback
-from pathlib import Path
+from collections import defaultdict
+from types import ModuleType
 from typing import Any
 
-from ._context import Context, Handler, run
+from ._context import Context
 from ._errors import CallError, Refusal, StateError
+from ._loading import BrokenModule, describe, find, prepare_imports, shared_version
+from ._running import Handler, Version, run, to_json
 
 Frame = dict[str, Any]
+Bound = tuple[Handler, Version | None]
 FRAME_BYTES_MAX = 16 * 1024 * 1024
 
 
@@ -36,7 +38,7 @@ class Channel:
         self.request_id: str | None = None
 
     def send(self, frame: Frame) -> None:
-        data = json.dumps(frame, ensure_ascii=False, allow_nan=False).encode()
+        data = to_json(frame).encode()
         if len(data) > FRAME_BYTES_MAX:
             raise ValueError("a message to the host is over 16 MiB")
         self._socket.sendall(struct.pack(">I", len(data)) + data)
@@ -95,66 +97,45 @@ class Channel:
             return self._results.pop(number)
 
 
-def find(reference: str) -> Handler:
-    """`module.function`, or a bare name that exactly one module in handlers/ defines."""
-    module, _, name = reference.removeprefix("handlers.").rpartition(".")
-    if module:
-        path = Path("handlers", *module.split("."))
-        if not (path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()):
-            raise LookupError(f"there is no {path}.py")
-        modules = [module]
-    else:
-        modules = [file.stem for file in sorted(Path("handlers").glob("[!.]*.py"))]
-        modules = [name for name in modules if not name.startswith("test_")]
-    candidates = (getattr(load(module), name, None) for module in modules)
-    found: list[Handler] = list({id(each): each for each in candidates if callable(each)}.values())
-    if len(found) != 1:
-        where = f"handlers/{module}.py" if module else "handlers/"
-        raise LookupError(f"{where} has {'several functions' if found else 'no function'} {name}")
-    return found[0]
+def bind(endpoints: list[Frame], errors: list[Frame]) -> dict[str, Bound]:
+    """The endpoints that have a function here, by label. The others go into `errors`."""
+    found = {}
+    modules: dict[str, set[ModuleType]] = defaultdict(set)
+    for endpoint in endpoints:
+        label, owners = f"{endpoint['method']} {endpoint['path']}", endpoint["owners"]
+        try:
+            handler, its_modules = find(endpoint["handler_reference"])
+        except LookupError as error:
+            errors.append({"endpoint": label, "reason": "not_found", "detail": str(error)})
+        else:
+            found[label] = handler, owners
+            modules[owners[0]].update(its_modules)
+    return {
+        label: (handler, shared_version({each for owner in owners for each in modules[owner]}))
+        for label, (handler, owners) in found.items()
+    }
 
 
-class BrokenModule(Exception):
-    """A module of handlers/ raised while it was imported."""
-
-
-def load(module: str) -> Any:
-    try:
-        # Through the package, so that a file named like a standard module is still found.
-        return importlib.import_module(f"handlers.{module}")
-    except BaseException as error:
-        traceback.print_exc()
-        raise BrokenModule(f"handlers/{module}.py raised {describe(error)}") from error
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".encode(errors="replace").decode()[:2000]
-
-
-def register(channel: Channel) -> dict[str, Handler]:
+def register(channel: Channel) -> dict[str, Bound]:
     module = {"id": "agtp_host", "runtime": "python", "pid": os.getpid()}
     channel.send({"type": "hello", "gateway_versions": ["1.0"], "module": module})
     channel.receive()
-    handlers, errors, ok = {}, [], True
-    for endpoint in channel.receive()["endpoints"]:
-        label = f"{endpoint['method']} {endpoint['path']}"
-        try:
-            handlers[label] = find(endpoint["handler_reference"])
-        except LookupError as error:
-            errors.append({"endpoint": label, "reason": "not_found", "detail": str(error)})
-        except BrokenModule as error:
-            errors, ok = [{"endpoint": label, "reason": "broken", "detail": str(error)}], False
-            break
+    errors: list[Frame] = []
+    try:
+        handlers, ok = bind(channel.receive()["endpoints"], errors), True
+    except BrokenModule as error:
+        handlers, ok = {}, False
+        errors = [{"endpoint": "", "reason": "broken", "detail": str(error)}]
     channel.send({"type": "register_ack", "ok": ok, "resolved": list(handlers), "errors": errors})
     return handlers
 
 
-def serve(channel: Channel, handler: Handler, request: Frame) -> None:
+def serve(channel: Channel, bound: Bound, request: Frame) -> None:
     request_id = channel.request_id = request["request_id"]
     cx = Context(request, lambda operation: channel.operate(request_id, operation))
     try:
         try:
-            envelope = {"body": run(handler, cx)}
+            envelope = {"body": run(*bound, cx)}
         except Refusal as refusal:
             said = {"code": refusal.reason, "message": refusal.explanation}
             envelope = {"endpoint_error": {**said, "details": refusal.details}}
@@ -177,13 +158,15 @@ def die_with_the_host(host: int) -> None:
 
 
 def main() -> None:
-    channel = Channel(os.dup(0))
+    descriptor = os.dup(0)
+    channel = Channel(descriptor)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # A child that kept the socket open would hide this process's death from the host.
+    os.register_at_fork(after_in_child=lambda: os.dup2(0, descriptor, inheritable=False))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     threading.Thread(target=die_with_the_host, args=(os.getppid(),), daemon=True).start()
-    sys.path[:1] = [os.getcwd()]
-    sys.path.append(os.path.abspath("handlers"))
+    prepare_imports()
     handlers = register(channel)
     while True:
         frame = channel.receive()

@@ -5,12 +5,15 @@ for those, run the handlers in a host.
 """
 
 import json
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
+from types import ModuleType
 from typing import Any
 
-from ._context import Context, Handler, run
-from ._errors import CallError
+from ._context import Context, Reminder
+from ._errors import CallError, StateError
+from ._running import Handler, run, to_json, version_of
 
 Others = Callable[[str, str, Any], Any]
 
@@ -38,20 +41,35 @@ class FakeAgent:
         self._others = others
 
     def run(
-        self, handler: Handler, input: dict[str, Any] | None = None, caller: str = "0" * 64
+        self,
+        handler: Handler,
+        input: dict[str, Any] | None = None,
+        *,
+        caller: str = "0" * 64,
+        scope: Sequence[str] = (),
+        reminder: Reminder | None = None,
+        now: datetime | None = None,
+        module: ModuleType | None = None,
     ) -> Any:
-        """Returns the handler's output. If it raises, nothing that it wrote is kept."""
-        envelope = {"input": input or {}, "agent_id": caller, "authority_scope": []}
-        now = datetime.now(timezone.utc).isoformat()
+        """Returns the handler's output. If it raises, nothing that it wrote is kept.
+
+        `module` is the one with STATE_VERSION, if that is not the handler's own.
+        """
+        version = version_of(module or sys.modules[handler.__module__])
+        if (self.version or 1) > (version.number if version else 1):
+            raise StateError(f"the state has version {self.version}, which is newer than the code")
+        envelope = {"input": input or {}, "agent_id": caller, "authority_scope": scope}
+        turn = {"agent_id": "f" * 64, "settings": self.settings, "reminder": _copy(reminder)}
         request = {
             "envelope": {**envelope, "session_id": None, "task_id": None},
             "trust": {"method": "signature"},
-            "turn": {"agent_id": "f" * 64, "settings": self.settings, "reminder": None, "now": now},
+            "turn": {**turn, "now": (now or datetime.now(timezone.utc)).isoformat()},
         }
+        cx = Context(request, lambda operation: _copy(self._operate(_copy(operation))))
         before = dict(self.state), dict(self.reminders), self.version
         self.chunks = []
         try:
-            return _copy(run(handler, Context(request, lambda op: _copy(self._operate(_copy(op))))))
+            return _copy(run(handler, version, cx))
         except BaseException:
             self.state, self.reminders, self.version = before
             raise
@@ -84,4 +102,10 @@ class FakeAgent:
 
 def _copy(value: Any) -> Any:
     """Through JSON, as between a worker and its host."""
-    return json.loads(json.dumps(value, allow_nan=False))
+    return json.loads(to_json(value), parse_int=_integer)
+
+
+def _integer(text: str) -> int:
+    if not -(2**63) <= int(text) < 2**64:
+        raise StateError(f"the number {text} does not fit 64 bits; send it as a string")
+    return int(text)

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agtp_model::Invalid;
+use agtp_model::{AgentId, Invalid};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -16,6 +16,7 @@ use self::process::Process;
 use crate::{
     Remote, Workers,
     pool::Serves,
+    seats::Seat,
     session::{End, Reasons, Session},
 };
 
@@ -85,27 +86,20 @@ impl Supervisor {
         &self.serves
     }
 
-    /// One agent may hold half of the workers.
-    pub(crate) fn share(&self) -> usize {
-        self.python.workers_max.div_ceil(2)
+    pub(crate) fn seat(&self, agent: AgentId, depth: usize) -> Seat {
+        Seat::new(agent, depth, self.python.workers_max)
     }
 
     /// Starts another worker if one is wanted and allowed. Returns whether any is to be had.
-    ///
-    /// A call from another turn may go past the limit, as far as twice it: the turns that hold
-    /// all the workers may be waiting for that very call.
-    pub(crate) fn grow(self: &Arc<Self>, is_nested: bool) -> bool {
+    pub(crate) fn grow(self: &Arc<Self>, seat: Seat) -> bool {
         let mut count = self.count.lock();
         if count.failed_at.is_some_and(|failed| failed.elapsed() < PAUSE_AFTER_FAILED_START) {
             return count.alive > 0;
         }
-        let has_room = count.starting < STARTING_MAX
-            && count.alive + count.starting < self.python.workers_max << usize::from(is_nested);
-        if has_room
-            && self
-                .workers
-                .upgrade()
-                .is_some_and(|workers| workers.pool.wanting(&self.serves) > count.starting)
+        if count.starting < STARTING_MAX
+            && self.workers.upgrade().is_some_and(|workers| {
+                workers.pool.wants_worker(seat, &self.serves, count.starting)
+            })
         {
             count.starting += 1;
             self.runtime.spawn(Arc::clone(self).add());

@@ -22,10 +22,12 @@ use crate::{
 
 const BOOTSTRAP: &str = include_str!("bootstrap.py");
 /// Each after those that it imports.
-const PACKAGE: [(&str, &str); 4] = [
+const PACKAGE: [(&str, &str); 6] = [
     ("agtp_host._errors", include_str!("../../python/agtp_host/_errors.py")),
     ("agtp_host._context", include_str!("../../python/agtp_host/_context.py")),
     ("agtp_host", include_str!("../../python/agtp_host/__init__.py")),
+    ("agtp_host._running", include_str!("../../python/agtp_host/_running.py")),
+    ("agtp_host._loading", include_str!("../../python/agtp_host/_loading.py")),
     ("agtp_host._worker", include_str!("../../python/agtp_host/_worker.py")),
 ];
 const LINE_BYTES_MAX: u64 = 8192;

@@ -132,7 +132,7 @@ impl Deployment {
             [GENESIS, DOCUMENT, HOSTING].map(|part| self.agent_file(name, part));
         if !genesis_path.exists() {
             let fault = format!(
-                "there is no such file; restore it, or make the agent with `agtp-host agent new {name}`"
+                "there is no such file; restore it, or make the agent with `agtp-host agent new {name}` (one that came from a template has no files)"
             );
             return Err(Error::file(&genesis_path, fault));
         }

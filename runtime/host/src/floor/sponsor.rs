@@ -26,8 +26,16 @@ pub(super) struct Applicant {
     pub(super) scope: Option<ScopeSet>,
 }
 
-/// No policy lets a bare id register.
+/// No policy lets a bare id register. Nor may an agent do it on its caller's behalf: with a key of
+/// its own choosing, it would keep that caller's scope after the turn.
 pub(super) fn require_proof(ask: &Ask<'_>, exchange: &Exchange) -> Result<Authority, Failure> {
+    if !exchange.record.via_agent_ids.is_empty() {
+        return Err(Failure::new(
+            403,
+            "not-on-behalf",
+            "agents cannot be registered on a caller's behalf; call as the agent itself",
+        ));
+    }
     match (
         ask.caller.clone().filter(|caller| caller.proof().is_proven()),
         exchange.record.caller_agent_id,
@@ -78,10 +86,11 @@ pub(super) fn register(
     for files in &issued {
         let (profile, stored) =
             (&files.profile, enrolments.stored_as(&files.profile.name).map_err(internal)?);
-        let same = stored.filter(|row| {
-            (row.sponsor, row.profile.public_key, &row.profile.grant, &row.kind)
-                == (Some(sponsor.id()), profile.public_key, &profile.grant, &files.kind)
-        });
+        let same =
+            stored.filter(|row| row.standing.status != agtp_model::Status::Retired).filter(|row| {
+                (row.sponsor, row.profile.public_key, &row.profile.grant, &row.kind)
+                    == (Some(sponsor.id()), profile.public_key, &profile.grant, &files.kind)
+            });
         let first_event =
             same.is_none().then(|| enrolments.add(files, Some(sponsor.id()))).transpose()?;
         used += usize::from(same.is_none());

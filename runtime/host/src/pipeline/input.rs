@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Contract, Failure, Floor, json};
+use agtp_model::{Contract, Failure, Floor, Schema, json};
 use agtp_wire::{
     Request,
     body::{Envelope, Format, query_pairs},
@@ -56,6 +56,15 @@ pub(super) async fn for_handler(
         let value = schema.typed(&name, &text);
         fields.entry(name).or_insert(value);
     }
+    complete(fields, captures, schema)
+}
+
+/// Adds the path's parameters, and validates the whole.
+pub(super) fn complete(
+    mut fields: Map<String, Value>,
+    captures: Vec<(String, String)>,
+    schema: &Schema,
+) -> Result<Value, Failure> {
     for (name, text) in captures {
         let value = schema.typed(&name, &text);
         if *fields.entry(&name).or_insert_with(|| value.clone()) != value {

@@ -1,10 +1,10 @@
 //! A running turn's way out: the calls that it makes and the chunks that it streams, noted for
 //! its record.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use agtp_agent::hosting::{Outbound, Port};
-use agtp_model::{AgentId, Authority, Failure, Path, SideEffects, Timestamp, json};
+use agtp_model::{AgentId, Authority, Failure, Invalid, Path, SideEffects, Timestamp, json};
 use agtp_wire::{
     HeaderValue, Request, Response,
     body::{Document, Format},
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Charge, Exchange, Hosted, Outgoing, Peer};
+use super::{Charge, Exchange, Hosted, Outgoing, Peer, TimeAllowed, input};
 use crate::{directory::Agent, error::internal, host::Host};
 
 pub(crate) struct TurnLinks {
@@ -28,7 +28,7 @@ pub(crate) struct TurnLinks {
     waiting: Vec<AgentId>,
     response_id: String,
     task_id: Option<String>,
-    deadline: Instant,
+    time: TimeAllowed,
     format: Format,
     done: Mutex<Done>,
     /// The caller's connection, while it listens and the turn lasts.
@@ -48,7 +48,7 @@ impl TurnLinks {
         (host, peer): (&Arc<Host>, &Peer),
         (agent, caller): (Arc<Agent>, Authority),
         exchange: &Exchange,
-        deadline: Instant,
+        time: TimeAllowed,
         listener: Option<mpsc::Sender<Outgoing>>,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -59,7 +59,7 @@ impl TurnLinks {
             waiting: peer.hosted().map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
             response_id: exchange.record.response_id.clone(),
             task_id: exchange.record.task_id.clone(),
-            deadline,
+            time,
             format: exchange.format,
             done: Mutex::default(),
             listener: Mutex::new(listener),
@@ -82,7 +82,7 @@ impl TurnLinks {
         }
         hosted.waiting = [&self.waiting[..], &[id]].concat();
         (hosted.parent_response_id, hosted.deadline) =
-            (Some(self.response_id.clone()), Some(self.deadline));
+            (Some(self.response_id.clone()), Some(self.time.deadline));
         let body = if outbound.input.is_null() {
             Vec::new()
         } else {
@@ -148,16 +148,37 @@ impl Port for TurnLinks {
         self.host.clock.now()
     }
 
-    fn serves(&self, method: &str, path: &str) -> bool {
-        let found = |path: Path<'_>| {
-            self.agent.kind.iter().any(|kind| kind.router().find(method, path.segments()).is_some())
+    fn check_own_call(&self, method: &str, path: &str, given: Value) -> Result<(), Invalid> {
+        let unserved = || {
+            Invalid::new(format!("this agent has no endpoint {method} {path}; name one of its own"))
         };
-        path.len() + "/agents/".len() + 64 <= self.host.config.limits.path_bytes.get()
-            && Path::parse(path).is_ok_and(found)
+        let fits = path.len() + "/agents/".len() + 64 <= self.host.config.limits.path_bytes.get();
+        let parsed = Path::parse(path).ok().filter(|_| fits).ok_or_else(unserved)?;
+        let route =
+            self.agent.kind.as_ref().and_then(|kind| kind.router().find(method, parsed.segments()));
+        let contract = &route.ok_or_else(unserved)?.to.contract;
+        let captures = contract.path.captures(parsed.segments());
+        let captures = captures.map(|(name, text)| (name.to_owned(), text.to_string())).collect();
+        if let Some(missing) = self.agent.profile.grant.lacks(&contract.required_scopes) {
+            return Err(Invalid::new(format!(
+                "{method} {path} needs {missing}, which this agent lacks; grant that, or make the endpoint private and ask no scope"
+            )));
+        }
+        let fields = match given {
+            Value::Object(fields) => fields,
+            Value::Null => serde_json::Map::new(),
+            _ => return Err(Invalid::new("its input is not an object; give named fields")),
+        };
+        let checked = input::complete(fields, captures, &contract.input_schema);
+        checked.map(drop).map_err(|failure| Invalid::new(failure.explanation))
     }
 
-    fn is_nested(&self) -> bool {
-        !self.waiting.is_empty()
+    fn has_waited_too_long(&self) -> bool {
+        self.time.start_by <= self.host.clock.instant()
+    }
+
+    fn depth(&self) -> usize {
+        self.waiting.len()
     }
 
     fn call(

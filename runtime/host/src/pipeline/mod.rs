@@ -11,8 +11,9 @@ mod outgoing;
 mod peer;
 mod route;
 mod throttle;
+mod time_allowed;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use agtp_agent::{
     Fired,
@@ -34,6 +35,7 @@ use self::{
     identify::Identity,
     links::TurnLinks,
     route::{Destination, Route},
+    time_allowed::TimeAllowed,
 };
 use crate::{
     directory::Agent,
@@ -156,9 +158,10 @@ async fn decide(
             // A place in the agent's queue (409, 503), and then the input (400, 422).
             peer.hosted().map_or(Ok(()), |hosted| hosted.check_nesting(host, target.id()))?;
             target.may_run()?;
-            let permit = host
-                .admit(target.id(), host.config.limits.waiting_requests_per_agent.get())
-                .await?;
+            let places = host.config.limits.waiting_requests_per_agent.get();
+            let kept_for_escalation =
+                if binding.contract.method == "ESCALATE" { places } else { 0 };
+            let permit = host.admit(target.id(), places + kept_for_escalation).await?;
             exchange.record.agent_id = target.id();
             Ok(
                 match input::for_handler(host, request, &binding.contract, captures, exchange).await
@@ -182,12 +185,9 @@ async fn run(
     Work { agent, caller, binding, input }: Work,
     listener: Option<mpsc::Sender<Outgoing>>,
 ) -> Option<Sealed> {
-    let own: Instant = host.clock.instant()
-        + binding.timeout.unwrap_or(host.config.limits.handler_seconds.duration());
-    let deadline =
-        peer.hosted().and_then(|hosted| hosted.deadline).map_or(own, |outer| outer.min(own));
+    let time = TimeAllowed::new(host, peer, &binding);
     let (agent_id, settings) = (agent.id(), Arc::clone(&agent.settings));
-    let port = TurnLinks::new((host, peer), (agent, caller.clone()), &exchange, deadline, listener);
+    let port = TurnLinks::new((host, peer), (agent, caller.clone()), &exchange, time, listener);
     (exchange.acts, exchange.links) = (binding.writes, Some(Arc::clone(&port)));
     let (session_id, task_id) =
         (exchange.record.session_id.clone(), exchange.record.task_id.clone());
@@ -200,7 +200,8 @@ async fn run(
         binding,
         input,
         call,
-        deadline,
+        start_by: time.start_by,
+        deadline: time.deadline,
         ticket: Ticket { exchange, sealed, _permit: permit },
     });
     sealing.await.ok()

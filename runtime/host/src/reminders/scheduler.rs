@@ -1,7 +1,11 @@
 //! Sends each reminder through the pipeline when it falls due. It reads only the front of the
 //! index, so reminders that are not due cost no memory.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use agtp_model::{AgentId, Failure, Timestamp};
 use agtp_storage::Batch;
@@ -19,6 +23,10 @@ use crate::{
 
 /// Agents that may each have one reminder under way.
 const FIRING_MAX: usize = 256;
+/// How many of one agent's reminders a sweep hands out, to be fired in a row.
+const ROW_MAX: usize = 256;
+/// A sweep that reads more entries than this is followed by a rest of three times its length.
+const SWEEP_ENTRIES_FREE: usize = 4 * FIRING_MAX;
 const TRIES_MAX: u32 = 8;
 /// The system's time may be set, so no sleep trusts it for longer.
 const SLEEP_MAX: Duration = Duration::from_secs(10);
@@ -88,10 +96,21 @@ impl Reminders {
 pub(crate) async fn run(host: Arc<Host>) {
     loop {
         let changed = host.reminders.changed.notified();
-        let pause = fire_due(&host)
-            .ok()
-            .flatten()
-            .map_or(SLEEP_MAX, |next| next.since(host.clock.now()).min(SLEEP_MAX));
+        let (began, sweeper) = (Instant::now(), Arc::clone(&host));
+        let swept = tokio::task::spawn_blocking(move || sweep(&sweeper)).await;
+        let Sweep { due, next, entries } = swept.ok().and_then(Result::ok).unwrap_or_default();
+        for (agent, names) in due {
+            let mut firing = host.reminders.firing.lock();
+            if !firing.is_draining {
+                firing.agents.insert(agent);
+                let (arbiter, host) = (host.registry.arbiter(), Arc::clone(&host));
+                arbiter.spawn_fn(move || drop(actix_rt::spawn(fire_in_a_row(host, agent, names))));
+            }
+        }
+        if entries > SWEEP_ENTRIES_FREE {
+            tokio::time::sleep(began.elapsed() * 3).await;
+        }
+        let pause = next.map_or(SLEEP_MAX, |next| next.since(host.clock.now()).min(SLEEP_MAX));
         tokio::select! {
             () = changed => {}
             () = host.clock.sleep_until(host.clock.instant() + pause) => {}
@@ -99,29 +118,53 @@ pub(crate) async fn run(host: Arc<Host>) {
     }
 }
 
-/// Returns when the next falls due.
-fn fire_due(host: &Arc<Host>) -> Result<Option<Timestamp>, Failure> {
-    let now = host.clock.now();
+#[derive(Default)]
+struct Sweep {
+    /// Of the agents that have none under way.
+    due: HashMap<AgentId, Vec<(Timestamp, String)>>,
+    /// When the next falls due.
+    next: Option<Timestamp>,
+    entries: usize,
+}
+
+fn sweep(host: &Host) -> Result<Sweep, Failure> {
+    let (now, mut found) = (host.clock.now(), Sweep::default());
+    let busy = host.reminders.firing.lock().agents.clone();
     for entry in host.store.scan(rows::DUE, None) {
         let (key, _) = entry.map_err(internal)?;
         let (time, agent, name) =
             rows::read_due(&key).ok_or_else(|| internal("a reminder's key is malformed"))?;
-        let mut firing = host.reminders.firing.lock();
-        if time > now || firing.is_draining || firing.agents.len() == FIRING_MAX {
-            return Ok((time > now).then_some(time));
+        if time > now || busy.len() + found.due.len() == FIRING_MAX {
+            found.next = (time > now).then_some(time);
+            break;
         }
-        if !firing.agents.contains(&agent)
-            && let Some(row) = take(host, agent, name, time)?
-        {
-            firing.agents.insert(agent);
-            let (host, due) = (Arc::clone(host), Due::new(agent, name.to_owned(), row, now));
-            host.registry
-                .arbiter()
-                .clone()
-                .spawn_fn(move || drop(actix_rt::spawn(fire(host, Arc::new(due)))));
+        found.entries += 1;
+        if !busy.contains(&agent) {
+            let names = found.due.entry(agent).or_default();
+            names.extend((names.len() < ROW_MAX).then(|| (time, name.to_owned())));
         }
     }
-    Ok(None)
+    Ok(found)
+}
+
+async fn fire_in_a_row(host: Arc<Host>, agent: AgentId, names: Vec<(Timestamp, String)>) {
+    for (time, name) in names {
+        if host.reminders.firing.lock().is_draining {
+            break;
+        }
+        let fired = match take(&host, agent, &name, time) {
+            Ok(Some(row)) => {
+                fire(&host, Arc::new(Due::new(agent, name, row, host.clock.now()))).await
+            }
+            other => other.map(drop),
+        };
+        if fired.is_err() {
+            tokio::time::sleep(SLEEP_MAX).await;
+            break;
+        }
+    }
+    host.reminders.firing.lock().agents.remove(&agent);
+    host.reminders.look_again();
 }
 
 /// The reminder, if its agent can run. If not it leaves the index, until the agent is resumed.
@@ -146,23 +189,19 @@ fn take(
     host.store.commit(batch).map(|_| None).map_err(internal)
 }
 
-async fn fire(host: Arc<Host>, due: Arc<Due>) {
+async fn fire(host: &Arc<Host>, due: Arc<Due>) -> Result<(), Failure> {
     let ReminderRow { method, path, input, .. } = &due.row;
     let target = format!("/agents/{}{}", due.agent, path.trim_end_matches('/'));
     let hosted = Hosted { reminder: Some(Arc::clone(&due)), ..Hosted::itself(due.agent) };
     let body = if input == "null" { Vec::new() } else { input.clone().into_bytes() };
-    let status = match hosted.request(&host, (method, &target), body, None) {
-        Ok(request) => pipeline::handle(&host, &Peer::Hosted(Box::new(hosted)), request, None)
+    let status = match hosted.request(host, (method, &target), body, None) {
+        Ok(request) => pipeline::handle(host, &Peer::Hosted(Box::new(hosted)), request, None)
             .await
             .map_or(500, |sealed| sealed.outgoing.within_host().status),
         Err(failure) => failure.status,
     };
     // A success has moved the reminder on in its own batch.
-    if !is_success(status) && note_failure(&host, &due, status).is_err() {
-        tokio::time::sleep(SLEEP_MAX).await;
-    }
-    host.reminders.firing.lock().agents.remove(&due.agent);
-    host.reminders.look_again();
+    if is_success(status) { Ok(()) } else { note_failure(host, &due, status) }
 }
 
 /// What may pass is tried again after 1, 2, 4… seconds. What will not counts as having fired.
@@ -173,7 +212,8 @@ fn note_failure(host: &Host, due: &Due, status: u16) -> Result<(), Failure> {
         return Ok(());
     }
     let failures = due.row.failures + 1;
-    let tries_again = matches!(status, 408 | 500..) && failures < TRIES_MAX;
+    // A 401 here was for a suspension that has ended since.
+    let tries_again = matches!(status, 401 | 408 | 500..) && failures < TRIES_MAX;
     tracing::warn!(agent = %agent.profile.name, reminder = ?due.name, status, tries_again, "a reminder failed");
     let next_try = host.clock.now().plus(Duration::from_secs(1 << due.row.failures));
     let next = if tries_again {
