@@ -75,5 +75,7 @@ fn main() -> Result<ExitCode, Invalid> {
         .on(COUNT, Probe::count)
         .on(COUNT_IN_HASTE, Probe::count)
         .reading(READ, Probe::read);
-    Ok(Cli::new().kind(probe.build()?).run())
+    let mirror = async |input: serde_json::Value, _: &Context| -> Outcome<_> { Ok(input) };
+    let library = agtp_host::Library::default().kind(probe.build()?).function("mirror", mirror);
+    Ok(Cli::with(library).run())
 }

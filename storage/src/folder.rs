@@ -37,14 +37,11 @@ impl Folder {
     pub(crate) fn lock(root: &Path) -> Result<Self> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(root)?;
         let lock = File::options().create(true).append(true).open(root.join("lock"))?;
-        for _ in 0..LOCK_TRIES {
-            match lock.try_lock() {
-                Ok(()) => return Ok(Self { root: root.to_owned(), _lock: lock }),
-                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_PAUSE),
-                Err(TryLockError::Error(error)) => return Err(error.into()),
-            }
+        if lock_patiently(&lock)? {
+            Ok(Self { root: root.to_owned(), _lock: lock })
+        } else {
+            Err(Error::InUse(root.to_owned()))
         }
-        Err(Error::InUse(root.to_owned()))
     }
 
     pub(crate) fn is_locked(root: &Path) -> bool {
@@ -112,4 +109,16 @@ impl Folder {
             _ => Err(Error::damaged("its format file is unreadable")),
         }
     }
+}
+
+/// Returns whether it got the lock, after a short wait for a holder that is on its way out.
+pub(crate) fn lock_patiently(file: &File) -> Result<bool> {
+    for _ in 0..LOCK_TRIES {
+        match file.try_lock() {
+            Ok(()) => return Ok(true),
+            Err(TryLockError::WouldBlock) => thread::sleep(LOCK_PAUSE),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+    Ok(false)
 }

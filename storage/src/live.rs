@@ -77,6 +77,11 @@ impl Live {
     }
 
     fn start(path: &Path) -> Result<Self> {
+        // sled's threads keep its lock for a moment after an earlier database here was dropped.
+        if let Ok(file) = File::open(path.join("db")) {
+            crate::folder::lock_patiently(&file)?;
+            file.unlock()?;
+        }
         let config =
             sled::Config::new().path(path).segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES);
         let db = config.flush_every_ms(None).open().map_err(translate)?;

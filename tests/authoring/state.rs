@@ -167,7 +167,7 @@ async fn each_agent_has_its_own_settings() {
 
 #[test]
 #[should_panic(
-    expected = "greeter.host.toml: [settings] does not fit the kind greeter: missing field `greeting`"
+    expected = "greeter.host.toml:1: [settings] does not fit the kind greeter: missing field `greeting`"
 )]
 fn unfit_settings_stop_the_start() {
     TestHost::builder().with(greeter()).start();

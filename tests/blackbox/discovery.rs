@@ -45,7 +45,8 @@ async fn the_manifest_is_signed_and_claims_only_what_works() {
     for floor in agtp_model::Floor::ALL.map(agtp_model::Floor::as_str) {
         let is_claimed = manifest["embedded_methods"].as_array().unwrap().contains(&json!(floor));
         assert_eq!(
-            stage.call("operator", floor, "/", Value::Null).await.response().status != 501,
+            ![463, 501]
+                .contains(&stage.call("operator", floor, "/", Value::Null).await.response().status),
             is_claimed,
             "{floor}"
         );

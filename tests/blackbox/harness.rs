@@ -36,9 +36,7 @@ impl Stage {
 
     /// The same, with the agent `probe` of the kind in `probe_host.rs`.
     pub(crate) fn with_probe(config: &str) -> Self {
-        let mut site = cast(Site::new(config));
-        site.program = site.program.with_file_name("examples/probe-host");
-        assert!(site.program.exists(), "build the probe first: cargo build --examples");
+        let site = probe_site(config);
         site.agent("probe", &["--kind", "probe"]);
         Self::on(site)
     }
@@ -55,6 +53,18 @@ impl Stage {
 
     pub(crate) fn terminate(&self) {
         kill_process(Pid::from_child(&self.host.process), Signal::TERM).unwrap();
+    }
+
+    /// Sends SIGHUP, and returns what the host then logs.
+    pub(crate) async fn reload(&self) -> String {
+        let earlier = self.site.log().len();
+        kill_process(Pid::from_child(&self.host.process), Signal::HUP).unwrap();
+        let logged = || self.site.log().split_off(earlier);
+        until(async || {
+            ["INFO reloaded", "reload was refused"].iter().any(|end| logged().contains(end))
+        })
+        .await;
+        logged()
     }
 
     pub(crate) fn deployment(&self) -> Deployment {
@@ -169,18 +179,35 @@ pub(crate) fn endpoint(method: &str, path: &str, function: &str, changes: Value)
     endpoint
 }
 
+/// Mounts an endpoint on the host's own agent, whose Rust function returns its input.
+pub(crate) fn mirror(site: &Site, method: &str, path: &str, changes: Value) {
+    let file = format!("endpoints/{method}{}.json", path.replace('/', "-"));
+    write(site, &file, endpoint(method, path, "mirror", changes));
+}
+
+/// A deployment with the standard cast, for the program in `probe_host.rs`.
+pub(crate) fn probe_site(config: &str) -> Site {
+    let mut site = cast(Site::new(config));
+    site.program = site.program.with_file_name("examples/probe-host");
+    assert!(site.program.exists(), "build the probe first: cargo build --examples");
+    site
+}
+
 pub(crate) fn write(site: &Site, file: &str, text: impl ToString) {
     std::fs::create_dir_all(site.path(file).parent().unwrap()).unwrap();
     std::fs::write(site.path(file), text.to_string()).unwrap();
 }
 
-/// Standard error's last line holds each of these words.
+/// One of the errors holds each of these words.
 #[track_caller]
 pub(crate) fn assert_will_not_serve(site: &Site, words: &[&str]) {
     let ran = try_to_serve(site);
-    let last = ran.stderr.lines().last().unwrap_or_default();
+    let errors = ran.stderr.lines().filter(|line| line.starts_with("error: "));
+    let best = errors
+        .max_by_key(|line| words.iter().filter(|word| line.contains(**word)).count())
+        .unwrap_or_default();
     assert!(
-        ran.code == Some(2) && words.iter().all(|word| last.contains(word)),
+        ran.code == Some(2) && words.iter().all(|word| best.contains(word)),
         "{words:?} {ran:?}"
     );
 }

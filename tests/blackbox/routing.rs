@@ -26,6 +26,7 @@ async fn each_request_gets_the_first_refusal_that_applies() {
         ("writer", "SET", NOTE, "422 invalid-input"),
         ("writer", "PLAN", "/agents/notes", "501 not-implemented"),
         ("writer", "NOTIFY", "/", "501 not-implemented"),
+        ("writer", "PROPOSE", "/", "463 synthesis-disabled"),
     ] {
         assert_eq!(
             stage.call(caller, method, path, Value::Null).await.gist(),

@@ -109,7 +109,7 @@ fn the_references_chain_and_events_verify() {
 fn our_catalog_is_the_references() {
     let Some(folder) = vectors() else { return };
     let (listed, ours) = (document(&folder, "methods.json"), Catalog::standard());
-    let theirs: Catalog = serde_json::from_value(listed.clone()).unwrap();
+    let theirs = Catalog::read(&listed).unwrap();
     assert_eq!((theirs.version(), theirs.verbs().count()), (ours.version(), ours.verbs().count()));
     for verb in theirs.verbs() {
         let (theirs, ours) = (theirs.categories(verb).unwrap(), ours.categories(verb).unwrap());

@@ -27,6 +27,9 @@ const WRITE_TO_EMPTY: [&str; 4] =
     ["SET", "/agents/empty/notes/{n}00", "-d", r#"{"value":"hello"}"#];
 const WRITE_TO_FULL: [&str; 4] = ["SET", "/agents/full/notes/{n}00", "-d", r#"{"value":"hello"}"#];
 
+const AMONG_FEW: [&str; 4] = ["QUERY", "/agents/few/echoes", "-d", ECHO[3]];
+const AMONG_MANY: [&str; 4] = ["QUERY", "/agents/many/echoes", "-d", ECHO[3]];
+
 fn main() {
     let site = Site::new("");
     site.agent("echo", &["--kind", "echo"]);
@@ -34,6 +37,8 @@ fn main() {
         site.agent(name, &["--kind", "memory"]);
     }
     site.agent("caller", &["--scope", "knowledge:write"]);
+    mount(&site, "few", 10);
+    mount(&site, "many", 2000);
     let (host, limit): (Running, _) = (site.serve(), start_limit(&site));
 
     let fill = [
@@ -70,6 +75,8 @@ fn main() {
             "certificate",
             "64",
         ),
+        ("echo, routed among 10 endpoints", &host.address, AMONG_FEW, "certificate", "64"),
+        ("echo, routed among 2,000 endpoints", &host.address, AMONG_MANY, "certificate", "64"),
         ("echo, one connection", &host.address, ECHO, "certificate", "1"),
     ];
     let mut results = cases.map(|_| Vec::new());
@@ -105,6 +112,31 @@ fn main() {
             "| {name} | {rate:.0} | {:.0}% | {p50:.1} ms | {p99:.1} ms |",
             100.0 * rate / limit
         );
+    }
+}
+
+/// An echo agent with this many endpoints. The added ones, half of them templates, are not called.
+fn mount(site: &Site, agent: &str, count: usize) {
+    site.agent(agent, &["--kind", "echo"]);
+    std::fs::create_dir_all(site.path("endpoints")).unwrap();
+    for number in 1..count {
+        let path = if number % 2 == 0 {
+            format!("/shelf-{number}")
+        } else {
+            format!("/{{id}}/shelf-{number}")
+        };
+        let endpoint = serde_json::json!({
+            "agent": agent, "method": "QUERY", "path": path, "description": "One among many.",
+            "semantic": {"intent": "i", "actor": "agent", "outcome": "o", "capability": "retrieval", "confidence": 1, "impact": "informational", "is_idempotent": true},
+            "input_schema": {"type": "object", "properties": {"id": true}}, "output_schema": true,
+            "errors": agtp_upstream::UPSTREAM_ERRORS,
+            "handler": {"type": "external_service", "url": "https://127.0.0.1:1/", "method": "GET"},
+        });
+        std::fs::write(
+            site.path(&format!("endpoints/{agent}-{number}.json")),
+            endpoint.to_string(),
+        )
+        .unwrap();
     }
 }
 

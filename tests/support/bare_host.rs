@@ -50,17 +50,7 @@ pub(crate) async fn start(
     dir: &Path,
     answer: impl Fn(&Request) -> Option<Response> + Send + Sync + 'static,
 ) -> String {
-    let certificate = CertificateDer::from_pem_file(dir.join("keys/tls.crt")).unwrap();
-    let key = PrivateKeyDer::from_pem_file(dir.join("keys/tls.key")).unwrap();
-    let builder = rustls::ServerConfig::builder_with_provider(
-        rustls::crypto::aws_lc_rs::default_provider().into(),
-    );
-    let config = builder
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate], key);
-    let (tls, answer) = (TlsAcceptor::from(Arc::new(config.unwrap())), Arc::new(answer));
+    let (tls, answer) = (acceptor(dir), Arc::new(answer));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
     tokio::spawn(async move {
@@ -70,6 +60,16 @@ pub(crate) async fn start(
         }
     });
     address
+}
+
+pub(crate) fn acceptor(dir: &Path) -> TlsAcceptor {
+    let certificate = CertificateDer::from_pem_file(dir.join("keys/tls.crt")).unwrap();
+    let key = PrivateKeyDer::from_pem_file(dir.join("keys/tls.key")).unwrap();
+    let builder = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    );
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    TlsAcceptor::from(Arc::new(builder.with_single_cert(vec![certificate], key).unwrap()))
 }
 
 async fn converse(

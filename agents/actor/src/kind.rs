@@ -41,7 +41,11 @@ impl Kind {
     /// Begins a kind whose agents each keep an `S`, starting from its default. A kind that needs
     /// none uses a struct with no fields.
     pub fn named<S>(name: &str) -> KindBuilder<S> {
-        KindBuilder { kind: Self::extending(name, None), fault: None, migration: Arc::default() }
+        KindBuilder {
+            kind: Self::extending(name, None, |_| true),
+            fault: None,
+            migration: Arc::default(),
+        }
     }
 
     /// The name by which `kind = "…"` chooses it.
@@ -53,16 +57,23 @@ impl Kind {
 /// What a host needs, to add the endpoints of files and to route.
 #[doc(hidden)]
 impl Kind {
-    /// A kind that has, so far, what `base` has.
-    pub fn extending(name: &str, base: Option<&Self>) -> Self {
-        let router = base.map(|base| base.router.clone()).unwrap_or_default();
+    /// A kind that has, so far, the endpoints of `base` whose verbs pass `keep`.
+    pub fn extending(name: &str, base: Option<&Self>, keep: impl Fn(&str) -> bool) -> Self {
+        let mut router = Router::default();
+        for route in
+            base.iter().flat_map(|base| base.router.routes()).filter(|route| keep(&route.method))
+        {
+            router
+                .insert(&route.method, route.template.clone(), Arc::clone(&route.to))
+                .expect("they did not clash before");
+        }
         let (settings, upgrade) =
             base.map(|base| (base.settings, base.upgrade.clone())).unwrap_or_default();
         Self { name: name.to_owned(), router, settings, upgrade }
     }
 
     /// Adds an endpoint, unless it clashes with another or with the protocol.
-    pub fn mount(&mut self, mut binding: Binding) -> Result<(), Invalid> {
+    pub fn mount(&mut self, mut binding: Binding, overrides_builtin: bool) -> Result<(), Invalid> {
         if let Some(upgrade) = self.upgrade.clone() {
             let handler = binding.handler;
             binding.handler = Arc::new(move |input, cx| match upgrade(&cx.state) {
@@ -70,12 +81,14 @@ impl Kind {
                 Err(cause) => Box::pin(async { Err(cause.into()) }),
             });
         }
-        self.insert(binding)
+        self.insert(binding, overrides_builtin)
     }
 
-    fn insert(&mut self, binding: Binding) -> Result<(), Invalid> {
+    fn insert(&mut self, binding: Binding, overrides_builtin: bool) -> Result<(), Invalid> {
         let (method, template) = (binding.contract.method.clone(), binding.contract.path.clone());
-        check_floor(&method, template.as_str(), binding.writes)?;
+        if !overrides_builtin {
+            check_floor(&method, template.as_str(), binding.contract.acts())?;
+        }
         self.router.insert(&method, template, Arc::new(binding))
     }
 
@@ -204,7 +217,7 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
         });
         let Endpoint { method, path, timeout, is_private, .. } = endpoint;
         let bound = endpoint.contract(writes).and_then(|contract| {
-            self.kind.insert(Binding { contract, writes, timeout, is_private, handler })
+            self.kind.insert(Binding { contract, writes, timeout, is_private, handler }, false)
         });
         if let Err(cause) = bound {
             self.fault.get_or_insert(Invalid::new(format!(

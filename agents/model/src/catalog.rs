@@ -3,6 +3,9 @@
 use std::{collections::HashMap, fmt, sync::LazyLock};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Deprecation, Invalid, Successor, quote};
 
 /// The class of effect that a verb or an endpoint has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,32 +33,126 @@ pub enum Category {
 }
 
 /// A versioned list of verbs.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Catalog {
     version: String,
-    legacy: HashMap<String, Legacy>,
-    #[serde(alias = "methods")]
     verbs: HashMap<String, Verb>,
+    /// One host's own. They are methods there, but no path is barred from spelling them.
+    custom: Vec<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Default)]
 struct Verb {
     categories: Vec<Category>,
+    deprecation: Option<Deprecation>,
 }
 
-#[derive(Debug, Deserialize)]
-struct Legacy {
-    preferred: String,
+impl Verb {
+    /// Categories that this version does not know are passed over: nothing is enforced by them.
+    fn read(name: &str, fields: &Value) -> Result<(String, Self), Invalid> {
+        if !(3..=32).contains(&name.len())
+            || !name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+        {
+            return Err(Invalid(format!(
+                "{} is not a verb; use 3 to 32 capital letters",
+                quote(name)
+            )));
+        }
+        let text = |key| match &fields[key] {
+            Value::Null => Ok(None),
+            Value::String(text) => Ok(Some(text.clone())),
+            _ => Err(Invalid(format!("{key} of {name} is not text; put it in quotes"))),
+        };
+        let (removed_in, successor) = (
+            text("removed_in")?,
+            text("successor")?.map(|verb| Successor { method: Some(verb), path: None }),
+        );
+        let deprecation = text("deprecated_in")?.map(|deprecated_in| Deprecation {
+            deprecated_in,
+            removed_in,
+            successor,
+        });
+        let named =
+            fields["categories"].as_array().into_iter().flatten().chain([&fields["category"]]);
+        Ok((
+            name.to_owned(),
+            Self {
+                categories: named.filter_map(|name| Category::deserialize(name).ok()).collect(),
+                deprecation,
+            },
+        ))
+    }
 }
 
 impl Catalog {
+    /// HTTP's five verbs, each with the one to use in its place.
+    pub const LEGACY: [(&str, &str); 5] = [
+        ("GET", "FETCH"),
+        ("POST", "CREATE"),
+        ("PUT", "REPLACE"),
+        ("DELETE", "REMOVE"),
+        ("PATCH", "MODIFY"),
+    ];
+
     /// Catalog 1.0.0, with its 425 verbs.
     pub fn standard() -> &'static Self {
         static STANDARD: LazyLock<Catalog> = LazyLock::new(|| {
-            serde_json::from_str(include_str!("catalog.json"))
+            let document = serde_json::from_str(include_str!("catalog.json")).ok();
+            document
+                .and_then(|document| Catalog::read(&document).ok())
                 .expect("the embedded catalog is tested")
         });
         &STANDARD
+    }
+
+    /// Reads a catalog whose verbs are under `verbs` or `methods`, as a map or as a list. The
+    /// floor is part of every catalog.
+    pub fn read(document: &Value) -> Result<Self, Invalid> {
+        let version = document["version"]
+            .as_str()
+            .ok_or_else(|| Invalid::new("it has no version; add one, such as \"1.1.0\""))?;
+        let mut verbs: HashMap<_, _> = match document.get("verbs").or(document.get("methods")) {
+            Some(Value::Object(verbs)) => {
+                verbs.iter().map(|(name, fields)| Verb::read(name, fields)).collect()
+            }
+            Some(Value::Array(verbs)) => verbs
+                .iter()
+                .map(|verb| {
+                    Verb::read(verb.as_str().or(verb["name"].as_str()).unwrap_or_default(), verb)
+                })
+                .collect(),
+            _ => Err(Invalid::new("it has no verbs; list them under \"verbs\" or \"methods\"")),
+        }?;
+        for floor in Floor::ALL {
+            verbs.entry(floor.to_string()).or_default();
+        }
+        Ok(Self { version: version.to_owned(), verbs, custom: Vec::new() })
+    }
+
+    /// The catalog with one host's own methods.
+    #[must_use]
+    pub fn with_custom(self, custom: Vec<String>) -> Self {
+        Self { custom, ..self }
+    }
+
+    /// Whether a verb is in it, or is a custom method.
+    pub fn contains(&self, verb: &str) -> bool {
+        self.verbs.contains_key(verb) || self.custom.iter().any(|custom| custom == verb)
+    }
+
+    /// A verb's main category, or `None` if it has no such verb.
+    pub fn category(&self, verb: &str) -> Option<Category> {
+        self.contains(verb).then(|| {
+            self.categories(verb)
+                .and_then(<[_]>::first)
+                .copied()
+                .unwrap_or(Category::DomainSpanning)
+        })
+    }
+
+    /// The notice on a verb that is deprecated.
+    pub fn deprecation(&self, verb: &str) -> Option<&Deprecation> {
+        self.verbs.get(verb)?.deprecation.as_ref()
     }
 
     /// Its version.
@@ -77,9 +174,9 @@ impl Catalog {
     pub fn suggest(&self, verb: &str) -> Option<&str> {
         let upper = verb.to_ascii_uppercase();
         let known = self.verbs.get_key_value(&upper).map(|(verb, _)| verb);
-        known
-            .or_else(|| self.legacy.get(&upper).map(|legacy| &legacy.preferred))
-            .map(String::as_str)
+        known.map(String::as_str).or_else(|| {
+            Self::LEGACY.iter().find(|(http, _)| *http == upper).map(|(_, preferred)| *preferred)
+        })
     }
 
     /// Whether a path segment spells a verb, whatever its case, hyphens and underscores.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Category, Invalid, Schema, ScopeSet, Template, quote};
+use crate::{Catalog, Category, Deprecation, Invalid, Schema, ScopeSet, Template, quote};
 
 /// Whether an endpoint's effect can be taken back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,11 +30,24 @@ pub struct Semantic {
     /// Its class of effect.
     pub capability: Category,
     /// How surely valid input gives the outcome, from 0 to 1.
+    #[serde(alias = "confidence_guidance")]
     pub confidence: f64,
     /// Whether it can be taken back.
+    #[serde(alias = "impact_tier")]
     pub impact: Impact,
     /// Whether twice is as good as once.
     pub is_idempotent: bool,
+}
+
+/// How an endpoint is realized.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum HandlerType {
+    /// By code.
+    RegisteredFunction,
+    /// By a call to an HTTPS API.
+    ExternalService,
 }
 
 /// An endpoint without its handler.
@@ -60,9 +73,19 @@ pub struct Contract {
     /// A label that groups it with others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    /// The notice that it is on its way out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deprecated: Option<Deprecation>,
+    /// All that others are told of its handler.
+    pub handler: HandlerType,
 }
 
 impl Contract {
+    /// Whether a success changes anything, in the host or beyond it.
+    pub fn acts(&self) -> bool {
+        self.semantic.impact != Impact::Informational
+    }
+
     /// A contract that needs no scope and declares no error. Its semantic block follows from
     /// the description, the verb and the impact.
     pub fn new(
@@ -72,7 +95,7 @@ impl Contract {
         (input_schema, output_schema): (Schema, Schema),
         catalog: &Catalog,
     ) -> Result<Self, Invalid> {
-        let Some(&[capability, ..]) = catalog.categories(method) else {
+        let Some(capability) = catalog.category(method) else {
             let remedy = catalog.suggest(method).unwrap_or("one of its verbs");
             return Err(Invalid(format!(
                 "{} is not in the method catalog; use {remedy}",
@@ -104,6 +127,8 @@ impl Contract {
             errors: Vec::new(),
             required_scopes: ScopeSet::default(),
             namespace: None,
+            deprecated: None,
+            handler: HandlerType::RegisteredFunction,
         })
     }
 }

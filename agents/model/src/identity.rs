@@ -26,6 +26,8 @@ struct Fields {
     agent_public_key: Option<PublicKey>,
     status: Option<Status>,
     trust_score: Option<f64>,
+    #[serde(default)]
+    wildcards: bool,
     requires: Option<Requires>,
     manifest_issuer: Option<String>,
     manifest_issuer_public_key: Option<PublicKey>,
@@ -39,6 +41,8 @@ struct Fields {
 struct Requires {
     #[serde(default)]
     scopes: ScopeSet,
+    #[serde(default)]
+    wildcards: bool,
 }
 
 impl IdentityDocument {
@@ -132,6 +136,9 @@ pub struct Profile {
     pub governance_zone: Option<String>,
     /// Its organization's domain.
     pub org_domain: Option<String>,
+    /// Whether it consents to methods that a host has not declared.
+    #[serde(default)]
+    pub wildcards: bool,
     /// The trust that its documents claim.
     pub trust: TrustClaim,
 }
@@ -162,6 +169,8 @@ impl Profile {
         Ok(Self {
             id: genesis.id(),
             name,
+            wildcards: stated.wildcards
+                || stated.requires.as_ref().is_some_and(|requires| requires.wildcards),
             description: stated.description.unwrap_or_default(),
             owner,
             owner_id,

@@ -32,11 +32,24 @@ pub fn weight(value: &Value) -> usize {
 
 /// Reads one JSON value.
 pub fn parse(bytes: &[u8], depth_max: usize) -> Result<Value, Invalid> {
+    parse_keeping(bytes, depth_max, |_| true)
+}
+
+/// Like [`parse`], but a fraction becomes the nearest float, as many programs expect of theirs.
+pub fn parse_rounding(bytes: &[u8], depth_max: usize) -> Result<Value, Invalid> {
+    parse_keeping(bytes, depth_max, |number| !number.contains(['.', 'e', 'E']))
+}
+
+fn parse_keeping(
+    bytes: &[u8],
+    depth_max: usize,
+    must_be_exact: fn(&&str) -> bool,
+) -> Result<Value, Invalid> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut reader = serde_json::Deserializer::from_slice(bytes);
     let value = read_strictly(&mut reader, depth_max).map_err(Invalid::new)?;
     reader.end().map_err(Invalid::new)?;
-    numbers(bytes).try_for_each(check_exact)?;
+    numbers(bytes).filter(must_be_exact).try_for_each(check_exact)?;
     Ok(value)
 }
 

@@ -6,6 +6,7 @@ pub mod base64url;
 pub mod canonical;
 mod catalog;
 mod contract;
+mod deprecation;
 mod failure;
 mod genesis;
 mod id;
@@ -23,7 +24,8 @@ mod trust;
 
 pub use authority::{Authority, Proof};
 pub use catalog::{Catalog, Category, Floor};
-pub use contract::{Contract, Impact, Semantic};
+pub use contract::{Contract, HandlerType, Impact, Semantic};
+pub use deprecation::{Deprecation, Successor};
 pub use failure::{Failure, SideEffects};
 pub use genesis::{Archetype, Genesis, GenesisTerms};
 pub use id::{AgentId, AuditId, Digest};

@@ -121,7 +121,8 @@ impl Serialize for Template {
 
 /// Encodes text so that it is one path segment or query value, whatever it holds.
 pub fn encode_segment(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~');
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'~').remove(b'.');
     utf8_percent_encode(text, RESERVED).to_string()
 }
 

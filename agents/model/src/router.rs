@@ -39,14 +39,7 @@ impl<T> Default for Router<T> {
 impl<T> Router<T> {
     /// Adds a route, unless some path would match it and another equally well.
     pub fn insert(&mut self, method: &str, template: Template, to: T) -> Result<(), Invalid> {
-        let parameters = template.parameters().count();
-        let mut overlapping = Vec::new();
-        self.root.overlaps(&template.segments, &mut overlapping);
-        let is_rival = |route: &&Route<T>| {
-            route.method == method && route.template.parameters().count() == parameters
-        };
-        if let Some(rival) = overlapping.into_iter().map(|index| &self.routes[index]).find(is_rival)
-        {
+        if let Some(rival) = self.rival(method, &template) {
             return Err(Invalid(format!(
                 "{method} {template} and {method} {} can match the same request; change one",
                 rival.template
@@ -59,6 +52,16 @@ impl<T> Router<T> {
         node.routes.push(self.routes.len());
         self.routes.push(Route { method: method.to_owned(), template, to });
         Ok(())
+    }
+
+    /// The route that would tie with this one for some request.
+    pub fn rival(&self, method: &str, template: &Template) -> Option<&Route<T>> {
+        let (parameters, mut overlapping) = (template.parameters().count(), Vec::new());
+        self.root.overlaps(&template.segments, &mut overlapping);
+        let mut routes = overlapping.into_iter().map(|index| &self.routes[index]);
+        routes.find(|route| {
+            route.method == method && route.template.parameters().count() == parameters
+        })
     }
 
     /// Of the routes that match, the one with the fewest parameters.

@@ -1,6 +1,6 @@
 //! JSON Schemas, made from Rust types and compiled once.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use jsonschema::{Draft, ValidationError, Validator, error::ValidationErrorKind};
 use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransform};
@@ -13,9 +13,10 @@ const FAULTS_REPORTED_MAX: usize = 32;
 const FAULT_CHARS_MAX: usize = 200;
 
 /// A compiled Draft 2020-12 schema. It checks formats, and never fetches a `$ref`.
+#[derive(Clone)]
 pub struct Schema {
-    document: Value,
-    validator: Validator,
+    document: Arc<Value>,
+    validator: Arc<Validator>,
 }
 
 impl Schema {
@@ -24,11 +25,10 @@ impl Schema {
         let options =
             jsonschema::options().with_draft(Draft::Draft202012).should_validate_formats(true);
         let validator = options.offline().build(&document);
-        Ok(Self {
-            validator: validator
-                .map_err(|cause| Invalid(format!("the schema is not valid: {cause}")))?,
-            document,
-        })
+        let validator = validator.map_err(|cause| {
+            Invalid(format!("the schema is not valid: {:.300}", cause.to_string()))
+        })?;
+        Ok(Self { validator: Arc::new(validator), document: Arc::new(document) })
     }
 
     /// The schema of an input: an object, in which no struct at any depth takes unknown fields.

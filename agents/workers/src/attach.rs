@@ -13,11 +13,13 @@ use agtp_model::Invalid;
 use tokio::{
     net::{UnixListener, UnixStream},
     sync::Semaphore,
+    task::AbortHandle,
 };
 
 use crate::{
-    Remote, Workers,
+    Remote,
     frame::Framed,
+    pool::Pool,
     session::{End, Session},
 };
 
@@ -25,22 +27,20 @@ const MODULES_MAX: usize = 64;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) fn listen(
-    workers: Arc<Workers>,
-    path: &Path,
+    pool: Arc<Pool>,
+    (path, is_ours): (&Path, bool),
     endpoints: Vec<Arc<Remote>>,
     server_id: &str,
-) -> Result<(), Invalid> {
-    let listener = bind(path).map_err(|cause| {
+) -> Result<AbortHandle, Invalid> {
+    let listener = bind(path, is_ours).map_err(|cause| {
         Invalid::new(format!(
             "cannot open the socket {} ({cause}); choose another [gateway] socket",
             path.display()
         ))
     })?;
-    let (shared, places) = (
-        Arc::new((workers, endpoints, server_id.to_owned())),
-        Arc::new(Semaphore::new(MODULES_MAX)),
-    );
-    tokio::spawn(async move {
+    let (shared, places) =
+        (Arc::new((pool, endpoints, server_id.to_owned())), Arc::new(Semaphore::new(MODULES_MAX)));
+    let accepting = tokio::spawn(async move {
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
@@ -60,13 +60,13 @@ pub(crate) fn listen(
             }
         }
     });
-    Ok(())
+    Ok(accepting.abort_handle())
 }
 
-/// Takes the place of a socket that nobody listens on, and of nothing else.
-fn bind(path: &Path) -> io::Result<UnixListener> {
+/// Takes the place of a socket that is our own or that nobody listens on, and of nothing else.
+fn bind(path: &Path, is_ours: bool) -> io::Result<UnixListener> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    if is_socket && std::os::unix::net::UnixStream::connect(path).is_err() {
+    if is_socket && (is_ours || std::os::unix::net::UnixStream::connect(path).is_err()) {
         fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;
@@ -76,7 +76,7 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
 
 /// Returns why the module is gone.
 async fn serve(
-    workers: &Workers,
+    pool: &Pool,
     stream: UnixStream,
     endpoints: &[Arc<Remote>],
     server_id: &str,
@@ -86,11 +86,12 @@ async fn serve(
         Err(cause) => return cause.to_string(),
     };
     tracing::info!(endpoints = session.serves.len(), "a module has attached");
-    workers.pool.count_attached(&session.serves, 1);
-    let end = session.serve(&workers.pool, Duration::from_secs(3600), || false).await;
-    workers.pool.count_attached(&session.serves, -1);
+    pool.count_attached(&session.serves, 1);
+    let end = session.serve(pool, Duration::from_secs(3600), || false).await;
+    pool.count_attached(&session.serves, -1);
     match end {
         End::Lost(cause) => cause.to_string(),
-        End::Overran | End::Unneeded => "it was still at work when its turn ended".to_owned(),
+        End::Unneeded => "the endpoints were reloaded".to_owned(),
+        End::Overran => "it was still at work when its turn ended".to_owned(),
     }
 }

@@ -52,12 +52,21 @@ pub struct StartError {
     pub fault: Invalid,
 }
 
-/// One deployment's workers. Nothing runs until [`start`](Self::start).
+/// One deployment's workers. Nothing runs until it is started, or after this is dropped.
 #[derive(Default)]
 pub struct Workers {
     endpoints: Mutex<Vec<(Arc<Remote>, PathBuf)>>,
-    pool: Pool,
+    pool: Arc<Pool>,
     python: OnceLock<Arc<Supervisor>>,
+    accepting: OnceLock<tokio::task::AbortHandle>,
+}
+
+/// Running turns hold the workers, so by now all are idle.
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.pool.close();
+        self.accepting.get().inspect(|accepting| accepting.abort());
+    }
 }
 
 impl Workers {
@@ -84,36 +93,58 @@ impl Workers {
         })
     }
 
-    /// Starts the first Python worker, which says which functions it has, and opens `socket` to
-    /// modules for the rest. Workers are served on the calling runtime for as long as it runs.
-    pub async fn start(
-        self: &Arc<Self>,
+    /// Starts the first Python worker, which says which functions it has. Unless modules may
+    /// attach, each function that it lacks is a fault. Workers are served on the calling runtime.
+    pub async fn start_python(
+        &self,
         python: Python,
-        socket: Option<&Path>,
+        has_socket: bool,
         server_id: &str,
-    ) -> Result<(), StartError> {
-        let endpoints = self.endpoints.lock().clone();
-        let (mut in_python, mut reasons) = (pool::Serves::default(), session::Reasons::new());
+    ) -> Vec<StartError> {
+        let (endpoints, mut reasons) = (self.not_in_python(), session::Reasons::new());
         if !endpoints.is_empty() && python.handlers().is_dir() {
-            let remotes = endpoints.iter().map(|(remote, _)| Arc::clone(remote)).collect();
-            let supervisor =
-                Supervisor::start(Arc::downgrade(self), python, remotes, server_id).await;
-            let (supervisor, why_not) =
-                supervisor.map_err(|fault| StartError { file: None, fault })?;
-            (in_python, reasons) = (supervisor.serves().clone(), why_not);
-            self.python.get_or_init(|| supervisor);
-        }
-        let mut others =
-            endpoints.into_iter().filter(|(remote, _)| !in_python.contains(&remote.label()));
-        match socket {
-            Some(socket) => {
-                attach::listen(Arc::clone(self), socket, others.map(|(remote, _)| remote).collect(), server_id).map_err(|fault| StartError { file: None, fault })
+            let remotes = endpoints.into_iter().map(|(remote, _)| remote).collect();
+            match Supervisor::start(Arc::clone(&self.pool), python, remotes, server_id).await {
+                Ok((supervisor, why_not)) => {
+                    reasons = why_not;
+                    self.python.get_or_init(|| supervisor);
+                }
+                Err(fault) => return vec![StartError { file: None, fault }],
             }
-            None => others.next().map_or(Ok(()), |(remote, file)| {
-                let reason = reasons.remove(&remote.label()).unwrap_or_else(|| "there is no handlers folder".to_owned());
-                let fault = format!("the function {} is not registered in Rust, and {reason}; correct its name or add it", agtp_model::quote(&remote.function));
-                Err(StartError { file: Some(file), fault: Invalid::new(fault) })
-            }),
         }
+        let missing = |(remote, file): (Arc<Remote>, _)| {
+            let reason = reasons
+                .remove(&remote.label())
+                .unwrap_or_else(|| "there is no handlers folder".to_owned());
+            let function = agtp_model::quote(&remote.function);
+            let fault = format!(
+                "the function {function} is not registered in Rust, and {reason}; correct its name or add it"
+            );
+            StartError { file: Some(file), fault: Invalid::new(fault) }
+        };
+        self.not_in_python().into_iter().filter(|_| !has_socket).map(missing).collect()
+    }
+
+    /// Offers modules the endpoints that Python lacks. `is_ours` says that the workers which these
+    /// replace are listening there.
+    pub fn open_socket(
+        &self,
+        socket: &Path,
+        is_ours: bool,
+        server_id: &str,
+    ) -> Result<(), Invalid> {
+        let endpoints = self.not_in_python().into_iter().map(|(remote, _)| remote).collect();
+        let accepting =
+            attach::listen(Arc::clone(&self.pool), (socket, is_ours), endpoints, server_id)?;
+        self.accepting.get_or_init(|| accepting);
+        Ok(())
+    }
+
+    fn not_in_python(&self) -> Vec<(Arc<Remote>, PathBuf)> {
+        let mut endpoints = self.endpoints.lock().clone();
+        endpoints.retain(|(remote, _)| {
+            self.python.get().is_none_or(|python| !python.serves().contains(&remote.label()))
+        });
+        endpoints
     }
 }

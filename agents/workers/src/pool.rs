@@ -37,6 +37,7 @@ struct Queues {
     seats: Seats,
     /// How many attached modules have each endpoint.
     attached: HashMap<String, usize>,
+    is_closed: bool,
 }
 
 impl Queues {
@@ -77,9 +78,18 @@ impl Pool {
     pub(crate) fn next(&self, serves: &Serves) -> oneshot::Receiver<Job> {
         let (worker, job) = oneshot::channel();
         let mut queues = self.0.lock();
-        queues.idle.push((Arc::clone(serves), worker));
+        if !queues.is_closed {
+            queues.idle.push((Arc::clone(serves), worker));
+        }
         queues.match_up();
         job
+    }
+
+    /// Tells every worker that no job will come.
+    pub(crate) fn close(&self) {
+        let mut queues = self.0.lock();
+        queues.is_closed = true;
+        queues.idle.clear();
     }
 
     pub(crate) fn finish(&self, seat: Option<Seat>) {

@@ -76,7 +76,7 @@ impl Session {
                         Ok(()) => {}
                         Err(cause) => break Err(End::Lost(cause)),
                     },
-                    Ok(job) = &mut next => break Ok(job),
+                    job = &mut next => break job.map_err(|_| End::Unneeded),
                     () = tokio::time::sleep(idle_max) => if may_rest() { break Err(End::Unneeded) },
                 }
             };

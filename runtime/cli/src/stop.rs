@@ -10,6 +10,8 @@ use crate::output::Output;
 pub(crate) enum Stop {
     /// Wrong usage or unreadable input: status 2.
     Usage(String),
+    /// Several faults of unreadable input: status 2.
+    Faults(Vec<String>),
     /// A refusal or a failure: status 1.
     Failed(String),
     /// A refusal or a failed check that the command has printed already: status 1.
@@ -22,7 +24,11 @@ impl Stop {
             output.note(format!("error: {message}"));
             output.result(&json!({"error": message}), Vec::new);
         }
-        ExitCode::from(if matches!(self, Self::Usage(_)) { 2 } else { 1 })
+        if let Self::Faults(faults) = &self {
+            faults.iter().for_each(|fault| output.note(format!("error: {fault}")));
+            output.result(&json!({"error": faults.join("\n")}), Vec::new);
+        }
+        ExitCode::from(if matches!(self, Self::Usage(_) | Self::Faults(_)) { 2 } else { 1 })
     }
 }
 
@@ -36,6 +42,9 @@ impl From<agtp_server::Error> for Stop {
     fn from(error: agtp_server::Error) -> Self {
         match error {
             agtp_server::Error::Refused(message) => Self::Failed(message),
+            agtp_server::Error::Several(faults) => {
+                Self::Faults(faults.iter().map(ToString::to_string).collect())
+            }
             other => Self::Usage(other.to_string()),
         }
     }

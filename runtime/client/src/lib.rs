@@ -31,3 +31,5 @@ pub use connection::Connection;
 pub use credentials::Credentials;
 pub use error::Error;
 pub use reply::Reply;
+#[doc(hidden)]
+pub use tls::https_config;

@@ -9,7 +9,10 @@ use rustls::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature},
+    crypto::{
+        CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature,
+        verify_tls13_signature,
+    },
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime, pem::PemObject},
 };
 use tokio_rustls::TlsConnector;
@@ -20,25 +23,11 @@ pub(crate) fn connector(
     own_key: Option<&SecretKey>,
 ) -> Result<TlsConnector, Invalid> {
     let provider = Arc::new(aws_lc_rs::default_provider());
-    let pinned = trusted.map(|pem| {
-        let certificates =
-            CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
-        certificates
-            .filter(|found| !found.is_empty())
-            .ok_or_else(|| Invalid::new("there is no certificate to trust; give one as PEM"))
-    });
-    let pinned = pinned.transpose()?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
+    let verifier = PinnedOrRooted::new(
+        trusted.map(certificates).transpose()?.unwrap_or_default(),
+        trusted.is_none(),
+        &provider,
     );
-    let verifier = PinnedOrRooted {
-        pinned: pinned.unwrap_or_default(),
-        rooted: WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider))
-            .build()
-            .ok(),
-        algorithms: provider.signature_verification_algorithms,
-    };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&rustls::version::TLS13]);
     let builder = builder
@@ -61,6 +50,25 @@ pub(crate) fn connector(
     Ok(TlsConnector::from(Arc::new(config)))
 }
 
+/// For HTTPS upstreams: the system's roots, and those in these PEM texts.
+pub fn https_config(extra_roots: &[String]) -> Result<ClientConfig, Invalid> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let extra =
+        extra_roots.iter().map(|pem| certificates(pem)).collect::<Result<Vec<_>, _>>()?.concat();
+    let verifier = Arc::new(PinnedOrRooted::new(extra, true, &provider));
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(Invalid::new)?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+}
+
+fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Invalid> {
+    let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
+    found
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| Invalid::new("there is no certificate to trust; give one as PEM"))
+}
+
 /// Believes a host that has the very certificate that we were given, at whatever address, or
 /// one that a root has issued for the name that we dialled.
 #[derive(Debug)]
@@ -68,6 +76,27 @@ struct PinnedOrRooted {
     pinned: Vec<CertificateDer<'static>>,
     rooted: Option<Arc<WebPkiServerVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl PinnedOrRooted {
+    fn new(
+        pinned: Vec<CertificateDer<'static>>,
+        with_system_roots: bool,
+        provider: &Arc<CryptoProvider>,
+    ) -> Self {
+        let system = if with_system_roots {
+            rustls_native_certs::load_native_certs().certs
+        } else {
+            Vec::new()
+        };
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(pinned.iter().cloned().chain(system));
+        let rooted =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(provider))
+                .build()
+                .ok();
+        Self { pinned, rooted, algorithms: provider.signature_verification_algorithms }
+    }
 }
 
 impl ServerCertVerifier for PinnedOrRooted {
@@ -93,11 +122,11 @@ impl ServerCertVerifier for PinnedOrRooted {
 
     fn verify_tls12_signature(
         &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(

@@ -20,6 +20,9 @@ pub enum Error {
         /// What is wrong, and what to do.
         fault: String,
     },
+    /// Each of these, a line apiece.
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
+    Several(Vec<Error>),
     /// What was asked makes no sense.
     #[error("{0}")]
     Usage(String),

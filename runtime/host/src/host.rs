@@ -6,28 +6,28 @@ use agtp_agent::{Library, hosting::Clock};
 use agtp_model::{AgentId, Failure, GenesisTerms, PublicKey, ScopeSet, SecretKey};
 use agtp_storage::{Options, Store};
 use agtp_wire::signed::Signer;
-use agtp_workers::{Python, StartError};
 use tokio::sync::Semaphore;
 
 use crate::{
-    AgentFiles, Deployment, Error,
-    deployment::Config,
+    AgentFiles, Deployment, Error, Findings,
+    deployment::{Config, Limits},
     directory::Directory,
     error::internal,
-    floor::{self, Builtins, ManifestCache},
-    lifecycle::{Enrolments, Refused},
+    floor::ManifestCache,
+    lifecycle::Enrolments,
     pipeline::{Budget, Nonces, Throttle},
-    programs::{HOST, Programs},
     registry::Registry,
     reminders::Reminders,
     rows::{self, HostRow},
+    setup::{HOST, Purpose, Setup},
 };
 
 /// Long work runs off the arbiters: one piece at a time for strangers, and more for the proven.
 const SLOW_WORK_MAX: [usize; 2] = [1, 3];
 
 pub(crate) struct Host {
-    pub(crate) config: Config,
+    /// As they were at the start: a reload does not change them.
+    pub(crate) limits: Limits,
     pub(crate) server_id: String,
     /// The host's own agent, on whose chain goes all that the host answers itself.
     pub(crate) agent_id: AgentId,
@@ -38,7 +38,6 @@ pub(crate) struct Host {
     pub(crate) directory: Directory,
     pub(crate) registry: Registry,
     pub(crate) reminders: Reminders,
-    pub(crate) builtins: Builtins,
     pub(crate) manifest: ManifestCache,
     pub(crate) nonces: Nonces,
     pub(crate) throttle: Throttle,
@@ -53,16 +52,15 @@ impl Host {
         library: &Library,
         clock: Clock,
     ) -> Result<Arc<Self>, Error> {
-        let config = deployment.config()?;
-        let (signing_key, registrar) = (deployment.signing_key()?, deployment.registrar_key()?);
-        let programs = Programs::load(deployment, library)?;
-        let agents = deployment.checked_agents(&programs)?;
-        for (name, template) in &config.templates {
-            let checked = programs.check(template.kind.as_deref(), &template.settings);
-            checked.map_err(|cause| {
-                Error::file(&deployment.config_file(), format!("[templates.{name}]: {cause}"))
-            })?;
-        }
+        let mut findings = Findings::default();
+        let setup = Arc::new(Setup::load(deployment, library, Purpose::Serving, &mut findings));
+        let keys =
+            (findings.keep(deployment.signing_key()), findings.keep(deployment.registrar_key()));
+        let agents = deployment.checked_agents(&setup.programs, &mut findings);
+        findings.settle()?;
+        let (config, Some(signing_key), Some(registrar)) = (&setup.config, keys.0, keys.1) else {
+            return Err(Error::Usage("the host's keys cannot be read".to_owned()));
+        };
 
         let mut options = Options::default();
         options.durability = config.storage.durability;
@@ -75,7 +73,7 @@ impl Host {
             Some(row) => (check_keys(&row, deployment, &signing_key, &registrar)?, None),
             None => {
                 let files =
-                    issue_own_agent(&config, &server_id, signing_key.public_key(), &registrar)?;
+                    issue_own_agent(config, &server_id, signing_key.public_key(), &registrar)?;
                 (files.profile.id, Some(files))
             }
         };
@@ -84,8 +82,7 @@ impl Host {
             agent_id,
             signer: Signer::new(&signing_key),
             registrar,
-            builtins: Builtins::new(&programs),
-            directory: Directory::open(Arc::clone(&store), programs, config.trust.issuers.clone())?,
+            directory: Directory::open(Arc::clone(&store), Arc::clone(&setup))?,
             registry: Registry::start(&config.limits, &clock),
             reminders: Reminders::default(),
             manifest: ManifestCache::default(),
@@ -95,12 +92,20 @@ impl Host {
             slow_work: SLOW_WORK_MAX.map(Semaphore::new),
             clock,
             store,
-            config,
+            limits: config.limits,
         });
-        host.import(deployment, newborn, &agents)?;
-        host.check_mounts()?;
-        host.start_workers(deployment).await?;
+        newborn.map_or(Ok(()), |files| host.enrol_own_agent(&files))?;
+        let mut findings = Findings::default();
+        host.check_mounts(&setup, &agents, &mut findings);
+        setup.start_python(deployment, &host.server_id, &mut findings).await;
+        findings.settle()?;
+        setup.open_socket(deployment, &host.server_id, None)?;
+        host.install(deployment, setup, &agents)?;
         Ok(host)
+    }
+
+    pub(crate) fn setup(&self) -> Arc<Setup> {
+        self.directory.setup()
     }
 
     /// Whether this certificate key is that of a registrar which the host knows.
@@ -119,75 +124,18 @@ impl Host {
         tokio::task::spawn_blocking(move || work(&host)).await.map_err(internal)?
     }
 
-    fn import(
-        &self,
-        deployment: &Deployment,
-        own: Option<AgentFiles>,
-        agents: &[AgentFiles],
-    ) -> Result<(), Error> {
-        for files in own.iter().chain(agents) {
-            let mut enrolments = Enrolments::begin(self, HOST.to_owned());
-            if files.profile.id == self.agent_id {
-                let row = HostRow {
-                    agent_id: self.agent_id,
-                    signing_key: self.signer.public_key(),
-                    registrar_key: self.registrar.public_key(),
-                };
-                rows::put(&mut enrolments.batch, rows::HOST, &row);
-            }
-            enrolments.import(files).map_err(|refused| match refused {
-                Refused::Conflict(cause) => {
-                    Error::file(&deployment.agent_file(&files.profile.name, "genesis.json"), cause)
-                }
-                Refused::Store(cause) => cause.into(),
-            })?;
-            enrolments.commit()?;
-        }
-        self.directory.edit().note_setup(floor::setup_digest(self))?;
-        Ok(self.store.barrier().wait()?)
-    }
-
-    /// An endpoint for an agent that is not there would silently serve nobody.
-    fn check_mounts(&self) -> Result<(), Error> {
-        for (name, kind, file) in self.directory.programs.mounts() {
-            let fault = match self
-                .directory
-                .view()
-                .named(name)
-                .map_err(|failure| Error::Refused(failure.explanation))?
-            {
-                Some(agent) if agent.kind_name.as_deref().unwrap_or_default() == kind => continue,
-                Some(_) => format!(
-                    "{name} has a kind that agents/{name}.host.toml does not name; name it there"
-                ),
-                None => {
-                    format!("there is no agent {name}; make it with `agtp-host agent new {name}`")
-                }
-            };
-            return Err(Error::file(file, fault));
-        }
-        Ok(())
-    }
-
-    async fn start_workers(&self, deployment: &Deployment) -> Result<(), Error> {
-        let (config, root) = (&self.config, deployment.root());
-        let root = std::path::absolute(root).map_err(|cause| Error::file(root, cause))?;
-        // A bare name is looked up on PATH, and any other path from the deployment.
-        let interpreter = config.python.interpreter.clone().unwrap_or("python3".into());
-        let interpreter =
-            if interpreter.components().count() > 1 { root.join(interpreter) } else { interpreter };
-        let socket = config.gateway.socket.as_ref().map(|socket| deployment.root().join(socket));
-        let python = Python {
-            interpreter,
-            root,
-            workers_max: config.limits.python_workers.get(),
-            identity: config.python.uid.zip(config.python.gid),
+    fn enrol_own_agent(&self, files: &AgentFiles) -> Result<(), Error> {
+        let mut enrolments = Enrolments::begin(self, HOST.to_owned());
+        let row = HostRow {
+            agent_id: self.agent_id,
+            signing_key: self.signer.public_key(),
+            registrar_key: self.registrar.public_key(),
         };
-        let started =
-            self.directory.programs.workers.start(python, socket.as_deref(), &self.server_id).await;
-        started.map_err(|StartError { file, fault }| {
-            file.map_or_else(|| Error::Usage(fault.to_string()), |file| Error::file(&file, &fault))
-        })
+        rows::put(&mut enrolments.batch, rows::HOST, &row);
+        enrolments
+            .add(files, None)
+            .map_err(|refused| Error::Refused(Failure::from(refused).explanation))?;
+        Ok(enrolments.commit()?)
     }
 }
 

@@ -179,7 +179,7 @@ impl Ledger for AgentLedger {
     }
 
     fn crashes_allowed(&self) -> u32 {
-        self.host.config.limits.crashes_before_parking.0.get()
+        self.host.limits.crashes_before_parking.0.get()
     }
 
     fn park(&self) {

@@ -1,7 +1,8 @@
 //! The host: it opens a [`Deployment`] folder and answers AGTP for the agents in it.
 //!
 //! A request comes in through `net`, takes the one `pipeline`, is answered by the `floor` or by
-//! an agent that the `registry` woke, and is sealed by a `ledger`.
+//! an agent that the `registry` woke, and is sealed by a `ledger`. What the operator's files
+//! decide is the `setup`.
 
 mod deployment;
 mod directory;
@@ -12,16 +13,18 @@ mod ledger;
 mod lifecycle;
 mod net;
 mod pipeline;
-mod programs;
 mod registry;
+mod reload;
 mod reminders;
 mod rows;
 mod server;
+mod setup;
 mod test_host;
 
-pub use deployment::{AgentFiles, Deployment, NewAgent, read_text};
+pub use deployment::{AgentFiles, Deployment, Findings, NewAgent, read_document, read_text};
 pub use directory::{AgentSummary, AtRest};
 pub use error::Error;
 pub use reminders::ReminderSummary;
 pub use server::Server;
+pub use setup::CatalogDiff;
 pub use test_host::{TestCaller, TestHost, TestHostBuilder};

@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     Deployment, Error,
     host::Host,
-    net::{self, Drain, Listener},
+    net::{Drain, Listener},
 };
 
 /// A host that is ready to run.
@@ -33,7 +33,7 @@ impl Server {
     }
 
     /// Calls `ready` once it listens, and serves until SIGTERM or SIGINT. It then answers the
-    /// requests that it has begun, and returns.
+    /// requests that it has begun, and returns. On SIGHUP it reads the deployment again.
     ///
     /// If the store cannot commit, it returns the cause at once.
     pub fn run(self, ready: impl FnOnce(SocketAddr)) -> Result<(), Error> {
@@ -46,10 +46,10 @@ impl Server {
         let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;
 
-        let tls = net::acceptor(&self.deployment)?;
+        let mut hangup = signal(SignalKind::hangup()).map_err(no_signals)?;
         let host = Host::open(&self.deployment, &self.library, Default::default()).await?;
         let (listener, address) =
-            Listener::start(&host, tls, self.listen.unwrap_or(host.config.listen()))?;
+            Listener::start(&host, self.listen.unwrap_or(host.setup().config.listen()))?;
         let address_file = self.deployment.address_file();
         fs::write(&address_file, format!("{address}\n"))
             .map_err(|cause| Error::unwritable(&address_file, &cause))?;
@@ -57,13 +57,24 @@ impl Server {
         tracing::info!(server_id = %host.server_id, agent_id = %host.agent_id, "ready");
         ready(address);
 
+        let reload_on_request = async {
+            while hangup.recv().await.is_some() {
+                match host.reload(&self.deployment, &self.library).await {
+                    Ok(()) => tracing::info!("reloaded"),
+                    Err(cause) => {
+                        tracing::error!(cause = ?cause.to_string(), "the reload was refused, and the old set is still serving")
+                    }
+                }
+            }
+        };
         let stop_gently = async {
             tokio::select! {
+                () = reload_on_request => {}
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
             tracing::info!("draining");
-            let limits = &host.config.limits;
+            let limits = &host.limits;
             let grace = limits.handler_seconds.duration() + limits.stall_seconds.duration();
             let drained = async { tokio::join!(listener.send(Drain), host.reminders.drain()) };
             if tokio::time::timeout(grace, drained).await.is_err() {

@@ -10,7 +10,9 @@ mod turn;
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 pub use actor::{AgentActor, Answered, Turn};
-use agtp_model::{AgentId, Authority, Contract, Failure, Invalid, ScopeSet, Timestamp};
+use agtp_model::{
+    AgentId, Authority, Contract, Failure, Invalid, ScopeSet, SideEffects, Timestamp,
+};
 use bytes::Bytes;
 pub use clock::Clock;
 use futures_util::future::LocalBoxFuture;
@@ -97,6 +99,9 @@ pub trait Port: Send + Sync {
 
     /// Whether too little of its time is left for work to begin.
     fn has_waited_too_long(&self) -> bool;
+
+    /// Says what a call beyond the host is known to have done, for the case that the turn fails.
+    fn note_outside(&self, effects: SideEffects);
 
     /// Sends a request through the pipeline. Dropping the future does not stop the request.
     fn call(self: Arc<Self>, outbound: Outbound)

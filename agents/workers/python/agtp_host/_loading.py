@@ -6,25 +6,52 @@ import sys
 import traceback
 from collections.abc import Iterable
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from ._running import Handler, Version, version_of
+
+#: By path, the files of handlers/ as the host loaded them. An edit waits for a reload.
+_sources: dict[str, bytes] = {}
 
 
 class BrokenModule(Exception):
     """The modules of handlers/ cannot be served as they are."""
 
 
+class Snapshot(MetaPathFinder):
+    """Imports handlers/ from what the host loaded."""
+
+    def __init__(self) -> None:
+        self._root = Path.cwd()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        file = _file_of(name)
+        if file is None:
+            return None
+        source, place = _sources[file], str(self._root / file)
+
+        class FromSnapshot(SourceFileLoader):
+            def get_code(self, fullname: str) -> CodeType:
+                return compile(source, place, "exec", dont_inherit=True)
+
+        return spec_from_file_location(name, place, loader=FromSnapshot(name, place))
+
+
+def _file_of(module: str) -> str | None:
+    stem = module.replace(".", "/")
+    return next((file for file in (f"{stem}/__init__.py", f"{stem}.py") if file in _sources), None)
+
+
 class Siblings(MetaPathFinder, Loader):
     """Makes `import util` give the same module as `from . import util`."""
 
-    def __init__(self) -> None:
-        self._folder = Path("handlers").absolute()
-
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        is_there = (self._folder / f"{name}.py").is_file() or (self._folder / name).is_dir()
+        is_there = any(
+            file.startswith((f"handlers/{name}.py", f"handlers/{name}/")) for file in _sources
+        )
         return ModuleSpec(name, self) if is_there and path is None else None
 
     def exec_module(self, module: ModuleType) -> None:
@@ -33,7 +60,9 @@ class Siblings(MetaPathFinder, Loader):
         sys.modules[module.__name__] = importlib.import_module(f"handlers.{module.__name__}")
 
 
-def prepare_imports() -> None:
+def prepare_imports(files: dict[str, str]) -> None:
+    _sources.update((path, text.encode("latin-1")) for path, text in files.items())
+    sys.meta_path.insert(0, Snapshot())
     sys.path[:1] = [os.getcwd()]
     sys.meta_path.append(Siblings())
 
@@ -42,12 +71,11 @@ def find(reference: str) -> tuple[Handler, list[ModuleType]]:
     """`module.function`, or a bare name that one module defines; and the modules that have it."""
     module, _, name = reference.removeprefix("handlers.").rpartition(".")
     if module:
-        path = Path("handlers", *module.split("."))
-        if not (path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()):
-            raise LookupError(f"there is no {path}.py")
+        if not _file_of(f"handlers.{module}"):
+            raise LookupError(f"there is no handlers/{module.replace('.', '/')}.py")
         names = [module]
     else:
-        names = [file.stem for file in sorted(Path("handlers").glob("[!.]*.py"))]
+        names = [Path(file).stem for file in sorted(_sources) if file.count("/") == 1]
         names = [name for name in names if not name.startswith("test_")]
     modules = [each for each in map(_load, names) if callable(getattr(each, name, None))]
     found = len({id(getattr(each, name)) for each in modules})

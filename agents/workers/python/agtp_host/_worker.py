@@ -166,7 +166,7 @@ def main() -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     threading.Thread(target=die_with_the_host, args=(os.getppid(),), daemon=True).start()
-    prepare_imports()
+    prepare_imports(channel.receive()["files"])
     handlers = register(channel)
     while True:
         frame = channel.receive()

@@ -1,10 +1,11 @@
 //! The Python workers: started when requests wait, replaced when lost, let go when idle.
 
 mod process;
+mod sources;
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,8 +15,8 @@ use tokio::runtime::Handle;
 
 use self::process::Process;
 use crate::{
-    Remote, Workers,
-    pool::Serves,
+    Remote,
+    pool::{Pool, Serves},
     seats::Seat,
     session::{End, Reasons, Session},
 };
@@ -44,8 +45,9 @@ impl Python {
 }
 
 pub(crate) struct Supervisor {
-    workers: Weak<Workers>,
+    pool: Arc<Pool>,
     python: Python,
+    sources: Vec<u8>,
     endpoints: Vec<Arc<Remote>>,
     server_id: String,
     serves: Serves,
@@ -63,14 +65,17 @@ struct Count {
 impl Supervisor {
     /// Starts the first worker, and returns why it lacks the endpoints that it does.
     pub(crate) async fn start(
-        workers: Weak<Workers>,
+        pool: Arc<Pool>,
         python: Python,
         endpoints: Vec<Arc<Remote>>,
         server_id: &str,
     ) -> Result<(Arc<Self>, Reasons), Invalid> {
-        let (process, session, reasons) = Process::start(&python, &endpoints, server_id).await?;
+        let sources = sources::snapshot(&python.root)?;
+        let (process, session, reasons) =
+            Process::start(&python, &sources, &endpoints, server_id).await?;
         let supervisor = Arc::new(Self {
-            workers,
+            pool,
+            sources,
             python,
             endpoints,
             server_id: server_id.to_owned(),
@@ -97,9 +102,7 @@ impl Supervisor {
             return count.alive > 0;
         }
         if count.starting < STARTING_MAX
-            && self.workers.upgrade().is_some_and(|workers| {
-                workers.pool.wants_worker(seat, &self.serves, count.starting)
-            })
+            && self.pool.wants_worker(seat, &self.serves, count.starting)
         {
             count.starting += 1;
             self.runtime.spawn(Arc::clone(self).add());
@@ -108,10 +111,10 @@ impl Supervisor {
     }
 
     async fn add(self: Arc<Self>) {
-        let started = Process::start(&self.python, &self.endpoints, &self.server_id)
+        let started = Process::start(&self.python, &self.sources, &self.endpoints, &self.server_id)
             .await
             .and_then(|(process, session, reasons)| {
-                // Its handlers have been edited since the host started.
+                // A module may define other functions from one import to the next.
                 match self.serves.difference(&session.serves).next() {
                     Some(label) => Err(Invalid::new(format!(
                         "{label} has lost its function: {}",
@@ -135,8 +138,7 @@ impl Supervisor {
     }
 
     async fn keep(self: Arc<Self>, process: Process, mut session: Session) {
-        let Some(workers) = self.workers.upgrade() else { return };
-        let end = session.serve(&workers.pool, IDLE_TIME_MAX, || self.count.lock().alive > 1).await;
+        let end = session.serve(&self.pool, IDLE_TIME_MAX, || self.count.lock().alive > 1).await;
         self.count.lock().alive -= 1;
         match end {
             End::Unneeded => {}

@@ -31,6 +31,7 @@ const PACKAGE: [(&str, &str); 6] = [
     ("agtp_host._worker", include_str!("../../python/agtp_host/_worker.py")),
 ];
 const LINE_BYTES_MAX: u64 = 8192;
+const START_TIME_MAX: Duration = Duration::from_secs(60);
 const LAST_WORDS: Duration = Duration::from_millis(300);
 
 /// Dropping it kills it, and whatever it has started.
@@ -39,14 +40,19 @@ pub(super) struct Process(Child);
 impl Process {
     pub(super) async fn start(
         python: &Python,
+        sources: &[u8],
         endpoints: &[Arc<Remote>],
         server_id: &str,
     ) -> Result<(Self, Session, Reasons), Invalid> {
         let interpreter = python.interpreter.display();
-        let (process, framed) = Self::spawn(python).map_err(|cause| {
+        let (process, mut framed) = Self::spawn(python).map_err(|cause| {
             Invalid::new(format!("cannot run {interpreter} ({cause}); install Python 3.10 or later, or set [python] interpreter"))
         })?;
-        match Session::open(framed, endpoints, server_id).await {
+        let opened = async {
+            timeout(START_TIME_MAX, framed.send_encoded(sources)).await??;
+            Session::open(framed, endpoints, server_id).await
+        };
+        match opened.await {
             Ok((session, reasons)) => Ok((process, session, reasons)),
             Err(cause) => {
                 process.report_loss(&cause).await;

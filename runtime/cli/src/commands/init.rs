@@ -10,7 +10,7 @@ use crate::{output::Output, stop::Stop};
 
 #[derive(Args)]
 pub(crate) struct Init {
-    /// The folder to make
+    /// The folder to make, or to complete with the keys that it lacks
     dir: PathBuf,
 }
 

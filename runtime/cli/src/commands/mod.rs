@@ -4,8 +4,11 @@ mod agent;
 mod audit;
 mod bench;
 mod call;
+mod catalog;
+mod check;
 mod demo;
 mod init;
+mod openapi;
 mod serve;
 
 use agtp_agent::Library;
@@ -19,6 +22,8 @@ pub(crate) enum Command {
     Demo(demo::Demo),
     /// Make a deployment: keys, a commented configuration and the agent `operator`
     Init(init::Init),
+    /// Report every fault of a deployment, with its file, line and remedy
+    Check(check::Check),
     /// Run a deployment's host
     Serve(serve::Serve),
     /// Make, list and show agents
@@ -29,6 +34,12 @@ pub(crate) enum Command {
     /// Check a host's chains
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Turn an OpenAPI document into endpoint files, or a deployment into one
+    #[command(subcommand)]
+    Openapi(openapi::Openapi),
+    /// Compare method catalogs
+    #[command(subcommand)]
+    Catalog(catalog::Catalog),
     /// Put load on a URI, and report throughput and latency
     Bench(bench::Bench),
 }
@@ -37,6 +48,9 @@ impl Command {
     pub(crate) fn run(self, library: Library, output: Output) -> Result<(), Stop> {
         match self {
             Self::Init(init) => init.run(output),
+            Self::Check(check) => block_on(check.run(&library, output)),
+            Self::Openapi(openapi) => openapi.run(&library, output),
+            Self::Catalog(catalog) => catalog.run(output),
             Self::Serve(serve) => serve.run(library, output),
             Self::Demo(demo) => block_on(demo.run(&library, output)),
             Self::Agent(agent) => block_on(agent.run(&library, output)),

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Deployment, text};
-use crate::{Error, floor, programs::Programs, rows::Standing};
+use crate::{Error, floor, rows::Standing, setup::Programs};
 
 const GENESIS: &str = "genesis.json";
 const DOCUMENT: &str = "agent.json";
@@ -160,15 +160,37 @@ impl Deployment {
         if path.exists() { text::read_toml(&path) } else { Ok(Hosting::default()) }
     }
 
-    /// Every agent that has files, if each is fit to run.
-    pub(crate) fn checked_agents(&self, programs: &Programs) -> Result<Vec<AgentFiles>, Error> {
-        let read = |name| {
+    /// The agents that have files and are fit to run, by name.
+    pub(crate) fn checked_agents(
+        &self,
+        programs: &Programs,
+        findings: &mut super::Findings,
+    ) -> Vec<AgentFiles> {
+        let read = |name: &AgentName| {
             let files = self.agent(name)?;
             let blamed = self.agent_file(name, if files.has_hosting { HOSTING } else { GENESIS });
-            files.check(programs).map_err(|cause| Error::file(&blamed, cause))?;
+            files.check(programs).map_err(|cause| {
+                let key =
+                    if programs.kind(files.kind.as_deref()).is_ok() { "settings" } else { "kind" };
+                match super::Source::read(&blamed) {
+                    Ok((source, _)) if files.has_hosting => source.fault(&[key], cause),
+                    _ => Error::file(&blamed, cause),
+                }
+            })?;
             Ok(files)
         };
-        self.agent_names()?.iter().map(read).collect()
+        let mut agents = Vec::new();
+        for name in findings.keep(self.agent_names()).unwrap_or_default() {
+            if [GENESIS, HOSTING, KEY].iter().all(|part| !self.agent_file(&name, part).exists()) {
+                let warning = format!(
+                    "it has no {name}.genesis.json, so it is not hosted; add that, or remove this and run `agtp-host agent new {name}`"
+                );
+                findings.warnings.push(Error::file(&self.agent_file(&name, DOCUMENT), warning));
+            } else {
+                agents.extend(findings.keep(read(&name)));
+            }
+        }
+        agents
     }
 
     /// Issues an agent and writes its files. It overwrites nothing.
@@ -193,7 +215,7 @@ impl Deployment {
         let description = description.as_deref().unwrap_or("An agent with no kind.");
         let mut terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
         terms.public_key = key.as_ref().map(SecretKey::public_key);
-        let programs = Programs::load(self, library)?;
+        let programs = crate::setup::Setup::look(self, library)?.programs;
         let issue = || {
             let mut files = AgentFiles::issue(&terms, description, new.kind.clone(), &registrar)?;
             // Its settings are for the operator to add, so only its name and kind are checked yet.

@@ -14,8 +14,8 @@ use agtp_wire::{FrameLimits, PORT_DEFAULT};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::text;
-use crate::Error;
+use super::{Findings, Source, reference};
+use crate::setup::MethodsSection;
 
 /// Beyond this, reading a body would take more stack than is safe.
 const NESTING_DEPTH_MAX: usize = 120;
@@ -32,6 +32,55 @@ pub(crate) struct Config {
     pub(crate) python: PythonSection,
     pub(crate) gateway: Gateway,
     pub(crate) templates: BTreeMap<String, Template>,
+    pub(crate) catalog: CatalogSection,
+    pub(crate) agents: AgentsSection,
+    pub(crate) upstreams: UpstreamsSection,
+    /// These two are only published, so their entries have whatever fields the operator gives.
+    pub(crate) apis: Vec<Map<String, Value>>,
+    pub(crate) hosted_protocols: Vec<Map<String, Value>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CatalogSection {
+    pub(crate) path: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AgentsSection {
+    pub(crate) disclosure: Disclosure,
+    #[serde(alias = "disclosure_notice")]
+    pub(crate) notice: Option<String>,
+}
+
+/// Who is told which agents there are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Disclosure {
+    #[default]
+    Public,
+    Authenticated,
+    Private,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct UpstreamsSection {
+    pub(crate) extra_roots: Vec<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct BuiltinsSection {
+    #[serde(rename = "override")]
+    pub(crate) overridden: Vec<String>,
+}
+
+impl BuiltinsSection {
+    pub(crate) fn has(&self, method: &str, path: &str) -> bool {
+        method == "DISCOVER" && self.overridden.iter().any(|each| each == path)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -77,6 +126,7 @@ impl Template {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ServerSection {
+    #[serde(alias = "issuer")]
     server_id: Option<String>,
     listen: Option<SocketAddr>,
     pub(crate) operator: Option<String>,
@@ -90,6 +140,9 @@ pub(crate) struct Policies {
     pub(crate) caller_proof: CallerProof,
     pub(crate) scope_required_for_invocation: bool,
     pub(crate) anonymous_discovery: bool,
+    pub(crate) wildcards_accepted: bool,
+    pub(crate) methods: MethodsSection,
+    pub(crate) builtins: BuiltinsSection,
 }
 
 impl Default for Policies {
@@ -98,6 +151,9 @@ impl Default for Policies {
             caller_proof: CallerProof::Required,
             scope_required_for_invocation: true,
             anonymous_discovery: true,
+            wildcards_accepted: false,
+            methods: MethodsSection::default(),
+            builtins: BuiltinsSection::default(),
         }
     }
 }
@@ -129,14 +185,14 @@ pub(crate) enum LifecycleAuth {
     Open,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Storage {
     pub(crate) durability: Durability,
 }
 
 /// A limit: a whole number of at least 1.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "i64")]
 pub(crate) struct Limit(pub(crate) NonZeroU32);
 
@@ -161,8 +217,8 @@ impl TryFrom<i64> for Limit {
 
 macro_rules! limits {
     ($($name:ident = $default:expr,)*) => {
-        /// docs/configuration.md says what each bounds, and what happens past it.
-        #[derive(Debug, Deserialize)]
+        /// docs/operations.md says what each bounds, and what happens past it.
+        #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub(crate) struct Limits {
             $(pub(crate) $name: Limit,)*
@@ -195,6 +251,7 @@ limits! {
     reminders_per_agent = 1000,
     crashes_before_parking = 5,
     python_workers = 64,
+    upstream_response_bytes = 8 * 1024 * 1024,
     awake_agents = 10_000,
     idle_agent_seconds = 60,
     unproven_requests_per_second = 200,
@@ -215,37 +272,70 @@ impl Limits {
 }
 
 impl Config {
-    pub(super) fn read(path: &Path) -> Result<Self, Error> {
-        let config: Self = text::read_toml(path)?;
+    /// A setting with a fault keeps its default here, so that the files after this can be checked.
+    pub(crate) fn read(path: &Path, findings: &mut Findings) -> (Source, Self) {
+        let Some((source, mut value)) = findings.keep(Source::read(path)) else {
+            return Default::default();
+        };
+        reference::adapt_config(&source, &mut value, findings);
+        let config: Self = source.typed(&[], value, findings).unwrap_or_default();
+        config.check(|keys, fault| findings.faults.push(source.fault(keys, fault)));
+        (source, config)
+    }
+
+    fn check(&self, mut refuse: impl FnMut(&[&str], &str)) {
         let is_printable =
             |id: &String| (1..=256).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
-        let Limits { nesting_depth, body_bytes, buffered_bytes, .. } = config.limits;
-        let fault = if !config.server.server_id.iter().all(is_printable) {
-            "server_id goes into a header; give 1 to 256 ASCII characters with no space".to_owned()
-        } else if config
-            .server
-            .operator
-            .as_ref()
-            .is_some_and(|name| !(1..=256).contains(&name.len()))
+        if !self.server.server_id.iter().all(is_printable) {
+            refuse(
+                &["server_id"],
+                "server_id goes into a header; give 1 to 256 ASCII characters with no space",
+            );
+        }
+        if self.server.operator.as_ref().is_some_and(|name| !(1..=256).contains(&name.len())) {
+            refuse(
+                &["operator"],
+                "[server] operator is the default owner of agents; give 1 to 256 bytes",
+            );
+        }
+        if self.python.uid.is_some() != self.python.gid.is_some() {
+            refuse(&["python"], "[python] has only one of uid and gid; give both");
+        }
+        for (name, template) in &self.templates {
+            if name.len() > 128 || template.scope.covers(&Template::register_scope()) {
+                let fault = format!(
+                    "[templates.{name:.128}] has too long a name, or grants agents:register, which would defeat its quota; change that"
+                );
+                refuse(&["templates", name], &fault);
+            }
+        }
+        if !self
+            .policies
+            .builtins
+            .overridden
+            .iter()
+            .all(|path| crate::floor::INVENTORIES.contains(&path.as_str()))
         {
-            "[server] operator is the default owner of agents; give 1 to 256 bytes".to_owned()
-        } else if config.python.uid.is_some() != config.python.gid.is_some() {
-            "[python] has only one of uid and gid; give both".to_owned()
-        } else if let Some((name, _)) = config.templates.iter().find(|(name, template)| {
-            name.len() > 128 || template.scope.covers(&Template::register_scope())
-        }) {
-            format!(
-                "[templates.{name:.128}] has too long a name, or grants agents:register, which would defeat its quota; change that"
-            )
-        } else if nesting_depth.get() > NESTING_DEPTH_MAX {
-            format!("nesting_depth is too high; give {NESTING_DEPTH_MAX} or less")
-        } else if buffered_bytes.get() / 2 < body_bytes.get() {
-            "buffered_bytes cannot hold a request and its reply; make it at least twice body_bytes"
-                .to_owned()
-        } else {
-            return Ok(config);
-        };
-        Err(Error::file(path, fault))
+            refuse(
+                &["builtins", "override"],
+                &format!(
+                    "override names no built-in; choose from {}",
+                    crate::floor::INVENTORIES.join(", ")
+                ),
+            );
+        }
+        if self.limits.nesting_depth.get() > NESTING_DEPTH_MAX {
+            refuse(
+                &["nesting_depth"],
+                &format!("nesting_depth is too high; give {NESTING_DEPTH_MAX} or less"),
+            );
+        }
+        if self.limits.buffered_bytes.get() / 2 < self.limits.body_bytes.get() {
+            refuse(
+                &["limits"],
+                "buffered_bytes cannot hold a request and its reply; make it at least twice body_bytes",
+            );
+        }
     }
 
     /// The default follows the registrar's key, which outlasts every other.

@@ -7,13 +7,37 @@ use std::{
     time::Duration,
 };
 
-use agtp_model::{AgentName, Catalog, Contract, Invalid, Schema, ScopeSet, Semantic, json};
-use agtp_wire::body::Format;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use agtp_model::{AgentName, Catalog, Contract, HandlerType, Schema, Semantic, Template, quote};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 
-use super::{Deployment, text};
+use super::{
+    Findings,
+    reference::{self, InputFields},
+    source::{Source, ending},
+    text,
+};
 use crate::Error;
+
+const KEYS: [&str; 17] = [
+    "method",
+    "path",
+    "description",
+    "semantic",
+    "input_schema",
+    "output_schema",
+    "input",
+    "output",
+    "errors",
+    "handler",
+    "required_scopes",
+    "namespace",
+    "deprecated",
+    "agent",
+    "kind",
+    "timeout_seconds",
+    "private",
+];
 
 /// Who serves an endpoint.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,170 +48,289 @@ pub(crate) enum Owner {
     Host,
 }
 
-/// A checked endpoint, with the name of its function.
+/// A checked endpoint, and what is to run it.
 pub(crate) struct EndpointFile {
-    pub(crate) path: PathBuf,
+    pub(crate) source: Source,
     pub(crate) owner: Owner,
     pub(crate) contract: Contract,
-    pub(crate) function: String,
+    pub(crate) realizer: Realizer,
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_private: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct InToml {
-    endpoint: Declaration,
+pub(crate) enum Realizer {
+    Function(String),
+    Upstream(Box<agtp_upstream::Declaration>),
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Declaration {
-    method: String,
-    path: String,
-    description: String,
-    semantic: Semantic,
-    input_schema: Map<String, Value>,
-    output_schema: Value,
-    #[serde(default)]
-    errors: Vec<String>,
-    handler: Handler,
-    #[serde(default)]
-    required_scopes: ScopeSet,
-    namespace: Option<String>,
-    agent: Option<AgentName>,
-    kind: Option<String>,
-    timeout_seconds: Option<f64>,
-    #[serde(default)]
-    private: bool,
+/// Hidden files and an editor's locks and backups are not ours. Anything else that is passed over
+/// gets a warning.
+pub(crate) fn endpoint_paths(root: &Path, findings: &mut Findings) -> Result<Vec<PathBuf>, Error> {
+    let folder = root.join("endpoints");
+    let listed = fs::read_dir(&folder)
+        .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
+    let mut paths = match listed {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
+        listed => listed.map_err(|cause| {
+            Error::file(&folder, format!("it cannot be listed ({cause}); check its permissions"))
+        })?,
+    };
+    paths.retain(|path| {
+        let (name, ending) = (path.file_name().unwrap_or_default().to_string_lossy(), ending(path));
+        let is_litter = name.starts_with(['.', '~', '#']) || name.ends_with('~') || matches!(ending.as_str(), "bak" | "orig" | "swp" | "tmp" | "md");
+        let is_ours = !path.is_dir() && matches!(ending.as_str(), "toml" | "json" | "yaml" | "yml");
+        if !is_litter && !is_ours {
+            findings.warnings.push(Error::file(path, "it is not read; an endpoint file lies directly in endpoints/, and ends with .toml, .json or .yaml"));
+        }
+        is_ours && !is_litter
+    });
+    paths.sort();
+    Ok(paths)
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Handler {
-    #[serde(rename = "type")]
-    _binding: HandlerType,
-    function: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum HandlerType {
-    RegisteredFunction,
-}
-
-impl Deployment {
-    /// Hidden files and those with other endings, such as an editor's backups, are not ours.
-    pub(crate) fn endpoint_files(&self) -> Result<Vec<EndpointFile>, Error> {
-        let folder = self.root.join("endpoints");
-        let listed = fs::read_dir(&folder)
-            .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
-        let mut paths = match listed {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
-            listed => listed.map_err(|cause| {
-                Error::file(
-                    &folder,
-                    format!("it cannot be listed ({cause}); check its permissions"),
-                )
-            })?,
-        };
-        paths.retain(|path| {
-            path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
-        });
-        paths.sort();
-        paths.iter().filter_map(|path| read(path).transpose()).collect()
+/// An endpoint file's fields, which may be under `endpoint`.
+pub(crate) fn read_fields(path: &Path) -> Result<(Source, Map<String, Value>), Error> {
+    let (source, value) = Source::read(path)?;
+    let Value::Object(mut fields) = value else {
+        return Err(source.fault(&[], "it holds no endpoint; give it named fields, or remove it"));
+    };
+    match (fields.remove("endpoint"), fields.keys().next()) {
+        (None, _) => Ok((source, fields)),
+        (Some(Value::Object(fields)), None) => Ok((source, fields)),
+        (Some(Value::Object(_)), Some(stray)) => Err(source.fault(
+            &[stray],
+            format!("{} is outside [endpoint]; move it under that", quote(stray)),
+        )),
+        (Some(_), _) => Err(source.fault(
+            &["endpoint"],
+            "endpoint is not one table; give each endpoint a file of its own",
+        )),
     }
 }
 
-fn read(path: &Path) -> Result<Option<EndpointFile>, Error> {
-    let typed = |value| {
-        serde_json::from_value(value)
-            .map_err(|cause| Error::file(path, text::advise(&cause.to_string())))
-    };
-    let declaration: Declaration =
-        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("toml") => text::read_toml::<InToml>(path)?.endpoint,
-            Some("json") => typed(text::read_json(path)?)?,
-            Some("yaml" | "yml") => {
-                let value =
-                    Format::Yaml.decode(text::read_text(path)?.as_bytes(), json::DEPTH_DEFAULT);
-                typed(value.map_err(|cause| {
-                    Error::file(path, format!("it is not valid YAML ({cause}); correct it"))
-                })?)?
-            }
-            _ => return Ok(None),
-        };
-    declaration.check(path).map(Some).map_err(|cause| Error::file(path, cause))
+impl EndpointFile {
+    /// The endpoint, if it has no fault.
+    pub(crate) fn read(path: &Path, catalog: &Catalog, findings: &mut Findings) -> Option<Self> {
+        let (source, fields) = findings.keep(read_fields(path))?;
+        let earlier = findings.faults.len();
+        let file = Reader { source: &source, fields, findings }.endpoint(catalog);
+        file.filter(|_| findings.faults.len() == earlier)
+    }
 }
 
-impl Declaration {
-    fn check(mut self, path: &Path) -> Result<EndpointFile, Invalid> {
-        let owner = match (self.agent, self.kind) {
-            (Some(_), Some(_)) => return Err(Invalid::new("it has both agent and kind; keep one")),
-            (Some(agent), None) => Owner::Agent(agent),
-            (None, Some(kind)) => Owner::Kind(
-                kind.parse::<AgentName>()
-                    .map_err(|_| {
-                        Invalid::new("kind is not a name; use lowercase letters, digits, - and _")
-                    })?
-                    .to_string(),
-            ),
-            (None, None)
-                if self
-                    .path
-                    .split('/')
-                    .nth(1)
-                    .is_some_and(|first| first == "agents" || first.starts_with('{')) =>
+struct Reader<'a> {
+    source: &'a Source,
+    fields: Map<String, Value>,
+    findings: &'a mut Findings,
+}
+
+impl Reader<'_> {
+    /// Every part is read before any is needed, so that all faults are found.
+    fn endpoint(mut self, catalog: &Catalog) -> Option<EndpointFile> {
+        for unknown in self.fields.keys().filter(|key| !KEYS.contains(&key.as_str())) {
+            let message =
+                format!("unknown field `{unknown}`, expected one of `{}`", KEYS.join("`, `"));
+            self.findings.faults.push(self.source.fault(&[unknown], text::advise(&message)));
+        }
+        let method = self.method(catalog);
+        let path = self
+            .required::<String>("path")
+            .and_then(|path| self.check("path", Template::parse(path.trim(), catalog)));
+        let (description, semantic) = (self.required::<String>("description"), self.semantic());
+        // A file with field lists leaves out the list that would be empty.
+        if ["input", "output"].iter().any(|key| self.fields.contains_key(*key)) {
+            for (listed, whole, empty) in
+                [("input", "input_schema", json!({})), ("output", "output_schema", json!([]))]
             {
-                return Err(Invalid::new(
-                    "the host's own endpoints cannot be under /agents, or begin with a parameter; set agent = \"NAME\"",
-                ));
+                if !self.fields.contains_key(whole) {
+                    self.fields.entry(listed).or_insert(empty);
+                }
             }
-            (None, None) => Owner::Host,
-        };
-        let is_closed =
-            *self.input_schema.entry("additionalProperties").or_insert(false.into()) == false;
-        if !is_closed || self.input_schema.get("type").is_none_or(|name| name != "object") {
-            return Err(Invalid::new(
-                "input_schema must refuse unknown fields; give it type = \"object\", and additionalProperties = false or none",
-            ));
         }
-        if !(0.0..=1.0).contains(&self.semantic.confidence) {
-            return Err(Invalid::new("confidence is out of range; give a number from 0 to 1"));
+        let (input, output, owner) = (self.input_schema(), self.output_schema(), self.owner());
+        if let Some(list) =
+            self.fields.get_mut("errors").and_then(|errors| errors.get_mut("list")).map(Value::take)
+        {
+            self.fields["errors"] = list;
         }
-        if self.timeout_seconds.is_some_and(|seconds| !(0.001..=86_400.0).contains(&seconds)) {
-            return Err(Invalid::new(
-                "timeout_seconds is out of range; give more than 0, and a day at most",
-            ));
-        }
-        let schema = |field: &str, document| {
-            Schema::new(document).map_err(|cause| Invalid::new(format!("{field}: {cause}")))
-        };
-        let schemas = (
-            schema("input_schema", self.input_schema.into())?,
-            schema("output_schema", self.output_schema)?,
+        let (errors, scopes) = (self.optional("errors"), self.optional("required_scopes"));
+        let (namespace, deprecated) = (self.optional("namespace"), self.optional("deprecated"));
+        let (timeout, is_private, realizer) =
+            (self.timeout(), self.optional("private"), self.realizer());
+
+        let semantic = semantic?;
+        let contract = Contract::new(
+            (&method?, path?.as_str()),
+            &description?,
+            semantic.impact,
+            (input?, output?),
+            catalog,
         );
-        let method = self.method.trim().to_ascii_uppercase();
-        let mut contract = Contract::new(
-            (&method, self.path.trim()),
-            &self.description,
-            self.semantic.impact,
-            schemas,
-            Catalog::standard(),
-        )?;
-        (contract.semantic, contract.errors) = (self.semantic, self.errors);
-        (contract.required_scopes, contract.namespace) = (self.required_scopes, self.namespace);
-        let (function, timeout) = (
-            self.handler.function.trim().to_owned(),
-            self.timeout_seconds.map(Duration::from_secs_f64),
-        );
-        Ok(EndpointFile {
-            path: path.to_owned(),
-            owner,
+        let (mut contract, realizer) = (self.check("path", contract)?, realizer?);
+        (contract.semantic, contract.namespace, contract.deprecated) =
+            (semantic, namespace, deprecated);
+        (contract.errors, contract.required_scopes) =
+            (errors.unwrap_or_default(), scopes.unwrap_or_default());
+        if matches!(realizer, Realizer::Upstream(_)) {
+            contract.handler = HandlerType::ExternalService;
+        }
+        Some(EndpointFile {
+            source: self.source.clone(),
+            owner: owner?,
             contract,
-            function,
+            realizer,
             timeout,
-            is_private: self.private,
+            is_private: is_private.unwrap_or(false),
         })
+    }
+
+    /// Under another catalog than the standard one, a verb that it lacks counts as removed.
+    fn method(&mut self, catalog: &Catalog) -> Option<String> {
+        let method = self.required::<String>("method")?.trim().to_ascii_uppercase();
+        if catalog.contains(&method) {
+            return Some(method);
+        }
+        let remedy = catalog.suggest(&method);
+        let fault = format!(
+            "{} is not in the method catalog, version {}; use {}",
+            quote(&method),
+            catalog.version(),
+            remedy.unwrap_or("one of its verbs, or list it in [policies.methods] custom")
+        );
+        let standard = Catalog::standard();
+        if remedy.is_none()
+            && (standard.contains(&method) || catalog.version() != standard.version())
+        {
+            self.findings.skipped.push(
+                self.source
+                    .fault(&["method"], format!("{fault}. Until then this endpoint is skipped")),
+            );
+            return None;
+        }
+        self.refuse("method", fault)
+    }
+
+    fn semantic(&mut self) -> Option<Semantic> {
+        let semantic: Semantic = self.required("semantic")?;
+        if !(0.0..=1.0).contains(&semantic.confidence) {
+            self.refuse::<()>(
+                "confidence",
+                "confidence is out of range; give a number from 0 to 1",
+            );
+        }
+        Some(semantic)
+    }
+
+    fn input_schema(&mut self) -> Option<Schema> {
+        let (key, mut schema) =
+            self.either_form("input", "input_schema", |fields: InputFields| fields.schema())?;
+        let is_strict = schema.as_object_mut().is_some_and(|schema| {
+            *schema.entry("additionalProperties").or_insert(false.into()) == false
+                && schema.get("type").is_some_and(|name| name == "object")
+        });
+        if !is_strict {
+            return self.refuse(key, "input_schema must refuse unknown fields; give it type = \"object\", and additionalProperties = false or none");
+        }
+        self.check(key, Schema::new(schema).map_err(|cause| format!("{key}: {cause}")))
+    }
+
+    fn output_schema(&mut self) -> Option<Schema> {
+        let (key, schema) = self.either_form("output", "output_schema", |fields| {
+            reference::object_of(fields, Vec::new())
+        })?;
+        self.check(key, Schema::new(schema).map_err(|cause| format!("{key}: {cause}")))
+    }
+
+    /// A schema, given whole or as a list of fields.
+    fn either_form<L: DeserializeOwned>(
+        &mut self,
+        listed: &'static str,
+        whole: &'static str,
+        convert: impl FnOnce(L) -> Result<Value, agtp_model::Invalid>,
+    ) -> Option<(&'static str, Value)> {
+        match (self.fields.contains_key(listed), self.fields.remove(whole)) {
+            (true, Some(_)) => {
+                self.refuse(listed, format!("it has both {listed} and {whole}; keep one"))
+            }
+            (true, None) => self
+                .optional(listed)
+                .and_then(|fields| self.check(listed, convert(fields)))
+                .map(|schema| (listed, schema)),
+            (false, Some(schema)) => Some((whole, schema)),
+            (false, None) => self.refuse(
+                "endpoint",
+                format!("missing field `{whole}`; add it, if only as {{ type = \"object\" }}"),
+            ),
+        }
+    }
+
+    fn owner(&mut self) -> Option<Owner> {
+        match (self.optional("agent"), self.optional::<AgentName>("kind")) {
+            (Some(_), Some(_)) => self.refuse("kind", "it has both agent and kind; keep one"),
+            (Some(agent), None) => Some(Owner::Agent(agent)),
+            (None, Some(kind)) => Some(Owner::Kind(kind.to_string())),
+            (None, None) => Some(Owner::Host),
+        }
+    }
+
+    fn timeout(&mut self) -> Option<Duration> {
+        match self.optional("timeout_seconds")? {
+            seconds @ 0.001..=86_400.0 => Some(Duration::from_secs_f64(seconds)),
+            _ => self.refuse(
+                "timeout_seconds",
+                "timeout_seconds is out of range; give more than 0, and a day at most",
+            ),
+        }
+    }
+
+    fn realizer(&mut self) -> Option<Realizer> {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Registered {
+            #[serde(alias = "reference")]
+            function: String,
+        }
+        let mut handler: Map<String, Value> = self.required("handler")?;
+        match handler.remove("type").as_ref().and_then(Value::as_str).map(str::trim) {
+            Some("registered_function") => {
+                let Registered { function } = self.source.typed(&["handler"], handler.into(), self.findings)?;
+                Some(Realizer::Function(function.trim().to_owned()))
+            }
+            Some("external_service") => {
+                if let Some(url) = handler.remove("reference") {
+                    handler.entry("url").or_insert(url);
+                }
+                // The parser would quote what it found there, which may be a secret.
+                if handler.get("headers").is_some_and(|headers| headers.as_object().is_none_or(|headers| !headers.values().all(Value::is_string))) {
+                    return self.refuse("headers", "headers is not a table of texts; write it like { Accept = \"application/json\" }");
+                }
+                self.source.typed(&["handler"], handler.into(), self.findings).map(Realizer::Upstream)
+            }
+            Some("composition") => {
+                self.findings.warnings.push(self.source.fault(&["handler", "type"], "this version runs no compositions, so this endpoint is not served"));
+                None
+            }
+            _ => self.refuse("handler", "the handler's type is missing or unknown; use registered_function or external_service"),
+        }
+    }
+
+    fn optional<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+        let value = self.fields.remove(key).filter(|value| !value.is_null())?;
+        self.source.typed(&[key], value, self.findings)
+    }
+
+    fn required<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+        if self.fields.get(key).is_none_or(Value::is_null) {
+            return self.refuse("endpoint", format!("missing field `{key}`; add it"));
+        }
+        self.optional(key)
+    }
+
+    fn check<T>(&mut self, key: &str, outcome: Result<T, impl ToString>) -> Option<T> {
+        self.findings.keep(outcome.map_err(|cause| self.source.fault(&[key], cause)))
+    }
+
+    fn refuse<T>(&mut self, key: &str, fault: impl ToString) -> Option<T> {
+        self.check(key, Err(fault))
     }
 }

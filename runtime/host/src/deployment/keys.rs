@@ -43,28 +43,45 @@ impl Deployment {
         Ok((chain, key))
     }
 
-    pub(super) fn create_keys(&self) -> Result<(), Error> {
+    /// Makes the pair if both halves are missing, and returns whether it did.
+    pub(super) fn create_tls_keys(&self) -> Result<bool, Error> {
+        let [certificate, key] = ["tls.crt", "tls.key"].map(|name| self.key_file(name));
+        if certificate.exists() || key.exists() {
+            return Ok(false);
+        }
         let names = ["localhost", "127.0.0.1", "::1"].map(String::from);
         let tls = rcgen::generate_simple_self_signed(names)
             .map_err(|cause| Error::Refused(format!("cannot make a TLS certificate: {cause}")))?;
-        let signing = SecretKey::generate();
-        let files = [
-            ("tls.crt", tls.cert.pem(), text::PUBLIC),
-            ("tls.key", tls.signing_key.serialize_pem(), text::PRIVATE),
-            ("signing.pub", signing.public_key().to_pem(), text::PUBLIC),
-            ("signing.key", signing.to_pem(), text::PRIVATE),
-            ("registrar.key", SecretKey::generate().to_pem(), text::PRIVATE),
-        ];
-        files
-            .iter()
-            .try_for_each(|(name, pem, mode)| text::create(&self.key_file(name), pem, *mode))
+        text::create(&key, &tls.signing_key.serialize_pem(), text::PRIVATE)?;
+        text::create(&certificate, &tls.cert.pem(), text::PUBLIC).map(|()| true)
+    }
+
+    /// Makes those that are missing, and returns whether any was. A public key that has lost its
+    /// private half gets no other.
+    pub(super) fn create_signing_keys(&self) -> Result<bool, Error> {
+        let [registrar, signing, public] =
+            ["registrar.key", "signing.key", "signing.pub"].map(|name| self.key_file(name));
+        let (lacks_registrar, lacks_public) = (!registrar.exists(), !public.exists());
+        if lacks_registrar {
+            text::create(&registrar, &SecretKey::generate().to_pem(), text::PRIVATE)?;
+        }
+        if lacks_public {
+            if !signing.exists() {
+                text::create(&signing, &SecretKey::generate().to_pem(), text::PRIVATE)?;
+            }
+            text::create(&public, &read_secret(&signing)?.public_key().to_pem(), text::PUBLIC)?;
+        }
+        Ok(lacks_registrar || lacks_public)
     }
 }
 
 /// PEM text, without the spaces that editors leave round its lines.
-pub(super) fn read(path: &Path) -> Result<String, Error> {
+pub(crate) fn read(path: &Path) -> Result<String, Error> {
     if !path.exists() {
-        return Err(Error::file(path, "this key file is missing; restore it from a copy"));
+        return Err(Error::file(
+            path,
+            "this key file is missing; restore it from a copy, or have `agtp-host init DIR` make those of keys/ that the folder never had",
+        ));
     }
     Ok(text::read_text(path)?.lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }

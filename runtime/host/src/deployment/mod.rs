@@ -3,8 +3,11 @@
 mod agent_files;
 mod config;
 mod endpoint_files;
+mod findings;
 mod init;
 mod keys;
+mod reference;
+mod source;
 mod text;
 
 use std::{
@@ -16,13 +19,17 @@ use std::{
 pub use agent_files::{AgentFiles, NewAgent};
 use agtp_model::{AgentName, PublicKey, SecretKey};
 use agtp_storage::Store;
-pub(crate) use config::{CallerProof, Config, LifecycleAuth, Limits, Template};
-pub(crate) use endpoint_files::{EndpointFile, Owner};
+pub(crate) use config::{CallerProof, Config, Disclosure, LifecycleAuth, Limits, Template};
+pub(crate) use endpoint_files::{EndpointFile, Owner, Realizer, endpoint_paths, read_fields};
+pub use findings::Findings;
+pub(crate) use keys::read as read_pem;
+pub(crate) use source::Source;
+pub use source::read_document;
 pub use text::read_text;
 
 use crate::Error;
 
-const CONFIG_FILE: &str = "agtp-server.toml";
+pub(crate) const CONFIG_FILE: &str = "agtp-server.toml";
 
 /// A deployment folder.
 #[derive(Clone, Debug)]
@@ -88,7 +95,10 @@ impl Deployment {
     }
 
     pub(crate) fn config(&self) -> Result<Config, Error> {
-        Config::read(&self.config_file())
+        let mut findings = Findings::default();
+        let (_, config) = Config::read(&self.config_file(), &mut findings);
+        findings.warnings.clear();
+        findings.settle().map(|()| config)
     }
 
     pub(crate) fn config_file(&self) -> PathBuf {

@@ -52,8 +52,11 @@ pub(super) fn read_json(path: &Path) -> Result<Value, Error> {
 }
 
 pub(super) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    let text = read_text(path)?;
-    toml::from_str(&text).map_err(|error| {
+    parse_toml(path, &read_text(path)?)
+}
+
+pub(super) fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Error> {
+    toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start));
         let line = before.map(|before| before.matches('\n').count() + 1);
         Error::File {

@@ -9,10 +9,9 @@ use serde_json::Value;
 
 use super::{Agent, AgentSummary, Directory};
 use crate::{
-    Deployment, Error, ReminderSummary,
-    programs::Programs,
-    reminders,
+    Deployment, Error, ReminderSummary, reminders,
     rows::{self, AgentRow, Standing},
+    setup::Setup,
 };
 
 /// A deployment's agents, as its host will have them at its next start. It holds the store, so
@@ -58,7 +57,7 @@ impl AtRest {
 
     /// An agent's endpoints, as DESCRIBE lists them.
     pub fn endpoints(&self, agent: &AgentSummary) -> Result<Vec<Value>, Error> {
-        let programs = Programs::load(&self.deployment, &self.library)?;
+        let programs = Setup::look(&self.deployment, &self.library)?.programs;
         let kind = programs.of(agent.name.as_str(), agent.kind.as_deref());
         Ok(kind
             .iter()
@@ -83,15 +82,11 @@ impl AtRest {
 
     fn directory(&self) -> Result<Option<Directory>, Error> {
         let Some(store) = &self.store else { return Ok(None) };
-        let programs = Programs::load(&self.deployment, &self.library)?;
-        Ok(Some(Directory::open(
-            Arc::clone(store),
-            programs,
-            self.deployment.config()?.trust.issuers,
-        )?))
+        let setup = Setup::look(&self.deployment, &self.library)?;
+        Ok(Some(Directory::open(Arc::clone(store), Arc::new(setup))?))
     }
 
-    fn stored(&self, name: &AgentName) -> Result<Option<AgentRow>, Error> {
+    pub(crate) fn stored(&self, name: &AgentName) -> Result<Option<AgentRow>, Error> {
         let Some(store) = &self.store else { return Ok(None) };
         Ok(rows::get(store, &rows::name(name.as_str()))?
             .map(|id| rows::expect(store, &rows::agent(id)))
@@ -99,10 +94,7 @@ impl AtRest {
     }
 
     fn in_files(&self) -> Result<Vec<Agent>, Error> {
-        let (programs, issuers) = (
-            Programs::load(&self.deployment, &self.library)?,
-            self.deployment.config()?.trust.issuers,
-        );
+        let setup = Setup::look(&self.deployment, &self.library)?;
         let merge = |name: &AgentName| {
             let files = self.deployment.agent(name)?;
             let first = Standing {
@@ -112,9 +104,11 @@ impl AtRest {
             let row = self
                 .stored(name)?
                 .map_or_else(|| files.to_row(first, None), |stored| files.update(&stored));
-            Ok(Agent::new(row, &programs, &issuers))
+            Ok(Agent::new(row, &setup))
         };
-        self.deployment.agent_names()?.iter().map(merge).collect()
+        let is_hosted =
+            |name: &&AgentName| self.deployment.agent_file(name, "genesis.json").exists();
+        self.deployment.agent_names()?.iter().filter(is_hosted).map(merge).collect()
     }
 
     fn summary(&self, agent: &Agent) -> Result<AgentSummary, Error> {

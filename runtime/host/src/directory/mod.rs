@@ -16,9 +16,9 @@ pub use summary::AgentSummary;
 
 use crate::{
     error::internal,
-    programs::Programs,
     reminders,
     rows::{self, AgentRow, Revision, Standing},
+    setup::Setup,
 };
 
 const AGENTS_CACHED: usize = 16_384;
@@ -35,10 +35,10 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
-    fn new(row: AgentRow, programs: &Programs, trusted_issuers: &[PublicKey]) -> Self {
+    fn new(row: AgentRow, setup: &Setup) -> Self {
         let AgentRow { profile, kind: kind_name, settings, standing, .. } = row;
-        let kind = programs.of(profile.name.as_str(), kind_name.as_deref()).cloned();
-        let trust = profile.trust.resolve(trusted_issuers.contains(&profile.issuer));
+        let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref()).cloned();
+        let trust = profile.trust.resolve(setup.config.trust.issuers.contains(&profile.issuer));
         Self { profile, standing, trust, settings: Arc::new(settings.into()), kind_name, kind }
     }
 
@@ -84,8 +84,8 @@ impl Agent {
 
 pub(crate) struct Directory {
     store: Arc<Store>,
-    pub(crate) programs: Programs,
-    trusted_issuers: Vec<PublicKey>,
+    /// Replaced only while the gate is held for writing.
+    setup: RwLock<Arc<Setup>>,
     /// Seals hold this for reading and changes hold it for writing, so no turn is sealed on a
     /// standing that an earlier entry of the log has ended.
     gate: RwLock<Revision>,
@@ -94,16 +94,11 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    pub(crate) fn open(
-        store: Arc<Store>,
-        programs: Programs,
-        trusted_issuers: Vec<PublicKey>,
-    ) -> Result<Self, Error> {
+    pub(crate) fn open(store: Arc<Store>, setup: Arc<Setup>) -> Result<Self, Error> {
         let gate = RwLock::new(rows::get(&store, rows::REVISION)?.unwrap_or_default());
         Ok(Self {
             store,
-            programs,
-            trusted_issuers,
+            setup: RwLock::new(setup),
             gate,
             agents: Cache::new(AGENTS_CACHED),
             names: Cache::new(AGENTS_CACHED),
@@ -113,6 +108,10 @@ impl Directory {
     /// No agent changes while the view lives. Never take a second one meanwhile.
     pub(crate) fn view(&self) -> View<'_> {
         View { directory: self, revision: self.gate.read() }
+    }
+
+    pub(crate) fn setup(&self) -> Arc<Setup> {
+        Arc::clone(&self.setup.read())
     }
 
     pub(crate) fn edit(&self) -> Edit<'_> {
@@ -141,11 +140,11 @@ impl Directory {
     }
 
     pub(crate) fn trusts(&self, issuer: &PublicKey) -> bool {
-        self.trusted_issuers.contains(issuer)
+        self.setup.read().config.trust.issuers.contains(issuer)
     }
 
     fn dress(&self, row: AgentRow) -> Agent {
-        Agent::new(row, &self.programs, &self.trusted_issuers)
+        Agent::new(row, &self.setup.read())
     }
 }
 
@@ -194,23 +193,36 @@ pub(crate) struct Edit<'a> {
 
 impl Edit<'_> {
     /// Commits changed agents together with `batch`, and raises the manifest's revision.
-    pub(crate) fn commit(mut self, changed: &[AgentRow], mut batch: Batch) -> Result<(), Error> {
+    pub(crate) fn commit(mut self, changed: &[AgentRow], batch: Batch) -> Result<(), Error> {
+        self.revise(*self.revision, changed, batch)
+    }
+
+    /// Like `commit`, with a new setup. The revision rises only if the manifest changes, which
+    /// the setup's digest tells.
+    pub(crate) fn switch(
+        mut self,
+        changed: &[AgentRow],
+        batch: Batch,
+        (setup, digest): (Arc<Setup>, agtp_model::Digest),
+    ) -> Result<(), Error> {
+        if !changed.is_empty() || digest != self.revision.setup {
+            self.revise(Revision { setup: digest, ..*self.revision }, changed, batch)?;
+        }
+        *self.directory.setup.write() = setup;
+        self.directory.agents.clear();
+        Ok(())
+    }
+
+    fn revise(
+        &mut self,
+        from: Revision,
+        changed: &[AgentRow],
+        mut batch: Batch,
+    ) -> Result<(), Error> {
         for row in changed {
             rows::put(&mut batch, &rows::agent(row.profile.id), row);
             self.directory.agents.remove(&row.profile.id);
         }
-        self.revise(*self.revision, batch)
-    }
-
-    /// Raises the revision if the host's configuration or code has changed the manifest.
-    pub(crate) fn note_setup(mut self, setup: agtp_model::Digest) -> Result<(), Error> {
-        if setup == self.revision.setup {
-            return Ok(());
-        }
-        self.revise(Revision { setup, ..*self.revision }, Batch::default())
-    }
-
-    fn revise(&mut self, from: Revision, mut batch: Batch) -> Result<(), Error> {
         let next = Revision { number: from.number + 1, updated: Timestamp::now(), ..from };
         rows::put(&mut batch, rows::REVISION, &next);
         self.directory.store.commit(batch)?;

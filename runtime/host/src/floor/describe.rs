@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Subject, identity};
-use crate::{directory::Agent, host::Host, pipeline::Reply, programs::whole_path};
+use crate::{directory::Agent, host::Host, pipeline::Reply, setup::whole_path};
 
 /// Each domain that can be asked for, with the fields that answer it.
 const DOMAINS: [(&str, &[&str]); 6] = [

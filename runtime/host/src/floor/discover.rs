@@ -16,7 +16,10 @@ use super::{
     Ask, not_implemented,
     page::{self, Cursor},
 };
-use crate::{directory::Agent, error::internal, host::Host, pipeline::Reply, programs::whole_path};
+use crate::{
+    deployment::Disclosure, directory::Agent, error::internal, host::Host, pipeline::Reply,
+    setup::Setup, setup::whole_path,
+};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct RootInput {
@@ -84,8 +87,15 @@ impl Audience {
         let is_hidden = move |agent: &Agent| {
             self == Self::Stranger && agent.trust.trust_tier == Tier::Experimental
         };
-        host.directory
-            .list(first)
+        let is_told = match host.setup().config.agents.disclosure {
+            Disclosure::Public => true,
+            Disclosure::Authenticated => self != Self::Stranger,
+            Disclosure::Private => self == Self::Operator,
+        };
+        is_told
+            .then(|| host.directory.list(first))
+            .into_iter()
+            .flatten()
             .map(|agent| agent.map_err(internal))
             .filter(move |agent| !agent.as_ref().is_ok_and(is_hidden))
     }
@@ -101,10 +111,7 @@ impl RootInput {
 }
 
 pub(super) fn directory_entries() -> Value {
-    ["/methods", "/agents", "/genesis"]
-        .iter()
-        .map(|path| json!({"path": path, "tier": "A"}))
-        .collect()
+    super::INVENTORIES.iter().map(|path| json!({"path": path, "tier": "A"})).collect()
 }
 
 pub(super) fn directory(format: Format) -> Reply {
@@ -112,12 +119,28 @@ pub(super) fn directory(format: Format) -> Reply {
 }
 
 /// The endpoints of an agent that is in service, each with its whole path.
-pub(super) fn endpoints(agent: &Agent) -> impl Iterator<Item = (String, &Contract)> {
+pub(super) fn endpoints<'a>(
+    agent: &'a Agent,
+    setup: &'a Setup,
+) -> impl Iterator<Item = (String, &'a Contract)> {
     let bindings =
         agent.kind.iter().filter(|_| agent.may_serve().is_ok()).flat_map(|kind| kind.public());
-    bindings.map(|binding| {
+    bindings.filter(|binding| setup.offers(&binding.contract.method)).map(|binding| {
         (whole_path(agent.profile.name.as_str(), binding.contract.path.as_str()), &binding.contract)
     })
+}
+
+pub(super) fn builtins(setup: &Setup) -> impl Iterator<Item = &'static Contract> {
+    let contracts =
+        super::Builtins::standard().router().routes().iter().map(|route| &route.to.contract);
+    contracts.filter(|contract| {
+        setup.offers(&contract.method) && !setup.overrides(&contract.method, contract.path.as_str())
+    })
+}
+
+fn tool(agent: &Agent, path: &str, contract: &Contract) -> Value {
+    let Contract { method, description, input_schema, .. } = contract;
+    json!({"name": format!("{method} {path}"), "description": description, "agent_id": agent.id(), "method": method, "path": path, "input_schema": input_schema})
 }
 
 /// A place in the list of endpoints: an agent's name, empty for the built-ins, and a count.
@@ -135,30 +158,33 @@ impl FromStr for Place {
 
 pub(super) fn methods(
     host: &Host,
-    input: MethodsInput,
+    (input, as_tools): (MethodsInput, bool),
     only: Option<Arc<Agent>>,
     (audience, cursor): (Audience, Cursor),
     format: Format,
 ) -> Result<Reply, Failure> {
-    let Place(first, skipped) = cursor.parse()?.unwrap_or_default();
+    let (Place(first, skipped), setup) = (cursor.parse()?.unwrap_or_default(), host.setup());
     let entry = |path: &str, contract: &Contract, tier| json!({"method": contract.method, "path": path, "description": contract.description, "tier": tier});
     let of_agent = |agent: &Agent| {
         (
             agent.profile.name.to_string(),
-            endpoints(agent)
-                .map(|(path, contract)| entry(&path, contract, "B"))
+            endpoints(agent, &setup)
+                .map(|(path, contract)| {
+                    if as_tools {
+                        tool(agent, &path, contract)
+                    } else {
+                        entry(&path, contract, "B")
+                    }
+                })
                 .collect::<Vec<_>>(),
         )
     };
     let groups: Box<dyn Iterator<Item = Result<_, Failure>>> = match only {
         Some(agent) => Box::new([Ok(of_agent(&agent))].into_iter()),
         None => {
-            let builtins = host
-                .builtins
-                .router()
-                .routes()
-                .iter()
-                .map(|route| entry(route.template.as_str(), &route.to.contract, "A"));
+            let builtins = builtins(&setup)
+                .filter(|_| !as_tools)
+                .map(|contract| entry(contract.path.as_str(), contract, "A"));
             let (_, own) = of_agent(&*host.directory.view().known(host.agent_id)?);
             let builtins =
                 first.is_empty().then(|| Ok((String::new(), builtins.chain(own).collect())));
@@ -213,7 +239,8 @@ pub(super) fn agents(
 
 /// Made and signed for each request, so it is never stale.
 fn namespace(host: &Host, agents: &[Agent], is_complete: bool) -> Result<Value, Failure> {
-    let domain = host.config.server.domain.as_ref();
+    let setup = host.setup();
+    let domain = setup.config.server.domain.as_ref();
     let entry = |agent: &Agent| {
         let by_name = domain.map(|domain| format!("agtp://{domain}/agents/{}", agent.profile.name));
         json!({

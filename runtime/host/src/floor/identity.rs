@@ -170,7 +170,7 @@ fn status(host: &Host, agent: &Agent, format: Format) -> Result<Reply, Failure> 
         "document_type": "agtp-status",
         "canonical_id": agent.id(),
         "agent_label": agent.profile.name,
-        "org_domain": agent.profile.org_domain.as_ref().or(host.config.server.domain.as_ref()),
+        "org_domain": agent.profile.org_domain.clone().or(host.setup().config.server.domain.clone()),
         "lifecycle_state": agent.standing.status.label(),
         "status": agent.standing.status,
         "parked": agent.standing.is_parked,

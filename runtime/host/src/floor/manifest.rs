@@ -1,6 +1,6 @@
 //! The signed server manifest, built once per revision.
 
-use agtp_model::{Catalog, Contract, Digest, Failure};
+use agtp_model::{Contract, Digest, Failure};
 use agtp_wire::{
     body::{Document, Format},
     header,
@@ -14,54 +14,76 @@ use super::{
     discover::{self, Audience},
     page, table,
 };
-use crate::{host::Host, pipeline::Reply, rows::Revision};
+use crate::{deployment::Disclosure, host::Host, pipeline::Reply, rows::Revision, setup::Setup};
 
 /// Each carries its schemas, so this many already make megabytes.
 const ENDPOINTS_MAX: usize = 4000;
 
-/// The current revision, in each format that someone has asked for.
+/// The current revision, for each audience and format that someone has asked for.
 #[derive(Default)]
-pub(crate) struct ManifestCache(Mutex<Vec<(u64, Format, Bytes)>>);
+pub(crate) struct ManifestCache(Mutex<Vec<(u64, Variant, Bytes)>>);
 
-pub(super) fn reply(host: &Host, format: Format) -> Result<Reply, Failure> {
+type Variant = (Audience, Format);
+
+pub(super) fn reply(host: &Host, asker: Audience, format: Format) -> Result<Reply, Failure> {
     // Held while building, so that a crowd builds it once.
     let mut cache = host.manifest.0.lock();
-    let revision = host.directory.view().revision();
+    let (revision, setup) = {
+        let view = host.directory.view();
+        (view.revision(), host.setup())
+    };
+    let is_privileged =
+        setup.config.agents.disclosure == Disclosure::Authenticated && asker != Audience::Stranger;
+    let (audience, variant, caching) = if is_privileged {
+        (Audience::Proven, "-proven", "private, max-age=60")
+    } else {
+        (Audience::Stranger, "", "max-age=60")
+    };
     cache.retain(|(number, ..)| *number == revision.number);
-    let bytes = match cache.iter().find(|(_, cached, _)| *cached == format) {
+    let bytes = match cache.iter().find(|(_, cached, _)| *cached == (audience, format)) {
         Some((.., bytes)) => bytes.clone(),
         None => {
-            let bytes = Bytes::from(format.encode(&build(host, revision)?));
-            cache.push((revision.number, format, bytes.clone()));
+            let bytes = Bytes::from(format.encode(&build(host, &setup, revision, audience)?));
+            cache.push((revision.number, (audience, format), bytes.clone()));
             bytes
         }
     };
     Ok(Reply::encoded(bytes, Document::Manifest, format)
-        .with(header::ETAG, Some(format!("W/\"{}\"", revision.number)))
-        .with(header::CACHE_CONTROL, Some("max-age=60")))
+        .with(header::ETAG, Some(format!("W/\"{}{variant}\"", revision.number)))
+        .with(header::CACHE_CONTROL, Some(caching)))
 }
 
 /// Changes when the configuration or the program would change the manifest.
-pub(crate) fn setup_digest(host: &Host) -> Digest {
-    let kinds = host.directory.programs.all().map(|(name, kind)| {
+pub(crate) fn setup_digest(host: &Host, setup: &Setup) -> Digest {
+    let kinds = setup.programs.all().map(|(name, kind)| {
         json!([name, kind.public().map(|binding| &binding.contract).collect::<Vec<_>>()])
     });
     Digest::of(
-        json!([setup(host), builtins(host), kinds.collect::<Vec<_>>(), host.config.trust.issuers])
-            .to_string(),
+        json!([
+            frame(host, setup),
+            builtins(setup),
+            kinds.collect::<Vec<_>>(),
+            setup.config.trust.issuers
+        ])
+        .to_string(),
     )
 }
 
-fn build(host: &Host, revision: Revision) -> Result<Value, Failure> {
-    let (agents, more_agents) = page::take(Audience::Stranger.agents(host, ""), None)?;
+fn build(
+    host: &Host,
+    setup: &Setup,
+    revision: Revision,
+    audience: Audience,
+) -> Result<Value, Failure> {
+    let (agents, more_agents) = page::take(audience.agents(host, ""), None)?;
     let own = host.directory.view().known(host.agent_id)?;
     let hosted = std::iter::once(&*own)
         .chain(&agents)
-        .flat_map(discover::endpoints)
+        .flat_map(|agent| discover::endpoints(agent, setup))
         .map(|(path, contract)| project(&path, contract, "B"));
-    let mut endpoints = builtins(host).into_iter().chain(hosted);
+    let mut endpoints = builtins(setup).into_iter().chain(hosted);
 
-    let mut manifest = setup(host);
+    let mut manifest = frame(host, setup);
     manifest["document_version"] = revision.number.to_string().into();
     manifest["server"]["issued"] = json!(own.profile.issued_at);
     manifest["server"]["updated"] = json!(revision.updated);
@@ -72,9 +94,10 @@ fn build(host: &Host, revision: Revision) -> Result<Value, Failure> {
     Ok(sign_manifest(manifest, &host.signer))
 }
 
-fn setup(host: &Host) -> Value {
-    let (server, policies, catalog) =
-        (&host.config.server, &host.config.policies, Catalog::standard().version());
+/// All but the agents, the endpoints and the revision.
+fn frame(host: &Host, setup: &Setup) -> Value {
+    let (config, catalog) = (&setup.config, setup.catalog.version());
+    let (server, policies) = (&config.server, &config.policies);
     json!({
         "agtp_version": "1.0",
         "agtp_api_version": "1.0",
@@ -91,36 +114,34 @@ fn setup(host: &Host) -> Value {
         },
         "embedded_methods": table::floor_methods(),
         "directory": discover::directory_entries(),
-        "agent_disclosure": "public",
-        "agent_disclosure_notice": null,
-        "apis": [],
-        "hosted_protocols": [],
+        "custom_methods": setup.policy.custom,
+        "agent_disclosure": config.agents.disclosure,
+        "agent_disclosure_notice": config.agents.notice,
+        "apis": config.apis,
+        "hosted_protocols": config.hosted_protocols,
         "policies": {
-            "wildcards_accepted": false,
+            "methods": setup.policy.to_json(),
+            "wildcards_accepted": policies.wildcards_accepted,
             "anonymous_discovery": policies.anonymous_discovery,
             "scope_required_for_invocation": policies.scope_required_for_invocation,
             "synthesis_enabled": false,
             "max_synthesis_depth": 10,
             "caller_proof": policies.caller_proof,
-            "lifecycle_auth": host.config.audit.lifecycle_auth,
+            "lifecycle_auth": config.audit.lifecycle_auth,
         },
     })
 }
 
-fn builtins(host: &Host) -> Vec<Value> {
-    host.builtins
-        .router()
-        .routes()
-        .iter()
-        .map(|route| project(route.template.as_str(), &route.to.contract, "A"))
+fn builtins(setup: &Setup) -> Vec<Value> {
+    discover::builtins(setup)
+        .map(|contract| project(contract.path.as_str(), contract, "A"))
         .collect()
 }
 
 /// Of its handler, an endpoint shows only the type.
-fn project(path: &str, contract: &Contract, tier: &str) -> Value {
+pub(crate) fn project(path: &str, contract: &Contract, tier: &str) -> Value {
     let mut endpoint = json!(contract);
     endpoint["path"] = path.into();
     endpoint["tier"] = tier.into();
-    endpoint["handler"] = json!({"type": "registered_function"});
     endpoint
 }

@@ -18,10 +18,10 @@ use agtp_model::{AgentId, Authority, Failure};
 use agtp_wire::{Request, header};
 pub(crate) use describe::endpoints as describe_endpoints;
 pub(crate) use identity::Subject;
-pub(crate) use manifest::{ManifestCache, setup_digest};
+pub(crate) use manifest::{ManifestCache, project, setup_digest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-pub(crate) use table::{Builtin, Builtins, Entry};
+pub(crate) use table::{Builtin, Builtins, Entry, INVENTORIES, floor_methods};
 
 use self::{discover::Audience, page::Cursor};
 use crate::{
@@ -53,15 +53,27 @@ pub(crate) async fn answer(
         Builtin::Root => {
             match typed::<discover::RootInput>(input)?.wants_manifest(named_caller.is_some())? {
                 true => {
-                    host.work_slowly(is_proven, move |host| manifest::reply(host, format)).await
+                    host.work_slowly(is_proven, move |host| manifest::reply(host, audience, format))
+                        .await
                 }
                 false => Ok(discover::directory(format)),
             }
         }
-        Builtin::Methods => {
+        Builtin::Apis => Ok(Reply::document(
+            &serde_json::json!(host.setup().config.apis),
+            agtp_wire::body::Document::Plain,
+            format,
+        )),
+        Builtin::Methods | Builtin::Tools => {
             let (input, only) = (typed(input)?, ask.target);
             host.work_slowly(is_proven, move |host| {
-                discover::methods(host, input, only, (audience, cursor), format)
+                discover::methods(
+                    host,
+                    (input, builtin == Builtin::Tools),
+                    only,
+                    (audience, cursor),
+                    format,
+                )
             })
             .await
         }

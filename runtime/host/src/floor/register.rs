@@ -122,7 +122,7 @@ fn issued(
             ));
         }
         let files = AgentFiles::new(name, genesis, document, kind)?;
-        files.check(&host.directory.programs)?;
+        files.check(&host.setup().programs)?;
         Ok(files)
     };
     let files = check().map_err(invalid)?;

@@ -56,7 +56,8 @@ pub(super) fn register(
     applicants: &[Applicant],
 ) -> Result<Vec<Value>, Failure> {
     sponsor.authorize(&ScopeSet::from_iter([Template::register_scope()]), false)?;
-    let template = host.config.templates.get(name).ok_or_else(|| {
+    let setup = host.setup();
+    let template = setup.config.templates.get(name).ok_or_else(|| {
         Failure::new(
             404,
             "template-not-found",

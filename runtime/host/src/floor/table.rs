@@ -1,15 +1,13 @@
 //! The built-in endpoints, with contracts like any other.
 
-use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use agtp_agent::Kind;
 use agtp_model::{Catalog, Contract, Floor, Impact, Invalid, Router, Schema, Status};
-use agtp_wire::HeaderValue;
 use schemars::JsonSchema;
 use serde_json::json;
 
 use super::{describe, discover, identity, inspect, register, transition};
-use crate::programs::Programs;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Builtin {
@@ -17,6 +15,8 @@ pub(crate) enum Builtin {
     Methods,
     Agents,
     Genesis,
+    Tools,
+    Apis,
     Identity,
     Status,
     Describe,
@@ -50,39 +50,27 @@ pub(crate) struct Entry {
 
 pub(crate) struct Builtins {
     router: Router<Entry>,
-    supported_methods: HeaderValue,
 }
 
 #[derive(JsonSchema)]
 struct NoInput {}
 
+/// The paths of DISCOVER that the directory lists, and that an operator may override.
+pub(crate) const INVENTORIES: [&str; 5] = ["/methods", "/agents", "/genesis", "/tools", "/apis"];
 const HOST_AND_AGENT: &[&str] = &["/", "/agents/{agent}"];
 
 impl Builtins {
-    pub(crate) fn new(programs: &Programs) -> Self {
-        let mut table =
-            Self { router: Router::default(), supported_methods: HeaderValue::escaped("") };
-        table.fill().expect("the built-in endpoints are valid");
-        let own = table.router.routes().iter().map(|route| route.method.as_str());
-        let others: BTreeSet<_> =
-            own.chain(programs.all().flat_map(|(_, kind)| verbs(kind))).collect();
-        let floor = floor_methods();
-        let all: Vec<_> = floor
-            .iter()
-            .copied()
-            .chain(others.into_iter().filter(|verb| !floor.contains(verb)))
-            .collect();
-        table.supported_methods = HeaderValue::escaped(all.join(", "));
-        table
+    pub(crate) fn standard() -> &'static Self {
+        static STANDARD: LazyLock<Builtins> = LazyLock::new(|| {
+            let mut table = Builtins { router: Router::default() };
+            table.fill().expect("the built-in endpoints are valid");
+            table
+        });
+        &STANDARD
     }
 
     pub(crate) fn router(&self) -> &Router<Entry> {
         &self.router
-    }
-
-    /// The floor methods that work, and then every other verb that some endpoint uses.
-    pub(crate) fn supported_methods(&self) -> &HeaderValue {
-        &self.supported_methods
     }
 
     fn fill(&mut self) -> Result<(), Invalid> {
@@ -106,6 +94,18 @@ impl Builtins {
             "DISCOVER",
             &["/agents"],
             "Lists the hosted agents, or returns the Namespace Document.",
+        )?;
+        self.add::<discover::MethodsInput>(
+            Builtin::Tools,
+            "DISCOVER",
+            &["/tools"],
+            "Lists the agents' endpoints as tools.",
+        )?;
+        self.add::<NoInput>(
+            Builtin::Apis,
+            "DISCOVER",
+            &["/apis"],
+            "Lists the HTTP APIs that the operator has named.",
         )?;
         self.add::<identity::GenesisInput>(
             Genesis,
@@ -184,7 +184,9 @@ impl Builtins {
             _ => Impact::Informational,
         };
         let output = match builtin {
-            Builtin::Methods | Builtin::Reminders => json!({"type": "array"}),
+            Builtin::Methods | Builtin::Tools | Builtin::Apis | Builtin::Reminders => {
+                json!({"type": "array"})
+            }
             Builtin::Agents => json!({"type": ["array", "object"]}),
             _ => json!({"type": "object"}),
         };
@@ -204,7 +206,7 @@ impl Builtins {
 }
 
 /// The floor methods that this version implements.
-pub(super) fn floor_methods() -> [&'static str; 8] {
+pub(crate) fn floor_methods() -> [&'static str; 8] {
     use Floor::{Activate, Deactivate, Deprecate, Describe, Discover, Inspect, Reinstate, Revoke};
     [Discover, Describe, Inspect, Activate, Deactivate, Reinstate, Revoke, Deprecate]
         .map(Floor::as_str)

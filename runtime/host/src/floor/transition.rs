@@ -50,7 +50,7 @@ pub(super) async fn reply(
     exchange: &mut Exchange,
 ) -> Result<Reply, Failure> {
     let Input { agent_id, reason, actor } = input.common;
-    let is_guarded = host.config.audit.lifecycle_auth == LifecycleAuth::GenesisIssuer;
+    let is_guarded = host.setup().config.audit.lifecycle_auth == LifecycleAuth::GenesisIssuer;
     let agent = subject(host, ask, agent_id, exchange);
     if is_guarded {
         require_certificate(ask)?;
@@ -83,7 +83,7 @@ pub(super) async fn reply(
         migration_deadline: input.migration_deadline,
     };
     let stream = host
-        .admit::<LifecycleStream>(agent.id(), host.config.limits.waiting_requests_per_agent.get())
+        .admit::<LifecycleStream>(agent.id(), host.limits.waiting_requests_per_agent.get())
         .await?;
     let Changed { previous, status, event } =
         stream.address.send(change).await.map_err(internal)??;

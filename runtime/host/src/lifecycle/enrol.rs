@@ -1,6 +1,9 @@
 //! How agents enter the store, each with its first event.
 
-use std::collections::HashSet;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use agtp_model::{AgentId, AgentName, AuditId, Failure, Status, Transition};
 use agtp_storage::{Batch, Error};
@@ -43,6 +46,7 @@ pub(crate) struct Enrolments<'h> {
     authorized_by: String,
     changed: Vec<AgentRow>,
     names: HashSet<AgentName>,
+    ids: HashMap<AgentId, AgentName>,
     /// Commits with them.
     pub(crate) batch: Batch,
 }
@@ -55,6 +59,7 @@ impl<'h> Enrolments<'h> {
             authorized_by,
             changed: Vec::new(),
             names: HashSet::new(),
+            ids: HashMap::new(),
             batch: Batch::default(),
         }
     }
@@ -76,10 +81,11 @@ impl<'h> Enrolments<'h> {
     ) -> Result<AuditId, Refused> {
         let (host, id, name, now) =
             (self.host, files.profile.id, &files.profile.name, self.host.clock.now());
-        if let Some(stored) = self.stored(id)? {
+        if let Some(other) =
+            self.stored(id)?.map(|stored| stored.profile.name).or(self.ids.insert(id, name.clone()))
+        {
             return Err(Refused::Conflict(format!(
-                "this Genesis is already that of {}; use that name",
-                stored.profile.name
+                "this Genesis is already that of {other}; use that name"
             )));
         }
         if !self.names.insert(name.clone()) || self.stored_as(name)?.is_some() {
@@ -140,6 +146,15 @@ impl<'h> Enrolments<'h> {
             self.changed.push(row);
         }
         Ok(())
+    }
+
+    /// Commits, and puts a setup into service in the same step.
+    pub(crate) fn commit_with(
+        self,
+        setup: Arc<crate::setup::Setup>,
+        digest: agtp_model::Digest,
+    ) -> Result<(), Error> {
+        self.edit.switch(&self.changed, self.batch, (setup, digest))
     }
 
     pub(crate) fn commit(self) -> Result<(), Error> {

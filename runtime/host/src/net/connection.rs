@@ -73,7 +73,7 @@ async fn converse(
 ) -> io::Result<()> {
     let handshake = Box::pin(tls.accept(TcpStream::from_std(socket)?));
     let stream = tokio::select! {
-        done = timeout(host.config.limits.handshake_seconds.duration(), handshake) => done??,
+        done = timeout(host.limits.handshake_seconds.duration(), handshake) => done??,
         _ = draining.wait() => return Ok(()),
     };
     let peer = Peer::Remote {
@@ -139,8 +139,8 @@ async fn send_replies(
     mut stream: impl AsyncWrite + Unpin,
     mut waiting: mpsc::Receiver<Outgoing>,
 ) -> io::Result<()> {
-    let stall = host.config.limits.stall_seconds.duration();
-    let mut greeting = Some(host.builtins.supported_methods());
+    let stall = host.limits.stall_seconds.duration();
+    let mut greeting = Some(host.setup().supported_methods.clone());
     while let Some(outgoing) = waiting.recv().await {
         let (mut response, _charge) = outgoing.durable().await.map_err(io::Error::other)?;
         if let Some(methods) = greeting.take() {

@@ -27,15 +27,13 @@ pub(super) struct Frames<R> {
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub(super) fn new(stream: R, host: &Host) -> Self {
-        Self { stream, decoder: Decoder::new(host.config.limits.frames()), buffer: BytesMut::new() }
+        Self { stream, decoder: Decoder::new(host.limits.frames()), buffer: BytesMut::new() }
     }
 
     /// Waits for the first byte of a request. It loses nothing if it is cancelled.
     pub(super) async fn has_more(&mut self, host: &Host) -> bool {
         !self.buffer.is_empty()
-            || self
-                .fill(Instant::now() + host.config.limits.idle_connection_seconds.duration())
-                .await
+            || self.fill(Instant::now() + host.limits.idle_connection_seconds.duration()).await
     }
 
     /// Reads the request that has begun. `None` if its sender stalled or left.
@@ -44,7 +42,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         host: &Host,
         peer: &Peer,
     ) -> Result<Option<(Request, Charge)>, Failure> {
-        let (began, stall) = (Instant::now(), host.config.limits.stall_seconds.duration());
+        let (began, stall) = (Instant::now(), host.limits.stall_seconds.duration());
         let (mut charge, mut is_proven) = (Charge::default(), None);
         loop {
             if let Some(request) = self.decoder.decode(&mut self.buffer)? {

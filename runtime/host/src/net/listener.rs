@@ -17,7 +17,6 @@ use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     sync::oneshot,
 };
-use tokio_rustls::TlsAcceptor;
 
 use super::{Drain, connection::Connection};
 use crate::{Error, host::Host};
@@ -29,7 +28,6 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 
 pub(crate) struct Listener {
     host: Arc<Host>,
-    tls: TlsAcceptor,
     accepting: SpawnHandle,
     connections: HashMap<u64, Addr<Connection>>,
     connections_max: usize,
@@ -41,7 +39,6 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) fn start(
         host: &Arc<Host>,
-        tls: TlsAcceptor,
         address: SocketAddr,
     ) -> Result<(Addr<Self>, SocketAddr), Error> {
         let (socket, bound) = bind(address).map_err(|cause| {
@@ -65,10 +62,9 @@ impl Listener {
         });
         let listener = Self::create(|cx| Self {
             host: Arc::clone(host),
-            tls,
             accepting: cx.add_stream(incoming),
             connections: HashMap::new(),
-            connections_max: host.config.limits.connections.get().min(files_for_connections()),
+            connections_max: host.limits.connections.get().min(files_for_connections()),
             accepted: 0,
             turned_away: 0,
             drained: None,
@@ -120,9 +116,10 @@ impl StreamHandler<(TcpStream, SocketAddr)> for Listener {
         }
         // A socket belongs to one thread's reactor, so it travels as a plain one.
         let Ok(socket) = socket.set_nodelay(true).and_then(|()| socket.into_std()) else { return };
+        let Some(tls) = self.host.setup().tls.clone() else { return };
         self.accepted += 1;
         let place = Place { listener: cx.address(), number: self.accepted };
-        let (host, tls) = (Arc::clone(&self.host), self.tls.clone());
+        let host = Arc::clone(&self.host);
         let connection = Connection::start_in_arbiter(self.host.registry.arbiter(), move |cx| {
             Connection::new(host, tls, (socket, from.ip()), place, cx)
         });

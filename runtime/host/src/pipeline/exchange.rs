@@ -117,7 +117,7 @@ impl Exchange {
             let value = request
                 .headers
                 .value(name)
-                .filter(|value| value.len() <= host.config.limits.id_bytes.get())?;
+                .filter(|value| value.len() <= host.limits.id_bytes.get())?;
             this.response.headers.set(name, value.clone());
             Some(value.to_string())
         };
@@ -150,7 +150,7 @@ impl Exchange {
         for name in
             [header::REQUEST_ID, header::SESSION_ID, header::TASK_ID, header::IDEMPOTENCY_KEY]
         {
-            check_length(name, request.headers.get(name), host.config.limits.id_bytes.get())?;
+            check_length(name, request.headers.get(name), host.limits.id_bytes.get())?;
         }
         let claim = request.headers.get(header::AUTHORITY_SCOPE);
         check_length(header::AUTHORITY_SCOPE, claim, CLAIM_BYTES_MAX)?;
@@ -164,20 +164,42 @@ impl Exchange {
 
     /// Takes the ids of an envelope, unless headers gave them.
     pub(super) fn note_envelope(&mut self, host: &Host, envelope: Envelope) -> Result<(), Failure> {
-        if envelope.method.is_some() && envelope.method != self.record.method {
+        if envelope.method.is_some()
+            && ![&self.record.method, &self.record.requested_method].contains(&&envelope.method)
+        {
             return Err(Failure::new(
                 400,
                 "invalid-body",
                 "the envelope's method is not the request's; make them the same",
             ));
         }
-        let id_bytes = host.config.limits.id_bytes.get();
+        let id_bytes = host.limits.id_bytes.get();
         check_length("task_id", envelope.task_id.as_deref(), id_bytes)?;
         check_length("session_id", envelope.session_id.as_deref(), id_bytes)?;
         self.record.task_id = self.record.task_id.take().or(envelope.task_id);
         self.record.session_id = self.record.session_id.take().or(envelope.session_id);
         self.is_enveloped = true;
         Ok(())
+    }
+
+    /// Notes what the method policy has made of the request, beside what was asked.
+    pub(super) fn dispatch_as(&mut self, method: &str, path: &str) {
+        let Record { method: verb, path: place, requested_method, requested_path, .. } =
+            &mut self.record;
+        for (now, requested, new) in
+            [(verb, requested_method, method), (place, requested_path, path)]
+        {
+            if now.as_deref() != Some(new) {
+                *requested = now.replace(new.to_owned());
+            }
+        }
+    }
+
+    /// Adds a header that stands whatever the answer is.
+    pub(super) fn warn(&mut self, name: &'static str, warning: Option<String>) {
+        if let Some(warning) = warning {
+            self.response.headers.set(name, HeaderValue::escaped(warning));
+        }
     }
 
     /// Notes the agent that the request is for.

@@ -60,11 +60,10 @@ impl Identity {
     /// gains nothing and loses nothing.
     pub(super) fn admit(
         self,
-        host: &Host,
-        route: &Route<'_>,
+        route: &Route,
         exchange: &mut Exchange,
     ) -> Result<Option<(Arc<Agent>, Proof)>, Failure> {
-        let policies = &host.config.policies;
+        let policies = &route.setup.config.policies;
         let is_closed = route.access == Access::Discovery
             && !policies.anonymous_discovery
             && !exchange.is_proven;

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::{Exchange, FREE_BYTES};
 use crate::{
-    floor::{Builtin, Entry},
+    floor::{Builtin, Builtins, Entry, INVENTORIES},
     host::Host,
 };
 
@@ -20,9 +20,9 @@ use crate::{
 pub(super) async fn for_builtin(
     host: &Arc<Host>,
     request: &Request,
-    entry: &Entry,
+    mut entry: &'static Entry,
     exchange: &mut Exchange,
-) -> Result<Value, Failure> {
+) -> Result<(&'static Entry, Value), Failure> {
     if request.body.len() > FREE_BYTES
         && !(entry.builtin == Builtin::Register && exchange.is_proven)
     {
@@ -30,7 +30,39 @@ pub(super) async fn for_builtin(
             format!("this method takes a body of {FREE_BYTES} bytes at most; send less");
         return Err(Failure::new(400, "body-too-large", explanation));
     }
-    for_handler(host, request, &entry.contract, Vec::new(), exchange).await
+    let mut fields = gather(host, request, &entry.contract, exchange).await?;
+    if entry.contract.method == "DISCOVER"
+        && let Some(target) = fields.remove("target")
+    {
+        entry = by_target(host, entry, &target)?;
+        let warning = format!("deprecated; successor=DISCOVER {}", entry.contract.path.as_str());
+        exchange.warn(header::ENDPOINT_WARNING, Some(warning));
+    }
+    Ok((entry, complete(fields, Vec::new(), &entry.contract.input_schema)?))
+}
+
+/// The deprecated way to choose an inventory: `target` in the body, in place of the path.
+fn by_target(host: &Host, asked: &Entry, target: &Value) -> Result<&'static Entry, Failure> {
+    let (name, at) = (target.as_str().unwrap_or_default(), asked.contract.path.as_str());
+    let path = format!("/{name}");
+    if at != "/" && at != path {
+        return Err(Failure::new(
+            400,
+            "conflicting-target",
+            format!("the path asks for {at} and target for something else; leave target out"),
+        )
+        .with("path", at));
+    }
+    let is_built_in =
+        INVENTORIES.contains(&path.as_str()) && !host.setup().overrides("DISCOVER", &path);
+    let found = Builtins::standard().router().find("DISCOVER", &[name]).filter(|_| is_built_in);
+    found.map(|route| &route.to).ok_or_else(|| {
+        Failure::new(
+            400,
+            "unknown-target",
+            "target names no built-in inventory; ask by path, as DISCOVER / lists them",
+        )
+    })
 }
 
 /// The body wins over the query. Neither may contradict the path, which is what the record shows.
@@ -41,6 +73,15 @@ pub(super) async fn for_handler(
     captures: Vec<(String, String)>,
     exchange: &mut Exchange,
 ) -> Result<Value, Failure> {
+    complete(gather(host, request, contract, exchange).await?, captures, &contract.input_schema)
+}
+
+async fn gather(
+    host: &Arc<Host>,
+    request: &Request,
+    contract: &Contract,
+    exchange: &mut Exchange,
+) -> Result<Map<String, Value>, Failure> {
     let schema = &contract.input_schema;
     let mut fields = read_body(host, request, exchange).await?;
     if !schema.declares("parameters")
@@ -56,7 +97,7 @@ pub(super) async fn for_handler(
         let value = schema.typed(&name, &text);
         fields.entry(name).or_insert(value);
     }
-    complete(fields, captures, schema)
+    Ok(fields)
 }
 
 /// Adds the path's parameters, and validates the whole.
@@ -90,8 +131,7 @@ async fn read_body(
     }
     let format = Format::of(request.headers.get(header::CONTENT_TYPE))?;
     let (body, is_proven) = (request.body.clone(), exchange.is_proven);
-    let decode =
-        move |host: &Host| Ok(format.decode(&body, host.config.limits.nesting_depth.get()));
+    let decode = move |host: &Host| Ok(format.decode(&body, host.limits.nesting_depth.get()));
     let decoded = if request.body.len() > FREE_BYTES {
         host.work_slowly(is_proven, decode).await
     } else {

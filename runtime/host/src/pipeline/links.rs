@@ -39,6 +39,8 @@ pub(crate) struct TurnLinks {
 #[derive(Clone, Default)]
 pub(super) struct Done {
     calls_begun: usize,
+    /// What a call beyond the host has done, if there was one.
+    outside: Option<SideEffects>,
     calls: Vec<(PriorAction, u16, SideEffects)>,
     pub(super) chunks: StreamHash,
 }
@@ -93,7 +95,7 @@ impl TurnLinks {
         if let Some(task_id) = self.task_id.as_ref().and_then(|id| HeaderValue::new(id).ok()) {
             request.headers.set(header::TASK_ID, task_id);
         }
-        let (mut done, most) = (self.done.lock(), self.host.config.limits.calls_per_turn.get());
+        let (mut done, most) = (self.done.lock(), self.host.limits.calls_per_turn.get());
         if done.calls_begun == most {
             return Err(Failure::new(
                 409,
@@ -152,7 +154,7 @@ impl Port for TurnLinks {
         let unserved = || {
             Invalid::new(format!("this agent has no endpoint {method} {path}; name one of its own"))
         };
-        let fits = path.len() + "/agents/".len() + 64 <= self.host.config.limits.path_bytes.get();
+        let fits = path.len() + "/agents/".len() + 64 <= self.host.limits.path_bytes.get();
         let parsed = Path::parse(path).ok().filter(|_| fits).ok_or_else(unserved)?;
         let route =
             self.agent.kind.as_ref().and_then(|kind| kind.router().find(method, parsed.segments()));
@@ -175,6 +177,10 @@ impl Port for TurnLinks {
 
     fn has_waited_too_long(&self) -> bool {
         self.time.start_by <= self.host.clock.instant()
+    }
+
+    fn note_outside(&self, effects: SideEffects) {
+        self.done.lock().outside = Some(effects);
     }
 
     fn depth(&self) -> usize {
@@ -207,7 +213,10 @@ impl Done {
     }
 
     pub(super) fn side_effects(&self) -> SideEffects {
-        let any = |effects| self.calls.iter().any(|(.., of_call)| *of_call == effects);
+        let any = |effects| {
+            self.outside == Some(effects)
+                || self.calls.iter().any(|(.., of_call)| *of_call == effects)
+        };
         match () {
             () if any(SideEffects::Committed) => SideEffects::Committed,
             () if any(SideEffects::Unknown) || self.calls.len() < self.calls_begun => {
@@ -219,13 +228,16 @@ impl Done {
 
     /// Adds to a failure what stands in spite of it.
     pub(super) fn explain(&self, mut failure: Failure) -> Failure {
-        if self.calls_begun == 0 {
+        if self.calls_begun == 0 && self.outside.is_none() {
             return failure;
         }
         failure.side_effects = self.side_effects();
         if failure.side_effects != SideEffects::None {
             failure.retryable = false;
             failure.details.remove("retry_after");
+        }
+        if self.calls_begun == 0 {
+            return failure;
         }
         let call = |(record, status, _): &(PriorAction, u16, _)| json!({"agent_id": record.agent_id, "audit_id": record.audit_id, "status": status});
         failure.with("calls", self.calls.iter().map(call).collect::<Vec<_>>())

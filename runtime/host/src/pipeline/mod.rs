@@ -6,6 +6,7 @@ mod exchange;
 mod identify;
 mod input;
 mod links;
+mod miss;
 mod nonces;
 mod outgoing;
 mod peer;
@@ -116,11 +117,11 @@ async fn decide(
 ) -> Result<Decision, Failure> {
     // The headers (400), the verb (459) and the path (460).
     let claim = exchange.read_headers(host, request)?;
-    let route = Route::find(host, request, identity.agent(), exchange.reminder.is_some())?;
+    let route = Route::find(host, request, identity.agent(), exchange)?;
     exchange.aim_at(route.target.as_ref().ok());
 
     // The caller (401), the target (404, 503, 410) and the endpoint (404, 405).
-    let caller = identity.admit(host, &route, exchange)?;
+    let caller = identity.admit(&route, exchange)?;
     let target = route.target?;
     if !route.is_about_standing {
         target.may_serve()?;
@@ -139,7 +140,7 @@ async fn decide(
 
     match destination {
         Destination::Builtin(entry) => {
-            let input = input::for_builtin(host, request, entry, exchange).await?;
+            let (entry, input) = input::for_builtin(host, request, entry, exchange).await?;
             let ask = Ask {
                 request,
                 peer,
@@ -152,13 +153,13 @@ async fn decide(
             let caller = authority.ok_or_else(unnamed)?;
             caller.authorize(
                 &binding.contract.required_scopes,
-                host.config.policies.scope_required_for_invocation,
+                route.setup.config.policies.scope_required_for_invocation,
             )?;
 
             // A place in the agent's queue (409, 503), and then the input (400, 422).
             peer.hosted().map_or(Ok(()), |hosted| hosted.check_nesting(host, target.id()))?;
             target.may_run()?;
-            let places = host.config.limits.waiting_requests_per_agent.get();
+            let places = host.limits.waiting_requests_per_agent.get();
             let kept_for_escalation =
                 if binding.contract.method == "ESCALATE" { places } else { 0 };
             let permit = host.admit(target.id(), places + kept_for_escalation).await?;
@@ -188,7 +189,7 @@ async fn run(
     let time = TimeAllowed::new(host, peer, &binding);
     let (agent_id, settings) = (agent.id(), Arc::clone(&agent.settings));
     let port = TurnLinks::new((host, peer), (agent, caller.clone()), &exchange, time, listener);
-    (exchange.acts, exchange.links) = (binding.writes, Some(Arc::clone(&port)));
+    (exchange.acts, exchange.links) = (binding.contract.acts(), Some(Arc::clone(&port)));
     let (session_id, task_id) =
         (exchange.record.session_id.clone(), exchange.record.task_id.clone());
     let reminder = exchange.reminder.as_ref().map(|due| Fired::new(due.name.clone(), due.missed));
@@ -226,8 +227,9 @@ async fn record(
 }
 
 /// Headers that ask for a guarantee which this version cannot give are refused, not ignored.
-fn refuse_unsupported(request: &Request, destination: &Destination<'_>) -> Result<(), Failure> {
-    let repeats_matter = matches!(destination, Destination::Handler(binding, _) if binding.writes);
+fn refuse_unsupported(request: &Request, destination: &Destination) -> Result<(), Failure> {
+    let repeats_matter =
+        matches!(destination, Destination::Handler(binding, _) if binding.contract.acts());
     let asked = [
         (header::DELEGATION_CHAIN, true),
         (header::CONTRACT_SYNTHESIZED, true),

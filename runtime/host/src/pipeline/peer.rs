@@ -80,7 +80,7 @@ impl Hosted {
         body: Vec<u8>,
         claim: Option<ScopeSet>,
     ) -> Result<Request, Failure> {
-        let limits = &host.config.limits;
+        let limits = &host.limits;
         if target.len() > limits.path_bytes.get() || body.len() > limits.body_bytes.get() {
             return Err(Failure::new(
                 400,
@@ -114,7 +114,7 @@ impl Hosted {
                 format!("{} is a cycle; pass the data along, or use a reminder", cycle.join(" → "));
             return Err(Failure::new(409, "call-cycle", explanation).with("cycle", cycle));
         }
-        let most = host.config.limits.call_depth.get();
+        let most = host.limits.call_depth.get();
         if self.waiting.len() > most {
             return Err(Failure::new(
                 409,

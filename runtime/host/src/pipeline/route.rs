@@ -1,34 +1,37 @@
 //! From a verb and a path to an agent and an endpoint.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use agtp_agent::hosting::Binding;
-use agtp_model::{AgentName, Catalog, Failure, Floor, Path, quote};
-use agtp_wire::{Request, body::query_pairs};
-use serde_json::json;
+use agtp_model::{AgentName, Catalog, Deprecation, Failure, Floor, Path, quote};
+use agtp_wire::{Request, body::query_pairs, header};
 
+use super::{Exchange, miss::Miss};
 use crate::{
-    directory::{self, Agent},
-    floor::{self, Entry},
+    directory::{self, Agent, View},
+    floor::{self, Builtins, Entry},
     host::Host,
+    setup::Setup,
 };
 
 const PACKAGE_SUFFIXES: [&str; 3] = [".agent", ".nomo", ".agtp"];
 
 /// Where a request leads. A missing target or endpoint is held back here, so that a stranger
 /// gets its 401 first.
-pub(super) struct Route<'h> {
+pub(super) struct Route {
+    /// As it was when the route was found.
+    pub(super) setup: Arc<Setup>,
     pub(super) target: Result<Arc<Agent>, Failure>,
     /// Whether the request chose the target, or fell to the host's own agent.
     pub(super) is_addressed: bool,
-    pub(super) destination: Result<Destination<'h>, Failure>,
+    pub(super) destination: Result<Destination, Failure>,
     pub(super) access: Access,
     /// Whether it works for agents that are out of service, since it is how one asks about them.
     pub(super) is_about_standing: bool,
 }
 
-pub(super) enum Destination<'h> {
-    Builtin(&'h Entry),
+pub(super) enum Destination {
+    Builtin(&'static Entry),
     /// With the segments that its template captured.
     Handler(Arc<Binding>, Vec<(String, String)>),
 }
@@ -44,16 +47,29 @@ pub(super) enum Access {
     Open,
 }
 
-impl<'h> Route<'h> {
+impl Route {
     pub(super) fn find(
-        host: &'h Host,
+        host: &Host,
         request: &Request,
         caller: Option<&Arc<Agent>>,
-        is_reminder: bool,
+        exchange: &mut Exchange,
     ) -> Result<Self, Failure> {
-        let (method, catalog) = (request.method(), Catalog::standard());
-        check_verb(method, catalog)?;
-        let path = Path::parse(request.path())?;
+        // One view throughout, so that a reload is seen whole or not at all.
+        let view = host.directory.view();
+        let (setup, sent) = (host.setup(), request.method());
+        let (catalog, policy) = (&setup.catalog, &setup.policy);
+        let dealiased = policy.dealias(sent);
+        exchange.warn(
+            header::CATALOG_WARNING,
+            catalog.deprecation(dealiased).map(Deprecation::warning),
+        );
+        let is_barred = policy.disallows(sent) || policy.disallows(dealiased);
+        if !is_barred {
+            check_verb(dealiased, catalog)?;
+        }
+        let redirect = policy.redirect([sent, dealiased], request.path()).filter(|_| !is_barred);
+        let (mut method, whole_path) = redirect.unwrap_or((dealiased, request.path()));
+        let path = Path::parse(whole_path)?;
         let floor = Floor::named(method);
 
         // The reference client sends these with no path, and means the agent that it names.
@@ -70,14 +86,14 @@ impl<'h> Route<'h> {
             );
         let (addressed, below) = match path.segments() {
             [agents, label, below @ ..] if agents == "agents" => {
-                (Some(look_up(host, label, request)?), below)
+                (Some(look_up(&view, label, request)?), below)
             }
             below => (caller.filter(|_| means_itself).cloned().map(Some), below),
         };
         let is_addressed = addressed.is_some();
         let target = match addressed {
             Some(agent) => agent.ok_or_else(directory::not_found),
-            None => host.directory.view().known(host.agent_id),
+            None => view.known(host.agent_id),
         };
 
         let handlers = target
@@ -85,29 +101,69 @@ impl<'h> Route<'h> {
             .ok()
             .and_then(|agent| agent.kind.as_deref())
             .map(agtp_agent::Kind::router);
-        let builtin = host.builtins.router().find(method, path.segments()).map(|route| &route.to);
+        let is_reminder = exchange.reminder.is_some();
+        let handler = |method: &str| {
+            handlers?.find(method, below).filter(|route| is_reminder || !route.to.is_private)
+        };
+        let builtins = Builtins::standard().router();
+        if let Some(fallback) = policy.fallback(sent).filter(|fallback| {
+            redirect.is_none() && handler(method).is_none() && handler(fallback).is_some()
+        }) {
+            method = fallback;
+        }
+        exchange.dispatch_as(method, whole_path);
+        exchange.warn(
+            header::CATALOG_WARNING,
+            catalog.deprecation(method).filter(|_| method != dealiased).map(Deprecation::warning),
+        );
+        let is_admitted = !is_barred && policy.admits(method);
+        let builtin = builtins
+            .find(method, path.segments())
+            .filter(|route| is_admitted && !setup.overrides(method, route.template.as_str()))
+            .map(|route| &route.to);
         let destination = if let Some(entry) = builtin {
             Ok(Destination::Builtin(entry))
-        } else if let Some(route) = handlers
-            .and_then(|handlers| handlers.find(method, below))
-            .filter(|route| is_reminder || !route.to.is_private)
-        {
+        } else if let Some(route) = handler(method).filter(|_| is_admitted) {
+            let contract = &route.to.contract;
+            exchange.warn(
+                header::ENDPOINT_WARNING,
+                contract.deprecated.as_ref().map(Deprecation::warning),
+            );
+            let action =
+                [("DELETE", "delete"), ("PATCH", "modify")].into_iter().find(|(http, _)| {
+                    *http == sent && method == "EXECUTE" && contract.input_schema.declares("action")
+                });
             let captures = route
                 .template
                 .captures(below)
-                .map(|(name, value)| (name.to_owned(), value.to_string()));
-            Ok(Destination::Handler(Arc::clone(&route.to), captures.collect()))
-        } else if floor.is_some() && below.is_empty() {
+                .map(|(name, value)| (name, &**value))
+                .chain(action.map(|(_, action)| ("action", action)));
+            Ok(Destination::Handler(
+                Arc::clone(&route.to),
+                captures.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            ))
+        } else if is_admitted && floor == Some(Floor::Propose) && below.is_empty() {
+            Err(Failure::new(
+                463,
+                "synthesis-disabled",
+                "this host negotiates no endpoints; use one that DISCOVER /methods lists",
+            ))
+        } else if is_admitted && floor.is_some() && below.is_empty() {
             Err(floor::not_implemented(method))
         } else {
-            let mut allowed = host.builtins.router().methods_at(path.segments());
-            for handlers in handlers.iter() {
-                let is_public = |method: &&str| {
-                    handlers.find(method, below).is_some_and(|route| !route.to.is_private)
-                };
-                allowed.extend(handlers.methods_at(below).into_iter().filter(is_public));
+            let mut allowed = builtins.methods_at(path.segments());
+            allowed.extend(
+                handlers
+                    .iter()
+                    .flat_map(|handlers| handlers.methods_at(below))
+                    .filter(|method| handler(method).is_some()),
+            );
+            allowed.retain(|method| setup.offers(method));
+            if allowed.is_empty() {
+                Path::refuse_verbs(below, catalog)?;
             }
-            Err(no_endpoint(method, allowed.into_iter().collect(), target.as_deref().ok(), below)?)
+            let miss = Miss { setup: &setup, sent, method, path: whole_path, is_admitted, allowed };
+            Err(miss.explain(caller.map(|caller| &**caller), target.as_deref().ok()))
         };
 
         let access = match (&destination, floor) {
@@ -125,12 +181,19 @@ impl<'h> Route<'h> {
         };
         let is_about_standing =
             builtin.is_some_and(|entry| entry.builtin.is_about_standing(asks_status));
-        Ok(Self { target, is_addressed, destination, access, is_about_standing })
+        Ok(Self {
+            setup: Arc::clone(&setup),
+            target,
+            is_addressed,
+            destination,
+            access,
+            is_about_standing,
+        })
     }
 }
 
 fn check_verb(method: &str, catalog: &Catalog) -> Result<(), Failure> {
-    if catalog.categories(method).is_some() {
+    if catalog.contains(method) {
         return Ok(());
     }
     let remedy = catalog.suggest(method).unwrap_or("a verb of the catalog");
@@ -141,8 +204,7 @@ fn check_verb(method: &str, catalog: &Catalog) -> Result<(), Failure> {
         .with("catalog_version", catalog.version()))
 }
 
-fn look_up(host: &Host, label: &str, request: &Request) -> Result<Option<Arc<Agent>>, Failure> {
-    let view = host.directory.view();
+fn look_up(view: &View<'_>, label: &str, request: &Request) -> Result<Option<Arc<Agent>>, Failure> {
     let not_an_id = match label.parse() {
         Ok(id) => return view.agent(id),
         Err(cause) => cause,
@@ -170,32 +232,4 @@ fn look_up(host: &Host, label: &str, request: &Request) -> Result<Option<Arc<Age
         return Err(Failure::new(400, "invalid-canonical-id", not_an_id));
     }
     Ok(agent)
-}
-
-/// The 404 or 405 to hold back, or as the error a 460, which comes before any other.
-fn no_endpoint(
-    method: &str,
-    allowed: Vec<&str>,
-    target: Option<&Agent>,
-    below: &[Cow<'_, str>],
-) -> Result<Failure, Failure> {
-    if !allowed.is_empty() {
-        let explanation = format!("this path has no {method}; use {}", allowed.join(" or "));
-        return Ok(Failure::new(405, "method-not-allowed", explanation)
-            .with("allowed_methods_for_path", allowed)
-            .with("redirects_for_path", json!({})));
-    }
-    if target.is_some_and(|agent| agent.kind.is_none() && agent.kind_name.is_some()) {
-        return Ok(Failure::new(
-            503,
-            "agent-unavailable",
-            "this host's program lacks the agent's kind; its operator must run the one that has it",
-        ));
-    }
-    Path::refuse_verbs(below, Catalog::standard())?;
-    Ok(Failure::new(
-        404,
-        "endpoint-not-found",
-        "nothing is at this path; DISCOVER /methods lists what there is",
-    ))
 }

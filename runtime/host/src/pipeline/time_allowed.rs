@@ -18,7 +18,7 @@ impl TimeAllowed {
     /// too late to finish. A call from a turn may wait to the end, since work depends on it.
     pub(super) fn new(host: &Host, peer: &Peer, binding: &Binding) -> Self {
         let now = host.clock.instant();
-        let own = binding.timeout.unwrap_or(host.config.limits.handler_seconds.duration());
+        let own = binding.timeout.unwrap_or(host.limits.handler_seconds.duration());
         match peer.hosted().and_then(|hosted| hosted.deadline) {
             Some(outer) => {
                 let deadline = outer.min(now + own);

@@ -88,7 +88,7 @@ pub(crate) fn stage(
     let changes =
         changes.into_iter().map(|(name, reminder)| (name, reminder.map(new_row))).chain(moved_on);
     let (before, after) = replace(&host.store, agent, changes, batch).map_err(internal)?;
-    let most = host.config.limits.reminders_per_agent.get();
+    let most = host.limits.reminders_per_agent.get();
     if after > most.max(before) {
         return Err(Failure::new(
             409,

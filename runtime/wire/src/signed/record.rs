@@ -62,6 +62,12 @@ pub struct Record {
     pub request_hash: Option<Digest>,
     /// The request's `Request-ID`, or empty.
     pub request_id: String,
+    /// The verb as it was sent, if an alias or a redirect made `method` another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requested_method: Option<String>,
+    /// The path as it was sent, if `path` is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requested_path: Option<String>,
     /// The response's `Response-ID`.
     pub response_id: String,
     /// The hash of the response's body, or of a whole stream: see [`StreamHash`].

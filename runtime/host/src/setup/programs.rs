@@ -1,15 +1,16 @@
 //! What each agent serves: the program's kinds, with the endpoint files mounted on them.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use agtp_agent::{Kind, Library, hosting::Binding};
-use agtp_model::{AgentName, Impact, Invalid, quote};
+use agtp_agent::{Kind, Library};
+use agtp_model::{AgentName, Catalog, Invalid, quote};
 use agtp_workers::Workers;
 use serde_json::{Map, Value};
 
+use super::{Purpose, binder::Binder};
 use crate::{
-    Deployment, Error,
-    deployment::{EndpointFile, Owner},
+    Deployment, Error, Findings,
+    deployment::{Config, EndpointFile, Owner, Source, endpoint_paths},
 };
 
 /// The name of the host's own agent.
@@ -18,22 +19,48 @@ pub(crate) const HOST: &str = "host";
 pub(crate) struct Programs {
     kinds: BTreeMap<String, Arc<Kind>>,
     /// By agent: its kind's endpoints and its own, and one of the files that gave it those.
-    agents: BTreeMap<String, (Arc<Kind>, PathBuf)>,
+    agents: BTreeMap<String, (Arc<Kind>, Source)>,
     pub(crate) workers: Arc<Workers>,
 }
 
 impl Programs {
     /// An endpoint whose function is not in the library is left to a worker, which is not started.
-    pub(crate) fn load(deployment: &Deployment, library: &Library) -> Result<Self, Error> {
+    pub(super) fn load(
+        deployment: &Deployment,
+        library: &Library,
+        (config, catalog): (&Config, &Catalog),
+        purpose: Purpose,
+        findings: &mut Findings,
+    ) -> Self {
+        let within_catalog = |(name, kind): (&String, &Arc<Kind>)| {
+            for route in
+                kind.router().routes().iter().filter(|route| !catalog.contains(&route.method))
+            {
+                let warning = format!(
+                    "the catalog lacks {}, so the kind {name} does not serve it at {}",
+                    route.method,
+                    route.template.as_str()
+                );
+                findings.warnings.push(Error::file(&deployment.config_file(), warning));
+            }
+            (
+                name.clone(),
+                Arc::new(Kind::extending(name, Some(kind), |verb| catalog.contains(verb))),
+            )
+        };
         let mut programs = Self {
-            kinds: library.kinds().clone(),
+            kinds: library.kinds().iter().map(within_catalog).collect(),
             agents: BTreeMap::new(),
             workers: Arc::default(),
         };
         let mut by_owner: BTreeMap<Owner, Vec<EndpointFile>> = BTreeMap::new();
-        for file in deployment.endpoint_files()? {
+        let paths = endpoint_paths(deployment.root(), findings);
+        let paths = findings.keep(paths).unwrap_or_default();
+        for file in paths.iter().filter_map(|path| EndpointFile::read(path, catalog, findings)) {
             by_owner.entry(file.owner.clone()).or_default().push(file);
         }
+        let binder =
+            Binder::new(deployment, library, config, purpose, Arc::clone(&programs.workers));
         for (owner, files) in by_owner {
             // A kind's endpoints are on many agents, so workers know them by this label.
             let (label, base) = match &owner {
@@ -41,25 +68,33 @@ impl Programs {
                 Owner::Agent(name) => (name.to_string(), kind_in_files(deployment, name)),
                 Owner::Host => (HOST.to_owned(), None),
             };
-            let owners: Vec<_> = [label.clone()]
-                .into_iter()
-                .chain(base.iter().map(|kind| format!("{{{kind}}}")).filter(|kind| *kind != label))
-                .collect();
-            let (name, blamed) = (base.unwrap_or_default(), files[0].path.clone());
-            let mut kind = Kind::extending(&name, programs.kinds.get(&name).map(|base| &**base));
+            let extended =
+                base.iter().map(|kind| format!("{{{kind}}}")).filter(|kind| *kind != label);
+            let owners: Vec<_> = [label.clone()].into_iter().chain(extended).collect();
+            let (name, blamed) = (base.unwrap_or_default(), files[0].source.clone());
+            let mut kind =
+                Kind::extending(&name, programs.kinds.get(&name).map(|base| &**base), |_| true);
             for file in files {
-                let path = file.path.clone();
-                programs
-                    .bind(file, (&label, &owners), library)
-                    .and_then(|binding| kind.mount(binding))
-                    .map_err(|cause| Error::file(&path, cause))?;
+                binder.mount(&mut kind, file, &owners, findings);
             }
             match owner {
                 Owner::Kind(name) => drop(programs.kinds.insert(name, Arc::new(kind))),
                 _ => drop(programs.agents.insert(label, (Arc::new(kind), blamed))),
             }
         }
-        Ok(programs)
+        for path in config.policies.builtins.overridden.iter().filter(|path| {
+            let routes = programs.of(HOST, None).map_or(&[][..], |own| own.router().routes());
+            !routes
+                .iter()
+                .any(|route| route.method == "DISCOVER" && route.template.as_str() == *path)
+        }) {
+            let fault = format!(
+                "override names {}, but no endpoint file has DISCOVER there; add one, or take it out",
+                quote(path)
+            );
+            findings.faults.push(Error::file(&deployment.config_file(), fault));
+        }
+        programs
     }
 
     pub(crate) fn of(&self, agent: &str, kind: Option<&str>) -> Option<&Arc<Kind>> {
@@ -98,44 +133,9 @@ impl Programs {
     }
 
     /// The agents that endpoint files name, each with the kind that they were mounted on.
-    pub(crate) fn mounts(&self) -> impl Iterator<Item = (&str, &str, &PathBuf)> {
-        self.agents
-            .iter()
-            .filter(|(name, _)| *name != HOST)
-            .map(|(name, (kind, file))| (name.as_str(), kind.name(), file))
-    }
-
-    fn bind(
-        &self,
-        file: EndpointFile,
-        (agent, owners): (&str, &[String]),
-        library: &Library,
-    ) -> Result<Binding, Invalid> {
-        let EndpointFile { path, contract, function, timeout, is_private, .. } = file;
-        let handler = match library.registered(&function) {
-            Some((handler, errors)) => {
-                match errors.iter().find(|error| !contract.errors.contains(error)) {
-                    Some(error) => {
-                        return Err(Invalid::new(format!(
-                            "{function} may refuse with {error}; add that to errors"
-                        )));
-                    }
-                    None => Arc::clone(handler),
-                }
-            }
-            None => self.workers.bind(
-                (&path, &function),
-                (whole_path(agent, contract.path.as_str()), owners),
-                &contract,
-            ),
-        };
-        Ok(Binding {
-            writes: contract.semantic.impact != Impact::Informational,
-            contract,
-            timeout,
-            is_private,
-            handler,
-        })
+    pub(super) fn mounts(&self) -> impl Iterator<Item = (AgentName, &str, &Source)> {
+        let named = self.agents.iter().filter(|(name, _)| *name != HOST);
+        named.filter_map(|(name, (kind, file))| Some((name.parse().ok()?, kind.name(), file)))
     }
 }
 

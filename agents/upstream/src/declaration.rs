@@ -1,0 +1,268 @@
+//! An `external_service` as an endpoint file writes it, and its checks.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use agtp_model::{Contract, quote};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use serde::Deserialize;
+
+/// The errors that every such endpoint must declare.
+pub const UPSTREAM_ERRORS: [&str; 5] = [
+    "upstream_timeout",
+    "upstream_connection_error",
+    "upstream_malformed_response",
+    "upstream_authentication_failed",
+    "upstream_error",
+];
+
+const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
+/// The client sets these, and they decide where a request goes or ends.
+const FRAMING_HEADERS: [&str; 5] =
+    ["host", "content-length", "transfer-encoding", "connection", "upgrade"];
+
+/// The `handler` table, without its `type`. Fields are named as the endpoint's input names them.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Declaration {
+    url: String,
+    method: String,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    #[serde(default, alias = "input_map")]
+    pub(crate) input_transform: BTreeMap<String, String>,
+    #[serde(default, alias = "output_map")]
+    pub(crate) output_transform: BTreeMap<String, String>,
+    #[serde(default)]
+    error_map: BTreeMap<String, String>,
+    timeout_seconds: Option<f64>,
+    #[serde(default)]
+    pub(crate) query_fields: Vec<String>,
+    #[serde(default)]
+    header_fields: BTreeMap<String, String>,
+    pub(crate) body_field: Option<String>,
+    #[serde(default)]
+    pub(crate) encoding: Encoding,
+    #[serde(default)]
+    pub(crate) comma_fields: Vec<String>,
+    #[serde(default)]
+    pub(crate) ignore_body: bool,
+}
+
+/// How the body is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Encoding {
+    /// As JSON.
+    #[default]
+    Json,
+    /// As an HTML form would.
+    Form,
+}
+
+/// The key of the `handler` table that is wrong, and what to do. It never quotes a URL or a
+/// header's value.
+pub type Fault = (&'static str, String);
+
+/// A checked declaration.
+pub(crate) struct Plan {
+    pub(crate) declared: Declaration,
+    pub(crate) method: Method,
+    pub(crate) origin: String,
+    pub(crate) target: Vec<Piece>,
+    pub(crate) headers: HeaderMap,
+    pub(crate) header_fields: Vec<(String, HeaderName)>,
+    pub(crate) error_map: BTreeMap<u16, String>,
+}
+
+/// A part of the URL's path and query.
+pub(crate) enum Piece {
+    Text(String),
+    Field(String),
+}
+
+impl Declaration {
+    /// How long the upstream has.
+    pub fn timeout(&self) -> Duration {
+        self.timeout_seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .unwrap_or(Duration::from_secs(30))
+    }
+
+    pub(crate) fn check(
+        self,
+        contract: &Contract,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Plan, Vec<Fault>> {
+        let mut faults = Vec::new();
+        let (origin, target) =
+            keep(&mut faults, "url", self.read_url(contract)).unwrap_or_default();
+        let method = METHODS
+            .iter()
+            .find(|known| known.eq_ignore_ascii_case(self.method.trim()))
+            .and_then(|known| known.parse().ok());
+        let method = keep(
+            &mut faults,
+            "method",
+            method
+                .ok_or(format!("method is not an HTTP method; use one of {}", METHODS.join(", "))),
+        );
+
+        let header = |(name, value): (&String, &String)| {
+            Ok((header_name(name)?, header_value(name, value, &variable)?))
+        };
+        let headers: HeaderMap = self
+            .headers
+            .iter()
+            .filter_map(|each| keep(&mut faults, "headers", header(each)))
+            .collect();
+        let from_input = |(field, name): (&String, &String)| match header_name(name)? {
+            name if headers.contains_key(&name) => {
+                Err(format!("{name} is also in headers, which input may not replace; keep one"))
+            }
+            name => Ok((field.clone(), name)),
+        };
+        let header_fields = self
+            .header_fields
+            .iter()
+            .filter_map(|each| keep(&mut faults, "header_fields", from_input(each)))
+            .collect();
+
+        let mapped = |(status, error): (&String, &String)| match status.trim().parse() {
+            Ok(status @ 300..=599) if contract.errors.contains(error) => {
+                Ok((status, error.clone()))
+            }
+            Ok(300..=599) => Err(format!(
+                "error_map gives {}, which is not declared; add it to errors",
+                quote(error)
+            )),
+            _ => Err(format!(
+                "{} in error_map is not the status of a failure; use 300 to 599",
+                quote(status)
+            )),
+        };
+        let error_map = self
+            .error_map
+            .iter()
+            .filter_map(|each| keep(&mut faults, "error_map", mapped(each)))
+            .collect();
+        self.check_names(contract, &mut faults);
+        match method.filter(|_| faults.is_empty()) {
+            Some(method) => Ok(Plan {
+                declared: self,
+                method,
+                origin,
+                target,
+                headers,
+                header_fields,
+                error_map,
+            }),
+            None => Err(faults),
+        }
+    }
+
+    fn check_names(&self, contract: &Contract, faults: &mut Vec<Fault>) {
+        let undeclared: Vec<_> = UPSTREAM_ERRORS
+            .into_iter()
+            .filter(|error| !contract.errors.iter().any(|each| each == error))
+            .collect();
+        if !undeclared.is_empty() {
+            faults.push(("type", format!("an external service can fail in ways that are not declared; add to errors {undeclared:?}")));
+        }
+        if self.timeout_seconds.is_some_and(|seconds| !(0.001..=86_400.0).contains(&seconds)) {
+            faults.push((
+                "timeout_seconds",
+                "timeout_seconds is out of range; give more than 0, and a day at most".to_owned(),
+            ));
+        }
+        let named = (self.input_transform.keys().map(|field| ("input_transform", field)))
+            .chain(self.query_fields.iter().map(|field| ("query_fields", field)))
+            .chain(self.comma_fields.iter().map(|field| ("comma_fields", field)))
+            .chain(self.header_fields.keys().map(|field| ("header_fields", field)))
+            .chain(self.body_field.iter().map(|field| ("body_field", field)));
+        for (key, field) in named.filter(|(_, field)| !contract.input_schema.declares(field)) {
+            faults.push((
+                key,
+                format!(
+                    "{key} names {}, which is not a field of the input; correct it",
+                    quote(field)
+                ),
+            ));
+        }
+    }
+
+    fn read_url(&self, contract: &Contract) -> Result<(String, Vec<Piece>), String> {
+        let rest = self
+            .url
+            .trim()
+            .strip_prefix("https://")
+            .ok_or("url does not begin with https://; plain HTTP is not allowed")?;
+        let (authority, mut rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if authority.contains(['{', '@']) || self.url.contains("${") {
+            return Err("url has a field or a password in its host, or a ${VAR}; keep the host fixed, and put secrets in headers".to_owned());
+        }
+        let (origin, mut pieces) = (format!("https://{authority}"), Vec::new());
+        let mut sample = origin.clone();
+        while let Some((text, (name, after))) =
+            rest.split_once('{').and_then(|(text, after)| Some((text, after.split_once('}')?)))
+        {
+            // It may go by the upstream's name for it.
+            let renamed = self
+                .input_transform
+                .iter()
+                .find(|(_, theirs)| *theirs == name)
+                .map(|(ours, _)| ours.as_str());
+            let field = Some(name).filter(|name| contract.input_schema.declares(name)).or(renamed);
+            let field = field.ok_or(format!(
+                "url has {{{name:.80}}}, which is not a field of the input; add it"
+            ))?;
+            pieces.extend([Piece::Text(text.to_owned()), Piece::Field(field.to_owned())]);
+            (sample, rest) = (format!("{sample}{text}x"), after);
+        }
+        pieces.push(Piece::Text(rest.to_owned()));
+        sample += rest;
+        if sample.contains(['#', '{', '}'])
+            || !sample.is_ascii()
+            || authority.is_empty()
+            || sample.parse::<Uri>().is_err()
+        {
+            return Err("url is malformed; percent-encode spaces and accents, and leave out any #"
+                .to_owned());
+        }
+        Ok((origin, pieces))
+    }
+}
+
+fn keep<T>(faults: &mut Vec<Fault>, key: &'static str, checked: Result<T, String>) -> Option<T> {
+    checked.map_err(|fault| faults.push((key, fault))).ok()
+}
+
+fn header_name(name: &str) -> Result<HeaderName, String> {
+    let parsed = name
+        .trim()
+        .parse::<HeaderName>()
+        .ok()
+        .filter(|name| !FRAMING_HEADERS.contains(&name.as_str()));
+    parsed.ok_or(format!("{} is not a header that can be set; remove it", quote(name)))
+}
+
+fn header_value(
+    name: &str,
+    mut template: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<HeaderValue, String> {
+    let mut text = String::new();
+    while let Some((before, after)) = template.split_once("${") {
+        let (wanted, after) = after
+            .split_once('}')
+            .ok_or(format!("the header {name} has a ${{ with no }}; close it"))?;
+        let value = variable(wanted).ok_or(format!(
+            "the header {name} needs the variable {wanted:.80}; set it in the host's environment"
+        ))?;
+        (text, template) = (text + before + value.trim(), after);
+    }
+    let mut value = HeaderValue::try_from((text + template).trim())
+        .map_err(|_| format!("the header {name} holds a control character; remove it"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}

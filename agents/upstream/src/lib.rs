@@ -1,0 +1,67 @@
+//! The `external_service` handler: an HTTPS API behind an AGTP endpoint.
+//!
+//! Nothing of the caller goes upstream but its input, and that cannot change the host, the path's
+//! shape or a configured header. Nothing of the upstream comes back but its JSON.
+
+mod declaration;
+mod request;
+mod service;
+
+use std::{sync::Arc, time::Duration};
+
+use agtp_agent::hosting::Handler;
+use agtp_model::Contract;
+use bytes::Bytes;
+pub use declaration::{Declaration, Encoding, Fault, UPSTREAM_ERRORS};
+use http_body_util::Full;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+
+use crate::service::Service;
+
+const IDLE_CONNECTIONS_PER_HOST: usize = 64;
+/// Under the time after which servers commonly close, so that a request seldom meets a close.
+const IDLE_TIME_MAX: Duration = Duration::from_secs(4);
+
+/// One pool of connections for all of a deployment's upstreams. It follows no redirect and uses
+/// no proxy.
+#[derive(Clone)]
+pub struct Upstreams {
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    response_bytes_max: usize,
+}
+
+impl Upstreams {
+    /// A pool that trusts what `tls` trusts.
+    pub fn new(tls: rustls::ClientConfig, response_bytes_max: usize) -> Self {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_only()
+            .enable_http1()
+            .wrap_connector(tcp);
+        let mut builder = Client::builder(TokioExecutor::new());
+        builder
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIME_MAX)
+            .pool_max_idle_per_host(IDLE_CONNECTIONS_PER_HOST);
+        Self { client: builder.build(connector), response_bytes_max }
+    }
+
+    /// The handler for an endpoint, or every fault in its declaration. `variable` looks up `${VAR}`.
+    pub fn bind(
+        &self,
+        declaration: Declaration,
+        contract: &Contract,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Handler, Vec<Fault>> {
+        let plan = declaration.check(contract, variable)?;
+        let service = Arc::new(Service::new(self.clone(), plan, contract));
+        Ok(Arc::new(move |input, cx| Box::pin(Arc::clone(&service).call(input, cx))))
+    }
+}

@@ -1,0 +1,51 @@
+//! `agtp-host check`.
+
+use std::path::PathBuf;
+
+use agtp_agent::Library;
+use agtp_server::{Deployment, Error};
+use clap::Args;
+use serde_json::{Value, json};
+
+use crate::{output::Output, stop::Stop};
+
+#[derive(Args)]
+pub(crate) struct Check {
+    /// The deployment's folder
+    dir: PathBuf,
+}
+
+impl Check {
+    pub(super) async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
+        let findings = Deployment::open(&self.dir)?.check(library).await;
+        let faults: Vec<_> = findings.faults.iter().chain(&findings.skipped).collect();
+        let report = json!({
+            "ok": faults.is_empty(),
+            "faults": faults.iter().copied().map(describe).collect::<Value>(),
+            "warnings": findings.warnings.iter().map(describe).collect::<Value>(),
+        });
+        output.result(&report, || {
+            let warnings = findings.warnings.iter().map(|warning| format!("warning: {warning}"));
+            let verdict = match faults.len() {
+                0 => "no faults".to_owned(),
+                1 => "1 fault".to_owned(),
+                count => format!("{count} faults"),
+            };
+            let verdict = format!("{} has {verdict}.", self.dir.display());
+            warnings
+                .chain(faults.iter().map(|fault| format!("error: {fault}")))
+                .chain([verdict])
+                .collect()
+        });
+        if faults.is_empty() { Ok(()) } else { Err(Stop::Reported) }
+    }
+}
+
+fn describe(finding: &Error) -> Value {
+    match finding {
+        Error::File { path, line, fault, .. } => {
+            json!({"file": path.display().to_string(), "line": line, "message": fault})
+        }
+        other => json!({"file": null, "line": null, "message": other.to_string()}),
+    }
+}

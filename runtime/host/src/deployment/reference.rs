@@ -1,0 +1,132 @@
+//! What the reference implementation's files say in other words, or about things that are not here.
+
+use agtp_model::Invalid;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Findings, source::Source};
+
+/// Settings that this host has no use for, each with what holds instead.
+const WITHOUT_EFFECT: [(&[&str], &str); 7] = [
+    (&["server.issued"], "the manifest gives the time of the first start"),
+    (
+        &["signing"],
+        "records are always signed, with keys/signing.key; copy your key there to keep it",
+    ),
+    (&["mtls"], "any caller may prove itself by a client certificate"),
+    (
+        &[
+            "audit.path",
+            "audit.attribution_records_enabled",
+            "audit.chain_head_root",
+            "audit.records_root",
+            "audit.lifecycle_root",
+        ],
+        "every record is kept, in data/",
+    ),
+    (
+        &["audit.mode", "audit.read_acl", "audit.read_acl_operator_keys"],
+        "records are JWS, and anyone may read them",
+    ),
+    (&["policies.oauth"], "tokens are not checked"),
+    (
+        &[
+            "synthesis",
+            "policies.synthesis",
+            "policies.synthesis_enabled",
+            "policies.max_synthesis_depth",
+            "policies.negotiable",
+            "policies.rcns",
+        ],
+        "endpoints are not negotiated",
+    ),
+];
+
+/// Takes those settings out. One that asks for a protection which is not here is a fault.
+pub(super) fn adapt_config(source: &Source, config: &mut Value, findings: &mut Findings) {
+    if let Some(table) = config.as_object_mut().filter(|table| !table.contains_key("policies"))
+        && let Some(policies) = table.remove("policy")
+    {
+        table.insert("policies".to_owned(), policies);
+    }
+    for (setting, instead) in WITHOUT_EFFECT
+        .iter()
+        .flat_map(|(names, instead)| names.iter().map(move |name| (*name, instead)))
+    {
+        let keys: Vec<_> = setting.split('.').collect();
+        let Some((last, parents)) = keys.split_last() else { continue };
+        let parent = parents.iter().try_fold(&mut *config, |value, key| value.get_mut(key));
+        let Some(value) = parent.and_then(|parent| parent.as_object_mut()?.remove(*last)) else {
+            continue;
+        };
+        let is_a_guard = match setting {
+            "policies.oauth" => value["enabled"] == true,
+            "mtls" => value["mode"] == "required",
+            "audit.read_acl" => value != "public",
+            _ => false,
+        };
+        if is_a_guard {
+            findings.faults.push(source.fault(&keys, format!("{setting} asks for a protection that this version lacks ({instead}); remove it to serve without")));
+        } else {
+            findings
+                .warnings
+                .push(source.fault(&keys, format!("{setting} has no effect here: {instead}")));
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct InputFields {
+    required: Vec<Field>,
+    optional: Vec<Field>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Field {
+    name: String,
+    #[serde(rename = "type")]
+    kind: Option<Value>,
+    description: Option<String>,
+    #[serde(rename = "enum")]
+    choices: Option<Vec<Value>>,
+    format: Option<String>,
+    schema: Option<Map<String, Value>>,
+}
+
+impl InputFields {
+    pub(super) fn schema(self) -> Result<Value, Invalid> {
+        object_of(self.required, self.optional)
+    }
+}
+
+pub(super) fn object_of(required: Vec<Field>, optional: Vec<Field>) -> Result<Value, Invalid> {
+    let names: Vec<_> = required.iter().map(|field| field.name.clone()).collect();
+    let mut properties = Map::new();
+    for Field { name, kind, description, choices, format, schema } in
+        required.into_iter().chain(optional)
+    {
+        let kind = kind.filter(|_| schema.is_none());
+        let stated = [
+            ("type", json!(kind)),
+            ("description", json!(description)),
+            ("enum", json!(choices)),
+            ("format", json!(format)),
+        ];
+        let mut schema = schema.unwrap_or_default();
+        schema.extend(
+            stated
+                .into_iter()
+                .filter(|(_, value)| !value.is_null())
+                .map(|(key, value)| (key.to_owned(), value)),
+        );
+        if properties.insert(name.clone(), schema.into()).is_some() {
+            return Err(Invalid::new(format!(
+                "the field {} is listed twice; keep one",
+                agtp_model::quote(&name)
+            )));
+        }
+    }
+    Ok(json!({"type": "object", "properties": properties, "required": names}))
+}

@@ -1,0 +1,59 @@
+//! The most specific refusal for a well-formed request that leads to no endpoint.
+
+use std::collections::BTreeSet;
+
+use agtp_model::{Failure, Floor};
+
+use crate::{directory::Agent, setup::Setup};
+
+pub(super) struct Miss<'a> {
+    pub(super) setup: &'a Setup,
+    /// The verb on the wire, and what the policy made of it.
+    pub(super) sent: &'a str,
+    pub(super) method: &'a str,
+    pub(super) path: &'a str,
+    pub(super) is_admitted: bool,
+    /// The verbs that would have worked at this path.
+    pub(super) allowed: BTreeSet<&'a str>,
+}
+
+impl Miss<'_> {
+    pub(super) fn explain(self, caller: Option<&Agent>, target: Option<&Agent>) -> Failure {
+        let Self { setup, sent, method, is_admitted, .. } = self;
+        let is_ad_hoc = Floor::named(method).is_none() && !setup.verbs.contains(method);
+        let is_one_sided = caller.is_some_and(|caller| {
+            caller.profile.wildcards != setup.config.policies.wildcards_accepted
+        });
+        if !is_admitted {
+            self.not_allowed(&format!("this host's policy does not allow {sent}"))
+        } else if is_ad_hoc && is_one_sided {
+            let explanation = format!(
+                "no endpoint here has {method}, and trying it takes the consent of both the caller's Identity Document and the host's policy; use a method of DISCOVER /methods"
+            );
+            Failure::new(262, "wildcards-required", explanation)
+        } else if !self.allowed.is_empty() {
+            self.not_allowed(&format!("this path has no {method}"))
+        } else if target.is_some_and(|agent| agent.kind.is_none() && agent.kind_name.is_some()) {
+            Failure::new(
+                503,
+                "agent-unavailable",
+                "this host's program lacks the agent's kind; its operator must run the one that has it",
+            )
+        } else {
+            Failure::new(
+                404,
+                "endpoint-not-found",
+                "nothing is at this path; DISCOVER /methods lists what there is",
+            )
+        }
+    }
+
+    fn not_allowed(self, cause: &str) -> Failure {
+        let allowed = Vec::from_iter(self.allowed);
+        let remedy =
+            if allowed.is_empty() { "another method".to_owned() } else { allowed.join(" or ") };
+        Failure::new(405, "method-not-allowed", format!("{cause}; use {remedy}"))
+            .with("allowed_methods_for_path", allowed)
+            .with("redirects_for_path", self.setup.policy.redirects_for_path(self.path))
+    }
+}

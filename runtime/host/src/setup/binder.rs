@@ -1,0 +1,164 @@
+//! Joins an endpoint file to what runs it: a Rust function, a worker or an upstream.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::HashMap,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use agtp_agent::{
+    Kind, Library,
+    hosting::{Binding, Handler},
+};
+use agtp_upstream::{Declaration, Upstreams};
+use agtp_workers::Workers;
+
+use super::{Purpose, whole_path};
+use crate::{
+    Deployment, Error, Findings,
+    deployment::{Config, EndpointFile, Owner, Realizer, read_pem},
+};
+
+/// So that an upstream's own timeout comes before its turn's deadline.
+const UPSTREAM_MARGIN: Duration = Duration::from_secs(5);
+
+pub(super) struct Binder<'a> {
+    deployment: &'a Deployment,
+    library: &'a Library,
+    config: &'a Config,
+    purpose: Purpose,
+    workers: Arc<Workers>,
+    /// Made when first needed, since it reads the system's roots.
+    upstreams: OnceCell<Option<Upstreams>>,
+    /// The file of each endpoint so far, by owner, method and path.
+    files: RefCell<HashMap<[String; 3], PathBuf>>,
+}
+
+impl<'a> Binder<'a> {
+    pub(super) fn new(
+        deployment: &'a Deployment,
+        library: &'a Library,
+        config: &'a Config,
+        purpose: Purpose,
+        workers: Arc<Workers>,
+    ) -> Self {
+        Self {
+            deployment,
+            library,
+            config,
+            purpose,
+            workers,
+            upstreams: OnceCell::new(),
+            files: RefCell::default(),
+        }
+    }
+
+    /// `owners` are the labels of its agent or kind, and of the kind that this extends.
+    pub(super) fn mount(
+        &self,
+        kind: &mut Kind,
+        file: EndpointFile,
+        owners: &[String],
+        findings: &mut Findings,
+    ) {
+        let (path, is_hosts) = (file.contract.path.as_str(), file.owner == Owner::Host);
+        let overrides = is_hosts && self.config.policies.builtins.has(&file.contract.method, path);
+        if is_hosts
+            && !overrides
+            && path
+                .split('/')
+                .nth(1)
+                .is_some_and(|first| first == "agents" || first.starts_with('{'))
+        {
+            let fault = "the host's own endpoints cannot be under /agents, or begin with a parameter; set agent = \"NAME\"";
+            return findings.faults.push(file.source.fault(&["path"], fault));
+        }
+        let key = |owner: &String, path: &str| {
+            [owner.clone(), file.contract.method.clone(), path.to_owned()]
+        };
+        let rival = kind.router().rival(&file.contract.method, &file.contract.path);
+        let rivals_file = rival.and_then(|rival| {
+            owners.iter().find_map(|owner| {
+                self.files.borrow().get(&key(owner, rival.template.as_str())).cloned()
+            })
+        });
+        let also_see = rivals_file
+            .map(|other| format!(". The other is in {}", other.display()))
+            .unwrap_or_default();
+        self.files.borrow_mut().entry(key(&owners[0], path)).or_insert(file.source.path.clone());
+        // An upstream call touches no state, so such calls run side by side.
+        let (handler, writes, timeout) = match &file.realizer {
+            Realizer::Function(name) => (
+                findings.keep(self.function(&file, name, owners)),
+                file.contract.acts(),
+                file.timeout,
+            ),
+            Realizer::Upstream(declared) => (
+                self.upstream(&file, declared, findings),
+                false,
+                file.timeout.or(Some(declared.timeout().saturating_add(UPSTREAM_MARGIN))),
+            ),
+        };
+        let Some(handler) = handler else { return };
+        let EndpointFile { source, contract, is_private, .. } = file;
+        let mounted =
+            kind.mount(Binding { contract, writes, timeout, is_private, handler }, overrides);
+        findings
+            .keep(mounted.map_err(|cause| source.fault(&["path"], format!("{cause}{also_see}"))));
+    }
+
+    fn function(
+        &self,
+        file: &EndpointFile,
+        name: &str,
+        owners: &[String],
+    ) -> Result<Handler, Error> {
+        let Some((handler, errors)) = self.library.registered(name) else {
+            let path = whole_path(&owners[0], file.contract.path.as_str());
+            return Ok(self.workers.bind(
+                (&file.source.path, name),
+                (path, owners),
+                &file.contract,
+            ));
+        };
+        match errors.iter().find(|error| !file.contract.errors.contains(error)) {
+            Some(error) => Err(file
+                .source
+                .fault(&["errors"], format!("{name} may refuse with {error}; add that to errors"))),
+            None => Ok(Arc::clone(handler)),
+        }
+    }
+
+    fn upstream(
+        &self,
+        file: &EndpointFile,
+        declared: &Declaration,
+        findings: &mut Findings,
+    ) -> Option<Handler> {
+        let upstreams = self.upstreams.get_or_init(|| findings.keep(self.pool())).as_ref()?;
+        let variable = |name: &str| match self.purpose {
+            Purpose::Serving => std::env::var(name).ok(),
+            Purpose::Looking => Some("unread".to_owned()),
+        };
+        let report = |faults: Vec<(&str, String)>| {
+            findings.faults.extend(
+                faults.into_iter().map(|(key, fault)| file.source.fault(&["handler", key], fault)),
+            )
+        };
+        upstreams.bind(declared.clone(), &file.contract, variable).map_err(report).ok()
+    }
+
+    fn pool(&self) -> Result<Upstreams, Error> {
+        let files =
+            self.config.upstreams.extra_roots.iter().filter(|_| self.purpose == Purpose::Serving);
+        let roots = files
+            .map(|file| read_pem(&self.deployment.root().join(file)))
+            .collect::<Result<Vec<_>, _>>()?;
+        let tls = agtp_client::https_config(&roots).map_err(|cause| {
+            Error::file(&self.deployment.config_file(), format!("extra_roots: {cause}"))
+        })?;
+        Ok(Upstreams::new(tls, self.config.limits.upstream_response_bytes.get()))
+    }
+}

@@ -1,0 +1,54 @@
+//! What a deployment would serve, and what would stop it, found without serving it.
+
+use agtp_agent::Library;
+use agtp_model::AgentName;
+use serde_json::Value;
+
+use super::{HOST, Purpose, Setup, whole_path};
+use crate::{AtRest, Deployment, Error, Findings, floor};
+
+impl Deployment {
+    /// Finds every fault. It imports the Python handlers, so it needs a tokio runtime.
+    pub async fn check(&self, library: &Library) -> Findings {
+        let mut findings = Findings::default();
+        let setup = Setup::load(self, library, Purpose::Serving, &mut findings);
+        findings.keep(self.signing_key());
+        findings.keep(self.registrar_key());
+        let agents = self.checked_agents(&setup.programs, &mut findings);
+        if self.is_served() {
+            // Only the running host can see the agents that have no files.
+            let mut unsure = Findings::default();
+            setup.check_mounts(&agents, |_| None, &mut unsure);
+            findings.warnings.append(&mut unsure.faults);
+        } else if let Some(at_rest) = findings.keep(AtRest::open(self, library)) {
+            let stored = |name: &AgentName| Some(at_rest.stored(name).ok()??.kind);
+            setup.check_mounts(&agents, stored, &mut findings);
+        }
+        setup.start_python(self, "check", &mut findings).await;
+        findings
+    }
+
+    /// The host's id, and the public endpoints of the agents that have files, as a manifest
+    /// lists them.
+    pub fn endpoints(&self, library: &Library) -> Result<(String, Vec<Value>), Error> {
+        let mut findings = Findings::default();
+        let setup = Setup::load(self, library, Purpose::Looking, &mut findings);
+        let agents = self.checked_agents(&setup.programs, &mut findings);
+        findings.settle()?;
+        let named = agents.iter().map(|files| (files.profile.name.as_str(), files.kind.as_deref()));
+        let mut endpoints = Vec::new();
+        for (name, kind) in [(HOST, None)].into_iter().chain(named) {
+            let contracts = setup
+                .programs
+                .of(name, kind)
+                .into_iter()
+                .flat_map(|kind| kind.public())
+                .map(|binding| &binding.contract);
+            let offered = contracts.filter(|contract| setup.offers(&contract.method));
+            endpoints.extend(offered.map(|contract| {
+                floor::project(&whole_path(name, contract.path.as_str()), contract, "B")
+            }));
+        }
+        Ok((setup.config.server_id(&self.registrar_key()?.public_key()), endpoints))
+    }
+}

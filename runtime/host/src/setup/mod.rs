@@ -1,0 +1,190 @@
+//! All that an operator's files decide, loaded whole, so that a reload can swap it in one step.
+
+mod binder;
+mod catalog_diff;
+mod check;
+mod method_policy;
+mod programs;
+
+use std::collections::BTreeSet;
+
+use agtp_agent::Library;
+use agtp_model::{AgentName, Catalog};
+use agtp_wire::HeaderValue;
+use agtp_workers::{Python, StartError};
+pub use catalog_diff::CatalogDiff;
+pub(crate) use method_policy::{MethodPolicy, MethodsSection};
+pub(crate) use programs::{HOST, Programs, whole_path};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{
+    AgentFiles, Deployment, Error, Findings,
+    deployment::{Config, Source},
+    floor, net,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Serving,
+    /// To list what there is. It needs no secret, and nothing that it loads is run.
+    Looking,
+}
+
+pub(crate) struct Setup {
+    pub(crate) config: Config,
+    pub(crate) catalog: Catalog,
+    pub(crate) policy: MethodPolicy,
+    pub(crate) programs: Programs,
+    /// The verbs that some endpoint has.
+    pub(crate) verbs: BTreeSet<String>,
+    pub(crate) supported_methods: HeaderValue,
+    pub(crate) tls: Option<TlsAcceptor>,
+}
+
+impl Setup {
+    /// Loads as much as has no fault.
+    pub(crate) fn load(
+        deployment: &Deployment,
+        library: &Library,
+        purpose: Purpose,
+        findings: &mut Findings,
+    ) -> Self {
+        let (source, config) = Config::read(&deployment.config_file(), findings);
+        let own_catalog = config
+            .catalog
+            .path
+            .as_ref()
+            .and_then(|path| findings.keep(read_catalog(&deployment.root().join(path))));
+        let catalog = own_catalog.unwrap_or_else(|| Catalog::standard().clone());
+        let (policy, catalog) =
+            MethodPolicy::new(config.policies.methods.clone(), catalog, &source, findings);
+        let programs = Programs::load(deployment, library, (&config, &catalog), purpose, findings);
+        let hosted =
+            programs.all().flat_map(|(_, kind)| kind.public()).map(|binding| &binding.contract);
+        let builtin =
+            floor::Builtins::standard().router().routes().iter().map(|route| &route.to.contract);
+        let verbs: BTreeSet<_> =
+            builtin.chain(hosted).map(|contract| contract.method.clone()).collect();
+        let floor = floor::floor_methods();
+        let others = verbs.iter().map(String::as_str).filter(|verb| !floor.contains(verb));
+        let supported: Vec<_> = floor
+            .into_iter()
+            .chain(others)
+            .filter(|verb| catalog.contains(verb) && policy.admits(verb))
+            .collect();
+        let supported_methods = HeaderValue::escaped(supported.join(", "));
+        let mut tls = None;
+        if purpose == Purpose::Serving {
+            tls = findings.keep(net::acceptor(deployment));
+            for (name, template) in &config.templates {
+                let checked = programs.check(template.kind.as_deref(), &template.settings);
+                findings.keep(checked.map_err(|cause| {
+                    source.fault(&["templates", name], format!("[templates.{name}]: {cause}"))
+                }));
+            }
+        }
+        Self { config, catalog, policy, programs, verbs, supported_methods, tls }
+    }
+
+    /// For commands that must work while an endpoint file is still faulty.
+    pub(crate) fn look(deployment: &Deployment, library: &Library) -> Result<Self, Error> {
+        deployment.config()?;
+        Ok(Self::load(deployment, library, Purpose::Looking, &mut Findings::default()))
+    }
+
+    /// Whether requests with this verb can reach an endpoint.
+    pub(crate) fn offers(&self, verb: &str) -> bool {
+        self.catalog.contains(verb) && self.policy.admits(verb)
+    }
+
+    /// Whether the operator serves this built-in with an endpoint file.
+    pub(crate) fn overrides(&self, method: &str, path: &str) -> bool {
+        self.config.policies.builtins.has(method, path)
+    }
+
+    /// An endpoint for an agent that is not there would silently serve nobody. `stored` gives the
+    /// kind of an agent that the store has.
+    pub(crate) fn check_mounts(
+        &self,
+        agents: &[AgentFiles],
+        stored: impl Fn(&AgentName) -> Option<Option<String>>,
+        findings: &mut Findings,
+    ) {
+        for (name, kind, source) in self.programs.mounts() {
+            let files = agents
+                .binary_search_by(|files| files.profile.name.cmp(&name))
+                .ok()
+                .map(|place| &agents[place]);
+            let has = match (files, stored(&name)) {
+                (Some(files), stored) if files.has_hosting || stored.is_none() => {
+                    Some(files.kind.clone())
+                }
+                (_, stored) => stored,
+            };
+            let fault = match has {
+                Some(has) if has.as_deref().unwrap_or_default() == kind => continue,
+                Some(_) => format!(
+                    "{name} has a kind that agents/{name}.host.toml does not name; name it there"
+                ),
+                None => {
+                    format!("there is no agent {name}; make it with `agtp-host agent new {name}`")
+                }
+            };
+            findings.faults.push(source.fault(&["agent"], fault));
+        }
+    }
+
+    pub(crate) async fn start_python(
+        &self,
+        deployment: &Deployment,
+        server_id: &str,
+        findings: &mut Findings,
+    ) {
+        let (config, root) = (&self.config, deployment.root());
+        let Some(root) =
+            findings.keep(std::path::absolute(root).map_err(|cause| Error::file(root, cause)))
+        else {
+            return;
+        };
+        // A bare name is looked up on PATH, and any other path from the deployment.
+        let interpreter = config.python.interpreter.clone().unwrap_or("python3".into());
+        let interpreter =
+            if interpreter.components().count() > 1 { root.join(interpreter) } else { interpreter };
+        let python = Python {
+            interpreter,
+            root,
+            workers_max: config.limits.python_workers.get(),
+            identity: config.python.uid.zip(config.python.gid),
+        };
+        let faults = self
+            .programs
+            .workers
+            .start_python(python, config.gateway.socket.is_some(), server_id)
+            .await;
+        findings.faults.extend(faults.into_iter().map(|StartError { file, fault }| {
+            match file.map(|file| Source::read(&file)) {
+                Some(Ok((source, _))) => source.fault(&["handler", "function"], fault),
+                _ => Error::Usage(fault.to_string()),
+            }
+        }));
+    }
+
+    pub(crate) fn open_socket(
+        &self,
+        deployment: &Deployment,
+        server_id: &str,
+        replaced: Option<&Self>,
+    ) -> Result<(), Error> {
+        let Some(socket) = &self.config.gateway.socket else { return Ok(()) };
+        let is_ours =
+            replaced.is_some_and(|old| old.config.gateway.socket.as_ref() == Some(socket));
+        let opened =
+            self.programs.workers.open_socket(&deployment.root().join(socket), is_ours, server_id);
+        opened.map_err(|fault| Error::Usage(fault.to_string()))
+    }
+}
+
+fn read_catalog(path: &std::path::Path) -> Result<Catalog, Error> {
+    let (source, document) = Source::read(path)?;
+    Catalog::read(&document).map_err(|cause| source.fault(&[], cause))
+}

@@ -1,0 +1,81 @@
+//! An HTTP method and path as an AGTP verb and a path that spells none.
+
+use std::collections::BTreeMap;
+
+use agtp_model::{Catalog, Category, Floor, encode_segment};
+
+/// The ways to name an operation, best first.
+pub(crate) fn candidates(
+    http_method: &str,
+    path: &str,
+    fields: &BTreeMap<String, String>,
+) -> Vec<(String, String)> {
+    let catalog = Catalog::standard();
+    let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    let plain = match http_method {
+        "get" if segments.last().is_some_and(|last| last.contains('{')) => "FETCH",
+        "get" => "QUERY",
+        "post" => "CREATE",
+        "put" => "REPLACE",
+        "patch" => "MODIFY",
+        "delete" => "REMOVE",
+        "head" => "CHECK",
+        _ => "PROBE",
+    };
+    let mut candidates = Vec::new();
+    // A path that ends in a verb, as in /pulls/7/merge or /pulls/7:merge, has named its method.
+    let ending = segments.split_last().map(|(last, before)| match last.rsplit_once(':') {
+        Some((thing, verb)) => ([before, &[thing]].concat(), verb),
+        None => (before.to_vec(), *last),
+    });
+    if let Some((thing, verb)) = ending {
+        let verb = verb.replace(['-', '_'], "").to_ascii_uppercase();
+        let reads = catalog.category(&verb).map(|category| {
+            matches!(category, Category::Discovery | Category::Retrieval | Category::Analysis)
+        });
+        if Floor::named(&verb).is_none()
+            && reads.is_some_and(|reads| http_method == "post" || (http_method == "get" && reads))
+        {
+            candidates.push((verb, rewrite(&thing, fields)));
+        }
+    }
+    let whole = rewrite(&segments, fields);
+    candidates.push((plain.to_owned(), whole.clone()));
+    candidates
+        .extend((2..10).map(|number| (plain.to_owned(), format!("/variant-{number}{whole}"))));
+    candidates
+}
+
+fn rewrite(segments: &[&str], fields: &BTreeMap<String, String>) -> String {
+    let mut path = String::new();
+    for segment in segments {
+        if segment.contains('{') {
+            // AGTP has no {name}.json, so each parameter gets a segment of its own.
+            path.extend(
+                placeholders(segment)
+                    .filter_map(|name| fields.get(name))
+                    .map(|field| format!("/{{{field}}}")),
+            );
+        } else {
+            let nouns = [segment.to_string(), format!("{segment}s"), format!("{segment}-items")];
+            let noun = nouns.iter().find(|noun| !Catalog::standard().is_spelt_by(noun));
+            path += &format!("/{}", encode_segment(noun.unwrap_or(&nouns[2])));
+        }
+    }
+    // These places are the host's own.
+    match path.split('/').nth(1) {
+        Some(first) if first != "agents" && !first.starts_with('{') => path,
+        _ => format!("/api{path}"),
+    }
+}
+
+pub(crate) fn placeholders(text: &str) -> impl Iterator<Item = &str> {
+    text.split('{').skip(1).filter_map(|after| Some(after.split_once('}')?.0))
+}
+
+/// Letters, digits and underscores.
+pub(crate) fn identifier(text: &str) -> String {
+    let name: String =
+        text.chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    if name.is_empty() { "_".to_owned() } else { name }
+}

@@ -1,0 +1,109 @@
+//! `check`, and a folder that comes from the reference implementation.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const LISTED: &str = r#"[endpoint]
+method = "book"
+path = "/rooms/{id}"
+description = "Réserve une chambre."
+errors = { list = ["sold_out"] }
+
+[endpoint.semantic]
+intent = "i"
+actor = "a guest's agent"
+outcome = "o"
+capability = "transaction"
+confidence_guidance = 0.9
+impact_tier = "reversible"
+is_idempotent = false
+
+[[endpoint.input.required]]
+name = "id"
+type = "integer"
+
+[[endpoint.input.optional]]
+name = "mail"
+type = "string"
+format = "email"
+
+[[endpoint.output]]
+name = "id"
+type = "integer"
+
+[endpoint.handler]
+type = "registered_function"
+reference = "mirror"
+"#;
+
+#[test]
+fn every_fault_is_reported_at_once_with_its_file_and_line() {
+    let site = probe_site("");
+    assert_eq!(site.run(&["check", "DIR"]).json()["ok"], true);
+    write(&site, "agtp-server.toml", "[limits]\nbody_byte = 1\ncall_depth = 0\n");
+    let spoiled = LISTED
+        .replace("/rooms/", "/reserve/")
+        .replace("\"reversible\"", "\"mild\"")
+        .replace("description", "descripton");
+    write(&site, "endpoints/a.toml", spoiled);
+    write(
+        &site,
+        "endpoints/b.toml",
+        LISTED.replace("\"mirror\"", "\"nowhere\"").replace("reference", "function"),
+    );
+    write(&site, "endpoints/c.json", "{\n\"method\": }");
+    let outside =
+        json!({"type": "object", "properties": {"a": {"$ref": "file:///no/such/schema.json"}}});
+    write(
+        &site,
+        "endpoints/d.json",
+        endpoint("QUERY", "/d", "mirror", json!({"input_schema": outside})),
+    );
+    write(&site, "agents/echo.host.toml", "kind = 'ekko'");
+    std::fs::remove_file(site.path("keys/tls.crt")).unwrap();
+
+    let checked = site.run(&["check", "DIR"]);
+    let report: Value = serde_json::from_str(&checked.stdout).unwrap();
+    let place = |fault: &Value| {
+        format!("{}:{}", fault["file"].as_str().unwrap().rsplit('/').next().unwrap(), fault["line"])
+    };
+    let mut places: Vec<_> = report["faults"].as_array().unwrap().iter().map(place).collect();
+    places.sort();
+    let expected = "a.toml:1 a.toml:13 a.toml:3 a.toml:4 agtp-server.toml:2 agtp-server.toml:3 b.toml:31 c.json:2 d.json:1 echo.host.toml:1 tls.crt:null";
+    assert_eq!((checked.code, places.join(" ").as_str()), (Some(1), expected), "{report:#}");
+    assert_will_not_serve(&site, &["a.toml:4", "did you mean `description`"]);
+}
+
+#[tokio::test]
+async fn a_reference_folder_is_completed_by_init_and_serves() {
+    let site = probe_site("");
+    for folder in ["keys", "agents"] {
+        std::fs::remove_dir_all(site.path(folder)).unwrap();
+    }
+    let config = "[server]\nissuer = 'old.example'\n[policy]\nnegotiable = true\n[signing]\nenabled = false\n[audit]\nread_acl = 'public'";
+    write(&site, "agtp-server.toml", config);
+    write(&site, "agents/lone.agent.json", "{}");
+    write(&site, "endpoints/book.toml", format!("\u{feff}{}", LISTED.replace('\n', "  \r\n")));
+    for backup in ["book.toml~", "book.toml.bak", ".book.toml.swp", "#book.toml#", "~$book.toml"] {
+        write(&site, &format!("endpoints/{backup}"), LISTED);
+    }
+    write(&site, "endpoints/notepad.toml.txt", LISTED);
+    assert_will_not_serve(&site, &["tls.crt", "agtp-host init"]);
+    site.run(&["init", "DIR"]).json();
+    assert_eq!(site.run(&["check", "DIR"]).json()["warnings"].as_array().unwrap().len(), 5);
+
+    let stage = Stage::on(site);
+    let booked = stage.call("operator", "BOOK", "/rooms/7", Value::Null).await;
+    assert_eq!((booked.ok(), booked.header("Server-ID")), (json!({"id": 7}), "old.example"));
+    let refused =
+        stage.call("operator", "BOOK", "/rooms/x", json!({"mail": "none", "pet": 1})).await.body();
+    assert_eq!(refused["errors"].as_array().unwrap().len(), 3, "{refused}");
+
+    write(&stage.site, "endpoints/book - Copy.toml", LISTED);
+    assert_will_not_serve(&stage.site, &["book.toml:3", "book - Copy.toml"]);
+    write(&stage.site, "agtp-server.toml", config.replace("'public'", "'operator_only'"));
+    assert!(
+        stage.site.run(&["check", "DIR"]).stdout.contains("a protection that this version lacks")
+    );
+}
