@@ -2,9 +2,13 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use agtp_host::{Cli, Context, Endpoint, HandlerError, Invalid, Kind, Outcome, declare_errors};
+use agtp_host::{
+    Cli, Context, Endpoint, HandlerError, Invalid, Kind, NOTIFICATIONS, Notification, Outcome,
+    declare_errors,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 declare_errors! {
     enum Refusal { NotToday = "it was told to refuse" }
@@ -16,7 +20,36 @@ const COUNT_IN_HASTE: Endpoint<Orders, u64, Refusal> =
 const READ: Endpoint<Orders, u64, Refusal> =
     Endpoint::new("QUERY", "/tallies", "Returns the count.");
 
+const MAIL: Endpoint<Orders, Vec<Value>, Refusal> =
+    Endpoint::new("QUERY", "/letters", "Returns the notifications that it has taken.");
+const VISIT: Endpoint<Orders, Option<u64>, Refusal> =
+    Endpoint::new("INSERT", "/visits", "Adds one in the session.");
+const PASS_ON: Endpoint<Errand, Value, Refusal> =
+    Endpoint::new("SUBMIT", "/errands", "Makes a call, and then follows orders.");
+const UNPACK: Endpoint<Parcel, Value, Refusal> =
+    Endpoint::new("PARSE", "/parcels", "Returns a payload, and who sent it.")
+        .payload_type("text/x-parcel");
+
 #[derive(Deserialize, JsonSchema)]
+struct Errand {
+    method: String,
+    path: String,
+    #[serde(default)]
+    input: Value,
+    #[serde(default)]
+    on_behalf: bool,
+    /// A file that makes the turn fail after its call, for as long as it is there.
+    fail_while: Option<PathBuf>,
+    #[serde(flatten)]
+    orders: Orders,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Parcel {
+    payload: Value,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
 struct Orders {
     /// A file to create, and then to wait on until it is removed.
     gate: Option<PathBuf>,
@@ -63,6 +96,46 @@ impl Probe {
         Ok(self.count)
     }
 
+    /// Its content may be an errand or orders.
+    async fn take(&mut self, notification: Notification, cx: &Context) -> Outcome<()> {
+        self.count += 1;
+        cx.state().put("count", &self.count)?;
+        cx.state().put(&format!("letter/{:06}", self.count), &notification)?;
+        let followed = match Errand::deserialize(&notification.content) {
+            Ok(errand) => self.pass_on(errand, cx).await.map(drop),
+            Err(_) => Orders::deserialize(&notification.content).unwrap_or_default().follow().await,
+        };
+        followed.map_err(|cause| HandlerError::internal(format!("{cause:?}")))
+    }
+
+    async fn mail(&self, _: Orders, cx: &Context) -> Outcome<Vec<Value>, Refusal> {
+        Ok(cx
+            .state()
+            .scan("letter/")
+            .map(|pair| pair.map(|(_, letter)| letter))
+            .collect::<Result<_, _>>()?)
+    }
+
+    async fn visit(&mut self, orders: Orders, cx: &Context) -> Outcome<Option<u64>, Refusal> {
+        let Some(session) = cx.session() else { return Ok(None) };
+        let visits = session.get("visits")?.unwrap_or(0) + 1;
+        session.put("visits", &visits)?;
+        orders.follow().await.map(|()| Some(visits))
+    }
+
+    async fn pass_on(&mut self, errand: Errand, cx: &Context) -> Outcome<Value, Refusal> {
+        let caller = if errand.on_behalf { cx.on_behalf() } else { cx.as_itself() };
+        let answer = caller.send(&errand.method, &errand.path, errand.input).await;
+        if errand.fail_while.is_some_and(|file| file.exists()) {
+            return Err(HandlerError::internal("it was told to fail"));
+        }
+        errand.orders.follow().await.map(|()| answer.unwrap_or_else(|error| json!(error.failure())))
+    }
+
+    async fn unpack(&self, parcel: Parcel, cx: &Context) -> Outcome<Value, Refusal> {
+        Ok(json!({"payload": parcel.payload, "caller": cx.caller().id(), "task_id": cx.task_id()}))
+    }
+
     async fn read(&self, orders: Orders, cx: &Context) -> Outcome<u64, Refusal> {
         assert_eq!(cx.state().get("count")?.unwrap_or(0), self.count);
         orders.follow().await?;
@@ -74,6 +147,11 @@ fn main() -> Result<ExitCode, Invalid> {
     let probe = Kind::named("probe")
         .on(COUNT, Probe::count)
         .on(COUNT_IN_HASTE, Probe::count)
+        .on(NOTIFICATIONS, Probe::take)
+        .on(VISIT, Probe::visit)
+        .on(PASS_ON, Probe::pass_on)
+        .reading(MAIL, Probe::mail)
+        .reading(UNPACK, Probe::unpack)
         .reading(READ, Probe::read);
     let mirror = async |input: serde_json::Value, _: &Context| -> Outcome<_> { Ok(input) };
     let library = agtp_host::Library::default().kind(probe.build()?).function("mirror", mirror);

@@ -1,6 +1,7 @@
 //! The author API, on a `TestHost`.
 
 mod calls;
+mod messages;
 mod reminders;
 mod state;
 mod supervision;

@@ -155,7 +155,7 @@ async fn responses_carry_the_drafts_headers_and_no_secret() {
     ]) {
         assert_eq!(reply.header(name), value, "{name}");
     }
-    assert!(reply.header("Supported-Methods").starts_with("DISCOVER, DESCRIBE, INSPECT"));
+    assert!(reply.header("Supported-Methods").starts_with("QUERY, DISCOVER, DESCRIBE, INSPECT"));
     let record = json!(**reply.record()).to_string();
     assert!(
         record.contains(r#""caller_owner_id":"Example Ltd""#)

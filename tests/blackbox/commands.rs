@@ -25,14 +25,20 @@ fn the_demo_does_the_main_job_and_prints_what_it_got() {
         ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let all = |field| steps.iter().filter_map(|step| step.get(field)).collect::<Vec<_>>();
     assert_eq!(all("created").len(), 4);
-    assert_eq!(all("status"), [200, 200, 200, 455, 401, 200, 503, 200, 200]);
-    assert_eq!(all("body")[8], &json!({"value": "Hello from writer"}));
+    assert_eq!(
+        all("status"),
+        [200, 200, 200, 455, 401, 200, 503, 200, 202, 409, 200, 403, 200, 200, 200]
+    );
+    assert_eq!(all("body")[10], &json!({"value": "Hello from writer"}));
     assert!(all("killed")[0] == all("started")[0] && all("started")[1] != all("started")[0]);
     assert_eq!(all("verdict"), ["intact"; 6]);
-    assert_eq!(all("found"), [9]);
+    assert_eq!(all("found"), [15]);
 
     let text = demo(&[]).stdout;
-    assert!(text.contains("455 scope-exceeded") && text.contains("9 of the 9 receipts"), "{text}");
+    assert!(
+        text.contains("455 scope-exceeded") && text.contains("15 of the 15 receipts"),
+        "{text}"
+    );
     assert!(
         !text.contains(&all("audit_id")[0].as_str().unwrap()[..8]),
         "two runs gave the same receipt"

@@ -170,7 +170,7 @@ fn the_assistant_streams_and_uses_tools_within_its_callers_scope() {
     assert!(narrowed.contains("no such tool"), "{narrowed}");
     let requests: Vec<_> = requests.iter().collect();
     let offered = |index: usize| requests[index].1["tools"].as_array().unwrap().len();
-    assert_eq!([offered(0), offered(2)], [3, 1]);
+    assert_eq!([offered(0), offered(2)], [4, 2]);
     assert!(
         requests[0].0.starts_with("POST /v1/chat/completions")
             && requests[0].0.contains("Bearer hunter2")

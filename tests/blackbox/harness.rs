@@ -19,6 +19,8 @@ pub(crate) use crate::support::{Ran, Running, Site};
 
 pub(crate) const NOTE: &str = "/agents/notes/notes/a";
 pub(crate) const ECHOES: &str = "/agents/echo/echoes";
+pub(crate) const TALLIES: &str = "/agents/probe/tallies";
+
 /// Long enough that only a hang reaches it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -49,6 +51,50 @@ impl Stage {
     pub(crate) fn restart(self) -> Self {
         drop(self.host);
         Self::on(self.site)
+    }
+
+    /// The same, at the address that it had.
+    pub(crate) fn restart_in_place(self) -> Self {
+        let Self { host, site } = self;
+        let command = site.command(&["serve", "DIR", "--listen", &host.address]);
+        drop(host);
+        Self { host: site.start(command), site }
+    }
+
+    /// A call with one more header.
+    pub(crate) async fn call_with(
+        &self,
+        caller: &str,
+        (name, value): (&str, &str),
+        (method, path): (&str, &str),
+        body: Value,
+    ) -> Reply {
+        self.send(caller, &call(method, path, body).header(name, value)).await
+    }
+
+    /// What an agent that has no handler finds in its inbox.
+    pub(crate) async fn inbox(&self, agent: &str) -> Vec<Value> {
+        let listed =
+            self.call(agent, "QUERY", &format!("/agents/{agent}/notifications"), Value::Null).await;
+        listed.ok()["notifications"].as_array().unwrap().clone()
+    }
+
+    /// The count of the agent `probe`.
+    pub(crate) async fn tally(&self) -> Value {
+        self.call("operator", "QUERY", TALLIES, Value::Null).await.ok()
+    }
+
+    /// Makes a call whose handler is to wait at `gate`, and returns once it does.
+    pub(crate) async fn hold(
+        &self,
+        caller: &str,
+        call: Call,
+        gate: &std::path::Path,
+    ) -> tokio::task::JoinHandle<Option<Reply>> {
+        let client = self.client(caller);
+        let held = tokio::spawn(async move { client.send(&call).await.ok() });
+        until(async || gate.exists()).await;
+        held
     }
 
     pub(crate) fn terminate(&self) {
@@ -157,6 +203,19 @@ pub(crate) fn uri(text: &str) -> Uri {
     text.parse().unwrap()
 }
 
+/// `base`, with the fields of `changes` set, or removed where they are null.
+pub(crate) fn with(mut base: Value, changes: Value) -> Value {
+    let fields = base.as_object_mut().unwrap();
+    fields.extend(changes.as_object().unwrap().clone());
+    fields.retain(|_, value| !value.is_null());
+    base
+}
+
+/// One field of each entry of a list.
+pub(crate) fn each(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|entry| entry[field].clone()).collect()
+}
+
 /// A null body is none.
 pub(crate) fn call(method: &str, path: &str, body: Value) -> Call {
     let call = Call::new(method, uri(path));
@@ -233,9 +292,20 @@ pub(crate) trait Gist {
     /// `200`, or a failure's status and reason.
     fn gist(&self) -> String {
         match self.raw().status {
-            200 => "200".to_owned(),
+            status @ (200 | 202) => status.to_string(),
             status => format!("{status} {}", self.body()["reason"].as_str().unwrap()),
         }
+    }
+
+    /// A refusal of bad input, which must name the parameter.
+    #[track_caller]
+    fn assert_names(&self, parameter: &str) {
+        let body = self.body();
+        assert!(
+            matches!(self.raw().status, 400 | 422)
+                && body["explanation"].as_str().unwrap().contains(parameter),
+            "{parameter}: {body}"
+        );
     }
 
     /// The body of a success.

@@ -108,7 +108,7 @@ async fn an_awkward_document_is_converted_as_far_as_it_can_be_and_exported_again
     verbs.sort_unstable();
     assert_eq!(
         (&exported["openapi"], verbs.join(" ").as_str()),
-        (&json!("3.1.0"), "CANCEL CREATE FETCH QUERY REMOVE SET")
+        (&json!("3.1.0"), "CANCEL CREATE FETCH QUERY QUERY REMOVE SET")
     );
     assert!(!exported.to_string().contains(&backend.url));
 }

@@ -24,8 +24,8 @@ async fn each_request_gets_the_first_refusal_that_applies() {
         ("reader", "FETCH", "/agents/notes/notes/grant", "422 note_not_found"),
         ("reader", "SET", NOTE, "455 scope-exceeded"),
         ("writer", "SET", NOTE, "422 invalid-input"),
-        ("writer", "PLAN", "/agents/notes", "501 not-implemented"),
-        ("writer", "NOTIFY", "/", "501 not-implemented"),
+        ("writer", "PLAN", "/agents/notes", "422 invalid-input"),
+        ("anonymous", "NOTIFY", "/", "401 agent-unauthenticated"),
         ("writer", "PROPOSE", "/", "463 synthesis-disabled"),
     ] {
         assert_eq!(
@@ -76,7 +76,7 @@ async fn every_uri_form_reaches_the_same_agent() {
 #[tokio::test]
 async fn a_guarantee_that_is_not_built_is_refused_not_ignored() {
     let stage = Stage::new("");
-    for name in ["Delegation-Chain", "Contract-Synthesized", "Idempotency-Key"] {
+    for name in ["Contract-Synthesized"] {
         let reply =
             stage.send("writer", &call("SET", NOTE, json!({"value": 1})).header(name, "x")).await;
         assert_eq!(

@@ -8,8 +8,6 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::harness::*;
 
-const TALLIES: &str = "/agents/probe/tallies";
-
 /// A handler that has begun, and waits to be let go.
 struct Held {
     gate: PathBuf,

@@ -137,7 +137,7 @@ async fn the_reference_clients_own_bytes_are_understood() {
     let send = async |file: &str| stage.raw(text(&folder, &format!("requests/{file}.bin"))).await;
     assert_eq!(send("1-discover-manifest").await.ok()["agtp_version"], "1.0");
     assert_eq!(send("2-describe").await.ok()["agent_id"], HAZEL);
-    assert_eq!(send("3-query").await.gist(), "501 not-implemented");
+    assert_eq!(send("3-query").await.ok()["results"], json!([]));
     assert_eq!(send("4-inspect-chain-head").await.gist(), "404 chain-head-not-found");
     // With a path, Agent-ID is only the caller, and the host's own agent has no /echoes.
     assert_eq!(send("5-query-endpoint").await.gist(), "404 endpoint-not-found");

@@ -9,6 +9,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod search;
+
 use std::{sync::mpsc, thread};
 
 use agtp_wire::Response;
@@ -56,32 +58,38 @@ fn main() {
     ];
     site.run(&fill).json();
 
+    let (small, large) = (search::fleet(1000), search::fleet(100_000));
+    let usual = |name, request| (name, (&site, &host.address), request, "certificate", "64");
     let cases = [
-        ("the limit", &limit, ECHO, "certificate", "64"),
-        ("echo", &host.address, ECHO, "certificate", "64"),
-        ("echo, each request signed", &host.address, ECHO, "signature", "64"),
-        ("memory writes to one agent", &host.address, WRITE, "certificate", "64"),
+        ("the limit", (&site, &limit), ECHO, "certificate", "64"),
+        usual("echo", ECHO),
+        ("echo, each request signed", (&site, &host.address), ECHO, "signature", "64"),
+        usual("memory writes to one agent", WRITE),
+        usual("writes over 1,000 keys of an agent with no others", WRITE_TO_EMPTY),
+        usual("the same, in an agent with 100,000 keys", WRITE_TO_FULL),
+        usual("echo, routed among 10 endpoints", AMONG_FEW),
+        usual("echo, routed among 2,000 endpoints", AMONG_MANY),
         (
-            "writes over 1,000 keys of an agent with no others",
-            &host.address,
-            WRITE_TO_EMPTY,
+            "a search that 5 of 1,000 agents match",
+            (&small.1, &small.0.address),
+            search::REQUEST,
             "certificate",
             "64",
         ),
         (
-            "the same, in an agent with 100,000 keys",
-            &host.address,
-            WRITE_TO_FULL,
+            "a search that 5 of 100,000 agents match",
+            (&large.1, &large.0.address),
+            search::REQUEST,
             "certificate",
             "64",
         ),
-        ("echo, routed among 10 endpoints", &host.address, AMONG_FEW, "certificate", "64"),
-        ("echo, routed among 2,000 endpoints", &host.address, AMONG_MANY, "certificate", "64"),
-        ("echo, one connection", &host.address, ECHO, "certificate", "1"),
+        ("echo, one connection", (&site, &host.address), ECHO, "certificate", "1"),
     ];
     let mut results = cases.map(|_| Vec::new());
     for _ in 0..ROUNDS {
-        for ((_, address, request, proof, connections), results) in cases.iter().zip(&mut results) {
+        for ((_, (site, address), request, proof, connections), results) in
+            cases.iter().zip(&mut results)
+        {
             let flags = [
                 "--dir",
                 "DIR",

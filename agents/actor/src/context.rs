@@ -2,19 +2,20 @@
 
 use std::{cell::RefCell, panic::resume_unwind, time::Duration};
 
-use agtp_model::{AgentId, Authority, Timestamp, fill_path};
+use agtp_model::{AgentId, Authority, Escalation, Notice, Timestamp, fill_path};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{
     CallError, Caller, DeclaredError, Endpoint, Fired, Schedule, State, StateError,
-    hosting::{Call, Effects, Reminder, ReminderChanges},
+    hosting::{Call, Effects, Letter, Message, Reminder, ReminderChanges},
 };
 
 const REMINDER_NAME_BYTES_MAX: usize = 256;
 const REMINDER_INPUT_BYTES_MAX: usize = 16 * 1024;
 const REMINDER_CHANGES_MAX: usize = 10_000;
+const MESSAGES_MAX: usize = 1000;
 const PERIOD_MIN: Duration = Duration::from_millis(100);
 
 /// Threads that all agents' blocking work may use at once.
@@ -24,12 +25,15 @@ static BLOCKING: Semaphore = Semaphore::const_new(128);
 pub struct Context {
     pub(crate) call: Call,
     pub(crate) state: State,
+    session: Option<State>,
     reminders: RefCell<ReminderChanges>,
+    messages: RefCell<Vec<Message>>,
 }
 
 impl Context {
     pub(crate) fn new(call: Call, state: State) -> Self {
-        Self { call, state, reminders: RefCell::default() }
+        let session = call.session_space.clone().map(|space| state.beside(space));
+        Self { call, state, session, reminders: RefCell::default(), messages: RefCell::default() }
     }
 
     /// The agent that is answering.
@@ -45,6 +49,18 @@ impl Context {
     /// The request's `Session-ID`.
     pub fn session_id(&self) -> Option<&str> {
         self.call.session_id.as_deref()
+    }
+
+    /// This agent's keys and values in the request's session, if it has one. They commit with the
+    /// turn, and go when the session ends.
+    pub fn session(&self) -> Option<&State> {
+        self.session.as_ref()
+    }
+
+    /// The `Delegation-Chain` that the request came under. It has been verified, and calls on the
+    /// caller's behalf carry it on.
+    pub fn delegation_chain(&self) -> Option<&str> {
+        self.call.delegation_chain.as_deref()
     }
 
     /// The request's `Task-ID`. Calls from this turn carry it on.
@@ -143,6 +159,18 @@ impl Context {
         self.call.reminder.as_ref()
     }
 
+    /// Puts a notification in an inbox, and returns its id. It is sent only if the turn commits.
+    pub fn notify(&self, notice: Notice) -> Result<String, StateError> {
+        self.post(Letter::Notice(notice))
+    }
+
+    /// Hands a decision to someone else, and returns the escalation's id. It is raised only if the
+    /// turn commits, and its outcome comes to this agent's `NOTIFY /` handler. Until then, the
+    /// caller's requests to this agent with the same `Task-ID` are refused.
+    pub fn escalate(&self, escalation: Escalation) -> Result<String, StateError> {
+        self.post(Letter::Escalation(escalation))
+    }
+
     /// Sends the caller a provisional part of the answer, and waits while it is slow to read.
     ///
     /// Returns whether anyone is listening: a caller may not have asked for a stream, or may
@@ -172,7 +200,24 @@ impl Context {
     }
 
     pub(crate) fn into_effects(self) -> Result<Effects, StateError> {
-        Ok(Effects { writes: self.state.into_writes()?, reminders: self.reminders.into_inner() })
+        let (reminders, messages) = (self.reminders.into_inner(), self.messages.into_inner());
+        Ok(Effects { writes: self.state.into_writes()?, reminders, messages })
+    }
+
+    fn post(&self, letter: Letter) -> Result<String, StateError> {
+        let mut messages = self.messages.borrow_mut();
+        if !self.state.commits() {
+            return Err(StateError::ReadOnly);
+        } else if messages.len() == MESSAGES_MAX {
+            return Err(StateError::TooMuch);
+        }
+        let id = self
+            .call
+            .port
+            .check_letter(&letter)
+            .map_err(|failure| StateError::Message(failure.explanation))?;
+        messages.push(Message { id: id.clone(), letter });
+        Ok(id)
     }
 
     fn change_reminder(&self, name: &str, reminder: Option<Reminder>) -> Result<(), StateError> {

@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, time::Duration};
 
-use agtp_model::{Catalog, Contract, Impact, Invalid, Schema};
+use agtp_model::{Catalog, Contract, Impact, Invalid, Notification, Schema};
 use schemars::JsonSchema;
 
 use crate::{DeclaredError, NoError};
@@ -15,6 +15,8 @@ pub struct Endpoint<I, O, E = NoError> {
     description: &'static str,
     outcome: Option<&'static str>,
     scopes: &'static [&'static str],
+    action: Option<&'static str>,
+    payload_type: Option<&'static str>,
     impact: Impact,
     is_idempotent: bool,
     pub(crate) timeout: Option<Duration>,
@@ -32,6 +34,8 @@ impl<I, O, E> Endpoint<I, O, E> {
             description,
             outcome: None,
             scopes: &[],
+            action: None,
+            payload_type: None,
             impact: Impact::Irreversible,
             is_idempotent: false,
             timeout: None,
@@ -50,6 +54,18 @@ impl<I, O, E> Endpoint<I, O, E> {
     #[must_use]
     pub const fn outcome(self, outcome: &'static str) -> Self {
         Self { outcome: Some(outcome), ..self }
+    }
+
+    /// The name by which EXECUTE runs it, in place of one made from its verb and path.
+    #[must_use]
+    pub const fn action(self, name: &'static str) -> Self {
+        Self { action: Some(name), ..self }
+    }
+
+    /// Has EXECUTE hand it the carried payloads of this media type.
+    #[must_use]
+    pub const fn payload_type(self, media_type: &'static str) -> Self {
+        Self { payload_type: Some(media_type), ..self }
     }
 
     /// Says that another call can undo it. Otherwise a writing endpoint is irreversible.
@@ -77,6 +93,10 @@ impl<I, O, E> Endpoint<I, O, E> {
     }
 }
 
+/// The endpoint to which an agent's notifications are delivered. It is called as the agent itself.
+pub const NOTIFICATIONS: Endpoint<Notification, ()> =
+    Endpoint::new("NOTIFY", "/", "Takes a notification.");
+
 impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
     pub(crate) fn contract(&self, writes: bool) -> Result<Contract, Invalid> {
         let impact = if writes { self.impact } else { Impact::Informational };
@@ -92,6 +112,8 @@ impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
         contract.semantic.is_idempotent |= self.is_idempotent;
         contract.required_scopes =
             self.scopes.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?;
+        contract.action = self.action.map_or(contract.action, String::from);
+        contract.payload_type = self.payload_type.map(String::from);
         contract.errors = crate::error::reasons::<E>();
         Ok(contract)
     }

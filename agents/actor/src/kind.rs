@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use agtp_model::{Failure, Floor, Invalid, Router};
+use agtp_model::{Failure, Floor, Invalid, Router, Terms};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -23,6 +23,8 @@ type Upgrade = Arc<dyn Fn(&State) -> Result<(), StateError> + Send + Sync>;
 pub struct Kind {
     name: String,
     router: Router<Arc<Binding>>,
+    /// The words of its public endpoints, made when first searched.
+    terms: OnceLock<Terms>,
     settings: Option<SettingsCheck>,
     /// Its migration, for the handlers that endpoint files add.
     upgrade: Option<Upgrade>,
@@ -69,7 +71,7 @@ impl Kind {
         }
         let (settings, upgrade) =
             base.map(|base| (base.settings, base.upgrade.clone())).unwrap_or_default();
-        Self { name: name.to_owned(), router, settings, upgrade }
+        Self { name: name.to_owned(), router, terms: OnceLock::new(), settings, upgrade }
     }
 
     /// Adds an endpoint, unless it clashes with another or with the protocol.
@@ -84,10 +86,25 @@ impl Kind {
         self.insert(binding, overrides_builtin)
     }
 
-    fn insert(&mut self, binding: Binding, overrides_builtin: bool) -> Result<(), Invalid> {
+    fn insert(&mut self, mut binding: Binding, overrides_builtin: bool) -> Result<(), Invalid> {
         let (method, template) = (binding.contract.method.clone(), binding.contract.path.clone());
         if !overrides_builtin {
             check_floor(&method, template.as_str(), binding.contract.acts())?;
+        }
+        // Callers reach it through the inbox, which tells it who they are.
+        binding.is_private |= method == "NOTIFY" && template.as_str() == "/";
+        if let Some(media_type) = &mut binding.contract.payload_type {
+            *media_type = media_type.trim().to_ascii_lowercase();
+            if self
+                .router
+                .routes()
+                .iter()
+                .any(|route| route.to.contract.payload_type.as_ref() == Some(media_type))
+            {
+                return Err(Invalid::new(format!(
+                    "another endpoint takes payloads of {media_type}; keep one"
+                )));
+            }
         }
         self.router.insert(&method, template, Arc::new(binding))
     }
@@ -100,6 +117,12 @@ impl Kind {
     /// The endpoints that others may see.
     pub fn public(&self) -> impl Iterator<Item = &Binding> {
         self.router.routes().iter().map(|route| &*route.to).filter(|binding| !binding.is_private)
+    }
+
+    /// The words by which a search finds its agents.
+    pub fn terms(&self) -> &Terms {
+        self.terms
+            .get_or_init(|| self.public().flat_map(|binding| binding.contract.terms()).collect())
     }
 
     /// Checks an agent's settings against the type that the kind named, if it named one.
@@ -264,6 +287,13 @@ fn check_floor(method: &str, path: &str, writes: bool) -> Result<(), Invalid> {
         Some(Floor::Discover) if RESERVED.iter().any(|name| first.starts_with(name)) => {
             Err(Invalid::new("the host keeps this path for its own DISCOVER; choose another"))
         }
+        Some(Floor::Query) if first == "notifications" => {
+            Err(Invalid::new("the host keeps this path for the agent's inbox; choose another"))
+        }
+        None if first == "session" && ["ESTABLISH", "RESUME", "TERMINATE"].contains(&method) => {
+            Err(Invalid::new("the host keeps this path for AGTP sessions; choose another"))
+        }
+        Some(Floor::Query | Floor::Summarize | Floor::Plan | Floor::Notify) => Ok(()),
         floor if first.is_empty() && (floor.is_some() || method == "RESTART") => {
             Err(Invalid::new("the host answers this method at /; choose another path"))
         }

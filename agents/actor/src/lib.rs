@@ -43,7 +43,7 @@ mod stock;
 
 pub use call::{CallError, Caller};
 pub use context::Context;
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, NOTIFICATIONS};
 pub use error::{DeclaredError, HandlerError, NoError, Outcome};
 pub use kind::{Kind, KindBuilder};
 pub use library::Library;

@@ -19,6 +19,8 @@ pub enum Proof {
     Certificate,
     /// It is an agent of this host, calling from one of its own turns.
     Hosted,
+    /// It signed the token of a DELEGATE that its own host, or its delegator, passed on.
+    Delegation,
 }
 
 impl Proof {
@@ -46,12 +48,18 @@ impl Authority {
         claim: Option<ScopeSet>,
     ) -> Result<Self, Failure> {
         if let Some(excess) = claim.as_ref().and_then(|claim| grant.lacks(claim)) {
-            let explanation =
-                "Authority-Scope claims more than the caller's Genesis grants; claim less";
+            let explanation = "Authority-Scope claims more than the caller's Genesis, or its delegation, grants; claim less";
             return Err(Failure::new(455, "scope-claim-invalid", explanation)
                 .with("invalid_scopes", excess));
         }
         Ok(Self { agent, proof, grant, claim })
+    }
+
+    /// The same caller, with only what is also within `limit`.
+    #[must_use]
+    pub fn within(&self, limit: &ScopeSet) -> Self {
+        let claim = self.claim.as_ref().map(|claim| claim.within(limit));
+        Self { grant: self.grant.within(limit), claim, ..*self }
     }
 
     /// The calling agent.
@@ -77,8 +85,9 @@ impl Authority {
     /// 455 for what the caller can never have, and 262 for what it only has to claim.
     pub fn authorize(&self, needed: &ScopeSet, claim_required: bool) -> Result<(), Failure> {
         if let Some(missing) = self.grant.lacks(needed) {
-            let explanation =
-                format!("this needs {missing}; call as an agent whose Genesis grants it");
+            let explanation = format!(
+                "this needs {missing}; call as an agent whose Genesis grants it, and under no delegation or session that leaves it out"
+            );
             return Err(
                 Failure::new(455, "scope-exceeded", explanation).with("missing_scopes", missing)
             );

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Category, Deprecation, Invalid, Schema, ScopeSet, Template, quote};
+use crate::{Catalog, Category, Deprecation, Invalid, Schema, ScopeSet, Template, Terms, quote};
 
 /// Whether an endpoint's effect can be taken back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +70,11 @@ pub struct Contract {
     pub errors: Vec<String>,
     /// What a caller must claim.
     pub required_scopes: ScopeSet,
+    /// The name by which EXECUTE runs it.
+    pub action: String,
+    /// The media type of the carried payloads that EXECUTE hands to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload_type: Option<String>,
     /// A label that groups it with others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
@@ -84,6 +89,15 @@ impl Contract {
     /// Whether a success changes anything, in the host or beyond it.
     pub fn acts(&self) -> bool {
         self.semantic.impact != Impact::Informational
+    }
+
+    /// The words by which a search finds it.
+    pub fn terms(&self) -> Terms {
+        let Semantic { intent, outcome, .. } = &self.semantic;
+        Terms::of(&format!(
+            "{} {} {} {intent} {outcome}",
+            self.method, self.action, self.description
+        ))
     }
 
     /// A contract that needs no scope and declares no error. Its semantic block follows from
@@ -119,6 +133,8 @@ impl Contract {
         };
         Ok(Self {
             method: method.to_owned(),
+            action: default_action(method, &path),
+            payload_type: None,
             path,
             description: description.to_owned(),
             semantic,
@@ -131,4 +147,14 @@ impl Contract {
             handler: HandlerType::RegisteredFunction,
         })
     }
+}
+
+/// `SET /notes/{key}` is `set_notes`.
+fn default_action(method: &str, path: &Template) -> String {
+    let literals =
+        path.as_str().split('/').filter(|part| !part.is_empty() && !part.starts_with('{'));
+    Vec::from_iter([method].into_iter().chain(literals))
+        .join("_")
+        .replace('-', "_")
+        .to_ascii_lowercase()
 }

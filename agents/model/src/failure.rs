@@ -19,6 +19,18 @@ pub enum SideEffects {
     Unknown,
 }
 
+impl SideEffects {
+    /// What two pieces of work have done between them.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Committed, _) | (_, Self::Committed) => Self::Committed,
+            (Self::None, Self::None) => Self::None,
+            _ => Self::Unknown,
+        }
+    }
+}
+
 /// The body of a response that is not a success.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -120,6 +120,9 @@ pub struct Profile {
     pub name: AgentName,
     /// What it does.
     pub description: String,
+    /// What its Identity Document lists as its capabilities or skills.
+    #[serde(default)]
+    pub capabilities: Vec<String>,
     /// Its owner as the Genesis names it, which is what records say.
     pub owner: String,
     /// Its owner as the Identity Document names it, or else the Genesis.
@@ -166,8 +169,13 @@ impl Profile {
                 "the owner is empty or too long; give 1 to {OWNER_BYTES_MAX} bytes"
             )));
         }
+        let listed = ["capabilities", "skills"]
+            .iter()
+            .find_map(|key| document.document.get(*key)?.as_array());
+        let capabilities = listed.into_iter().flatten().filter_map(Value::as_str).map(String::from);
         Ok(Self {
             id: genesis.id(),
+            capabilities: capabilities.collect(),
             name,
             wildcards: stated.wildcards
                 || stated.requires.as_ref().is_some_and(|requires| requires.wildcards),

@@ -66,6 +66,16 @@ impl Schema {
         self.document["properties"].get(field).is_some()
     }
 
+    /// The schema as JSON.
+    pub fn document(&self) -> &Value {
+        &self.document
+    }
+
+    /// The top-level fields that it requires.
+    pub fn required(&self) -> impl Iterator<Item = &str> {
+        self.document["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    }
+
     /// Gives text from a path or a query the type that the field declares. Text that does not
     /// fit stays text, for validation to refuse.
     pub fn typed(&self, field: &str, text: &str) -> Value {

@@ -79,6 +79,24 @@ impl ScopeSet {
         (!lacking.is_empty()).then(|| Self(lacking.into()))
     }
 
+    /// Whether it is within `parent`, and lacks something of it.
+    pub fn is_strict_subset_of(&self, parent: &Self) -> bool {
+        parent.lacks(self).is_none() && self.lacks(parent).is_some()
+    }
+
+    /// The tokens of either set that the other covers.
+    #[must_use]
+    pub fn within(&self, limit: &Self) -> Self {
+        let own = self.iter().filter(|scope| limit.covers(scope));
+        own.chain(limit.iter().filter(|scope| self.covers(scope))).cloned().collect()
+    }
+
+    /// The same, less the operator's power.
+    #[must_use]
+    pub fn without_inspect_all(&self) -> Self {
+        self.iter().filter(|scope| scope.0 != INSPECT_ALL).cloned().collect()
+    }
+
     /// Whether it holds `inspect:all`, which makes a proven agent an operator.
     pub fn holds_inspect_all(&self) -> bool {
         self.iter().any(|scope| scope.0 == INSPECT_ALL)

@@ -23,6 +23,11 @@ impl Timestamp {
         Self(jiff::Timestamp::from_microsecond(micros).unwrap_or(nearest))
     }
 
+    /// The same, in whole seconds.
+    pub fn from_unix_seconds(seconds: i64) -> Self {
+        Self::from_unix_micros(seconds.saturating_mul(1_000_000))
+    }
+
     /// Microseconds since 1970 began.
     pub fn unix_micros(self) -> i64 {
         self.0.as_microsecond()

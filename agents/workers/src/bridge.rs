@@ -126,7 +126,8 @@ fn request(request_id: &str, remote: &Remote, input: Value, cx: &Context) -> Res
             "headers": {},
         },
         "trust": {"verified": caller.proof().is_proven(), "agent_id": caller.id(), "agent_cert_fingerprint": null, "method": caller.proof()},
-        "turn": {"agent_id": cx.agent_id(), "settings": cx.settings::<Value>()?, "reminder": cx.reminder(), "now": cx.now()},
+        "turn": {"agent_id": cx.agent_id(), "settings": cx.settings::<Value>()?, "reminder": cx.reminder(), "now": cx.now(),
+            "has_session": cx.session().is_some(), "delegation_chain": cx.delegation_chain()},
     });
     request["envelope"]["input"] = input;
     Ok(request)

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use agtp_agent::{CallError, Context, Schedule, StateError};
-use agtp_model::{ScopeSet, Timestamp};
+use agtp_agent::{CallError, Context, Schedule, State, StateError};
+use agtp_model::{Escalation, Notice, ScopeSet, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -30,6 +30,8 @@ enum Operation {
         prefix: String,
         after: Option<String>,
     },
+    Notify(Notice),
+    Escalate(Escalation),
     MigrationBegin {
         version: u32,
     },
@@ -103,9 +105,11 @@ pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
         reply[field] = value;
         frame::encode(&reply)
     };
-    let outcome = match serde_json::from_value(frame) {
-        Ok(operation) => execute(operation, cx).await,
-        Err(cause) => Err(Refusal::Other(cause.to_string())),
+    let keys = if frame["session"] == true { cx.session() } else { Some(cx.state()) };
+    let outcome = match (serde_json::from_value(frame), keys) {
+        (Ok(operation), Some(keys)) => execute(operation, keys, cx).await,
+        (Ok(_), None) => Err(Refusal::Other("the request has no session".to_owned())),
+        (Err(cause), _) => Err(Refusal::Other(cause.to_string())),
     };
     let (result, failed_call) = match outcome {
         Ok(value) => (reply("value", value), None),
@@ -118,7 +122,8 @@ pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
     Performed { id: id.to_string(), result, failed_call }
 }
 
-async fn execute(operation: Operation, cx: &Context) -> Result<Value, Refusal> {
+/// `keys` are the agent's, or the session's.
+async fn execute(operation: Operation, keys: &State, cx: &Context) -> Result<Value, Refusal> {
     let state = cx.state();
     if !matches!(operation, Operation::MigrationBegin { .. }) {
         state.assume_first_version()?;
@@ -126,9 +131,13 @@ async fn execute(operation: Operation, cx: &Context) -> Result<Value, Refusal> {
     match operation {
         Operation::Unreadable { message } => return Err(Refusal::Other(message)),
         Operation::StateGet { key } => {
-            return Ok(state.get(&key)?.into_iter().collect::<Vec<Value>>().into());
+            return Ok(keys.get(&key)?.into_iter().collect::<Vec<Value>>().into());
         }
-        Operation::StateScan { prefix, after } => return Ok(scan(cx, &prefix, after.as_deref())?),
+        Operation::StateScan { prefix, after } => {
+            return Ok(scan(keys, &prefix, after.as_deref())?);
+        }
+        Operation::Notify(notice) => return Ok(cx.notify(notice)?.into()),
+        Operation::Escalate(escalation) => return Ok(cx.escalate(escalation)?.into()),
         Operation::MigrationBegin { version } => return Ok(state.begin_migration(version)?.into()),
         Operation::Stream { chunk } => return Ok(cx.stream(&chunk).await?.into()),
         Operation::Call(Call { method, path, input, on_behalf, scope }) => {
@@ -136,8 +145,8 @@ async fn execute(operation: Operation, cx: &Context) -> Result<Value, Refusal> {
             let caller = scope.into_iter().fold(caller, agtp_agent::Caller::claiming);
             return Ok(caller.send(&method, &path, input).await?);
         }
-        Operation::StatePut { key, value } => state.put(&key, &value)?,
-        Operation::StateDelete { key } => state.delete(&key)?,
+        Operation::StatePut { key, value } => keys.put(&key, &value)?,
+        Operation::StateDelete { key } => keys.delete(&key)?,
         Operation::MigrationEnd => state.end_migration(),
         Operation::Remind(remind) => cx.remind_at_path(
             &remind.name,
@@ -152,9 +161,9 @@ async fn execute(operation: Operation, cx: &Context) -> Result<Value, Refusal> {
 }
 
 /// One page of pairs; an empty one is the end.
-fn scan(cx: &Context, prefix: &str, after: Option<&str>) -> Result<Value, StateError> {
+fn scan(keys: &State, prefix: &str, after: Option<&str>) -> Result<Value, StateError> {
     let (mut page, mut bytes) = (Vec::new(), 0);
-    for pair in cx.state().scan_after::<Value>(prefix, after).take(SCAN_ENTRIES_MAX) {
+    for pair in keys.scan_after::<Value>(prefix, after).take(SCAN_ENTRIES_MAX) {
         let pair = json!(pair?);
         bytes += pair.to_string().len();
         page.push(pair);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use agtp_client::{Call, Client, ClientBuilder, Credentials};
+use agtp_client::{Call, Client, ClientBuilder, Credentials, Delegation};
 use agtp_model::{PublicKey, ScopeSet};
 use agtp_server::{Deployment, read_text};
 use agtp_wire::{HostPort, Uri, body::Format};
@@ -86,7 +86,11 @@ fn address(deployment: &Deployment) -> Result<HostPort, Stop> {
     Ok(address.to_string().parse()?)
 }
 
-fn credentials(deployment: &Deployment, caller: &str, proof: ProofBy) -> Result<Credentials, Stop> {
+pub(crate) fn credentials(
+    deployment: &Deployment,
+    caller: &str,
+    proof: ProofBy,
+) -> Result<Credentials, Stop> {
     let name = match caller {
         "anonymous" => return Ok(Credentials::default()),
         "registrar" => return Ok(Credentials::registrar(deployment.registrar_key()?)),
@@ -105,6 +109,17 @@ fn credentials(deployment: &Deployment, caller: &str, proof: ProofBy) -> Result<
     Ok(match proof {
         ProofBy::Signature => Credentials::signing(profile.id, profile.grant, &key),
         ProofBy::Certificate => Credentials::certificate(profile.id, profile.grant, key),
+    })
+}
+
+/// A chain as `token mint` prints it, or `@FILE` with one.
+pub(crate) fn read_chain(given: &str) -> Result<Delegation, Stop> {
+    let text =
+        given.strip_prefix('@').map_or(Ok(given.to_owned()), |file| read_text(Path::new(file)))?;
+    text.trim().parse().map_err(|_| {
+        Stop::Usage(
+            "--under is no delegation chain; give what `agtp-host token mint` printed".to_owned(),
+        )
     })
 }
 
@@ -127,6 +142,9 @@ pub(crate) struct RequestFlags {
     /// The scope to claim [default: the caller's whole grant]
     #[arg(long, value_name = "A,B")]
     scope: Option<ScopeSet>,
+    /// Act under this delegation to the caller, and by default claim its scope
+    #[arg(long, value_name = "CHAIN|@FILE")]
+    under: Option<String>,
     /// A header to add
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
     headers: Vec<String>,
@@ -148,6 +166,9 @@ impl RequestFlags {
         }
         if let Some(scope) = self.scope {
             call = call.scope(scope);
+        }
+        if let Some(chain) = &self.under {
+            call = call.under(&read_chain(chain)?);
         }
         self.headers.iter().try_fold(call, |call, header| match header.split_once(':') {
             Some((name, value)) => Ok(call.header(name.trim(), value)),

@@ -12,9 +12,13 @@ use std::process::ExitCode;
 
 pub use agtp_agent::{
     CallError, Caller, Context, DeclaredError, Endpoint, Fired, HandlerError, Kind, KindBuilder,
-    Library, NoError, OldState, Outcome, Schedule, State, StateError, declare_errors,
+    Library, NOTIFICATIONS, NoError, OldState, Outcome, Schedule, State, StateError,
+    declare_errors,
 };
-pub use agtp_model::{AgentId, Authority, Failure, Invalid, ScopeSet, SideEffects, Timestamp};
+pub use agtp_model::{
+    AgentId, Authority, Deadline, Escalation, EscalationReason, Failure, Guarantee, Invalid,
+    Notice, Notification, Priority, Question, ScopeSet, SideEffects, Timestamp, Topic, Urgency,
+};
 pub use agtp_server::{TestCaller, TestHost, TestHostBuilder};
 pub use agtp_wire::signed::Record;
 use clap::Parser;

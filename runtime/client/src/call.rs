@@ -5,7 +5,7 @@ use agtp_wire::{
     HeaderValue, Request, Uri,
     body::{Document, Format},
     header,
-    signed::sign_request,
+    signed::{Delegation, sign_request},
 };
 use bytes::Bytes;
 use serde_json::Value;
@@ -50,10 +50,20 @@ impl Call {
         Self { scope: Some(scope), ..self }
     }
 
+    /// Acts under a delegation to this caller, and claims its scope unless the call names one.
+    pub fn under(self, chain: &Delegation) -> Self {
+        let scope = self.scope.clone().or_else(|| chain.unverified_scope());
+        Self { scope, ..self }.header(header::DELEGATION_CHAIN, &chain.to_string())
+    }
+
     /// Adds a header. It takes the place of one that the client would have set.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.to_owned(), value.to_owned()));
         self
+    }
+
+    pub(crate) fn has_header(&self, wanted: &str) -> bool {
+        self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted))
     }
 
     /// Where it goes.

@@ -118,7 +118,8 @@ impl Client {
     /// Makes a call, and verifies its receipt and any identity document that it returns.
     ///
     /// A refusal is a [`Reply`] too. The call is repeated, up to three times, only when the host
-    /// says that it did nothing and is busy, or when a safe floor method loses its connection.
+    /// says that it did nothing and is busy, or when a safe floor method or a call with an
+    /// `Idempotency-Key` loses its connection.
     pub async fn send(&self, call: &Call) -> Result<Reply, Error> {
         self.send_with(call, &mut drop).await
     }
@@ -235,7 +236,8 @@ impl Client {
         keys: Option<&KeySet>,
         chunks: &mut Chunks<'_>,
     ) -> Result<(Request, Response), Error> {
-        let is_safe = Floor::named(&call.method).is_some_and(Floor::is_safe);
+        let is_safe = Floor::named(&call.method).is_some_and(Floor::is_safe)
+            || call.has_header(header::IDEMPOTENCY_KEY);
         let mut repeats = 0;
         loop {
             let request = call.to_request(credentials)?;

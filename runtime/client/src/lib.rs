@@ -24,6 +24,7 @@ mod error;
 mod reply;
 mod tls;
 
+pub use agtp_wire::signed::{Delegation, SessionRoot};
 pub use audit::{ChainReport, Verdict};
 pub use call::Call;
 pub use client::{Client, ClientBuilder};

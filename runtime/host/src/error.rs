@@ -55,3 +55,8 @@ pub(crate) fn internal(cause: impl fmt::Display) -> agtp_model::Failure {
     tracing::error!(%cause, "a request failed inside the host");
     agtp_model::Failure::internal()
 }
+
+/// Input that passed its schema, and is unfit all the same.
+pub(crate) fn invalid(explanation: impl ToString) -> agtp_model::Failure {
+    agtp_model::Failure::new(422, "invalid-input", explanation)
+}

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use agtp_agent::{Library, hosting::Clock};
+use agtp_client::Credentials;
 use agtp_model::{AgentId, Failure, GenesisTerms, PublicKey, ScopeSet, SecretKey};
 use agtp_storage::{Options, Store};
 use agtp_wire::signed::Signer;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -14,12 +16,14 @@ use crate::{
     directory::Directory,
     error::internal,
     floor::ManifestCache,
+    inbox::Courier,
     lifecycle::Enrolments,
-    pipeline::{Budget, Nonces, Throttle},
+    pipeline::{Budget, KeysInUse, Nonces, Throttle},
     registry::Registry,
     reminders::Reminders,
     rows::{self, HostRow},
     setup::{HOST, Purpose, Setup},
+    timers::Timers,
 };
 
 /// Long work runs off the arbiters: one piece at a time for strangers, and more for the proven.
@@ -32,12 +36,21 @@ pub(crate) struct Host {
     /// The host's own agent, on whose chain goes all that the host answers itself.
     pub(crate) agent_id: AgentId,
     pub(crate) signer: Signer,
+    /// The same key under the id of the host's own agent, for session tokens.
+    pub(crate) agent_signer: Signer,
+    /// How that agent calls a peer.
+    pub(crate) credentials: Credentials,
     pub(crate) registrar: SecretKey,
     pub(crate) clock: Clock,
     pub(crate) store: Arc<Store>,
     pub(crate) directory: Directory,
     pub(crate) registry: Registry,
     pub(crate) reminders: Reminders,
+    pub(crate) timers: Timers,
+    pub(crate) courier: Courier,
+    /// See [`Change`](crate::change::Change).
+    pub(crate) shared_rows: Mutex<()>,
+    pub(crate) keys_in_use: KeysInUse,
     pub(crate) manifest: ManifestCache,
     pub(crate) nonces: Nonces,
     pub(crate) throttle: Throttle,
@@ -81,6 +94,12 @@ impl Host {
             server_id,
             agent_id,
             signer: Signer::new(&signing_key),
+            agent_signer: Signer::named(&signing_key, &agent_id.to_string()),
+            credentials: Credentials::signing(agent_id, ScopeSet::default(), &signing_key),
+            timers: Timers::default(),
+            courier: Courier::default(),
+            shared_rows: Mutex::default(),
+            keys_in_use: KeysInUse::default(),
             registrar,
             directory: Directory::open(Arc::clone(&store), Arc::clone(&setup))?,
             registry: Registry::start(&config.limits, &clock),
@@ -102,6 +121,23 @@ impl Host {
         setup.open_socket(deployment, &host.server_id, None)?;
         host.install(deployment, setup, &agents)?;
         Ok(host)
+    }
+
+    /// Takes up all that was left to do: reminders, timers, mail and delegated tasks.
+    pub(crate) fn start_background(self: &Arc<Self>) -> Result<(), Error> {
+        actix_rt::spawn(crate::reminders::run(Arc::clone(self)));
+        actix_rt::spawn(crate::timers::run(Arc::clone(self)));
+        crate::inbox::ring_all(self);
+        Ok(crate::delegation::resume_all(self)?)
+    }
+
+    /// Runs work that nobody waits for, on one of the arbiters.
+    pub(crate) fn spawn<F: Future<Output = ()> + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Self>) -> F + Send + 'static,
+    ) {
+        let host = Arc::clone(self);
+        self.registry.arbiter().spawn_fn(move || drop(actix_rt::spawn(work(host))));
     }
 
     pub(crate) fn setup(&self) -> Arc<Setup> {
@@ -137,6 +173,11 @@ impl Host {
             .map_err(|refused| Error::Refused(Failure::from(refused).explanation))?;
         Ok(enrolments.commit()?)
     }
+}
+
+/// An id for something that the host stores. Later ones sort after earlier ones.
+pub(crate) fn new_id() -> String {
+    uuid::Uuid::now_v7().to_string()
 }
 
 /// With another key, the host would sign links that its own history does not verify with.

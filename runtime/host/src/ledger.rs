@@ -4,22 +4,27 @@ use std::sync::Arc;
 
 use agtp_agent::{
     StateError,
-    hosting::{AgentActor, Clock, Effects, Ledger, Storage},
+    hosting::{AgentActor, Clock, Effects, Ledger, Letter, Message, Storage},
 };
 use agtp_model::{AgentId, AuditId, Failure, SideEffects};
-use agtp_storage::{Batch, Entry, Store, Stream};
+use agtp_storage::{Entry, Store, Stream};
 use agtp_wire::{HeaderValue, header, signed::PriorAction};
 use bytes::Bytes;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::{
+    change::Change,
     directory::View,
     error::internal,
+    escalations::{self, Origin},
     host::Host,
+    inbox,
     pipeline::{Exchange, Outgoing, Reply},
     registry::Permit,
-    reminders, rows,
+    reminders,
+    rows::{self, Owner},
+    sessions,
 };
 
 /// A response that has its record, and its place in the log.
@@ -50,33 +55,56 @@ impl AgentLedger {
     /// Whether the request still has all that it was admitted on.
     fn check_standing(&self, view: &View<'_>, exchange: &Exchange) -> Result<(), Failure> {
         for caller in exchange.record.caller_agent_id.iter().chain(&exchange.record.via_agent_ids) {
-            view.known(*caller)?.may_call()?;
+            view.caller(*caller)?.map_or(Ok(()), |caller| caller.may_call())?;
         }
         view.known(self.id)?.may_serve()?;
-        exchange.reminder.as_ref().map_or(Ok(()), |due| due.check_current(&self.host.store))
+        let ties = &exchange.ties;
+        ties.chain
+            .as_ref()
+            .map_or(Ok(()), |chain| chain.check_still_holds(view, self.host.clock.now()))?;
+        ties.reminder.as_ref().map_or(Ok(()), |due| due.check_current(&self.host.store))
     }
 
-    fn stage(&self, effects: Effects, exchange: &Exchange) -> Result<Batch, Failure> {
-        let mut batch = Batch::default();
+    fn stage(
+        &self,
+        effects: Effects,
+        exchange: &Exchange,
+        change: &mut Change<'_>,
+    ) -> Result<(), Failure> {
+        let ties = &exchange.ties;
+        ties.session.as_ref().map_or(Ok(()), |session| session.check_not_ended(change))?;
+        ties.delivery.as_ref().map_or(Ok(()), |delivery| delivery.complete(change))?;
         for (key, value) in effects.writes {
             match value {
-                Some(value) => batch.put(&rows::state(self.id, &key), value),
-                None => batch.delete(&rows::state(self.id, &key)),
+                Some(value) => change.batch.put(&rows::state(self.id, &key), value),
+                None => change.batch.delete(&rows::state(self.id, &key)),
+            }
+        }
+        let itself = Owner { agent: self.id, is_proven: true, via: Vec::new() };
+        for Message { id, letter } in effects.messages {
+            match letter {
+                Letter::Notice(notice) => drop(inbox::send(change, id, &itself, notice)?),
+                Letter::Escalation(escalation) => {
+                    let origin = Origin::Turn {
+                        caller: exchange.owner()?,
+                        task_id: exchange.record.task_id.clone(),
+                    };
+                    escalations::raise(change, id, (&itself, origin), escalation)?;
+                }
             }
         }
         reminders::stage(
             &self.host,
             self.id,
             effects.reminders,
-            exchange.reminder.as_deref(),
-            &mut batch,
-        )?;
-        Ok(batch)
+            ties.reminder.as_deref(),
+            &mut change.batch,
+        )
     }
 
     /// Whoever asked may have hung up. The record is committed all the same.
-    fn commit(&self, view: &View<'_>, ticket: Ticket, batch: Batch) {
-        match self.sign_and_enqueue(view, *ticket.exchange, batch) {
+    fn commit(&self, ticket: Ticket, change: Change<'_>) {
+        match self.sign_and_enqueue(*ticket.exchange, change) {
             Ok(sealed) => drop(ticket.sealed.send(sealed)),
             Err(cause) => {
                 tracing::error!(agent = %self.id, %cause, "a response could not be sealed")
@@ -86,26 +114,36 @@ impl AgentLedger {
 
     fn sign_and_enqueue(
         &self,
-        view: &View<'_>,
-        exchange: Exchange,
-        mut batch: Batch,
+        mut exchange: Exchange,
+        mut change: Change<'_>,
     ) -> Result<Sealed, Box<dyn std::error::Error>> {
-        let (host, agent, side_effects) = (&self.host, view.known(self.id)?, exchange.side_effects);
-        let (mut record, mut response, charge) = exchange.finish(&agent, view.revision().number);
+        let (host, agent, side_effects) =
+            (&self.host, change.view.known(self.id)?, exchange.side_effects);
+        // The key stays taken until its reply is in the store.
+        let (ties, reason) =
+            (std::mem::take(&mut exchange.ties), std::mem::take(&mut exchange.reason));
+        let (mut record, mut response, charge) =
+            exchange.finish(&agent, change.view.revision().number);
         let stream = rows::records(self.id);
         let (previous, sequence) = next_link(&host.store, stream)?;
         record.previous_audit_id = previous;
         record.sequence = Some(sequence);
-        record.issued_at = host.clock.now();
+        record.issued_at = change.now;
         let jws = record.sign(&host.signer);
-        let audit_id = AuditId(batch.append(Entry {
+        let audit_id = AuditId(change.batch.append(Entry {
             stream,
             sequence,
             bytes: Bytes::copy_from_slice(jws.as_bytes()),
         }));
+        if let Some(claim) = &ties.claim {
+            claim.settle(&mut change, &response, &reason, ((self.id, audit_id), side_effects));
+        }
+        if let Some(owner) = &ties.owner {
+            sessions::fold(&mut change, (&record, audit_id), owner, ties.session.is_some())?;
+        }
         response.headers.set(header::AUDIT_ID, HeaderValue::escaped(audit_id));
         response.headers.set(header::ATTRIBUTION_RECORD, HeaderValue::new(jws)?);
-        let outgoing = Outgoing::new(response, host.store.commit(batch)?, charge);
+        let outgoing = Outgoing::new(response, change.commit()?, charge);
         Ok(Sealed { outgoing, record: PriorAction::new(self.id, audit_id), side_effects })
     }
 }
@@ -157,25 +195,33 @@ impl Ledger for AgentLedger {
         let (host, exchange) = (&self.host, &mut ticket.exchange);
         exchange.answer(host, output);
         let view = host.directory.view();
-        let _reminders = (!effects.reminders.is_empty() || exchange.reminder.is_some())
+        let _reminders = (!effects.reminders.is_empty() || exchange.ties.reminder.is_some())
             .then(|| host.reminders.change());
-        let stage = |()| {
-            if exchange.has_succeeded() {
-                self.stage(effects, exchange)
-            } else {
-                Ok(Batch::default())
-            }
-        };
-        let staged = self.check_standing(&view, exchange).and_then(stage);
-        let batch = staged.unwrap_or_else(|failure| {
+        let mut change = Change::new(host, &view);
+        let staged =
+            self.check_standing(&view, exchange).and_then(|()| match exchange.has_succeeded() {
+                true => self.stage(effects, exchange, &mut change),
+                false => Ok(()),
+            });
+        if let Err(failure) = staged {
+            change.discard();
             exchange.answer(host, Err(failure));
-            Batch::default()
-        });
-        self.commit(&view, ticket, batch);
+        }
+        self.commit(ticket, change);
     }
 
-    fn seal_answered(&self, ticket: Ticket) {
-        self.commit(&self.host.directory.view(), ticket, Batch::default());
+    fn seal_answered(&self, mut ticket: Ticket) {
+        let (view, exchange) = (self.host.directory.view(), &mut ticket.exchange);
+        let mut change = Change::new(&self.host, &view);
+        if let Some(deed) = exchange.deed.take() {
+            let outcome =
+                self.check_standing(&view, exchange).and_then(|()| deed(&mut change, exchange));
+            exchange.answer(&self.host, outcome);
+            if !exchange.has_succeeded() {
+                change.discard();
+            }
+        }
+        self.commit(ticket, change);
     }
 
     fn crashes_allowed(&self) -> u32 {

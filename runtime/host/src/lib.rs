@@ -4,22 +4,29 @@
 //! an agent that the `registry` woke, and is sealed by a `ledger`. What the operator's files
 //! decide is the `setup`.
 
+mod change;
+mod delegation;
 mod deployment;
 mod directory;
 mod error;
+mod escalations;
 mod floor;
 mod host;
+mod inbox;
 mod ledger;
 mod lifecycle;
 mod net;
+mod peers;
 mod pipeline;
 mod registry;
 mod reload;
 mod reminders;
 mod rows;
 mod server;
+mod sessions;
 mod setup;
 mod test_host;
+mod timers;
 
 pub use deployment::{AgentFiles, Deployment, Findings, NewAgent, read_document, read_text};
 pub use directory::{AgentSummary, AtRest};

@@ -1,4 +1,4 @@
-//! The supervisor: it alone starts, restarts and stops the actors of agents.
+//! The supervisor: it alone starts, restarts and stops the actors of agents and sessions.
 //!
 //! A request to an awake agent reads its address from a shared table and never visits the
 //! registry. Every request holds a [`Permit`] until it is sealed, and an actor is put to sleep
@@ -7,6 +7,7 @@
 
 use std::{
     collections::HashMap,
+    hash::Hash,
     marker::PhantomData,
     num::NonZero,
     sync::{
@@ -17,21 +18,37 @@ use std::{
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context, Handler, Message, MessageResult};
 use agtp_agent::hosting::{AgentActor, Clock};
-use agtp_model::{AgentId, Failure};
+use agtp_model::{AgentId, Digest, Failure};
 use parking_lot::{Mutex, RwLock};
 
 use crate::{
     deployment::Limits, error::internal, host::Host, ledger::AgentLedger,
-    lifecycle::LifecycleStream,
+    lifecycle::LifecycleStream, sessions::SessionActor,
 };
 
-/// An actor of which each agent has at most one, started on demand.
-pub(crate) trait PerAgent: Actor<Context = Context<Self>> {
+/// An actor of which each agent, or each session, has at most one, started on demand.
+pub(crate) trait OnDemand: Actor<Context = Context<Self>> {
+    type Id: Copy + Eq + Hash + Send + Sync + 'static;
+
     fn table(tables: &Tables) -> &Table<Self>;
-    fn wake(host: Arc<Host>, id: AgentId) -> Self;
+    fn wake(host: Arc<Host>, id: Self::Id) -> Self;
 }
 
-impl PerAgent for AgentActor<AgentLedger> {
+impl OnDemand for SessionActor {
+    type Id = Digest;
+
+    fn table(tables: &Tables) -> &Table<Self> {
+        &tables.sessions
+    }
+
+    fn wake(host: Arc<Host>, _: Digest) -> Self {
+        Self::new(host)
+    }
+}
+
+impl OnDemand for AgentActor<AgentLedger> {
+    type Id = AgentId;
+
     fn table(tables: &Tables) -> &Table<Self> {
         &tables.agents
     }
@@ -41,7 +58,9 @@ impl PerAgent for AgentActor<AgentLedger> {
     }
 }
 
-impl PerAgent for LifecycleStream {
+impl OnDemand for LifecycleStream {
+    type Id = AgentId;
+
     fn table(tables: &Tables) -> &Table<Self> {
         &tables.lifecycles
     }
@@ -59,10 +78,10 @@ pub(crate) struct Awake<A: Actor> {
     was_used: AtomicBool,
 }
 
-pub(crate) struct Table<A: Actor>(RwLock<HashMap<AgentId, Permit<A>>>);
+pub(crate) struct Table<A: OnDemand>(RwLock<HashMap<A::Id, Permit<A>>>);
 
-impl<A: Actor> Table<A> {
-    fn permit(&self, id: AgentId) -> Option<Permit<A>> {
+impl<A: OnDemand> Table<A> {
+    fn permit(&self, id: A::Id) -> Option<Permit<A>> {
         let table = self.0.read();
         let awake = table.get(&id).filter(|awake| awake.address.connected())?;
         awake.was_used.store(true, Relaxed);
@@ -86,6 +105,7 @@ impl<A: Actor> Table<A> {
 pub(crate) struct Tables {
     agents: Table<AgentActor<AgentLedger>>,
     lifecycles: Table<LifecycleStream>,
+    sessions: Table<SessionActor>,
 }
 
 /// The handle through which requests reach actors.
@@ -103,6 +123,7 @@ impl Registry {
         let tables = Arc::new(Tables {
             agents: Table(RwLock::default()),
             lifecycles: Table(RwLock::default()),
+            sessions: Table(RwLock::default()),
         });
         let supervisor =
             Supervisor { tables: Arc::clone(&tables), awake_max: limits.awake_agents.get() }
@@ -145,9 +166,9 @@ impl Registry {
 impl Host {
     /// A permit for an agent's actor, which is woken if need be. It is refused if `waiting_max`
     /// requests hold one already: actix puts no bound on a mailbox.
-    pub(crate) async fn admit<A: PerAgent>(
+    pub(crate) async fn admit<A: OnDemand>(
         self: &Arc<Self>,
-        id: AgentId,
+        id: A::Id,
         waiting_max: usize,
     ) -> Result<Permit<A>, Failure> {
         let permit = match A::table(&self.registry.tables).permit(id) {
@@ -191,20 +212,21 @@ impl Handler<Sweep> for Supervisor {
     fn handle(&mut self, Sweep: Sweep, _: &mut Context<Self>) {
         self.tables.agents.sweep(0);
         self.tables.lifecycles.sweep(0);
+        self.tables.sessions.sweep(0);
     }
 }
 
-struct Wake<A> {
+struct Wake<A: OnDemand> {
     host: Arc<Host>,
-    id: AgentId,
+    id: A::Id,
     actor: PhantomData<fn() -> A>,
 }
 
-impl<A: PerAgent> Message for Wake<A> {
+impl<A: OnDemand> Message for Wake<A> {
     type Result = Permit<A>;
 }
 
-impl<A: PerAgent> Handler<Wake<A>> for Supervisor {
+impl<A: OnDemand> Handler<Wake<A>> for Supervisor {
     type Result = MessageResult<Wake<A>>;
 
     /// An actor that has died is replaced here too: its address no longer counts as awake.

@@ -44,9 +44,11 @@ impl Host {
         }
         findings.settle()?;
         let (host, folder, next) = (Arc::clone(self), deployment.clone(), Arc::clone(&setup));
-        tokio::task::spawn_blocking(move || host.install(&folder, next, &agents))
-            .await
-            .map_err(stopped)??;
+        tokio::task::spawn_blocking(move || {
+            host.install(&folder, next, &agents).map(|()| crate::inbox::ring_all(&host))
+        })
+        .await
+        .map_err(stopped)??;
         if let Err(cause) = setup.open_socket(deployment, &self.server_id, Some(&old)) {
             tracing::error!(%cause, "modules cannot attach");
         }

@@ -48,12 +48,13 @@ impl Server {
 
         let mut hangup = signal(SignalKind::hangup()).map_err(no_signals)?;
         let host = Host::open(&self.deployment, &self.library, Default::default()).await?;
+        host.start_background()?;
         let (listener, address) =
             Listener::start(&host, self.listen.unwrap_or(host.setup().config.listen()))?;
         let address_file = self.deployment.address_file();
         fs::write(&address_file, format!("{address}\n"))
             .map_err(|cause| Error::unwritable(&address_file, &cause))?;
-        actix_rt::spawn(crate::reminders::run(std::sync::Arc::clone(&host)));
+
         tracing::info!(server_id = %host.server_id, agent_id = %host.agent_id, "ready");
         ready(address);
 
@@ -76,7 +77,9 @@ impl Server {
             tracing::info!("draining");
             let limits = &host.limits;
             let grace = limits.handler_seconds.duration() + limits.stall_seconds.duration();
-            let drained = async { tokio::join!(listener.send(Drain), host.reminders.drain()) };
+            let drained = async {
+                tokio::join!(listener.send(Drain), host.reminders.drain(), host.courier.drain())
+            };
             if tokio::time::timeout(grace, drained).await.is_err() {
                 tracing::warn!("stopping with requests unanswered");
             }

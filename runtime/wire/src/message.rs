@@ -134,6 +134,8 @@ impl Response {
             500 => "Server Error",
             501 => "Not Implemented",
             503 => "Unavailable",
+            550 => "Delegation Failure",
+            551 => "Authority Chain Broken",
             _ => "Status",
         }
     }

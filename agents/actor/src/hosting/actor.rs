@@ -50,6 +50,8 @@ pub struct Turn<T> {
     pub start_by: Instant,
     /// When it must have ended, its wait included.
     pub deadline: Instant,
+    /// Whether it goes ahead of the turns that are waiting.
+    pub is_urgent: bool,
     /// The host's side of the request.
     pub ticket: T,
 }
@@ -91,7 +93,11 @@ impl<L: Ledger> AgentActor<L> {
             );
         } else if self.must_wait(&turn) {
             self.ring_by(turn.start_by, cx);
-            self.waiting.push_back(turn);
+            let place = match turn.is_urgent {
+                true => self.waiting.partition_point(|earlier| earlier.is_urgent),
+                false => self.waiting.len(),
+            };
+            self.waiting.insert(place, turn);
         } else {
             self.begin(turn, cx);
         }

@@ -11,7 +11,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 pub use actor::{AgentActor, Answered, Turn};
 use agtp_model::{
-    AgentId, Authority, Contract, Failure, Invalid, ScopeSet, SideEffects, Timestamp,
+    AgentId, Authority, Contract, Escalation, Failure, Invalid, Notice, ScopeSet, SideEffects,
+    Timestamp,
 };
 use bytes::Bytes;
 pub use clock::Clock;
@@ -33,6 +34,24 @@ pub struct Effects {
     pub writes: Writes,
     /// Its reminders.
     pub reminders: ReminderChanges,
+    /// Its notifications and escalations.
+    pub messages: Vec<Message>,
+}
+
+/// Something that a turn sends if it commits.
+pub struct Message {
+    /// The id that its handler was given.
+    pub id: String,
+    /// What it is.
+    pub letter: Letter,
+}
+
+/// The things that a turn can send.
+pub enum Letter {
+    /// A NOTIFY.
+    Notice(Notice),
+    /// An ESCALATE.
+    Escalation(Escalation),
 }
 
 /// A call that an agent has asked to be made to itself.
@@ -94,6 +113,8 @@ pub trait Port: Send + Sync {
     /// Refuses a call that the agent could not make to this path below itself.
     fn check_own_call(&self, method: &str, path: &str, input: Value) -> Result<(), Invalid>;
 
+    /// Refuses what could not be sent now, and otherwise gives it an id.
+    fn check_letter(&self, letter: &Letter) -> Result<String, Failure>;
     /// How many turns are waiting for this one.
     fn depth(&self) -> usize;
 
@@ -138,6 +159,10 @@ pub struct Call {
     pub caller: Authority,
     /// The request's session.
     pub session_id: Option<String>,
+    /// What the keys of that session's state begin with.
+    pub session_space: Option<Vec<u8>>,
+    /// The chain that the request came under.
+    pub delegation_chain: Option<String>,
     /// The request's task.
     pub task_id: Option<String>,
     /// The reminder that made the request.

@@ -3,7 +3,7 @@
 mod overlay;
 mod version;
 
-use std::{cell::Cell, ops::Bound, rc::Rc};
+use std::{borrow::Cow, cell::Cell, ops::Bound, rc::Rc};
 
 use bytes::Bytes;
 pub(crate) use overlay::Overlay;
@@ -16,8 +16,8 @@ use crate::hosting::{Storage, Writes};
 pub const KEY_BYTES_MAX: usize = 1024;
 
 /// The first byte of a stored key keeps an author's keys apart from the kind's typed state, and
-/// from the version of both.
-const KEYED: u8 = b'k';
+/// from the version of both. A session's keys begin as its host says.
+const KEYED: &[u8] = b"k";
 const TYPED: &[u8] = b"t";
 const VERSION: &[u8] = b"v";
 
@@ -34,7 +34,9 @@ pub enum StateError {
     )]
     ReadOnly,
     /// The turn has changed more than one commit may hold.
-    #[error("a turn may change 32 MiB of state and 10,000 reminders; spread the work over several")]
+    #[error(
+        "a turn may change 32 MiB of state and 10,000 reminders, and send 1,000 messages; spread the work over several"
+    )]
     TooMuch,
     /// A read-only turn has lasted so long that the state it began with is gone.
     #[error("too much has changed since this read-only turn began; read before the slow part")]
@@ -51,6 +53,9 @@ pub enum StateError {
     /// The reminder cannot be set.
     #[error("the reminder is refused: {0}")]
     Reminder(String),
+    /// The notification or escalation cannot be sent.
+    #[error("the message is refused: {0}")]
+    Message(String),
     /// The store failed.
     #[error("{0}")]
     Storage(String),
@@ -61,6 +66,8 @@ pub enum StateError {
 pub struct State {
     storage: Rc<dyn Storage>,
     overlay: Rc<Overlay>,
+    /// What each of its keys begins with in the store.
+    space: Cow<'static, [u8]>,
     commits: bool,
     /// A migration may write even in a read-only turn, which then keeps the result to itself.
     is_migrating: Cell<bool>,
@@ -70,27 +77,42 @@ pub struct State {
 
 impl State {
     pub(crate) fn new(storage: Rc<dyn Storage>, overlay: Rc<Overlay>, commits: bool) -> Self {
-        Self { storage, overlay, commits, is_migrating: Cell::new(false), version: Cell::new(None) }
+        Self {
+            storage,
+            overlay,
+            space: KEYED.into(),
+            commits,
+            is_migrating: Cell::new(false),
+            version: Cell::new(None),
+        }
+    }
+
+    /// Other keys in the same turn.
+    pub(crate) fn beside(&self, space: Vec<u8>) -> Self {
+        Self {
+            space: space.into(),
+            ..Self::new(Rc::clone(&self.storage), Rc::clone(&self.overlay), self.commits)
+        }
     }
 
     /// The value of a key.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StateError> {
-        self.read_as(&stored_key(key)?)
+        self.read_as(&self.stored_key(key)?)
     }
 
     /// Whether a key has a value.
     pub fn contains(&self, key: &str) -> Result<bool, StateError> {
-        Ok(self.read(&stored_key(key)?)?.is_some())
+        Ok(self.read(&self.stored_key(key)?)?.is_some())
     }
 
     /// Sets a key.
     pub fn put(&self, key: &str, value: &(impl Serialize + ?Sized)) -> Result<(), StateError> {
-        self.write(stored_key(key)?, Some(encode(value)?))
+        self.write(self.stored_key(key)?, Some(encode(value)?))
     }
 
     /// Removes a key, if it is there.
     pub fn delete(&self, key: &str) -> Result<(), StateError> {
-        self.write(stored_key(key)?, None)
+        self.write(self.stored_key(key)?, None)
     }
 
     /// The keys that begin with `prefix`, in order, with their values. It reads as it goes.
@@ -107,7 +129,7 @@ impl State {
         prefix: &str,
         after: Option<&str>,
     ) -> impl Iterator<Item = Result<(String, T), StateError>> + use<'_, T> {
-        let keyed = |key: &str| [&[KEYED], key.as_bytes()].concat();
+        let keyed = |key: &str| [&self.space, key.as_bytes()].concat();
         let (mut after, prefix) =
             (after.filter(|after| *after >= prefix).map(keyed), keyed(prefix));
         let mut has_failed = false;
@@ -157,7 +179,10 @@ impl State {
             };
             let key = after.insert(key);
             if let Some(value) = value {
-                return Ok(Some((String::from_utf8_lossy(&key[1..]).into_owned(), value)));
+                return Ok(Some((
+                    String::from_utf8_lossy(&key[self.space.len()..]).into_owned(),
+                    value,
+                )));
             }
         }
     }
@@ -176,13 +201,13 @@ impl State {
         }
         self.overlay.set(key, value)
     }
-}
 
-fn stored_key(key: &str) -> Result<Vec<u8>, StateError> {
-    if key.len() > KEY_BYTES_MAX {
-        return Err(StateError::KeyTooLong(key.len()));
+    fn stored_key(&self, key: &str) -> Result<Vec<u8>, StateError> {
+        if key.len() > KEY_BYTES_MAX {
+            return Err(StateError::KeyTooLong(key.len()));
+        }
+        Ok([&self.space, key.as_bytes()].concat())
     }
-    Ok([&[KEYED], key.as_bytes()].concat())
 }
 
 /// With field names, so that a struct can gain and lose fields.

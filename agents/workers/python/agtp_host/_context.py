@@ -7,6 +7,8 @@ from typing import Any
 
 Operate = Callable[[dict[str, Any]], Any]
 Input = dict[str, Any] | None
+#: A bare number is seconds from now.
+Moment = datetime | timedelta | float | None
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ class Context(Calls):
         #: The host's time when the turn began.
         self.now = datetime.fromisoformat(turn["now"].replace("Z", "+00:00"))
         self.state = State(operate)
+        #: This agent's keys in the request's session, which go when that ends.
+        self.session: State | None = None
+        if turn.get("has_session"):
+            self.session = State(lambda operation: operate({**operation, "session": True}))
+        #: The verified chain that the request came under.
+        self.delegation_chain: str | None = turn.get("delegation_chain")
         #: Calls as this turn's caller, with no more than the scope of its request.
         self.on_behalf = Calls(operate, on_behalf=True)
 
@@ -132,6 +140,36 @@ class Context(Calls):
     def cancel_reminder(self, name: str) -> None:
         self._operate({"op": "cancel_reminder", "name": name})
 
+    def notify(
+        self,
+        recipient: str,
+        content: Any,
+        *,
+        urgency: str = "informational",
+        guarantee: str = "at_least_once",
+        expiry: Moment = None,
+    ) -> str:
+        """Puts a notification in an inbox if the turn commits, and returns its id."""
+        notice = {"recipient": recipient, "content": content, "expiry": _moment(expiry)}
+        terms = {"urgency": urgency, "delivery_guarantee": guarantee}
+        return str(self._operate({"op": "notify", **notice, **terms}))
+
+    def escalate(
+        self,
+        reason: str,
+        context: Any,
+        *,
+        recipient: str | None = None,
+        priority: str = "normal",
+        deadline: Moment = None,
+    ) -> str:
+        """Hands a decision to someone else if the turn commits, and returns the escalation's id.
+
+        The outcome comes to this agent's `NOTIFY /` endpoint.
+        """
+        case = {"reason": reason, "context": context, "recipient": recipient, "priority": priority}
+        return str(self._operate({"op": "escalate", **case, "deadline": _moment(deadline)}))
+
     def stream(self, chunk: Any) -> bool:
         """Sends a provisional part of the answer, and returns whether anyone is listening."""
         return bool(self._operate({"op": "stream", "chunk": chunk}))
@@ -143,3 +181,7 @@ class Context(Calls):
 
 def _seconds(time: float | timedelta | None) -> float | None:
     return time.total_seconds() if isinstance(time, timedelta) else time
+
+
+def _moment(time: Moment) -> str | float | None:
+    return time.astimezone().isoformat() if isinstance(time, datetime) else _seconds(time)

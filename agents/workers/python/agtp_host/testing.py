@@ -23,7 +23,7 @@ def _nobody(method: str, path: str, input: Any) -> Any:
 
 
 class FakeAgent:
-    """One agent's state, reminders and last stream. `others` answers its calls."""
+    """What one agent has stored, sent and last streamed. `others` answers its calls."""
 
     def __init__(
         self,
@@ -37,6 +37,9 @@ class FakeAgent:
         self.version = version
         self.settings = settings or {}
         self.reminders: dict[str, dict[str, Any]] = {}
+        self.sessions: dict[str, dict[str, Any]] = {}
+        #: Its notifications and escalations, each with its `op`.
+        self.sent: list[dict[str, Any]] = []
         self.chunks: list[Any] = []
         self._others = others
 
@@ -47,6 +50,7 @@ class FakeAgent:
         *,
         caller: str = "0" * 64,
         scope: Sequence[str] = (),
+        session: str | None = None,
         reminder: Reminder | None = None,
         now: datetime | None = None,
         module: ModuleType | None = None,
@@ -59,32 +63,44 @@ class FakeAgent:
         if (self.version or 1) > (version.number if version else 1):
             raise StateError(f"the state has version {self.version}, which is newer than the code")
         envelope = {"input": input or {}, "agent_id": caller, "authority_scope": scope}
-        turn = {"agent_id": "f" * 64, "settings": self.settings, "reminder": _copy(reminder)}
+        turn: dict[str, Any] = {
+            "agent_id": "f" * 64,
+            "settings": self.settings,
+            "reminder": _copy(reminder),
+        }
+        turn["has_session"] = session is not None
         request = {
-            "envelope": {**envelope, "session_id": None, "task_id": None},
+            "envelope": {**envelope, "session_id": session, "task_id": None},
             "trust": {"method": "signature"},
             "turn": {**turn, "now": (now or datetime.now(timezone.utc)).isoformat()},
         }
-        cx = Context(request, lambda operation: _copy(self._operate(_copy(operation))))
         before = dict(self.state), dict(self.reminders), self.version
+        sessions, sent = _copy(self.sessions), list(self.sent)
+        own = {} if session is None else self.sessions.setdefault(session, {})
+        cx = Context(request, lambda operation: _copy(self._operate(_copy(operation), own)))
         self.chunks = []
         try:
             return _copy(run(handler, version, cx))
         except BaseException:
             self.state, self.reminders, self.version = before
+            self.sessions, self.sent = sessions, sent
             raise
 
-    def _operate(self, operation: dict[str, Any]) -> Any:
+    def _operate(self, operation: dict[str, Any], session: dict[str, Any]) -> Any:
+        state = session if operation.get("session") else self.state
         match operation:
             case {"op": "state_get", "key": key}:
-                return [self.state[key]] if key in self.state else []
+                return [state[key]] if key in state else []
             case {"op": "state_put", "key": key, "value": value}:
-                self.state[key] = value
+                state[key] = value
             case {"op": "state_delete", "key": key}:
-                self.state.pop(key, None)
+                state.pop(key, None)
             case {"op": "state_scan", "prefix": prefix, "after": after}:
-                keys = sorted(key for key in self.state if key.startswith(prefix))
-                return [(key, self.state[key]) for key in keys if after is None or key > after]
+                keys = sorted(key for key in state if key.startswith(prefix))
+                return [(key, state[key]) for key in keys if after is None or key > after]
+            case {"op": "notify" | "escalate"}:
+                self.sent.append(operation)
+                return f"message-{len(self.sent)}"
             case {"op": "migration_begin", "version": version}:
                 old, self.version = self.version, version
                 return old if old is not None and old < version else None

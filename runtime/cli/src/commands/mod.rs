@@ -7,9 +7,11 @@ mod call;
 mod catalog;
 mod check;
 mod demo;
+mod escalation;
 mod init;
 mod openapi;
 mod serve;
+mod token;
 
 use agtp_agent::Library;
 use clap::Subcommand;
@@ -31,6 +33,12 @@ pub(crate) enum Command {
     Agent(agent::Agent),
     /// Send one request, and verify its receipt
     Call(call::CallCommand),
+    /// List, approve and reject what agents have escalated
+    #[command(subcommand)]
+    Escalation(escalation::Escalation),
+    /// Make delegation tokens
+    #[command(subcommand)]
+    Token(token::Token),
     /// Check a host's chains
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -55,6 +63,8 @@ impl Command {
             Self::Demo(demo) => block_on(demo.run(&library, output)),
             Self::Agent(agent) => block_on(agent.run(&library, output)),
             Self::Call(call) => block_on(call.run(output)),
+            Self::Escalation(escalation) => block_on(escalation.run(output)),
+            Self::Token(token) => token.run(output),
             Self::Audit(audit) => block_on(audit.run(output)),
             Self::Bench(bench) => block_on(bench.run(output)),
         }

@@ -35,6 +35,8 @@ pub struct NewAgent {
     pub owner: Option<String>,
     /// What it does.
     pub description: Option<String>,
+    /// Its governance zone, to which its searches are limited. The default is `zone:default`.
+    pub zone: Option<String>,
     /// Gives it no key, so that anyone who knows its id can act as it.
     pub keyless: bool,
 }
@@ -48,6 +50,7 @@ impl NewAgent {
             scope: ScopeSet::default(),
             owner: None,
             description: None,
+            zone: None,
             keyless: false,
         }
     }
@@ -215,6 +218,9 @@ impl Deployment {
         let description = description.as_deref().unwrap_or("An agent with no kind.");
         let mut terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
         terms.public_key = key.as_ref().map(SecretKey::public_key);
+        if let Some(zone) = &new.zone {
+            terms.governance_zone = format!("zone:{}", zone.trim().trim_start_matches("zone:"));
+        }
         let programs = crate::setup::Setup::look(self, library)?.programs;
         let issue = || {
             let mut files = AgentFiles::issue(&terms, description, new.kind.clone(), &registrar)?;

@@ -1,21 +1,26 @@
 //! `agtp-server.toml`. Every setting has a default.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use agtp_model::{PublicKey, Scope, ScopeSet};
+use agtp_model::{AgentName, PublicKey, Scope, ScopeSet};
 use agtp_storage::Durability;
 use agtp_wire::{FrameLimits, PORT_DEFAULT};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Findings, Source, reference};
-use crate::setup::MethodsSection;
+use crate::{peers::PeerSection, setup::MethodsSection};
+
+/// A look-up may take five seconds more, and a revocation must hold within a minute.
+const PEER_RECHECK_SECONDS_MAX: usize = 55;
+/// Each member's copy is written under one lock.
+const GROUP_MEMBERS_MAX: usize = 1000;
 
 /// Beyond this, reading a body would take more stack than is safe.
 const NESTING_DEPTH_MAX: usize = 120;
@@ -32,6 +37,8 @@ pub(crate) struct Config {
     pub(crate) python: PythonSection,
     pub(crate) gateway: Gateway,
     pub(crate) templates: BTreeMap<String, Template>,
+    pub(crate) groups: BTreeMap<String, BTreeSet<AgentName>>,
+    pub(crate) peers: BTreeMap<String, PeerSection>,
     pub(crate) catalog: CatalogSection,
     pub(crate) agents: AgentsSection,
     pub(crate) upstreams: UpstreamsSection,
@@ -249,7 +256,18 @@ limits! {
     call_depth = 16,
     calls_per_turn = 64,
     reminders_per_agent = 1000,
-    crashes_before_parking = 5,
+        sessions_per_agent = 1000,
+    idle_session_seconds = 1800,
+    session_seconds = 30 * 24 * 3600,
+    notifications_per_agent = 10_000,
+    delivery_attempts = 12,
+    failed_deliveries = 10_000,
+    escalations_per_agent = 1000,
+    delegations_per_agent = 256,
+    retention_seconds = 7 * 24 * 3600,
+    idempotency_seconds = 24 * 3600,
+    peer_recheck_seconds = 30,
+crashes_before_parking = 5,
     python_workers = 64,
     upstream_response_bytes = 8 * 1024 * 1024,
     awake_agents = 10_000,
@@ -321,6 +339,24 @@ impl Config {
                 &format!(
                     "override names no built-in; choose from {}",
                     crate::floor::INVENTORIES.join(", ")
+                ),
+            );
+        }
+        for (name, _) in self
+            .groups
+            .iter()
+            .filter(|(_, members)| !(1..=GROUP_MEMBERS_MAX).contains(&members.len()))
+        {
+            refuse(
+                &["groups", name],
+                &format!("a group has 1 to {GROUP_MEMBERS_MAX} members; change {name:.128}"),
+            );
+        }
+        if self.limits.peer_recheck_seconds.get() > PEER_RECHECK_SECONDS_MAX {
+            refuse(
+                &["peer_recheck_seconds"],
+                &format!(
+                    "a revocation must hold within a minute; give {PEER_RECHECK_SECONDS_MAX} or less"
                 ),
             );
         }

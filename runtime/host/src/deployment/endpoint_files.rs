@@ -19,7 +19,9 @@ use super::{
 };
 use crate::Error;
 
-const KEYS: [&str; 17] = [
+const KEYS: [&str; 19] = [
+    "action",
+    "payload_type",
     "method",
     "path",
     "description",
@@ -158,6 +160,7 @@ impl Reader<'_> {
         let (timeout, is_private, realizer) =
             (self.timeout(), self.optional("private"), self.realizer());
 
+        let (action, payload_type) = (self.optional("action"), self.optional("payload_type"));
         let semantic = semantic?;
         let contract = Contract::new(
             (&method?, path?.as_str()),
@@ -171,6 +174,8 @@ impl Reader<'_> {
             (semantic, namespace, deprecated);
         (contract.errors, contract.required_scopes) =
             (errors.unwrap_or_default(), scopes.unwrap_or_default());
+        (contract.action, contract.payload_type) =
+            (action.unwrap_or(contract.action), payload_type);
         if matches!(realizer, Realizer::Upstream(_)) {
             contract.handler = HandlerType::ExternalService;
         }

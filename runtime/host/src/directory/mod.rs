@@ -1,11 +1,12 @@
 //! Which agents exist and how they stand: rows in the store, behind a bounded cache.
 
 mod at_rest;
+mod index;
 mod summary;
 
 use std::sync::Arc;
 
-use agtp_agent::Kind;
+use agtp_agent::{Kind, hosting::Binding};
 use agtp_model::{AgentId, Failure, Profile, PublicKey, Status, Timestamp, Trust};
 use agtp_storage::{Batch, Error, Store};
 pub use at_rest::AtRest;
@@ -16,6 +17,7 @@ pub use summary::AgentSummary;
 
 use crate::{
     error::internal,
+    peers::Visit,
     reminders,
     rows::{self, AgentRow, Revision, Standing},
     setup::Setup,
@@ -32,6 +34,8 @@ pub(crate) struct Agent {
     pub(crate) kind_name: Option<String>,
     /// What it serves. `None` also if this program lacks the kind that it names.
     pub(crate) kind: Option<Arc<Kind>>,
+    /// Present if another host has it.
+    pub(crate) visit: Option<Visit>,
 }
 
 impl Agent {
@@ -39,7 +43,35 @@ impl Agent {
         let AgentRow { profile, kind: kind_name, settings, standing, .. } = row;
         let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref()).cloned();
         let trust = profile.trust.resolve(setup.config.trust.issuers.contains(&profile.issuer));
-        Self { profile, standing, trust, settings: Arc::new(settings.into()), kind_name, kind }
+        Self {
+            profile,
+            standing,
+            trust,
+            settings: Arc::new(settings.into()),
+            kind_name,
+            kind,
+            visit: None,
+        }
+    }
+
+    /// Its issuer is trusted, or it would not be here.
+    pub(crate) fn visitor(profile: Profile, status: Status, visit: Visit) -> Self {
+        let (standing, trust) =
+            (Standing { status, ..Standing::new(Timestamp::now()) }, profile.trust.resolve(true));
+        Self {
+            profile,
+            standing,
+            trust,
+            settings: Arc::default(),
+            kind_name: None,
+            kind: None,
+            visit: Some(visit),
+        }
+    }
+
+    /// The endpoint to which its notifications are delivered.
+    pub(crate) fn inbox_handler(&self) -> Option<&Binding> {
+        Some(&self.kind.as_ref()?.router().find("NOTIFY", &[""; 0])?.to)
     }
 
     pub(crate) fn may_run(&self) -> Result<(), Failure> {
@@ -169,6 +201,11 @@ impl View<'_> {
             .inspect(|agent| agents.insert(id, Arc::clone(agent))))
     }
 
+    /// An agent of this host, or a visitor as it last stood.
+    pub(crate) fn caller(&self, id: AgentId) -> Result<Option<Arc<Agent>>, Failure> {
+        Ok(self.agent(id)?.or_else(|| self.directory.setup.read().peers.last_seen(id)))
+    }
+
     /// The agent, or a 404.
     pub(crate) fn known(&self, id: AgentId) -> Result<Arc<Agent>, Failure> {
         self.agent(id)?.ok_or_else(not_found)
@@ -219,6 +256,7 @@ impl Edit<'_> {
         changed: &[AgentRow],
         mut batch: Batch,
     ) -> Result<(), Error> {
+        index::update(&self.directory.store, changed, &mut batch)?;
         for row in changed {
             rows::put(&mut batch, &rows::agent(row.profile.id), row);
             self.directory.agents.remove(&row.profile.id);

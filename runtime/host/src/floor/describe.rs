@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Subject, identity};
-use crate::{directory::Agent, host::Host, pipeline::Reply, setup::whole_path};
+use crate::{directory::Agent, error::invalid, host::Host, pipeline::Reply, setup::whole_path};
 
 /// Each domain that can be asked for, with the fields that answer it.
 const DOMAINS: [(&str, &[&str]); 6] = [
@@ -69,7 +69,8 @@ pub(crate) fn endpoints<'a>(agent: &'a str, kind: &'a Kind) -> impl Iterator<Ite
         json!({
             "method": contract.method,
             "path": whole_path(agent, contract.path.as_str()),
-            "description": contract.description,
+                        "action": contract.action,
+        "description": contract.description,
             "required_scopes": contract.required_scopes,
             "input_schema": contract.input_schema,
         })
@@ -106,8 +107,4 @@ fn numbers(version: &str) -> Option<Vec<u64>> {
         version.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<_>>>()?;
     while numbers.pop_if(|last| *last == 0).is_some() {}
     Some(numbers)
-}
-
-fn invalid(explanation: impl ToString) -> Failure {
-    Failure::new(422, "invalid-input", explanation)
 }

@@ -13,8 +13,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Ask, not_implemented,
+    Ask,
     page::{self, Cursor},
+    search,
 };
 use crate::{
     deployment::Disclosure, directory::Agent, error::internal, host::Host, pipeline::Reply,
@@ -25,8 +26,8 @@ use crate::{
 pub(super) struct RootInput {
     /// `manifest` asks for the manifest, even with an Agent-ID.
     format: Option<RootFormat>,
-    /// A search, which this version answers with 501.
-    criteria: Option<Value>,
+    #[serde(flatten)]
+    _search: search::Input,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -49,6 +50,8 @@ pub(super) struct AgentsInput {
     limit: Option<usize>,
     /// `namespace` asks for the signed Namespace Document.
     format: Option<AgentsFormat>,
+    #[serde(flatten)]
+    _search: search::Input,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -84,29 +87,29 @@ impl Audience {
         host: &'h Host,
         first: &str,
     ) -> impl Iterator<Item = Result<Agent, Failure>> + use<'h> {
-        let is_hidden = move |agent: &Agent| {
-            self == Self::Stranger && agent.trust.trust_tier == Tier::Experimental
-        };
-        let is_told = match host.setup().config.agents.disclosure {
+        let listed = self.is_told(host).then(|| host.directory.list(first)).into_iter().flatten();
+        listed
+            .map(|agent| agent.map_err(internal))
+            .filter(move |agent| agent.as_ref().map_or(true, |agent| self.may_see(agent)))
+    }
+
+    /// Whether it may learn which agents there are.
+    pub(super) fn is_told(self, host: &Host) -> bool {
+        match host.setup().config.agents.disclosure {
             Disclosure::Public => true,
             Disclosure::Authenticated => self != Self::Stranger,
             Disclosure::Private => self == Self::Operator,
-        };
-        is_told
-            .then(|| host.directory.list(first))
-            .into_iter()
-            .flatten()
-            .map(|agent| agent.map_err(internal))
-            .filter(move |agent| !agent.as_ref().is_ok_and(is_hidden))
+        }
+    }
+
+    pub(super) fn may_see(self, agent: &Agent) -> bool {
+        self != Self::Stranger || agent.trust.trust_tier != Tier::Experimental
     }
 }
 
 impl RootInput {
-    pub(super) fn wants_manifest(self, names_a_caller: bool) -> Result<bool, Failure> {
-        if self.criteria.is_some() {
-            return Err(not_implemented("DISCOVER with criteria"));
-        }
-        Ok(self.format.is_some() || !names_a_caller)
+    pub(super) fn wants_manifest(&self, names_a_caller: bool) -> bool {
+        self.format.is_some() || !names_a_caller
     }
 }
 

@@ -1,43 +1,48 @@
-//! What the host answers itself: discovery, description, audit reads, lifecycle, registration.
+//! What the host answers itself: the floor methods, sessions, registration and operators' views.
 
+mod ask;
+mod builtin;
+mod confirm;
+mod delegate;
 mod describe;
 mod discover;
+mod escalate;
 mod identity;
 mod inspect;
 mod manifest;
+mod notify;
 mod operate;
 mod page;
+mod plan;
+mod query;
 mod register;
+mod search;
+mod session;
 mod sponsor;
+mod summarize;
 mod table;
 mod transition;
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, Authority, Failure};
-use agtp_wire::{Request, header};
+use agtp_model::{AgentId, Failure};
+use agtp_wire::header;
+pub(crate) use ask::Ask;
+pub(crate) use builtin::Builtin;
 pub(crate) use describe::endpoints as describe_endpoints;
 pub(crate) use identity::Subject;
 pub(crate) use manifest::{ManifestCache, project, setup_digest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-pub(crate) use table::{Builtin, Builtins, Entry, INVENTORIES, floor_methods};
+pub(crate) use table::{Builtins, Entry, INVENTORIES, floor_methods};
 
 use self::{discover::Audience, page::Cursor};
 use crate::{
     directory::Agent,
+    error::invalid,
     host::Host,
-    pipeline::{Exchange, Peer, Reply},
+    pipeline::{Answer, Exchange, Reply},
 };
-
-/// A request that has passed the pipeline's checks.
-pub(crate) struct Ask<'a> {
-    pub(crate) request: &'a Request,
-    pub(crate) peer: &'a Peer,
-    pub(crate) caller: Option<Authority>,
-    /// The agent that the path names.
-    pub(crate) target: Option<Arc<Agent>>,
-}
 
 pub(crate) async fn answer(
     host: &Arc<Host>,
@@ -45,19 +50,77 @@ pub(crate) async fn answer(
     input: Value,
     ask: Ask<'_>,
     exchange: &mut Exchange,
+) -> Result<Answer, Failure> {
+    match builtin {
+        Builtin::Delegate => delegate::reply(host, input, &ask, exchange).await,
+        Builtin::Escalate => escalate::raise(typed(input)?, exchange),
+        Builtin::Escalations => escalate::list(typed(input)?, &ask, exchange),
+        Builtin::Escalation => escalate::show(typed(input)?, &ask, exchange),
+        Builtin::Confirm => confirm::reply(host, typed(input)?, &ask, exchange).await,
+        Builtin::Notify => notify::send(typed(input)?, exchange),
+        Builtin::Notifications => notify::list(typed(input)?, &ask, exchange),
+        Builtin::FailedDeliveries => {
+            operate::require_operator(Audience::of(host, &ask), &ask)?;
+            Ok(notify::list_failed(typed(input)?, Cursor::of(ask.request)))
+        }
+        Builtin::Establish => session::establish(typed(input)?, &ask, exchange),
+        Builtin::Suspend => session::suspend(host, typed(input)?, exchange),
+        Builtin::Resume => session::resume(host, typed(input)?, exchange),
+        Builtin::Terminate => session::terminate(host, typed(input)?, &ask, exchange),
+        _ => answer_at_once(host, builtin, input, ask, exchange).await.map(Answer::from),
+    }
+}
+
+/// Those that leave nothing for the seal to do.
+async fn answer_at_once(
+    host: &Arc<Host>,
+    builtin: Builtin,
+    input: Value,
+    ask: Ask<'_>,
+    exchange: &mut Exchange,
 ) -> Result<Reply, Failure> {
+    let searched = matches!(builtin, Builtin::Root | Builtin::Agents)
+        .then(|| typed::<search::Input>(input.clone()))
+        .transpose()?;
     let (format, is_proven) = (exchange.format, exchange.is_proven);
     let (audience, cursor) = (Audience::of(host, &ask), Cursor::of(ask.request));
     let named_caller = exchange.record.caller_agent_id;
+    if let Some(input) = searched.filter(search::Input::is_a_search) {
+        let zone = ask.zone(host)?;
+        return host
+            .work_slowly(is_proven, move |host| {
+                search::reply(host, input, (audience, &zone), &cursor, format)
+            })
+            .await;
+    }
     match builtin {
         Builtin::Root => {
-            match typed::<discover::RootInput>(input)?.wants_manifest(named_caller.is_some())? {
+            match typed::<discover::RootInput>(input)?.wants_manifest(named_caller.is_some()) {
                 true => {
                     host.work_slowly(is_proven, move |host| manifest::reply(host, audience, format))
                         .await
                 }
                 false => Ok(discover::directory(format)),
             }
+        }
+        Builtin::Query => {
+            let (question, agent) = (
+                typed(input)?,
+                ask.target.map_or_else(|| host.directory.view().known(host.agent_id), Ok)?,
+            );
+            host.work_slowly(is_proven, move |host| Ok(query::reply(host, &agent, &question))).await
+        }
+        Builtin::Summarize => {
+            let input = typed(input)?;
+            host.work_slowly(is_proven, move |_| summarize::reply(&input)).await
+        }
+        Builtin::Plan => {
+            let (input, zone, caller) =
+                (typed(input)?, ask.zone(host)?, ask.caller.ok_or_else(crate::pipeline::unnamed)?);
+            host.work_slowly(is_proven, move |host| {
+                plan::reply(host, &input, (&caller, ask.target), (audience, &zone))
+            })
+            .await
         }
         Builtin::Apis => Ok(Reply::document(
             &serde_json::json!(host.setup().config.apis),
@@ -129,6 +192,7 @@ pub(crate) async fn answer(
             host.work_slowly(is_proven, move |host| operate::reminders(host, agent, format)).await
         }
         Builtin::Restart => operate::restart(host, operate::subject(audience, &ask)?, exchange),
+        _ => Err(crate::error::internal("a built-in has no answer")),
     }
 }
 
@@ -162,13 +226,13 @@ fn subject(
     Ok(agent)
 }
 
-fn missing(parameter: &str) -> Failure {
+pub(crate) fn missing(parameter: &str) -> Failure {
     Failure::new(400, "missing-parameter", format!("{parameter} is missing; add it"))
         .with("parameter", parameter)
 }
 
 /// Ids pass the schema as text, so that a malformed one gets the reason that the drafts give it.
-fn typed<T: DeserializeOwned>(input: Value) -> Result<T, Failure> {
+pub(crate) fn typed<T: DeserializeOwned>(input: Value) -> Result<T, Failure> {
     for field in ["agent_id", "audit_id", "successor_agent_id"] {
         if let Some(Err(_)) = input[field].as_str().map(str::parse::<AgentId>) {
             return Err(Failure::new(
@@ -178,5 +242,13 @@ fn typed<T: DeserializeOwned>(input: Value) -> Result<T, Failure> {
             ));
         }
     }
-    serde_json::from_value(input).map_err(|cause| Failure::new(422, "invalid-input", cause))
+    // Flattening hides a field's name from the reader, so times are tried on their own.
+    for field in
+        ["deadline", "expiry", "resume_by"].into_iter().filter(|field| !input[field].is_null())
+    {
+        agtp_model::Deadline::try_from(input[field].clone())
+            .map_err(|cause| invalid(format!("{field}: {cause}")))?;
+    }
+    serde_path_to_error::deserialize(input)
+        .map_err(|cause| invalid(format!("{:.400}", cause.to_string())))
 }

@@ -12,12 +12,10 @@ use crate::{
     reminders,
 };
 
-/// The agent in the path, if an operator or the host's registrar is asking.
-pub(super) fn subject(audience: Audience, ask: &Ask<'_>) -> Result<AgentId, Failure> {
+/// Refuses all but an operator and the host's registrar.
+pub(super) fn require_operator(audience: Audience, ask: &Ask<'_>) -> Result<(), Failure> {
     match (audience, &ask.caller) {
-        (Audience::Operator, _) => {
-            ask.target.as_ref().map(|agent| agent.id()).ok_or_else(|| missing("agent"))
-        }
+        (Audience::Operator, _) => Ok(()),
         (_, None) => Err(unnamed()),
         (_, Some(_)) => Err(Failure::new(
             403,
@@ -25,6 +23,12 @@ pub(super) fn subject(audience: Audience, ask: &Ask<'_>) -> Result<AgentId, Fail
             "only an operator may do this; call as a proven agent that claims inspect:all",
         )),
     }
+}
+
+/// The agent in the path, if an operator is asking.
+pub(super) fn subject(audience: Audience, ask: &Ask<'_>) -> Result<AgentId, Failure> {
+    require_operator(audience, ask)?;
+    ask.target.as_ref().map(|agent| agent.id()).ok_or_else(|| missing("agent"))
 }
 
 pub(super) fn reminders(host: &Host, agent: AgentId, format: Format) -> Result<Reply, Failure> {
@@ -36,11 +40,12 @@ pub(super) fn reminders(host: &Host, agent: AgentId, format: Format) -> Result<R
 }
 
 pub(super) fn restart(
-    host: &Host,
+    host: &std::sync::Arc<Host>,
     agent: AgentId,
     exchange: &mut Exchange,
 ) -> Result<Reply, Failure> {
     exchange.acts = host.directory.set_parked(agent, false).map_err(internal)?;
     host.reminders.look_again();
+    host.courier.ring(host, agent);
     Ok(Reply::result(json!({"agent_id": agent, "was_parked": exchange.acts})))
 }

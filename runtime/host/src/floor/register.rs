@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     AgentFiles,
-    error::internal,
+    error::{internal, invalid},
     host::Host,
     lifecycle::Enrolments,
     pipeline::{Exchange, Reply},
@@ -134,8 +134,4 @@ fn issued(
     enrolments.commit().map_err(internal)?;
     exchange.aim_at(host.directory.view().agent(id)?.as_ref());
     Ok(Reply::result(json!({"agents": [{"agent_id": id, "name": name, "audit_id": first_event}]})))
-}
-
-pub(super) fn invalid(cause: impl ToString) -> Failure {
-    Failure::new(422, "invalid-input", cause)
 }

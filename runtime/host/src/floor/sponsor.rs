@@ -5,14 +5,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Ask, register::invalid};
+use super::Ask;
 use crate::{
     AgentFiles,
     deployment::Template,
-    error::internal,
+    error::{internal, invalid},
     host::Host,
     lifecycle::Enrolments,
-    pipeline::{Exchange, unnamed, unproven},
+    pipeline::{Exchange, unproven},
     rows,
 };
 
@@ -29,23 +29,16 @@ pub(super) struct Applicant {
 /// No policy lets a bare id register. Nor may an agent do it on its caller's behalf: with a key of
 /// its own choosing, it would keep that caller's scope after the turn.
 pub(super) fn require_proof(ask: &Ask<'_>, exchange: &Exchange) -> Result<Authority, Failure> {
-    if !exchange.record.via_agent_ids.is_empty() {
+    if ask.caller.is_none() && exchange.record.caller_agent_id.is_some() {
+        return Err(unproven("registering needs proof of the caller's key; sign the request"));
+    } else if ask.agent.as_ref().is_some_and(|agent| agent.visit.is_some()) {
         return Err(Failure::new(
             403,
-            "not-on-behalf",
-            "agents cannot be registered on a caller's behalf; call as the agent itself",
+            "not-hosted-here",
+            "an agent of another host cannot register agents here",
         ));
     }
-    match (
-        ask.caller.clone().filter(|caller| caller.proof().is_proven()),
-        exchange.record.caller_agent_id,
-    ) {
-        (Some(caller), _) => Ok(caller),
-        (None, Some(_)) => {
-            Err(unproven("registering needs proof of the caller's key; sign the request"))
-        }
-        (None, None) => Err(unnamed()),
-    }
+    ask.in_person(exchange).cloned()
 }
 
 /// An agent that this sponsor has registered before, with the same key, is simply named again.
@@ -65,9 +58,9 @@ pub(super) fn register(
         )
     })?;
     sponsor.authorize(&template.required_scopes, false)?;
-    let owner = host.directory.view().known(sponsor.id())?.profile.owner.clone();
+    let parent = host.directory.view().known(sponsor.id())?;
     let issued =
-        applicants.iter().map(|applicant| issue(host, (sponsor, &owner), template, applicant));
+        applicants.iter().map(|applicant| issue(host, (sponsor, &parent), template, applicant));
     let issued = issued.collect::<Result<Vec<_>, _>>()?;
 
     let mut enrolments = Enrolments::begin(host, format!("agent:{}", sponsor.id()));
@@ -111,7 +104,7 @@ pub(super) fn register(
 
 fn issue(
     host: &Host,
-    (sponsor, owner): (&Authority, &str),
+    (sponsor, parent): (&Authority, &crate::directory::Agent),
     template: &Template,
     applicant: &Applicant,
 ) -> Result<AgentFiles, Failure> {
@@ -130,7 +123,8 @@ fn issue(
             Failure::new(455, "scope-exceeds-parent", explanation).with("missing_scopes", excess)
         );
     }
-    let mut terms = GenesisTerms::new(name.clone(), owner, scope.clone());
+    let mut terms = GenesisTerms::new(name.clone(), &parent.profile.owner, scope.clone());
+    parent.zone().clone_into(&mut terms.governance_zone);
     terms.public_key = Some(applicant.public_key);
     let description = template.description.as_deref().unwrap_or("An agent made from a template.");
     let mut files = AgentFiles::issue(&terms, description, template.kind.clone(), &host.registrar)

@@ -3,45 +3,15 @@
 use std::sync::LazyLock;
 
 use agtp_agent::Kind;
-use agtp_model::{Catalog, Contract, Floor, Impact, Invalid, Router, Schema, Status};
+use agtp_model::{Catalog, Contract, Floor, Invalid, Notice, Question, Router, Schema, Status};
 use schemars::JsonSchema;
 use serde_json::json;
 
-use super::{describe, discover, identity, inspect, register, transition};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Builtin {
-    Root,
-    Methods,
-    Agents,
-    Genesis,
-    Tools,
-    Apis,
-    Identity,
-    Status,
-    Describe,
-    Inspect,
-    Lifecycle(Status),
-    Register,
-    Reminders,
-    Restart,
-}
-
-impl Builtin {
-    /// Whether it works for an agent that is out of service. An auditor needs the Genesis too.
-    pub(crate) fn is_about_standing(self, asks_status: impl FnOnce() -> bool) -> bool {
-        match self {
-            Self::Status
-            | Self::Genesis
-            | Self::Inspect
-            | Self::Lifecycle(_)
-            | Self::Reminders
-            | Self::Restart => true,
-            Self::Identity => asks_status(),
-            _ => false,
-        }
-    }
-}
+use super::{
+    Builtin, confirm, delegate, describe, discover, escalate, identity, inspect, page::Limit, plan,
+    register, session, summarize, transition,
+};
+use crate::pipeline::ExecuteInput;
 
 pub(crate) struct Entry {
     pub(crate) builtin: Builtin,
@@ -63,7 +33,10 @@ impl Builtins {
     pub(crate) fn standard() -> &'static Self {
         static STANDARD: LazyLock<Builtins> = LazyLock::new(|| {
             let mut table = Builtins { router: Router::default() };
-            table.fill().expect("the built-in endpoints are valid");
+            table
+                .fill()
+                .and_then(|()| table.fill_cooperation())
+                .expect("the built-in endpoints are valid");
             table
         });
         &STANDARD
@@ -171,6 +144,92 @@ impl Builtins {
         )
     }
 
+    fn fill_cooperation(&mut self) -> Result<(), Invalid> {
+        use Builtin::*;
+        let (both, sessions) = (HOST_AND_AGENT, &["/session", "/agents/{agent}/session"]);
+        self.add::<Question>(
+            Query,
+            "QUERY",
+            both,
+            "Ranks an agent's endpoints by the words of an intent.",
+        )?;
+        self.add::<summarize::Input>(
+            Summarize,
+            "SUMMARIZE",
+            both,
+            "Picks the most typical sentences of a text.",
+        )?;
+        self.add::<plan::Input>(
+            Plan,
+            "PLAN",
+            both,
+            "Orders endpoints towards a goal, and runs none.",
+        )?;
+        self.add::<ExecuteInput>(
+            Execute,
+            "EXECUTE",
+            both,
+            "Runs an endpoint by its action, or hands it a payload.",
+        )?;
+        self.add::<delegate::Input>(
+            Delegate,
+            "DELEGATE",
+            both,
+            "Runs a task on another agent, with less scope.",
+        )?;
+        self.add::<escalate::Input>(
+            Escalate,
+            "ESCALATE",
+            both,
+            "Pauses a task until someone else has decided.",
+        )?;
+        self.add::<Limit>(
+            Escalations,
+            "QUERY",
+            &["/escalations"],
+            "Lists the escalations that wait for the caller.",
+        )?;
+        self.add::<escalate::One>(
+            Escalation,
+            "QUERY",
+            &["/escalations/{id}"],
+            "Returns an escalation, and any decision.",
+        )?;
+        self.add::<confirm::Input>(
+            Confirm,
+            "CONFIRM",
+            both,
+            "Attests to an escalation, a notification or a record.",
+        )?;
+        self.add::<Notice>(
+            Notify,
+            "NOTIFY",
+            both,
+            "Puts a notification in the inbox of an agent or a group.",
+        )?;
+        self.add::<Limit>(
+            Notifications,
+            "QUERY",
+            &["/notifications", "/agents/{agent}/notifications"],
+            "Lists the caller's inbox.",
+        )?;
+        self.add::<Limit>(
+            FailedDeliveries,
+            "QUERY",
+            &["/failed-deliveries"],
+            "Lists undelivered notifications, for an operator.",
+        )?;
+        self.add::<session::Establish>(Establish, "ESTABLISH", sessions, "Opens a session.")?;
+        self.add::<session::Suspend>(
+            Suspend,
+            "SUSPEND",
+            &[both[0], both[1], sessions[0]],
+            "Pauses a session, and keeps a checkpoint.",
+        )?;
+        self.add::<session::Resume>(Resume, "RESUME", sessions, "Goes on with a session.")?;
+        self.add::<session::Terminate>(Terminate, "TERMINATE", sessions, "Ends a session.")
+    }
+
     fn add<I: JsonSchema>(
         &mut self,
         builtin: Builtin,
@@ -178,11 +237,6 @@ impl Builtins {
         paths: &[&str],
         description: &str,
     ) -> Result<(), Invalid> {
-        let impact = match builtin {
-            Builtin::Lifecycle(Status::Retired) | Builtin::Register => Impact::Irreversible,
-            Builtin::Lifecycle(_) | Builtin::Restart => Impact::Reversible,
-            _ => Impact::Informational,
-        };
         let output = match builtin {
             Builtin::Methods | Builtin::Tools | Builtin::Apis | Builtin::Reminders => {
                 json!({"type": "array"})
@@ -197,8 +251,13 @@ impl Builtins {
                 input["properties"]["agent"] = json!({"type": "string", "description": "The agent's name or id, in the path."});
             }
             let schemas = (Schema::new(input)?, Schema::new(output.clone())?);
-            let contract =
-                Contract::new((method, path), description, impact, schemas, Catalog::standard())?;
+            let contract = Contract::new(
+                (method, path),
+                description,
+                builtin.impact(),
+                schemas,
+                Catalog::standard(),
+            )?;
             self.router.insert(method, contract.path.clone(), Entry { builtin, contract })?;
         }
         Ok(())
@@ -206,10 +265,8 @@ impl Builtins {
 }
 
 /// The floor methods that this version implements.
-pub(crate) fn floor_methods() -> [&'static str; 8] {
-    use Floor::{Activate, Deactivate, Deprecate, Describe, Discover, Inspect, Reinstate, Revoke};
-    [Discover, Describe, Inspect, Activate, Deactivate, Reinstate, Revoke, Deprecate]
-        .map(Floor::as_str)
+pub(crate) fn floor_methods() -> Vec<&'static str> {
+    Floor::ALL.into_iter().filter(|floor| *floor != Floor::Propose).map(Floor::as_str).collect()
 }
 
 pub(super) fn verbs(kind: &Kind) -> impl Iterator<Item = &str> {

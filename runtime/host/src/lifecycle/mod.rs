@@ -77,7 +77,16 @@ impl Handler<Change> for LifecycleStream {
             _ => reminders::resume(&host.store, self.id, &mut batch),
         }
         .map_err(internal)?;
+        if status == Status::Retired {
+            rows::put(
+                &mut batch,
+                &rows::timer(host.clock.now(), &rows::sessions_of(self.id, &[])),
+                &(),
+            );
+        }
         edit.commit(&[row], batch).map_err(internal)?;
+        host.timers.ring_by(host.clock.now());
+        host.courier.ring(host, self.id);
         host.reminders.look_again();
         tracing::info!(agent = %self.id, event = %event_type, %audit_id, "lifecycle");
         Ok(Changed { previous, status, event: Some((event_type, audit_id)) })

@@ -1,57 +1,31 @@
 //! A request's response and record, filled in as the pipeline learns about it.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use agtp_model::{Digest, Failure, Proof, ScopeSet, SideEffects, Status};
 use agtp_wire::{
     HeaderValue, Request, Response,
     body::{Document, Envelope, Format},
     header, is_success,
-    signed::{Record, ReminderNote, StreamHash},
+    signed::{PriorAction, Record, ReminderNote, StreamHash},
 };
 use bytes::Bytes;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Charge, Hosted, Peer, TurnLinks};
-use crate::{directory::Agent, host::Host, reminders::Due};
+use super::{
+    Charge, Hosted, Peer, Reply, Ties, TurnLinks,
+    reply::{Body, Deed},
+    unnamed,
+};
+use crate::{
+    directory::Agent,
+    host::Host,
+    rows::{KeptReply, Owner},
+};
 
 /// A claim is kept in the record, so it has a bound of its own.
 const CLAIM_BYTES_MAX: usize = 4096;
-
-/// A success, before it is fitted to the request.
-pub(crate) struct Reply {
-    body: Body,
-    headers: Vec<(&'static str, HeaderValue)>,
-}
-
-enum Body {
-    Result(Value),
-    Encoded(Bytes, &'static str),
-}
-
-impl Reply {
-    /// A result, which goes in an envelope if the request came in one.
-    pub(crate) fn result(value: Value) -> Self {
-        Self { body: Body::Result(value), headers: Vec::new() }
-    }
-
-    /// A document whose shape is fixed.
-    pub(crate) fn document(value: &Value, document: Document, format: Format) -> Self {
-        Self::encoded(format.encode(value).into(), document, format)
-    }
-
-    /// A document that is written out already.
-    pub(crate) fn encoded(bytes: Bytes, document: Document, format: Format) -> Self {
-        Self { body: Body::Encoded(bytes, format.media_type(document)), headers: Vec::new() }
-    }
-
-    /// Adds a header, if there is a value for it.
-    pub(crate) fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
-        self.headers.extend(value.map(|value| (name, HeaderValue::escaped(value))));
-        self
-    }
-}
 
 pub(crate) struct Exchange {
     pub(crate) record: Record,
@@ -63,13 +37,16 @@ pub(crate) struct Exchange {
     pub(crate) acts: bool,
     /// Whether anything has changed, by this request or by the calls that it made.
     pub(crate) side_effects: SideEffects,
-    /// The reminder that made the request.
-    pub(crate) reminder: Option<Arc<Due>>,
+    /// The reason of its failure.
+    pub(crate) reason: Cow<'static, str>,
+    pub(crate) ties: Ties,
+    /// What is left for the seal to do.
+    pub(crate) deed: Option<Deed>,
     /// What its handler has done beyond its own state.
     pub(super) links: Option<Arc<TurnLinks>>,
     /// For the memory that its parsed input takes.
     pub(super) input_charge: Charge,
-    is_enveloped: bool,
+    pub(super) is_enveloped: bool,
     target: Option<Arc<Agent>>,
     response: Response,
     /// The headers that belong to the current answer, which a later one may replace.
@@ -90,7 +67,9 @@ impl Exchange {
             is_proven: false,
             acts: false,
             side_effects: SideEffects::None,
-            reminder: None,
+            reason: Cow::default(),
+            ties: Ties::default(),
+            deed: None,
             links: None,
             input_charge: Charge::default(),
             is_enveloped: false,
@@ -105,12 +84,13 @@ impl Exchange {
     pub(super) fn begin(host: &Host, peer: &Peer, request: &Request) -> Box<Self> {
         let mut this = Self::unread(host);
         if let Peer::Hosted(hosted) = peer {
-            let Hosted { parent_response_id, via, reminder, .. } = &**hosted;
+            let Hosted { parent_response_id, via, reminder, delivery, .. } = &**hosted;
             (this.record.parent_response_id, this.record.via_agent_ids) =
                 (parent_response_id.clone(), via.clone());
             this.record.reminder =
                 reminder.as_ref().map(|due| ReminderNote::new(due.name.clone(), due.missed));
-            this.reminder.clone_from(reminder);
+            this.record.notification_id = delivery.as_ref().map(|delivery| delivery.id.clone());
+            (this.ties.reminder, this.ties.delivery) = (reminder.clone(), delivery.clone());
         }
         this.format = Format::accepted(request.headers.get(header::ACCEPT));
         let mut echo = |name| {
@@ -152,6 +132,11 @@ impl Exchange {
         {
             check_length(name, request.headers.get(name), host.limits.id_bytes.get())?;
         }
+        self.ties.stated_key = request
+            .headers
+            .get(header::IDEMPOTENCY_KEY)
+            .filter(|key| !key.is_empty())
+            .map(String::from);
         let claim = request.headers.get(header::AUTHORITY_SCOPE);
         check_length(header::AUTHORITY_SCOPE, claim, CLAIM_BYTES_MAX)?;
         let claim = claim
@@ -182,6 +167,45 @@ impl Exchange {
         Ok(())
     }
 
+    /// Its caller, for a method that needs one.
+    pub(crate) fn owner(&self) -> Result<Owner, Failure> {
+        self.ties.owner.clone().ok_or_else(unnamed)
+    }
+
+    /// The session that a request is about: the one that it is in, or the one in a parameter.
+    pub(crate) fn name_session(
+        &mut self,
+        host: &Host,
+        given: Option<String>,
+    ) -> Result<String, Failure> {
+        check_length("session_id", given.as_deref(), host.limits.id_bytes.get())?;
+        if given
+            .as_ref()
+            .zip(self.record.session_id.as_ref())
+            .is_some_and(|(given, own)| given != own)
+        {
+            return Err(Failure::new(
+                400,
+                "conflicting-session",
+                "session_id is not the request's Session-ID; name one session",
+            ));
+        }
+        self.record.session_id = self.record.session_id.take().or(given);
+        self.record.session_id.clone().ok_or_else(|| crate::floor::missing("session_id"))
+    }
+
+    /// The first reply again, under a record that names the first.
+    pub(super) fn repeat(&mut self, kept: KeptReply) -> Reply {
+        let (agent, audit_id) = kept.record;
+        (self.record.repeat_of, self.record.prior_actions) =
+            (Some(audit_id), vec![PriorAction::new(agent, audit_id)]);
+        let issued = kept.session_id.filter(|_| self.record.session_id.is_none());
+        Reply::kept(kept.body, kept.media_type)
+            .status(kept.status)
+            .did(kept.side_effects)
+            .with(header::SESSION_ID, issued)
+    }
+
     /// Notes what the method policy has made of the request, beside what was asked.
     pub(super) fn dispatch_as(&mut self, method: &str, path: &str) {
         let Record { method: verb, path: place, requested_method, requested_path, .. } =
@@ -210,19 +234,24 @@ impl Exchange {
     /// Writes the response's body. It may be called again, until the exchange is sealed.
     pub(crate) fn answer(&mut self, host: &Host, outcome: Result<Reply, Failure>) {
         let done = self.links.as_ref().map(|links| links.close()).unwrap_or_default();
-        self.record.prior_actions = done.prior_actions();
-        self.side_effects =
-            if self.acts && outcome.is_ok() { SideEffects::Committed } else { done.side_effects() };
-        let chunks: &StreamHash = &done.chunks;
-        let (status, Reply { body, mut headers }) = match outcome {
-            Ok(reply) => (200, reply),
-            Err(failure) => (failure.status, self.describe(&done.explain(failure))),
+        if self.links.is_some() {
+            self.record.prior_actions = done.prior_actions();
+        }
+        let outcome = outcome.map_err(|failure| done.explain(failure));
+        (self.side_effects, self.reason) = match &outcome {
+            Ok(Reply { side_effects: Some(stated), .. }) => (*stated, Cow::default()),
+            Ok(_) if self.acts => (SideEffects::Committed, Cow::default()),
+            Ok(_) => (done.side_effects(), Cow::default()),
+            Err(failure) => (failure.side_effects, failure.reason.clone()),
         };
+        let chunks: &StreamHash = &done.chunks;
+        let Reply { status, body, mut headers, .. } =
+            outcome.unwrap_or_else(|failure| self.describe(&failure));
         let (bytes, media_type) = match body {
             Body::Encoded(bytes, media_type) => (bytes, media_type),
             Body::Result(value) => (
-                self.format.encode(&self.wrap(host, value)).into(),
-                self.format.media_type(Document::Plain),
+                self.format.encode(&self.wrap(host, status, value)).into(),
+                self.format.media_type(Document::Plain).into(),
             ),
         };
         self.charge = Charge::default();
@@ -284,21 +313,22 @@ impl Exchange {
     }
 
     fn describe(&self, failure: &Failure) -> Reply {
-        if matches!(failure.status, 262 | 401 | 403 | 455) {
+        if matches!(failure.status, 262 | 401 | 403 | 455 | 551) {
             let Record { caller_agent_id: caller, method, path, .. } = &self.record;
             tracing::warn!(status = failure.status, reason = %failure.reason, caller = caller.map(tracing::field::display), method, path, "refused");
         }
         Reply::document(&json!(failure), Document::Plain, self.format)
+            .status(failure.status)
             .with(header::RETRY_AFTER, failure.details.get("retry_after"))
             .with(header::LOCATION, failure.details.get("location").and_then(Value::as_str))
     }
 
-    fn wrap(&self, host: &Host, result: Value) -> Value {
+    fn wrap(&self, host: &Host, status: u16, result: Value) -> Value {
         if !self.is_enveloped {
             return result;
         }
         let mut envelope = json!({
-            "status": 200,
+            "status": status,
             "task_id": self.record.task_id,
             "attribution": {"server_id": host.server_id, "agent_id": self.record.agent_id, "response_id": self.record.response_id},
         });
@@ -307,7 +337,11 @@ impl Exchange {
     }
 }
 
-fn check_length(name: &str, value: Option<&str>, bytes_max: usize) -> Result<(), Failure> {
+pub(super) fn check_length(
+    name: &str,
+    value: Option<&str>,
+    bytes_max: usize,
+) -> Result<(), Failure> {
     if value.is_some_and(|value| value.len() > bytes_max) {
         return Err(Failure::new(
             400,

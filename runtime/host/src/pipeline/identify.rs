@@ -12,7 +12,7 @@ use super::{
     Exchange, Peer,
     route::{Access, Route},
 };
-use crate::{deployment::CallerProof, directory::Agent, host::Host};
+use crate::{deployment::CallerProof, directory::Agent, host::Host, peers::Found, rows::Owner};
 
 /// What a request shows of its sender. Whether that is a refusal depends on the route.
 pub(super) enum Identity {
@@ -25,14 +25,20 @@ pub(super) enum Identity {
 }
 
 impl Identity {
-    pub(super) fn establish(
+    pub(super) async fn establish(
         host: &Host,
         peer: &Peer,
         request: &Request,
         exchange: &mut Exchange,
     ) -> Self {
         let id = request.headers.get(header::AGENT_ID).and_then(|id| id.parse().ok());
-        let identity = prove(host, peer, request, id).unwrap_or_else(Self::Rejected);
+        let agent = match id {
+            Some(id) => find(host, peer, request, id).await.map(Some),
+            None => Ok(None),
+        };
+        let identity = agent
+            .and_then(|agent| prove(host, peer, request, agent))
+            .unwrap_or_else(Self::Rejected);
         let registrar = peer.key().filter(|key| host.knows_registrar(key));
         let proof = match (&identity, id, registrar) {
             (Self::Named(_, proof), ..) => *proof,
@@ -46,6 +52,15 @@ impl Identity {
         // A key that is out of service may have been stolen, and earns no more than a stranger.
         let is_in_service = identity.agent().is_some_and(|agent| agent.may_call().is_ok());
         exchange.is_proven = (proof.is_proven() && is_in_service) || registrar.is_some();
+        if let Self::Named(agent, proof) = &identity
+            && is_believed(agent, *proof, || host.setup().config.policies.caller_proof)
+        {
+            exchange.ties.owner = Some(Owner {
+                agent: agent.id(),
+                is_proven: proof.is_proven(),
+                via: exchange.record.via_agent_ids.clone(),
+            });
+        }
         identity
     }
 
@@ -69,11 +84,7 @@ impl Identity {
             && !exchange.is_proven;
         let refusal = match self {
             Self::Rejected(failure) => return Err(failure),
-            Self::Named(agent, proof)
-                if proof.is_proven()
-                    || agent.profile.public_key.is_none()
-                    || policies.caller_proof == CallerProof::Optional =>
-            {
+            Self::Named(agent, proof) if exchange.ties.owner.is_some() => {
                 exchange.record.caller_owner_id = Some(agent.profile.owner.clone());
                 if !route.is_about_standing {
                     agent.may_call()?;
@@ -95,13 +106,49 @@ impl Identity {
     }
 }
 
+/// A visitor is believed only on proof, whatever the policy.
+fn is_believed(agent: &Agent, proof: Proof, policy: impl FnOnce() -> CallerProof) -> bool {
+    proof.is_proven()
+        || (agent.visit.is_none()
+            && (agent.profile.public_key.is_none() || policy() == CallerProof::Optional))
+}
+
+/// The peers are asked about an id only for a sender that offers a proof, and is within its rate.
+async fn find(
+    host: &Host,
+    peer: &Peer,
+    request: &Request,
+    id: AgentId,
+) -> Result<Option<Arc<Agent>>, Failure> {
+    let known = host.directory.view().caller(id)?;
+    let offers_proof = peer.hosted().is_some()
+        || peer.key().is_some()
+        || request.headers.get(header::REQUEST_SIGNATURE).is_some();
+    match known {
+        Some(agent) if agent.visit.is_none() => return Ok(Some(agent)),
+        _ if !offers_proof || host.setup().peers.is_empty() => return Ok(None),
+        None if host.throttle.check(peer, false) != Some(Ok(())) => return Ok(None),
+        _ => {}
+    }
+    match host.resolve(id).await? {
+        Found::Agent(agent) => Ok(Some(agent)),
+        Found::Nobody => Ok(None),
+        Found::Unavailable => Err(Failure::new(
+            503,
+            "peer-unreachable",
+            "a host that may have the caller could not be asked about it; try again shortly",
+        )
+        .retry_after(2)),
+    }
+}
+
+/// `agent` is `None` if the request names none, and otherwise what was found.
 fn prove(
     host: &Host,
     peer: &Peer,
     request: &Request,
-    id: Option<AgentId>,
+    agent: Option<Option<Arc<Agent>>>,
 ) -> Result<Identity, Failure> {
-    let agent = id.map(|id| host.directory.view().agent(id)).transpose()?;
     if let (Peer::Hosted(hosted), Some(Some(agent))) = (peer, &agent) {
         return Ok(Identity::Named(Arc::clone(agent), hosted.proof));
     }
@@ -138,7 +185,7 @@ pub(crate) fn seems_proven(host: &Host, peer: &Peer, head: &Request) -> bool {
     let agent = head
         .headers
         .get(header::AGENT_ID)
-        .and_then(|id| host.directory.view().agent(id.parse().ok()?).ok()?);
+        .and_then(|id| host.directory.view().caller(id.parse().ok()?).ok()?);
     let key =
         agent.filter(|agent| agent.may_call().is_ok()).and_then(|agent| agent.profile.public_key);
     let signature = head

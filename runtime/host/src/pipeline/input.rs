@@ -10,8 +10,9 @@ use agtp_wire::{
 };
 use serde_json::{Map, Value};
 
-use super::{Exchange, FREE_BYTES};
+use super::{Exchange, FREE_BYTES, exchange::check_length};
 use crate::{
+    error::invalid,
     floor::{Builtin, Builtins, Entry, INVENTORIES},
     host::Host,
 };
@@ -20,14 +21,12 @@ use crate::{
 pub(super) async fn for_builtin(
     host: &Arc<Host>,
     request: &Request,
-    mut entry: &'static Entry,
+    (mut entry, captures): (&'static Entry, Vec<(String, String)>),
     exchange: &mut Exchange,
 ) -> Result<(&'static Entry, Value), Failure> {
-    if request.body.len() > FREE_BYTES
-        && !(entry.builtin == Builtin::Register && exchange.is_proven)
-    {
-        let explanation =
-            format!("this method takes a body of {FREE_BYTES} bytes at most; send less");
+    let most = entry.builtin.body_bytes_max(exchange.is_proven);
+    if request.body.len() > most {
+        let explanation = format!("this method takes a body of {most} bytes at most; send less");
         return Err(Failure::new(400, "body-too-large", explanation));
     }
     let mut fields = gather(host, request, &entry.contract, exchange).await?;
@@ -38,7 +37,21 @@ pub(super) async fn for_builtin(
         let warning = format!("deprecated; successor=DISCOVER {}", entry.contract.path.as_str());
         exchange.warn(header::ENDPOINT_WARNING, Some(warning));
     }
-    Ok((entry, complete(fields, Vec::new(), &entry.contract.input_schema)?))
+    let schema = &entry.contract.input_schema;
+    let (agent, captures): (Vec<_>, _) =
+        captures.into_iter().partition(|(name, _)| name == "agent");
+    match (entry.builtin, agent.into_iter().next()) {
+        (Builtin::Notify, Some((_, agent))) => {
+            _ = fields.entry("recipient").or_insert(agent.into())
+        }
+        (Builtin::Delegate, Some((_, agent))) => {
+            _ = fields.entry("target_agent_id").or_insert(agent.into())
+        }
+        // Its draft says that unknown keys are ignored.
+        (Builtin::Establish, _) => fields.retain(|name, _| schema.declares(name)),
+        _ => {}
+    }
+    Ok((entry, complete(fields, captures, schema)?))
 }
 
 /// The deprecated way to choose an inventory: `target` in the body, in place of the path.
@@ -70,10 +83,24 @@ pub(super) async fn for_handler(
     host: &Arc<Host>,
     request: &Request,
     contract: &Contract,
+    executed: Option<Map<String, Value>>,
     captures: Vec<(String, String)>,
     exchange: &mut Exchange,
 ) -> Result<Value, Failure> {
-    complete(gather(host, request, contract, exchange).await?, captures, &contract.input_schema)
+    let schema = &contract.input_schema;
+    let mut fields = match executed {
+        Some(fields) => fields,
+        None => gather(host, request, contract, exchange).await?,
+    };
+    // A caller may send any parameter of a floor method, whichever of them its handler wants.
+    if contract.path.as_str() == "/"
+        && let Some(floor) = Builtins::standard().router().find(&contract.method, &[""; 0])
+    {
+        fields.retain(|name, _| {
+            schema.declares(name) || !floor.to.contract.input_schema.declares(name)
+        });
+    }
+    complete(fields, captures, schema)
 }
 
 async fn gather(
@@ -83,12 +110,25 @@ async fn gather(
     exchange: &mut Exchange,
 ) -> Result<Map<String, Value>, Failure> {
     let schema = &contract.input_schema;
-    let mut fields = read_body(host, request, exchange).await?;
+    let mut fields = object(read_value(host, request, exchange).await?)?;
+    take_key(host, schema, &mut fields, exchange)?;
     if !schema.declares("parameters")
         && let Some(envelope) = Envelope::open(&mut fields)
     {
         exchange.note_envelope(host, envelope)?;
     }
+    with_query(host, request, contract, fields, exchange)
+}
+
+/// Adds the query's fields, and takes out those that any request may have.
+pub(super) fn with_query(
+    host: &Host,
+    request: &Request,
+    contract: &Contract,
+    mut fields: Map<String, Value>,
+    exchange: &mut Exchange,
+) -> Result<Map<String, Value>, Failure> {
+    let schema = &contract.input_schema;
     if Floor::named(&contract.method).is_some() && !schema.declares("context") {
         fields.remove("context");
     }
@@ -97,7 +137,30 @@ async fn gather(
         let value = schema.typed(&name, &text);
         fields.entry(name).or_insert(value);
     }
+    take_key(host, schema, &mut fields, exchange)?;
     Ok(fields)
+}
+
+/// The header wins. An endpoint that declares the field gets it too.
+fn take_key(
+    host: &Host,
+    schema: &Schema,
+    fields: &mut Map<String, Value>,
+    exchange: &mut Exchange,
+) -> Result<(), Failure> {
+    const FIELD: &str = "idempotency_key";
+    let key = match if schema.declares(FIELD) {
+        fields.get(FIELD).filter(|key| key.is_string()).cloned()
+    } else {
+        fields.remove(FIELD)
+    } {
+        None | Some(Value::Null) => return Ok(()),
+        Some(Value::String(key)) if !key.is_empty() => key,
+        Some(_) => return Err(invalid("idempotency_key is empty or is not text; give a string")),
+    };
+    check_length(FIELD, Some(&key), host.limits.id_bytes.get())?;
+    exchange.ties.stated_key.get_or_insert(key);
+    Ok(())
 }
 
 /// Adds the path's parameters, and validates the whole.
@@ -121,13 +184,20 @@ pub(super) fn complete(
     Ok(input)
 }
 
-async fn read_body(
+pub(super) fn object(body: Value) -> Result<Map<String, Value>, Failure> {
+    match body {
+        Value::Object(fields) => Ok(fields),
+        _ => Err(invalid("the body is not an object; send named fields")),
+    }
+}
+
+pub(super) async fn read_value(
     host: &Arc<Host>,
     request: &Request,
     exchange: &mut Exchange,
-) -> Result<Map<String, Value>, Failure> {
+) -> Result<Value, Failure> {
     if request.body.is_empty() {
-        return Ok(Map::new());
+        return Ok(Map::new().into());
     }
     let format = Format::of(request.headers.get(header::CONTENT_TYPE))?;
     let (body, is_proven) = (request.body.clone(), exchange.is_proven);
@@ -141,15 +211,11 @@ async fn read_body(
     host.budget
         .pool(is_proven)
         .grow(&mut exchange.input_charge, decoded.as_ref().map_or(0, json::weight))?;
-    match decoded {
-        Ok(Value::Object(fields)) => Ok(fields),
-        Ok(_) => {
-            Err(Failure::new(422, "invalid-input", "the body is not an object; send named fields"))
-        }
-        Err(cause) => Err(Failure::new(
+    decoded.map_err(|cause| {
+        Failure::new(
             400,
             "invalid-body",
             format!("the body cannot be read: {:.400}", cause.to_string()),
-        )),
-    }
+        )
+    })
 }

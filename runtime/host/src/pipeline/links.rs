@@ -1,14 +1,16 @@
 //! A running turn's way out: the calls that it makes and the chunks that it streams, noted for
 //! its record.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use agtp_agent::hosting::{Outbound, Port};
-use agtp_model::{AgentId, Authority, Failure, Invalid, Path, SideEffects, Timestamp, json};
+use agtp_agent::hosting::{Letter, Outbound, Port};
+use agtp_model::{
+    AgentId, Authority, Digest, Failure, Invalid, Path, SideEffects, Timestamp, json,
+};
 use agtp_wire::{
-    HeaderValue, Request, Response,
+    HeaderValue, Response,
     body::{Document, Format},
-    header, is_success,
+    header,
     signed::{PriorAction, StreamHash},
 };
 use futures_util::future::LocalBoxFuture;
@@ -16,8 +18,16 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Charge, Exchange, Hosted, Outgoing, Peer, TimeAllowed, input};
-use crate::{directory::Agent, error::internal, host::Host};
+use super::{Called, Charge, Exchange, Hosted, Outgoing, Peer, TimeAllowed, input};
+use crate::{
+    directory::Agent,
+    error::{internal, invalid},
+    escalations,
+    floor::Builtin,
+    host::{Host, new_id},
+    inbox::Recipients,
+    rows::Key,
+};
 
 pub(crate) struct TurnLinks {
     host: Arc<Host>,
@@ -28,6 +38,9 @@ pub(crate) struct TurnLinks {
     waiting: Vec<AgentId>,
     response_id: String,
     task_id: Option<String>,
+    chain: Option<String>,
+    /// What its calls' keys derive from.
+    key: Option<Key>,
     time: TimeAllowed,
     format: Format,
     done: Mutex<Done>,
@@ -39,6 +52,8 @@ pub(crate) struct TurnLinks {
 #[derive(Clone, Default)]
 pub(super) struct Done {
     calls_begun: usize,
+    /// If the turn has a key: how often it has called each method and path.
+    repeats: HashMap<Digest, u64>,
     /// What a call beyond the host has done, if there was one.
     outside: Option<SideEffects>,
     calls: Vec<(PriorAction, u16, SideEffects)>,
@@ -61,6 +76,8 @@ impl TurnLinks {
             waiting: peer.hosted().map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
             response_id: exchange.record.response_id.clone(),
             task_id: exchange.record.task_id.clone(),
+            chain: exchange.ties.chain.as_ref().map(|chain| chain.tokens.to_string()),
+            key: exchange.ties.base_key,
             time,
             format: exchange.format,
             done: Mutex::default(),
@@ -74,27 +91,20 @@ impl TurnLinks {
         self.done.lock().clone()
     }
 
-    fn prepare(&self, outbound: Outbound) -> Result<(Peer, Request), Failure> {
+    fn prepare(&self, outbound: &Outbound) -> Result<Hosted, Failure> {
         let id = self.agent.id();
         let mut hosted = Hosted::itself(id);
         if outbound.on_behalf {
             (hosted.caller, hosted.proof, hosted.ceiling) =
                 (self.caller.id(), self.caller.proof(), Some(self.caller.scope().clone()));
-            hosted.via = [&self.via[..], &[id]].concat();
+            hosted.via.clone_from(&self.via);
+            hosted.via.extend((self.via.last() != Some(&id)).then_some(id));
+            hosted.chain.clone_from(&self.chain);
         }
         hosted.waiting = [&self.waiting[..], &[id]].concat();
         (hosted.parent_response_id, hosted.deadline) =
             (Some(self.response_id.clone()), Some(self.time.deadline));
-        let body = if outbound.input.is_null() {
-            Vec::new()
-        } else {
-            Format::Json.encode(&outbound.input)
-        };
-        let mut request =
-            hosted.request(&self.host, (&outbound.method, &outbound.path), body, outbound.scope)?;
-        if let Some(task_id) = self.task_id.as_ref().and_then(|id| HeaderValue::new(id).ok()) {
-            request.headers.set(header::TASK_ID, task_id);
-        }
+        hosted.task_id.clone_from(&self.task_id);
         let (mut done, most) = (self.done.lock(), self.host.limits.calls_per_turn.get());
         if done.calls_begun == most {
             return Err(Failure::new(
@@ -104,20 +114,34 @@ impl TurnLinks {
             ));
         }
         done.calls_begun += 1;
-        Ok((Peer::Hosted(Box::new(hosted)), request))
+        // The body is left out: a retry that sends another is refused, rather than charged again.
+        hosted.key = self.key.map(|key| {
+            let line =
+                Digest::of(format!("{} {} {}", outbound.method, outbound.path, outbound.on_behalf));
+            let count = done.repeats.entry(line).or_default();
+            *count += 1;
+            key.derive(&[&line.0, &count.to_be_bytes()])
+        });
+        Ok(hosted)
     }
 
-    async fn dispatch(self: Arc<Self>, peer: Peer, request: Request) -> Result<Value, Failure> {
-        let sealed =
-            super::handle(&self.host, &peer, request, None).await.ok_or_else(Failure::internal)?;
-        let Response { status, body, .. } = sealed.outgoing.within_host();
-        self.done.lock().calls.push((sealed.record, status, sealed.side_effects));
-        let body = json::parse(&body, usize::MAX).map_err(internal)?;
-        if is_success(status) {
-            Ok(body)
-        } else {
-            Err(serde_json::from_value(body).map_err(internal)?)
+    async fn dispatch(
+        self: Arc<Self>,
+        hosted: Hosted,
+        Outbound { method, path, input, scope, .. }: Outbound,
+    ) -> Result<Value, Failure> {
+        let Called { outcome, record, side_effects } =
+            hosted.call(&self.host, (&method, &path), &input, scope).await;
+        let mut done = self.done.lock();
+        match record {
+            Some(record) => done.calls.push((
+                record,
+                outcome.as_ref().map_or_else(|failure| failure.status, |_| 200),
+                side_effects,
+            )),
+            None => done.calls_begun -= 1,
         }
+        outcome
     }
 
     async fn send_chunk(self: Arc<Self>, chunk: Value) -> Result<bool, Failure> {
@@ -175,6 +199,32 @@ impl Port for TurnLinks {
         checked.map(drop).map_err(|failure| Invalid::new(failure.explanation))
     }
 
+    fn check_letter(&self, letter: &Letter) -> Result<String, Failure> {
+        let (host, view) = (&self.host, self.host.directory.view());
+        let (method, content) = match letter {
+            Letter::Notice(notice) => (
+                "NOTIFY",
+                Recipients::named(host, &view, &notice.recipient).map(|_| &notice.content)?,
+            ),
+            Letter::Escalation(escalation) => (
+                "ESCALATE",
+                escalations::terms(host, &view, escalation).map(|_| &escalation.context)?,
+            ),
+        };
+        let (text, most) = (content.to_string(), Builtin::Notify.body_bytes_max(true));
+        if !host.setup().offers(method) {
+            return Err(invalid(format!("this host's policy does not allow {method}")));
+        } else if text.len() > most
+            || json::parse(text.as_bytes(), host.limits.nesting_depth.get().saturating_sub(2))
+                .is_err()
+        {
+            return Err(invalid(format!(
+                "it is over {most} bytes, or nested too deeply; send less"
+            )));
+        }
+        Ok(new_id())
+    }
+
     fn has_waited_too_long(&self) -> bool {
         self.time.start_by <= self.host.clock.instant()
     }
@@ -192,9 +242,9 @@ impl Port for TurnLinks {
         outbound: Outbound,
     ) -> LocalBoxFuture<'static, Result<Value, Failure>> {
         Box::pin(async move {
-            let (peer, request) = self.prepare(outbound)?;
+            let hosted = self.prepare(&outbound)?;
             // A task of its own, so that it is finished and recorded even if the turn is not.
-            actix_rt::spawn(self.dispatch(peer, request)).await.map_err(internal)?
+            actix_rt::spawn(self.dispatch(hosted, outbound)).await.map_err(internal)?
         })
     }
 

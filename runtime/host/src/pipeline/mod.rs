@@ -1,17 +1,23 @@
 //! The one way in. Every request, whether a connection, a turn or a reminder made it, goes
 //! through [`handle`].
 
+mod authorize;
 mod budget;
 mod exchange;
+mod execute;
+mod idempotency;
 mod identify;
 mod input;
+mod internal;
 mod links;
 mod miss;
 mod nonces;
 mod outgoing;
 mod peer;
+mod reply;
 mod route;
 mod throttle;
+mod ties;
 mod time_allowed;
 
 use std::sync::Arc;
@@ -23,11 +29,15 @@ use agtp_agent::{
 use agtp_model::{Authority, Failure};
 use agtp_wire::{Request, header};
 pub(crate) use budget::{Budget, Charge, FREE_BYTES};
-pub(crate) use exchange::{Exchange, Reply};
+pub(crate) use exchange::Exchange;
+pub(crate) use execute::Input as ExecuteInput;
+pub(crate) use idempotency::KeysInUse;
 pub(crate) use identify::{seems_proven, unnamed, unproven};
+pub(crate) use internal::Called;
 pub(crate) use nonces::Nonces;
 pub(crate) use outgoing::Outgoing;
 pub(crate) use peer::{Certificate, Hosted, Peer};
+pub(crate) use reply::{Answer, Reply};
 use serde_json::Value;
 pub(crate) use throttle::Throttle;
 use tokio::sync::{mpsc, oneshot};
@@ -36,24 +46,26 @@ use self::{
     identify::Identity,
     links::TurnLinks,
     route::{Destination, Route},
+    ties::{Checked, Ties},
     time_allowed::TimeAllowed,
 };
 use crate::{
     directory::Agent,
-    floor::{self, Ask},
+    floor::{self, Ask, Builtin},
     host::Host,
     ledger::{AgentLedger, Sealed, Ticket},
     registry::Permit,
+    sessions::Entered,
 };
 
 type AgentPermit = Permit<AgentActor<AgentLedger>>;
 
 /// What becomes of a request that has passed the host's checks.
 enum Decision {
-    /// The host has answered it.
-    Answered(Reply),
-    /// Its input is bad. It was admitted, so that goes on the agent's own chain.
-    Refused(AgentPermit, Failure),
+    /// The host answers it.
+    Answered(Answer),
+    /// It was admitted, so its answer goes on the agent's own chain, but no handler is to run.
+    Settled(AgentPermit, Result<Reply, Failure>),
     Run(AgentPermit, Work),
 }
 
@@ -75,7 +87,7 @@ pub(crate) async fn handle(
     listener: Option<&mpsc::Sender<Outgoing>>,
 ) -> Option<Sealed> {
     let mut exchange = Exchange::begin(host, peer, &request);
-    let identity = Identity::establish(host, peer, &request, &mut exchange);
+    let identity = Identity::establish(host, peer, &request, &mut exchange).await;
     let decision = match host.throttle.check(peer, exchange.is_proven)? {
         Ok(()) => decide(host, peer, &request, identity, &mut exchange).await,
         Err(too_many) => Err(too_many),
@@ -89,8 +101,8 @@ pub(crate) async fn handle(
             run((host, peer), permit, exchange, work, listener.filter(|_| wants_stream).cloned())
                 .await
         }
-        Ok(Decision::Refused(permit, failure)) => {
-            record(host, Some(permit), exchange, Err(failure)).await
+        Ok(Decision::Settled(permit, outcome)) => {
+            record(host, Some(permit), exchange, outcome.map(Answer::from)).await
         }
         Ok(Decision::Answered(reply)) => record(host, None, exchange, Ok(reply)).await,
         Err(failure) => record(host, None, exchange, Err(failure)).await,
@@ -128,53 +140,96 @@ async fn decide(
     }
     let destination = route.destination?;
 
-    // The scope (455, 262). Whoever acts for another has only what that one claimed.
-    let ceiling = peer.hosted().and_then(|hosted| hosted.ceiling.as_ref());
-    let authority = caller.map(|(caller, proof)| {
-        Authority::new(caller.id(), proof, ceiling.unwrap_or(&caller.profile.grant).clone(), claim)
-    });
-    let authority = authority
-        .transpose()?
-        .inspect(|authority| exchange.record.scope = Some(authority.scope().clone()));
-    refuse_unsupported(request, &destination)?;
+    // The chain (551) and the claim (455).
+    let agent = caller.as_ref().map(|(agent, _)| Arc::clone(agent));
+    let mut authority =
+        authorize::authority((host, peer), (request, &destination), caller, claim, exchange)
+            .await?;
+    if request.headers.get(header::CONTRACT_SYNTHESIZED).is_some() {
+        return Err(floor::not_implemented(header::CONTRACT_SYNTHESIZED));
+    }
+    let (destination, executed) = match destination {
+        Destination::Builtin(entry, _) if entry.builtin == Builtin::Execute => {
+            let resolved = execute::resolve(
+                (host, &route.setup),
+                (request, &entry.contract),
+                &target,
+                exchange,
+            )
+            .await;
+            resolved.map(|(destination, fields)| (destination, Some(fields)))?
+        }
+        destination => (destination, None),
+    };
 
     match destination {
-        Destination::Builtin(entry) => {
-            let (entry, input) = input::for_builtin(host, request, entry, exchange).await?;
+        Destination::Builtin(entry, captures) => {
+            let (entry, input) =
+                input::for_builtin(host, request, (entry, captures), exchange).await?;
+            let checked = Checked {
+                target: target.id(),
+                contract: &entry.contract,
+                builtin: Some(entry.builtin),
+                input: &input,
+            };
+            if let Some(repeat) =
+                ties::bind((host, peer), checked, authority.as_mut(), exchange).await?
+            {
+                return Ok(Decision::Answered(repeat.into()));
+            }
+            exchange.acts = entry.contract.acts();
             let ask = Ask {
                 request,
                 peer,
+                agent,
                 caller: authority,
                 target: route.is_addressed.then_some(target),
             };
-            floor::answer(host, entry.builtin, input, ask, exchange).await.map(Decision::Answered)
+            Box::pin(floor::answer(host, entry.builtin, input, ask, exchange))
+                .await
+                .map(Decision::Answered)
         }
         Destination::Handler(binding, captures) => {
-            let caller = authority.ok_or_else(unnamed)?;
+            // The endpoint's scopes (455, 262), and a place in the agent's queue (409, 503).
+            let (mut caller, contract) = (authority.ok_or_else(unnamed)?, &binding.contract);
             caller.authorize(
-                &binding.contract.required_scopes,
+                &contract.required_scopes,
                 route.setup.config.policies.scope_required_for_invocation,
             )?;
-
-            // A place in the agent's queue (409, 503), and then the input (400, 422).
             peer.hosted().map_or(Ok(()), |hosted| hosted.check_nesting(host, target.id()))?;
             target.may_run()?;
             let places = host.limits.waiting_requests_per_agent.get();
-            let kept_for_escalation =
-                if binding.contract.method == "ESCALATE" { places } else { 0 };
-            let permit = host.admit(target.id(), places + kept_for_escalation).await?;
+            let permit = host
+                .admit(target.id(), if is_urgent(&binding, exchange) { 2 * places } else { places })
+                .await?;
             exchange.record.agent_id = target.id();
-            Ok(
-                match input::for_handler(host, request, &binding.contract, captures, exchange).await
+
+            // The input (400, 422), and then its key, session and task (401, 409, 410).
+            let input =
+                match input::for_handler(host, request, contract, executed, captures, exchange)
+                    .await
                 {
-                    Ok(input) => {
-                        Decision::Run(permit, Work { agent: target, caller, binding, input })
-                    }
-                    Err(failure) => Decision::Refused(permit, failure),
+                    Ok(input) => input,
+                    Err(failure) => return Ok(Decision::Settled(permit, Err(failure))),
+                };
+            let checked = Checked { target: target.id(), contract, builtin: None, input: &input };
+            Ok(
+                match ties::bind((host, peer), checked, Some(&mut caller), exchange)
+                    .await
+                    .transpose()
+                {
+                    Some(outcome) => Decision::Settled(permit, outcome),
+                    None => Decision::Run(permit, Work { agent: target, caller, binding, input }),
                 },
             )
         }
     }
+}
+
+/// Oversight has places of its own in a full queue, and goes to its front.
+fn is_urgent(binding: &Binding, exchange: &Exchange) -> bool {
+    binding.contract.method == "ESCALATE"
+        || exchange.ties.delivery.as_ref().is_some_and(|delivery| delivery.is_urgent)
 }
 
 /// Hands the request to its agent's actor, which runs the handler, checks its output, signs the
@@ -192,12 +247,26 @@ async fn run(
     (exchange.acts, exchange.links) = (binding.contract.acts(), Some(Arc::clone(&port)));
     let (session_id, task_id) =
         (exchange.record.session_id.clone(), exchange.record.task_id.clone());
-    let reminder = exchange.reminder.as_ref().map(|due| Fired::new(due.name.clone(), due.missed));
-    let call = Call { agent_id, settings, caller, session_id, task_id, reminder, port };
+    let reminder =
+        exchange.ties.reminder.as_ref().map(|due| Fired::new(due.name.clone(), due.missed));
+    let session_space = exchange.ties.session.as_ref().map(Entered::space);
+    let delegation_chain = exchange.ties.chain.as_ref().map(|chain| chain.tokens.to_string());
+    let call = Call {
+        agent_id,
+        settings,
+        caller,
+        session_id,
+        session_space,
+        delegation_chain,
+        task_id,
+        reminder,
+        port,
+    };
 
     let (sealed, sealing) = oneshot::channel();
     let actor = permit.address.clone();
     actor.do_send(Turn {
+        is_urgent: is_urgent(&binding, &exchange),
         binding,
         input,
         call,
@@ -213,30 +282,19 @@ async fn record(
     host: &Arc<Host>,
     permit: Option<AgentPermit>,
     mut exchange: Box<Exchange>,
-    answer: Result<Reply, Failure>,
+    answer: Result<Answer, Failure>,
 ) -> Option<Sealed> {
     let permit = match permit {
         Some(permit) => permit,
         // Each connection or call has one request here at most, and those are bounded.
         None => host.admit(host.agent_id, usize::MAX).await.ok()?,
     };
-    exchange.answer(host, answer);
+    match answer {
+        Ok(Answer::AtSeal(deed)) => exchange.deed = Some(deed),
+        Ok(Answer::Ready(reply)) => exchange.answer(host, Ok(reply)),
+        Err(failure) => exchange.answer(host, Err(failure)),
+    }
     let (sealed, sealing) = oneshot::channel();
     permit.address.clone().do_send(Answered(Ticket { exchange, sealed, _permit: permit }));
     sealing.await.ok()
-}
-
-/// Headers that ask for a guarantee which this version cannot give are refused, not ignored.
-fn refuse_unsupported(request: &Request, destination: &Destination) -> Result<(), Failure> {
-    let repeats_matter =
-        matches!(destination, Destination::Handler(binding, _) if binding.contract.acts());
-    let asked = [
-        (header::DELEGATION_CHAIN, true),
-        (header::CONTRACT_SYNTHESIZED, true),
-        (header::IDEMPOTENCY_KEY, repeats_matter),
-    ];
-    match asked.iter().find(|(name, matters)| *matters && request.headers.get(name).is_some()) {
-        Some((name, _)) => Err(floor::not_implemented(name)),
-        None => Ok(()),
-    }
 }

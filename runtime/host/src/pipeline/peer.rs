@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc, time::Instant};
 use agtp_model::{AgentId, Failure, Proof, PublicKey, ScopeSet};
 use agtp_wire::{HeaderValue, Request, header};
 
-use crate::{host::Host, reminders::Due};
+use crate::{host::Host, inbox::Delivery, reminders::Due, rows::Key};
 
 pub(crate) enum Peer {
     Remote { address: IpAddr, certificate: Certificate },
@@ -20,7 +20,7 @@ pub(crate) enum Certificate {
     OtherAlgorithm,
 }
 
-/// A request that the host makes for a turn or a reminder. Only the host can build one.
+/// A request that the host makes for a turn, a task or a delivery. Only the host can build one.
 pub(crate) struct Hosted {
     pub(crate) caller: AgentId,
     pub(crate) proof: Proof,
@@ -32,7 +32,13 @@ pub(crate) struct Hosted {
     pub(crate) waiting: Vec<AgentId>,
     pub(crate) parent_response_id: Option<String>,
     pub(crate) deadline: Option<Instant>,
+    /// The `Delegation-Chain` that it comes under.
+    pub(crate) chain: Option<String>,
+    pub(crate) task_id: Option<String>,
+    /// Makes it happen once. No caller can name such a key.
+    pub(crate) key: Option<Key>,
     pub(crate) reminder: Option<Arc<Due>>,
+    pub(crate) delivery: Option<Arc<Delivery>>,
 }
 
 impl Peer {
@@ -50,7 +56,7 @@ impl Peer {
         }
     }
 
-    pub(super) fn hosted(&self) -> Option<&Hosted> {
+    pub(crate) fn hosted(&self) -> Option<&Hosted> {
         match self {
             Self::Hosted(hosted) => Some(hosted),
             Self::Remote { .. } => None,
@@ -68,7 +74,11 @@ impl Hosted {
             waiting: Vec::new(),
             parent_response_id: None,
             deadline: None,
+            chain: None,
+            task_id: None,
+            key: None,
             reminder: None,
+            delivery: None,
         }
     }
 
@@ -96,6 +106,16 @@ impl Hosted {
         };
         request.headers.set(header::AGENT_ID, HeaderValue::escaped(self.caller));
         request.headers.set(header::AUTHORITY_SCOPE, HeaderValue::escaped(claim));
+        for (name, value) in
+            [(header::DELEGATION_CHAIN, &self.chain), (header::TASK_ID, &self.task_id)]
+        {
+            if let Some(value) = value {
+                request.headers.set(
+                    name,
+                    HeaderValue::new(value).unwrap_or_else(|_| HeaderValue::escaped(value)),
+                );
+            }
+        }
         request.body = body.into();
         Ok(request)
     }

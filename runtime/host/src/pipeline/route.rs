@@ -9,7 +9,7 @@ use agtp_wire::{Request, body::query_pairs, header};
 use super::{Exchange, miss::Miss};
 use crate::{
     directory::{self, Agent, View},
-    floor::{self, Builtins, Entry},
+    floor::{Builtin, Builtins, Entry},
     host::Host,
     setup::Setup,
 };
@@ -30,9 +30,9 @@ pub(super) struct Route {
     pub(super) is_about_standing: bool,
 }
 
+/// Each with the segments that its template captured.
 pub(super) enum Destination {
-    Builtin(&'static Entry),
-    /// With the segments that its template captured.
+    Builtin(&'static Entry, Vec<(String, String)>),
     Handler(Arc<Binding>, Vec<(String, String)>),
 }
 
@@ -101,9 +101,10 @@ impl Route {
             .ok()
             .and_then(|agent| agent.kind.as_deref())
             .map(agtp_agent::Kind::router);
-        let is_reminder = exchange.reminder.is_some();
+        let is_delivery = exchange.ties.delivery.is_some();
+        let is_errand = is_delivery || exchange.ties.reminder.is_some();
         let handler = |method: &str| {
-            handlers?.find(method, below).filter(|route| is_reminder || !route.to.is_private)
+            handlers?.find(method, below).filter(|route| is_errand || !route.to.is_private)
         };
         let builtins = Builtins::standard().router();
         if let Some(fallback) = policy.fallback(sent).filter(|fallback| {
@@ -117,12 +118,20 @@ impl Route {
             catalog.deprecation(method).filter(|_| method != dealiased).map(Deprecation::warning),
         );
         let is_admitted = !is_barred && policy.admits(method);
-        let builtin = builtins
-            .find(method, path.segments())
-            .filter(|route| is_admitted && !setup.overrides(method, route.template.as_str()))
-            .map(|route| &route.to);
-        let destination = if let Some(entry) = builtin {
-            Ok(Destination::Builtin(entry))
+        let gives_way =
+            |builtin: Builtin| (builtin.is_a_default() || is_delivery) && handler(method).is_some();
+        let builtin = builtins.find(method, path.segments());
+        let builtin = builtin.filter(|route| {
+            is_admitted
+                && !setup.overrides(method, route.template.as_str())
+                && !gives_way(route.to.builtin)
+        });
+        let destination = if let Some(route) = builtin {
+            let captures = route
+                .template
+                .captures(path.segments())
+                .map(|(name, text)| (name.to_owned(), text.to_string()));
+            Ok(Destination::Builtin(&route.to, captures.collect()))
         } else if let Some(route) = handler(method).filter(|_| is_admitted) {
             let contract = &route.to.contract;
             exchange.warn(
@@ -148,8 +157,6 @@ impl Route {
                 "synthesis-disabled",
                 "this host negotiates no endpoints; use one that DISCOVER /methods lists",
             ))
-        } else if is_admitted && floor.is_some() && below.is_empty() {
-            Err(floor::not_implemented(method))
         } else {
             let mut allowed = builtins.methods_at(path.segments());
             allowed.extend(
@@ -169,7 +176,8 @@ impl Route {
         let access = match (&destination, floor) {
             (Ok(Destination::Handler(..)), _) => Access::Agent,
             (_, Some(Floor::Discover | Floor::Describe)) => Access::Discovery,
-            (Ok(Destination::Builtin(_)), _) | (_, Some(Floor::Inspect)) => Access::Open,
+            (Ok(Destination::Builtin(entry, _)), _) if entry.builtin.is_open() => Access::Open,
+            (_, Some(Floor::Inspect)) => Access::Open,
             _ => Access::Agent,
         };
         let asks_status = || {
@@ -180,7 +188,7 @@ impl Route {
                 .is_some_and(|(_, format)| format == "status")
         };
         let is_about_standing =
-            builtin.is_some_and(|entry| entry.builtin.is_about_standing(asks_status));
+            builtin.is_some_and(|route| route.to.builtin.is_about_standing(asks_status));
         Ok(Self {
             setup: Arc::clone(&setup),
             target,

@@ -5,7 +5,7 @@ mod scheduler;
 use std::time::Duration;
 
 use agtp_agent::hosting::{Reminder, ReminderChanges};
-use agtp_model::{AgentId, Failure, Timestamp};
+use agtp_model::{AgentId, Digest, Failure, Timestamp};
 use agtp_storage::{Batch, Error, Store};
 pub(crate) use scheduler::{Reminders, run};
 use serde::{Deserialize, Serialize};
@@ -62,6 +62,18 @@ impl Due {
             "reminder-superseded",
             "the reminder was cancelled or set anew before it could run",
         ))
+    }
+
+    /// The same at each try of one firing, so that its turn's calls are not made twice.
+    fn key(&self, host: &Host) -> rows::Key {
+        let ReminderRow { token, due, .. } = &self.row;
+        let id = Digest::of_parts(&[
+            b"reminder",
+            &self.agent.0,
+            &token.to_be_bytes(),
+            &due.unix_micros().to_be_bytes(),
+        ]);
+        rows::Key { id, until: host.clock.now().plus(host.limits.idempotency_seconds.duration()) }
     }
 
     /// What is left of it after this time. It keeps to its beat, however late this time was.

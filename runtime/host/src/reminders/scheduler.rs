@@ -103,8 +103,7 @@ pub(crate) async fn run(host: Arc<Host>) {
             let mut firing = host.reminders.firing.lock();
             if !firing.is_draining {
                 firing.agents.insert(agent);
-                let (arbiter, host) = (host.registry.arbiter(), Arc::clone(&host));
-                arbiter.spawn_fn(move || drop(actix_rt::spawn(fire_in_a_row(host, agent, names))));
+                host.spawn(move |host| fire_in_a_row(host, agent, names));
             }
         }
         if entries > SWEEP_ENTRIES_FREE {
@@ -192,7 +191,11 @@ fn take(
 async fn fire(host: &Arc<Host>, due: Arc<Due>) -> Result<(), Failure> {
     let ReminderRow { method, path, input, .. } = &due.row;
     let target = format!("/agents/{}{}", due.agent, path.trim_end_matches('/'));
-    let hosted = Hosted { reminder: Some(Arc::clone(&due)), ..Hosted::itself(due.agent) };
+    let hosted = Hosted {
+        reminder: Some(Arc::clone(&due)),
+        key: Some(due.key(host)),
+        ..Hosted::itself(due.agent)
+    };
     let body = if input == "null" { Vec::new() } else { input.clone().into_bytes() };
     let status = match hosted.request(host, (method, &target), body, None) {
         Ok(request) => pipeline::handle(host, &Peer::Hosted(Box::new(hosted)), request, None)

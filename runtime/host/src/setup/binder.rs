@@ -75,6 +75,16 @@ impl<'a> Binder<'a> {
             let fault = "the host's own endpoints cannot be under /agents, or begin with a parameter; set agent = \"NAME\"";
             return findings.faults.push(file.source.fault(&["path"], fault));
         }
+        let builtins = crate::floor::Builtins::standard().router();
+        let taken = builtins
+            .rival(&file.contract.method, &file.contract.path)
+            .filter(|_| is_hosts && file.contract.method == "QUERY" && path != "/");
+        if let Some(builtin) = taken {
+            return findings.faults.push(file.source.fault(
+                &["path"],
+                format!("the host answers QUERY {} itself; choose another path", builtin.template),
+            ));
+        }
         let key = |owner: &String, path: &str| {
             [owner.clone(), file.contract.method.clone(), path.to_owned()]
         };

@@ -21,6 +21,7 @@ use crate::{
     AgentFiles, Deployment, Error, Findings,
     deployment::{Config, Source},
     floor, net,
+    peers::Peers,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +33,8 @@ pub(crate) enum Purpose {
 
 pub(crate) struct Setup {
     pub(crate) config: Config,
+    /// The configuration's text.
+    source: Source,
     pub(crate) catalog: Catalog,
     pub(crate) policy: MethodPolicy,
     pub(crate) programs: Programs,
@@ -39,6 +42,7 @@ pub(crate) struct Setup {
     pub(crate) verbs: BTreeSet<String>,
     pub(crate) supported_methods: HeaderValue,
     pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) peers: Peers,
 }
 
 impl Setup {
@@ -68,13 +72,15 @@ impl Setup {
         let floor = floor::floor_methods();
         let others = verbs.iter().map(String::as_str).filter(|verb| !floor.contains(verb));
         let supported: Vec<_> = floor
-            .into_iter()
+            .iter()
+            .copied()
             .chain(others)
             .filter(|verb| catalog.contains(verb) && policy.admits(verb))
             .collect();
         let supported_methods = HeaderValue::escaped(supported.join(", "));
-        let mut tls = None;
+        let (mut tls, mut peers) = (None, Peers::default());
         if purpose == Purpose::Serving {
+            peers = Peers::load(deployment, (&source, &config), findings);
             tls = findings.keep(net::acceptor(deployment));
             for (name, template) in &config.templates {
                 let checked = programs.check(template.kind.as_deref(), &template.settings);
@@ -83,7 +89,7 @@ impl Setup {
                 }));
             }
         }
-        Self { config, catalog, policy, programs, verbs, supported_methods, tls }
+        Self { config, catalog, policy, programs, verbs, supported_methods, tls, peers, source }
     }
 
     /// For commands that must work while an endpoint file is still faulty.
@@ -110,6 +116,21 @@ impl Setup {
         stored: impl Fn(&AgentName) -> Option<Option<String>>,
         findings: &mut Findings,
     ) {
+        for (group, members) in &self.config.groups {
+            let is_unknown = |name: &&AgentName| {
+                agents.binary_search_by(|files| files.profile.name.cmp(name)).is_err()
+                    && stored(name).is_none()
+            };
+            let fault = |name| {
+                self.source.fault(
+                    &["groups", group],
+                    format!(
+                        "the group {group} has {name}, which is no agent; make it, or take it out"
+                    ),
+                )
+            };
+            findings.faults.extend(members.iter().filter(is_unknown).map(fault));
+        }
         for (name, kind, source) in self.programs.mounts() {
             let files = agents
                 .binary_search_by(|files| files.profile.name.cmp(&name))

@@ -132,6 +132,22 @@ impl Programs {
         self.kinds.iter().chain(agents).map(|(name, kind)| (name.as_str(), &**kind))
     }
 
+    /// The kinds whose endpoints have this word.
+    pub(crate) fn kinds_with(&self, term: &str) -> impl Iterator<Item = &str> {
+        self.kinds
+            .iter()
+            .filter(move |(_, kind)| kind.terms().contains(term))
+            .map(|(name, _)| name.as_str())
+    }
+
+    /// The agents with endpoint files, whose endpoints have this word.
+    pub(crate) fn agents_with(&self, term: &str) -> impl Iterator<Item = &str> {
+        self.agents
+            .iter()
+            .filter(move |(_, (kind, _))| kind.terms().contains(term))
+            .map(|(name, _)| name.as_str())
+    }
+
     /// The agents that endpoint files name, each with the kind that they were mounted on.
     pub(super) fn mounts(&self) -> impl Iterator<Item = (AgentName, &str, &Source)> {
         let named = self.agents.iter().filter(|(name, _)| *name != HOST);

@@ -18,16 +18,27 @@ pub struct TestCaller<'h> {
     host: &'h TestHost,
     agent: Option<(AgentId, ScopeSet)>,
     key: Option<PublicKey>,
+    headers: Vec<(String, String)>,
 }
 
 impl<'h> TestCaller<'h> {
     #[track_caller]
     pub(super) fn new(host: &'h TestHost, name: &str) -> Self {
         if name == "registrar" {
-            return Self { host, agent: None, key: Some(host.host().registrar.public_key()) };
+            return Self {
+                host,
+                agent: None,
+                key: Some(host.host().registrar.public_key()),
+                headers: Vec::new(),
+            };
         }
         let profile = &host.agent(name).profile;
-        Self { host, agent: Some((profile.id, profile.grant.clone())), key: profile.public_key }
+        Self {
+            host,
+            agent: Some((profile.id, profile.grant.clone())),
+            key: profile.public_key,
+            headers: Vec::new(),
+        }
     }
 
     /// Claims only these comma-separated scopes.
@@ -36,6 +47,13 @@ impl<'h> TestCaller<'h> {
     pub fn claiming(self, scope: &str) -> Self {
         let scope = scope.parse().unwrap_or_else(|fault| panic!("{fault}"));
         Self { agent: self.agent.map(|(id, _)| (id, scope)), ..self }
+    }
+
+    /// Sends this header too, such as `Session-ID`, `Task-ID` or `Idempotency-Key`.
+    #[must_use]
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.to_owned(), value.to_owned()));
+        self
     }
 
     /// Calls an agent's endpoint. The inner error is one that the endpoint declares.
@@ -73,6 +91,7 @@ impl<'h> TestCaller<'h> {
             request.headers.set(header::AGENT_ID, HeaderValue::escaped(id));
             request.headers.set(header::AUTHORITY_SCOPE, HeaderValue::escaped(scope));
         }
+        self.headers.iter().try_for_each(|(name, value)| request.headers.append(name, value))?;
         if !input.is_null() {
             request.body = input.to_string().into();
         }

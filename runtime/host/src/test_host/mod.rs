@@ -144,12 +144,16 @@ impl TestHost {
         self.agent(name).id()
     }
 
-    /// Moves the clock on, and waits until the reminders that then are due have had their turns.
+    /// Moves the clock on, and waits until the reminders and notifications that then are due have
+    /// had their turns. With no time at all, it only waits.
     /// Deadlines and idle times move too; a handler's own sleeps do not.
     pub async fn advance(&self, time: Duration) {
         self.clock.advance(time);
         let host = self.host();
+        host.timers.caught_up(&host, self.clock.now()).await;
+        host.courier.idle().await;
         host.reminders.caught_up(&host, self.clock.now()).await;
+        host.courier.idle().await;
     }
 
     /// Stops the host with no warning to its handlers, lets `downtime` pass, and starts it again.

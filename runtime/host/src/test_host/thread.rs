@@ -10,7 +10,7 @@ use actix::System;
 use agtp_agent::{Library, hosting::Clock};
 use tokio::sync::oneshot;
 
-use crate::{Deployment, host::Host, reminders};
+use crate::{Deployment, host::Host};
 
 /// Dropping it stops the host and frees its store.
 pub(super) struct HostThread {
@@ -27,10 +27,7 @@ impl HostThread {
             System::new().block_on(async {
                 let opened =
                     async { Host::open(&Deployment::open(folder)?, &library, clock).await }.await;
-                let _reminders = opened
-                    .as_ref()
-                    .map(|host| actix_rt::spawn(reminders::run(Arc::clone(host))))
-                    .ok();
+                let opened = opened.and_then(|host| host.start_background().map(|()| host));
                 // Either fails only when the test has ended.
                 let _ = started.send(opened);
                 let _ = stopped.await;

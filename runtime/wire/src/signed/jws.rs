@@ -139,6 +139,11 @@ impl<T> Verified<T> {
     pub fn audit_id(&self) -> AuditId {
         self.audit_id
     }
+
+    /// The payload, for a reader that is done with the proof.
+    pub fn into_payload(self) -> T {
+        self.payload
+    }
 }
 
 impl<T> Deref for Verified<T> {

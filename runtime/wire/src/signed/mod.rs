@@ -1,15 +1,18 @@
 //! Everything that carries a signature, and how each is checked.
 
 mod chain;
+mod delegation;
 mod documents;
 mod event;
 mod jws;
 mod keys;
 mod record;
 mod request;
+mod session;
 mod stream;
 
 pub use chain::{ChainVerifier, Linked};
+pub use delegation::{Delegated, Delegation, Member};
 pub use documents::{
     NAMESPACE_FRESH_SECONDS, sign_document, sign_manifest, verify_document, verify_manifest,
     verify_namespace,
@@ -19,4 +22,5 @@ pub use jws::{Jws, Signer, Verified};
 pub use keys::KeySet;
 pub use record::{PriorAction, Record, ReminderNote};
 pub use request::{SIGNATURE_WINDOW_SECONDS, SignedRequest, sign_request, verify_request};
+pub use session::{SessionEnd, SessionRoot};
 pub use stream::StreamHash;

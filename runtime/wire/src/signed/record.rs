@@ -3,7 +3,7 @@
 use agtp_model::{AgentId, AuditId, Digest, Invalid, Proof, ScopeSet, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{KeySet, Signer, StreamHash, Verified};
+use super::{KeySet, SessionEnd, Signer, StreamHash, Verified};
 use crate::{Request, Response, header};
 
 /// The payload of an Attribution-Record. It holds no body and no credential.
@@ -12,6 +12,9 @@ use crate::{Request, Response, header};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Record {
+    /// The endpoint that an EXECUTE ran, as `METHOD /path` below its agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
     /// Names a change of state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action_id: Option<String>,
@@ -41,6 +44,9 @@ pub struct Record {
     /// The request's verb. A request that could not be read has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+    /// The notification that this turn was handed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notification_id: Option<String>,
     /// The owner of the agent that answered.
     pub owner_id: String,
     /// The response of the turn that made this request.
@@ -57,6 +63,9 @@ pub struct Record {
     /// The reminder that made the request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reminder: Option<ReminderNote>,
+    /// The record of the response that this one repeats, for a request with a used key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat_of: Option<AuditId>,
     /// See [`Request::hash`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_hash: Option<Digest>,
@@ -81,6 +90,9 @@ pub struct Record {
     pub sequence: Option<u64>,
     /// The host that signed it.
     pub server_id: String,
+    /// Present if this is a session's last record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_end: Option<SessionEnd>,
     /// The request's session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,

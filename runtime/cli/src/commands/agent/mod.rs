@@ -63,6 +63,9 @@ pub(crate) struct New {
     /// What it does
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
+    /// Its governance zone, to which its searches are limited [default: default]
+    #[arg(long, value_name = "NAME")]
+    zone: Option<String>,
     /// Give it no key, so that anyone who knows its id can act as it
     #[arg(long)]
     keyless: bool,
@@ -104,7 +107,7 @@ impl New {
         let mut new = NewAgent::named(self.name);
         (new.kind, new.scope, new.keyless) =
             (self.kind, self.scope.unwrap_or_default(), self.keyless);
-        (new.owner, new.description) = (self.owner, self.description);
+        (new.owner, new.description, new.zone) = (self.owner, self.description, self.zone);
         let files = create(&Deployment::open(self.dir)?, &new, library).await?;
         let (name, id) = (&files.profile.name, files.profile.id);
         output.result(&json!({"name": name, "agent_id": id}), || vec![format!("{name}  {id}")]);

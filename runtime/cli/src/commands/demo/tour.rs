@@ -17,12 +17,14 @@ pub(super) struct Tour {
     deployment: Deployment,
     output: Output,
     chapters: u32,
+    /// The `Task-ID` of the calls that follow.
+    task: Option<&'static str>,
     receipts: HashSet<AuditId>,
 }
 
 impl Tour {
     pub(super) fn new(deployment: Deployment, output: Output) -> Self {
-        Self { deployment, output, chapters: 0, receipts: HashSet::new() }
+        Self { deployment, output, chapters: 0, task: None, receipts: HashSet::new() }
     }
 
     pub(super) async fn run(mut self, library: &Library) -> Result<ChildHost, Stop> {
@@ -57,11 +59,29 @@ impl Tour {
         self.call("reader", "FETCH", NOTE, None, 503).await?;
         self.call("registrar", "REINSTATE", "/agents/notes", Some(&why), 200).await?;
 
+        self.chapter("An agent that is unsure escalates, and its task is paused");
+        self.task = Some("tidy-up");
+        let doubt = json!({"task_id": self.task, "reason": "ambiguous_instruction", "context": "May I remove the greeting?"});
+        let escalation = self.call("writer", "ESCALATE", "/", Some(&doubt), 202).await?;
+        self.call("writer", "REMOVE", NOTE, None, 409).await?;
+        self.task = None;
+
         self.chapter("The host is killed, and nothing is lost");
         self.say(&json!({"killed": host.id()}), format!("  kill -9 {}", host.id()));
         drop(host);
         let host = self.start()?;
         self.read_back(&note).await?;
+
+        self.chapter(
+            "The escalation is still waiting. The operator approves it, and the task goes on",
+        );
+        let approval = json!({"target_id": escalation["escalation_id"], "status": "accepted"});
+        self.call("writer", "CONFIRM", "/", Some(&approval), 403).await?;
+        self.call("operator", "CONFIRM", "/", Some(&approval), 200).await?;
+        self.task = Some("tidy-up");
+        self.call("writer", "REMOVE", NOTE, None, 200).await?;
+        self.task = None;
+        self.call("writer", "SET", NOTE, Some(&note), 200).await?;
 
         self.chapter("An auditor with only the public key verifies every chain through INSPECT");
         self.audit().await?;
@@ -111,6 +131,8 @@ impl Tour {
     ) -> Result<Value, Stop> {
         let call = Call::new(method, path.parse()?);
         let call = body.map_or(call.clone(), |body| call.json(body));
+        let call =
+            self.task.iter().fold(call, |call, task| call.header(agtp_wire::header::TASK_ID, task));
         let reply = connect::local(&self.deployment, caller)?.send(&call).await?;
         let (status, audit_id, got) =
             (reply.response().status, reply.record().audit_id(), reply.json()?);
@@ -119,6 +141,12 @@ impl Tour {
             (Some(failure), ..) => failure.to_string(),
             (_, Some(event), _) => format!("{status} {event}"),
             (.., Some(list)) => format!("{status} {} endpoints", list.len()),
+            _ if got["attestation"].is_string() => {
+                format!("{status} {}, with a signed attestation", got["status"])
+            }
+            _ if got["routed_to"].is_string() => {
+                format!("{status} {}, routed to {}", got["status"], got["routed_to"])
+            }
             _ => format!("{status} {got}"),
         };
         let step = json!({"caller": caller, "method": method, "path": path, "status": status, "body": got, "audit_id": audit_id});

@@ -3,8 +3,12 @@
 //! Values are MessagePack with field names. What a release has written here, every later one
 //! must read: add fields with defaults, and rename none.
 
+mod cooperation;
+
 use agtp_model::{AgentId, Digest, Profile, PublicKey, Status, Timestamp};
 use agtp_storage::{Batch, Error, Store, Stream};
+use bytes::Bytes;
+pub(crate) use cooperation::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -65,9 +69,25 @@ pub(crate) fn name(name: &str) -> Vec<u8> {
     [NAMES, name.as_bytes()].concat()
 }
 
-/// One value of an agent's state.
+/// The first byte of an agent's keys in a session. The hash of the session's id follows.
+pub(crate) const IN_SESSION: u8 = b's';
+
+/// One value of an agent's state. Those of a session lie together, so that they can go with it.
 pub(crate) fn state(id: AgentId, key: &[u8]) -> Vec<u8> {
-    [b"state/", &id.0[..], key].concat()
+    match key.strip_prefix(&[IN_SESSION]).and_then(<[_]>::first_chunk::<32>) {
+        Some(session) => [&session_state(session), &id.0[..], key].concat(),
+        None => [b"state/", &id.0[..], key].concat(),
+    }
+}
+
+/// Before an agent's name or a group: nothing. It says who in a zone has a word.
+pub(crate) fn term(zone: &str, term: &str) -> Vec<u8> {
+    [b"term/", &Digest::of(zone).0[..8], term.as_bytes(), b"\0"].concat()
+}
+
+/// Before a name: nothing. It lists agents that are described alike.
+pub(crate) fn group(group: &[u8]) -> Vec<u8> {
+    [b"group/", group].concat()
 }
 
 /// An agent's Attribution-Records, each a compact JWS.
@@ -173,7 +193,11 @@ pub(crate) fn expect<T: DeserializeOwned>(store: &Store, key: &[u8]) -> Result<T
 }
 
 pub(crate) fn put(batch: &mut Batch, key: &[u8], row: &impl Serialize) {
-    batch.put(key, rmp_serde::to_vec_named(row).expect("rows are plain data"));
+    batch.put(key, encode(row));
+}
+
+pub(crate) fn encode(row: &impl Serialize) -> Bytes {
+    rmp_serde::to_vec_named(row).expect("rows are plain data").into()
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {

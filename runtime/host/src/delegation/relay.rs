@@ -1,0 +1,87 @@
+//! Passes a DELEGATE on to the peer that hosts its target. That host checks the chain for itself.
+
+use agtp_client::{Call, Error};
+use agtp_model::{Failure, SideEffects};
+use agtp_wire::{header, signed::PriorAction};
+use serde_json::json;
+
+use super::task::{Outer, failed};
+use crate::{host::Host, pipeline::Called, rows::DelegationRow};
+
+pub(super) async fn pass_on(
+    host: &Host,
+    peer: &str,
+    task: &DelegationRow,
+    outer: &Outer,
+) -> Called {
+    let (limits, now) = (&host.limits, host.clock.instant());
+    let steps = u32::try_from(task.steps.len()).unwrap_or(u32::MAX);
+    let own = match outer.stated_deadline.is_null() {
+        true => limits
+            .handler_seconds
+            .duration()
+            .saturating_mul(steps)
+            .min(task.deadline.since(host.clock.now())),
+        false => task.deadline.since(host.clock.now()),
+    };
+    // The peer's own word on a missed deadline is worth a short wait.
+    let give_up_at = outer.deadline.unwrap_or(now + own + limits.stall_seconds.duration());
+    let sent = tokio::select! {
+        sent = send(host, peer, task, outer) => sent,
+        () = host.clock.sleep_until(give_up_at) => Err(Error::TimedOut(give_up_at - now)),
+    };
+    sent.unwrap_or_else(|cause| {
+        tracing::warn!(peer, cause = ?cause.to_string(), "a delegation could not be passed on");
+        let mut failure = Failure::new(
+            503,
+            "peer-unreachable",
+            "the target's host gave no answer that could be believed",
+        )
+        .retry_after(5);
+        if !matches!(cause, Error::Unreachable(..) | Error::Usage(_)) {
+            failure.side_effects = SideEffects::Unknown;
+        }
+        Called::unrecorded(failure)
+    })
+}
+
+/// The peer's verdict on the chain, and on the task, stand as they are.
+pub(super) fn explain(task: &DelegationRow, failure: Failure) -> Failure {
+    match failure.status {
+        550 => failure.with("delegation_id", &task.id),
+        455 | 551 => failure,
+        _ => failed(task, failure),
+    }
+}
+
+async fn send(
+    host: &Host,
+    peer: &str,
+    task: &DelegationRow,
+    outer: &Outer,
+) -> Result<Called, Error> {
+    let setup = host.setup();
+    let client = setup.peers.named(peer).and_then(|peer| peer.relay(host));
+    let client =
+        client.ok_or_else(|| agtp_model::Invalid::new("it is no longer in the configuration"))?;
+    let body = json!({"target_agent_id": task.chain.delegate(), "task": task.steps, "authority_scope": task.scope,
+        "delegation_token": task.chain, "deadline": outer.stated_deadline});
+    let headers = [
+        (header::IDEMPOTENCY_KEY, task.key.map(|key| key.id.to_string())),
+        (header::TASK_ID, task.task_id.clone()),
+    ];
+    let call = Call::new("DELEGATE", "/".parse()?).json(&body);
+    let call = headers
+        .iter()
+        .filter_map(|(name, value)| Some((name, value.as_ref()?)))
+        .fold(call, |call, (name, value)| call.header(name, value));
+    host.store.barrier().durable().await.map_err(agtp_model::Invalid::new)?;
+    let reply = client.send(&call).await?;
+    let record = Some(PriorAction::new(reply.record().agent_id, reply.record().audit_id()));
+    Ok(match reply.failure() {
+        Some(failure) => {
+            Called { record, side_effects: failure.side_effects, outcome: Err(failure) }
+        }
+        None => Called { record, side_effects: SideEffects::Committed, outcome: Ok(reply.json()?) },
+    })
+}

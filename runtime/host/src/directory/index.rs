@@ -1,0 +1,137 @@
+//! Finds agents by their words, at a cost that follows the matches and not the fleet.
+//!
+//! Agents with one description, kind and zone form a group, whose words are written once. An
+//! endpoint's words are not stored: they lead to a kind, and a kind is one more word of a group.
+
+use std::collections::{BTreeSet, HashSet};
+
+use agtp_model::{Digest, Profile, Status, Terms};
+use agtp_storage::{Batch, Error, Store};
+use serde_json::json;
+
+use super::{Agent, Directory};
+use crate::{
+    rows::{self, AgentRow},
+    setup::HOST,
+};
+
+const BY_NAME: u8 = b'n';
+const BY_GROUP: u8 = b'g';
+
+/// Brings the index up to changed rows, in their batch.
+pub(super) fn update(store: &Store, changed: &[AgentRow], batch: &mut Batch) -> Result<(), Error> {
+    let mut groups = HashSet::new();
+    for new in changed {
+        let old: Option<AgentRow> = rows::get(store, &rows::agent(new.profile.id))?;
+        let (before, after) = (old.as_ref().map(own_keys).unwrap_or_default(), own_keys(new));
+        before.difference(&after).for_each(|key| batch.delete(key));
+        after.difference(&before).for_each(|key| rows::put(batch, key, &()));
+        let (group, zone) = (group_of(new), zone_of(&new.profile));
+        if before != after && groups.insert(group) {
+            let kind = new.kind.as_deref().map(kind_term);
+            for term in described(&new.profile).into_iter().chain(kind) {
+                rows::put(
+                    batch,
+                    &[&rows::term(zone, &term), &[BY_GROUP][..], &group.0].concat(),
+                    &(),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Directory {
+    /// Up to `most` agents of a zone that may have one of the terms, those with the rarest terms
+    /// first, and whether that is all of them. It wakes and caches nobody.
+    pub(crate) fn candidates(
+        &self,
+        zone: &str,
+        terms: &Terms,
+        most: usize,
+    ) -> Result<(Vec<Agent>, bool), Error> {
+        let setup = self.setup();
+        let mut lists = Vec::new();
+        for term in terms.iter() {
+            let mut names = Vec::from_iter(setup.programs.agents_with(term).map(String::from));
+            for term in setup.programs.kinds_with(term).map(kind_term).chain([term.to_owned()]) {
+                self.gather(&rows::term(zone, &term), most + 1, &mut names)?;
+            }
+            lists.push(names);
+        }
+        lists.sort_by_key(Vec::len);
+        let mut seen = HashSet::new();
+        let mut names = lists.iter().flatten().filter(|name| seen.insert(*name));
+        let mut agents = Vec::new();
+        for name in names.by_ref().take(most) {
+            if let Some(id) = rows::get(&self.store, &rows::name(name))? {
+                agents.push(self.dress(rows::expect(&self.store, &rows::agent(id))?));
+            }
+        }
+        agents.retain(|agent| zone_of(&agent.profile) == zone);
+        Ok((agents, names.next().is_none() && lists.iter().all(|names| names.len() <= most)))
+    }
+
+    fn gather(&self, prefix: &[u8], most: usize, names: &mut Vec<String>) -> Result<(), Error> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        for posting in self.store.scan(prefix, None) {
+            match posting?.0[prefix.len()..].split_first() {
+                _ if names.len() >= most => break,
+                Some((&BY_GROUP, group)) => {
+                    let members = rows::group(group);
+                    for member in self.store.scan(&members, None).take(most - names.len()) {
+                        names.push(text(&member?.0[members.len()..]));
+                    }
+                }
+                name => names.extend(name.map(|(_, name)| text(name))),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Agent {
+    pub(crate) fn zone(&self) -> &str {
+        zone_of(&self.profile)
+    }
+
+    /// The words of its name, description and capabilities.
+    pub(crate) fn own_terms(&self) -> Terms {
+        let mut terms = described(&self.profile);
+        terms.add(self.profile.name.as_str());
+        terms
+    }
+}
+
+fn own_keys(row: &AgentRow) -> BTreeSet<Vec<u8>> {
+    let (name, zone) = (row.profile.name.as_str(), zone_of(&row.profile));
+    if name == HOST || row.standing.status == Status::Retired {
+        return BTreeSet::new();
+    }
+    let by_name = Terms::each_in(name)
+        .map(|term| [&rows::term(zone, &term), &[BY_NAME][..], name.as_bytes()].concat());
+    by_name.chain([[&rows::group(&group_of(row).0), name.as_bytes()].concat()]).collect()
+}
+
+fn group_of(AgentRow { profile, kind, .. }: &AgentRow) -> Digest {
+    Digest::of(
+        json!([zone_of(profile), profile.description, profile.capabilities, kind]).to_string(),
+    )
+}
+
+fn described(profile: &Profile) -> Terms {
+    [&profile.description]
+        .into_iter()
+        .chain(&profile.capabilities)
+        .flat_map(|text| Terms::each_in(text))
+        .collect()
+}
+
+/// No word has a colon.
+fn kind_term(kind: &str) -> String {
+    format!("kind:{kind}")
+}
+
+fn zone_of(profile: &Profile) -> &str {
+    profile.governance_zone.as_deref().unwrap_or("zone:default")
+}

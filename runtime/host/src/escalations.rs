@@ -1,0 +1,246 @@
+//! Escalations: raised, pending while their task is paused, and then decided or expired.
+
+use std::{sync::Arc, time::Duration};
+
+use agtp_model::{AgentId, Digest, Escalation, Failure, Timestamp, Topic, quote};
+use serde_json::{Value, json};
+
+use crate::{
+    change::Change,
+    directory::{Agent, View},
+    error::{internal, invalid},
+    host::{Host, new_id},
+    inbox,
+    rows::{self, Decision, EscalationRow, Owner, Pause, Verdict},
+};
+
+const RECIPIENT_DEFAULT: &str = "operator";
+const WAIT_DEFAULT: Duration = Duration::from_secs(24 * 3600);
+
+/// Where an escalation comes from.
+pub(crate) enum Origin {
+    /// An ESCALATE about one of its sender's own tasks.
+    Request { task_id: String },
+    /// A handler, with its turn's caller and task.
+    Turn { caller: Owner, task_id: Option<String> },
+}
+
+/// Its recipient and deadline, if it could be raised now.
+pub(crate) fn terms(
+    host: &Host,
+    view: &View<'_>,
+    escalation: &Escalation,
+) -> Result<(Arc<Agent>, Timestamp), Failure> {
+    let recipient =
+        inbox::agent_named(view, escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT))?;
+    if recipient.profile.public_key.is_none() {
+        return Err(invalid(
+            "recipient has no key, so it could never CONFIRM; name an agent that has one",
+        ));
+    }
+    let now = host.clock.now();
+    let deadline =
+        escalation.deadline.map_or(now.plus(WAIT_DEFAULT), |deadline| deadline.moment(now));
+    if deadline <= now {
+        return Err(invalid("deadline has passed; give a later time"));
+    }
+    Ok((recipient, deadline.min(now.plus(host.limits.retention_seconds.duration()))))
+}
+
+/// Stores and routes an escalation. A request that has been made before gets the one that it made,
+/// unless that lapsed undecided.
+pub(crate) fn raise(
+    change: &mut Change<'_>,
+    id: String,
+    (escalator, origin): (&Owner, Origin),
+    escalation: Escalation,
+) -> Result<EscalationRow, Failure> {
+    let fingerprint = match &origin {
+        Origin::Request { task_id } => {
+            let Escalation { reason, context, recipient, .. } = &escalation;
+            Some(Digest::of(json!([escalator, task_id, reason, context, recipient]).to_string()))
+        }
+        Origin::Turn { .. } => None,
+    };
+    if let Some(fingerprint) = fingerprint
+        && let Some(earlier) = change.get::<String>(&rows::escalated(fingerprint))?
+        && let Some(earlier) =
+            find(change, &earlier)?.filter(|earlier| earlier.verdict() != Some(Verdict::Expired))
+    {
+        return Ok(earlier);
+    }
+    let (recipient, deadline) = terms(change.host, change.view, &escalation)?;
+    let most = change.host.limits.escalations_per_agent.get();
+    if !change.count_up(counted(escalator), escalator.agent, most)? {
+        let explanation =
+            format!("this agent has {most} escalations pending; wait until some are decided");
+        return Err(Failure::new(429, "too-many-escalations", explanation).retry_after(60));
+    }
+    let (paused, task_id, only_at) = match origin {
+        Origin::Request { task_id } => (escalator.clone(), Some(task_id), None),
+        Origin::Turn { caller, task_id } => (caller, task_id, Some(escalator.agent)),
+    };
+    if let Some(task_id) = &task_id {
+        let key = rows::pauses(paused.agent, task_id);
+        let mut pauses: Vec<Pause> = change.get(&key)?.unwrap_or_default();
+        pauses.push(Pause {
+            escalation: id.clone(),
+            deadline,
+            holds_the_proven: paused.is_proven,
+            only_at,
+        });
+        change.put(&key, &pauses);
+    }
+    let Escalation { reason, priority, context, .. } = escalation;
+    let row = EscalationRow {
+        id,
+        escalator: escalator.clone(),
+        recipient: recipient.id(),
+        recipient_name: recipient.profile.name.to_string(),
+        pauses: task_id.as_ref().map(|_| paused.agent),
+        task_id,
+        reason,
+        priority,
+        context,
+        fingerprint,
+        created_at: change.now,
+        deadline,
+        decision: None,
+    };
+    fingerprint.inspect(|fingerprint| change.put(&rows::escalated(*fingerprint), &row.id));
+    change.put(&rows::escalation(&row.id), &row);
+    change.put(&rows::pending_place(row.recipient, priority, &row.id), &());
+    change.set_timer(deadline, &rows::escalation(&row.id));
+    let mut alert = inbox::compose(
+        change,
+        (row.id.clone(), Topic::Escalation),
+        (escalator.agent, escalator.is_proven),
+        row.to_json(),
+    );
+    alert.expiry = deadline;
+    inbox::post(change, row.recipient, alert)?;
+    Ok(row)
+}
+
+/// An escalation as it stands. One whose deadline has passed is expired here, ahead of its timer.
+pub(crate) fn find(change: &mut Change<'_>, id: &str) -> Result<Option<EscalationRow>, Failure> {
+    match change.get::<EscalationRow>(&rows::escalation(id))? {
+        Some(row) if row.decision.is_none() && row.deadline <= change.now => {
+            let lapse = Decision {
+                verdict: Verdict::Expired,
+                reason: None,
+                attestation: None,
+                decided_at: change.now,
+            };
+            decide(change, row, lapse).map(Some)
+        }
+        row => Ok(row),
+    }
+}
+
+/// Ends the pause, and tells the agent that escalated.
+pub(crate) fn decide(
+    change: &mut Change<'_>,
+    mut row: EscalationRow,
+    decision: Decision,
+) -> Result<EscalationRow, Failure> {
+    if let Some((caller, task_id)) = row.pauses.zip(row.task_id.as_ref()) {
+        let key = rows::pauses(caller, task_id);
+        let mut pauses: Vec<Pause> = change.get(&key)?.unwrap_or_default();
+        pauses.retain(|pause| pause.escalation != row.id);
+        if pauses.is_empty() { change.delete(&key) } else { change.put(&key, &pauses) }
+    }
+    row.decision = Some(decision);
+    let key = rows::escalation(&row.id);
+    change.put(&key, &row);
+    change.clear_timer(row.deadline, &key);
+    change.set_timer(change.now.plus(change.host.limits.retention_seconds.duration()), &key);
+    change.delete(&rows::pending_place(row.recipient, row.priority, &row.id));
+    change.count_down(counted(&row.escalator), row.escalator.agent)?;
+    inbox::remove(change, row.recipient, &row.id)?;
+    let outcome = inbox::compose(
+        change,
+        (new_id(), Topic::EscalationOutcome),
+        (row.recipient, true),
+        row.to_json(),
+    );
+    inbox::post(change, row.escalator.agent, outcome)?;
+    Ok(row)
+}
+
+/// Expires one that is pending, or forgets one that was decided long ago.
+pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure> {
+    let Some(row) = change.get::<EscalationRow>(key)? else { return Ok(()) };
+    if row.decision.is_none() {
+        return find(change, &row.id).map(drop);
+    }
+    change.delete(key);
+    if let Some(index) = row.fingerprint.map(rows::escalated)
+        && change.get(&index)? == Some(row.id)
+    {
+        change.delete(&index);
+    }
+    Ok(())
+}
+
+/// Refuses a request whose task waits for a decision.
+pub(crate) fn check_not_paused(
+    host: &Host,
+    caller: &Owner,
+    task_id: &str,
+    target: AgentId,
+) -> Result<(), Failure> {
+    let pauses: Vec<Pause> = rows::get(&host.store, &rows::pauses(caller.agent, task_id))
+        .map_err(internal)?
+        .unwrap_or_default();
+    let holds = |pause: &&Pause| {
+        (pause.holds_the_proven || !caller.is_proven)
+            && pause.only_at.is_none_or(|agent| agent == target)
+            && pause.deadline > host.clock.now()
+    };
+    pauses.iter().find(holds).map_or(Ok(()), |pause| {
+        let explanation = format!(
+            "the task {} waits for an escalation to be decided; send this again after that",
+            quote(task_id)
+        );
+        Err(Failure::new(409, "task-paused", explanation)
+            .with("escalation_id", &pause.escalation)
+            .with("deadline", pause.deadline))
+    })
+}
+
+/// Whoever only states an agent's id must not use up that agent's own room to escalate.
+fn counted(escalator: &Owner) -> &'static str {
+    if escalator.is_proven { "escalations" } else { "unproven-escalations" }
+}
+
+impl EscalationRow {
+    pub(crate) fn verdict(&self) -> Option<Verdict> {
+        self.decision.as_ref().map(|decision| decision.verdict)
+    }
+
+    pub(crate) fn status(&self) -> Value {
+        self.verdict().map_or(json!("pending_review"), |verdict| json!(verdict))
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let mut all = json!({
+            "escalation_id": self.id,
+            "status": self.status(),
+            "task_id": self.task_id,
+            "escalated_by": self.escalator.agent,
+            "escalator_is_proven": self.escalator.is_proven && self.escalator.via.is_empty(),
+            "routed_to": self.recipient_name,
+            "reason": self.reason,
+            "priority": self.priority,
+            "context": self.context,
+            "created_at": self.created_at,
+            "deadline": self.deadline,
+        });
+        if let Some(Decision { reason, attestation, decided_at, .. }) = &self.decision {
+            (all["decision_reason"], all["attestation"], all["decided_at"]) =
+                (json!(reason), json!(attestation), json!(decided_at));
+        }
+        all
+    }
+}

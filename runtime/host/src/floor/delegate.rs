@@ -1,0 +1,320 @@
+//! DELEGATE: who may hand what to whom. `delegation` then runs the task.
+
+use std::sync::Arc;
+
+use agtp_model::{
+    AgentId, Authority, Deadline, Digest, Failure, Proof, ScopeSet, SideEffects, fill_path, quote,
+};
+use agtp_wire::{Request, signed::Delegation};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Ask;
+use crate::{
+    delegation::{self, Chain, Outer},
+    directory::{self, Agent},
+    error::invalid,
+    host::{Host, new_id},
+    inbox::{Recipients, label_of},
+    peers::Found,
+    pipeline::{Answer, Exchange, Reply},
+    rows::{DelegationRow, Key, TaskStep},
+};
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Input {
+    /// The id, name or URI of an agent of this host, or of one that is declared as remote.
+    target_agent_id: String,
+    /// A call to the target, `{method, path, parameters}`, or a list of them.
+    #[schemars(extend("type" = ["object", "array"], "minItems" = 1))]
+    task: Value,
+    /// What the task may do: less than the request may.
+    #[schemars(extend("type" = ["string", "array"]))]
+    authority_scope: Value,
+    /// The token for the target, or the whole chain that ends with it.
+    #[schemars(length(max = 32768))]
+    delegation_token: String,
+    /// The agent or group that is to be notified of the outcome. The reply is then 202.
+    callback: Option<String>,
+    /// When the task must have ended.
+    deadline: Option<Deadline>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GivenStep {
+    method: String,
+    path: Option<String>,
+    #[serde(alias = "input", alias = "body")]
+    parameters: Option<Map<String, Value>>,
+}
+
+pub(super) async fn reply(
+    host: &Arc<Host>,
+    given: Value,
+    ask: &Ask<'_>,
+    exchange: &mut Exchange,
+) -> Result<Answer, Failure> {
+    let (caller, stated_deadline) = (ask.proven()?, given["deadline"].clone());
+    let input: Input = super::typed(given)?;
+    let scope = read_scope(input.authority_scope)?;
+    let relayer = host
+        .directory
+        .view()
+        .caller(caller.id())?
+        .filter(|agent| agent.visit.as_ref().is_some_and(|visit| visit.is_its_host));
+    if relayer.is_none() {
+        check_narrows(caller, &scope)?;
+    }
+    let target = find_target(host, &input.target_agent_id).await?;
+    let held = exchange.ties.chain.as_ref().map(|chain| chain.tokens.clone());
+    // The path may name the delegator instead, as it does when this is itself a delegated task.
+    let holder = held.as_ref().map_or(caller.id(), Delegation::delegate);
+    if ask.target.as_ref().is_some_and(|named| ![target.id(), holder].contains(&named.id())) {
+        return Err(Failure::new(
+            400,
+            "conflicting-agent",
+            "the path and target_agent_id name different agents; name one",
+        ));
+    }
+    exchange.aim_at(Some(&target));
+    target.may_serve()?;
+    let steps = read_steps(host, input.task, &target)?;
+    let (parent, tokens) = join(held.as_ref(), &input.delegation_token, target.id())?;
+    let (delegator, last) = (parent.delegate(), parent.members().count());
+    if relayer.is_none() && held.map_or(last > 1 || delegator != caller.id(), |held| held != parent)
+    {
+        return Err(Delegation::broken(
+            last,
+            "link-unverifiable",
+            "it does not follow from the caller, or from its Delegation-Chain",
+        ));
+    }
+    if let Some(stated) = tokens.unverified_scope().filter(|_| relayer.is_none()) {
+        check_narrows(caller, &stated)?;
+    }
+    let chain = Chain::verify(host, tokens).await?;
+    if let Some(relayer) = &relayer {
+        check_relay(relayer, &chain, &parent)?;
+    }
+    if let Some(excess) = chain.scope.lacks(&scope).filter(|_| target.visit.is_none()) {
+        return Err(exceeds(format!(
+            "authority_scope has {excess}, which the token does not give here; ask for less"
+        )));
+    }
+
+    let now = host.clock.now();
+    let deadline = input
+        .deadline
+        .map_or(chain.expires_at, |deadline| deadline.moment(now).min(chain.expires_at));
+    let callback =
+        input.callback.map(|callback| find_callback(host, &callback, delegator)).transpose()?;
+    let (id, is_own) = (new_id(), delegator == caller.id());
+    let own_key = Key { id: Digest::of_parts(&[b"delegation", id.as_bytes()]), until: deadline };
+    let task = DelegationRow {
+        key: callback.as_ref().map_or(exchange.ties.base_key, |_| Some(own_key)),
+        id,
+        chain: chain.tokens,
+        delegator,
+        proof: if is_own { caller.proof() } else { Proof::Delegation },
+        via: if is_own {
+            exchange.record.via_agent_ids.clone()
+        } else {
+            Vec::from_iter(relayer.map(|relayer| relayer.id()))
+        },
+        scope,
+        peer: target.visit.as_ref().map(|visit| visit.peer.clone()),
+        steps,
+        task_id: exchange.record.task_id.clone(),
+        parent_response_id: exchange.record.response_id.clone(),
+        deadline,
+        callback: callback.unwrap_or_default(),
+    };
+    if deadline <= now {
+        return Err(Failure::new(
+            550,
+            "deadline-exceeded",
+            "deadline has passed, so the task was not begun; give a later time",
+        ));
+    } else if !task.callback.is_empty() {
+        let receipt = json!({"delegation_id": task.id, "target_agent_id": target.id(), "status": "accepted", "deadline": deadline});
+        return Ok(Answer::at_seal(move |change, _| {
+            delegation::start(change, task).map(|()| Reply::result(receipt).status(202))
+        }));
+    }
+    let (waiting, deadline) = ask
+        .peer
+        .hosted()
+        .map(|hosted| (hosted.waiting.clone(), hosted.deadline))
+        .unwrap_or_default();
+    let (outcome, records) =
+        delegation::perform(host, &task, &Outer { waiting, deadline, stated_deadline }).await;
+    exchange.record.prior_actions = records;
+    outcome.map(|result| Reply::result(result).did(SideEffects::Committed).into())
+}
+
+fn read_scope(given: Value) -> Result<ScopeSet, Failure> {
+    let scope = given.as_str().map_or_else(
+        || ScopeSet::deserialize(&given).map_err(agtp_model::Invalid::new),
+        str::parse,
+    );
+    scope.map_err(|cause| invalid(format!("authority_scope: {cause}")))
+}
+
+fn check_narrows(holder: &Authority, scope: &ScopeSet) -> Result<(), Failure> {
+    holder.authorize(&delegate_scope(), false)?;
+    if !scope.is_strict_subset_of(holder.scope()) {
+        return Err(exceeds(format!(
+            "a delegate must get less than the request's own scope, \"{}\"; narrow authority_scope and the token",
+            holder.scope()
+        )));
+    }
+    Ok(())
+}
+
+/// A peer's own agent speaks only for the agents of that peer.
+fn check_relay(relayer: &Agent, chain: &Chain, parent: &Delegation) -> Result<(), Failure> {
+    let peer_of = |agent: &Agent| agent.visit.as_ref().map(|visit| visit.peer.clone());
+    let [.., delegator, target] = &chain.members[..] else { return Err(Failure::internal()) };
+    if peer_of(delegator) != peer_of(relayer) || target.visit.is_some() {
+        return Err(Delegation::broken(
+            chain.members.len() - 1,
+            "link-unverifiable",
+            "a host passes on only its own agents' delegations, and only to their target's host",
+        ));
+    }
+    let held = Authority::new(
+        delegator.id(),
+        Proof::Delegation,
+        parent.unverified_scope().unwrap_or_default(),
+        None,
+    )?;
+    held.authorize(&delegate_scope(), false)
+}
+
+/// The chain before the new hop, and with it.
+fn join(
+    held: Option<&Delegation>,
+    token: &str,
+    target: AgentId,
+) -> Result<(Delegation, Delegation), Failure> {
+    let tokens = match (token.contains(';'), held) {
+        (false, Some(held)) => format!("{held},{target};{token}").parse()?,
+        (false, None) => {
+            return Err(Delegation::broken(
+                0,
+                "link-unverifiable",
+                "it is missing, since a lone token needs a Delegation-Chain to follow",
+            ));
+        }
+        (true, _) => token.parse::<Delegation>()?,
+    };
+    match tokens.parent().filter(|_| tokens.delegate() == target) {
+        Some(parent) => Ok((parent, tokens)),
+        None => Err(Delegation::broken(
+            tokens.members().count() - 1,
+            "link-unverifiable",
+            "it was made for another agent than the target",
+        )),
+    }
+}
+
+async fn find_target(host: &Host, text: &str) -> Result<Arc<Agent>, Failure> {
+    let (label, setup) = (label_of(text), host.setup());
+    let unreachable = || {
+        Failure::new(
+            550,
+            "peer-unreachable",
+            "the target's host could not be asked; try again shortly",
+        )
+        .retry_after(5)
+    };
+    let local = label
+        .parse::<agtp_model::AgentName>()
+        .ok()
+        .map(|name| host.directory.view().named(name.as_str()))
+        .transpose()?;
+    let id = match (label.parse(), local.flatten(), setup.peers.declaring(&label)) {
+        (Ok(id), ..) => Some(id),
+        (_, Some(agent), _) => return Ok(agent),
+        (.., Some(peer)) => peer.id_of(&label).await.map_err(|_| unreachable())?,
+        _ => None,
+    };
+    let is_declared = |agent: &Agent| {
+        let Some(visit) = &agent.visit else { return true };
+        setup.peers.named(&visit.peer).is_some_and(|peer| {
+            peer.declares(agent.profile.name.as_str()) || peer.declares(&agent.id().to_string())
+        })
+    };
+    match host.resolve(id.ok_or_else(directory::not_found)?).await? {
+        Found::Agent(agent) if is_declared(&agent) => Ok(agent),
+        Found::Unavailable => Err(unreachable()),
+        _ => Err(directory::not_found()),
+    }
+}
+
+fn find_callback(host: &Host, text: &str, delegator: AgentId) -> Result<Vec<AgentId>, Failure> {
+    // A visitor has an inbox here too, but no name.
+    if label_of(text).parse() == Ok(delegator) {
+        return Ok(vec![delegator]);
+    }
+    let recipients = Recipients::named(host, &host.directory.view(), text);
+    recipients.map(|recipients| recipients.agents).map_err(|mut failure| {
+        failure.explanation = format!("callback: {}", failure.explanation);
+        failure
+    })
+}
+
+fn read_steps(host: &Host, task: Value, target: &Agent) -> Result<Vec<TaskStep>, Failure> {
+    let (given, most) = (
+        if let Value::Array(steps) = task { steps } else { vec![task] },
+        host.limits.calls_per_turn.get(),
+    );
+    if given.len() > most {
+        return Err(invalid(format!("task has over {most} calls; delegate it in parts")));
+    }
+    let read = |step: Value| {
+        let GivenStep { method, path, parameters } =
+            serde_json::from_value(step).map_err(agtp_model::Invalid::new)?;
+        let mut parameters = json!(parameters);
+        let path = fill_path(path.as_deref().unwrap_or("/"), &mut parameters)?;
+        let path = match path
+            .strip_prefix("/agents/")
+            .map(|rest| rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
+        {
+            Some((label, below))
+                if label == target.profile.name.as_str() || label.parse() == Ok(target.id()) =>
+            {
+                format!("/{}", below.strip_prefix('/').unwrap_or(below))
+            }
+            Some((label, _)) => {
+                return Err(agtp_model::Invalid::new(format!(
+                    "its path leads to {}, not to the target",
+                    quote(label)
+                )));
+            }
+            None if path.starts_with('/') => path,
+            None => return Err(agtp_model::Invalid::new("its path does not begin with /")),
+        };
+        Request::new(&method, &path)?;
+        Ok(TaskStep { method, path, parameters })
+    };
+    let steps = (1..).zip(given).map(|(number, step)| {
+        read(step).map_err(|cause| {
+            invalid(format!(
+                "task, call {number}: {:.200}; write it as {{method, path, parameters}}",
+                cause.to_string()
+            ))
+        })
+    });
+    steps.collect()
+}
+
+fn delegate_scope() -> ScopeSet {
+    "agents:delegate".parse().expect("a valid scope")
+}
+
+fn exceeds(explanation: String) -> Failure {
+    Failure::new(455, "scope-exceeds-parent", explanation)
+}

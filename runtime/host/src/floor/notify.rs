@@ -1,0 +1,66 @@
+//! NOTIFY, and the reading of inboxes.
+
+use agtp_model::{Failure, Guarantee, Notice};
+use serde_json::json;
+
+use super::{
+    Ask,
+    page::{Cursor, Limit},
+};
+use crate::{
+    host::new_id,
+    inbox,
+    pipeline::{Answer, Exchange, Reply},
+    rows::{self, FailedDelivery, NoticeRow},
+};
+
+pub(super) fn send(notice: Notice, exchange: &Exchange) -> Result<Answer, Failure> {
+    let sender = exchange.owner()?;
+    Ok(Answer::at_seal(move |change, exchange| {
+        let (id, guarantee) = (new_id(), notice.delivery_guarantee);
+        let (mut recipients, full) = inbox::send(change, id.clone(), &sender, notice)?;
+        if let ([only], false) = (&recipients.agents[..], recipients.is_group) {
+            exchange.aim_at(change.view.agent(*only)?.as_ref());
+        }
+        recipients.agents.retain(|agent| !full.contains(agent));
+        Ok(Reply::result(
+            json!({"notification_id": id, "status": "queued", "recipients": recipients.agents,
+            "inbox_full": full, "delivery_guarantee": guarantee}),
+        ))
+    }))
+}
+
+/// What may be delivered at most once leaves the inbox as it is read.
+pub(super) fn list(limit: Limit, ask: &Ask<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
+    let (reader, cursor) = (ask.reader(exchange)?, Cursor::of(ask.request));
+    if ask.target.as_ref().is_some_and(|target| target.id() != reader) {
+        return Err(Failure::new(
+            403,
+            "not-your-inbox",
+            "only an agent itself reads its inbox; call as that agent",
+        ));
+    }
+    Ok(Answer::at_seal(move |change, _| {
+        cursor.page(change, ("notifications", &rows::inbox(reader)), limit, |change, place| {
+            let id = inbox::id_at(reader, place);
+            let row = change.get::<NoticeRow>(&rows::notice(reader, &id))?;
+            let Some(NoticeRow { notification, .. }) =
+                row.filter(|row| row.notification.expiry > change.now)
+            else {
+                return Ok(None);
+            };
+            if notification.delivery_guarantee == Guarantee::AtMostOnce {
+                inbox::remove(change, reader, &id)?;
+            }
+            Ok(Some(json!(notification)))
+        })
+    }))
+}
+
+pub(super) fn list_failed(limit: Limit, cursor: Cursor) -> Answer {
+    Answer::at_seal(move |change, _| {
+        cursor.page(change, ("failed_deliveries", rows::FAILED), limit, |change, key| {
+            Ok(change.get_unexpired::<FailedDelivery>(key)?.map(|failed| json!(failed)))
+        })
+    })
+}

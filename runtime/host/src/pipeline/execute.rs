@@ -1,0 +1,174 @@
+//! EXECUTE is another way to name an endpoint: by its action, or by the type of a payload. From
+//! here on the request is that endpoint's, with its scopes, schema and policy.
+
+use std::sync::Arc;
+
+use agtp_agent::hosting::Binding;
+use agtp_model::{Contract, Failure, Path, quote};
+use agtp_wire::{Request, body::Envelope, header};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Exchange, input, route::Destination};
+use crate::{directory::Agent, error::invalid, floor, host::Host, setup::Setup};
+
+const ACTIONS_LISTED_MAX: usize = 64;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Input {
+    /// An endpoint's action, its verb if no other has that, or its verb and path.
+    action: String,
+    /// The endpoint's input.
+    parameters: Option<Map<String, Value>>,
+    /// Another protocol's message, for the handler of its type.
+    payload: Option<Value>,
+    /// Its media type; by default the request's Content-Type.
+    payload_type: Option<String>,
+}
+
+/// The endpoint, and its input as far as the body gives it.
+pub(super) async fn resolve(
+    (host, setup): (&Arc<Host>, &Setup),
+    (request, contract): (&Request, &Contract),
+    target: &Agent,
+    exchange: &mut Exchange,
+) -> Result<(Destination, Map<String, Value>), Failure> {
+    exchange.is_enveloped = true;
+    let offered: Vec<_> =
+        target.kind.iter().flat_map(|kind| kind.router().routes()).map(|route| &route.to).collect();
+    let offered = || {
+        offered
+            .iter()
+            .copied()
+            .filter(|binding| !binding.is_private && setup.offers(&binding.contract.method))
+    };
+    let taking = |media_type: Option<&str>| {
+        let essence = media_type?.split(';').next()?.trim().to_ascii_lowercase();
+        offered().find(|binding| binding.contract.payload_type.as_ref() == Some(&essence))
+    };
+    let by_header = taking(request.headers.get(header::CONTENT_TYPE));
+    let mut body = match (input::read_value(host, request, exchange).await, by_header) {
+        (Err(failure), Some(_)) if failure.reason == "unsupported-media-type" => {
+            str::from_utf8(&request.body)
+                .map_err(|_| invalid("the payload is neither JSON nor UTF-8; encode it as text"))?
+                .into()
+        }
+        (body, _) => body?,
+    };
+    let is_ours = ["/action", "/parameters/action"]
+        .iter()
+        .any(|place| body.pointer(place).is_some_and(Value::is_string));
+    if let Some(binding) = by_header.filter(|_| !is_ours) {
+        return Ok((run(binding, Vec::new(), exchange), carried(binding, body, Map::new())?));
+    }
+    let mut fields = input::object(body.take())?;
+    if let Some(envelope) = Envelope::open(&mut fields) {
+        exchange.note_envelope(host, envelope)?;
+    }
+    let fields = input::with_query(host, request, contract, fields, exchange)?;
+    let Input { action, parameters, payload, payload_type } =
+        floor::typed(input::complete(fields, Vec::new(), &contract.input_schema)?)?;
+    if let Some(payload) = payload {
+        let binding = taking(payload_type.as_deref()).or(by_header).ok_or_else(|| {
+            let known: Vec<_> =
+                offered().filter_map(|binding| binding.contract.payload_type.as_ref()).collect();
+            Failure::new(
+                422,
+                "unsupported-payload-type",
+                "no handler of this agent takes this payload_type; use one of payload_types",
+            )
+            .with("payload_types", known)
+        })?;
+        let beside = [
+            ("action", Some(action.into())),
+            ("payload_type", payload_type.map(Value::from)),
+            ("parameters", parameters.map(Value::from)),
+        ];
+        let beside = beside.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        return Ok((
+            run(binding, Vec::new(), exchange),
+            carried(binding, payload, beside.collect())?,
+        ));
+    }
+    let (binding, captures) = named(action.trim(), target, offered)?;
+    Ok((run(binding, captures, exchange), parameters.unwrap_or_default()))
+}
+
+fn run(
+    binding: &Arc<Binding>,
+    captures: Vec<(String, String)>,
+    exchange: &mut Exchange,
+) -> Destination {
+    exchange.record.action = Some(format!("{binding:?}"));
+    exchange.warn(
+        header::ENDPOINT_WARNING,
+        binding.contract.deprecated.as_ref().map(agtp_model::Deprecation::warning),
+    );
+    Destination::Handler(Arc::clone(binding), captures)
+}
+
+/// A handler that declares `payload` gets it whole, and any other gets its fields. Nothing in a
+/// payload is ever read as the request's identity, scope or ids.
+fn carried(
+    binding: &Binding,
+    payload: Value,
+    mut beside: Map<String, Value>,
+) -> Result<Map<String, Value>, Failure> {
+    let schema = &binding.contract.input_schema;
+    match payload {
+        Value::Object(fields) if !schema.declares("payload") => Ok(fields),
+        _ if !schema.declares("payload") => {
+            Err(invalid("payload is not an object; send named fields"))
+        }
+        payload => {
+            beside.retain(|name, _| schema.declares(name));
+            beside.insert("payload".to_owned(), payload);
+            Ok(beside)
+        }
+    }
+}
+
+type Found<'a> = (&'a Arc<Binding>, Vec<(String, String)>);
+
+fn named<'a, I: Iterator<Item = &'a Arc<Binding>>>(
+    action: &str,
+    target: &Agent,
+    offered: impl Fn() -> I,
+) -> Result<Found<'a>, Failure> {
+    let list = |bindings: &mut dyn Iterator<Item = &Arc<Binding>>| {
+        Vec::from_iter(bindings.take(ACTIONS_LISTED_MAX).map(|binding| format!("{binding:?}")))
+    };
+    let ways: [&dyn Fn(&Binding) -> bool; 3] = [
+        &|binding| binding.contract.action.eq_ignore_ascii_case(action),
+        &|binding| format!("{binding:?}") == action,
+        &|binding| binding.contract.method.eq_ignore_ascii_case(action),
+    ];
+    for is_named in ways {
+        match Vec::from_iter(offered().filter(|binding| is_named(binding)))[..] {
+            [] => {}
+            [only] => return Ok((only, Vec::new())),
+            ref several => {
+                let explanation =
+                    format!("action {} fits several endpoints; use one of actions", quote(action));
+                return Err(Failure::new(422, "ambiguous-action", explanation)
+                    .with("actions", list(&mut several.iter().copied())));
+            }
+        }
+    }
+    let by_path = || {
+        let (method, path) = action.split_once(' ')?;
+        let path = Path::parse(path).ok()?;
+        let route = target.kind.as_ref()?.router().find(method, path.segments())?;
+        let captures = route
+            .template
+            .captures(path.segments())
+            .map(|(name, text)| (name.to_owned(), text.to_string()));
+        Some((offered().find(|binding| Arc::ptr_eq(binding, &route.to))?, captures.collect()))
+    };
+    by_path().ok_or_else(|| {
+        let explanation =
+            format!("action {} is none of this agent's; use one of actions", quote(action));
+        Failure::new(422, "unknown-action", explanation).with("actions", list(&mut offered()))
+    })
+}

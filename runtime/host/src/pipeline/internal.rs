@@ -1,0 +1,59 @@
+//! A request that the host makes for a turn, a task or a delivery, sent through the pipeline.
+
+use std::sync::Arc;
+
+use agtp_model::{Failure, ScopeSet, SideEffects, json};
+use agtp_wire::{Response, body::Format, is_success, signed::PriorAction};
+use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+
+use super::{Hosted, Peer};
+use crate::{error::internal, host::Host};
+
+/// How such a request ended.
+pub(crate) struct Called {
+    pub(crate) outcome: Result<Value, Failure>,
+    /// `None` if it never became a request.
+    pub(crate) record: Option<PriorAction>,
+    pub(crate) side_effects: SideEffects,
+}
+
+impl Called {
+    pub(crate) fn unrecorded(failure: Failure) -> Self {
+        Self { side_effects: failure.side_effects, outcome: Err(failure), record: None }
+    }
+}
+
+impl Hosted {
+    /// A null input is no body. It does not wait for the disk: what follows is later in the log.
+    pub(crate) fn call(
+        self,
+        host: &Arc<Host>,
+        line: (&str, &str),
+        input: &Value,
+        claim: Option<ScopeSet>,
+    ) -> LocalBoxFuture<'static, Called> {
+        let body = if input.is_null() { Vec::new() } else { Format::Json.encode(input) };
+        let (request, host) = (self.request(host, line, body, claim), Arc::clone(host));
+        Box::pin(async move {
+            let request = match request {
+                Ok(request) => request,
+                Err(failure) => return Called::unrecorded(failure),
+            };
+            let Some(sealed) =
+                super::handle(&host, &Peer::Hosted(Box::new(self)), request, None).await
+            else {
+                return Called::unrecorded(Failure::internal());
+            };
+            let Response { status, body, .. } = sealed.outgoing.within_host();
+            let outcome =
+                json::parse(&body, usize::MAX).map_err(internal).and_then(|body| match is_success(
+                    status,
+                ) {
+                    true => Ok(body),
+                    false => Err(serde_json::from_value(body).map_err(internal)?),
+                });
+            Called { outcome, record: Some(sealed.record), side_effects: sealed.side_effects }
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! What ties a request to earlier ones: its key, its session and its task.
+
+use std::sync::Arc;
+
+use agtp_model::{AgentId, Authority, Contract, Digest, Failure};
+use serde_json::{Value, json};
+
+use super::{
+    Exchange, Peer, Reply,
+    idempotency::{self, Claim, Use},
+};
+use crate::{
+    delegation::Chain,
+    escalations,
+    floor::Builtin,
+    host::Host,
+    inbox::Delivery,
+    reminders::Due,
+    rows::{Key, Owner},
+    sessions::{self, Entered},
+};
+
+/// What a request holds until it is sealed, and what the seal settles for it.
+#[derive(Default)]
+pub(crate) struct Ties {
+    /// Its caller, if one is believed.
+    pub(crate) owner: Option<Owner>,
+    pub(crate) chain: Option<Chain>,
+    /// The key that it states.
+    pub(super) stated_key: Option<String>,
+    pub(crate) claim: Option<Claim>,
+    /// What the keys of its own calls derive from.
+    pub(crate) base_key: Option<Key>,
+    pub(crate) session: Option<Entered>,
+    /// The reminder that made it.
+    pub(crate) reminder: Option<Arc<Due>>,
+    /// The notification that it delivers.
+    pub(crate) delivery: Option<Arc<Delivery>>,
+}
+
+/// A request whose input is valid.
+pub(super) struct Checked<'a> {
+    pub(super) target: AgentId,
+    pub(super) contract: &'a Contract,
+    pub(super) builtin: Option<Builtin>,
+    pub(super) input: &'a Value,
+}
+
+/// Returns the first reply if the request is a repeat. Otherwise it lets the request into its
+/// session, which may narrow its caller, and checks that its task is not paused.
+pub(super) async fn bind(
+    (host, peer): (&Arc<Host>, &Peer),
+    request: Checked<'_>,
+    caller: Option<&mut Authority>,
+    exchange: &mut Exchange,
+) -> Result<Option<Reply>, Failure> {
+    let (Some(caller), Some(owner)) = (caller, exchange.ties.owner.clone()) else {
+        return Ok(None);
+    };
+    let Checked { target, contract, builtin, input } = request;
+    let derived = peer.hosted().and_then(|hosted| hosted.key);
+    let chosen = exchange.ties.stated_key.as_ref().map(|text| Key::chosen(host, &owner, text));
+    exchange.ties.base_key = derived;
+    // A reminder or a notification is itself what makes its turn happen once.
+    let is_errand = exchange.ties.reminder.is_some() || exchange.ties.delivery.is_some();
+    if let Some(key) = chosen.or(derived).filter(|_| contract.acts() && !is_errand) {
+        let whole = json!([target, contract.method, contract.path, exchange.is_enveloped, input]);
+        match idempotency::take(host, key, Digest::of(whole.to_string()), contract).await? {
+            Use::Repeat(reply) => return Ok(Some(exchange.repeat(reply))),
+            Use::First(claim) => {
+                (exchange.ties.base_key, exchange.ties.claim) = (Some(claim.base()), Some(claim))
+            }
+        }
+    }
+    if let Some(id) = exchange
+        .record
+        .session_id
+        .as_deref()
+        .filter(|_| builtin.is_none_or(Builtin::runs_in_session))
+    {
+        let entered =
+            sessions::enter(host, id, &owner, builtin.is_none().then_some(target)).await?;
+        let scopes = exchange.ties.session.insert(entered).scopes.as_ref();
+        if let Some(scopes) = scopes {
+            *caller = caller.within(scopes);
+            exchange.record.scope = Some(caller.scope().clone());
+            caller.authorize(&contract.required_scopes, false)?;
+        }
+    }
+    let is_oversight =
+        builtin.map_or(matches!(&*contract.method, "ESCALATE"), Builtin::ignores_pause);
+    if let Some(task_id) = exchange.record.task_id.as_deref().filter(|_| !is_oversight) {
+        escalations::check_not_paused(host, &owner, task_id, target)?;
+    }
+    exchange.ties.claim.as_ref().map_or(Ok(()), Claim::note_attempt)?;
+    Ok(None)
+}
