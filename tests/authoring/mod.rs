@@ -2,6 +2,7 @@
 
 mod calls;
 mod messages;
+mod recipe_scopes;
 mod reminders;
 mod state;
 mod supervision;

@@ -27,16 +27,16 @@ fn the_demo_does_the_main_job_and_prints_what_it_got() {
     assert_eq!(all("created").len(), 4);
     assert_eq!(
         all("status"),
-        [200, 200, 200, 455, 401, 200, 503, 200, 202, 409, 200, 403, 200, 200, 200]
+        [200, 200, 200, 455, 401, 200, 503, 200, 202, 409, 200, 403, 200, 200, 200, 263, 200, 404]
     );
     assert_eq!(all("body")[10], &json!({"value": "Hello from writer"}));
     assert!(all("killed")[0] == all("started")[0] && all("started")[1] != all("started")[0]);
     assert_eq!(all("verdict"), ["intact"; 6]);
-    assert_eq!(all("found"), [15]);
+    assert_eq!(all("found"), [18]);
 
     let text = demo(&[]).stdout;
     assert!(
-        text.contains("455 scope-exceeded") && text.contains("15 of the 15 receipts"),
+        text.contains("455 scope-exceeded") && text.contains("18 of the 18 receipts"),
         "{text}"
     );
     assert!(
@@ -72,8 +72,10 @@ fn init_keeps_keys_private_and_overwrites_nothing() {
 #[test]
 fn every_setting_in_the_starter_configuration_is_valid() {
     let starter = include_str!("../../runtime/host/src/deployment/agtp-server.toml");
-    let uncommented: Vec<_> =
-        starter.lines().map(|line| if line.contains(" = ") { &line[2..] } else { line }).collect();
+    let uncommented: Vec<_> = starter
+        .lines()
+        .map(|line| if line.contains(" = ") { line.trim_start_matches("# ") } else { line })
+        .collect();
     let site = Site::new(&uncommented.join("\n"));
     let _host = site.serve();
     let reply = site.run(&["call", "DESCRIBE", "/", "--dir", "DIR"]).json();

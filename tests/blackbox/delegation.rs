@@ -259,3 +259,28 @@ async fn the_command_line_mints_a_chain_and_calls_under_it() {
     assert_eq!(stage.site.run(&set).json()["record"]["scope"], json!(["knowledge:write"]));
     assert!(!stage.site.log().contains(second["token"].as_str().unwrap()));
 }
+
+#[tokio::test]
+async fn a_task_that_outlives_its_chain_while_the_host_is_down_owns_up_to_what_it_did() {
+    let stage = with_boss("");
+    let (gate, count) = (stage.site.path("gate"), json!({"method": "INSERT", "path": "/tallies"}));
+    let chain = stage
+        .credentials("boss")
+        .delegate(stage.id("probe"), Default::default(), Duration::from_secs(3), None)
+        .unwrap();
+    let task = json!([count, with(count.clone(), json!({"parameters": {"gate": gate}}))]);
+    let accepted =
+        delegate(&stage, with(order(&chain, task), json!({"callback": "boss"}))).await.body();
+    until(async || gate.exists()).await;
+    assert_eq!(stage.tally().await, 1);
+    drop(stage.host);
+    until(async || Timestamp::now() > accepted["deadline"].as_str().unwrap().parse().unwrap())
+        .await;
+    let stage = Stage::on(stage.site);
+    until(async || !stage.inbox("boss").await.is_empty()).await;
+    let failure = &stage.inbox("boss").await[0]["content"]["failure"];
+    assert_eq!(
+        (&failure["failed_step"]["step"], &failure["side_effects"]),
+        (&json!(2), &json!("committed"))
+    );
+}

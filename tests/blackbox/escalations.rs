@@ -68,11 +68,18 @@ async fn a_task_is_paused_until_its_recipient_and_nobody_else_decides() {
 
     assert_eq!(confirm(&stage, "writer", id, "accepted").await.gist(), "403 not-the-recipient");
     assert_eq!(confirm(&stage, "guest", id, "accepted").await.gist(), "401 possession-unproven");
-    let stand_in = json!({"method": "CONFIRM", "path": "/", "input": {"target_id": id, "status": "accepted"}, "on_behalf": true});
-    assert_eq!(
-        stage.call("operator", "SUBMIT", "/agents/probe/errands", stand_in).await.ok()["reason"],
-        "not-on-behalf"
-    );
+    let own = [
+        ("CONFIRM", json!({"target_id": id, "status": "accepted"})),
+        ("ESCALATE", doubt(json!({}))),
+        ("NOTIFY", json!({"recipient": "reader", "content": 1})),
+    ];
+    for (method, input) in own {
+        let stand_in = json!({"method": method, "path": "/", "input": input, "on_behalf": true});
+        assert_eq!(
+            stage.call("operator", "SUBMIT", "/agents/probe/errands", stand_in).await.ok()["reason"],
+            "not-on-behalf"
+        );
+    }
     confirm(&stage, "operator", id, "deferred").await.ok();
     assert_eq!(work(&stage, "writer").await.gist(), "409 task-paused");
     let decided = confirm(&stage, "operator", id, "accepted").await.ok();
@@ -279,12 +286,30 @@ async fn a_python_handler_has_a_session_escalates_and_is_called_back() {
         .await;
     assert_eq!(claimed.ok(), json!({"session": {"claims": 1}, "agent": {}}));
     assert_eq!(stage.inbox("reader").await[0]["content"], 900);
-    confirm(&stage, "operator", &stage.inbox("operator").await[0]["notification_id"], "accepted")
-        .await
-        .ok();
+    let alert = &stage.inbox("operator").await[0];
+    assert_eq!(
+        confirm(&stage, "operator", &alert["notification_id"], "rejected").await.ok()["target_type"],
+        "notification"
+    );
+    confirm(&stage, "operator", &alert["content"]["escalation_id"], "accepted").await.ok();
     until(async || {
         each(&stage.inbox("writer").await.into(), "content")
             == json!([["escalation_outcome", "accepted"]])
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_handler_that_confirms_its_own_mail_keeps_its_writes() {
+    let stage = Stage::with_probe("");
+    let gate = stage.site.path("gate");
+    let id = stage
+        .call("writer", "NOTIFY", "/agents/probe", json!({"content": {"gate": gate}}))
+        .await
+        .ok()["notification_id"]
+        .take();
+    until(async || gate.exists()).await;
+    confirm(&stage, "probe", &id, "accepted").await.ok();
+    std::fs::remove_file(gate).unwrap();
+    until(async || stage.tally().await == 1).await;
 }

@@ -24,6 +24,9 @@ async fn a_repeat_gets_the_first_reply_under_a_record_that_names_it() {
         stage.call_with("writer", KEY, ("SET", NOTE), json!({"value": 1})).await.gist(),
         "409 idempotency-conflict"
     );
+    let elsewhere =
+        call(COUNT.0, COUNT.1, json!({})).header(KEY.0, KEY.1).header("Session-ID", "s");
+    assert_eq!(stage.send("writer", &elsewhere).await.gist(), "409 idempotency-conflict");
     stage
         .call("writer", COUNT.0, COUNT.1, json!({"idempotency_key": 7}))
         .await

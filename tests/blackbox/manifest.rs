@@ -44,7 +44,7 @@ async fn the_inventories_answer_by_path_and_by_the_deprecated_target() {
         [&json!("QUERY /agents/echo/echoes"), &json!(stage.id("echo"))]
     );
     let listed = discover("/", Value::Null).await.ok()["directory"].take();
-    assert_eq!(listed.as_array().unwrap().len(), 5);
+    assert_eq!(listed.as_array().unwrap().len(), 7);
     for path in listed.as_array().unwrap().iter().map(|entry| entry["path"].as_str().unwrap()) {
         let by_target = discover("/", json!({"target": path[1..]})).await;
         assert_eq!(by_target.ok(), discover(path, Value::Null).await.ok());

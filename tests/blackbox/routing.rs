@@ -26,7 +26,7 @@ async fn each_request_gets_the_first_refusal_that_applies() {
         ("writer", "SET", NOTE, "422 invalid-input"),
         ("writer", "PLAN", "/agents/notes", "422 invalid-input"),
         ("anonymous", "NOTIFY", "/", "401 agent-unauthenticated"),
-        ("writer", "PROPOSE", "/", "463 synthesis-disabled"),
+        ("writer", "PROPOSE", "/", "400 missing-parameter"),
     ] {
         assert_eq!(
             stage.call(caller, method, path, Value::Null).await.gist(),
@@ -70,18 +70,5 @@ async fn every_uri_form_reaches_the_same_agent() {
         let reply =
             stage.call("reader", "QUERY", &format!("{form}/echoes?text=hi"), Value::Null).await;
         assert_eq!((reply.ok(), reply.record().agent_id), (json!({"text": "hi"}), id));
-    }
-}
-
-#[tokio::test]
-async fn a_guarantee_that_is_not_built_is_refused_not_ignored() {
-    let stage = Stage::new("");
-    for name in ["Contract-Synthesized"] {
-        let reply =
-            stage.send("writer", &call("SET", NOTE, json!({"value": 1})).header(name, "x")).await;
-        assert_eq!(
-            (reply.gist().as_str(), &reply.body()["feature"]),
-            ("501 not-implemented", &json!(name))
-        );
     }
 }

@@ -29,6 +29,7 @@ const WRITE_TO_EMPTY: [&str; 4] =
     ["SET", "/agents/empty/notes/{n}00", "-d", r#"{"value":"hello"}"#];
 const WRITE_TO_FULL: [&str; 4] = ["SET", "/agents/full/notes/{n}00", "-d", r#"{"value":"hello"}"#];
 
+const RECIPE: [&str; 4] = ["SUBMIT", "/greetings", "-d", WRITE[3]];
 const AMONG_FEW: [&str; 4] = ["QUERY", "/agents/few/echoes", "-d", ECHO[3]];
 const AMONG_MANY: [&str; 4] = ["QUERY", "/agents/many/echoes", "-d", ECHO[3]];
 
@@ -39,6 +40,7 @@ fn main() {
         site.agent(name, &["--kind", "memory"]);
     }
     site.agent("caller", &["--scope", "knowledge:write"]);
+    compose(&site);
     mount(&site, "few", 10);
     mount(&site, "many", 2000);
     let (host, limit): (Running, _) = (site.serve(), start_limit(&site));
@@ -65,6 +67,7 @@ fn main() {
         usual("echo", ECHO),
         ("echo, each request signed", (&site, &host.address), ECHO, "signature", "64"),
         usual("memory writes to one agent", WRITE),
+        usual("a recipe of three such writes", RECIPE),
         usual("writes over 1,000 keys of an agent with no others", WRITE_TO_EMPTY),
         usual("the same, in an agent with 100,000 keys", WRITE_TO_FULL),
         usual("echo, routed among 10 endpoints", AMONG_FEW),
@@ -121,6 +124,21 @@ fn main() {
             100.0 * rate / limit
         );
     }
+}
+
+fn compose(site: &Site) {
+    let step = serde_json::json!({"method": WRITE[0], "path": WRITE[1], "input": "$input"});
+    let recipes = serde_json::json!({"recipe": [{"name": "thrice", "steps": [step, step, step]}]});
+    let endpoint = serde_json::json!({
+        "method": RECIPE[0], "path": RECIPE[1], "description": "Writes three times.",
+        "semantic": {"intent": "i", "actor": "agent", "outcome": "o", "capability": "modification", "confidence": 1, "impact": "reversible", "is_idempotent": true},
+        "input_schema": {"type": "object", "properties": {"value": true}}, "output_schema": true,
+        "required_scopes": ["knowledge:write"], "errors": ["composition_failed"],
+        "handler": {"type": "composition", "recipe": "thrice"},
+    });
+    std::fs::create_dir_all(site.path("endpoints")).unwrap();
+    std::fs::write(site.path("agtp-recipes.toml"), toml::to_string(&recipes).unwrap()).unwrap();
+    std::fs::write(site.path("endpoints/thrice.json"), endpoint.to_string()).unwrap();
 }
 
 /// An echo agent with this many endpoints. The added ones, half of them templates, are not called.

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     Context, DeclaredError, Endpoint, OldState, Outcome, State, StateError,
-    hosting::{Binding, Fault, Handler},
+    hosting::{Binding, Fault, Handler, Work},
 };
 
 type SettingsCheck = fn(&Value) -> Result<(), serde_json::Error>;
@@ -76,9 +76,9 @@ impl Kind {
 
     /// Adds an endpoint, unless it clashes with another or with the protocol.
     pub fn mount(&mut self, mut binding: Binding, overrides_builtin: bool) -> Result<(), Invalid> {
-        if let Some(upgrade) = self.upgrade.clone() {
-            let handler = binding.handler;
-            binding.handler = Arc::new(move |input, cx| match upgrade(&cx.state) {
+        if let (Some(upgrade), Work::Handler(bound)) = (self.upgrade.clone(), &mut binding.work) {
+            let handler = Arc::clone(bound);
+            *bound = Arc::new(move |input, cx| match upgrade(&cx.state) {
                 Ok(()) => handler(input, cx),
                 Err(cause) => Box::pin(async { Err(cause.into()) }),
             });
@@ -240,7 +240,10 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
         });
         let Endpoint { method, path, timeout, is_private, .. } = endpoint;
         let bound = endpoint.contract(writes).and_then(|contract| {
-            self.kind.insert(Binding { contract, writes, timeout, is_private, handler }, false)
+            self.kind.insert(
+                Binding { contract, writes, timeout, is_private, work: Work::Handler(handler) },
+                false,
+            )
         });
         if let Err(cause) = bound {
             self.fault.get_or_insert(Invalid::new(format!(

@@ -77,6 +77,11 @@ impl Authority {
         self.claim.as_ref().unwrap_or(&self.grant)
     }
 
+    /// The most that it could have claimed.
+    pub fn grant(&self) -> &ScopeSet {
+        &self.grant
+    }
+
     /// Whether it is proven and acts with `inspect:all`.
     pub fn is_operator(&self) -> bool {
         self.proof.is_proven() && self.scope().holds_inspect_all()

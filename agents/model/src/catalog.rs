@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt, sync::LazyLock};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Deprecation, Invalid, Successor, quote};
+use crate::{Deprecation, Failure, Invalid, Successor, quote};
 
 /// The class of effect that a verb or an endpoint has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,6 +138,19 @@ impl Catalog {
     /// Whether a verb is in it, or is a custom method.
     pub fn contains(&self, verb: &str) -> bool {
         self.verbs.contains_key(verb) || self.custom.iter().any(|custom| custom == verb)
+    }
+
+    /// Refuses with 459 a verb that it does not have.
+    pub fn require(&self, verb: &str) -> Result<(), Failure> {
+        if self.contains(verb) {
+            return Ok(());
+        }
+        let remedy = self.suggest(verb).unwrap_or("a verb of the catalog");
+        let explanation =
+            format!("{} is not in method catalog {}; use {remedy}", quote(verb), self.version);
+        Err(Failure::new(459, "method-violation", explanation)
+            .with("method", verb)
+            .with("catalog_version", &self.version))
     }
 
     /// A verb's main category, or `None` if it has no such verb.

@@ -48,6 +48,25 @@ pub enum HandlerType {
     RegisteredFunction,
     /// By a call to an HTTPS API.
     ExternalService,
+    /// By a recipe of calls to other endpoints.
+    Composition,
+}
+
+/// The recipe that a contract was made from, as it was then.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Lineage {
+    /// Its name.
+    pub recipe_name: String,
+    /// Its version.
+    pub recipe_version: String,
+}
+
+impl Lineage {
+    /// Names a recipe.
+    pub fn new(recipe_name: String, recipe_version: String) -> Self {
+        Self { recipe_name, recipe_version }
+    }
 }
 
 /// An endpoint without its handler.

@@ -29,7 +29,7 @@ mod trust;
 
 pub use authority::{Authority, Proof};
 pub use catalog::{Catalog, Category, Floor};
-pub use contract::{Contract, HandlerType, Impact, Semantic};
+pub use contract::{Contract, HandlerType, Impact, Lineage, Semantic};
 pub use deadline::{Deadline, Period};
 pub use deprecation::{Deprecation, Successor};
 pub use escalation::{Escalation, EscalationReason, Priority};

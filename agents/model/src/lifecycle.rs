@@ -58,6 +58,22 @@ pub enum EventType {
     /// It was retired.
     #[serde(rename = "agent-genesis-revoked")]
     Revoked,
+    /// It was given a contract.
+    #[serde(rename = "rcns_propose_accepted")]
+    ContractAccepted,
+    /// One of its contracts was revoked.
+    #[serde(rename = "rcns_revoke")]
+    ContractRevoked,
+    /// One of its contracts was released, or swept away.
+    #[serde(rename = "rcns_release")]
+    ContractReleased,
+}
+
+impl EventType {
+    /// Whether it concerns a contract, and so leaves the agent's status as it is.
+    pub fn is_about_a_contract(self) -> bool {
+        matches!(self, Self::ContractAccepted | Self::ContractRevoked | Self::ContractReleased)
+    }
 }
 
 impl fmt::Display for EventType {

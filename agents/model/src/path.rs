@@ -22,6 +22,16 @@ impl<'a> Path<'a> {
             .map(Self)
     }
 
+    /// The agent that a path or a template is below, if any, and the rest of it.
+    pub fn split_agent(text: &str) -> (Option<&str>, &str) {
+        match text.strip_prefix("/agents/") {
+            Some(rest) => {
+                rest.find('/').map_or((Some(rest), "/"), |end| (Some(&rest[..end]), &rest[end..]))
+            }
+            None => (None, text),
+        }
+    }
+
     /// Its segments; none for `/`.
     pub fn segments(&self) -> &[Cow<'a, str>] {
         &self.0
@@ -75,6 +85,15 @@ impl Template {
             Segment::Parameter(name) => Some((name.as_str(), value)),
             Segment::Literal(_) => None,
         })
+    }
+
+    /// Whether a path with these segments fits it.
+    pub fn matches(&self, segments: &[impl AsRef<str>]) -> bool {
+        self.segments.len() == segments.len()
+            && self.segments.iter().zip(segments).all(|(own, given)| match own {
+                Segment::Literal(text) => text == given.as_ref(),
+                Segment::Parameter(_) => !given.as_ref().is_empty(),
+            })
     }
 
     /// The template as it was written.

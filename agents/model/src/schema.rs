@@ -2,7 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use jsonschema::{Draft, ValidationError, Validator, error::ValidationErrorKind};
+use jsonschema::{
+    Draft, PatternOptions, ValidationError, ValidationOptions, Validator,
+    error::ValidationErrorKind,
+};
 use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -11,6 +14,7 @@ use crate::{Failure, Invalid, json};
 
 const FAULTS_REPORTED_MAX: usize = 32;
 const FAULT_CHARS_MAX: usize = 200;
+const STRANGERS_PARTS_MAX: usize = 256;
 
 /// A compiled Draft 2020-12 schema. It checks formats, and never fetches a `$ref`.
 #[derive(Clone)]
@@ -22,8 +26,50 @@ pub struct Schema {
 impl Schema {
     /// Compiles a schema as it is.
     pub fn new(document: Value) -> Result<Self, Invalid> {
-        let options =
-            jsonschema::options().with_draft(Draft::Draft202012).should_validate_formats(true);
+        Self::compile(document, jsonschema::options())
+    }
+
+    /// Compiles a caller's schema, if checking a value against it is sure to be cheap.
+    pub fn from_a_stranger(document: Value) -> Result<Self, Invalid> {
+        fn parts(value: &Value) -> Option<usize> {
+            let is_costly = |key: &String| {
+                [
+                    "$ref",
+                    "$dynamicRef",
+                    "$recursiveRef",
+                    "$schema",
+                    "unevaluatedProperties",
+                    "unevaluatedItems",
+                ]
+                .contains(&key.as_str())
+            };
+            match value {
+                Value::Array(items) => {
+                    items.iter().map(parts).sum::<Option<usize>>().map(|sum| sum + 1)
+                }
+                Value::Object(fields) if fields.keys().any(is_costly) => None,
+                Value::Object(fields) => {
+                    fields.values().map(parts).sum::<Option<usize>>().map(|sum| sum + 1)
+                }
+                _ => Some(0),
+            }
+        }
+        let mut document = document;
+        document.as_object_mut().map(|fields| fields.remove("$schema"));
+        match parts(&document) {
+            Some(..=STRANGERS_PARTS_MAX) => Self::compile(
+                document,
+                jsonschema::options()
+                    .with_pattern_options(PatternOptions::regex().size_limit(256 * 1024)),
+            ),
+            _ => Err(Invalid(format!(
+                "the schema has a $ref, an unevaluated keyword or over {STRANGERS_PARTS_MAX} parts; write it out more simply"
+            ))),
+        }
+    }
+
+    fn compile(document: Value, options: ValidationOptions) -> Result<Self, Invalid> {
+        let options = options.with_draft(Draft::Draft202012).should_validate_formats(true);
         let validator = options.offline().build(&document);
         let validator = validator.map_err(|cause| {
             Invalid(format!("the schema is not valid: {:.300}", cause.to_string()))

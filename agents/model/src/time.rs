@@ -11,6 +11,9 @@ use crate::{Invalid, quote};
 pub struct Timestamp(jiff::Timestamp);
 
 impl Timestamp {
+    /// The last moment that can be written.
+    pub const NEVER: Self = Self(jiff::Timestamp::constant(253_402_207_200, 0));
+
     /// The system's time.
     pub fn now() -> Self {
         let now = jiff::Timestamp::now();

@@ -26,10 +26,17 @@ fn shell(arguments: &str, folder: &Path) -> Command {
 fn the_readme_books_a_trip() {
     let folder = tempfile::tempdir().unwrap();
     let (mut host, mut printed) = (None, String::new());
+    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("site");
+    assert!(Command::new("cp").arg("-r").arg(files).arg(folder.path()).status().unwrap().success());
     for arguments in
         include_str!("../README.md").lines().filter_map(|line| line.strip_prefix("travel-desk "))
     {
         if arguments.starts_with("serve") {
+            std::fs::write(
+                folder.path().join("site/agents/hotel.host.toml"),
+                "kind = 'hotel'\n[settings]\nrooms = 2",
+            )
+            .unwrap();
             let serve = shell(&format!("{arguments} --listen 127.0.0.1:0"), folder.path())
                 .stdout(Stdio::piped())
                 .spawn();
@@ -37,9 +44,18 @@ fn the_readme_books_a_trip() {
             BufReader::new(process.stdout.take().unwrap()).read_line(&mut printed).unwrap();
         } else {
             let output = shell(arguments, folder.path()).output().unwrap();
-            assert!(output.status.success(), "{arguments}: {output:?}");
+            assert_eq!(
+                output.status.success(),
+                !arguments.ends_with("# too dear"),
+                "{arguments}: {output:?}"
+            );
             printed += &String::from_utf8_lossy(&output.stdout);
         }
     }
-    assert!(printed.contains(r#""balance": 320"#) && printed.contains("\nintact"), "{printed}");
+    // The recipe's second room is the hotel's last, which it has only if the first was given back.
+    for expected in
+        [r#""balance": 320"#, "\"undone\": [\n    1\n  ]", r#""balance": 230"#, "\nintact"]
+    {
+        assert!(printed.contains(expected), "{expected}: {printed}");
+    }
 }

@@ -21,6 +21,7 @@ mod connection;
 mod credentials;
 mod documents;
 mod error;
+mod negotiation;
 mod reply;
 mod tls;
 
@@ -31,6 +32,7 @@ pub use client::{Client, ClientBuilder};
 pub use connection::Connection;
 pub use credentials::Credentials;
 pub use error::Error;
+pub use negotiation::Negotiated;
 pub use reply::Reply;
 #[doc(hidden)]
 pub use tls::https_config;

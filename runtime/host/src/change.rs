@@ -3,10 +3,14 @@
 //! From its first read until it commits it holds the one lock on those rows, so it is never
 //! interleaved with another. A turn that touches none of them never takes that lock.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
-use agtp_model::{AgentId, Failure, Timestamp};
-use agtp_storage::{Batch, Commit};
+use agtp_model::{AgentId, AuditId, Failure, Timestamp};
+use agtp_storage::{Batch, Commit, Entry};
+use agtp_wire::signed::Event;
 use bytes::Bytes;
 use parking_lot::MutexGuard;
 use serde::{Serialize, de::DeserializeOwned};
@@ -15,6 +19,7 @@ use crate::{
     directory::View,
     error::internal,
     host::Host,
+    ledger::next_link,
     rows::{self, Expiring},
 };
 
@@ -30,6 +35,8 @@ pub(crate) struct Change<'a> {
     writes: BTreeMap<Vec<u8>, Option<Bytes>>,
     consequences: Vec<Consequence>,
     first_timer: Option<Timestamp>,
+    /// The next link of each lifecycle stream that it has added to.
+    event_links: HashMap<AgentId, (AuditId, u64)>,
     lock: Option<MutexGuard<'a, ()>>,
 }
 
@@ -60,6 +67,7 @@ impl<'a> Change<'a> {
             writes,
             consequences,
             first_timer: None,
+            event_links: HashMap::new(),
             lock: None,
         }
     }
@@ -100,7 +108,9 @@ impl<'a> Change<'a> {
     /// Keeps a row until a time, and no longer.
     pub(crate) fn put_until(&mut self, key: &[u8], value: impl Serialize, until: Timestamp) {
         self.put(key, &Expiring { until, value });
-        self.set_timer(until, key);
+        if until < Timestamp::NEVER {
+            self.set_timer(until, key);
+        }
     }
 
     pub(crate) fn get_unexpired<T: DeserializeOwned>(
@@ -144,13 +154,33 @@ impl<'a> Change<'a> {
         Ok(())
     }
 
+    /// Adds an event that changes no status. Those that do are written while there is no view.
+    pub(crate) fn append_event(&mut self, mut event: Event) -> Result<AuditId, Failure> {
+        self.lock();
+        let (agent, stream) = (event.agent_id, rows::events(event.agent_id));
+        let link = self
+            .event_links
+            .get(&agent)
+            .copied()
+            .map_or_else(|| next_link(&self.host.store, stream), Ok);
+        (event.previous_audit_id, event.sequence) = link.map_err(internal)?;
+        let id = AuditId(self.batch.append(Entry {
+            stream,
+            sequence: event.sequence,
+            bytes: event.sign(&self.host.signer).into(),
+        }));
+        self.event_links.insert(agent, (id, event.sequence + 1));
+        Ok(id)
+    }
+
     /// Runs once the store shows this change. It must neither wait nor take a view.
     pub(crate) fn then(&mut self, consequence: impl FnOnce(&Arc<Host>) + 'static) {
         self.consequences.push(Box::new(consequence));
     }
 
     pub(crate) fn discard(&mut self) {
-        (self.batch, self.writes, self.consequences, self.first_timer) = Default::default();
+        (self.batch, self.writes, self.consequences, self.first_timer, self.event_links) =
+            Default::default();
     }
 
     pub(crate) fn commit(mut self) -> Result<Commit, agtp_storage::Error> {
@@ -167,7 +197,8 @@ impl<'a> Change<'a> {
         Ok(commit)
     }
 
-    fn lock(&mut self) {
+    /// For a reader that goes to the store itself.
+    pub(crate) fn lock(&mut self) {
         self.lock.get_or_insert_with(|| self.host.shared_rows.lock());
     }
 }

@@ -19,8 +19,10 @@ const WAIT_DEFAULT: Duration = Duration::from_secs(24 * 3600);
 
 /// Where an escalation comes from.
 pub(crate) enum Origin {
-    /// An ESCALATE about one of its sender's own tasks.
-    Request { task_id: String },
+    /// An ESCALATE about one of its sender's own tasks. It may be a step of a run.
+    Request { task_id: String, run: Option<String> },
+    /// The host, which has no task to pause and no inbox.
+    Host,
     /// A handler, with its turn's caller and task.
     Turn { caller: Owner, task_id: Option<String> },
 }
@@ -56,11 +58,13 @@ pub(crate) fn raise(
     escalation: Escalation,
 ) -> Result<EscalationRow, Failure> {
     let fingerprint = match &origin {
-        Origin::Request { task_id } => {
-            let Escalation { reason, context, recipient, .. } = &escalation;
-            Some(Digest::of(json!([escalator, task_id, reason, context, recipient]).to_string()))
+        Origin::Request { task_id, run } => {
+            let Escalation { reason, context, recipient, priority, .. } = &escalation;
+            Some(Digest::of(
+                json!([escalator, task_id, run, reason, context, recipient, priority]).to_string(),
+            ))
         }
-        Origin::Turn { .. } => None,
+        Origin::Turn { .. } | Origin::Host => None,
     };
     if let Some(fingerprint) = fingerprint
         && let Some(earlier) = change.get::<String>(&rows::escalated(fingerprint))?
@@ -76,9 +80,10 @@ pub(crate) fn raise(
             format!("this agent has {most} escalations pending; wait until some are decided");
         return Err(Failure::new(429, "too-many-escalations", explanation).retry_after(60));
     }
-    let (paused, task_id, only_at) = match origin {
-        Origin::Request { task_id } => (escalator.clone(), Some(task_id), None),
-        Origin::Turn { caller, task_id } => (caller, task_id, Some(escalator.agent)),
+    let (paused, task_id, only_at, run) = match origin {
+        Origin::Request { task_id, run } => (escalator.clone(), Some(task_id), None, run),
+        Origin::Turn { caller, task_id } => (caller, task_id, Some(escalator.agent), None),
+        Origin::Host => (escalator.clone(), None, None, None),
     };
     if let Some(task_id) = &task_id {
         let key = rows::pauses(paused.agent, task_id);
@@ -103,6 +108,7 @@ pub(crate) fn raise(
         priority,
         context,
         fingerprint,
+        run,
         created_at: change.now,
         deadline,
         decision: None,
@@ -113,7 +119,7 @@ pub(crate) fn raise(
     change.set_timer(deadline, &rows::escalation(&row.id));
     let mut alert = inbox::compose(
         change,
-        (row.id.clone(), Topic::Escalation),
+        (alert_id(&row.id), Topic::Escalation),
         (escalator.agent, escalator.is_proven),
         row.to_json(),
     );
@@ -157,14 +163,19 @@ pub(crate) fn decide(
     change.set_timer(change.now.plus(change.host.limits.retention_seconds.duration()), &key);
     change.delete(&rows::pending_place(row.recipient, row.priority, &row.id));
     change.count_down(counted(&row.escalator), row.escalator.agent)?;
-    inbox::remove(change, row.recipient, &row.id)?;
-    let outcome = inbox::compose(
-        change,
-        (new_id(), Topic::EscalationOutcome),
-        (row.recipient, true),
-        row.to_json(),
-    );
-    inbox::post(change, row.escalator.agent, outcome)?;
+    inbox::remove(change, row.recipient, &alert_id(&row.id))?;
+    // The outcome of a step is its run's. The caller's handler must not take it for one of its own.
+    if let Some(run) = row.run.clone() {
+        change.then(move |host| crate::runs::wake(host, run));
+    } else if row.escalator.agent != change.host.agent_id || row.pauses.is_some() {
+        let outcome = inbox::compose(
+            change,
+            (new_id(), Topic::EscalationOutcome),
+            (row.recipient, true),
+            row.to_json(),
+        );
+        inbox::post(change, row.escalator.agent, outcome)?;
+    }
     Ok(row)
 }
 
@@ -207,6 +218,11 @@ pub(crate) fn check_not_paused(
             .with("escalation_id", &pause.escalation)
             .with("deadline", pause.deadline))
     })
+}
+
+/// Not the escalation's own, so that acknowledging the notification decides nothing.
+fn alert_id(escalation: &str) -> String {
+    format!("{escalation}-alert")
 }
 
 /// Whoever only states an agent's id must not use up that agent's own room to escalate.

@@ -18,10 +18,12 @@ use crate::{
     floor::ManifestCache,
     inbox::Courier,
     lifecycle::Enrolments,
+    negotiation::{self, Attempts, Compiled},
     pipeline::{Budget, KeysInUse, Nonces, Throttle},
     registry::Registry,
     reminders::Reminders,
     rows::{self, HostRow},
+    runs::{self, Runs},
     setup::{HOST, Purpose, Setup},
     timers::Timers,
 };
@@ -51,6 +53,9 @@ pub(crate) struct Host {
     /// See [`Change`](crate::change::Change).
     pub(crate) shared_rows: Mutex<()>,
     pub(crate) keys_in_use: KeysInUse,
+    pub(crate) runs: Runs,
+    pub(crate) compiled: Compiled,
+    pub(crate) attempts: Attempts,
     pub(crate) manifest: ManifestCache,
     pub(crate) nonces: Nonces,
     pub(crate) throttle: Throttle,
@@ -100,6 +105,9 @@ impl Host {
             courier: Courier::default(),
             shared_rows: Mutex::default(),
             keys_in_use: KeysInUse::default(),
+            runs: Runs::default(),
+            compiled: Compiled::default(),
+            attempts: Attempts::default(),
             registrar,
             directory: Directory::open(Arc::clone(&store), Arc::clone(&setup))?,
             registry: Registry::start(&config.limits, &clock),
@@ -123,8 +131,10 @@ impl Host {
         Ok(host)
     }
 
-    /// Takes up all that was left to do: reminders, timers, mail and delegated tasks.
+    /// Takes up all that was left to do. Runs come first, since others may repeat their requests.
     pub(crate) fn start_background(self: &Arc<Self>) -> Result<(), Error> {
+        runs::resume_all(self)?;
+        negotiation::resume_all(self)?;
         actix_rt::spawn(crate::reminders::run(Arc::clone(self)));
         actix_rt::spawn(crate::timers::run(Arc::clone(self)));
         crate::inbox::ring_all(self);

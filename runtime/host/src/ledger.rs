@@ -54,6 +54,9 @@ impl AgentLedger {
 
     /// Whether the request still has all that it was admitted on.
     fn check_standing(&self, view: &View<'_>, exchange: &Exchange) -> Result<(), Failure> {
+        if exchange.is_undo() {
+            return Ok(());
+        }
         for caller in exchange.record.caller_agent_id.iter().chain(&exchange.record.via_agent_ids) {
             view.caller(*caller)?.map_or(Ok(()), |caller| caller.may_call())?;
         }
@@ -120,7 +123,7 @@ impl AgentLedger {
         let (host, agent, side_effects) =
             (&self.host, change.view.known(self.id)?, exchange.side_effects);
         // The key stays taken until its reply is in the store.
-        let (ties, reason) =
+        let (mut ties, reason) =
             (std::mem::take(&mut exchange.ties), std::mem::take(&mut exchange.reason));
         let (mut record, mut response, charge) =
             exchange.finish(&agent, change.view.revision().number);
@@ -137,6 +140,9 @@ impl AgentLedger {
         }));
         if let Some(claim) = &ties.claim {
             claim.settle(&mut change, &response, &reason, ((self.id, audit_id), side_effects));
+        }
+        if let Some(conclusion) = &mut ties.conclusion {
+            conclusion.stage(&mut change, audit_id);
         }
         if let Some(owner) = &ties.owner {
             sessions::fold(&mut change, (&record, audit_id), owner, ties.session.is_some())?;

@@ -69,7 +69,7 @@ impl Host {
 
     /// No request sees the new agents with the old setup, or the reverse.
     pub(crate) fn install(
-        &self,
+        self: &Arc<Self>,
         deployment: &Deployment,
         setup: Arc<Setup>,
         agents: &[AgentFiles],
@@ -85,6 +85,8 @@ impl Host {
             })?;
         }
         enrolments.commit_with(setup, digest)?;
+        crate::negotiation::contracts::drop_unspoken(self)
+            .map_err(|failure| Error::Refused(failure.explanation))?;
         Ok(self.store.barrier().wait()?)
     }
 }

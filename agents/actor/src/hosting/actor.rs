@@ -40,8 +40,10 @@ pub struct AgentActor<L: Ledger> {
 
 /// A checked request for a handler.
 pub struct Turn<T> {
-    /// The handler.
+    /// The endpoint.
     pub binding: Arc<Binding>,
+    /// Its handler.
+    pub handler: super::Handler,
     /// Its valid input.
     pub input: Value,
     /// What it is told.
@@ -104,7 +106,7 @@ impl<L: Ledger> AgentActor<L> {
     }
 
     fn begin(&mut self, turn: Turn<L::Ticket>, cx: &mut Context<Self>) {
-        let Turn { binding, input, call, deadline, ticket, .. } = turn;
+        let Turn { binding, handler, input, call, deadline, ticket, .. } = turn;
         if let Err(failure) = self.ledger.may_start(&ticket) {
             return self.ledger.seal(ticket, Err(failure));
         }
@@ -112,8 +114,12 @@ impl<L: Ledger> AgentActor<L> {
         let view = Rc::downgrade(&overlay);
         let context =
             crate::Context::new(call, State::new(self.ledger.clone(), overlay, was_writer));
-        let mut running =
-            Box::pin(turn::run(binding, input, context, (self.ledger.clock().clone(), deadline)));
+        let mut running = Box::pin(turn::run(
+            (binding, handler),
+            input,
+            context,
+            (self.ledger.clock().clone(), deadline),
+        ));
         // Most handlers never wait, and those need no task, timer or second message.
         if let Some(ending) = running.as_mut().now_or_never() {
             return self.end(ticket, ending, cx);

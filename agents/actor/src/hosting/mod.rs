@@ -192,7 +192,15 @@ pub struct Binding {
     /// Whether only the agent's own reminders may call it.
     pub is_private: bool,
     /// What runs.
-    pub handler: Handler,
+    pub work: Work,
+}
+
+/// What an endpoint does.
+pub enum Work {
+    /// A turn of its agent.
+    Handler(Handler),
+    /// A run of the recipe with this name, which is no turn.
+    Recipe(String),
 }
 
 impl fmt::Debug for Binding {

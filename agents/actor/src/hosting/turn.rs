@@ -6,7 +6,7 @@ use agtp_model::Failure;
 use futures_util::FutureExt;
 use serde_json::Value;
 
-use super::{Binding, Clock, Effects, Fault};
+use super::{Binding, Clock, Effects, Fault, Handler};
 use crate::Context;
 
 pub(super) enum Ending {
@@ -16,14 +16,14 @@ pub(super) enum Ending {
 }
 
 pub(super) async fn run(
-    binding: Arc<Binding>,
+    (binding, handler): (Arc<Binding>, Handler),
     input: Value,
     cx: Context,
     (clock, deadline): (Clock, Instant),
 ) -> Ending {
     let agent = cx.agent_id();
     // A panic can spoil only `cx`, which is dropped with it.
-    let ran = AssertUnwindSafe((binding.handler)(input, &cx)).catch_unwind().await;
+    let ran = AssertUnwindSafe(handler(input, &cx)).catch_unwind().await;
     let checked =
         ran.unwrap_or_else(|panic| Err(Fault::Crashed(message_of(&*panic)))).and_then(|output| {
             // A handler that blocks its thread cannot be stopped, but its work can be refused.

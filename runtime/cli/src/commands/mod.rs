@@ -6,6 +6,7 @@ mod bench;
 mod call;
 mod catalog;
 mod check;
+mod contract;
 mod demo;
 mod escalation;
 mod init;
@@ -39,6 +40,9 @@ pub(crate) enum Command {
     /// Make delegation tokens
     #[command(subcommand)]
     Token(token::Token),
+    /// Turn a negotiated contract into files
+    #[command(subcommand)]
+    Contract(contract::Contract),
     /// Check a host's chains
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -64,6 +68,7 @@ impl Command {
             Self::Agent(agent) => block_on(agent.run(&library, output)),
             Self::Call(call) => block_on(call.run(output)),
             Self::Escalation(escalation) => block_on(escalation.run(output)),
+            Self::Contract(contract) => block_on(contract.run(output)),
             Self::Token(token) => token.run(output),
             Self::Audit(audit) => block_on(audit.run(output)),
             Self::Bench(bench) => block_on(bench.run(output)),

@@ -79,9 +79,17 @@ async fn send(
     let reply = client.send(&call).await?;
     let record = Some(PriorAction::new(reply.record().agent_id, reply.record().audit_id()));
     Ok(match reply.failure() {
-        Some(failure) => {
-            Called { record, side_effects: failure.side_effects, outcome: Err(failure) }
-        }
-        None => Called { record, side_effects: SideEffects::Committed, outcome: Ok(reply.json()?) },
+        Some(failure) => Called {
+            status: failure.status,
+            record,
+            side_effects: failure.side_effects,
+            outcome: Err(failure),
+        },
+        None => Called {
+            status: 200,
+            record,
+            side_effects: SideEffects::Committed,
+            outcome: Ok(reply.json()?),
+        },
     })
 }

@@ -15,7 +15,7 @@ use crate::{
     change::Change,
     host::Host,
     inbox,
-    pipeline::{Called, Hosted},
+    pipeline::{self, Called, Hosted},
     rows::{self, DelegationRow, TaskStep},
 };
 
@@ -133,6 +133,9 @@ async fn run_and_call_back(host: Arc<Host>, task: DelegationRow) {
     let _ = host.change(|change| {
         change.delete(&rows::delegation(&task.id));
         change.count_down(COUNTED, task.delegator)?;
+        (1..=task.steps.len() as u64)
+            .filter_map(|number| step_key(&task, number))
+            .for_each(|key| change.delete(&rows::keyed(key.id)));
         let outcome = inbox::compose(
             change,
             (task.id.clone(), Topic::DelegationOutcome),
@@ -151,10 +154,17 @@ async fn patiently<F: Future<Output = Called>>(
     task: &DelegationRow,
     attempt: impl Fn() -> F,
 ) -> Called {
-    let mut pause = Duration::from_millis(250);
+    let (mut pause, mut so_far) = (Duration::from_millis(250), SideEffects::None);
     loop {
-        let called = attempt().await;
-        let may_pass = called.outcome.as_ref().is_err_and(|failure| failure.retryable);
+        let mut called = attempt().await;
+        // An attempt whose end was never heard may have done its work.
+        so_far = so_far.and(called.side_effects);
+        called.side_effects = so_far;
+        let may_pass = called.outcome.as_mut().is_err_and(|failure| {
+            failure.side_effects = so_far;
+            failure.retryable
+                || failure.details.get("cause").is_some_and(|cause| cause["retryable"] == true)
+        });
         if !may_pass || task.callback.is_empty() || host.clock.now().plus(pause) >= task.deadline {
             return called;
         }
@@ -172,6 +182,13 @@ async fn run_step(
 ) -> Called {
     let (target, deadline) =
         (task.chain.delegate(), host.clock.instant() + task.deadline.since(host.clock.now()));
+    let key = step_key(task, number);
+    // A step that was made before a restart stands, even if the chain has expired since.
+    if let Some(key) = key.filter(|_| !task.callback.is_empty())
+        && let Some(called) = pipeline::recall(host, key).await
+    {
+        return called;
+    }
     let hosted = Hosted {
         proof: task.proof,
         ceiling: Some(task.scope.clone()),
@@ -181,7 +198,7 @@ async fn run_step(
         deadline: Some(outer.deadline.map_or(deadline, |outer| outer.min(deadline))),
         chain: Some(task.chain.to_string()),
         task_id: task.task_id.clone(),
-        key: task.key.map(|key| key.derive(&[&number.to_be_bytes()])),
+        key,
         ..Hosted::itself(task.delegator)
     };
     let below = step
@@ -192,4 +209,8 @@ async fn run_step(
     hosted
         .call(host, (&step.method, &format!("/agents/{target}{below}")), &step.parameters, None)
         .await
+}
+
+fn step_key(task: &DelegationRow, number: u64) -> Option<rows::Key> {
+    task.key.map(|key| key.derive(&[&number.to_be_bytes()]))
 }

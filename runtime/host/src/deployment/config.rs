@@ -15,7 +15,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Findings, Source, reference};
-use crate::{peers::PeerSection, setup::MethodsSection};
+use crate::{
+    negotiation::{RcnsSection, SynthesisSection},
+    peers::PeerSection,
+    setup::MethodsSection,
+};
 
 /// A look-up may take five seconds more, and a revocation must hold within a minute.
 const PEER_RECHECK_SECONDS_MAX: usize = 55;
@@ -39,6 +43,7 @@ pub(crate) struct Config {
     pub(crate) templates: BTreeMap<String, Template>,
     pub(crate) groups: BTreeMap<String, BTreeSet<AgentName>>,
     pub(crate) peers: BTreeMap<String, PeerSection>,
+    pub(crate) synthesis: SynthesisSection,
     pub(crate) catalog: CatalogSection,
     pub(crate) agents: AgentsSection,
     pub(crate) upstreams: UpstreamsSection,
@@ -148,6 +153,9 @@ pub(crate) struct Policies {
     pub(crate) scope_required_for_invocation: bool,
     pub(crate) anonymous_discovery: bool,
     pub(crate) wildcards_accepted: bool,
+    pub(crate) synthesis_enabled: bool,
+    pub(crate) max_synthesis_depth: Limit,
+    pub(crate) rcns: RcnsSection,
     pub(crate) methods: MethodsSection,
     pub(crate) builtins: BuiltinsSection,
 }
@@ -159,6 +167,9 @@ impl Default for Policies {
             scope_required_for_invocation: true,
             anonymous_discovery: true,
             wildcards_accepted: false,
+            synthesis_enabled: true,
+            max_synthesis_depth: Limit(NonZeroU32::MIN.saturating_add(9)),
+            rcns: RcnsSection::default(),
             methods: MethodsSection::default(),
             builtins: BuiltinsSection::default(),
         }
@@ -264,7 +275,9 @@ limits! {
     failed_deliveries = 10_000,
     escalations_per_agent = 1000,
     delegations_per_agent = 256,
-    retention_seconds = 7 * 24 * 3600,
+        contracts_per_agent = 100,
+    planner_tries = 200_000,
+retention_seconds = 7 * 24 * 3600,
     idempotency_seconds = 24 * 3600,
     peer_recheck_seconds = 30,
 crashes_before_parking = 5,
@@ -359,6 +372,9 @@ impl Config {
                     "a revocation must hold within a minute; give {PEER_RECHECK_SECONDS_MAX} or less"
                 ),
             );
+        }
+        if self.policies.max_synthesis_depth.get() > 32 {
+            refuse(&["max_synthesis_depth"], "max_synthesis_depth is too high; give 32 or less");
         }
         if self.limits.nesting_depth.get() > NESTING_DEPTH_MAX {
             refuse(

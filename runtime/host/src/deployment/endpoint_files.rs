@@ -8,6 +8,7 @@ use std::{
 };
 
 use agtp_model::{AgentName, Catalog, Contract, HandlerType, Schema, Semantic, Template, quote};
+use agtp_recipes::run::FAILED;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -62,6 +63,7 @@ pub(crate) struct EndpointFile {
 
 pub(crate) enum Realizer {
     Function(String),
+    Recipe(String),
     Upstream(Box<agtp_upstream::Declaration>),
 }
 
@@ -176,8 +178,18 @@ impl Reader<'_> {
             (errors.unwrap_or_default(), scopes.unwrap_or_default());
         (contract.action, contract.payload_type) =
             (action.unwrap_or(contract.action), payload_type);
-        if matches!(realizer, Realizer::Upstream(_)) {
-            contract.handler = HandlerType::ExternalService;
+        contract.handler = match realizer {
+            Realizer::Function(_) => HandlerType::RegisteredFunction,
+            Realizer::Recipe(_) => HandlerType::Composition,
+            Realizer::Upstream(_) => HandlerType::ExternalService,
+        };
+        if contract.handler == HandlerType::Composition
+            && !contract.errors.iter().any(|error| error == FAILED)
+        {
+            self.refuse::<()>(
+                "errors",
+                format!("a composition may fail with {FAILED}; add that to errors"),
+            );
         }
         Some(EndpointFile {
             source: self.source.clone(),
@@ -295,6 +307,12 @@ impl Reader<'_> {
             #[serde(alias = "reference")]
             function: String,
         }
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Composed {
+            #[serde(alias = "reference")]
+            recipe: String,
+        }
         let mut handler: Map<String, Value> = self.required("handler")?;
         match handler.remove("type").as_ref().and_then(Value::as_str).map(str::trim) {
             Some("registered_function") => {
@@ -311,11 +329,11 @@ impl Reader<'_> {
                 }
                 self.source.typed(&["handler"], handler.into(), self.findings).map(Realizer::Upstream)
             }
-            Some("composition") => {
-                self.findings.warnings.push(self.source.fault(&["handler", "type"], "this version runs no compositions, so this endpoint is not served"));
-                None
+                        Some("composition") => {
+                let Composed { recipe } = self.source.typed(&["handler"], handler.into(), self.findings)?;
+                Some(Realizer::Recipe(recipe.trim().to_owned()))
             }
-            _ => self.refuse("handler", "the handler's type is missing or unknown; use registered_function or external_service"),
+            _ => self.refuse("handler", "the handler's type is missing or unknown; use registered_function, composition or external_service"),
         }
     }
 

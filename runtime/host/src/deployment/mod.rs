@@ -19,7 +19,7 @@ use std::{
 pub use agent_files::{AgentFiles, NewAgent};
 use agtp_model::{AgentName, PublicKey, SecretKey};
 use agtp_storage::Store;
-pub(crate) use config::{CallerProof, Config, Disclosure, LifecycleAuth, Limits, Template};
+pub(crate) use config::{CallerProof, Config, Disclosure, LifecycleAuth, Limit, Limits, Template};
 pub(crate) use endpoint_files::{EndpointFile, Owner, Realizer, endpoint_paths, read_fields};
 pub use findings::Findings;
 pub(crate) use keys::read as read_pem;

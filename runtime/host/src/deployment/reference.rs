@@ -31,14 +31,12 @@ const WITHOUT_EFFECT: [(&[&str], &str); 7] = [
     (&["policies.oauth"], "tokens are not checked"),
     (
         &[
-            "synthesis",
-            "policies.synthesis",
-            "policies.synthesis_enabled",
-            "policies.max_synthesis_depth",
             "policies.negotiable",
-            "policies.rcns",
+            "synthesis.policies",
+            "synthesis.max_evaluation_duration",
+            "policies.rcns.idempotency_window_seconds",
         ],
-        "endpoints are not negotiated",
+        "see synthesis_enabled, and planner_tries and idempotency_seconds in [limits]",
     ),
 ];
 
@@ -48,6 +46,13 @@ pub(super) fn adapt_config(source: &Source, config: &mut Value, findings: &mut F
         && let Some(policies) = table.remove("policy")
     {
         table.insert("policies".to_owned(), policies);
+    }
+    if config.get("synthesis").is_none()
+        && let Some(synthesis) = config
+            .get_mut("policies")
+            .and_then(|policies| policies.as_object_mut()?.remove("synthesis"))
+    {
+        config["synthesis"] = synthesis;
     }
     for (setting, instead) in WITHOUT_EFFECT
         .iter()

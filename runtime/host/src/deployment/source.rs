@@ -1,6 +1,9 @@
 //! A TOML, JSON or YAML file that remembers its text, so that faults can name their lines.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use agtp_model::json;
 use agtp_wire::body::Format;
@@ -22,7 +25,9 @@ pub fn read_document(path: &Path) -> Result<Value, Error> {
 #[derive(Clone, Default)]
 pub(crate) struct Source {
     pub(crate) path: PathBuf,
-    text: String,
+    text: Arc<str>,
+    /// How many lines to pass over when a key is looked for.
+    skipped: usize,
 }
 
 impl Source {
@@ -47,13 +52,30 @@ impl Source {
                 .decode(text.as_bytes(), json::DEPTH_DEFAULT)
                 .map_err(|cause| unreadable("YAML", cause.to_string()))?,
         };
-        Ok((Self { path: path.to_owned(), text }, value))
+        Ok((Self { path: path.to_owned(), text: text.into(), skipped: 0 }, value))
+    }
+
+    /// The same file from one of its `[[name]]` tables on, counted from 0.
+    pub(crate) fn at_table(&self, name: &str, place: usize) -> Self {
+        let is_heading = |line: &str| {
+            line.split('#')
+                .next()
+                .is_some_and(|code| code.replace([' ', '\t', '"'], "") == format!("[[{name}]]"))
+        };
+        let heading = self
+            .text
+            .lines()
+            .enumerate()
+            .skip(self.skipped)
+            .filter(|(_, line)| is_heading(line))
+            .nth(place);
+        Self { skipped: heading.map_or(self.skipped, |(line, _)| line), ..self.clone() }
     }
 
     /// A fault on the line of a key, given with the keys that it is under.
     pub(crate) fn fault(&self, keys: &[&str], fault: impl ToString) -> Error {
         let lines: Vec<_> = self.text.lines().collect();
-        let found = keys.iter().fold(0, |from, key| {
+        let found = keys.iter().fold(self.skipped, |from, key| {
             lines
                 .iter()
                 .skip(from)

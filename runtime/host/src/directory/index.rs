@@ -62,14 +62,34 @@ impl Directory {
         lists.sort_by_key(Vec::len);
         let mut seen = HashSet::new();
         let mut names = lists.iter().flatten().filter(|name| seen.insert(*name));
+        let agents = self.load(zone, names.by_ref().take(most))?;
+        Ok((agents, names.next().is_none() && lists.iter().all(|names| names.len() <= most)))
+    }
+
+    /// The agents of a zone that have endpoint files, and the first few of each kind.
+    pub(crate) fn serving(&self, zone: &str, per_kind_max: usize) -> Result<Vec<Agent>, Error> {
+        let (setup, mut names) = (self.setup(), Vec::new());
+        for (name, _) in setup.programs.all() {
+            let most = names.len() + per_kind_max;
+            self.gather(&rows::term(zone, &kind_term(name)), most, &mut names)?;
+        }
+        names.extend(setup.programs.mounts().map(|(name, ..)| name.to_string()));
+        self.load(zone, names.iter())
+    }
+
+    fn load<'n>(
+        &self,
+        zone: &str,
+        names: impl Iterator<Item = &'n String>,
+    ) -> Result<Vec<Agent>, Error> {
         let mut agents = Vec::new();
-        for name in names.by_ref().take(most) {
+        for name in names {
             if let Some(id) = rows::get(&self.store, &rows::name(name))? {
                 agents.push(self.dress(rows::expect(&self.store, &rows::agent(id))?));
             }
         }
         agents.retain(|agent| zone_of(&agent.profile) == zone);
-        Ok((agents, names.next().is_none() && lists.iter().all(|names| names.len() <= most)))
+        Ok(agents)
     }
 
     fn gather(&self, prefix: &[u8], most: usize, names: &mut Vec<String>) -> Result<(), Error> {

@@ -54,7 +54,7 @@ impl Ask<'_> {
     }
 }
 
-fn refuse_stand_in(exchange: &Exchange) -> Result<(), Failure> {
+pub(crate) fn refuse_stand_in(exchange: &Exchange) -> Result<(), Failure> {
     match exchange.record.via_agent_ids.is_empty() {
         true => Ok(()),
         false => Err(Failure::new(

@@ -36,6 +36,12 @@ pub(crate) enum Builtin {
     Suspend,
     Resume,
     Terminate,
+    Propose,
+    Proposal,
+    Patterns,
+    Contracts,
+    /// SUSPEND or REVOKE of a contract, with the event that says which.
+    EndContract(agtp_model::EventType),
 }
 
 use Builtin::*;
@@ -58,6 +64,12 @@ impl Builtin {
     /// Whether it only stands in for a handler that the agent lacks.
     pub(crate) fn is_a_default(self) -> bool {
         matches!(self, Query | Summarize | Plan)
+    }
+
+    /// Whether a recipe may call it: what it needs and does must be known beforehand.
+    pub(crate) fn may_be_a_step(self, is_at_the_root: bool) -> bool {
+        matches!(self, Query | Summarize | Plan | Describe | Root | Identity | Notify)
+            || (self == Escalate && is_at_the_root)
     }
 
     /// Whether a session must be open for it. The others are about the session itself.
@@ -87,8 +99,11 @@ impl Builtin {
             | Delegate
             | Confirm
             | Notify
-            | Terminate => Impact::Irreversible,
-            Lifecycle(_) | Restart | Escalate | Establish | Suspend | Resume => Impact::Reversible,
+            | Terminate
+            | EndContract(_) => Impact::Irreversible,
+            Lifecycle(_) | Restart | Escalate | Establish | Suspend | Resume | Propose => {
+                Impact::Reversible
+            }
             _ => Impact::Informational,
         }
     }

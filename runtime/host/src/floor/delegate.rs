@@ -111,7 +111,7 @@ pub(super) async fn reply(
     let callback =
         input.callback.map(|callback| find_callback(host, &callback, delegator)).transpose()?;
     let (id, is_own) = (new_id(), delegator == caller.id());
-    let own_key = Key { id: Digest::of_parts(&[b"delegation", id.as_bytes()]), until: deadline };
+    let own_key = Key::lasting(Digest::of_parts(&[b"delegation", id.as_bytes()]));
     let task = DelegationRow {
         key: callback.as_ref().map_or(exchange.ties.base_key, |_| Some(own_key)),
         id,
@@ -154,6 +154,14 @@ pub(super) async fn reply(
     outcome.map(|result| Reply::result(result).did(SideEffects::Committed).into())
 }
 
+/// A peer's own agent has no scope: what it passes on is held to its delegator's.
+pub(crate) fn authorize(agent: &Agent, caller: &Authority) -> Result<(), Failure> {
+    match agent.visit.as_ref().is_some_and(|visit| visit.is_its_host) {
+        true => Ok(()),
+        false => caller.authorize(&delegate_scope(), false),
+    }
+}
+
 fn read_scope(given: Value) -> Result<ScopeSet, Failure> {
     let scope = given.as_str().map_or_else(
         || ScopeSet::deserialize(&given).map_err(agtp_model::Invalid::new),
@@ -163,7 +171,6 @@ fn read_scope(given: Value) -> Result<ScopeSet, Failure> {
 }
 
 fn check_narrows(holder: &Authority, scope: &ScopeSet) -> Result<(), Failure> {
-    holder.authorize(&delegate_scope(), false)?;
     if !scope.is_strict_subset_of(holder.scope()) {
         return Err(exceeds(format!(
             "a delegate must get less than the request's own scope, \"{}\"; narrow authority_scope and the token",
@@ -184,12 +191,10 @@ fn check_relay(relayer: &Agent, chain: &Chain, parent: &Delegation) -> Result<()
             "a host passes on only its own agents' delegations, and only to their target's host",
         ));
     }
-    let held = Authority::new(
-        delegator.id(),
-        Proof::Delegation,
-        parent.unverified_scope().unwrap_or_default(),
-        None,
-    )?;
+    let visits = chain.members.iter().filter_map(|member| member.visit.as_ref());
+    let scope = visits
+        .fold(parent.unverified_scope().unwrap_or_default(), |scope, visit| visit.reach(&scope));
+    let held = Authority::new(delegator.id(), Proof::Delegation, scope, None)?;
     held.authorize(&delegate_scope(), false)
 }
 

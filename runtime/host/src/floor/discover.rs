@@ -62,7 +62,7 @@ enum AgentsFormat {
 
 /// How much of the host a caller is shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Audience {
+pub(crate) enum Audience {
     Stranger,
     Proven,
     Operator,
@@ -70,14 +70,22 @@ pub(super) enum Audience {
 
 impl Audience {
     pub(super) fn of(host: &Host, ask: &Ask<'_>) -> Self {
-        if ask.caller.as_ref().is_some_and(Authority::is_operator)
-            || ask.peer.key() == Some(host.registrar.public_key())
-        {
-            Self::Operator
-        } else if ask.caller.as_ref().is_some_and(|caller| caller.proof().is_proven()) {
-            Self::Proven
-        } else {
-            Self::Stranger
+        // Some built-ins answer a caller that is out of service, but it has no more than a stranger.
+        let caller = ask
+            .caller
+            .as_ref()
+            .filter(|_| ask.agent.as_ref().is_some_and(|agent| agent.may_call().is_ok()));
+        match ask.peer.key() == Some(host.registrar.public_key()) {
+            true => Self::Operator,
+            false => caller.map_or(Self::Stranger, Self::of_agent),
+        }
+    }
+
+    pub(crate) fn of_agent(caller: &Authority) -> Self {
+        match (caller.is_operator(), caller.proof().is_proven()) {
+            (true, _) => Self::Operator,
+            (_, true) => Self::Proven,
+            _ => Self::Stranger,
         }
     }
 
@@ -94,7 +102,7 @@ impl Audience {
     }
 
     /// Whether it may learn which agents there are.
-    pub(super) fn is_told(self, host: &Host) -> bool {
+    pub(crate) fn is_told(self, host: &Host) -> bool {
         match host.setup().config.agents.disclosure {
             Disclosure::Public => true,
             Disclosure::Authenticated => self != Self::Stranger,
@@ -102,7 +110,7 @@ impl Audience {
         }
     }
 
-    pub(super) fn may_see(self, agent: &Agent) -> bool {
+    pub(crate) fn may_see(self, agent: &Agent) -> bool {
         self != Self::Stranger || agent.trust.trust_tier != Tier::Experimental
     }
 }

@@ -36,12 +36,17 @@ pub(super) fn raise(
     Input { task_id, escalation }: Input,
     exchange: &Exchange,
 ) -> Result<Answer, Failure> {
-    let escalator = exchange.owner()?;
+    let (escalator, run) =
+        (exchange.owner()?, exchange.record.step.as_ref().map(|step| step.run_id.clone()));
+    // Whoever acts for a caller could otherwise pause its tasks, and hand it an approval.
+    if run.is_none() {
+        super::refuse_stand_in(exchange)?;
+    }
     Ok(Answer::at_seal(move |change, _| {
         let row = escalations::raise(
             change,
             new_id(),
-            (&escalator, Origin::Request { task_id }),
+            (&escalator, Origin::Request { task_id, run }),
             escalation,
         )?;
         let receipt = json!({"escalation_id": row.id, "routed_to": row.recipient_name, "status": row.status(),

@@ -7,7 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{missing, page::Cursor};
+use super::{
+    inspect_synthesis::{self, Viewer},
+    missing,
+    page::Cursor,
+};
 use crate::{error::internal, host::Host, pipeline::Reply, rows};
 
 /// Each entry is about 2 KB, with its payload twice.
@@ -28,6 +32,15 @@ pub(super) struct Input {
     /// For `chain`: the sequence number to begin at.
     #[schemars(range(min = 1))]
     from: Option<u64>,
+    /// For `run`: the run. Without it, the caller's runs are listed.
+    #[schemars(length(max = 256))]
+    run_id: Option<String>,
+    /// For `contract`: the contract.
+    #[schemars(length(max = 256))]
+    synthesis_id: Option<String>,
+    /// For `rcns-attempt`: the value of RCNS-Attempt-Id.
+    #[schemars(length(max = 256))]
+    attempt_id: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -37,18 +50,22 @@ enum Target {
     ChainHead,
     Lifecycle,
     Chain,
+    Run,
+    Contract,
+    #[serde(rename = "rcns-attempt")]
+    Attempt,
 }
 
 impl Input {
     pub(super) fn needs_agent(&self) -> bool {
-        self.target != Target::Audit
+        matches!(self.target, Target::ChainHead | Target::Lifecycle | Target::Chain)
     }
 }
 
 pub(super) fn reply(
     host: &Host,
     input: &Input,
-    agent: Option<AgentId>,
+    (agent, viewer): (Option<AgentId>, &Viewer),
     cursor: &Cursor,
 ) -> Result<Reply, Failure> {
     let limit = input.limit.map_or(ENTRIES_PER_PAGE_MAX, |limit| limit.min(ENTRIES_PER_PAGE_MAX));
@@ -60,6 +77,19 @@ pub(super) fn reply(
         (Target::Lifecycle, Some(agent)) => {
             lifecycle(host, agent, cursor.parse()?.unwrap_or(u64::MAX), limit)
         }
+        (Target::Run, _) => match &input.run_id {
+            Some(id) => inspect_synthesis::run(host, id, viewer),
+            None => inspect_synthesis::runs(host, viewer, (limit as usize, cursor)),
+        },
+        (Target::Contract, _) => inspect_synthesis::contract(
+            host,
+            input.synthesis_id.as_ref().ok_or_else(|| missing("synthesis_id"))?,
+            viewer,
+        ),
+        (Target::Attempt, _) => inspect_synthesis::attempt(
+            host,
+            input.attempt_id.as_ref().ok_or_else(|| missing("attempt_id"))?,
+        ),
         _ => audit(host, input.audit_id.ok_or_else(|| missing("audit_id"))?),
     }
 }

@@ -3,17 +3,20 @@
 mod ask;
 mod builtin;
 mod confirm;
+mod contracts;
 mod delegate;
 mod describe;
 mod discover;
 mod escalate;
 mod identity;
 mod inspect;
+mod inspect_synthesis;
 mod manifest;
 mod notify;
 mod operate;
 mod page;
 mod plan;
+mod propose;
 mod query;
 mod register;
 mod search;
@@ -27,16 +30,18 @@ use std::sync::Arc;
 
 use agtp_model::{AgentId, Failure};
 use agtp_wire::header;
-pub(crate) use ask::Ask;
+pub(crate) use ask::{Ask, refuse_stand_in};
 pub(crate) use builtin::Builtin;
+pub(crate) use delegate::authorize as authorize_delegation;
 pub(crate) use describe::endpoints as describe_endpoints;
+pub(crate) use discover::Audience;
 pub(crate) use identity::Subject;
 pub(crate) use manifest::{ManifestCache, project, setup_digest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub(crate) use table::{Builtins, Entry, INVENTORIES, floor_methods};
 
-use self::{discover::Audience, page::Cursor};
+use self::page::Cursor;
 use crate::{
     directory::Agent,
     error::invalid,
@@ -67,6 +72,11 @@ pub(crate) async fn answer(
         Builtin::Suspend => session::suspend(host, typed(input)?, exchange),
         Builtin::Resume => session::resume(host, typed(input)?, exchange),
         Builtin::Terminate => session::terminate(host, typed(input)?, &ask, exchange),
+        Builtin::Propose => propose::reply(host, typed(input)?, &ask, exchange).await,
+        Builtin::Proposal => propose::poll(typed(input)?, exchange),
+        Builtin::EndContract(event_type) => {
+            contracts::end(event_type, typed(input)?, &ask, exchange)
+        }
         _ => answer_at_once(host, builtin, input, ask, exchange).await.map(Answer::from),
     }
 }
@@ -102,6 +112,14 @@ async fn answer_at_once(
                 }
                 false => Ok(discover::directory(format)),
             }
+        }
+        Builtin::Patterns => {
+            host.work_slowly(is_proven, move |host| Ok(contracts::patterns(host, format))).await
+        }
+        Builtin::Contracts => {
+            let viewer = (exchange.ties.owner.clone(), audience == Audience::Operator);
+            host.work_slowly(is_proven, move |host| contracts::list(host, viewer, &cursor, format))
+                .await
         }
         Builtin::Query => {
             let (question, agent) = (
@@ -178,8 +196,13 @@ async fn answer_at_once(
                 .needs_agent()
                 .then(|| subject(host, &ask, input.agent_id, exchange))
                 .transpose()?;
+            let is_in_service = ask.agent.is_some_and(|agent| agent.may_call().is_ok());
+            let viewer = inspect_synthesis::Viewer {
+                caller: exchange.ties.owner.clone().filter(|_| is_in_service),
+                is_operator: audience == Audience::Operator,
+            };
             host.work_slowly(is_proven, move |host| {
-                inspect::reply(host, &input, agent.map(|agent| agent.id()), &cursor)
+                inspect::reply(host, &input, (agent.map(|agent| agent.id()), &viewer), &cursor)
             })
             .await
         }
@@ -194,13 +217,6 @@ async fn answer_at_once(
         Builtin::Restart => operate::restart(host, operate::subject(audience, &ask)?, exchange),
         _ => Err(crate::error::internal("a built-in has no answer")),
     }
-}
-
-pub(crate) fn not_implemented(feature: &str) -> Failure {
-    let explanation = format!(
-        "this version of the host does not implement {feature}; Supported-Methods and the manifest say what it does"
-    );
-    Failure::new(501, "not-implemented", explanation).with("feature", feature)
 }
 
 /// The agent that a built-in is about: the one in the path, or the one in `agent_id`.

@@ -3,13 +3,15 @@
 use std::sync::LazyLock;
 
 use agtp_agent::Kind;
-use agtp_model::{Catalog, Contract, Floor, Invalid, Notice, Question, Router, Schema, Status};
+use agtp_model::{
+    Catalog, Contract, EventType, Floor, Invalid, Notice, Question, Router, Schema, Status,
+};
 use schemars::JsonSchema;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::{
-    Builtin, confirm, delegate, describe, discover, escalate, identity, inspect, page::Limit, plan,
-    register, session, summarize, transition,
+    Builtin, confirm, contracts, delegate, describe, discover, escalate, identity, inspect,
+    page::Limit, plan, propose, register, session, summarize, transition,
 };
 use crate::pipeline::ExecuteInput;
 
@@ -20,22 +22,27 @@ pub(crate) struct Entry {
 
 pub(crate) struct Builtins {
     router: Router<Entry>,
+    /// The other things that SUSPEND and REVOKE mean, which their parameters choose.
+    about_contracts: Router<Entry>,
 }
 
 #[derive(JsonSchema)]
 struct NoInput {}
 
 /// The paths of DISCOVER that the directory lists, and that an operator may override.
-pub(crate) const INVENTORIES: [&str; 5] = ["/methods", "/agents", "/genesis", "/tools", "/apis"];
+pub(crate) const INVENTORIES: [&str; 7] =
+    ["/methods", "/agents", "/genesis", "/tools", "/apis", "/patterns", "/contracts"];
 const HOST_AND_AGENT: &[&str] = &["/", "/agents/{agent}"];
 
 impl Builtins {
     pub(crate) fn standard() -> &'static Self {
         static STANDARD: LazyLock<Builtins> = LazyLock::new(|| {
-            let mut table = Builtins { router: Router::default() };
+            let mut table =
+                Builtins { router: Router::default(), about_contracts: Router::default() };
             table
                 .fill()
                 .and_then(|()| table.fill_cooperation())
+                .and_then(|()| table.fill_negotiation())
                 .expect("the built-in endpoints are valid");
             table
         });
@@ -44,6 +51,21 @@ impl Builtins {
 
     pub(crate) fn router(&self) -> &Router<Entry> {
         &self.router
+    }
+
+    /// The entry that a request means, once its fields are known.
+    pub(crate) fn variant(
+        &'static self,
+        routed: &'static Entry,
+        fields: &Map<String, Value>,
+    ) -> &'static Entry {
+        let method = routed.contract.method.as_str();
+        let is_chosen = fields.contains_key("synthesis_id")
+            || (method == "REVOKE" && fields.contains_key("target"));
+        self.about_contracts
+            .find(method, &[""; 0])
+            .filter(|_| is_chosen)
+            .map_or(routed, |route| &route.to)
     }
 
     fn fill(&mut self) -> Result<(), Invalid> {
@@ -230,6 +252,46 @@ impl Builtins {
         self.add::<session::Terminate>(Terminate, "TERMINATE", sessions, "Ends a session.")
     }
 
+    fn fill_negotiation(&mut self) -> Result<(), Invalid> {
+        use Builtin::*;
+        self.add::<propose::Input>(
+            Propose,
+            "PROPOSE",
+            HOST_AND_AGENT,
+            "Asks for a contract for an endpoint that is not declared.",
+        )?;
+        self.add::<propose::Poll>(
+            Proposal,
+            "QUERY",
+            &["/proposals/{id}"],
+            "Returns the answer to a deferred proposal.",
+        )?;
+        self.add::<NoInput>(
+            Patterns,
+            "DISCOVER",
+            &["/patterns"],
+            "Lists the proposals that recipes answer.",
+        )?;
+        self.add::<NoInput>(
+            Contracts,
+            "DISCOVER",
+            &["/contracts"],
+            "Lists the caller's contracts.",
+        )?;
+        self.add::<contracts::End>(
+            EndContract(EventType::ContractReleased),
+            "SUSPEND",
+            &["/"],
+            "Releases a contract.",
+        )?;
+        self.add::<contracts::End>(
+            EndContract(EventType::ContractRevoked),
+            "REVOKE",
+            &["/"],
+            "Revokes a contract, or sweeps stale ones.",
+        )
+    }
+
     fn add<I: JsonSchema>(
         &mut self,
         builtin: Builtin,
@@ -238,7 +300,11 @@ impl Builtins {
         description: &str,
     ) -> Result<(), Invalid> {
         let output = match builtin {
-            Builtin::Methods | Builtin::Tools | Builtin::Apis | Builtin::Reminders => {
+            Builtin::Methods
+            | Builtin::Tools
+            | Builtin::Apis
+            | Builtin::Reminders
+            | Builtin::Contracts => {
                 json!({"type": "array"})
             }
             Builtin::Agents => json!({"type": ["array", "object"]}),
@@ -258,15 +324,19 @@ impl Builtins {
                 schemas,
                 Catalog::standard(),
             )?;
-            self.router.insert(method, contract.path.clone(), Entry { builtin, contract })?;
+            let router = if matches!(builtin, Builtin::EndContract(_)) {
+                &mut self.about_contracts
+            } else {
+                &mut self.router
+            };
+            router.insert(method, contract.path.clone(), Entry { builtin, contract })?;
         }
         Ok(())
     }
 }
 
-/// The floor methods that this version implements.
-pub(crate) fn floor_methods() -> Vec<&'static str> {
-    Floor::ALL.into_iter().filter(|floor| *floor != Floor::Propose).map(Floor::as_str).collect()
+pub(crate) fn floor_methods() -> [&'static str; 18] {
+    Floor::ALL.map(Floor::as_str)
 }
 
 pub(super) fn verbs(kind: &Kind) -> impl Iterator<Item = &str> {

@@ -45,20 +45,14 @@ struct Rounds {
 pub(crate) struct Delivery {
     agent: AgentId,
     pub(crate) id: String,
-    guarantee: Guarantee,
+
     pub(crate) is_urgent: bool,
 }
 
 impl Delivery {
     /// Takes it out of the inbox with its turn's writes, so that those happen once.
     pub(crate) fn complete(&self, change: &mut Change<'_>) -> Result<(), Failure> {
-        if self.guarantee != Guarantee::AtMostOnce
-            && remove(change, self.agent, &self.id)?.is_none()
-        {
-            let explanation = "the notification was confirmed, or expired, during its turn";
-            return Err(Failure::new(409, "notification-superseded", explanation));
-        }
-        Ok(())
+        remove(change, self.agent, &self.id).map(drop)
     }
 }
 
@@ -158,7 +152,6 @@ async fn deliver_next(host: &Arc<Host>, agent: AgentId) -> Result<bool, Failure>
         delivery: Some(Arc::new(Delivery {
             agent,
             id: id.clone(),
-            guarantee,
             is_urgent: urgency == Urgency::Critical,
         })),
         ..Hosted::itself(agent)

@@ -10,7 +10,7 @@ use crate::{delegation::Chain, directory::Agent, floor::Builtin, host::Host};
 
 pub(super) async fn authority(
     (host, peer): (&Arc<Host>, &Peer),
-    (request, destination): (&Request, &Destination),
+    (request, destination): (&Request, Option<&Destination>),
     caller: Option<(Arc<Agent>, Proof)>,
     claim: Option<ScopeSet>,
     exchange: &mut Exchange,
@@ -19,7 +19,7 @@ pub(super) async fn authority(
     if let Some(text) = request.headers.get(header::DELEGATION_CHAIN) {
         let tokens: Delegation = text.parse()?;
         let last = tokens.members().count() - 1;
-        if matches!(destination, Destination::Builtin(entry, _) if matches!(entry.builtin, Builtin::Lifecycle(_) | Builtin::Register))
+        if matches!(destination, Some(Destination::Builtin(entry, _)) if matches!(entry.builtin, Builtin::Lifecycle(_) | Builtin::Register))
         {
             return Err(Delegation::broken(
                 last,

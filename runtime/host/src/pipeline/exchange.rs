@@ -14,14 +14,14 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{
-    Charge, Hosted, Peer, Reply, Ties, TurnLinks,
+    Charge, Hosted, Peer, Reply, StepOf, Ties, TurnLinks,
     reply::{Body, Deed},
     unnamed,
 };
 use crate::{
     directory::Agent,
     host::Host,
-    rows::{KeptReply, Owner},
+    rows::{KeptReply, Owner, RunRow},
 };
 
 /// A claim is kept in the record, so it has a bound of its own.
@@ -46,7 +46,7 @@ pub(crate) struct Exchange {
     pub(super) links: Option<Arc<TurnLinks>>,
     /// For the memory that its parsed input takes.
     pub(super) input_charge: Charge,
-    pub(super) is_enveloped: bool,
+    pub(crate) is_enveloped: bool,
     target: Option<Arc<Agent>>,
     response: Response,
     /// The headers that belong to the current answer, which a later one may replace.
@@ -80,11 +80,33 @@ impl Exchange {
         })
     }
 
+    /// The exchange of a run whose own was lost, or has been answered with 202.
+    pub(crate) fn of_run(host: &Host, run: &RunRow) -> Box<Self> {
+        let mut this = Self::unread(host);
+        (this.record, this.is_enveloped) = (run.record.clone(), run.is_enveloped);
+        (this.acts, this.is_proven) = (run.acts, run.owner.is_proven);
+        // Its caller never sees this response, so it is no part of a session's root.
+        this.record.session_id = None;
+        this
+    }
+
+    /// Whether it takes back a step, and so goes through even for agents that are out of service.
+    pub(crate) fn is_undo(&self) -> bool {
+        self.record.step.as_ref().is_some_and(|step| step.undo)
+    }
+
     /// Notes all that even a refused request must have echoed and recorded.
     pub(super) fn begin(host: &Host, peer: &Peer, request: &Request) -> Box<Self> {
         let mut this = Self::unread(host);
         if let Peer::Hosted(hosted) = peer {
-            let Hosted { parent_response_id, via, reminder, delivery, .. } = &**hosted;
+            let Hosted { parent_response_id, via, reminder, delivery, step, .. } = &**hosted;
+            if let Some(StepOf { note, run }) = step {
+                let record = &mut this.record;
+                (record.step, record.synthesis_id) =
+                    (Some(note.clone()), run.record.synthesis_id.clone());
+                (record.contract_hash, record.negotiation_origin) =
+                    (run.record.contract_hash, run.record.negotiation_origin.clone());
+            }
             (this.record.parent_response_id, this.record.via_agent_ids) =
                 (parent_response_id.clone(), via.clone());
             this.record.reminder =
@@ -220,7 +242,7 @@ impl Exchange {
     }
 
     /// Adds a header that stands whatever the answer is.
-    pub(super) fn warn(&mut self, name: &'static str, warning: Option<String>) {
+    pub(crate) fn warn(&mut self, name: &'static str, warning: Option<String>) {
         if let Some(warning) = warning {
             self.response.headers.set(name, HeaderValue::escaped(warning));
         }

@@ -29,7 +29,12 @@ pub(super) async fn for_builtin(
         let explanation = format!("this method takes a body of {most} bytes at most; send less");
         return Err(Failure::new(400, "body-too-large", explanation));
     }
-    let mut fields = gather(host, request, &entry.contract, exchange).await?;
+    let mut fields = match entry.builtin {
+        // Its older forms have the definition beside its own parameters, and one named `parameters`.
+        Builtin::Propose => return Ok((entry, fields_of(host, request, exchange).await?.into())),
+        _ => gather(host, request, &entry.contract, exchange).await?,
+    };
+    entry = Builtins::standard().variant(entry, &fields);
     if entry.contract.method == "DISCOVER"
         && let Some(target) = fields.remove("target")
     {
@@ -101,6 +106,18 @@ pub(super) async fn for_handler(
         });
     }
     complete(fields, captures, schema)
+}
+
+/// A request's fields, where there is no schema to give them types.
+pub(crate) async fn fields_of(
+    host: &Arc<Host>,
+    request: &Request,
+    exchange: &mut Exchange,
+) -> Result<Map<String, Value>, Failure> {
+    let Some(untyped) = Builtins::standard().router().find("PROPOSE", &[""; 0]) else {
+        return Err(Failure::internal());
+    };
+    gather(host, request, &untyped.to.contract, exchange).await
 }
 
 async fn gather(

@@ -13,6 +13,7 @@ use crate::{error::internal, host::Host};
 /// How such a request ended.
 pub(crate) struct Called {
     pub(crate) outcome: Result<Value, Failure>,
+    pub(crate) status: u16,
     /// `None` if it never became a request.
     pub(crate) record: Option<PriorAction>,
     pub(crate) side_effects: SideEffects,
@@ -20,7 +21,26 @@ pub(crate) struct Called {
 
 impl Called {
     pub(crate) fn unrecorded(failure: Failure) -> Self {
-        Self { side_effects: failure.side_effects, outcome: Err(failure), record: None }
+        Self {
+            status: failure.status,
+            side_effects: failure.side_effects,
+            outcome: Err(failure),
+            record: None,
+        }
+    }
+
+    pub(super) fn read(
+        (status, body): (u16, &[u8]),
+        record: PriorAction,
+        side_effects: SideEffects,
+    ) -> Self {
+        let outcome = json::parse(body, usize::MAX).map_err(internal).and_then(|body| {
+            match is_success(status) {
+                true => Ok(body),
+                false => Err(serde_json::from_value(body).map_err(internal)?),
+            }
+        });
+        Self { outcome, status, record: Some(record), side_effects }
     }
 }
 
@@ -46,14 +66,7 @@ impl Hosted {
                 return Called::unrecorded(Failure::internal());
             };
             let Response { status, body, .. } = sealed.outgoing.within_host();
-            let outcome =
-                json::parse(&body, usize::MAX).map_err(internal).and_then(|body| match is_success(
-                    status,
-                ) {
-                    true => Ok(body),
-                    false => Err(serde_json::from_value(body).map_err(internal)?),
-                });
-            Called { outcome, record: Some(sealed.record), side_effects: sealed.side_effects }
+            Called::read((status, &body), sealed.record, sealed.side_effects)
         })
     }
 }

@@ -130,15 +130,11 @@ impl TurnLinks {
         hosted: Hosted,
         Outbound { method, path, input, scope, .. }: Outbound,
     ) -> Result<Value, Failure> {
-        let Called { outcome, record, side_effects } =
+        let Called { outcome, status, record, side_effects } =
             hosted.call(&self.host, (&method, &path), &input, scope).await;
         let mut done = self.done.lock();
         match record {
-            Some(record) => done.calls.push((
-                record,
-                outcome.as_ref().map_or_else(|failure| failure.status, |_| 200),
-                side_effects,
-            )),
+            Some(record) => done.calls.push((record, status, side_effects)),
             None => done.calls_begun -= 1,
         }
         outcome

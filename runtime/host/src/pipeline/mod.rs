@@ -24,20 +24,22 @@ use std::sync::Arc;
 
 use agtp_agent::{
     Fired,
-    hosting::{AgentActor, Answered, Binding, Call, Turn},
+    hosting::{AgentActor, Answered, Binding, Call, Handler, Turn, Work},
 };
 use agtp_model::{Authority, Failure};
 use agtp_wire::{Request, header};
 pub(crate) use budget::{Budget, Charge, FREE_BYTES};
 pub(crate) use exchange::Exchange;
 pub(crate) use execute::Input as ExecuteInput;
-pub(crate) use idempotency::KeysInUse;
+pub(crate) use idempotency::{Claim, KeysInUse, recall};
 pub(crate) use identify::{seems_proven, unnamed, unproven};
+pub(crate) use input::fields_of;
 pub(crate) use internal::Called;
 pub(crate) use nonces::Nonces;
 pub(crate) use outgoing::Outgoing;
-pub(crate) use peer::{Certificate, Hosted, Peer};
+pub(crate) use peer::{Certificate, Hosted, Peer, StepOf};
 pub(crate) use reply::{Answer, Reply};
+pub(crate) use route::Destination;
 use serde_json::Value;
 pub(crate) use throttle::Throttle;
 use tokio::sync::{mpsc, oneshot};
@@ -45,7 +47,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::{
     identify::Identity,
     links::TurnLinks,
-    route::{Destination, Route},
+    route::Route,
     ties::{Checked, Ties},
     time_allowed::TimeAllowed,
 };
@@ -54,7 +56,9 @@ use crate::{
     floor::{self, Ask, Builtin},
     host::Host,
     ledger::{AgentLedger, Sealed, Ticket},
+    negotiation::{self, gate},
     registry::Permit,
+    runs::{self, Ready},
     sessions::Entered,
 };
 
@@ -66,10 +70,13 @@ enum Decision {
     Answered(Answer),
     /// It was admitted, so its answer goes on the agent's own chain, but no handler is to run.
     Settled(AgentPermit, Result<Reply, Failure>),
-    Run(AgentPermit, Work),
+    /// Its agent takes a turn.
+    Turn(AgentPermit, Admitted, Handler),
+    /// A recipe runs, and its agent records the outcome.
+    Compose(AgentPermit, Admitted, Ready),
 }
 
-struct Work {
+struct Admitted {
     agent: Arc<Agent>,
     caller: Authority,
     binding: Arc<Binding>,
@@ -93,13 +100,29 @@ pub(crate) async fn handle(
         Err(too_many) => Err(too_many),
     };
     match decision {
-        Ok(Decision::Run(permit, work)) => {
+        Ok(Decision::Compose(permit, Admitted { caller, binding, input, .. }, ready)) => {
+            let outcome = Box::pin(runs::perform(
+                (host, peer),
+                (&binding, ready),
+                (caller, input),
+                &mut exchange,
+            ))
+            .await;
+            record(host, Some(permit), exchange, outcome.map(Answer::from)).await
+        }
+        Ok(Decision::Turn(permit, admitted, handler)) => {
             let wants_stream = request
                 .headers
                 .get(header::ACCEPT_STREAM)
                 .is_some_and(|wish| wish.eq_ignore_ascii_case("true"));
-            run((host, peer), permit, exchange, work, listener.filter(|_| wants_stream).cloned())
-                .await
+            run(
+                (host, peer),
+                permit,
+                exchange,
+                (admitted, handler),
+                listener.filter(|_| wants_stream).cloned(),
+            )
+            .await
         }
         Ok(Decision::Settled(permit, outcome)) => {
             record(host, Some(permit), exchange, outcome.map(Answer::from)).await
@@ -138,16 +161,41 @@ async fn decide(
     if !route.is_about_standing {
         target.may_serve()?;
     }
-    let destination = route.destination?;
+    // What is not declared may be a contract (404, 464), or become one.
+    let may_negotiate = route.is_admitted
+        && exchange.record.step.is_none()
+        && (route.destination.is_err() || negotiation::presented(request).is_some());
+    let held = may_negotiate
+        .then(|| negotiation::resolve(host, &route.setup, (request, target.id()), exchange))
+        .transpose()?;
+    let destination = match held.flatten().map_or(route.destination, Ok) {
+        Err(_) if may_negotiate && caller.is_some() && gate::is_asked_for(request) => None,
+        destination => Some(destination?),
+    };
 
     // The chain (551) and the claim (455).
     let agent = caller.as_ref().map(|(agent, _)| Arc::clone(agent));
-    let mut authority =
-        authorize::authority((host, peer), (request, &destination), caller, claim, exchange)
-            .await?;
-    if request.headers.get(header::CONTRACT_SYNTHESIZED).is_some() {
-        return Err(floor::not_implemented(header::CONTRACT_SYNTHESIZED));
-    }
+    let mut authority = authorize::authority(
+        (host, peer),
+        (request, destination.as_ref()),
+        caller,
+        claim,
+        exchange,
+    )
+    .await?;
+    let destination = match (destination, agent.as_deref().zip(authority.as_ref())) {
+        (Some(destination), _) => destination,
+        (None, caller) => {
+            Box::pin(gate::pass(
+                (host, &route.setup),
+                request,
+                caller.ok_or_else(unnamed)?,
+                &target,
+                exchange,
+            ))
+            .await?
+        }
+    };
     let (destination, executed) = match destination {
         Destination::Builtin(entry, _) if entry.builtin == Builtin::Execute => {
             let resolved = execute::resolve(
@@ -164,6 +212,11 @@ async fn decide(
 
     match destination {
         Destination::Builtin(entry, captures) => {
+            if let (Builtin::Delegate, Some((agent, caller))) =
+                (entry.builtin, agent.as_deref().zip(authority.as_ref()))
+            {
+                floor::authorize_delegation(agent, caller)?;
+            }
             let (entry, input) =
                 input::for_builtin(host, request, (entry, captures), exchange).await?;
             let checked = Checked {
@@ -196,8 +249,27 @@ async fn decide(
                 &contract.required_scopes,
                 route.setup.config.policies.scope_required_for_invocation,
             )?;
-            peer.hosted().map_or(Ok(()), |hosted| hosted.check_nesting(host, target.id()))?;
-            target.may_run()?;
+            let work = match &binding.work {
+                Work::Handler(handler) => {
+                    peer.hosted()
+                        .map_or(Ok(()), |hosted| hosted.check_nesting(host, target.id()))?;
+                    target.may_run().map(|()| Ok(Arc::clone(handler)))?
+                }
+                Work::Recipe(name) => {
+                    let recipe = exchange
+                        .ties
+                        .contract
+                        .as_ref()
+                        .map(|held| &held.recipe)
+                        .or(route.setup.recipes.get(name));
+                    Err(Ready::check(
+                        host,
+                        &route.setup,
+                        Arc::clone(recipe.ok_or_else(Failure::internal)?),
+                        &caller,
+                    )?)
+                }
+            };
             let places = host.limits.waiting_requests_per_agent.get();
             let permit = host
                 .admit(target.id(), if is_urgent(&binding, exchange) { 2 * places } else { places })
@@ -213,15 +285,16 @@ async fn decide(
                     Err(failure) => return Ok(Decision::Settled(permit, Err(failure))),
                 };
             let checked = Checked { target: target.id(), contract, builtin: None, input: &input };
-            Ok(
-                match ties::bind((host, peer), checked, Some(&mut caller), exchange)
-                    .await
-                    .transpose()
-                {
-                    Some(outcome) => Decision::Settled(permit, outcome),
-                    None => Decision::Run(permit, Work { agent: target, caller, binding, input }),
-                },
-            )
+            if let Some(outcome) =
+                ties::bind((host, peer), checked, Some(&mut caller), exchange).await.transpose()
+            {
+                return Ok(Decision::Settled(permit, outcome));
+            }
+            let admitted = Admitted { agent: target, caller, binding, input };
+            Ok(match work {
+                Ok(handler) => Decision::Turn(permit, admitted, handler),
+                Err(ready) => Decision::Compose(permit, admitted, ready),
+            })
         }
     }
 }
@@ -238,7 +311,7 @@ async fn run(
     (host, peer): (&Arc<Host>, &Peer),
     permit: AgentPermit,
     mut exchange: Box<Exchange>,
-    Work { agent, caller, binding, input }: Work,
+    (Admitted { agent, caller, binding, input }, handler): (Admitted, Handler),
     listener: Option<mpsc::Sender<Outgoing>>,
 ) -> Option<Sealed> {
     let time = TimeAllowed::new(host, peer, &binding);
@@ -268,6 +341,7 @@ async fn run(
     actor.do_send(Turn {
         is_urgent: is_urgent(&binding, &exchange),
         binding,
+        handler,
         input,
         call,
         start_by: time.start_by,
@@ -275,6 +349,17 @@ async fn run(
         ticket: Ticket { exchange, sealed, _permit: permit },
     });
     sealing.await.ok()
+}
+
+/// Records the response of a run that no request is waiting for.
+pub(crate) async fn record_late(
+    host: &Arc<Host>,
+    exchange: Box<Exchange>,
+    outcome: Result<Reply, Failure>,
+) {
+    if let Ok(permit) = host.admit(exchange.record.agent_id, usize::MAX).await {
+        record(host, Some(permit), exchange, outcome.map(Answer::from)).await;
+    }
 }
 
 /// Has a ready answer sealed: by the agent that admitted the request, or else by the host's own.

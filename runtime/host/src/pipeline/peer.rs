@@ -3,9 +3,14 @@
 use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use agtp_model::{AgentId, Failure, Proof, PublicKey, ScopeSet};
-use agtp_wire::{HeaderValue, Request, header};
+use agtp_wire::{HeaderValue, Request, header, signed::StepNote};
 
-use crate::{host::Host, inbox::Delivery, reminders::Due, rows::Key};
+use crate::{
+    host::Host,
+    inbox::Delivery,
+    reminders::Due,
+    rows::{Key, RunRow},
+};
 
 pub(crate) enum Peer {
     Remote { address: IpAddr, certificate: Certificate },
@@ -39,6 +44,13 @@ pub(crate) struct Hosted {
     pub(crate) key: Option<Key>,
     pub(crate) reminder: Option<Arc<Due>>,
     pub(crate) delivery: Option<Arc<Delivery>>,
+    pub(crate) step: Option<StepOf>,
+}
+
+/// The run that makes a request.
+pub(crate) struct StepOf {
+    pub(crate) note: StepNote,
+    pub(crate) run: Arc<RunRow>,
 }
 
 impl Peer {
@@ -79,6 +91,7 @@ impl Hosted {
             key: None,
             reminder: None,
             delivery: None,
+            step: None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use agtp_agent::hosting::Binding;
-use agtp_model::{AgentName, Catalog, Deprecation, Failure, Floor, Path, quote};
+use agtp_model::{AgentName, Deprecation, Failure, Floor, Path};
 use agtp_wire::{Request, body::query_pairs, header};
 
 use super::{Exchange, miss::Miss};
@@ -11,6 +11,7 @@ use crate::{
     directory::{self, Agent, View},
     floor::{Builtin, Builtins, Entry},
     host::Host,
+    negotiation,
     setup::Setup,
 };
 
@@ -25,13 +26,15 @@ pub(super) struct Route {
     /// Whether the request chose the target, or fell to the host's own agent.
     pub(super) is_addressed: bool,
     pub(super) destination: Result<Destination, Failure>,
+    /// Whether the method policy lets its verb through, so that a contract could answer it.
+    pub(super) is_admitted: bool,
     pub(super) access: Access,
     /// Whether it works for agents that are out of service, since it is how one asks about them.
     pub(super) is_about_standing: bool,
 }
 
 /// Each with the segments that its template captured.
-pub(super) enum Destination {
+pub(crate) enum Destination {
     Builtin(&'static Entry, Vec<(String, String)>),
     Handler(Arc<Binding>, Vec<(String, String)>),
 }
@@ -65,7 +68,7 @@ impl Route {
         );
         let is_barred = policy.disallows(sent) || policy.disallows(dealiased);
         if !is_barred {
-            check_verb(dealiased, catalog)?;
+            catalog.require(dealiased)?;
         }
         let redirect = policy.redirect([sent, dealiased], request.path()).filter(|_| !is_barred);
         let (mut method, whole_path) = redirect.unwrap_or((dealiased, request.path()));
@@ -151,12 +154,6 @@ impl Route {
                 Arc::clone(&route.to),
                 captures.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
             ))
-        } else if is_admitted && floor == Some(Floor::Propose) && below.is_empty() {
-            Err(Failure::new(
-                463,
-                "synthesis-disabled",
-                "this host negotiates no endpoints; use one that DISCOVER /methods lists",
-            ))
         } else {
             let mut allowed = builtins.methods_at(path.segments());
             allowed.extend(
@@ -166,7 +163,7 @@ impl Route {
                     .filter(|method| handler(method).is_some()),
             );
             allowed.retain(|method| setup.offers(method));
-            if allowed.is_empty() {
+            if allowed.is_empty() && negotiation::presented(request).is_none() {
                 Path::refuse_verbs(below, catalog)?;
             }
             let miss = Miss { setup: &setup, sent, method, path: whole_path, is_admitted, allowed };
@@ -187,29 +184,18 @@ impl Route {
                 .last()
                 .is_some_and(|(_, format)| format == "status")
         };
-        let is_about_standing =
-            builtin.is_some_and(|route| route.to.builtin.is_about_standing(asks_status));
+        let is_about_standing = exchange.is_undo()
+            || builtin.is_some_and(|route| route.to.builtin.is_about_standing(asks_status));
         Ok(Self {
             setup: Arc::clone(&setup),
             target,
             is_addressed,
             destination,
+            is_admitted,
             access,
             is_about_standing,
         })
     }
-}
-
-fn check_verb(method: &str, catalog: &Catalog) -> Result<(), Failure> {
-    if catalog.contains(method) {
-        return Ok(());
-    }
-    let remedy = catalog.suggest(method).unwrap_or("a verb of the catalog");
-    let explanation =
-        format!("{} is not in method catalog {}; use {remedy}", quote(method), catalog.version());
-    Err(Failure::new(459, "method-violation", explanation)
-        .with("method", method)
-        .with("catalog_version", catalog.version()))
 }
 
 fn look_up(view: &View<'_>, label: &str, request: &Request) -> Result<Option<Arc<Agent>>, Failure> {

@@ -15,8 +15,10 @@ use crate::{
     floor::Builtin,
     host::Host,
     inbox::Delivery,
+    negotiation::Held,
     reminders::Due,
     rows::{Key, Owner},
+    runs::Conclusion,
     sessions::{self, Entered},
 };
 
@@ -36,6 +38,10 @@ pub(crate) struct Ties {
     pub(crate) reminder: Option<Arc<Due>>,
     /// The notification that it delivers.
     pub(crate) delivery: Option<Arc<Delivery>>,
+    /// The contract that it runs under.
+    pub(crate) contract: Option<Arc<Held>>,
+    /// The end of the run that it began.
+    pub(crate) conclusion: Option<Conclusion>,
 }
 
 /// A request whose input is valid.
@@ -59,12 +65,21 @@ pub(super) async fn bind(
     };
     let Checked { target, contract, builtin, input } = request;
     let derived = peer.hosted().and_then(|hosted| hosted.key);
-    let chosen = exchange.ties.stated_key.as_ref().map(|text| Key::chosen(host, &owner, text));
-    exchange.ties.base_key = derived;
+    // A step's key is its run's, whatever its input says.
+    let stated = exchange.ties.stated_key.as_ref().filter(|_| exchange.record.step.is_none());
+    let chosen = stated.map(|text| Key::chosen(host, &owner, text));
+    exchange.ties.base_key = derived.map(|key| key.expiring(host));
     // A reminder or a notification is itself what makes its turn happen once.
     let is_errand = exchange.ties.reminder.is_some() || exchange.ties.delivery.is_some();
     if let Some(key) = chosen.or(derived).filter(|_| contract.acts() && !is_errand) {
-        let whole = json!([target, contract.method, contract.path, exchange.is_enveloped, input]);
+        let whole = json!([
+            target,
+            contract.method,
+            contract.path,
+            exchange.is_enveloped,
+            exchange.record.session_id,
+            input
+        ]);
         match idempotency::take(host, key, Digest::of(whole.to_string()), contract).await? {
             Use::Repeat(reply) => return Ok(Some(exchange.repeat(reply))),
             Use::First(claim) => {
@@ -78,8 +93,13 @@ pub(super) async fn bind(
         .as_deref()
         .filter(|_| builtin.is_none_or(Builtin::runs_in_session))
     {
-        let entered =
-            sessions::enter(host, id, &owner, builtin.is_none().then_some(target)).await?;
+        let entered = sessions::enter(
+            host,
+            id,
+            &owner,
+            matches!(builtin, None | Some(Builtin::Delegate)).then_some(target),
+        )
+        .await?;
         let scopes = exchange.ties.session.insert(entered).scopes.as_ref();
         if let Some(scopes) = scopes {
             *caller = caller.within(scopes);
@@ -89,7 +109,9 @@ pub(super) async fn bind(
     }
     let is_oversight =
         builtin.map_or(matches!(&*contract.method, "ESCALATE"), Builtin::ignores_pause);
-    if let Some(task_id) = exchange.record.task_id.as_deref().filter(|_| !is_oversight) {
+    if let Some(task_id) =
+        exchange.record.task_id.as_deref().filter(|_| !is_oversight && !exchange.is_undo())
+    {
         escalations::check_not_paused(host, &owner, task_id, target)?;
     }
     exchange.ties.claim.as_ref().map_or(Ok(()), Claim::note_attempt)?;

@@ -134,6 +134,13 @@ pub(crate) struct Owner {
     pub(crate) via: Vec<AgentId>,
 }
 
+impl Owner {
+    /// As a lifecycle event names who acted.
+    pub(crate) fn label(&self) -> String {
+        if self.is_proven { format!("agent:{}", self.agent) } else { "unproven".to_owned() }
+    }
+}
+
 /// What makes a request happen once, and how long that must be remembered.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Key {
@@ -209,6 +216,8 @@ pub(crate) struct EscalationRow {
     pub(crate) priority: Priority,
     pub(crate) context: Value,
     pub(crate) fingerprint: Option<Digest>,
+    /// The run that waits for it.
+    pub(crate) run: Option<String>,
     pub(crate) created_at: Timestamp,
     pub(crate) deadline: Timestamp,
     pub(crate) decision: Option<Decision>,

@@ -4,6 +4,7 @@
 //! must read: add fields with defaults, and rename none.
 
 mod cooperation;
+mod synthesis;
 
 use agtp_model::{AgentId, Digest, Profile, PublicKey, Status, Timestamp};
 use agtp_storage::{Batch, Error, Store, Stream};
@@ -11,6 +12,7 @@ use bytes::Bytes;
 pub(crate) use cooperation::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
+pub(crate) use synthesis::*;
 
 /// A [`HostRow`].
 pub(crate) const HOST: &[u8] = b"host";

@@ -138,6 +138,7 @@ pub(crate) fn end(
     row.participants().for_each(|agent| change.delete(&rows::sessions_of(agent, &row.hash().0)));
     change.count_down(row.counted_as(), row.owner.agent)?;
     change.delete(&rows::checkpoint(row.hash()));
+    crate::negotiation::contracts::end_with_session(change, row.owner.agent, &row.id)?;
     row.ended = Some((reason.to_owned(), change.now));
     save_with_timer(change, row, change.now);
     Ok(SessionEnd::new(reason.to_owned(), row.root))

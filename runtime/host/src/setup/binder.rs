@@ -10,12 +10,16 @@ use std::{
 
 use agtp_agent::{
     Kind, Library,
-    hosting::{Binding, Handler},
+    hosting::{Binding, Handler, Work},
 };
 use agtp_upstream::{Declaration, Upstreams};
 use agtp_workers::Workers;
 
-use super::{Purpose, whole_path};
+use super::{
+    Purpose,
+    recipes::{Composition, RECIPES_FILE, Recipes},
+    whole_path,
+};
 use crate::{
     Deployment, Error, Findings,
     deployment::{Config, EndpointFile, Owner, Realizer, read_pem},
@@ -28,8 +32,10 @@ pub(super) struct Binder<'a> {
     deployment: &'a Deployment,
     library: &'a Library,
     config: &'a Config,
+    recipes: &'a Recipes,
     purpose: Purpose,
     workers: Arc<Workers>,
+    pub(super) compositions: RefCell<Vec<Composition>>,
     /// Made when first needed, since it reads the system's roots.
     upstreams: OnceCell<Option<Upstreams>>,
     /// The file of each endpoint so far, by owner, method and path.
@@ -40,11 +46,13 @@ impl<'a> Binder<'a> {
     pub(super) fn new(
         deployment: &'a Deployment,
         library: &'a Library,
-        config: &'a Config,
+        (config, recipes): (&'a Config, &'a Recipes),
         purpose: Purpose,
         workers: Arc<Workers>,
     ) -> Self {
         Self {
+            recipes,
+            compositions: RefCell::default(),
             deployment,
             library,
             config,
@@ -99,24 +107,44 @@ impl<'a> Binder<'a> {
             .unwrap_or_default();
         self.files.borrow_mut().entry(key(&owners[0], path)).or_insert(file.source.path.clone());
         // An upstream call touches no state, so such calls run side by side.
-        let (handler, writes, timeout) = match &file.realizer {
+        let (work, writes, timeout) = match &file.realizer {
             Realizer::Function(name) => (
-                findings.keep(self.function(&file, name, owners)),
+                findings.keep(self.function(&file, name, owners)).map(Work::Handler),
                 file.contract.acts(),
                 file.timeout,
             ),
+            Realizer::Recipe(name) => (self.recipe(&file, name, findings), false, file.timeout),
             Realizer::Upstream(declared) => (
-                self.upstream(&file, declared, findings),
+                self.upstream(&file, declared, findings).map(Work::Handler),
                 false,
                 file.timeout.or(Some(declared.timeout().saturating_add(UPSTREAM_MARGIN))),
             ),
         };
-        let Some(handler) = handler else { return };
+        let Some(work) = work else { return };
+        let (method, template) = (file.contract.method.clone(), file.contract.path.clone());
         let EndpointFile { source, contract, is_private, .. } = file;
         let mounted =
-            kind.mount(Binding { contract, writes, timeout, is_private, handler }, overrides);
+            kind.mount(Binding { contract, writes, timeout, is_private, work }, overrides);
+        if let (Ok(()), Some(route)) = (&mounted, kind.router().rival(&method, &template))
+            && let Work::Recipe(recipe) = &route.to.work
+        {
+            self.compositions.borrow_mut().push(Composition {
+                source: source.clone(),
+                binding: Arc::clone(&route.to),
+                recipe: recipe.clone(),
+            });
+        }
         findings
             .keep(mounted.map_err(|cause| source.fault(&["path"], format!("{cause}{also_see}"))));
+    }
+
+    fn recipe(&self, file: &EndpointFile, name: &str, findings: &mut Findings) -> Option<Work> {
+        if self.recipes.get(name).is_none() && !self.recipes.left_out.contains(name) {
+            let fault =
+                format!("there is no recipe {}; add it to {RECIPES_FILE}", agtp_model::quote(name));
+            findings.faults.push(file.source.fault(&["handler", "recipe"], fault));
+        }
+        self.recipes.get(name).map(|_| Work::Recipe(name.to_owned()))
     }
 
     fn function(

@@ -28,6 +28,8 @@ pub struct CatalogDiff {
     pub path_conflicts: Vec<String>,
     /// Entries of the method policy that name a removed verb.
     pub policy_conflicts: Vec<String>,
+    /// Recipes whose steps, undos or patterns name a removed verb.
+    pub recipe_conflicts: Vec<String>,
 }
 
 impl CatalogDiff {
@@ -51,13 +53,18 @@ impl CatalogDiff {
             }
             diff.scan_endpoints(root, (&old, &new))?;
             diff.scan_policy(&root.join(CONFIG_FILE))?;
+            diff.scan_recipes(root, &old);
         }
         Ok(diff)
     }
 
     /// All that would break.
     pub fn conflicts(&self) -> impl Iterator<Item = &String> {
-        self.endpoint_conflicts.iter().chain(&self.path_conflicts).chain(&self.policy_conflicts)
+        self.endpoint_conflicts
+            .iter()
+            .chain(&self.path_conflicts)
+            .chain(&self.policy_conflicts)
+            .chain(&self.recipe_conflicts)
     }
 
     fn scan_endpoints(
@@ -82,6 +89,32 @@ impl CatalogDiff {
             }
         }
         Ok(())
+    }
+
+    /// Faults that the recipes have already are for `check`.
+    fn scan_recipes(&mut self, root: &Path, old: &Catalog) {
+        let (_, config) = Config::read(&root.join(CONFIG_FILE), &mut Findings::default());
+        let (_, old) = super::MethodPolicy::new(
+            config.policies.methods.clone(),
+            old.clone(),
+            &Default::default(),
+            &mut Findings::default(),
+        );
+        let recipes =
+            super::recipes::Recipes::load(root, (&config, &old), &mut Findings::default());
+        for shelved in recipes.all() {
+            let steps =
+                shelved.recipe.calls().map(|(step, call)| (Some(step), call.method.clone()));
+            let named = steps
+                .chain(shelved.pattern.iter().filter_map(|pattern| Some((None, pattern.verb()?))));
+            let fault = |(step, verb)| {
+                recipes
+                    .fault(shelved, step, format!("{verb} is removed; choose another verb"))
+                    .to_string()
+            };
+            self.recipe_conflicts
+                .extend(named.filter(|(_, verb)| self.removed.contains(verb)).map(fault));
+        }
     }
 
     fn scan_policy(&mut self, file: &Path) -> Result<(), Error> {

@@ -16,10 +16,23 @@ impl Deployment {
         findings.keep(self.registrar_key());
         let agents = self.checked_agents(&setup.programs, &mut findings);
         if self.is_served() {
-            // Only the running host can see the agents that have no files.
-            let mut unsure = Findings::default();
-            setup.check_mounts(&agents, |_| None, &mut unsure);
-            findings.warnings.append(&mut unsure.faults);
+            // Only the running host can see the agents that have no files. What is a fault whether
+            // or not they are there is certain.
+            let (mut without, mut with) = (Findings::default(), Findings::default());
+            setup.check_mounts(&agents, |_| None, &mut without);
+            setup.check_mounts(
+                &agents,
+                |name| agents.iter().all(|files| files.profile.name != *name).then_some(None),
+                &mut with,
+            );
+            let is_certain = |fault: &Error| {
+                with.faults.iter().any(|other| other.to_string() == fault.to_string())
+            };
+            let (certain, unsure): (Vec<_>, Vec<_>) =
+                without.faults.into_iter().partition(is_certain);
+            findings.faults.extend(certain);
+            findings.skipped.extend(without.skipped);
+            findings.warnings.extend(without.warnings.into_iter().chain(unsure));
         } else if let Some(at_rest) = findings.keep(AtRest::open(self, library)) {
             let stored = |name: &AgentName| Some(at_rest.stored(name).ok()??.kind);
             setup.check_mounts(&agents, stored, &mut findings);

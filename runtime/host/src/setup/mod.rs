@@ -5,6 +5,7 @@ mod catalog_diff;
 mod check;
 mod method_policy;
 mod programs;
+mod recipes;
 
 use std::collections::BTreeSet;
 
@@ -38,6 +39,7 @@ pub(crate) struct Setup {
     pub(crate) catalog: Catalog,
     pub(crate) policy: MethodPolicy,
     pub(crate) programs: Programs,
+    pub(crate) recipes: recipes::Recipes,
     /// The verbs that some endpoint has.
     pub(crate) verbs: BTreeSet<String>,
     pub(crate) supported_methods: HeaderValue,
@@ -62,7 +64,9 @@ impl Setup {
         let catalog = own_catalog.unwrap_or_else(|| Catalog::standard().clone());
         let (policy, catalog) =
             MethodPolicy::new(config.policies.methods.clone(), catalog, &source, findings);
-        let programs = Programs::load(deployment, library, (&config, &catalog), purpose, findings);
+        let recipes = recipes::Recipes::load(deployment.root(), (&config, &catalog), findings);
+        let programs =
+            Programs::load(deployment, library, (&config, &catalog, &recipes), purpose, findings);
         let hosted =
             programs.all().flat_map(|(_, kind)| kind.public()).map(|binding| &binding.contract);
         let builtin =
@@ -89,7 +93,18 @@ impl Setup {
                 }));
             }
         }
-        Self { config, catalog, policy, programs, verbs, supported_methods, tls, peers, source }
+        Self {
+            config,
+            catalog,
+            policy,
+            programs,
+            recipes,
+            verbs,
+            supported_methods,
+            tls,
+            peers,
+            source,
+        }
     }
 
     /// For commands that must work while an endpoint file is still faulty.
@@ -131,18 +146,26 @@ impl Setup {
             };
             findings.faults.extend(members.iter().filter(is_unknown).map(fault));
         }
-        for (name, kind, source) in self.programs.mounts() {
+        let kind_name = |name: &AgentName| {
             let files = agents
-                .binary_search_by(|files| files.profile.name.cmp(&name))
+                .binary_search_by(|files| files.profile.name.cmp(name))
                 .ok()
                 .map(|place| &agents[place]);
-            let has = match (files, stored(&name)) {
+            match (files, stored(name)) {
                 (Some(files), stored) if files.has_hosting || stored.is_none() => {
                     Some(files.kind.clone())
                 }
                 (_, stored) => stored,
-            };
-            let fault = match has {
+            }
+        };
+        self.check_recipes(
+            &|name| {
+                Some(self.programs.of(name, kind_name(&name.parse().ok()?)?.as_deref()).cloned())
+            },
+            findings,
+        );
+        for (name, kind, source) in self.programs.mounts() {
+            let fault = match kind_name(&name) {
                 Some(has) if has.as_deref().unwrap_or_default() == kind => continue,
                 Some(_) => format!(
                     "{name} has a kind that agents/{name}.host.toml does not name; name it there"

@@ -7,7 +7,11 @@ use agtp_model::{AgentName, Catalog, Invalid, quote};
 use agtp_workers::Workers;
 use serde_json::{Map, Value};
 
-use super::{Purpose, binder::Binder};
+use super::{
+    Purpose,
+    binder::Binder,
+    recipes::{Composition, Recipes},
+};
 use crate::{
     Deployment, Error, Findings,
     deployment::{Config, EndpointFile, Owner, Source, endpoint_paths},
@@ -21,6 +25,7 @@ pub(crate) struct Programs {
     /// By agent: its kind's endpoints and its own, and one of the files that gave it those.
     agents: BTreeMap<String, (Arc<Kind>, Source)>,
     pub(crate) workers: Arc<Workers>,
+    pub(super) compositions: Vec<Composition>,
 }
 
 impl Programs {
@@ -28,7 +33,7 @@ impl Programs {
     pub(super) fn load(
         deployment: &Deployment,
         library: &Library,
-        (config, catalog): (&Config, &Catalog),
+        (config, catalog, recipes): (&Config, &Catalog, &Recipes),
         purpose: Purpose,
         findings: &mut Findings,
     ) -> Self {
@@ -52,6 +57,7 @@ impl Programs {
             kinds: library.kinds().iter().map(within_catalog).collect(),
             agents: BTreeMap::new(),
             workers: Arc::default(),
+            compositions: Vec::new(),
         };
         let mut by_owner: BTreeMap<Owner, Vec<EndpointFile>> = BTreeMap::new();
         let paths = endpoint_paths(deployment.root(), findings);
@@ -59,8 +65,13 @@ impl Programs {
         for file in paths.iter().filter_map(|path| EndpointFile::read(path, catalog, findings)) {
             by_owner.entry(file.owner.clone()).or_default().push(file);
         }
-        let binder =
-            Binder::new(deployment, library, config, purpose, Arc::clone(&programs.workers));
+        let binder = Binder::new(
+            deployment,
+            library,
+            (config, recipes),
+            purpose,
+            Arc::clone(&programs.workers),
+        );
         for (owner, files) in by_owner {
             // A kind's endpoints are on many agents, so workers know them by this label.
             let (label, base) = match &owner {
@@ -82,6 +93,7 @@ impl Programs {
                 _ => drop(programs.agents.insert(label, (Arc::new(kind), blamed))),
             }
         }
+        programs.compositions = binder.compositions.take();
         for path in config.policies.builtins.overridden.iter().filter(|path| {
             let routes = programs.of(HOST, None).map_or(&[][..], |own| own.router().routes());
             !routes
@@ -149,7 +161,7 @@ impl Programs {
     }
 
     /// The agents that endpoint files name, each with the kind that they were mounted on.
-    pub(super) fn mounts(&self) -> impl Iterator<Item = (AgentName, &str, &Source)> {
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = (AgentName, &str, &Source)> {
         let named = self.agents.iter().filter(|(name, _)| *name != HOST);
         named.filter_map(|(name, (kind, file))| Some((name.parse().ok()?, kind.name(), file)))
     }

@@ -60,7 +60,7 @@ impl TestHostBuilder {
         Self { library, ..self }
     }
 
-    /// Uses the `endpoints` and `handlers` folders that are in this one.
+    /// Uses the `endpoints` and `handlers` folders, and the `agtp-recipes.toml`, that are in this one.
     pub fn files(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: Some(folder.into()), ..self }
     }
@@ -90,7 +90,7 @@ impl TestHostBuilder {
         let folder = tempfile::tempdir()?;
         let deployment = Deployment::init(folder.path())?;
         fs::write(deployment.config_file(), &self.config)?;
-        for part in ["endpoints", "handlers"] {
+        for part in ["endpoints", "handlers", "agtp-recipes.toml"] {
             if let Some(source) = self
                 .folder
                 .as_ref()

@@ -1,6 +1,6 @@
-//! The lifecycle event: a signed change of an agent's status.
+//! The lifecycle event: a signed change of an agent's status, or of its contracts.
 
-use agtp_model::{AgentId, AuditId, EventType, Status, Timestamp};
+use agtp_model::{AgentId, AuditId, EventType, Lineage, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Signer;
@@ -19,6 +19,21 @@ pub struct Event {
     pub event_type: EventType,
     /// When it was signed.
     pub issued_at: Timestamp,
+    /// The verb of a contract.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// How that contract came about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub negotiation_origin: Option<String>,
+    /// Its path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// Its recipe.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe_lineage: Option<Lineage>,
+    /// Its id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synthesis_id: Option<String>,
     /// When a deprecated agent may be retired.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migration_deadline: Option<Timestamp>,
@@ -53,6 +68,11 @@ impl Event {
             authorized_by,
             event_type: EventType::Issued,
             issued_at: now,
+            method: None,
+            negotiation_origin: None,
+            path: None,
+            recipe_lineage: None,
+            synthesis_id: None,
             migration_deadline: None,
             new_status: Status::Active,
             previous_audit_id: AuditId::default(),

@@ -20,7 +20,7 @@ pub use documents::{
 pub use event::Event;
 pub use jws::{Jws, Signer, Verified};
 pub use keys::KeySet;
-pub use record::{PriorAction, Record, ReminderNote};
+pub use record::{PriorAction, Record, ReminderNote, StepNote};
 pub use request::{SIGNATURE_WINDOW_SECONDS, SignedRequest, sign_request, verify_request};
 pub use session::{SessionEnd, SessionRoot};
 pub use stream::StreamHash;

@@ -36,6 +36,9 @@ pub struct Record {
     /// How many chunks were streamed before the response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chunks: Option<u64>,
+    /// The hash of the contract that it ran under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contract_hash: Option<Digest>,
     /// The hash of the request's `Delegation-Chain`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_sequence_digest: Option<Digest>,
@@ -44,6 +47,9 @@ pub struct Record {
     /// The request's verb. A request that could not be read has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+    /// How that contract came about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub negotiation_origin: Option<String>,
     /// The notification that this turn was handed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notification_id: Option<String>,
@@ -82,6 +88,9 @@ pub struct Record {
     /// The hash of the response's body, or of a whole stream: see [`StreamHash`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_hash: Option<Digest>,
+    /// The run of a recipe that this request began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
     /// The scope that the caller claimed, or inherited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<ScopeSet>,
@@ -98,6 +107,12 @@ pub struct Record {
     pub session_id: Option<String>,
     /// The response's status.
     pub status: u16,
+    /// The step of a run that made this request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<StepNote>,
+    /// The contract that it ran under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synthesis_id: Option<String>,
     /// The agent that the request was for, when the host answered in its place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_agent_id: Option<AgentId>,
@@ -123,6 +138,25 @@ impl PriorAction {
     /// Names a record.
     pub fn new(agent_id: AgentId, audit_id: AuditId) -> Self {
         Self { agent_id, audit_id }
+    }
+}
+
+/// A step of a recipe's run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepNote {
+    /// The run.
+    pub run_id: String,
+    /// The step, from 1.
+    pub number: usize,
+    /// Whether it takes a step back. Such a call is made even for an agent that is out of service.
+    pub undo: bool,
+}
+
+impl StepNote {
+    /// Names a step.
+    pub fn new(run_id: String, number: usize, undo: bool) -> Self {
+        Self { run_id, number, undo }
     }
 }
 

@@ -83,6 +83,16 @@ impl Tour {
         self.task = None;
         self.call("writer", "SET", NOTE, Some(&note), 200).await?;
 
+        self.chapter("An agent proposes an endpoint that nobody declared, and uses the contract");
+        let semantic = json!({"intent": "Recall a note.", "actor": "agent", "outcome": "The caller has it.", "capability": "retrieval",
+            "confidence": 1, "impact": "informational", "is_idempotent": true});
+        let [input, output] = ["key", "value"].map(|field| json!({"type": "object", "required": [field], "properties": {field: {"type": "string"}}}));
+        let endpoint = json!({"method": "RETRIEVE", "path": "/memories/{key}", "semantic": semantic, "input_schema": input, "output_schema": output});
+        self.call("reader", "PROPOSE", "/", Some(&json!({"endpoint": endpoint})), 263).await?;
+        let recalled = self.call("reader", "RETRIEVE", "/memories/greeting", None, 200).await?;
+        expect(recalled == note, "the contract gave another note")?;
+        self.call("writer", "RETRIEVE", "/memories/greeting", None, 404).await?;
+
         self.chapter("An auditor with only the public key verifies every chain through INSPECT");
         self.audit().await?;
         Ok(host)
@@ -141,6 +151,10 @@ impl Tour {
             (Some(failure), ..) => failure.to_string(),
             (_, Some(event), _) => format!("{status} {event}"),
             (.., Some(list)) => format!("{status} {} endpoints", list.len()),
+            _ if got["steps"].is_array() => format!(
+                "{status} a contract for {} {}, built from {}",
+                got["method"], got["path"], got["steps"]
+            ),
             _ if got["attestation"].is_string() => {
                 format!("{status} {}, with a signed attestation", got["status"])
             }
@@ -150,7 +164,15 @@ impl Tour {
             _ => format!("{status} {got}"),
         };
         let step = json!({"caller": caller, "method": method, "path": path, "status": status, "body": got, "audit_id": audit_id});
-        let sent = body.map(|body| format!(" {body}")).unwrap_or_default();
+        let sent = body
+            .map(|body| {
+                if method == "PROPOSE" {
+                    " {\"endpoint\":…}".to_owned()
+                } else {
+                    format!(" {body}")
+                }
+            })
+            .unwrap_or_default();
         self.output.result(&step, || {
             vec![
                 format!("  {caller}: {method} {path}{sent}"),

@@ -1,0 +1,108 @@
+//! The actor of one step or undo. It tries its call as often as is safe, and tells its run.
+
+use std::{rc::Rc, time::Duration};
+
+use actix::{
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Message, Recipient,
+    fut::wrap_future,
+};
+use agtp_model::{AgentId, AuditId, Failure, SideEffects};
+
+use super::{Attempt, Port, Slot, StepRequest};
+
+const UNDO_RETRIES: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const PAUSE_MAX: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub(super) enum Tries {
+    /// So many retries, each a request of its own, which only an idempotent endpoint can bear.
+    Step(u32),
+    /// Retries of one and the same request, which any endpoint can bear.
+    Undo,
+}
+
+pub(super) struct StepActor {
+    port: Rc<dyn Port>,
+    request: StepRequest,
+    tries: Tries,
+    failures: u32,
+    /// Of the attempts that have failed.
+    records: Vec<(AgentId, AuditId)>,
+    side_effects: SideEffects,
+    run: Recipient<StepEnded>,
+}
+
+pub(super) struct StepEnded(pub(super) Slot, pub(super) Attempt);
+
+impl Message for StepEnded {
+    type Result = ();
+}
+
+impl StepActor {
+    pub(super) fn new(
+        port: Rc<dyn Port>,
+        request: StepRequest,
+        tries: Tries,
+        run: Recipient<StepEnded>,
+    ) -> Self {
+        Self {
+            port,
+            request,
+            tries,
+            failures: 0,
+            records: Vec::new(),
+            side_effects: SideEffects::None,
+            run,
+        }
+    }
+
+    fn attempt(&mut self, cx: &mut Context<Self>) {
+        cx.spawn(
+            wrap_future(Rc::clone(&self.port).call(self.request.clone()))
+                .map(|attempt, this: &mut Self, cx| this.judge(attempt, cx)),
+        );
+    }
+
+    fn judge(&mut self, mut attempt: Attempt, cx: &mut Context<Self>) {
+        if let Attempt::Settled(settled) = &mut attempt {
+            self.records.append(&mut settled.records);
+            self.side_effects = self.side_effects.and(settled.side_effects);
+            let retries = match self.tries {
+                Tries::Step(retries) => retries,
+                Tries::Undo => UNDO_RETRIES,
+            };
+            if self.failures < retries && settled.outcome.as_ref().is_err_and(may_pass) {
+                let pause = self.port.sleep((FIRST_PAUSE * (1 << self.failures)).min(PAUSE_MAX));
+                self.failures += 1;
+                self.request.attempt += u32::from(matches!(self.tries, Tries::Step(_)));
+                cx.spawn(wrap_future(pause).map(|(), this: &mut Self, cx| this.attempt(cx)));
+                return;
+            }
+            (settled.records, settled.side_effects) =
+                (std::mem::take(&mut self.records), self.side_effects);
+        }
+        self.run.do_send(StepEnded(self.request.slot, attempt));
+        cx.stop();
+    }
+}
+
+impl Actor for StepActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, cx: &mut Context<Self>) {
+        self.attempt(cx);
+    }
+}
+
+fn may_pass(failure: &Failure) -> bool {
+    let is_upstream_down = failure
+        .details
+        .get("upstream_status")
+        .and_then(|status| status.as_u64())
+        .is_some_and(|status| status >= 500 || status == 429);
+    failure.retryable
+        || is_upstream_down
+        || matches!(failure.status, 408 | 500 | 503)
+        || matches!(&*failure.reason, "upstream_timeout" | "upstream_connection_error")
+}

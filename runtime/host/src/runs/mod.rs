@@ -1,0 +1,228 @@
+//! The synthesis runtime: it starts an actor per run, and takes up every run that has not ended,
+//! after a restart, a crash or a decision.
+
+mod conclusion;
+mod port;
+mod targets;
+
+use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc};
+
+use agtp_agent::hosting::Binding;
+use agtp_model::{AgentId, Authority, Failure, Timestamp};
+use agtp_recipes::{
+    Recipe,
+    run::{self, Halt, Progress},
+};
+use agtp_storage::Batch;
+pub(crate) use conclusion::Conclusion;
+use parking_lot::Mutex;
+use serde_json::Value;
+pub(crate) use targets::{KindOf, Prepared};
+
+use self::port::{Fresh, RunPort};
+use crate::{
+    error::internal,
+    host::{Host, new_id},
+    pipeline::{self, Claim, Exchange, Peer, Reply},
+    rows::{self, Expiring, RunRow},
+    setup::Setup,
+};
+
+const RESTARTS_MAX: usize = 3;
+
+/// The runs that have an actor, each with whether something has happened that it must look at.
+#[derive(Default)]
+pub(crate) struct Runs(Mutex<HashMap<String, bool>>);
+
+/// The right to drive a run. It is held until the run's halt is in the store.
+struct Seat {
+    host: Arc<Host>,
+    id: String,
+}
+
+/// A recipe that a caller has all the scope for.
+pub(crate) struct Ready {
+    recipe: Arc<Recipe>,
+    prepared: Prepared,
+}
+
+impl Ready {
+    /// Looks through every step and undo, and those of the compositions that they call.
+    pub(crate) fn check(
+        host: &Host,
+        setup: &Setup,
+        recipe: Arc<Recipe>,
+        caller: &Authority,
+    ) -> Result<Self, Failure> {
+        let prepared = Prepared::on(host, setup, &recipe).map_err(|faults| {
+            let (step, cause) = faults
+                .into_iter()
+                .next()
+                .map(|(step, cause)| (step + 1, cause.to_string()))
+                .unwrap_or_default();
+            let failure = Failure::new(
+                422,
+                run::FAILED,
+                format!("step {step} of {} cannot be made, so none was: {cause}", recipe.name),
+            );
+            failure.with("recipe", &recipe.name).with("failed_step", step)
+        })?;
+        caller.authorize(&prepared.scopes, false)?;
+        Ok(Self { recipe, prepared })
+    }
+}
+
+/// What the ids of a caller's runs begin with.
+pub(crate) fn id_prefix(caller: AgentId) -> String {
+    format!("{caller:.16}-")
+}
+
+/// Runs a recipe for a request, until it ends or has to wait.
+pub(crate) async fn perform(
+    (host, peer): (&Arc<Host>, &Peer),
+    (binding, Ready { recipe, prepared }): (&Binding, Ready),
+    (caller, input): (Authority, Value),
+    exchange: &mut Exchange,
+) -> Result<Reply, Failure> {
+    // Its session may have narrowed the caller since.
+    caller.authorize(&prepared.scopes, false)?;
+    let (id, hosted, contract) =
+        (id_prefix(caller.id()) + &new_id(), peer.hosted(), &binding.contract);
+    let depth =
+        hosted.and_then(|hosted| hosted.step.as_ref()).map_or(0, |outer| outer.run.depth + 1);
+    if depth >= host.setup().config.policies.max_synthesis_depth.get() {
+        return Err(Failure::new(
+            409,
+            "call-depth-exceeded",
+            "recipes are nested deeper than max_synthesis_depth; flatten them",
+        ));
+    }
+    (exchange.record.run_id, exchange.acts) = (Some(id.clone()), contract.acts());
+    let run = Arc::new(RunRow {
+        id,
+        owner: exchange.owner()?,
+        proof: caller.proof(),
+        scope: caller.scope().clone(),
+        chain: exchange.ties.chain.as_ref().map(|chain| chain.tokens.to_string()),
+        recipe,
+        input,
+        output_schema: contract.output_schema.document().clone(),
+        record: exchange.record.clone(),
+        is_enveloped: exchange.is_enveloped,
+        claim: exchange.ties.claim.as_mut().map(Claim::for_a_run),
+        acts: exchange.acts,
+        depth,
+        has_waited: false,
+        started_at: host.clock.now(),
+    });
+    host.runs.0.lock().insert(run.id.clone(), false);
+    let (seat, mut batch) = (Seat { host: Arc::clone(host), id: run.id.clone() }, Batch::default());
+    rows::put(&mut batch, &rows::running(&run.id), &run);
+    rows::put(
+        &mut batch,
+        &rows::run(&run.id),
+        &Expiring { until: Timestamp::NEVER, value: run.summary() },
+    );
+    host.store.commit(batch).map_err(internal)?;
+    let own = binding.timeout.map(|timeout| host.clock.instant() + timeout);
+    let fresh = Fresh {
+        output_schema: contract.output_schema.clone(),
+        waiting: hosted.map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
+        deadline: hosted.and_then(|hosted| hosted.deadline).into_iter().chain(own).min(),
+        acts: prepared.targets.iter().map(|(target, _)| target.contract().acts()).collect(),
+    };
+    let (port, halt) = drive(host, run, Some(fresh)).await?;
+    Conclusion::prepare(seat, &port, halt, exchange)
+}
+
+/// Call it once, before any request is taken: a repeat must find its key in use.
+pub(crate) fn resume_all(host: &Arc<Host>) -> Result<(), agtp_storage::Error> {
+    let mut seats = Vec::new();
+    for row in host.store.scan(rows::RUNNING, None) {
+        let run: RunRow = rows::decode(&row?.1)?;
+        host.runs.0.lock().insert(run.id.clone(), false);
+        let claim =
+            run.claim.filter(|_| !run.has_waited).map(|claim| Claim::restore(host, claim, true));
+        seats.push((Seat { host: Arc::clone(host), id: run.id }, claim));
+    }
+    seats.into_iter().for_each(|(seat, claim)| host.spawn(move |_| resume(seat, claim)));
+    Ok(())
+}
+
+/// Has a run look again at what it waits for.
+pub(crate) fn wake(host: &Arc<Host>, id: String) {
+    let mut runs = host.runs.0.lock();
+    if let Some(has_news) = runs.get_mut(&id) {
+        *has_news = true;
+    } else {
+        runs.insert(id.clone(), false);
+        drop(runs);
+        let seat = Seat { host: Arc::clone(host), id };
+        host.spawn(move |_| resume(seat, None));
+    }
+}
+
+/// Nobody is waiting for its response, but that is recorded and kept like any other.
+async fn resume(seat: Seat, claim: Option<Claim>) {
+    let host = Arc::clone(&seat.host);
+    let Ok(Some(run)) =
+        rows::get::<RunRow>(&host.store, &rows::running(&seat.id)).map_err(internal)
+    else {
+        return;
+    };
+    let Ok((port, halt)) = drive(&host, Arc::new(run), None).await else { return };
+    if port.run.has_waited && matches!(halt, Halt::Waiting(_)) {
+        return;
+    }
+    let mut exchange = Exchange::of_run(&host, &port.run);
+    exchange.ties.claim = claim.or_else(|| Some(Claim::restore(&host, port.run.claim?, false)));
+    let outcome = Conclusion::prepare(seat, &port, halt, &mut exchange);
+    pipeline::record_late(&host, exchange, outcome).await;
+}
+
+/// An actor that crashes is replaced by one that starts from what was committed.
+async fn drive(
+    host: &Arc<Host>,
+    run: Arc<RunRow>,
+    mut fresh: Option<Fresh>,
+) -> Result<(Rc<RunPort>, Halt), Failure> {
+    for _ in 0..=RESTARTS_MAX {
+        let mut progress = Progress::default();
+        for row in fresh
+            .is_none()
+            .then(|| host.store.scan(&rows::progress(&run.id), None))
+            .into_iter()
+            .flatten()
+        {
+            let (slot, settled) =
+                row.and_then(|(_, value)| rows::decode(&value)).map_err(internal)?;
+            progress.0.insert(slot, settled);
+        }
+        let committed = RefCell::new(progress.0.keys().copied().collect());
+        let port = Rc::new(RunPort {
+            host: Arc::clone(host),
+            run: Arc::clone(&run),
+            fresh: fresh.take(),
+            committed,
+        });
+        if let Some(halt) =
+            run::drive(Arc::clone(&run.recipe), run.input.clone(), progress, Rc::clone(&port) as _)
+                .await
+        {
+            return Ok((port, halt));
+        }
+    }
+    let mut failure =
+        internal(format!("the run {} keeps crashing, and waits for the next start", run.id));
+    failure.side_effects = agtp_model::SideEffects::Unknown;
+    Err(failure)
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let has_news = self.host.runs.0.lock().remove(&self.id) == Some(true);
+        if has_news && self.host.store.is_open() {
+            wake(&self.host, std::mem::take(&mut self.id));
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The endpoints that a recipe's calls lead to, and all the scope that they need between them.
+
+use std::sync::Arc;
+
+use agtp_agent::{
+    Kind,
+    hosting::{Binding, Work},
+};
+use agtp_model::{Contract, Invalid, Path, ScopeSet, quote};
+use agtp_recipes::{Recipe, check::Bound};
+
+use crate::{
+    floor::{Builtins, Entry},
+    host::Host,
+    setup::{HOST, Setup},
+};
+
+/// With the calls of the compositions that it calls.
+const CALLS_MAX: usize = 1024;
+
+/// An agent's endpoints, by its name. The outer `None` means that there is no such agent.
+pub(crate) type KindOf<'a> = &'a dyn Fn(&str) -> Option<Option<Arc<Kind>>>;
+
+#[derive(Clone)]
+pub(super) enum Target {
+    Builtin(&'static Entry),
+    Bound(Arc<Binding>),
+}
+
+pub(crate) struct Prepared {
+    /// For each step: its endpoint, and its undo's.
+    pub(super) targets: Vec<(Target, Option<Target>)>,
+    pub(crate) scopes: ScopeSet,
+}
+
+struct Walk<'a> {
+    setup: &'a Setup,
+    kind_of: KindOf<'a>,
+    /// The recipes that are waiting for the one in hand.
+    outer: Vec<&'a str>,
+    calls: usize,
+    scopes: Vec<ScopeSet>,
+}
+
+impl Prepared {
+    /// Or each fault with its step, from 0.
+    pub(crate) fn new(
+        setup: &Setup,
+        recipe: &Recipe,
+        kind_of: KindOf<'_>,
+    ) -> Result<Self, Vec<(usize, Invalid)>> {
+        let mut walk = Walk { setup, kind_of, outer: Vec::new(), calls: 0, scopes: Vec::new() };
+        // A contract's recipe may share its name with one in the file, and is not that one.
+        walk.outer.extend(
+            setup
+                .recipes
+                .get(&recipe.name)
+                .filter(|own| std::ptr::eq(&***own, recipe))
+                .map(|own| own.name.as_str()),
+        );
+        let (mut targets, mut faults) = (Vec::new(), Vec::new());
+        for (place, step) in recipe.steps.iter().enumerate() {
+            let undo = step.undo.as_ref().map(|undo| {
+                walk.visit(&undo.method, &undo.path, 1)
+                    .map_err(|cause| Invalid::new(format!("its undo: {cause}")))
+            });
+            match (walk.visit(&step.call.method, &step.call.path, 1), undo.transpose()) {
+                (Ok(target), Ok(undo)) => targets.push((target, undo)),
+                (target, undo) => faults
+                    .extend(target.err().into_iter().chain(undo.err()).map(|cause| (place, cause))),
+            }
+        }
+        let scopes = walk.scopes.iter().flat_map(ScopeSet::iter).cloned().collect();
+        if faults.is_empty() { Ok(Self { targets, scopes }) } else { Err(faults) }
+    }
+
+    /// With the agents as they are now.
+    pub(crate) fn on(
+        host: &Host,
+        setup: &Setup,
+        recipe: &Recipe,
+    ) -> Result<Self, Vec<(usize, Invalid)>> {
+        Self::new(setup, recipe, &|name| kind_now(host, name))
+    }
+
+    pub(crate) fn bound<'a>(&'a self, recipe: &'a Recipe) -> Bound<'a> {
+        Bound {
+            recipe,
+            endpoints: self
+                .targets
+                .iter()
+                .map(|(target, undo)| (target.contract(), undo.as_ref().map(Target::contract)))
+                .collect(),
+        }
+    }
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, method: &str, path: &str, depth: usize) -> Result<Target, Invalid> {
+        let (setup, target) = (self.setup, Target::find(self.setup, (method, path), self.kind_of)?);
+        self.scopes.push(target.contract().required_scopes.clone());
+        self.calls += 1;
+        let Target::Bound(binding) = &target else { return Ok(target) };
+        let Work::Recipe(name) = &binding.work else { return Ok(target) };
+        let recipe = setup
+            .recipes
+            .get(name)
+            .ok_or_else(|| Invalid::new(format!("there is no recipe {name}")))?;
+        let most = setup.config.policies.max_synthesis_depth.get();
+        if self.outer.contains(&name.as_str()) {
+            return Err(Invalid::new(format!(
+                "{} → {name} is a cycle of recipes; break it",
+                self.outer.join(" → ")
+            )));
+        } else if depth >= most || self.calls > CALLS_MAX {
+            return Err(Invalid::new(format!(
+                "recipes are nested deeper than max_synthesis_depth, {most}, or make over {CALLS_MAX} calls; flatten them"
+            )));
+        }
+        self.outer.push(&recipe.name);
+        let inner = recipe
+            .calls()
+            .try_for_each(|(_, call)| self.visit(&call.method, &call.path, depth + 1).map(drop));
+        self.outer.pop();
+        inner.map(|()| target)
+    }
+}
+
+impl Target {
+    /// As the pipeline would route it. A `{name}` segment matches only a parameter.
+    pub(super) fn find(
+        setup: &Setup,
+        (method, path): (&str, &str),
+        kind_of: KindOf<'_>,
+    ) -> Result<Self, Invalid> {
+        let refuse = |cause: &str| Invalid::new(format!("{method} {}: {cause}", quote(path)));
+        let dealiased = setup.policy.dealias(method);
+        let (verb, whole) =
+            setup.policy.redirect([method, dealiased], path).unwrap_or((dealiased, path));
+        if !setup.offers(verb) || setup.policy.disallows(method) {
+            return Err(refuse(
+                "the method policy does not allow it; allow that, or change the step",
+            ));
+        }
+        let encoded = whole.replace('{', "%7B").replace('}', "%7D");
+        let parsed = Path::parse(&encoded).map_err(|failure| refuse(&failure.explanation))?;
+        let (agent, below) = match parsed.segments() {
+            [agents, name, below @ ..] if agents == "agents" && name != HOST => (&**name, below),
+            below => (HOST, below),
+        };
+        if agent.starts_with('{') {
+            return Err(refuse("input cannot choose the agent; name it"));
+        }
+        let kind = kind_of(agent)
+            .ok_or_else(|| refuse("there is no such agent; make it, or correct the path"))?;
+        let handler = kind
+            .as_ref()
+            .and_then(|kind| kind.router().find(verb, below))
+            .filter(|route| !route.to.is_private);
+        let builtin = Builtins::standard()
+            .router()
+            .find(verb, parsed.segments())
+            .filter(|route| !setup.overrides(verb, route.template.as_str()));
+        match (builtin.map(|route| &route.to), handler) {
+            (Some(entry), Some(route)) if entry.builtin.is_a_default() => {
+                Ok(Self::Bound(Arc::clone(&route.to)))
+            }
+            (Some(entry), _) if entry.builtin.may_be_a_step(agent == HOST) => {
+                Ok(Self::Builtin(entry))
+            }
+            (Some(_), _) => {
+                Err(refuse("this method of the host cannot be a step; name the endpoint itself"))
+            }
+            (None, Some(route)) => Ok(Self::Bound(Arc::clone(&route.to))),
+            (None, None) => {
+                Err(refuse("there is no such endpoint; declare it, or correct the step"))
+            }
+        }
+    }
+
+    pub(super) fn contract(&self) -> &Contract {
+        match self {
+            Self::Builtin(entry) => &entry.contract,
+            Self::Bound(binding) => &binding.contract,
+        }
+    }
+}
+
+pub(super) fn kind_now(host: &Host, name: &str) -> Option<Option<Arc<Kind>>> {
+    let view = host.directory.view();
+    Some(
+        if name == HOST { view.agent(host.agent_id) } else { view.named(name) }.ok()??.kind.clone(),
+    )
+}
