@@ -554,3 +554,26 @@ async fn our_client_polls_takes_a_counter_proposal_and_escalates_after_three_tur
         (3, 3)
     );
 }
+
+#[tokio::test]
+async fn a_contract_is_no_way_round_a_declared_scope_or_into_another_agents_name() {
+    let stage = stage_with(GATE);
+    mirror(&stage.site, "ARCHIVE", "/memos", json!({"required_scopes": ["memos:keep"]}));
+    stage.reload().await;
+    assert_eq!(propose(&stage, "dealer", memo()).await.gist(), "455 scope-exceeded");
+
+    // Only `echo` gives these fields back, and `notes` must not seem to have said so.
+    let text = || fields(&[("text", "string")]);
+    let at = |path| wish("VERIFY", path, "informational", text(), text());
+    id_of(&propose(&stage, "dealer", at("/agents/echo/payments")).await);
+    assert_eq!(
+        propose(&stage, "dealer", at("/agents/notes/payments")).await.gist(),
+        "463 composition-impossible"
+    );
+
+    let guess = ("REMOVE", "/agents/notes/notes/other/drafts");
+    assert_eq!(
+        stage.call_with("dealer", ALLOW, guess, json!({"key": "a"})).await.gist(),
+        "464 composition-impossible"
+    );
+}

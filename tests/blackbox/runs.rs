@@ -195,3 +195,44 @@ async fn an_outside_call_whose_end_is_unknown_is_not_repeated() {
     assert_eq!(backend.requests.lock().unwrap().len(), 2);
     assert_eq!(each(&pending(&stage).await, "priority"), json!(["urgent"]));
 }
+
+#[tokio::test]
+async fn a_waiting_run_keeps_its_nested_recipes_and_its_key_outlives_them() {
+    let ask = json!({"method": "ESCALATE", "input": {"reason": "scope_limit", "context": {}}});
+    let outer = json!({"name": "outer", "steps": [ask, {"method": "SUBMIT", "path": "/inner"}]});
+    let stage =
+        stage_with("", json!([outer, {"name": "inner", "steps": [set("first", json!(1))]}]));
+    let submit = call("SUBMIT", "/outer", json!({})).header(KEY.0, KEY.1);
+    assert_eq!(stage.send("writer", &submit).await.gist(), "202");
+
+    let vault = json!({"required_scopes": ["vault:open"]});
+    mirror(&stage.site, "QUERY", "/vault", vault);
+    let steps = json!([set("second", json!(2)), {"method": "QUERY", "path": "/vault"}]);
+    compose(&stage.site, json!([outer, {"name": "inner", "steps": steps}]));
+    let stage = stage.restart();
+    let id = pending(&stage).await[0]["escalation_id"].clone();
+    stage
+        .call("operator", "CONFIRM", "/", json!({"target_id": id, "status": "accepted"}))
+        .await
+        .ok();
+    until(async || stage.send("writer", &submit).await.gist() == "200").await;
+    assert_eq!([has_note(&stage, "first").await, has_note(&stage, "second").await], [true, false]);
+}
+
+#[tokio::test]
+async fn an_approval_may_hide_neither_in_an_undo_nor_beside_other_work() {
+    let ask = json!({"method": "ESCALATE", "input": {"reason": "scope_limit", "context": {}}});
+    let nested = json!({"method": "SUBMIT", "path": "/asks"});
+    let grouped = |step| with(step, json!({"group": "g"}));
+    for (steps, words) in [
+        (json!([with(set("a", json!(1)), json!({"undo": nested}))]), "an undo cannot wait"),
+        (json!([grouped(set("a", json!(1))), grouped(nested.clone())]), "cannot share a group"),
+    ] {
+        let site = probe_site("");
+        compose(
+            &site,
+            json!([{"name": "asks", "steps": [ask]}, {"name": "outer", "steps": steps}]),
+        );
+        assert_will_not_serve(&site, &[words]);
+    }
+}

@@ -24,6 +24,8 @@ use crate::Recipe;
 pub trait Port {
     /// Makes a call. The same slot and attempt take effect once, however often they are sent.
     fn call(self: Rc<Self>, request: StepRequest) -> LocalBoxFuture<'static, Attempt>;
+    /// Whether the time for all steps together has yet to run out.
+    fn has_time_left(&self) -> bool;
     /// Whether a step's endpoint may be repeated.
     fn is_idempotent(&self, step: usize) -> bool;
     /// Keeps how a step ended, ahead of whatever the run does next.

@@ -69,7 +69,8 @@ impl StepActor {
             self.records.append(&mut settled.records);
             self.side_effects = self.side_effects.and(settled.side_effects);
             let retries = match self.tries {
-                Tries::Step(retries) => retries,
+                Tries::Step(retries) if self.port.has_time_left() => retries,
+                Tries::Step(_) => 0,
                 Tries::Undo => UNDO_RETRIES,
             };
             if self.failures < retries && settled.outcome.as_ref().is_err_and(may_pass) {

@@ -27,6 +27,9 @@ pub(super) struct Synthesizer<'a> {
     setup: Arc<Setup>,
     caller: &'a Authority,
     offers: Offers,
+    /// The path of the agent that is asked, unless that is the host. The contract's records go on
+    /// its chain, so a plan must end there.
+    answerer: Option<String>,
 }
 
 /// A definition, and the recipe that keeps it.
@@ -53,6 +56,8 @@ impl<'a> Synthesizer<'a> {
             host,
             setup: host.setup(),
             caller,
+            answerer: (target.id() != host.agent_id)
+                .then(|| format!("/agents/{}/", target.profile.name)),
             offers: Offers::around(host, target, (audience, zone.zone()), Vec::new())?,
         })
     }
@@ -110,7 +115,8 @@ impl<'a> Synthesizer<'a> {
     }
 
     /// For the gate, which knows only a pair and the fields that came with it. So a plan that no
-    /// pattern gives must end with that verb, at a path that shares a word with that path.
+    /// pattern gives must end with that verb, at a path that shares a word with that path: with
+    /// each of its segments, if it changes anything.
     pub(super) fn for_request(
         &self,
         (method, path): (&str, &str),
@@ -121,10 +127,19 @@ impl<'a> Synthesizer<'a> {
         {
             Some(recipe) => (Recipe::clone(&recipe), Some(recipe.lineage())),
             None => {
-                let topic = Terms::of(agtp_model::Path::split_agent(path).1);
+                let segments: Vec<_> = agtp_model::Path::split_agent(path)
+                    .1
+                    .split('/')
+                    .filter(|segment| !segment.is_empty())
+                    .map(Terms::of)
+                    .collect();
                 let last = |tool: &Tool<'_>| {
+                    let words = Terms::of(tool.contract.path.as_str());
+                    let shared =
+                        segments.iter().filter(|segment| segment.share_in(&words) > 0.0).count();
                     tool.contract.method == method
-                        && topic.share_in(&Terms::of(tool.contract.path.as_str())) > 0.0
+                        && shared > 0
+                        && (shared == segments.len() || !tool.contract.acts())
                 };
                 (
                     self.plan(input_schema, &json!({}), Some(&last), None)
@@ -234,10 +249,14 @@ impl<'a> Synthesizer<'a> {
         last: Option<&dyn Fn(&Tool<'_>) -> bool>,
         pair: Option<(&str, &str)>,
     ) -> Result<Recipe, NoPlan> {
+        let ends_there = |tool: &Tool<'_>| {
+            self.answerer.iter().all(|agent| format!("{}/", tool.path).starts_with(agent))
+                && last.is_none_or(|last| last(tool))
+        };
         let goal = Goal {
             input,
             output,
-            last,
+            last: if self.answerer.is_some() { Some(&ends_there) } else { last },
             steps_max: self.setup.config.policies.max_synthesis_depth.get(),
             budget: self.host.limits.planner_tries.get(),
         };
@@ -297,9 +316,28 @@ impl<'a> Synthesizer<'a> {
                 ),
             ));
         }
+        // A contract is no way round an endpoint that the operator has declared.
+        let declared = crate::runs::declared_scopes(self.host, &self.setup, (&method, &path));
+        let ends_with_it = recipe
+            .steps
+            .last()
+            .is_some_and(|step| step.call.method == method && step.call.path == path);
+        if declared.is_some() && lineage.is_none() && !ends_with_it {
+            return Err(reject(
+                "policy-refused",
+                "this endpoint is declared, with other schemas; call it as it is, or choose another path",
+            ));
+        }
+        let declared = declared.unwrap_or_default();
+        self.caller.authorize(&declared, false)?;
         let contract = &mut proposal.contract;
-        contract.required_scopes =
-            contract.required_scopes.iter().chain(prepared.scopes.iter()).cloned().collect();
+        contract.required_scopes = contract
+            .required_scopes
+            .iter()
+            .chain(prepared.scopes.iter())
+            .chain(declared.iter())
+            .cloned()
+            .collect();
         contract.semantic.impact = impact_of(&bound);
         Ok(Plan { endpoint: proposal.definition(), recipe: recipe.clone(), lineage })
     }

@@ -256,18 +256,13 @@ async fn decide(
                     target.may_run().map(|()| Ok(Arc::clone(handler)))?
                 }
                 Work::Recipe(name) => {
-                    let recipe = exchange
-                        .ties
-                        .contract
-                        .as_ref()
-                        .map(|held| &held.recipe)
-                        .or(route.setup.recipes.get(name));
-                    Err(Ready::check(
-                        host,
-                        &route.setup,
-                        Arc::clone(recipe.ok_or_else(Failure::internal)?),
-                        &caller,
-                    )?)
+                    match Ready::check(host, &route.setup, (name, peer), exchange, &caller) {
+                        // A repeat gets the first reply, whatever has become of the recipe since.
+                        Err(failure) if request.headers.get(header::IDEMPOTENCY_KEY).is_none() => {
+                            return Err(failure);
+                        }
+                        ready => Err(ready),
+                    }
                 }
             };
             let places = host.limits.waiting_requests_per_agent.get();
@@ -293,7 +288,8 @@ async fn decide(
             let admitted = Admitted { agent: target, caller, binding, input };
             Ok(match work {
                 Ok(handler) => Decision::Turn(permit, admitted, handler),
-                Err(ready) => Decision::Compose(permit, admitted, ready),
+                Err(Ok(ready)) => Decision::Compose(permit, admitted, ready),
+                Err(Err(failure)) => Decision::Settled(permit, Err(failure)),
             })
         }
     }

@@ -77,6 +77,7 @@ pub(crate) struct RunRow {
     pub(crate) scope: ScopeSet,
     pub(crate) chain: Option<String>,
     pub(crate) recipe: Arc<Recipe>,
+    pub(crate) nested: crate::runs::Nested,
     pub(crate) input: Value,
     pub(crate) output_schema: Value,
     /// Its record, as far as the request decides it.

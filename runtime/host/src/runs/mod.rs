@@ -17,7 +17,7 @@ use agtp_storage::Batch;
 pub(crate) use conclusion::Conclusion;
 use parking_lot::Mutex;
 use serde_json::Value;
-pub(crate) use targets::{KindOf, Prepared};
+pub(crate) use targets::{KindOf, Nested, Prepared, declared_scopes};
 
 use self::port::{Fresh, RunPort};
 use crate::{
@@ -51,23 +51,38 @@ impl Ready {
     pub(crate) fn check(
         host: &Host,
         setup: &Setup,
-        recipe: Arc<Recipe>,
+        (name, peer): (&str, &Peer),
+        exchange: &Exchange,
         caller: &Authority,
     ) -> Result<Self, Failure> {
-        let prepared = Prepared::on(host, setup, &recipe).map_err(|faults| {
-            let (step, cause) = faults
-                .into_iter()
-                .next()
-                .map(|(step, cause)| (step + 1, cause.to_string()))
-                .unwrap_or_default();
-            let failure = Failure::new(
-                422,
-                run::FAILED,
-                format!("step {step} of {} cannot be made, so none was: {cause}", recipe.name),
-            );
-            failure.with("recipe", &recipe.name).with("failed_step", step)
-        })?;
+        let pinned =
+            peer.hosted().and_then(|hosted| hosted.step.as_ref()).map(|outer| &outer.run.nested);
+        let held = exchange.ties.contract.as_ref().map(|held| &held.recipe);
+        let recipe =
+            held.or(pinned.and_then(|pinned| pinned.get(name))).or(setup.recipes.get(name));
+        let recipe = Arc::clone(recipe.ok_or_else(Failure::internal)?);
+        let prepared =
+            Prepared::within(setup, (&recipe, pinned), &|name| targets::kind_now(host, name))
+                .map_err(|faults| {
+                    let (step, cause) = faults
+                        .into_iter()
+                        .next()
+                        .map(|(step, cause)| (step + 1, cause.to_string()))
+                        .unwrap_or_default();
+                    let failure = Failure::new(
+                        422,
+                        run::FAILED,
+                        format!(
+                            "step {step} of {} cannot be made, so none was: {cause}",
+                            recipe.name
+                        ),
+                    );
+                    failure.with("recipe", &recipe.name).with("failed_step", step)
+                })?;
         caller.authorize(&prepared.scopes, false)?;
+        if prepared.notifies {
+            crate::floor::refuse_stand_in(exchange)?;
+        }
         Ok(Self { recipe, prepared })
     }
 }
@@ -105,6 +120,7 @@ pub(crate) async fn perform(
         scope: caller.scope().clone(),
         chain: exchange.ties.chain.as_ref().map(|chain| chain.tokens.to_string()),
         recipe,
+        nested: prepared.nested,
         input,
         output_schema: contract.output_schema.document().clone(),
         record: exchange.record.clone(),

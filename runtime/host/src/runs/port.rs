@@ -203,6 +203,13 @@ impl Port for RunPort {
         })
     }
 
+    fn has_time_left(&self) -> bool {
+        self.fresh
+            .as_ref()
+            .and_then(|fresh| fresh.deadline)
+            .is_none_or(|deadline| self.host.clock.instant() < deadline)
+    }
+
     fn is_idempotent(&self, step: usize) -> bool {
         let step = &self.run.recipe.steps[step];
         let find = || {

@@ -1,6 +1,6 @@
 //! The endpoints that a recipe's calls lead to, and all the scope that they need between them.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use agtp_agent::{
     Kind,
@@ -10,7 +10,7 @@ use agtp_model::{Contract, Invalid, Path, ScopeSet, quote};
 use agtp_recipes::{Recipe, check::Bound};
 
 use crate::{
-    floor::{Builtins, Entry},
+    floor::{Builtin, Builtins, Entry},
     host::Host,
     setup::{HOST, Setup},
 };
@@ -20,6 +20,9 @@ const CALLS_MAX: usize = 1024;
 
 /// An agent's endpoints, by its name. The outer `None` means that there is no such agent.
 pub(crate) type KindOf<'a> = &'a dyn Fn(&str) -> Option<Option<Arc<Kind>>>;
+
+/// The recipes of the compositions that a recipe calls, however deep, by name.
+pub(crate) type Nested = BTreeMap<String, Arc<Recipe>>;
 
 #[derive(Clone)]
 pub(super) enum Target {
@@ -31,6 +34,9 @@ pub(crate) struct Prepared {
     /// For each step: its endpoint, and its undo's.
     pub(super) targets: Vec<(Target, Option<Target>)>,
     pub(crate) scopes: ScopeSet,
+    pub(super) nested: Nested,
+    /// Whether it sends a notification, which nobody may do on a caller's behalf.
+    pub(super) notifies: bool,
 }
 
 struct Walk<'a> {
@@ -38,6 +44,11 @@ struct Walk<'a> {
     kind_of: KindOf<'a>,
     /// The recipes that are waiting for the one in hand.
     outer: Vec<&'a str>,
+    /// The versions that an outer run began with.
+    pinned: Option<&'a Nested>,
+    nested: Nested,
+    approvals: usize,
+    notifies: bool,
     calls: usize,
     scopes: Vec<ScopeSet>,
 }
@@ -49,7 +60,25 @@ impl Prepared {
         recipe: &Recipe,
         kind_of: KindOf<'_>,
     ) -> Result<Self, Vec<(usize, Invalid)>> {
-        let mut walk = Walk { setup, kind_of, outer: Vec::new(), calls: 0, scopes: Vec::new() };
+        Self::within(setup, (recipe, None), kind_of)
+    }
+
+    pub(super) fn within(
+        setup: &Setup,
+        (recipe, pinned): (&Recipe, Option<&Nested>),
+        kind_of: KindOf<'_>,
+    ) -> Result<Self, Vec<(usize, Invalid)>> {
+        let mut walk = Walk {
+            setup,
+            kind_of,
+            outer: Vec::new(),
+            pinned,
+            nested: Nested::new(),
+            approvals: 0,
+            notifies: false,
+            calls: 0,
+            scopes: Vec::new(),
+        };
         // A contract's recipe may share its name with one in the file, and is not that one.
         walk.outer.extend(
             setup
@@ -61,17 +90,32 @@ impl Prepared {
         let (mut targets, mut faults) = (Vec::new(), Vec::new());
         for (place, step) in recipe.steps.iter().enumerate() {
             let undo = step.undo.as_ref().map(|undo| {
-                walk.visit(&undo.method, &undo.path, 1)
-                    .map_err(|cause| Invalid::new(format!("its undo: {cause}")))
+                walk.visit_unless_waiting(
+                    undo,
+                    Some("an undo cannot wait for approval; let it fail, and the operator is told"),
+                )
+                .map_err(|cause| Invalid::new(format!("its undo: {cause}")))
             });
-            match (walk.visit(&step.call.method, &step.call.path, 1), undo.transpose()) {
+            // A failure beside it would stay hidden, and not be undone, until somebody decided.
+            let is_beside_work = recipe.steps.iter().enumerate().any(|(other, each)| {
+                other != place
+                    && step.group.is_some()
+                    && each.group == step.group
+                    && !each.call.is_approval()
+            });
+            let objection = is_beside_work.then_some("a step that waits for approval cannot share a group with other work; take it out of the group");
+            match (walk.visit_unless_waiting(&step.call, objection), undo.transpose()) {
                 (Ok(target), Ok(undo)) => targets.push((target, undo)),
                 (target, undo) => faults
                     .extend(target.err().into_iter().chain(undo.err()).map(|cause| (place, cause))),
             }
         }
         let scopes = walk.scopes.iter().flat_map(ScopeSet::iter).cloned().collect();
-        if faults.is_empty() { Ok(Self { targets, scopes }) } else { Err(faults) }
+        if faults.is_empty() {
+            Ok(Self { targets, scopes, nested: walk.nested, notifies: walk.notifies })
+        } else {
+            Err(faults)
+        }
     }
 
     /// With the agents as they are now.
@@ -96,16 +140,31 @@ impl Prepared {
 }
 
 impl Walk<'_> {
+    fn visit_unless_waiting(
+        &mut self,
+        call: &agtp_recipes::Call,
+        objection: Option<&str>,
+    ) -> Result<Target, Invalid> {
+        let approvals = self.approvals;
+        let target = self.visit(&call.method, &call.path, 1)?;
+        objection
+            .filter(|_| self.approvals > approvals)
+            .map_or(Ok(target), |objection| Err(Invalid::new(objection)))
+    }
+
     fn visit(&mut self, method: &str, path: &str, depth: usize) -> Result<Target, Invalid> {
         let (setup, target) = (self.setup, Target::find(self.setup, (method, path), self.kind_of)?);
         self.scopes.push(target.contract().required_scopes.clone());
         self.calls += 1;
+        if let Target::Builtin(entry) = &target {
+            self.approvals += usize::from(entry.builtin == Builtin::Escalate);
+            self.notifies |= entry.builtin == Builtin::Notify;
+        }
         let Target::Bound(binding) = &target else { return Ok(target) };
         let Work::Recipe(name) = &binding.work else { return Ok(target) };
-        let recipe = setup
-            .recipes
-            .get(name)
-            .ok_or_else(|| Invalid::new(format!("there is no recipe {name}")))?;
+        let recipe = self.pinned.and_then(|pinned| pinned.get(name)).or(setup.recipes.get(name));
+        let recipe = recipe.ok_or_else(|| Invalid::new(format!("there is no recipe {name}")))?;
+        self.nested.insert(name.clone(), Arc::clone(recipe));
         let most = setup.config.policies.max_synthesis_depth.get();
         if self.outer.contains(&name.as_str()) {
             return Err(Invalid::new(format!(
@@ -184,6 +243,12 @@ impl Target {
             Self::Bound(binding) => &binding.contract,
         }
     }
+}
+
+/// The scopes of the endpoint that is declared at this pair, if one is.
+pub(crate) fn declared_scopes(host: &Host, setup: &Setup, pair: (&str, &str)) -> Option<ScopeSet> {
+    let target = Target::find(setup, pair, &|name| kind_now(host, name)).ok()?;
+    Some(target.contract().required_scopes.clone())
 }
 
 pub(super) fn kind_now(host: &Host, name: &str) -> Option<Option<Arc<Kind>>> {

@@ -139,7 +139,10 @@ impl<'a> Binder<'a> {
     }
 
     fn recipe(&self, file: &EndpointFile, name: &str, findings: &mut Findings) -> Option<Work> {
-        if self.recipes.get(name).is_none() && !self.recipes.left_out.contains(name) {
+        if self.recipes.get(name).is_none()
+            && !self.recipes.left_out.contains(name)
+            && !self.recipes.is_unreadable
+        {
             let fault =
                 format!("there is no recipe {}; add it to {RECIPES_FILE}", agtp_model::quote(name));
             findings.faults.push(file.source.fault(&["handler", "recipe"], fault));

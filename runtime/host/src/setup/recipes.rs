@@ -25,6 +25,8 @@ pub(crate) struct Recipes {
     by_name: BTreeMap<String, Shelved>,
     /// Those that are faulty or skipped, of which their endpoints need not complain again.
     pub(super) left_out: BTreeSet<String>,
+    /// Whether the file could not be read at all, which leaves all of them out.
+    pub(super) is_unreadable: bool,
 }
 
 pub(crate) struct Shelved {
@@ -51,7 +53,10 @@ impl Recipes {
         let path = recipes_file(root, config);
         let read = (path.exists() || named.is_some_and(|named| !named.ends_with(RECIPES_FILE)))
             .then(|| findings.keep(Source::read(&path)));
-        let Some((source, mut file)) = read.flatten() else { return Self::default() };
+        let is_unreadable = matches!(read, Some(None));
+        let Some((source, mut file)) = read.flatten() else {
+            return Self { is_unreadable, ..Self::default() };
+        };
         let mut recipes = Self { source, ..Self::default() };
         let tables = file
             .as_object_mut()
