@@ -161,9 +161,16 @@ impl Bound<'_> {
         let wanted = Shape::of(endpoint.input_schema.document());
         let whole =
             Reference::in_value(&call.input).and_then(|reference| self.shape_of(&reference, input));
+        // The step's path may call a parameter by another name than its endpoint's does.
+        let in_path: Vec<_> = endpoint
+            .path
+            .captures(below_agent(&call.path))
+            .map(|(name, segment)| (name, parameter(segment)))
+            .collect();
         let Some(given) = call.input.as_object() else {
             let lacking = wanted
                 .required()
+                .filter(|name| !in_path.contains(&(*name, None)))
                 .filter(|name| whole.is_some_and(|whole| whole.part(name).is_none()));
             faults.extend(lacking.map(|name| {
                 format!(
@@ -173,12 +180,6 @@ impl Bound<'_> {
             }));
             return faults;
         };
-        // The step's path may call a parameter by another name than its endpoint's does.
-        let in_path: Vec<_> = endpoint
-            .path
-            .captures(below_agent(&call.path))
-            .map(|(name, segment)| (name, parameter(segment)))
-            .collect();
         for name in
             call.path.split('/').filter_map(parameter).filter(|name| !given.contains_key(*name))
         {

@@ -36,6 +36,9 @@ pub enum Error {
     /// A key is longer than [`KEY_BYTES_MAX`](crate::KEY_BYTES_MAX).
     #[error("a key of {0} bytes is longer than the store allows")]
     KeyTooLong(usize),
+    /// A proof was asked for that needs more entries than the log has.
+    #[error("the log does not reach that far")]
+    BeyondTheLog,
     /// The store takes no more batches.
     #[error("the store is closed")]
     Closed,

@@ -73,6 +73,10 @@ impl Folder {
         self.root.join("epochs")
     }
 
+    pub(crate) fn tree(&self) -> PathBuf {
+        self.root.join("tree")
+    }
+
     pub(crate) fn index(&self) -> PathBuf {
         self.root.join("index")
     }

@@ -15,6 +15,7 @@ mod writer;
 pub use batch::{Batch, Commit, KEY_BYTES_MAX};
 pub use entry::{Entry, EntryId, Head, Stream};
 pub use error::Error;
+pub use history::{Snapshot, TreeHash};
 pub use store::{Durability, Options, Store};
 
 #[cfg(test)]

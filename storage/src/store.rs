@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex};
 use serde::Deserialize;
 
 use crate::{
-    Batch, Commit, Entry, EntryId, Error, Head, Stream, archiver,
+    Batch, Commit, Entry, EntryId, Error, Head, Snapshot, Stream, archiver,
     error::Result,
     folder::Folder,
     history::History,
@@ -149,6 +149,24 @@ impl Store {
     /// The durable entry with this number in a stream, and its position in the log.
     pub fn entry(&self, stream: Stream, sequence: u64) -> Result<Option<(u64, Entry)>> {
         self.shared.history.entry(stream, sequence, &self.shared.live)
+    }
+
+    /// How many entries are durable.
+    pub fn size(&self) -> u64 {
+        self.shared.history.len()
+    }
+
+    /// The durable entries among these positions, in order, each with its position.
+    pub fn entries(
+        &self,
+        span: std::ops::Range<u64>,
+    ) -> impl Iterator<Item = Result<(u64, Entry)>> + use<'_> {
+        self.shared.history.entries(span.start..span.end.min(self.size()), &self.shared.live)
+    }
+
+    /// The Merkle tree over the first `size` entries, which must be durable.
+    pub fn snapshot(&self, size: u64) -> Result<Snapshot<'_>> {
+        Snapshot::new(&self.shared.history, &self.shared.live, size)
     }
 
     /// Waits until the store fails or is closed. A failed store refuses every batch.

@@ -193,3 +193,41 @@ fn a_newer_format_and_a_second_opener_are_refused() {
     fs::write(folder.path().join("format"), rmp_serde::to_vec(&format).unwrap()).unwrap();
     assert!(matches!(open(folder.path()).err(), Some(Error::NewerFormat { found: 2, known: 1 })));
 }
+
+/// As RFC 9162 defines it, with nothing stored.
+fn root_of(positions: std::ops::Range<u64>) -> TreeHash {
+    let hash = |parts: &[&[u8]]| Sha256::digest(parts.concat()).into();
+    match positions.end - positions.start {
+        0 => hash(&[]),
+        1 => hash(&[&[0], &entry(positions.start).id()]),
+        width => {
+            let middle = positions.start + width.next_power_of_two() / 2;
+            hash(&[&[1], &root_of(positions.start..middle), &root_of(middle..positions.end)])
+        }
+    }
+}
+
+#[test]
+fn the_tree_is_the_same_at_every_size_after_a_restart_and_without_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let check = |store: &Store| {
+        for size in 0..=store.size() {
+            assert_eq!(store.snapshot(size).unwrap().root().unwrap(), root_of(0..size), "{size}");
+        }
+        assert!(matches!(store.snapshot(store.size() + 1), Err(Error::BeyondTheLog)));
+    };
+    let store = open(folder.path()).unwrap();
+    append(&store, 0..230);
+    wait_for(&folder.path().join("epochs/0000000002.epoch"));
+    check(&store);
+    drop(store);
+    let store = open(folder.path()).unwrap();
+    append(&store, 230..400);
+    wait_for(&folder.path().join("epochs/0000000005.epoch"));
+    check(&store);
+    drop(store);
+    fs::remove_file(folder.path().join("tree")).unwrap();
+    let store = open(folder.path()).unwrap();
+    append(&store, 400..520);
+    check(&store);
+}

@@ -360,6 +360,13 @@ pub(crate) fn has(program: &str, harmless_argument: &str) -> bool {
     is_there
 }
 
+/// The interpreter in `AGTP_PYTHON`, or else `python3`, if it has these modules. If not, the test
+/// is skipped.
+pub(crate) fn python_with(modules: &str) -> Option<String> {
+    let python = std::env::var("AGTP_PYTHON").unwrap_or_else(|_| "python3".to_owned());
+    has(&python, &format!("-cimport {modules}")).then_some(python)
+}
+
 /// The folder of outside test data. Without it, the test is skipped.
 pub(crate) fn vectors() -> Option<PathBuf> {
     let folder = std::env::var_os("AGTP_VECTORS").map(PathBuf::from);

@@ -10,6 +10,7 @@
 mod support;
 
 mod search;
+mod verify;
 
 use std::{sync::mpsc, thread};
 
@@ -33,7 +34,17 @@ const RECIPE: [&str; 4] = ["SUBMIT", "/greetings", "-d", WRITE[3]];
 const AMONG_FEW: [&str; 4] = ["QUERY", "/agents/few/echoes", "-d", ECHO[3]];
 const AMONG_MANY: [&str; 4] = ["QUERY", "/agents/many/echoes", "-d", ECHO[3]];
 
+/// `cargo bench -- requests` and `cargo bench -- verify` each run one half.
 fn main() {
+    let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-'));
+    for (name, half) in [("requests", requests as fn()), ("verify", verify::run)] {
+        if wanted.as_ref().is_none_or(|wanted| wanted == name) {
+            half();
+        }
+    }
+}
+
+fn requests() {
     let site = Site::new("");
     site.agent("echo", &["--kind", "echo"]);
     for name in ["notes", "empty", "full"] {

@@ -44,13 +44,23 @@ pub struct GenesisTerms {
     pub governance_zone: String,
     /// The key that it is born with, so that losing its Identity Document cannot leave it keyless.
     pub public_key: Option<PublicKey>,
+    /// Makes it Tier 1, on the registrar's promise to enter it in a transparency log.
+    pub is_log_anchored: bool,
 }
 
 impl GenesisTerms {
     /// Terms for an assistant in `zone:default`.
     pub fn new(name: AgentName, owner: impl Into<String>, scope: ScopeSet) -> Self {
         let (archetype, governance_zone) = (Archetype::Assistant, "zone:default".to_owned());
-        Self { name, owner: owner.into(), scope, archetype, governance_zone, public_key: None }
+        Self {
+            name,
+            owner: owner.into(),
+            scope,
+            archetype,
+            governance_zone,
+            public_key: None,
+            is_log_anchored: false,
+        }
     }
 }
 
@@ -79,7 +89,7 @@ pub(crate) struct Fields {
 }
 
 impl Genesis {
-    /// Issues a Tier 2 Genesis.
+    /// Issues a Genesis, at Tier 2 unless it is to be anchored.
     pub fn issue(
         terms: &GenesisTerms,
         registrar: &SecretKey,
@@ -98,8 +108,27 @@ impl Genesis {
             "issuer_public_key": registrar.public_key(),
         }))?;
         document.extend(terms.public_key.map(|key| ("agent_public_key".to_owned(), json!(key))));
+        if terms.is_log_anchored {
+            document.extend(object(json!({"trust_tier": 1, "verification_path": "log-anchored"}))?);
+            document.remove("trust_warning");
+        }
         let id = AgentId::of(Dialect::Rfc8785.bytes_without(&document, UNHASHED));
         document.insert("agent_id".into(), json!(id));
+        Self::sign(document, registrar)
+    }
+
+    /// The same Genesis, under the same id, with the proof that a log has it.
+    pub fn with_inclusion_proof(
+        &self,
+        proof: Value,
+        registrar: &SecretKey,
+    ) -> Result<Self, Invalid> {
+        let mut document = self.document.clone();
+        document.insert("log_inclusion_proof".into(), proof);
+        Self::sign(document, registrar)
+    }
+
+    fn sign(mut document: Map<String, Value>, registrar: &SecretKey) -> Result<Self, Invalid> {
         let signature = registrar.sign(&Dialect::Rfc8785.bytes_without(&document, UNSIGNED));
         document.insert("signature".into(), base64url::encode(signature).into());
         Self::verify(document.into())

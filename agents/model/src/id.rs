@@ -23,6 +23,12 @@ macro_rules! sha256_type {
             }
         }
 
+                impl AsRef<[u8]> for $name {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
         impl FromStr for $name {
             type Err = Invalid;
 

@@ -23,6 +23,11 @@ impl PublicKey {
         PublicKeyBytes::from_public_key_der(der).ok().map(|key| Self(key.0))
     }
 
+    /// The raw key.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     /// The key as a PEM file.
     pub fn to_pem(&self) -> String {
         PublicKeyBytes(self.0).to_public_key_pem(LineEnding::LF).expect("any 32 bytes encode")

@@ -83,6 +83,11 @@ impl TrustClaim {
         }
     }
 
+    /// Whether it rests on a transparency log.
+    pub fn is_log_anchored(&self) -> bool {
+        self.verification_path == Some(VerificationPath::LogAnchored)
+    }
+
     /// The posture that a host reports. Tier 1 needs an anchored path and a trusted issuer.
     pub fn resolve(&self, issuer_is_trusted: bool) -> Trust {
         use VerificationPath::{OrgAsserted, Unsupported};

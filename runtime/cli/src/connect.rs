@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use agtp_client::{Call, Client, ClientBuilder, Credentials, Delegation};
-use agtp_model::{PublicKey, ScopeSet};
+use agtp_model::{PublicKey, ScopeSet, SecretKey};
 use agtp_server::{Deployment, read_text};
 use agtp_wire::{HostPort, Uri, body::Format};
 use clap::{Args, ValueEnum};
@@ -26,7 +26,10 @@ pub(crate) struct HostFlags {
     ca: Option<PathBuf>,
     /// The host's public signing key, as a file or in base64url [default: the deployment's, or else the manifest's]
     #[arg(long, value_name = "PUBLIC_KEY", allow_hyphen_values = true)]
-    key: Option<String>,
+    key: Vec<String>,
+    /// Present this private key in a client certificate, as an auditor that the host lists
+    #[arg(long, value_name = "FILE", conflicts_with = "caller")]
+    auditor_key: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -38,21 +41,26 @@ pub(crate) enum ProofBy {
 }
 
 impl HostFlags {
-    pub(crate) fn has_key(&self) -> bool {
-        self.key.is_some() || self.dir.is_some()
+    /// The keys that were given, or else the deployment's first and present ones.
+    pub(crate) fn signing_keys(&self) -> Result<Vec<PublicKey>, Stop> {
+        match self.dir.as_ref().filter(|_| self.key.is_empty()).map(Deployment::open).transpose()? {
+            Some(deployment) => {
+                Ok(vec![deployment.signing_public_key()?, deployment.first_signing_public_key()?])
+            }
+            None => self.key.iter().map(|key| read_key(key)).collect(),
+        }
     }
 
     pub(crate) fn client(&self, uri: &Uri, proof: ProofBy) -> Result<Client, Stop> {
-        let mut builder = Client::builder();
+        let mut builder =
+            self.signing_keys()?.into_iter().fold(Client::builder(), ClientBuilder::signing_key);
         if let Some(deployment) = self.dir.as_ref().map(Deployment::open).transpose()? {
             builder = builder.trust(&deployment.tls_certificate()?).credentials(credentials(
                 &deployment,
                 self.caller.as_deref().unwrap_or("operator"),
                 proof,
             )?);
-            if self.key.is_none() {
-                builder = builder.signing_key(deployment.signing_public_key()?);
-            }
+
             if uri.host().is_none() && self.host.is_none() {
                 builder = builder.home(address(&deployment)?);
             }
@@ -63,8 +71,8 @@ impl HostFlags {
         if let Some(path) = &self.ca {
             builder = builder.trust(&read_text(path)?);
         }
-        if let Some(key) = &self.key {
-            builder = builder.signing_key(read_key(key)?);
+        if let Some(path) = &self.auditor_key {
+            builder = builder.credentials(Credentials::registrar(read_secret(path)?));
         }
         Ok(builder.build()?)
     }
@@ -74,7 +82,9 @@ impl HostFlags {
 pub(crate) fn local(deployment: &Deployment, caller: &str) -> Result<Client, Stop> {
     let builder =
         ClientBuilder::default().home(address(deployment)?).trust(&deployment.tls_certificate()?);
-    let builder = builder.signing_key(deployment.signing_public_key()?);
+    let builder = builder
+        .signing_key(deployment.signing_public_key()?)
+        .signing_key(deployment.first_signing_public_key()?);
     Ok(builder.credentials(credentials(deployment, caller, ProofBy::Signature)?).build()?)
 }
 
@@ -123,10 +133,19 @@ pub(crate) fn read_chain(given: &str) -> Result<Delegation, Stop> {
     })
 }
 
-fn read_key(given: &str) -> Result<PublicKey, Stop> {
+pub(crate) fn read_secret(path: &Path) -> Result<SecretKey, Stop> {
+    SecretKey::from_pem(&read_text(path)?).map_err(|cause| {
+        Stop::Usage(format!(
+            "{}: it is {cause}; make one with `openssl genpkey -algorithm ed25519`",
+            path.display()
+        ))
+    })
+}
+
+pub(crate) fn read_key(given: &str) -> Result<PublicKey, Stop> {
     let path = Path::new(given);
     let text = if path.exists() { read_text(path)? } else { given.to_owned() };
-    text.parse().map_err(|cause| Stop::Usage(format!("--key is no such file, or is {cause}")))
+    text.parse().map_err(|cause| Stop::Usage(format!("the key is no such file, or is {cause}")))
 }
 
 /// The request that `call` sends once and `bench` sends many times.

@@ -53,7 +53,7 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
 }
 
 /// Writes control characters and direction overrides as JSON would, so JSON stays JSON.
-fn tame(line: &str) -> String {
+pub(crate) fn tame(line: &str) -> String {
     let is_wild =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut tamed = String::with_capacity(line.len());

@@ -59,6 +59,15 @@ impl From<agtp_client::Error> for Stop {
     }
 }
 
+impl From<agtp_audit::Error> for Stop {
+    fn from(error: agtp_audit::Error) -> Self {
+        match error {
+            agtp_audit::Error::Host(cause) => cause.into(),
+            other => Self::Usage(other.to_string()),
+        }
+    }
+}
+
 impl From<std::io::Error> for Stop {
     fn from(error: std::io::Error) -> Self {
         Self::Failed(error.to_string())

@@ -64,7 +64,7 @@ impl Client {
         self.pages(&inspect("chain"), |page| {
             let wanted = usize::try_from(length - records.length()).unwrap_or(usize::MAX);
             checked = signed(&page["records"]).take(wanted).try_for_each(|jws| {
-                records.push(jws).map(|record| each(record.audit_id(), &record))
+                records.push(&jws).map(|record| each(record.audit_id(), &record))
             });
             Ok(checked.is_ok() && records.length() < length)
         })
@@ -80,7 +80,7 @@ impl Client {
 
         let mut newest_first = Vec::new();
         self.pages(&inspect("lifecycle"), |page| {
-            newest_first.extend(signed(&page["events"]).map(String::from));
+            newest_first.extend(signed(&page["events"]));
             Ok(newest_first.len() < EVENTS_MAX)
         })
         .await?;
@@ -133,6 +133,9 @@ fn verify_events(
 }
 
 /// Only the signed bytes count; the parsed payloads beside them are the host's word.
-fn signed(entries: &Value) -> impl Iterator<Item = &str> {
-    entries.as_array().into_iter().flatten().map(|entry| entry["jws"].as_str().unwrap_or_default())
+fn signed(entries: &Value) -> impl Iterator<Item = String> {
+    entries.as_array().into_iter().flatten().map(|entry| match entry["cose"].as_str() {
+        Some(cose) => format!("cose:{cose}"),
+        None => entry["jws"].as_str().unwrap_or_default().to_owned(),
+    })
 }

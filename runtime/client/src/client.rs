@@ -9,7 +9,7 @@ use std::{
 use agtp_model::{Floor, Invalid, PublicKey};
 use agtp_wire::{
     HostPort, Request, Response, Uri, header, is_success,
-    signed::{KeySet, StreamHash, verify_manifest},
+    signed::{Jws, KeySet, StreamHash, verify_manifest},
 };
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::Value;
@@ -47,8 +47,8 @@ impl ClientBuilder {
         Self { trusted: Some(pem.to_owned()), ..self }
     }
 
-    /// Accepts receipts only from the keys given here. With none, each host's keys are taken
-    /// from its manifest, and so rest on its TLS certificate.
+    /// Accepts receipts only from the keys given here, and those that they have handed over to.
+    /// With none, each host's keys are taken from its manifest, and so rest on its TLS certificate.
     pub fn signing_key(mut self, key: PublicKey) -> Self {
         self.keys.push(key);
         self
@@ -143,11 +143,16 @@ impl Client {
         {
             return Err(Error::Retired(agent.to_owned()));
         }
-        let keys = self.keys(&call.uri).await?;
+        let mut keys = self.keys(&call.uri).await?;
         let mut chunks = Chunks { hash: StreamHash::default(), on_chunk };
         let (request, response) = self
             .exchange_patiently(host, call, &self.credentials, Some(&keys), &mut chunks)
             .await?;
+        // If the manifest shows no rotation to that key, it is the receipt that is refused.
+        if names_another_key(&response, &keys) && self.fetch_manifest(host, &call.uri).await.is_ok()
+        {
+            keys = self.keys(&call.uri).await?;
+        }
         let reply = Reply::verify_stream(&request, (&chunks.hash, response), &keys)?;
         self.learn(host, call, reply.response());
         documents::check(call, &request, &reply, &keys)?;
@@ -170,7 +175,7 @@ impl Client {
     /// The keys that check the receipts of a URI's host.
     pub async fn keys(&self, uri: &Uri) -> Result<KeySet, Error> {
         let host = self.host_of(uri)?;
-        let held = || self.pinned_keys.clone().or_else(|| self.known(host).keys.clone());
+        let held = || self.known(host).keys.clone().or_else(|| self.pinned_keys.clone());
         let has_changed = self.known(host).has_changed;
         if has_changed || held().is_none() {
             match self.fetch_manifest(host, uri).await {
@@ -214,9 +219,19 @@ impl Client {
             is_success(response.status)
                 .then(|| KeySet::from_jwks(&manifest["server"]["signing_keys"]))
         };
-        let keys = self.pinned_keys.clone().or_else(listed).or_else(|| self.known(host).keys.clone()).ok_or_else(|| {
-            Invalid::new(format!("the host answers {} for the manifest that lists its signing key; give that key", response.status))
+        let held = self.known(host).keys.clone();
+        let pinned =
+            self.pinned_keys.as_ref().map(|pinned| held.as_ref().unwrap_or(pinned).clone());
+        let mut keys = pinned.or_else(listed).or(held).ok_or_else(|| {
+            Invalid::new(format!(
+                "the host answers {} for the manifest that lists its signing key; give that key",
+                response.status
+            ))
         })?;
+        keys.follow(
+            &serde_json::from_value::<Vec<_>>(manifest["server"]["key_rotations"].clone())
+                .unwrap_or_default(),
+        );
         let reply = Reply::verify(&request, response, &keys)?.success()?;
         verify_manifest(&manifest, &keys).map_err(|cause| Error::Rejected("manifest", cause))?;
         let manifest = Arc::new(manifest);
@@ -332,6 +347,12 @@ impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Client").field("home", &self.home).finish_non_exhaustive()
     }
+}
+
+fn names_another_key(response: &Response, keys: &KeySet) -> bool {
+    let receipt =
+        response.headers.get(header::ATTRIBUTION_RECORD).and_then(|jws| Jws::parse(jws).ok());
+    receipt.is_some_and(|jws| keys.with_id(jws.key_id().unwrap_or_default()).is_none())
 }
 
 /// How long to wait, if the host says that it was too busy to do anything.

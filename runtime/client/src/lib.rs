@@ -21,6 +21,7 @@ mod connection;
 mod credentials;
 mod documents;
 mod error;
+mod log;
 mod negotiation;
 mod reply;
 mod tls;
@@ -32,6 +33,7 @@ pub use client::{Client, ClientBuilder};
 pub use connection::Connection;
 pub use credentials::Credentials;
 pub use error::Error;
+pub use log::{LogEntry, LogPage};
 pub use negotiation::Negotiated;
 pub use reply::Reply;
 #[doc(hidden)]

@@ -167,7 +167,7 @@ impl<'a> Change<'a> {
         let id = AuditId(self.batch.append(Entry {
             stream,
             sequence: event.sequence,
-            bytes: event.sign(&self.host.signer).into(),
+            bytes: self.host.sign_event(&event),
         }));
         self.event_links.insert(agent, (id, event.sequence + 1));
         Ok(id)

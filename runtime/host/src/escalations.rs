@@ -128,6 +128,16 @@ pub(crate) fn raise(
     Ok(row)
 }
 
+/// The escalation that has this place among those that wait, as it was last stored.
+pub(crate) fn at_place(
+    store: &agtp_storage::Store,
+    place: &[u8],
+) -> Result<Option<EscalationRow>, Failure> {
+    let id = place.get(rows::pending(Default::default()).len() + 1..).unwrap_or_default();
+    rows::get(store, &rows::escalation(&String::from_utf8_lossy(id)))
+        .map_err(crate::error::internal)
+}
+
 /// An escalation as it stands. One whose deadline has passed is expired here, ahead of its timer.
 pub(crate) fn find(change: &mut Change<'_>, id: &str) -> Result<Option<EscalationRow>, Failure> {
     match change.get::<EscalationRow>(&rows::escalation(id))? {

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 
 use agtp_agent::{Library, hosting::Clock};
-use agtp_client::Credentials;
+
 use agtp_model::{AgentId, Failure, GenesisTerms, PublicKey, ScopeSet, SecretKey};
 use agtp_storage::{Options, Store};
-use agtp_wire::signed::Signer;
-use parking_lot::Mutex;
+use agtp_wire::signed::Event;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 use crate::{
     AgentFiles, Deployment, Error, Findings,
-    deployment::{Config, Limits},
+    deployment::{Config, EventFormat, Limits},
     directory::Directory,
     error::internal,
     floor::ManifestCache,
     inbox::Courier,
+    keyring::Keyring,
     lifecycle::Enrolments,
+    meter::Meter,
     negotiation::{self, Attempts, Compiled},
     pipeline::{Budget, KeysInUse, Nonces, Throttle},
     registry::Registry,
@@ -37,11 +39,10 @@ pub(crate) struct Host {
     pub(crate) server_id: String,
     /// The host's own agent, on whose chain goes all that the host answers itself.
     pub(crate) agent_id: AgentId,
-    pub(crate) signer: Signer,
-    /// The same key under the id of the host's own agent, for session tokens.
-    pub(crate) agent_signer: Signer,
-    /// How that agent calls a peer.
-    pub(crate) credentials: Credentials,
+    /// Replaced only while the directory is being edited.
+    pub(crate) keyring: RwLock<Arc<Keyring>>,
+    pub(crate) deployment: Deployment,
+    pub(crate) meter: Meter,
     pub(crate) registrar: SecretKey,
     pub(crate) clock: Clock,
     pub(crate) store: Arc<Store>,
@@ -76,7 +77,8 @@ impl Host {
             (findings.keep(deployment.signing_key()), findings.keep(deployment.registrar_key()));
         let agents = deployment.checked_agents(&setup.programs, &mut findings);
         findings.settle()?;
-        let (config, Some(signing_key), Some(registrar)) = (&setup.config, keys.0, keys.1) else {
+        let (config, Some(mut signing_key), Some(registrar)) = (&setup.config, keys.0, keys.1)
+        else {
             return Err(Error::Usage("the host's keys cannot be read".to_owned()));
         };
 
@@ -85,10 +87,15 @@ impl Host {
         let store = Arc::new(Store::open(&deployment.data(), options)?);
         // It may be that of a host that was killed.
         let _ = std::fs::remove_file(deployment.address_file());
+        let _ = std::fs::remove_file(deployment.admin_address_file());
 
         let server_id = config.server_id(&registrar.public_key());
-        let (agent_id, newborn) = match rows::get(&store, rows::HOST)? {
-            Some(row) => (check_keys(&row, deployment, &signing_key, &registrar)?, None),
+        let (agent_id, newborn) = match rows::get::<HostRow>(&store, rows::HOST)? {
+            Some(row) => {
+                deployment.finish_rotation(row.signing_key)?;
+                signing_key = deployment.signing_key()?;
+                (check_keys(&row, deployment, &signing_key, &registrar)?, None)
+            }
             None => {
                 let files =
                     issue_own_agent(config, &server_id, signing_key.public_key(), &registrar)?;
@@ -98,9 +105,9 @@ impl Host {
         let host = Arc::new(Self {
             server_id,
             agent_id,
-            signer: Signer::new(&signing_key),
-            agent_signer: Signer::named(&signing_key, &agent_id.to_string()),
-            credentials: Credentials::signing(agent_id, ScopeSet::default(), &signing_key),
+            keyring: RwLock::new(Arc::new(Keyring::open(&store, agent_id, &signing_key)?)),
+            deployment: deployment.clone(),
+            meter: Meter::default(),
             timers: Timers::default(),
             courier: Courier::default(),
             shared_rows: Mutex::default(),
@@ -150,6 +157,17 @@ impl Host {
         self.registry.arbiter().spawn_fn(move || drop(actix_rt::spawn(work(host))));
     }
 
+    pub(crate) fn keys(&self) -> Arc<Keyring> {
+        Arc::clone(&self.keyring.read())
+    }
+
+    pub(crate) fn sign_event(&self, event: &Event) -> bytes::Bytes {
+        match self.setup().config.audit.mode {
+            EventFormat::Jws => event.sign(&self.keys().signer).into(),
+            EventFormat::Cose => event.sign_as_cose(&self.keys().signer).into(),
+        }
+    }
+
     pub(crate) fn setup(&self) -> Arc<Setup> {
         self.directory.setup()
     }
@@ -174,7 +192,7 @@ impl Host {
         let mut enrolments = Enrolments::begin(self, HOST.to_owned());
         let row = HostRow {
             agent_id: self.agent_id,
-            signing_key: self.signer.public_key(),
+            signing_key: self.keys().signer.public_key(),
             registrar_key: self.registrar.public_key(),
         };
         rows::put(&mut enrolments.batch, rows::HOST, &row);
@@ -191,7 +209,7 @@ pub(crate) fn new_id() -> String {
 }
 
 /// With another key, the host would sign links that its own history does not verify with.
-fn check_keys(
+pub(crate) fn check_keys(
     row: &HostRow,
     deployment: &Deployment,
     signing: &SecretKey,

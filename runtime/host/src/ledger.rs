@@ -132,7 +132,7 @@ impl AgentLedger {
         record.previous_audit_id = previous;
         record.sequence = Some(sequence);
         record.issued_at = change.now;
-        let jws = record.sign(&host.signer);
+        let jws = record.sign(&host.keys().signer);
         let audit_id = AuditId(change.batch.append(Entry {
             stream,
             sequence,

@@ -4,6 +4,7 @@
 //! an agent that the `registry` woke, and is sealed by a `ledger`. What the operator's files
 //! decide is the `setup`.
 
+mod admin;
 mod change;
 mod delegation;
 mod deployment;
@@ -11,10 +12,13 @@ mod directory;
 mod error;
 mod escalations;
 mod floor;
+mod history;
 mod host;
 mod inbox;
+mod keyring;
 mod ledger;
 mod lifecycle;
+mod meter;
 mod negotiation;
 mod net;
 mod peers;

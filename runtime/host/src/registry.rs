@@ -151,6 +151,10 @@ impl Registry {
         &self.arbiters[self.next_arbiter.fetch_add(1, Relaxed) % self.arbiters.len()]
     }
 
+    pub(crate) fn awake_count(&self) -> usize {
+        self.tables.agents.0.read().len()
+    }
+
     pub(crate) fn is_awake(&self, id: AgentId) -> bool {
         self.tables.agents.0.read().contains_key(&id)
     }

@@ -35,7 +35,8 @@ impl Host {
         let (old, new) = (self.setup(), &setup.config);
         if (Limits { python_workers: self.limits.python_workers, ..new.limits }) != self.limits
             || new.server_id(&self.registrar.public_key()) != self.server_id
-            || (new.listen(), &new.storage) != (old.config.listen(), &old.config.storage)
+            || (new.listen(), new.admin.listen, &new.storage)
+                != (old.config.listen(), old.config.admin.listen, &old.config.storage)
         {
             findings.warnings.push(Error::file(
                 &deployment.config_file(),

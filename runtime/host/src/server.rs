@@ -51,9 +51,16 @@ impl Server {
         host.start_background()?;
         let (listener, address) =
             Listener::start(&host, self.listen.unwrap_or(host.setup().config.listen()))?;
+        let note = |file: &std::path::Path, address: SocketAddr| {
+            fs::write(file, format!("{address}\n")).map_err(|cause| Error::unwritable(file, &cause))
+        };
+        if let Some(address) = host.setup().config.admin.listen {
+            let address = crate::admin::start(&host, address).await?;
+            note(&self.deployment.admin_address_file(), address)?;
+            tracing::info!(%address, "the console is on; `agtp-host console` gives a link to it");
+        }
         let address_file = self.deployment.address_file();
-        fs::write(&address_file, format!("{address}\n"))
-            .map_err(|cause| Error::unwritable(&address_file, &cause))?;
+        note(&address_file, address)?;
 
         tracing::info!(server_id = %host.server_id, agent_id = %host.agent_id, "ready");
         ready(address);

@@ -5,6 +5,7 @@
 pub mod body;
 mod codec;
 pub mod header;
+pub mod log;
 mod message;
 pub mod signed;
 mod uri;

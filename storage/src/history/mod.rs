@@ -3,8 +3,10 @@
 mod block;
 mod epoch;
 mod index;
+mod proof;
 mod run;
 mod tail;
+mod tree;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -19,7 +21,10 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 pub(crate) use tail::pack as pack_tail;
 
-use self::{epoch::Epochs, index::Index, run::Pointer};
+pub use proof::Snapshot;
+pub use tree::TreeHash;
+
+use self::{epoch::Epochs, index::Index, run::Pointer, tree::Tree};
 use crate::{Entry, EntryId, Error, Head, Stream, error::Result, folder::Folder, live::Live};
 
 pub(crate) const SEALED_EPOCHS_KEY: &[u8] = b"Mepochs";
@@ -36,6 +41,7 @@ pub(crate) struct History {
     tail_index: Mutex<BTreeSet<Pointer>>,
     epochs: Epochs,
     index: Index,
+    tree: Tree,
     /// Whole blocks by number.
     blocks: Cache<u64, Arc<[Entry]>>,
 }
@@ -59,6 +65,9 @@ impl History {
             sealed_epochs: AtomicU64::new(sealed_epochs),
             tail_index: Mutex::default(),
             index: Index::open(folder.index(), &epochs, sealed_epochs)?,
+            tree: Tree::open(&folder.tree(), epochs.blocks(sealed_epochs).start, |block| {
+                Ok(epochs.read_block(block)?.iter().map(Entry::id).collect())
+            })?,
             epochs,
             blocks: Cache::new(BLOCKS_CACHED),
         };
@@ -81,6 +90,7 @@ impl History {
 
     /// Makes entries that have become durable findable.
     pub(crate) fn extend(&self, entries: &[(Entry, EntryId)]) {
+        self.tree.extend(entries.iter().map(|(_, id)| id));
         let first = self.len.fetch_add(entries.len() as u64, SeqCst);
         self.tail_index.lock().extend(index::pointers(first, entries));
     }
@@ -97,6 +107,27 @@ impl History {
     ) -> Result<Option<(u64, Entry)>> {
         let key = index::sequence_key(stream, sequence);
         self.search(key, live, |entry| entry.stream == stream && entry.sequence == sequence)
+    }
+
+    /// The entries at some positions, which must all be durable.
+    pub(crate) fn entries<'a>(
+        &'a self,
+        span: std::ops::Range<u64>,
+        live: &'a Live,
+    ) -> impl Iterator<Item = Result<(u64, Entry)>> + use<'a> {
+        let mut block = Arc::<[Entry]>::default();
+        span.map(move |position| {
+            let (number, slot) =
+                (position / ENTRIES_PER_BLOCK, (position % ENTRIES_PER_BLOCK) as usize);
+            if slot == 0 || block.is_empty() {
+                block =
+                    self.blocks.get(&number).map_or_else(|| self.read_block(number, live), Ok)?;
+            }
+            let entry = block
+                .get(slot)
+                .ok_or_else(|| Error::damaged(format!("log entry {position} is missing")))?;
+            Ok((position, entry.clone()))
+        })
     }
 
     pub(crate) fn has_full_epoch(&self) -> bool {
@@ -116,6 +147,7 @@ impl History {
             Ok(entries)
         })?;
         self.index.add(epoch, pointers)?;
+        self.tree.seal(self.epochs.blocks(epoch).end)?;
         Ok((epoch + 1, heads))
     }
 
@@ -149,20 +181,9 @@ impl History {
         let mut positions: Vec<_> =
             self.tail_index.lock().range(same_key).map(|p| p.position).collect();
         self.index.find(key, &mut positions)?;
-        for position in positions {
-            let entry = self.read(position, live)?;
-            if wanted(&entry) {
-                return Ok(Some((position, entry)));
-            }
-        }
-        Ok(None)
-    }
-
-    fn read(&self, position: u64, live: &Live) -> Result<Entry> {
-        let number = position / ENTRIES_PER_BLOCK;
-        let block = self.blocks.get(&number).map_or_else(|| self.read_block(number, live), Ok)?;
-        let entry = block.get((position % ENTRIES_PER_BLOCK) as usize).cloned();
-        entry.ok_or_else(|| Error::damaged(format!("log entry {position} is missing")))
+        let mut candidates =
+            positions.into_iter().flat_map(|position| self.entries(position..position + 1, live));
+        candidates.find(|found| found.as_ref().map_or(true, |(_, entry)| wanted(entry))).transpose()
     }
 
     fn read_block(&self, number: u64, live: &Live) -> Result<Arc<[Entry]>> {

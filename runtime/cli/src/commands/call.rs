@@ -22,6 +22,9 @@ pub(crate) struct CallCommand {
     /// Ask for a stream, and print each chunk as a line of JSON when it comes
     #[arg(long)]
     stream: bool,
+    /// Keep receipt.jws, request.body and response.body in this folder, for `audit verify`
+    #[arg(long, value_name = "FOLDER")]
+    save: Option<std::path::PathBuf>,
 }
 
 impl CallCommand {
@@ -29,6 +32,15 @@ impl CallCommand {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         let call = self.request.into_call()?;
         let client = self.host.client(call.uri(), self.proof)?;
+        // Before the call, so that a receipt is never lost to a folder that cannot be used.
+        if let Some(folder) = &self.save
+            && (folder.join("receipt.jws").exists() || std::fs::create_dir_all(folder).is_err())
+        {
+            return Err(Stop::Usage(format!(
+                "{} has a receipt already, or cannot be made; choose another folder",
+                folder.display()
+            )));
+        }
         let show = |chunk: serde_json::Value| {
             output.result(&json!({"chunk": chunk}), || vec![chunk.to_string()])
         };
@@ -36,6 +48,15 @@ impl CallCommand {
             if self.stream { client.stream(&call, show).await } else { client.send(&call).await }?;
         let (response, audit_id, body) =
             (reply.response(), reply.record().audit_id(), reply.json()?);
+        if let Some(folder) = &self.save {
+            let receipt = response.headers.get(header::ATTRIBUTION_RECORD).unwrap_or_default();
+            std::fs::write(
+                folder.join("request.body"),
+                call.to_request(client.credentials())?.body,
+            )?;
+            std::fs::write(folder.join("response.body"), &response.body)?;
+            std::fs::write(folder.join("receipt.jws"), format!("{receipt}\n"))?;
+        }
         if !output.is_json() {
             output.note(format!(
                 "{} {}, receipt {audit_id} verified",

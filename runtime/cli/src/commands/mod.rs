@@ -6,10 +6,12 @@ mod bench;
 mod call;
 mod catalog;
 mod check;
+mod console;
 mod contract;
 mod demo;
 mod escalation;
 mod init;
+mod key;
 mod openapi;
 mod serve;
 mod token;
@@ -43,9 +45,14 @@ pub(crate) enum Command {
     /// Turn a negotiated contract into files
     #[command(subcommand)]
     Contract(contract::Contract),
-    /// Check a host's chains
+    /// Export, verify and follow a host's log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Print a link that opens a running host's web console
+    Console(console::Console),
+    /// Rotate the host's signing key
+    #[command(subcommand)]
+    Key(key::Key),
     /// Turn an OpenAPI document into endpoint files, or a deployment into one
     #[command(subcommand)]
     Openapi(openapi::Openapi),
@@ -71,6 +78,8 @@ impl Command {
             Self::Contract(contract) => block_on(contract.run(output)),
             Self::Token(token) => token.run(output),
             Self::Audit(audit) => block_on(audit.run(output)),
+            Self::Console(console) => console.run(output),
+            Self::Key(key) => block_on(key.run(output)),
             Self::Bench(bench) => block_on(bench.run(output)),
         }
     }

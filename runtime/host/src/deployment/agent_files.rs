@@ -39,6 +39,8 @@ pub struct NewAgent {
     pub zone: Option<String>,
     /// Gives it no key, so that anyone who knows its id can act as it.
     pub keyless: bool,
+    /// Makes it Tier 1, anchored in the host's log. The host adds the proof when it is registered.
+    pub log_anchored: bool,
 }
 
 impl NewAgent {
@@ -52,6 +54,7 @@ impl NewAgent {
             description: None,
             zone: None,
             keyless: false,
+            log_anchored: false,
         }
     }
 }
@@ -218,6 +221,7 @@ impl Deployment {
         let description = description.as_deref().unwrap_or("An agent with no kind.");
         let mut terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
         terms.public_key = key.as_ref().map(SecretKey::public_key);
+        terms.is_log_anchored = new.log_anchored;
         if let Some(zone) = &new.zone {
             terms.governance_zone = format!("zone:{}", zone.trim().trim_start_matches("zone:"));
         }
@@ -232,7 +236,7 @@ impl Deployment {
                 profile,
                 kind,
                 standing: &Standing::new(profile.issued_at),
-                trust: &profile.trust.resolve(false),
+                trust: &profile.trust.resolve(new.log_anchored),
             };
             files.document = subject.identity_document(&files.document, &server_id, &registrar)?;
             Ok(files)
@@ -240,6 +244,15 @@ impl Deployment {
         let files = issue().map_err(|cause: Invalid| Error::Usage(cause.to_string()))?;
         self.write_agent(&files, key.as_ref())?;
         Ok(files)
+    }
+
+    /// Puts the same agent's Genesis, as the host has returned it with its proof, in its file.
+    pub fn keep_anchored_genesis(&self, name: &AgentName, genesis: &Genesis) -> Result<(), Error> {
+        let path = self.agent_file(name, GENESIS);
+        if self.agent(name)?.profile.id != genesis.id() {
+            return Err(Error::file(&path, "it is another agent's Genesis, and is left as it is"));
+        }
+        text::replace(&path, &format!("{:#}\n", json!(genesis.document())), text::PUBLIC)
     }
 
     /// Removes the files of an agent that no host has accepted.

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use agtp_model::{AgentName, PublicKey, Scope, ScopeSet};
+use agtp_model::{AgentName, Digest, PublicKey, Scope, ScopeSet};
 use agtp_storage::Durability;
 use agtp_wire::{FrameLimits, PORT_DEFAULT};
 use serde::Deserialize;
@@ -36,6 +36,7 @@ pub(crate) struct Config {
     pub(crate) policies: Policies,
     pub(crate) trust: TrustSection,
     pub(crate) audit: Audit,
+    pub(crate) admin: Admin,
     pub(crate) storage: Storage,
     pub(crate) limits: Limits,
     pub(crate) python: PythonSection,
@@ -193,6 +194,35 @@ pub(crate) struct TrustSection {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Audit {
     pub(crate) lifecycle_auth: LifecycleAuth,
+    pub(crate) mode: EventFormat,
+    pub(crate) read_acl: ReadAcl,
+    /// The fingerprints of keys that may read everything, whatever `read_acl` says.
+    pub(crate) read_acl_operator_keys: Vec<Digest>,
+}
+
+/// How new lifecycle events are signed.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum EventFormat {
+    #[default]
+    Jws,
+    #[serde(alias = "scitt")]
+    Cose,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ReadAcl {
+    #[default]
+    Public,
+    AgentOnly,
+    OperatorOnly,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Admin {
+    pub(crate) listen: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]

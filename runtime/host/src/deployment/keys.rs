@@ -12,8 +12,10 @@ impl Deployment {
     /// The key that signs records, checked against the public half that auditors are given.
     pub(crate) fn signing_key(&self) -> Result<SecretKey, Error> {
         let path = self.key_file("signing.key");
-        let key = read_secret(&path)?;
-        if key.public_key() != self.signing_public_key()? {
+        let (key, public) = (read_secret(&path)?, self.signing_public_key()?);
+        // A rotation that was cut short has moved signing.pub on already.
+        let key = self.staged_key()?.filter(|staged| staged.public_key() == public).unwrap_or(key);
+        if key.public_key() != public {
             return Err(Error::file(
                 &path,
                 "it does not match signing.pub; restore the pair from a copy",

@@ -7,6 +7,7 @@ mod findings;
 mod init;
 mod keys;
 mod reference;
+mod rotation;
 mod source;
 mod text;
 
@@ -19,7 +20,9 @@ use std::{
 pub use agent_files::{AgentFiles, NewAgent};
 use agtp_model::{AgentName, PublicKey, SecretKey};
 use agtp_storage::Store;
-pub(crate) use config::{CallerProof, Config, Disclosure, LifecycleAuth, Limit, Limits, Template};
+pub(crate) use config::{
+    CallerProof, Config, Disclosure, EventFormat, LifecycleAuth, Limit, Limits, ReadAcl, Template,
+};
 pub(crate) use endpoint_files::{EndpointFile, Owner, Realizer, endpoint_paths, read_fields};
 pub use findings::Findings;
 pub(crate) use keys::read as read_pem;
@@ -58,15 +61,7 @@ impl Deployment {
     /// Where its host can be reached from this machine, if one is running.
     pub fn address(&self) -> Option<SocketAddr> {
         let text = fs::read_to_string(self.address_file()).ok().filter(|_| self.is_served())?;
-        let mut address: SocketAddr = text.trim().parse().ok()?;
-        if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            });
-        }
-        Some(address)
+        text.trim().parse().ok().map(reachable)
     }
 
     /// Whether a host has its store open. It may still be starting.
@@ -113,6 +108,10 @@ impl Deployment {
         self.data().join("address")
     }
 
+    pub(crate) fn admin_address_file(&self) -> PathBuf {
+        self.data().join("admin-address")
+    }
+
     pub(crate) fn key_file(&self, name: &str) -> PathBuf {
         self.root.join("keys").join(name)
     }
@@ -120,4 +119,16 @@ impl Deployment {
     pub(crate) fn agent_file(&self, name: &AgentName, extension: &str) -> PathBuf {
         self.root.join("agents").join(format!("{name}.{extension}"))
     }
+}
+
+/// Where a listener can be reached from this machine.
+pub(crate) fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
 }

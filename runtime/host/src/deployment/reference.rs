@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{Findings, source::Source};
 
 /// Settings that this host has no use for, each with what holds instead.
-const WITHOUT_EFFECT: [(&[&str], &str); 7] = [
+const WITHOUT_EFFECT: [(&[&str], &str); 6] = [
     (&["server.issued"], "the manifest gives the time of the first start"),
     (
         &["signing"],
@@ -23,10 +23,6 @@ const WITHOUT_EFFECT: [(&[&str], &str); 7] = [
             "audit.lifecycle_root",
         ],
         "every record is kept, in data/",
-    ),
-    (
-        &["audit.mode", "audit.read_acl", "audit.read_acl_operator_keys"],
-        "records are JWS, and anyone may read them",
     ),
     (&["policies.oauth"], "tokens are not checked"),
     (
@@ -67,7 +63,7 @@ pub(super) fn adapt_config(source: &Source, config: &mut Value, findings: &mut F
         let is_a_guard = match setting {
             "policies.oauth" => value["enabled"] == true,
             "mtls" => value["mode"] == "required",
-            "audit.read_acl" => value != "public",
+
             _ => false,
         };
         if is_a_guard {

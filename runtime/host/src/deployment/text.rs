@@ -98,5 +98,16 @@ pub(super) fn create(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
     write().map_err(|cause| Error::unwritable(path, &cause))
 }
 
+/// Writes a file in one step, whether or not it exists.
+pub(super) fn replace(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
+    let draft = path.with_added_extension("partial");
+    // It may be left from a crash. If it cannot go, `create` says so.
+    let _ = fs::remove_file(&draft);
+    create(&draft, text, mode)?;
+    let put_in_place =
+        || fs::rename(&draft, path).and_then(|()| File::open(path.with_file_name("."))?.sync_all());
+    put_in_place().map_err(|cause| Error::unwritable(path, &cause))
+}
+
 pub(super) const PRIVATE: u32 = 0o600;
 pub(super) const PUBLIC: u32 = 0o644;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use agtp_model::{Digest, Profile, Status, Terms};
+use agtp_model::{Digest, Profile, Status, Terms, Tier};
 use agtp_storage::{Batch, Error, Store};
 use serde_json::json;
 
@@ -18,11 +18,47 @@ use crate::{
 const BY_NAME: u8 = b'n';
 const BY_GROUP: u8 = b'g';
 
+/// What few agents are. Under its prefix are their names, as under [`rows::NAMES`].
+#[derive(Clone, Copy)]
+pub(crate) enum Mark {
+    /// Any but active.
+    Status(Status),
+    Parked,
+    /// It claims Tier 1 or Tier 3.
+    OtherTier,
+}
+
+impl Mark {
+    pub(crate) fn prefix(self) -> Vec<u8> {
+        match self {
+            Self::Status(status) => format!("marked/{status}/").into(),
+            Self::Parked => b"marked/parked/".into(),
+            Self::OtherTier => b"marked/tier/".into(),
+        }
+    }
+
+    fn keys(AgentRow { profile, standing, .. }: &AgentRow) -> BTreeSet<Vec<u8>> {
+        let marks = [
+            (standing.status != Status::Active).then_some(Self::Status(standing.status)),
+            standing.is_parked.then_some(Self::Parked),
+            (profile.trust.resolve(true).trust_tier != Tier::Asserted).then_some(Self::OtherTier),
+        ];
+        marks
+            .into_iter()
+            .flatten()
+            .map(|mark| [&mark.prefix(), profile.name.as_str().as_bytes()].concat())
+            .collect()
+    }
+}
+
 /// Brings the index up to changed rows, in their batch.
 pub(super) fn update(store: &Store, changed: &[AgentRow], batch: &mut Batch) -> Result<(), Error> {
     let mut groups = HashSet::new();
     for new in changed {
         let old: Option<AgentRow> = rows::get(store, &rows::agent(new.profile.id))?;
+        let (were, are) = (old.as_ref().map(Mark::keys).unwrap_or_default(), Mark::keys(new));
+        were.difference(&are).for_each(|key| batch.delete(key));
+        are.difference(&were).for_each(|key| rows::put(batch, key, &new.profile.id));
         let (before, after) = (old.as_ref().map(own_keys).unwrap_or_default(), own_keys(new));
         before.difference(&after).for_each(|key| batch.delete(key));
         after.difference(&before).for_each(|key| rows::put(batch, key, &()));

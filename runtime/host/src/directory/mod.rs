@@ -10,6 +10,7 @@ use agtp_agent::{Kind, hosting::Binding};
 use agtp_model::{AgentId, Failure, Profile, PublicKey, Status, Timestamp, Trust};
 use agtp_storage::{Batch, Error, Store};
 pub use at_rest::AtRest;
+pub(crate) use index::Mark;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use quick_cache::sync::Cache;
 use serde_json::Value;
@@ -42,7 +43,7 @@ impl Agent {
     fn new(row: AgentRow, setup: &Setup) -> Self {
         let AgentRow { profile, kind: kind_name, settings, standing, .. } = row;
         let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref()).cloned();
-        let trust = profile.trust.resolve(setup.config.trust.issuers.contains(&profile.issuer));
+        let trust = profile.trust.resolve(setup.vouches_for(&profile));
         Self {
             profile,
             standing,
@@ -155,7 +156,12 @@ impl Directory {
         let key = rows::name(first);
         let later = self.store.scan(rows::NAMES, Some(&key)).map(|pair| pair.map(|(_, id)| id));
         let ids = self.store.get(&key).transpose().into_iter().chain(later);
-        ids.map(|id| Ok(self.dress(rows::expect(&self.store, &rows::agent(rows::decode(&id?)?))?)))
+        ids.map(|id| self.uncached(rows::decode(&id?)?))
+    }
+
+    /// An agent that must exist, for a list that should not fill the cache.
+    pub(crate) fn uncached(&self, id: AgentId) -> Result<Agent, Error> {
+        Ok(self.dress(rows::expect(&self.store, &rows::agent(id))?))
     }
 
     /// Parks an agent or lets it run again, and returns whether that changed anything.
@@ -230,8 +236,18 @@ pub(crate) struct Edit<'a> {
 
 impl Edit<'_> {
     /// Commits changed agents together with `batch`, and raises the manifest's revision.
-    pub(crate) fn commit(mut self, changed: &[AgentRow], batch: Batch) -> Result<(), Error> {
-        self.revise(*self.revision, changed, batch)
+    pub(crate) fn commit(self, changed: &[AgentRow], batch: Batch) -> Result<(), Error> {
+        self.commit_and(changed, batch, || ())
+    }
+
+    /// Like `commit`, and does something more before anything else can be sealed.
+    pub(crate) fn commit_and(
+        mut self,
+        changed: &[AgentRow],
+        batch: Batch,
+        more: impl FnOnce(),
+    ) -> Result<(), Error> {
+        self.revise(*self.revision, changed, batch).map(|()| more())
     }
 
     /// Like `commit`, with a new setup. The revision rises only if the manifest changes, which

@@ -20,6 +20,7 @@ pub(crate) enum Builtin {
     Register,
     Reminders,
     Restart,
+    Rotate,
     Query,
     Summarize,
     Plan,
@@ -58,7 +59,7 @@ impl Builtin {
 
     /// Whether a request that names no agent may reach it. It may ask for a certificate instead.
     pub(crate) fn is_open(self) -> bool {
-        matches!(self, Inspect | Lifecycle(_) | Register | Restart | FailedDeliveries)
+        matches!(self, Inspect | Lifecycle(_) | Register | Restart | Rotate | FailedDeliveries)
     }
 
     /// Whether it only stands in for a handler that the agent lacks.
@@ -95,6 +96,7 @@ impl Builtin {
         match self {
             Lifecycle(Standing::Retired)
             | Register
+            | Rotate
             | Execute
             | Delegate
             | Confirm

@@ -148,7 +148,8 @@ fn attest(change: &Change<'_>, confirmer: AgentId, target: &Target, input: &Inpu
         "timestamp": change.now,
         "server_id": change.host.server_id,
     });
-    statement["attestation"] = change.host.signer.sign(&canonical::to_bytes(&statement)).into();
+    statement["attestation"] =
+        change.host.keys().signer.sign(&canonical::to_bytes(&statement)).into();
     statement
 }
 

@@ -274,5 +274,5 @@ fn namespace(host: &Host, agents: &[Agent], is_complete: bool) -> Result<Value, 
         "total_active": agents.len(),
         "complete": is_complete,
     });
-    Ok(sign_document(document, &host.signer))
+    Ok(sign_document(document, &host.keys().signer))
 }

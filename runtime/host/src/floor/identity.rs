@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{inspect, table};
+use super::table;
 use crate::{
     directory::Agent,
     error::internal,
@@ -131,23 +131,26 @@ pub(super) fn reply(
     view: View,
     format: Format,
 ) -> Result<Reply, Failure> {
-    match view {
-        View::Certificate => return genesis(host, agent, format),
-        View::Status => return status(host, agent, format),
-        View::Manifest | View::Json => {}
+    if view == View::Certificate {
+        return genesis(host, agent, format);
     }
-    let document = Subject::of(agent).identity_document(
-        &stated(host, agent)?,
-        &host.server_id,
-        &host.registrar,
-    );
-    let document = json!(document.map_err(internal)?.document());
+    let document = document(host, agent)?;
     Ok(match (view, format) {
         (View::Manifest, Format::Json) => {
             Reply::encoded(format!("{document:#}\n").into(), Document::Identity, format)
         }
         _ => Reply::document(&document, Document::Identity, format),
     })
+}
+
+/// The Identity Document as it is served.
+pub(crate) fn document(host: &Host, agent: &Agent) -> Result<Value, Failure> {
+    let document = Subject::of(agent).identity_document(
+        &stated(host, agent)?,
+        &host.server_id,
+        &host.registrar,
+    );
+    Ok(json!(document.map_err(internal)?.document()))
 }
 
 /// The stored document, checked again before anything of it is served.
@@ -164,8 +167,17 @@ pub(super) fn genesis(host: &Host, agent: &Agent, format: Format) -> Result<Repl
     })
 }
 
-fn status(host: &Host, agent: &Agent, format: Format) -> Result<Reply, Failure> {
-    let last = inspect::newest(host, rows::records(agent.id()))?.unwrap_or_default();
+/// The last action comes from a record, so it is told only to one who may read that.
+pub(super) fn status(
+    host: &Host,
+    (agent, may_inspect): (&Agent, bool),
+    format: Format,
+) -> Result<Reply, Failure> {
+    let stream = rows::records(agent.id());
+    let last = match host.length(stream)? {
+        newest @ 1.. if may_inspect => crate::history::payload(&host.link(stream, newest)?.1)?,
+        _ => Value::Null,
+    };
     let document = json!({
         "document_type": "agtp-status",
         "canonical_id": agent.id(),
@@ -180,7 +192,7 @@ fn status(host: &Host, agent: &Agent, format: Format) -> Result<Reply, Failure> 
         "last_action_timestamp": last["issued_at"],
         "generated_at": Timestamp::now(),
     });
-    Ok(Reply::document(&sign_document(document, &host.signer), Document::Plain, format))
+    Ok(Reply::document(&sign_document(document, &host.keys().signer), Document::Plain, format))
 }
 
 fn documents(host: &Host, agent: &Agent) -> Result<Documents, Failure> {

@@ -4,7 +4,7 @@ use agtp_model::{Contract, Digest, Failure};
 use agtp_wire::{
     body::{Document, Format},
     header,
-    signed::{KeySet, sign_manifest},
+    signed::sign_manifest,
 };
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -91,13 +91,13 @@ fn build(
     manifest["endpoints_truncated"] = (endpoints.next().is_some() || more_agents.is_some()).into();
     manifest["hosted_agents"] = agents.iter().map(|agent| json!(agent.summary())).collect();
     manifest["hosted_agents_truncated"] = more_agents.is_some().into();
-    Ok(sign_manifest(manifest, &host.signer))
+    Ok(sign_manifest(manifest, &host.keys().signer))
 }
 
 /// All but the agents, the endpoints and the revision.
 fn frame(host: &Host, setup: &Setup) -> Value {
     let (config, catalog) = (&setup.config, setup.catalog.version());
-    let (server, policies) = (&config.server, &config.policies);
+    let (server, policies, keys) = (&config.server, &config.policies, host.keys());
     json!({
         "agtp_version": "1.0",
         "agtp_api_version": "1.0",
@@ -109,8 +109,9 @@ fn frame(host: &Host, setup: &Setup) -> Value {
             "domain": server.domain,
             "operator": server.operator,
             "contact": server.contact,
-            "supported_features": ["endpoint-registry", "request-signature", "inspect-chain"],
-            "signing_keys": KeySet::from_iter([host.signer.public_key()]).to_jwks(),
+            "supported_features": ["endpoint-registry", "request-signature", "inspect-chain", "transparency-log"],
+            "signing_keys": keys.all.to_jwks(),
+            "key_rotations": keys.rotations,
         },
         "embedded_methods": table::floor_methods(),
         "directory": discover::directory_entries(),
@@ -129,6 +130,7 @@ fn frame(host: &Host, setup: &Setup) -> Value {
             "rcns": {"enabled": policies.rcns.enabled && policies.synthesis_enabled, "mode": policies.rcns.mode, "min_trust_tier": policies.rcns.min_trust_tier},
             "caller_proof": policies.caller_proof,
             "lifecycle_auth": config.audit.lifecycle_auth,
+            "read_acl": config.audit.read_acl,
         },
     })
 }

@@ -10,7 +10,7 @@ mod discover;
 mod escalate;
 mod identity;
 mod inspect;
-mod inspect_synthesis;
+
 mod manifest;
 mod notify;
 mod operate;
@@ -35,7 +35,7 @@ pub(crate) use builtin::Builtin;
 pub(crate) use delegate::authorize as authorize_delegation;
 pub(crate) use describe::endpoints as describe_endpoints;
 pub(crate) use discover::Audience;
-pub(crate) use identity::Subject;
+pub(crate) use identity::{Subject, document as identity_document};
 pub(crate) use manifest::{ManifestCache, project, setup_digest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -178,8 +178,14 @@ async fn answer_at_once(
             } else {
                 typed::<identity::Input>(input)?.format.unwrap_or_default()
             };
-            host.work_slowly(is_proven, move |host| identity::reply(host, &agent, view, format))
-                .await
+            let may_inspect = inspect::Viewer::admit(host, &ask, exchange)
+                .and_then(|viewer| viewer.require_own(agent.id()))
+                .is_ok();
+            host.work_slowly(is_proven, move |host| match view {
+                identity::View::Status => identity::status(host, (&agent, may_inspect), format),
+                _ => identity::reply(host, &agent, view, format),
+            })
+            .await
         }
         Builtin::Describe => {
             let agent =
@@ -190,22 +196,8 @@ async fn answer_at_once(
             }
             describe::reply(host, &agent, typed(input)?)
         }
-        Builtin::Inspect => {
-            let input: inspect::Input = typed(input)?;
-            let agent = input
-                .needs_agent()
-                .then(|| subject(host, &ask, input.agent_id, exchange))
-                .transpose()?;
-            let is_in_service = ask.agent.is_some_and(|agent| agent.may_call().is_ok());
-            let viewer = inspect_synthesis::Viewer {
-                caller: exchange.ties.owner.clone().filter(|_| is_in_service),
-                is_operator: audience == Audience::Operator,
-            };
-            host.work_slowly(is_proven, move |host| {
-                inspect::reply(host, &input, (agent.map(|agent| agent.id()), &viewer), &cursor)
-            })
-            .await
-        }
+        Builtin::Inspect => inspect::reply(host, input, &ask, exchange).await,
+        Builtin::Rotate => operate::rotate_key(host, typed(input)?, &ask, exchange).await,
         Builtin::Lifecycle(wanted) => {
             transition::reply(host, wanted, typed(input)?, &ask, exchange).await
         }

@@ -1,6 +1,6 @@
-//! What only an operator may ask of an agent.
+//! What only an operator or the registrar may ask.
 
-use agtp_model::{AgentId, Failure};
+use agtp_model::{AgentId, Failure, PublicKey};
 use agtp_wire::body::{Document, Format};
 use serde_json::json;
 
@@ -48,4 +48,27 @@ pub(super) fn restart(
     host.reminders.look_again();
     host.courier.ring(host, agent);
     Ok(Reply::result(json!({"agent_id": agent, "was_parked": exchange.acts})))
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+pub(super) struct Rotate {
+    /// The public half of keys/signing.next.key, in base64url.
+    #[schemars(with = "String")]
+    public_key: PublicKey,
+}
+
+pub(super) async fn rotate_key(
+    host: &std::sync::Arc<Host>,
+    Rotate { public_key }: Rotate,
+    ask: &Ask<'_>,
+    exchange: &mut Exchange,
+) -> Result<Reply, Failure> {
+    super::transition::require_issuer(ask, &host.registrar.public_key(), exchange)?;
+    let refuse = |cause| match cause {
+        crate::Error::Refused(cause) => Failure::new(409, "key-not-staged", cause),
+        other => internal(other),
+    };
+    host.work_slowly(true, move |host| host.rotate_key(public_key).map_err(refuse)).await?;
+    tracing::info!(key_id = public_key.key_id(), "the signing key was rotated");
+    Ok(Reply::result(json!({"key_id": public_key.key_id(), "public_key": public_key})))
 }

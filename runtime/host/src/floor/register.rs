@@ -18,6 +18,7 @@ use crate::{
     host::Host,
     lifecycle::Enrolments,
     pipeline::{Exchange, Reply},
+    rows,
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -65,7 +66,13 @@ pub(super) async fn reply(
         } => {
             let authorized_by = require_issuer(ask, &host.registrar.public_key(), exchange)?;
             let documents = genesis.zip(document).ok_or_else(|| missing("genesis or document"))?;
-            issued(host, (one(name)?, kind), documents, authorized_by, exchange)
+            let (mut registered, genesis) =
+                issued(host, (one(name)?, kind), documents, authorized_by, exchange)?;
+            if let Some(genesis) = genesis {
+                registered["genesis"] =
+                    host.work_slowly(true, move |host| anchor(host, &genesis)).await?;
+            }
+            Ok(Reply::result(json!({"agents": [registered]})))
         }
         Input {
             template: Some(template),
@@ -106,13 +113,14 @@ pub(super) async fn reply(
 }
 
 /// An agent that the host has already is left as it is, so the call can be repeated.
+/// Its Genesis is returned if it is to be anchored.
 fn issued(
     host: &Host,
     (name, kind): (AgentName, Option<String>),
     (genesis, document): (Map<String, Value>, Map<String, Value>),
     authorized_by: String,
     exchange: &mut Exchange,
-) -> Result<Reply, Failure> {
+) -> Result<(Value, Option<Genesis>), Failure> {
     let check = || {
         let (genesis, document) =
             (Genesis::verify(genesis.into())?, IdentityDocument::verify(document.into())?);
@@ -133,5 +141,20 @@ fn issued(
     let first_event = (!is_known).then(|| enrolments.add(&files, None)).transpose()?;
     enrolments.commit().map_err(internal)?;
     exchange.aim_at(host.directory.view().agent(id)?.as_ref());
-    Ok(Reply::result(json!({"agents": [{"agent_id": id, "name": name, "audit_id": first_event}]})))
+    let registered = json!({"agent_id": id, "name": name, "audit_id": first_event});
+    Ok((registered, files.profile.trust.is_log_anchored().then_some(files.genesis)))
+}
+
+/// Gives a Genesis the proof that the log has its first event, and serves it so from now on.
+fn anchor(host: &Host, genesis: &Genesis) -> Result<Value, Failure> {
+    let anchored = genesis
+        .with_inclusion_proof(host.anchor_of(genesis.id())?, &host.registrar)
+        .map_err(internal)?;
+    let (edit, key, mut batch) =
+        (host.directory.edit(), rows::documents(genesis.id()), agtp_storage::Batch::default());
+    let mut documents: rows::Documents = rows::expect(&host.store, &key).map_err(internal)?;
+    documents.genesis = String::from_utf8_lossy(&anchored.to_canonical()).into_owned();
+    rows::put(&mut batch, &key, &documents);
+    edit.commit(&[], batch).map_err(internal)?;
+    Ok(json!(anchored.document()))
 }

@@ -130,7 +130,7 @@ pub(super) fn establish(
             "iat": change.now.unix_seconds(), "exp": row.ends_by.unix_seconds(), "resume": row.resume_window_seconds,
             "scopes": row.scopes, "nonce": initiator_nonce,
         });
-        let token = change.host.agent_signer.sign(&canonical::to_bytes(&claims));
+        let token = change.host.keys().agent_signer.sign(&canonical::to_bytes(&claims));
         // Its record names the session, but it was not a request in it.
         (exchange.record.session_id, exchange.ties.owner) = (Some(row.id.clone()), None);
         let result = json!({"session_id": row.id, "model": model, "expires_at": row.ends_by,
@@ -252,9 +252,11 @@ fn by_token(
         initiator: AgentId,
     }
 
-    let claims = Jws::parse(token)
-        .and_then(|jws| jws.verify::<Claims>(&change.host.agent_signer.public_key()));
-    let Some(claims) = claims.ok().filter(|claims| claims.sid == id) else {
+    // A session outlasts a rotation of the host's key.
+    let claims = Jws::parse(token).ok().and_then(|jws| {
+        change.host.keys().all.iter().find_map(|key| jws.verify::<Claims>(&key).ok())
+    });
+    let Some(claims) = claims.filter(|claims| claims.sid == id) else {
         return Err(Failure::new(
             401,
             "session-token-invalid",

@@ -130,7 +130,7 @@ impl Builtins {
             Inspect,
             "INSPECT",
             HOST_AND_AGENT,
-            "Reads records, chains and lifecycle events.",
+            "Reads records, lifecycle events and the transparency log.",
         )?;
         for (method, wanted, description) in [
             ("ACTIVATE", Status::Active, "Makes an agent active."),
@@ -157,6 +157,12 @@ impl Builtins {
             "RESTART",
             &["/agents/{agent}"],
             "Lets a parked agent run again, for an operator.",
+        )?;
+        self.add::<super::operate::Rotate>(
+            Builtin::Rotate,
+            "ROTATE",
+            &["/signing-key"],
+            "Hands over to the staged signing key, for the registrar.",
         )?;
         self.add::<register::Input>(
             Register,

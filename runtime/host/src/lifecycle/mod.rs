@@ -119,5 +119,5 @@ fn apply(
 
 fn append(host: &Host, event: &Event, batch: &mut Batch) -> AuditId {
     let (stream, sequence) = (rows::events(event.agent_id), event.sequence);
-    AuditId(batch.append(Entry { stream, sequence, bytes: event.sign(&host.signer).into() }))
+    AuditId(batch.append(Entry { stream, sequence, bytes: host.sign_event(event) }))
 }

@@ -110,7 +110,9 @@ async fn take_requests(
             _ = draining.wait() => return false,
             () = replies.closed() => return false,
         }
-        let (sealed, is_last) = match frames.request(host, peer).await {
+        let request = frames.request(host, peer).await;
+        let asked_at = std::time::Instant::now();
+        let (sealed, is_last) = match request {
             Ok(Some((request, _charge))) => (
                 Box::pin(pipeline::handle(host, peer, request, Some(&replies))).await,
                 draining.initialized(),
@@ -120,6 +122,7 @@ async fn take_requests(
         };
         let Some(sealed) = sealed else { return true };
         let mut reply = sealed.outgoing;
+        reply.asked_at = Some(asked_at);
         let is_large = reply.is_large();
         if is_last {
             reply.add_header(header::CONNECTION, HeaderValue::escaped("close"));
@@ -142,7 +145,9 @@ async fn send_replies(
     let stall = host.limits.stall_seconds.duration();
     let mut greeting = Some(host.setup().supported_methods.clone());
     while let Some(outgoing) = waiting.recv().await {
+        let asked_at = outgoing.asked_at;
         let (mut response, _charge) = outgoing.durable().await.map_err(io::Error::other)?;
+        asked_at.inspect(|asked_at| host.meter.note(response.status, asked_at.elapsed()));
         if let Some(methods) = greeting.take() {
             response.headers.set(header::SUPPORTED_METHODS, methods.clone());
         }

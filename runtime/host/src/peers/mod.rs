@@ -2,7 +2,7 @@
 
 mod visitors;
 
-use std::{path::PathBuf, sync::OnceLock, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use agtp_client::{Client, ClientBuilder, Credentials};
 use agtp_model::{AgentId, PublicKey, ScopeSet};
@@ -46,7 +46,8 @@ pub(crate) struct PeerHost {
     /// Has the registrar's certificate and names no agent, so that the peer need not ask back.
     asker: Client,
     builder: ClientBuilder,
-    relay: OnceLock<Option<Client>>,
+    /// With the host's key that it signs with.
+    relay: parking_lot::Mutex<Option<(PublicKey, Arc<Client>)>>,
 }
 
 impl Peers {
@@ -83,7 +84,7 @@ impl Peers {
                 declared: declared.clone(),
                 asker,
                 builder,
-                relay: OnceLock::new(),
+                relay: Default::default(),
             })
         };
         Self {
@@ -124,13 +125,16 @@ impl PeerHost {
     }
 
     /// Calls as this host's own agent, to pass a DELEGATE on. Its caller bounds the wait.
-    pub(crate) fn relay(&self, host: &Host) -> Option<&Client> {
-        let builder = || {
-            self.builder
-                .clone()
-                .credentials(host.credentials.clone())
-                .timeout(agtp_client::Delegation::LIFETIME_MAX)
-        };
-        self.relay.get_or_init(|| builder().build().ok()).as_ref()
+    pub(crate) fn relay(&self, host: &Host) -> Option<Arc<Client>> {
+        let (keys, mut relay) = (host.keys(), self.relay.lock());
+        let key = keys.signer.public_key();
+        if relay.as_ref().is_none_or(|(used, _)| *used != key) {
+            let builder = self.builder.clone().credentials(keys.credentials.clone());
+            *relay = Some((
+                key,
+                Arc::new(builder.timeout(agtp_client::Delegation::LIFETIME_MAX).build().ok()?),
+            ));
+        }
+        relay.as_ref().map(|(_, client)| Arc::clone(client))
     }
 }

@@ -10,11 +10,13 @@ pub(crate) struct Outgoing {
     response: Response,
     commit: Commit,
     charge: Charge,
+    /// When its request had been read, if it is the reply to one.
+    pub(crate) asked_at: Option<std::time::Instant>,
 }
 
 impl Outgoing {
     pub(crate) fn new(response: Response, commit: Commit, charge: Charge) -> Self {
-        Self { response, commit, charge }
+        Self { response, commit, charge, asked_at: None }
     }
 
     pub(crate) async fn durable(self) -> Result<(Response, Charge), Error> {

@@ -90,9 +90,11 @@ pub(crate) fn escalation(id: &str) -> Vec<u8> {
     [ESCALATIONS, id.as_bytes()].concat()
 }
 
+pub(crate) const PENDING: &[u8] = b"pending/";
+
 /// Before a priority and an id: nothing. It orders what waits for this recipient.
 pub(crate) fn pending(recipient: AgentId) -> Vec<u8> {
-    [b"pending/", &recipient.0[..]].concat()
+    [PENDING, &recipient.0[..]].concat()
 }
 
 pub(crate) fn pending_place(recipient: AgentId, priority: Priority, id: &str) -> Vec<u8> {

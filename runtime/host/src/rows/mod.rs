@@ -97,7 +97,12 @@ pub(crate) fn records(id: AgentId) -> Stream {
     Stream { owner: id.0, kind: 0 }
 }
 
-/// An agent's lifecycle events, each a compact JWS.
+/// The rotations of the host's key, under its own agent, each a compact JWS.
+pub(crate) fn rotations(id: AgentId) -> Stream {
+    Stream { owner: id.0, kind: 2 }
+}
+
+/// An agent's lifecycle events, each a compact JWS or a COSE_Sign1.
 pub(crate) fn events(id: AgentId) -> Stream {
     Stream { owner: id.0, kind: 1 }
 }

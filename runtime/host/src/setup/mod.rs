@@ -45,6 +45,8 @@ pub(crate) struct Setup {
     pub(crate) supported_methods: HeaderValue,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) peers: Peers,
+    /// The host's own, if its key could be read.
+    registrar: Option<agtp_model::PublicKey>,
 }
 
 impl Setup {
@@ -104,6 +106,7 @@ impl Setup {
             tls,
             peers,
             source,
+            registrar: deployment.registrar_key().ok().map(|key| key.public_key()),
         }
     }
 
@@ -231,4 +234,13 @@ impl Setup {
 fn read_catalog(path: &std::path::Path) -> Result<Catalog, Error> {
     let (source, document) = Source::read(path)?;
     Catalog::read(&document).map_err(|cause| source.fault(&[], cause))
+}
+
+impl Setup {
+    /// Whether a claim to Tier 1 is believed. The host's log has the issue of every agent that
+    /// it hosts, so its own registrar's word that one is anchored there needs no other.
+    pub(crate) fn vouches_for(&self, profile: &agtp_model::Profile) -> bool {
+        self.config.trust.issuers.contains(&profile.issuer)
+            || (self.registrar == Some(profile.issuer) && profile.trust.is_log_anchored())
+    }
 }

@@ -185,7 +185,7 @@ impl TestHost {
     #[track_caller]
     pub fn audit(&self, name: &str) -> Vec<Record> {
         let (host, id) = (self.host(), self.id(name));
-        let keys = KeySet::from_iter([host.signer.public_key()]);
+        let keys = KeySet::from_iter([host.keys().signer.public_key()]);
         let read = || {
             let (mut chain, mut records) = (ChainVerifier::<Record>::new(id, &keys), Vec::new());
             host.store.barrier().wait()?;

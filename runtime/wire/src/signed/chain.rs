@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use agtp_model::{AgentId, AuditId, Invalid};
 use serde::de::DeserializeOwned;
 
-use super::{Event, KeySet, Record, Verified};
+use super::{Event, KeySet, Record, SignedEntry, Verified};
 
 /// A payload that is one link of an agent's chain.
 pub trait Linked: DeserializeOwned {
@@ -41,13 +41,15 @@ impl<'a, T: Linked> ChainVerifier<'a, T> {
         Self { agent, keys, head: AuditId::default(), length: 0, links: PhantomData }
     }
 
-    /// Checks that a JWS is signed and is the next link.
-    pub fn push(&mut self, jws: &str) -> Result<Verified<T>, Invalid> {
+    /// Checks that an entry, as [`SignedEntry::parse`] takes it, is signed and is the next link.
+    pub fn push(&mut self, line: &str) -> Result<Verified<T>, Invalid> {
         let next = self.length + 1;
+        let entry = SignedEntry::parse(line)
+            .map_err(|fault| Invalid::new(format!("link {next}: {fault}")))?;
         let at = |fault: &dyn std::fmt::Display| {
-            Invalid::new(format!("link {next} ({}): {fault}", AuditId::of(jws)))
+            Invalid::new(format!("link {next} ({}): {fault}", entry.audit_id()))
         };
-        let link = self.keys.verify::<T>(jws).map_err(|fault| at(&fault))?;
+        let link = entry.verify::<T>(self.keys).map_err(|fault| at(&fault))?;
         match link.link() {
             (agent, ..) if agent != self.agent => Err(at(&"it belongs to another agent")),
             (_, previous, _) if previous != self.head => {

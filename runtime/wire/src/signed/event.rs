@@ -88,4 +88,9 @@ impl Event {
     pub fn sign(&self, signer: &Signer) -> String {
         signer.sign_json(self)
     }
+
+    /// Signs it as a tagged COSE_Sign1, with the same JSON as its payload.
+    pub fn sign_as_cose(&self, signer: &Signer) -> Vec<u8> {
+        super::cose::sign(&serde_json::to_vec(self).expect("an event has text keys"), signer)
+    }
 }

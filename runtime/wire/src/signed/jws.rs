@@ -49,7 +49,7 @@ impl Signer {
         jws
     }
 
-    pub(super) fn sign_bare(&self, message: &[u8]) -> impl AsRef<[u8]> + use<> {
+    pub(crate) fn sign_bare(&self, message: &[u8]) -> impl AsRef<[u8]> + use<> {
         self.pair.sign(message)
     }
 
@@ -70,10 +70,10 @@ impl fmt::Debug for Signer {
 #[derive(Debug)]
 pub struct Jws<'a> {
     compact: &'a str,
-    signed: &'a str,
-    key_id: Option<String>,
+    pub(super) signed: &'a str,
+    pub(super) key_id: Option<String>,
     pub(super) payload: Vec<u8>,
-    signature: Vec<u8>,
+    pub(super) signature: Vec<u8>,
 }
 
 #[derive(Deserialize)]
@@ -127,15 +127,15 @@ impl<'a> Jws<'a> {
     }
 }
 
-/// A payload whose signature held. Only [`Jws::verify`] makes one.
+/// A payload whose signature held. Only a check of that signature makes one.
 #[derive(Clone, Debug)]
 pub struct Verified<T> {
-    audit_id: AuditId,
-    payload: T,
+    pub(super) audit_id: AuditId,
+    pub(super) payload: T,
 }
 
 impl<T> Verified<T> {
-    /// The hash of the JWS that it came from.
+    /// The hash of the signed bytes that it came from.
     pub fn audit_id(&self) -> AuditId {
         self.audit_id
     }

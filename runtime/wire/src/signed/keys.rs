@@ -4,11 +4,11 @@ use agtp_model::{Invalid, PublicKey, quote};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Jws, Verified};
+use super::{Jws, Rotation, Verified};
 
 /// The keys whose signatures a reader accepts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct KeySet(Vec<PublicKey>);
+pub struct KeySet(Vec<(String, PublicKey)>);
 
 impl KeySet {
     /// Reads the Ed25519 keys of a JWK set, and passes over any others.
@@ -20,13 +20,35 @@ impl KeySet {
 
     /// Writes it as a JWK set.
     pub fn to_jwks(&self) -> Value {
-        let jwk = |key: &PublicKey| json!({"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "kid": key.key_id(), "x": key});
-        json!({"keys": self.0.iter().map(jwk).collect::<Vec<_>>()})
+        let jwk = |key: PublicKey| json!({"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "kid": key.key_id(), "x": key});
+        json!({"keys": self.iter().map(jwk).collect::<Vec<_>>()})
     }
 
     /// Whether it has this key.
     pub fn contains(&self, key: &PublicKey) -> bool {
-        self.0.contains(key)
+        self.iter().any(|each| each == *key)
+    }
+
+    /// Its keys.
+    pub fn iter(&self) -> impl Iterator<Item = PublicKey> + use<'_> {
+        self.0.iter().map(|(_, key)| *key)
+    }
+
+    /// The key that has this `kid`.
+    pub fn with_id(&self, key_id: &str) -> Option<&PublicKey> {
+        self.0.iter().find(|(id, _)| id == key_id).map(|(_, key)| key)
+    }
+
+    /// Takes in each key that one of its own has signed for. `rotations` come oldest first, and
+    /// those that do not hold are passed over.
+    pub fn follow(&mut self, rotations: &[String]) {
+        for rotation in rotations {
+            if let Ok(rotation) = self.verify::<Rotation>(rotation)
+                && !self.contains(&rotation.next_key)
+            {
+                self.0.push((rotation.next_key.key_id(), rotation.next_key));
+            }
+        }
     }
 
     /// Checks a JWS against the key that it names.
@@ -37,7 +59,7 @@ impl KeySet {
 
     pub(super) fn named(&self, key_id: Option<&str>) -> Result<&PublicKey, Invalid> {
         let key_id = key_id.unwrap_or_default();
-        self.0.iter().find(|key| key.key_id() == key_id).ok_or_else(|| {
+        self.with_id(key_id).ok_or_else(|| {
             Invalid::new(format!(
                 "it is signed by {}, which is not a key that was given for this host",
                 quote(key_id)
@@ -48,6 +70,6 @@ impl KeySet {
 
 impl FromIterator<PublicKey> for KeySet {
     fn from_iter<I: IntoIterator<Item = PublicKey>>(keys: I) -> Self {
-        Self(keys.into_iter().collect())
+        Self(keys.into_iter().map(|key| (key.key_id(), key)).collect())
     }
 }

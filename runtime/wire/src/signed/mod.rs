@@ -1,13 +1,16 @@
 //! Everything that carries a signature, and how each is checked.
 
 mod chain;
+mod cose;
 mod delegation;
 mod documents;
+mod entry;
 mod event;
 mod jws;
 mod keys;
 mod record;
 mod request;
+mod rotation;
 mod session;
 mod stream;
 
@@ -17,10 +20,12 @@ pub use documents::{
     NAMESPACE_FRESH_SECONDS, sign_document, sign_manifest, verify_document, verify_manifest,
     verify_namespace,
 };
+pub use entry::{SignedEntry, Unverified};
 pub use event::Event;
 pub use jws::{Jws, Signer, Verified};
 pub use keys::KeySet;
 pub use record::{PriorAction, Record, ReminderNote, StepNote};
 pub use request::{SIGNATURE_WINDOW_SECONDS, SignedRequest, sign_request, verify_request};
+pub use rotation::Rotation;
 pub use session::{SessionEnd, SessionRoot};
 pub use stream::StreamHash;

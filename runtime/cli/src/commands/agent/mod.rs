@@ -69,6 +69,9 @@ pub(crate) struct New {
     /// Give it no key, so that anyone who knows its id can act as it
     #[arg(long)]
     keyless: bool,
+    /// Make it Tier 1, with a Genesis that is anchored in the running host's log
+    #[arg(long)]
+    log_anchored: bool,
 }
 
 impl Agent {
@@ -108,6 +111,7 @@ impl New {
         (new.kind, new.scope, new.keyless) =
             (self.kind, self.scope.unwrap_or_default(), self.keyless);
         (new.owner, new.description, new.zone) = (self.owner, self.description, self.zone);
+        new.log_anchored = self.log_anchored;
         let files = create(&Deployment::open(self.dir)?, &new, library).await?;
         let (name, id) = (&files.profile.name, files.profile.id);
         output.result(&json!({"name": name, "agent_id": id}), || vec![format!("{name}  {id}")]);
@@ -121,7 +125,8 @@ pub(super) async fn create(
     new: &NewAgent,
     library: &Library,
 ) -> Result<AgentFiles, Stop> {
-    if !deployment.is_served() {
+    // Only a running host can enter it in the log, and `connect::local` says so.
+    if !deployment.is_served() && !new.log_anchored {
         if AtRest::open(deployment, library)?.has_stored(&new.name)? {
             return Err(Stop::Failed(format!(
                 "the store has an agent named {}; choose another name",
@@ -136,10 +141,16 @@ pub(super) async fn create(
     match registrar
         .send(&Call::new("REGISTER", "/agents".parse()?).json(&body))
         .await
-        .map(|reply| reply.failure())
+        .map(|reply| (reply.failure(), reply))
     {
-        Ok(None) => Ok(files),
-        Ok(Some(refusal)) => {
+        Ok((None, reply)) if new.log_anchored => {
+            let genesis =
+                agtp_model::Genesis::verify(reply.json()?["agents"][0]["genesis"].take())?;
+            deployment.keep_anchored_genesis(&new.name, &genesis)?;
+            Ok(deployment.agent(&new.name)?)
+        }
+        Ok((None, _)) => Ok(files),
+        Ok((Some(refusal), _)) => {
             // They would stop the host's next start.
             deployment.discard_agent(&new.name)?;
             Err(Stop::Failed(refusal.explanation))

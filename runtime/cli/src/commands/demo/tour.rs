@@ -186,7 +186,11 @@ impl Tour {
     async fn audit(&mut self) -> Result<(), Stop> {
         let (auditor, root) = (connect::local(&self.deployment, "anonymous")?, "/".parse()?);
         let given = self.receipts.len();
-        for (name, id) in crate::commands::audit::subjects(&auditor, &root).await? {
+        // Whatever the host answers itself, its receipt names the host's own agent.
+        let own = auditor.send(&Call::new("DESCRIBE", "/".parse()?)).await?.record().agent_id;
+        let hosted = crate::commands::agent::listed(&auditor, &root, None).await?;
+        let hosted = hosted.into_iter().map(|agent| (agent.name.to_string(), agent.agent_id));
+        for (name, id) in [("host".to_owned(), own)].into_iter().chain(hosted) {
             let report = auditor
                 .verify_chains(&root, id, |audit_id, _| _ = self.receipts.remove(&audit_id))
                 .await?;

@@ -5,37 +5,22 @@ use agtp_model::Failure;
 use agtp_wire::header;
 use serde_json::{Value, json};
 
-use super::page::{self, Cursor};
+use super::Viewer;
 use crate::{
     error::internal,
+    floor::page::{self, Cursor},
     host::Host,
     negotiation::contracts,
     pipeline::{Reply, unnamed},
-    rows::{self, Expiring, Owner, RunSummary},
+    rows::{self, Expiring, RunSummary},
     runs,
 };
-
-/// Who is looking. An agent that is out of service is nobody.
-pub(super) struct Viewer {
-    pub(super) caller: Option<Owner>,
-    pub(super) is_operator: bool,
-}
-
-impl Viewer {
-    /// An agent in person also sees what others did for it.
-    fn may_see(&self, owner: &Owner) -> bool {
-        let is_own = |caller: &Owner| {
-            caller == owner
-                || (caller.agent == owner.agent && caller.is_proven && caller.via.is_empty())
-        };
-        self.is_operator || self.caller.as_ref().is_some_and(is_own)
-    }
-}
 
 pub(super) fn run(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
     let row: Option<Expiring<RunSummary>> =
         rows::get(&host.store, &rows::run(id)).map_err(internal)?;
-    let run = row
+    let run = viewer
+        .only_if_own(row, |own, row| row.value.owner.agent == own)?
         .ok_or_else(|| {
             Failure::new(
                 404,
@@ -74,7 +59,9 @@ pub(super) fn runs(
 }
 
 pub(super) fn contract(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
-    let row = contracts::find(host, id)?.ok_or_else(contracts::not_found)?;
+    let row = viewer
+        .only_if_own(contracts::find(host, id)?, |own, row| row.holder.agent == own)?
+        .ok_or_else(contracts::not_found)?;
     let mut shown = if viewer.may_see(&row.holder) { row.offer() } else { row.summary() };
     shown["state"] = row.state(host.clock.now()).into();
     // An operator's recipe may hold constants that are not the holder's business.
@@ -84,7 +71,7 @@ pub(super) fn contract(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, 
     Ok(Reply::result(shown))
 }
 
-pub(super) fn attempt(host: &Host, id: &str) -> Result<Reply, Failure> {
+pub(super) fn attempt(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
     let unknown = || {
         Failure::new(
             404,
@@ -92,7 +79,10 @@ pub(super) fn attempt(host: &Host, id: &str) -> Result<Reply, Failure> {
             "this host has no such attempt; it keeps the last 1,024, until it stops",
         )
     };
-    host.attempts.find(id).map(Reply::result).ok_or_else(unknown)
+    viewer
+        .only_if_own(host.attempts.find(id), |own, attempt| attempt["agent_id"] == json!(own))?
+        .map(Reply::result)
+        .ok_or_else(unknown)
 }
 
 fn outline(run: &RunSummary) -> Value {

@@ -1,0 +1,161 @@
+//! Copies a host's log to a file, a page at a time, and goes on where an earlier copy stopped.
+
+use std::{
+    fs::File,
+    io::{BufWriter, Write},
+    path::Path,
+};
+
+use agtp_client::{Client, LogEntry};
+use agtp_model::Invalid;
+use agtp_wire::{
+    Uri,
+    log::{Checkpoint, Filter},
+};
+
+use crate::{
+    Error,
+    format::{self, Head, Lines, Row},
+    spreadsheet::Spreadsheet,
+};
+
+/// What to export, and from where.
+#[derive(Debug)]
+pub struct Export<'a> {
+    client: &'a Client,
+    host: &'a Uri,
+    filter: Filter,
+}
+
+/// What an export did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exported {
+    /// How many entries it added to the file.
+    pub entries: u64,
+    /// Where the file now ends.
+    pub checkpoint: Checkpoint,
+}
+
+/// Told how far through the log the export is, and how long that is.
+type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+
+impl<'a> Export<'a> {
+    /// The entries of a URI's host that pass a filter.
+    pub fn new(client: &'a Client, host: &'a Uri, filter: Filter) -> Self {
+        Self { client, host, filter }
+    }
+
+    /// Writes JSON Lines. A file that holds an earlier export is finished and brought up to date,
+    /// but only from a log that begins with the one that it was made from.
+    pub async fn to_lines(&self, path: &Path, progress: Progress<'_>) -> Result<Exported, Error> {
+        let (earlier, mut from, whole_bytes) = self.find_end(path)?;
+        let (checkpoint, key_rotations) = self.client.checkpoint(self.host).await?;
+        let consistency = match &earlier {
+            Some(earlier) => self.client.consistency(self.host, earlier, &checkpoint).await?,
+            None => Vec::new(),
+        };
+        let file = File::options().create(true).append(true).open(path).map_err(Error::at(path))?;
+        file.set_len(whole_bytes).map_err(Error::at(path))?;
+        let (mut file, mut entries) = (BufWriter::new(file), 0);
+        let mut write = |line: String| file.write_all(line.as_bytes()).map_err(Error::at(path));
+        let row = |LogEntry { position, entry, proof, .. }| {
+            format::to_line(&Row { position, entry: entry.into(), proof })
+        };
+        if let Some(earlier) = earlier {
+            entries += self.copy((from, &earlier), progress, |entry| write(row(entry))).await?;
+            from = earlier.size();
+        }
+        let filter = self.filter.clone();
+        write(format::to_line(&Head {
+            agtp_export: format::VERSION,
+            checkpoint: checkpoint.clone(),
+            key_rotations,
+            filter,
+            consistency,
+        }))?;
+        entries += self.copy((from, &checkpoint), progress, |entry| write(row(entry))).await?;
+        file.flush().and_then(|()| file.get_ref().sync_all()).map_err(Error::at(path))?;
+        Ok(Exported { entries, checkpoint })
+    }
+
+    /// Writes a new CSV file, for reading and not for verifying.
+    pub async fn to_csv(&self, path: &Path, progress: Progress<'_>) -> Result<Exported, Error> {
+        if path.metadata().is_ok_and(|file| file.len() > 0) {
+            return Err(Error::Unfit(
+                path.to_owned(),
+                "it exists, and CSV is not resumed; remove it, or choose another name".to_owned(),
+            ));
+        }
+        let (checkpoint, _) = self.client.checkpoint(self.host).await?;
+        let mut sheet = Spreadsheet::create(path).map_err(Error::at(path))?;
+        let entries = self
+            .copy((0, &checkpoint), progress, |entry| sheet.add(&entry).map_err(Error::at(path)))
+            .await?;
+        sheet.finish().map_err(Error::at(path))?;
+        Ok(Exported { entries, checkpoint })
+    }
+
+    async fn copy(
+        &self,
+        (mut from, checkpoint): (u64, &Checkpoint),
+        progress: Progress<'_>,
+        mut write: impl FnMut(LogEntry) -> Result<(), Error>,
+    ) -> Result<u64, Error> {
+        let mut count = 0;
+        while from < checkpoint.size() {
+            let page = self.client.log(self.host, &self.filter, from, Some(checkpoint)).await?;
+            if page.next <= from {
+                return Err(agtp_client::Error::Rejected(
+                    "log",
+                    Invalid::new("it ends before its checkpoint does"),
+                )
+                .into());
+            }
+            count += page.entries.len() as u64;
+            page.entries.into_iter().try_for_each(&mut write)?;
+            from = page.next;
+            progress(from, checkpoint.size());
+        }
+        Ok(count)
+    }
+
+    /// The file's last checkpoint, the next position, and its length less any torn line.
+    fn find_end(&self, path: &Path) -> Result<(Option<Checkpoint>, u64, u64), Error> {
+        let unfit =
+            |cause: &str| Error::Unfit(path.to_owned(), format!("{cause}; choose another name"));
+        if !path.exists() {
+            return Ok((None, 0, 0));
+        }
+        let (mut lines, mut last, mut from) =
+            (Lines::open(path).map_err(Error::at(path))?, None::<Checkpoint>, 0);
+        while let Some((line, is_whole)) = lines.next().map_err(Error::at(path))? {
+            let head =
+                format::is_head(&line).then(|| serde_json::from_str::<Head>(&line).ok()).flatten();
+            match (head, serde_json::from_str::<Row<'_>>(&line), &last) {
+                _ if lines.is_wide() => {
+                    return Err(unfit(
+                        "it has been saved as UTF-16, so nothing can be added to it",
+                    ));
+                }
+                (.., Some(_)) if !is_whole && lines.next().map_err(Error::at(path))?.is_none() => {
+                    break;
+                }
+                (Some(head), ..)
+                    if head.filter != self.filter || head.agtp_export != format::VERSION =>
+                {
+                    return Err(unfit(
+                        "it holds an export with other filters, or of another version",
+                    ));
+                }
+                (Some(head), ..) => {
+                    from = last.as_ref().map_or(0, Checkpoint::size);
+                    last = is_whole.then_some(head.checkpoint);
+                }
+                (None, Ok(row), Some(_)) => from = row.position.saturating_add(1),
+                _ => return Err(unfit(&format!("line {} is not part of an export", lines.number))),
+            }
+        }
+        Ok((last, from, lines.whole_bytes))
+    }
+}

@@ -1,0 +1,107 @@
+//! An export is JSON Lines. Each part of it is a [`Head`], and then the entries that its
+//! checkpoint adds. A later export to the same file appends a part.
+
+use std::{
+    borrow::Cow,
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+};
+
+use agtp_model::Digest;
+use agtp_wire::log::{Checkpoint, Filter};
+use serde::{Deserialize, Serialize};
+
+pub(crate) const VERSION: u32 = 1;
+/// No entry comes near this.
+const LINE_BYTES_MAX: u64 = 4 * 1024 * 1024;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub(crate) agtp_export: u32,
+    pub(crate) checkpoint: Checkpoint,
+    /// They lead from a key that the auditor holds to later ones. They bring no trust of their own.
+    #[serde(default)]
+    pub(crate) key_rotations: Vec<String>,
+    #[serde(default)]
+    pub(crate) filter: Filter,
+    /// From the checkpoint of the part before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) consistency: Vec<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Row<'a> {
+    pub(crate) position: u64,
+    #[serde(borrow)]
+    pub(crate) entry: Cow<'a, str>,
+    /// Of inclusion. Only a filtered export needs it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) proof: Vec<Digest>,
+}
+
+pub(crate) fn is_head(line: &str) -> bool {
+    line.contains("\"agtp_export\"")
+}
+
+/// Reads a file of any size by its lines.
+pub(crate) struct Lines {
+    file: BufReader<File>,
+    /// UTF-16, as PowerShell saves it. All that is signed is ASCII, so only the zeros are in the way.
+    is_wide: bool,
+    pub(crate) number: u64,
+    /// Where the last line ends that has its line break.
+    pub(crate) whole_bytes: u64,
+}
+
+impl Lines {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        let mut file = BufReader::with_capacity(256 * 1024, File::open(path)?);
+        let is_wide = matches!(file.fill_buf()?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+        Ok(Self { file, is_wide, number: 0, whole_bytes: 0 })
+    }
+
+    pub(crate) fn is_wide(&self) -> bool {
+        self.is_wide
+    }
+
+    /// The next line that is not blank, and whether it has its line break.
+    pub(crate) fn next(&mut self) -> io::Result<Option<(String, bool)>> {
+        loop {
+            let mut bytes = Vec::with_capacity(1280);
+            if self.file.by_ref().take(LINE_BYTES_MAX).read_until(b'\n', &mut bytes)? == 0 {
+                return Ok(None);
+            }
+            let is_whole = bytes.ends_with(b"\n");
+            self.number += 1;
+            self.whole_bytes += if is_whole { bytes.len() as u64 } else { 0 };
+            if self.is_wide {
+                bytes = narrow(&bytes);
+            }
+            let mut line = String::from_utf8(bytes)
+                .unwrap_or_else(|odd| String::from_utf8_lossy(odd.as_bytes()).into_owned());
+            line.truncate(line.trim_end().len());
+            line.drain(..line.len() - line.trim_start_matches(['\u{feff}', ' ', '\t']).len());
+            if !line.is_empty() {
+                return Ok(Some((line, is_whole)));
+            }
+        }
+    }
+}
+
+fn narrow(wide: &[u8]) -> Vec<u8> {
+    wide.iter().copied().filter(|byte| !matches!(byte, 0 | 0xfe | 0xff)).collect()
+}
+
+/// One line of an export, in ASCII, so that no change of encoding can harm it.
+pub(crate) fn to_line(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).expect("our lines have text keys");
+    if json.is_ascii() {
+        return json + "\n";
+    }
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(escape).collect::<String>() + "\n"
+}

@@ -1,0 +1,210 @@
+//! What a verification found, and what it could not have found.
+
+use std::fmt;
+
+use agtp_model::{AgentId, AuditId, Status};
+use agtp_wire::{
+    log::Checkpoint,
+    signed::{KeySet, Unverified},
+};
+use serde::Serialize;
+
+use super::{chains::Chains, coverage::Extent};
+
+/// The outcome of a verification.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// Every check held.
+    Intact,
+    /// Something that the auditor holds failed a check.
+    Broken,
+    /// Nothing failed, but something that a check needs is not there.
+    Indeterminate,
+}
+
+/// The result of [`verify`](crate::verify).
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The outcome.
+    pub verdict: Verdict,
+    /// The first check that failed. Nothing after it was checked.
+    pub fault: Option<Finding>,
+    /// The first check that could not be made.
+    pub doubt: Option<Finding>,
+    /// How many records were read.
+    pub records: u64,
+    /// How many lifecycle events were.
+    pub events: u64,
+    /// How many changes of key were.
+    pub rotations: u64,
+    /// The checkpoint that the file ends at. Without one, a verdict rests on trust in its holder.
+    pub checkpoint: Option<Checkpoint>,
+    /// What a file of this kind cannot show, whatever the verdict.
+    pub not_proven: Vec<String>,
+    /// Every agent in it, by id.
+    pub agents: Vec<AgentReport>,
+}
+
+/// How much a file has of one agent.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AgentReport {
+    /// The agent.
+    pub agent_id: AgentId,
+    /// How many records.
+    pub records: u64,
+    /// The last of them.
+    pub head: Option<AuditId>,
+    /// How many lifecycle events.
+    pub events: u64,
+    /// Where the last of them left it.
+    pub status: Option<Status>,
+}
+
+/// A check that failed or could not be made, and where.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The line of the file, from 1.
+    pub line: Option<u64>,
+    /// The position in the log, from 0.
+    pub position: Option<u64>,
+    /// The entry.
+    pub audit_id: Option<AuditId>,
+    /// What is wrong.
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    pub(super) line: Option<u64>,
+    pub(super) position: Option<u64>,
+    pub(super) audit_id: Option<AuditId>,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) fault: Option<Finding>,
+    doubt: Option<Finding>,
+    pub(super) priors_outside: u64,
+    pub(super) has_loose_events: bool,
+}
+
+impl Findings {
+    pub(super) fn broken(&mut self, place: Place, cause: impl ToString) {
+        self.fault.get_or_insert_with(|| place.with(cause));
+    }
+
+    pub(super) fn doubt(&mut self, place: Place, cause: impl ToString) {
+        self.doubt.get_or_insert_with(|| place.with(cause));
+    }
+
+    pub(super) fn signature(&mut self, place: Place, checked: Result<(), Unverified>) {
+        match checked {
+            Ok(()) => {}
+            Err(cause @ Unverified::UnknownKey(_)) => self.doubt(place, cause),
+            Err(cause) => self.broken(place, cause),
+        }
+    }
+
+    /// A saved checkpoint that does not hold says nothing against the export.
+    pub(super) fn believes(&mut self, saved: &Checkpoint, keys: &KeySet) -> bool {
+        let shows_nothing = |cause: &_| {
+            self.doubt(
+                Place::default(),
+                format!("the saved checkpoint of size {} shows nothing: {cause}", saved.size()),
+            )
+        };
+        saved.verify(keys).inspect_err(shows_nothing).is_ok()
+    }
+
+    pub(super) fn into_report(
+        self,
+        (extent, checkpoint): (Extent, Option<Checkpoint>),
+        chains: Chains,
+    ) -> Report {
+        let is_filtered = matches!(extent, Extent::Chains | Extent::Scattered);
+        let outside = format!(
+            "that the {} records which prior_actions name outside the file exist",
+            self.priors_outside
+        );
+        let limits = [
+            (
+                checkpoint.is_some(),
+                "that the host shows everyone the same log; give a checkpoint or a receipt that was saved earlier or elsewhere",
+            ),
+            (
+                extent == Extent::Bare,
+                "that nothing was cut off the end: there is no checkpoint, so this rests on trust in the file's holder",
+            ),
+            (
+                self.has_loose_events,
+                "that no event was left out or moved: these events are not linked",
+            ),
+            (
+                is_filtered,
+                "that it has every entry which passes its filter; only a whole export shows that",
+            ),
+            (
+                extent == Extent::Scattered,
+                "that the chains hold where the filter leaves gaps in them",
+            ),
+            (self.priors_outside > 0, outside.as_str()),
+        ];
+        let (rotations, agents) = (chains.rotations(), chains.into_reports());
+        Report {
+            verdict: match (&self.fault, &self.doubt) {
+                (Some(_), _) => Verdict::Broken,
+                (_, Some(_)) => Verdict::Indeterminate,
+                _ => Verdict::Intact,
+            },
+            records: agents.iter().map(|agent| agent.records).sum(),
+            events: agents.iter().map(|agent| agent.events).sum(),
+            rotations,
+            not_proven: limits
+                .into_iter()
+                .filter(|(applies, _)| *applies)
+                .map(|(_, limit)| limit.to_owned())
+                .collect(),
+            checkpoint,
+            agents,
+            fault: self.fault,
+            doubt: self.doubt,
+        }
+    }
+}
+
+impl Place {
+    fn with(self, cause: impl ToString) -> Finding {
+        Finding {
+            line: self.line,
+            position: self.position,
+            audit_id: self.audit_id,
+            cause: cause.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = [
+            self.line.map(|line| format!("line {line}")),
+            self.position.map(|position| format!("position {position}")),
+            self.audit_id.map(|id| id.to_string()),
+        ];
+        let place: Vec<_> = place.into_iter().flatten().collect();
+        if place.is_empty() {
+            f.write_str(&self.cause)
+        } else {
+            write!(f, "{}: {}", place.join(", "), self.cause)
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! `agtp-host audit verify`.
+
+use std::path::{Path, PathBuf};
+
+use agtp_audit::{Evidence, Report, Verdict};
+use agtp_server::read_text;
+use agtp_wire::{
+    Uri,
+    log::Filter,
+    signed::{Record, SignedEntry, Unverified},
+};
+use clap::Args;
+use serde_json::json;
+
+use super::{agent_id, export::progress};
+use crate::{
+    connect::{HostFlags, ProofBy},
+    output::Output,
+    stop::Stop,
+};
+
+#[derive(Args)]
+pub(crate) struct Verify {
+    /// An export, a file with one signed entry on each line, or the URI of a host or an agent
+    #[arg(value_name = "FILE|URI")]
+    subject: String,
+    /// A checkpoint that was saved earlier, which the log must begin with
+    #[arg(long = "checkpoint", value_name = "FILE")]
+    checkpoints: Vec<PathBuf>,
+    /// Receipts that were saved earlier, one on each line, which the log must have
+    #[arg(long = "receipt", value_name = "FILE")]
+    receipts: Vec<PathBuf>,
+    /// For a file that holds one receipt: the body of its request
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["checkpoints", "receipts"])]
+    request: Option<PathBuf>,
+    /// What followed the ? in that request's path
+    #[arg(long, value_name = "TEXT", requires = "request")]
+    query: Option<String>,
+    /// For a file that holds one receipt: the body of its response
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["checkpoints", "receipts"])]
+    response: Option<PathBuf>,
+    #[command(flatten)]
+    host: HostFlags,
+}
+
+impl Verify {
+    pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
+        let (evidence, path) = (self.evidence()?, Path::new(&self.subject));
+        if self.request.is_some() || self.response.is_some() {
+            return self.check_receipt(&evidence, output);
+        }
+        let is_a_uri = self.subject.starts_with("agtp://")
+            || self.subject == "/"
+            || self.subject.starts_with("/agents/");
+        let report = match is_a_uri && !path.is_file() {
+            true => self.export_and_verify(&self.subject.parse()?, &evidence).await?,
+            false => agtp_audit::verify(path, &evidence)?,
+        };
+        output.result(&json!(report), || describe(&report));
+        conclude(report.verdict)
+    }
+
+    fn evidence(&self) -> Result<Evidence, Stop> {
+        let mut evidence = Evidence::default();
+        evidence.keys = self.host.signing_keys()?.into_iter().collect();
+        if evidence.keys.iter().next().is_none() {
+            return Err(Stop::Usage("an audit cannot take the host's word for its key; give --key, from its keys/signing.pub".to_owned()));
+        }
+        for path in &self.checkpoints {
+            let text = read_text(path)?;
+            // As `--json` prints it, or as an export begins.
+            let within = text
+                .lines()
+                .next()
+                .and_then(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+            let text =
+                within.as_ref().and_then(|fields| fields["checkpoint"].as_str()).unwrap_or(&text);
+            evidence.checkpoints.push(
+                text.parse()
+                    .map_err(|cause| Stop::Usage(format!("{}: {cause}", path.display())))?,
+            );
+        }
+        for path in &self.receipts {
+            evidence.receipts.extend(read_receipts(path)?);
+        }
+        Ok(evidence)
+    }
+
+    async fn export_and_verify(&self, uri: &Uri, evidence: &Evidence) -> Result<Report, Stop> {
+        let (client, file, mut filter) = (
+            self.host.client(uri, ProofBy::Signature)?,
+            tempfile::NamedTempFile::new()?,
+            Filter::default(),
+        );
+        filter.agent_id = agent_id(&client, uri, uri.agent()).await?;
+        agtp_audit::Export::new(&client, uri, filter)
+            .to_lines(file.path(), &mut progress())
+            .await?;
+        Ok(agtp_audit::verify(file.path(), evidence)?)
+    }
+
+    fn check_receipt(&self, evidence: &Evidence, output: Output) -> Result<(), Stop> {
+        let [receipt] = &read_receipts(Path::new(&self.subject))?[..] else {
+            return Err(Stop::Usage(
+                "--request and --response need a file with just one receipt".to_owned(),
+            ));
+        };
+        let read = |path: &Option<PathBuf>| {
+            let read = |path: &PathBuf| {
+                std::fs::read(path).map_err(|cause| {
+                    Stop::Usage(format!("{}: {cause}; check the path", path.display()))
+                })
+            };
+            path.as_ref().map(read).transpose()
+        };
+        let (request, response, entry) =
+            (read(&self.request)?, read(&self.response)?, SignedEntry::parse(receipt)?);
+        let bodies = || {
+            agtp_audit::check_bodies(
+                &entry.payload::<Record>()?,
+                (self.query.as_deref(), request.as_deref()),
+                response.as_deref(),
+            )
+        };
+        let (verdict, cause) = match (entry.check(&evidence.keys), bodies()) {
+            (Err(forged @ Unverified::Forged(_)), _) => (Verdict::Broken, forged.to_string()),
+            (_, Err(cause)) => (Verdict::Broken, cause.to_string()),
+            (Err(unknown), _) => (Verdict::Indeterminate, unknown.to_string()),
+            _ => (
+                Verdict::Intact,
+                "the host signed for what was given; only the log shows that it kept the receipt"
+                    .to_owned(),
+            ),
+        };
+        output.result(
+            &json!({"verdict": verdict, "audit_id": entry.audit_id(), "cause": cause}),
+            || vec![format!("{verdict}: {cause}")],
+        );
+        conclude(verdict)
+    }
+}
+
+/// Each may still have the header's name before it.
+fn read_receipts(path: &Path) -> Result<Vec<String>, Stop> {
+    let text = read_text(path)?;
+    let receipts: Vec<_> = text
+        .lines()
+        .filter_map(|line| line.split_whitespace().next_back())
+        .map(String::from)
+        .collect();
+    if receipts.is_empty() || receipts.iter().any(|receipt| SignedEntry::parse(receipt).is_err()) {
+        return Err(Stop::Usage(format!(
+            "{}: it is not a list of receipts; put one Attribution-Record on each line",
+            path.display()
+        )));
+    }
+    Ok(receipts)
+}
+
+fn describe(report: &Report) -> Vec<String> {
+    let Report { records, events, rotations, .. } = report;
+    let mut lines = vec![format!(
+        "records: {records}, lifecycle events: {events}, key rotations: {rotations}, agents: {}",
+        report.agents.len()
+    )];
+    if report.verdict != Verdict::Broken {
+        lines.extend(report.not_proven.iter().map(|limit| format!("not proven: {limit}")));
+    }
+    lines.extend(report.doubt.iter().map(|doubt| format!("indeterminate: {doubt}")));
+    lines.extend(report.fault.iter().map(|fault| format!("broken: {fault}")));
+    if report.verdict == Verdict::Intact {
+        lines.push(match &report.checkpoint {
+            Some(checkpoint) => {
+                format!("intact, by the log's checkpoint of size {}", checkpoint.size())
+            }
+            None => "intact, as far as the file goes".to_owned(),
+        });
+    }
+    lines
+}
+
+fn conclude(verdict: Verdict) -> Result<(), Stop> {
+    if verdict == Verdict::Intact { Ok(()) } else { Err(Stop::Reported) }
+}

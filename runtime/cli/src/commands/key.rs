@@ -1,0 +1,64 @@
+//! `agtp-host key`.
+
+use std::path::PathBuf;
+
+use agtp_client::Call;
+use agtp_server::Deployment;
+use clap::Subcommand;
+use serde_json::json;
+
+use crate::{connect, output::Output, stop::Stop};
+
+#[derive(Subcommand)]
+pub(crate) enum Key {
+    /// Replace the host's signing key. The old one signs for the new, and is then removed
+    Rotate {
+        /// The deployment folder. Its host may be running
+        dir: PathBuf,
+    },
+    /// Print a public key's fingerprint, as read_acl_operator_keys takes it
+    Fingerprint {
+        /// A PEM file with the public or the private key, or a public key in base64url
+        #[arg(allow_hyphen_values = true)]
+        key: String,
+    },
+}
+
+impl Key {
+    pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
+        match self {
+            Self::Rotate { dir } => rotate(&Deployment::open(dir)?, output).await,
+            Self::Fingerprint { key } => {
+                let public = connect::read_key(&key).or_else(|cause| {
+                    connect::read_secret(key.as_ref())
+                        .map(|key| key.public_key())
+                        .map_err(|_| cause)
+                });
+                let fingerprint = public?.fingerprint();
+                output
+                    .result(&json!({"fingerprint": fingerprint}), || vec![fingerprint.to_string()]);
+                Ok(())
+            }
+        }
+    }
+}
+
+async fn rotate(deployment: &Deployment, output: Output) -> Result<(), Stop> {
+    if deployment.is_served() {
+        let (registrar, next) = (connect::local(deployment, "registrar")?, deployment.stage_key()?);
+        registrar
+            .send(&Call::new("ROTATE", "/signing-key".parse()?).json(&json!({"public_key": next})))
+            .await?
+            .success()?;
+    } else {
+        deployment.rotate_key_at_rest()?;
+    }
+    let key = deployment.signing_public_key()?;
+    output.result(&json!({"key_id": key.key_id(), "public_key": key}), || {
+        vec![format!(
+            "the host now signs with {}; keys/signing.first.pub still verifies its whole history",
+            key.key_id()
+        )]
+    });
+    Ok(())
+}

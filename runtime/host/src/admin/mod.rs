@@ -1,0 +1,141 @@
+//! The admin listener: plain HTTP on loopback, and TLS anywhere else. It serves the console, and
+//! changes nothing.
+
+mod agents;
+mod api;
+mod records;
+mod token;
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+use agtp_model::Failure;
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::{
+    Method, Request, Response, body::Incoming, header, server::conn::http1, service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::json;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{Error, host::Host};
+
+const CONNECTIONS_MAX: usize = 64;
+/// A browser opens another when it needs one.
+const CONNECTION_TIME_MAX: Duration = Duration::from_secs(120);
+const HEAD_BYTES_MAX: usize = 16 * 1024;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 7] = [
+    ("/", "text/html; charset=utf-8", include_str!("console/index.html")),
+    ("/console.css", "text/css; charset=utf-8", include_str!("console/console.css")),
+    ("/main.js", SCRIPT, include_str!("console/main.js")),
+    ("/parts.js", SCRIPT, include_str!("console/parts.js")),
+    ("/agents.js", SCRIPT, include_str!("console/agents.js")),
+    ("/records.js", SCRIPT, include_str!("console/records.js")),
+    ("/live.js", SCRIPT, include_str!("console/live.js")),
+];
+/// Nothing loads from elsewhere, and no script can turn text into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+/// Listens until the host stops, and returns the address.
+pub(crate) async fn start(host: &Arc<Host>, address: SocketAddr) -> Result<SocketAddr, Error> {
+    let refused = |cause| {
+        Error::Refused(format!(
+            "cannot listen on {address} ({cause}); choose another [admin] listen"
+        ))
+    };
+    let listener = TcpListener::bind(address).await.map_err(refused)?;
+    let (bound, host) = (listener.local_addr().map_err(refused)?, Arc::clone(host));
+    actix_rt::spawn(async move {
+        let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        loop {
+            let Ok((socket, _)) = listener.accept().await else {
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                continue;
+            };
+            let (Ok(place), host) = (Arc::clone(&places).try_acquire_owned(), Arc::clone(&host))
+            else {
+                continue;
+            };
+            actix_rt::spawn(async move {
+                let _ = timeout(CONNECTION_TIME_MAX, secure(host, socket, bound)).await;
+                drop(place);
+            });
+        }
+    });
+    Ok(bound)
+}
+
+async fn secure(host: Arc<Host>, socket: TcpStream, bound: SocketAddr) -> Option<()> {
+    if bound.ip().is_loopback() {
+        return converse(host, socket).await;
+    }
+    let mut config = rustls::ServerConfig::clone(host.setup().tls.as_ref()?.config());
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    let handshake = TlsAcceptor::from(Arc::new(config)).accept(socket);
+    let stream = timeout(host.limits.handshake_seconds.duration(), handshake).await.ok()?.ok()?;
+    converse(host, stream).await
+}
+
+async fn converse(host: Arc<Host>, stream: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
+    let mut builder = http1::Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(host.limits.stall_seconds.duration())
+        .max_buf_size(HEAD_BYTES_MAX);
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(respond(&host, request).await) });
+    builder.serve_connection(TokioIo::new(stream), service).await.ok()
+}
+
+async fn respond(host: &Arc<Host>, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    let (status, media_type, body) = match answer(host, &request).await {
+        Ok((media_type, body)) => (200, media_type, body),
+        Err(failure) => (failure.status, "application/json", json!(failure).to_string().into()),
+    };
+    let response = Response::builder()
+        .status(status)
+        .header(header::CONTENT_TYPE, media_type)
+        .header(header::CONTENT_SECURITY_POLICY, POLICY)
+        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header(header::REFERRER_POLICY, "no-referrer")
+        .header(header::CACHE_CONTROL, "no-store");
+    response.body(Full::new(body)).expect("our statuses and headers are valid")
+}
+
+async fn answer(
+    host: &Arc<Host>,
+    request: &Request<Incoming>,
+) -> Result<(&'static str, Bytes), Failure> {
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        return Err(Failure::new(
+            405,
+            "read-only",
+            "the console changes nothing; use the command line",
+        ));
+    }
+    if let Some((_, media_type, text)) =
+        FILES.iter().find(|(path, ..)| *path == request.uri().path())
+    {
+        return Ok((media_type, Bytes::from_static(text.as_bytes())));
+    }
+    let bearer = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    token::check(host, bearer)?;
+    let uri = request.uri().clone();
+    let data = host
+        .work_slowly(true, move |host| api::read(host, uri.path(), uri.query().unwrap_or_default()))
+        .await?;
+    Ok(("application/json", data.to_string().into()))
+}

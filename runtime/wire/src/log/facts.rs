@@ -1,0 +1,77 @@
+//! What an auditor reads from any entry, whichever implementation wrote it.
+
+use agtp_model::{AgentId, AuditId, EventType, PublicKey, Status, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::signed::PriorAction;
+
+/// What an entry of the log is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Kind {
+    /// The Attribution-Record of a response.
+    Record,
+    /// A lifecycle event.
+    Event,
+    /// A change of the host's signing key.
+    Rotation,
+}
+
+/// The fields of an entry's payload that are checked or filtered on.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Facts {
+    /// The agent on whose chain it is.
+    pub agent_id: AgentId,
+    /// When it was signed.
+    pub issued_at: Timestamp,
+    /// The link before it.
+    pub previous_audit_id: Option<AuditId>,
+    /// Its number on its chain.
+    pub sequence: Option<u64>,
+    /// A record's caller.
+    pub caller_agent_id: Option<AgentId>,
+    /// A record's verb.
+    pub method: Option<String>,
+    /// A record's status.
+    pub status: Option<u16>,
+    /// A record's task.
+    pub task_id: Option<String>,
+    /// The records that a record builds on.
+    #[serde(default)]
+    pub prior_actions: Vec<PriorAction>,
+    /// An event's type.
+    pub event_type: Option<EventType>,
+    /// The key that a rotation hands over to.
+    pub next_key: Option<PublicKey>,
+    previous_status: Option<Status>,
+    new_status: Option<Status>,
+    extra: Option<Extra>,
+}
+
+/// Where the reference implementation puts what an event says.
+#[derive(Clone, Debug, Deserialize)]
+struct Extra {
+    previous_status: Option<Status>,
+    new_status: Option<Status>,
+}
+
+impl Facts {
+    /// What the entry is.
+    pub fn kind(&self) -> Kind {
+        match (self.next_key, self.change_of_status()) {
+            (Some(_), _) => Kind::Rotation,
+            (_, Some(_)) => Kind::Event,
+            _ => Kind::Record,
+        }
+    }
+
+    /// The status before an event, if there was one, and after it.
+    pub fn change_of_status(&self) -> Option<(Option<Status>, Status)> {
+        let in_extra = || {
+            self.extra.as_ref().and_then(|extra| Some((extra.previous_status, extra.new_status?)))
+        };
+        self.new_status.map(|new| (self.previous_status, new)).or_else(in_extra)
+    }
+}

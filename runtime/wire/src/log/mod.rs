@@ -1,0 +1,10 @@
+//! The transparency log as an auditor sees it: entries, checkpoints and proofs.
+
+mod checkpoint;
+mod facts;
+mod filter;
+pub mod merkle;
+
+pub use checkpoint::Checkpoint;
+pub use facts::{Facts, Kind};
+pub use filter::Filter;

@@ -1,0 +1,114 @@
+//! The web console: its token, and its pages in a real browser.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    path::Path,
+    process::Command,
+};
+
+use agtp_model::{SecretKey, Timestamp};
+use agtp_wire::signed::Signer;
+use serde_json::{Value, json};
+
+use crate::{
+    export::signing_key,
+    harness::*,
+    recipes::{set, stage_with},
+};
+
+const ADMIN: &str = "[admin]\nlisten = '127.0.0.1:0'\n";
+const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
+
+fn link(stage: &Stage) -> String {
+    stage.site.run(&["console", "DIR"]).json()["url"].as_str().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() {
+    assert!(Stage::new("").site.run(&["console", "DIR"]).stderr.contains("[admin]"));
+    let stage = Stage::new(ADMIN);
+    let link = link(&stage);
+    let (address, token) = link.strip_prefix("http://").unwrap().split_once("/#token=").unwrap();
+    let status = |line: &str, token: &str| {
+        let (mut socket, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(socket, "{line} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {token}\r\nConnection: close\r\n\r\n").unwrap();
+        socket.read_to_string(&mut response).unwrap();
+        response[9..12].to_owned()
+    };
+    let signed = |key: &SecretKey, seconds: i64| {
+        let claims =
+            json!({"aud": "agtp-host-console", "exp": Timestamp::now().unix_seconds() + seconds});
+        Signer::new(key).sign(claims.to_string().as_bytes())
+    };
+    let registrar = stage.deployment().registrar_key().unwrap();
+    for page in [
+        "host",
+        "agents",
+        "escalations",
+        &format!("agent?id={}", stage.id("notes")),
+        &format!("chain?id={}", stage.id("notes")),
+        "tree?id=x",
+    ] {
+        let line = format!("GET /api/{page}");
+        for wrong in [String::new(), signed(&registrar, -1), signed(&signing_key(&stage.site), 600)]
+        {
+            assert_eq!(status(&line, &wrong), "401", "{page}");
+        }
+        assert_eq!(
+            status(&line, token),
+            if page.starts_with("tree") { "404" } else { "200" },
+            "{page}"
+        );
+    }
+    assert_eq!([status("POST /api/agents", token), status("GET /", "")], ["405", "200"]);
+    assert!(!stage.site.log().contains(token));
+}
+
+#[tokio::test]
+async fn every_page_works_in_chromium_and_agents_text_stays_text() {
+    if !has("chromedriver", "--version") || !has("python3", "--version") {
+        return;
+    }
+    let failing = json!({"method": "FETCH", "path": "/agents/notes/notes/none"});
+    let stage =
+        stage_with(ADMIN, json!([{"name": "trip", "steps": [set("a", json!(1)), failing]}]));
+    stage.site.agent(
+        "notary",
+        &[
+            "--kind",
+            "echo",
+            "--log-anchored",
+            "--description",
+            MARKUP,
+            "--owner",
+            MARKUP,
+            "--scope",
+            "a:b,a:c",
+        ],
+    );
+    stage
+        .call(
+            "registrar",
+            "DEACTIVATE",
+            "/agents/notary",
+            json!({"reason": MARKUP, "actor": MARKUP}),
+        )
+        .await
+        .ok();
+    let run = stage.call("writer", "SUBMIT", "/trip", json!({})).await.body()["run_id"].take();
+    stage
+        .call(
+            "writer",
+            "ESCALATE",
+            "/",
+            json!({"task_id": "t", "reason": "scope_limit", "context": {"note": MARKUP}}),
+        )
+        .await;
+
+    let orders = json!({"link": link(&stage), "run": run, "markup": MARKUP});
+    let script =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/blackbox/outsiders/browse.py");
+    let seen: Value = Ran::of(Command::new("python3").arg(script).arg(orders.to_string())).json();
+    assert_eq!(seen, json!(["agents", "agent", "chain", "tree", "escalations", "live"]));
+}
