@@ -81,7 +81,7 @@ async fn a_reference_folder_is_completed_by_init_and_serves() {
     for folder in ["keys", "agents"] {
         std::fs::remove_dir_all(site.path(folder)).unwrap();
     }
-    let config = "[server]\nissuer = 'old.example'\n[policy]\nnegotiable = true\n[signing]\nenabled = false\n[audit]\nread_acl = 'public'";
+    let config = "[server]\nissuer = 'old.example'\n[policy]\nnegotiable = true\n[signing]\nenabled = false\n[audit]\npath = 'audit'";
     write(&site, "agtp-server.toml", config);
     write(&site, "agents/lone.agent.json", "{}");
     write(&site, "endpoints/book.toml", format!("\u{feff}{}", LISTED.replace('\n', "  \r\n")));
@@ -102,7 +102,7 @@ async fn a_reference_folder_is_completed_by_init_and_serves() {
 
     write(&stage.site, "endpoints/book - Copy.toml", LISTED);
     assert_will_not_serve(&stage.site, &["book.toml:3", "book - Copy.toml"]);
-    write(&stage.site, "agtp-server.toml", config.replace("'public'", "'operator_only'"));
+    write(&stage.site, "agtp-server.toml", format!("{config}\n[mtls]\nmode = 'required'"));
     assert!(
         stage.site.run(&["check", "DIR"]).stdout.contains("a protection that this version lacks")
     );

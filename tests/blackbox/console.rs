@@ -30,12 +30,13 @@ async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() 
     let stage = Stage::new(ADMIN);
     let link = link(&stage);
     let (address, token) = link.strip_prefix("http://").unwrap().split_once("/#token=").unwrap();
-    let status = |line: &str, token: &str| {
+    let fetch = |line: &str, token: &str| {
         let (mut socket, mut response) = (TcpStream::connect(address).unwrap(), String::new());
         write!(socket, "{line} HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {token}\r\nConnection: close\r\n\r\n").unwrap();
         socket.read_to_string(&mut response).unwrap();
-        response[9..12].to_owned()
+        response
     };
+    let status = |line: &str, token: &str| fetch(line, token)[9..12].to_owned();
     let signed = |key: &SecretKey, seconds: i64| {
         let claims =
             json!({"aud": "agtp-host-console", "exp": Timestamp::now().unix_seconds() + seconds});
@@ -63,6 +64,16 @@ async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() 
     }
     assert_eq!([status("POST /api/agents", token), status("GET /", "")], ["405", "200"]);
     assert!(!stage.site.log().contains(token));
+
+    for caller in ["writer", "writer", "reader"] {
+        stage.call(caller, "SET", NOTE, json!({"value": 1})).await;
+    }
+    let host: Value =
+        serde_json::from_str(fetch("GET /api/host", token).split_once("\r\n\r\n").unwrap().1)
+            .unwrap();
+    let counts = each(&host["replies"]["latencies"], "count");
+    assert_eq!(counts.as_array().unwrap().iter().filter_map(Value::as_u64).sum::<u64>(), 3);
+    assert_eq!(host["replies"]["refusals"], 1);
 }
 
 #[tokio::test]

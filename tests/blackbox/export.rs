@@ -345,12 +345,19 @@ async fn a_filtered_export_is_proven_entry_by_entry_and_says_what_it_cannot_show
         let mut lines = export(&stage, &format!("{number}.jsonl"), flags);
         let report = verify_lines(&stage.site, &lines, &[]);
         assert_eq!(
-            (lines.len() - 1, &report["verdict"]),
+            (lines.len() - 2, &report["verdict"]),
             (count, &json!("intact")),
             "{flags:?} {report}"
         );
         assert!(report["not_proven"].to_string().contains("every entry which passes its filter"));
+        assert_eq!(verify_lines(&stage.site, &lines, &["--whole"])["verdict"], "indeterminate");
+        assert_eq!(verify_lines(&stage.site, &lines[..=count], &[])["verdict"], "indeterminate");
+        let again = export(&stage, &format!("{number}.jsonl"), flags);
+        assert_eq!(verify_lines(&stage.site, &again, &[])["verdict"], "intact");
         if count > 0 {
+            let mut relabelled = lines.clone();
+            relabelled[0] = with(parse(&lines[0]), json!({"filter": {"status": 418}})).to_string();
+            assert_eq!(verify_lines(&stage.site, &relabelled, &[])["verdict"], "broken");
             resign(&mut lines[count], &signing_key(&stage.site), json!({"owner_id": "another"}));
             assert!(
                 verify_lines(&stage.site, &lines, &[])["fault"]["cause"]

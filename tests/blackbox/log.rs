@@ -6,7 +6,7 @@ use agtp_client::Credentials;
 use agtp_model::{AuditId, Digest, Genesis, SecretKey};
 use agtp_wire::{
     log::{Checkpoint, Facts, merkle},
-    signed::SignedEntry,
+    signed::{Rotation, SignedEntry, Signer},
 };
 use serde_json::{Value, json};
 
@@ -208,12 +208,27 @@ async fn the_first_key_verifies_the_whole_history_through_rotations() {
     let filtered = export(&stage, "notes.jsonl", &["--agent", "notes"]);
     assert_eq!(verify_lines(&stage.site, &filtered, &["--key", &first])["verdict"], "intact");
 
-    let mut stolen = lines.clone();
+    let (mut stolen, notes_id) = (lines.clone(), stage.id("notes"));
     resign(stolen.last_mut().unwrap(), &old_secret, json!({}));
     assert!(
         verify_lines(&stage.site, &stolen, &["--key", &first])["fault"]["cause"]
             .to_string()
             .contains("had handed over")
+    );
+    // Nor can the thief hand over to a key of its own.
+    let (thief, now) = (SecretKey::generate(), agtp_model::Timestamp::now());
+    let second = Rotation::sign(
+        notes_id,
+        (&Signer::new(&old_secret), thief.public_key()),
+        (AuditId::default(), 1),
+        now,
+    );
+    stolen[0] = with(serde_json::from_str(&lines[0]).unwrap(), json!({"key_rotations": [second]}))
+        .to_string();
+    resign(stolen.last_mut().unwrap(), &thief, json!({}));
+    assert_eq!(
+        verify_lines(&stage.site, &stolen, &["--key", &first])["fault"]["line"],
+        stolen.len()
     );
     let rotate = json!({"public_key": SecretKey::generate().public_key()});
     assert_eq!(
@@ -224,6 +239,17 @@ async fn the_first_key_verifies_the_whole_history_through_rotations() {
         stage.call("operator", "ROTATE", "/signing-key", rotate).await.response().status,
         401 | 403
     ));
+}
+
+#[tokio::test]
+async fn an_auditor_that_may_not_read_the_manifest_follows_a_rotation_too() {
+    let stage = Stage::new("[policies]\nanonymous_discovery = false");
+    let (auditor, root) = (stage.client("anonymous"), uri("/"));
+    let (before, _) = auditor.checkpoint(&root).await.unwrap();
+    stage.site.run(&["key", "rotate", "DIR"]).json();
+    let (after, rotations) = auditor.checkpoint(&root).await.unwrap();
+    auditor.consistency(&root, &before, &after).await.unwrap();
+    assert_eq!(rotations.len(), 1);
 }
 
 #[tokio::test]

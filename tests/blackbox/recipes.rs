@@ -303,3 +303,11 @@ fn check_finds_each_fault_of_a_recipe_on_its_line() {
     write(&site, "agtp-server.toml", "[policies]\nmax_synthesis_depth = 1");
     assert_will_not_serve(&site, &["agtp-recipes.toml", "max_synthesis_depth"]);
 }
+
+#[tokio::test]
+async fn a_whole_input_goes_to_a_step_whose_path_is_fixed() {
+    let step = json!({"method": "SET", "path": NOTE, "input": "$input"});
+    let stage = stage_with("", json!([{"name": "keep", "steps": [step]}]));
+    stage.call("writer", "SUBMIT", "/keep", json!({"value": 1})).await.ok();
+    assert!(has_note(&stage, "a").await);
+}

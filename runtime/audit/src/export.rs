@@ -50,7 +50,8 @@ impl<'a> Export<'a> {
     /// but only from a log that begins with the one that it was made from.
     pub async fn to_lines(&self, path: &Path, progress: Progress<'_>) -> Result<Exported, Error> {
         let (earlier, mut from, whole_bytes) = self.find_end(path)?;
-        let (checkpoint, key_rotations) = self.client.checkpoint(self.host).await?;
+        let (checkpoint, key_rotations) = self.begin().await?;
+        let end = if self.filter.is_empty() { "" } else { format::END };
         let consistency = match &earlier {
             Some(earlier) => self.client.consistency(self.host, earlier, &checkpoint).await?,
             None => Vec::new(),
@@ -64,6 +65,7 @@ impl<'a> Export<'a> {
         };
         if let Some(earlier) = earlier {
             entries += self.copy((from, &earlier), progress, |entry| write(row(entry))).await?;
+            write(end.to_owned())?;
             from = earlier.size();
         }
         let filter = self.filter.clone();
@@ -75,6 +77,7 @@ impl<'a> Export<'a> {
             consistency,
         }))?;
         entries += self.copy((from, &checkpoint), progress, |entry| write(row(entry))).await?;
+        write(end.to_owned())?;
         file.flush().and_then(|()| file.get_ref().sync_all()).map_err(Error::at(path))?;
         Ok(Exported { entries, checkpoint })
     }
@@ -87,13 +90,20 @@ impl<'a> Export<'a> {
                 "it exists, and CSV is not resumed; remove it, or choose another name".to_owned(),
             ));
         }
-        let (checkpoint, _) = self.client.checkpoint(self.host).await?;
+        let (checkpoint, _) = self.begin().await?;
         let mut sheet = Spreadsheet::create(path).map_err(Error::at(path))?;
         let entries = self
             .copy((0, &checkpoint), progress, |entry| sheet.add(&entry).map_err(Error::at(path)))
             .await?;
         sheet.finish().map_err(Error::at(path))?;
         Ok(Exported { entries, checkpoint })
+    }
+
+    /// Asks for an empty page too, so that a refusal comes before any file is touched.
+    async fn begin(&self) -> Result<(Checkpoint, Vec<String>), Error> {
+        let (checkpoint, key_rotations) = self.client.checkpoint(self.host).await?;
+        self.client.log(self.host, &self.filter, checkpoint.size(), Some(&checkpoint)).await?;
+        Ok((checkpoint, key_rotations))
     }
 
     async fn copy(
@@ -120,7 +130,7 @@ impl<'a> Export<'a> {
         Ok(count)
     }
 
-    /// The file's last checkpoint, the next position, and its length less any torn line.
+    /// The file's last checkpoint, the next position, and its length less any torn line or last end.
     fn find_end(&self, path: &Path) -> Result<(Option<Checkpoint>, u64, u64), Error> {
         let unfit =
             |cause: &str| Error::Unfit(path.to_owned(), format!("{cause}; choose another name"));
@@ -129,6 +139,7 @@ impl<'a> Export<'a> {
         }
         let (mut lines, mut last, mut from) =
             (Lines::open(path).map_err(Error::at(path))?, None::<Checkpoint>, 0);
+        let mut kept_bytes = 0;
         while let Some((line, is_whole)) = lines.next().map_err(Error::at(path))? {
             let head =
                 format::is_head(&line).then(|| serde_json::from_str::<Head>(&line).ok()).flatten();
@@ -140,6 +151,10 @@ impl<'a> Export<'a> {
                 }
                 (.., Some(_)) if !is_whole && lines.next().map_err(Error::at(path))?.is_none() => {
                     break;
+                }
+                (.., Some(last)) if format::is_end(&line) => {
+                    from = last.size();
+                    continue;
                 }
                 (Some(head), ..)
                     if head.filter != self.filter || head.agtp_export != format::VERSION =>
@@ -155,7 +170,8 @@ impl<'a> Export<'a> {
                 (None, Ok(row), Some(_)) => from = row.position.saturating_add(1),
                 _ => return Err(unfit(&format!("line {} is not part of an export", lines.number))),
             }
+            kept_bytes = lines.whole_bytes;
         }
-        Ok((last, from, lines.whole_bytes))
+        Ok((last, from, kept_bytes))
     }
 }

@@ -40,6 +40,13 @@ pub(crate) struct Row<'a> {
     pub(crate) proof: Vec<Digest>,
 }
 
+/// Closes a part of a filtered export, whose entries cannot show that they are all there.
+pub(crate) const END: &str = "{\"agtp_end\":true}\n";
+
+pub(crate) fn is_end(line: &str) -> bool {
+    line.len() < 64 && line.contains("\"agtp_end\"")
+}
+
 pub(crate) fn is_head(line: &str) -> bool {
     line.contains("\"agtp_export\"")
 }

@@ -148,9 +148,12 @@ impl Client {
         let (request, response) = self
             .exchange_patiently(host, call, &self.credentials, Some(&keys), &mut chunks)
             .await?;
-        // If the manifest shows no rotation to that key, it is the receipt that is refused.
-        if names_another_key(&response, &keys) && self.fetch_manifest(host, &call.uri).await.is_ok()
-        {
+        // If no rotation leads to that key, it is the receipt that is refused.
+        if names_another_key(&response, &keys) {
+            if self.fetch_manifest(host, &call.uri).await.is_err() {
+                keys.follow(&self.rotations_by_inspect(host, &call.uri).await.unwrap_or_default());
+                self.known(host).keys = Some(keys);
+            }
             keys = self.keys(&call.uri).await?;
         }
         let reply = Reply::verify_stream(&request, (&chunks.hash, response), &keys)?;
@@ -240,6 +243,16 @@ impl Client {
         (known.keys, known.manifest, known.has_changed) =
             (Some(keys), Some(Arc::clone(&manifest)), false);
         Ok(manifest)
+    }
+
+    /// For a reader that may not have the manifest. Rotations prove themselves, so this receipt
+    /// need not be checked.
+    async fn rotations_by_inspect(&self, host: &HostPort, uri: &Uri) -> Option<Vec<String>> {
+        let none = &mut Chunks { hash: StreamHash::default(), on_chunk: &mut drop };
+        let call = Call::new("INSPECT", uri.with_target("/?target=checkpoint").ok()?);
+        let (_, response) =
+            self.exchange_patiently(host, &call, &self.credentials, None, none).await.ok()?;
+        serde_json::from_value(reply::decode(&response).ok()?.get_mut("key_rotations")?.take()).ok()
     }
 
     /// With `keys`, a refusal is believed, and so repeated, only if its receipt holds.

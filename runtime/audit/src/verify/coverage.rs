@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use agtp_model::AuditId;
 use agtp_wire::{
-    log::{Checkpoint, Facts, Kind, merkle::Frontier},
+    log::{Checkpoint, Facts, merkle::Frontier},
     signed::{KeySet, SignedEntry},
 };
 
@@ -38,8 +38,8 @@ pub(super) struct Coverage<'a> {
     unmet: Vec<&'a Checkpoint>,
     /// The saved receipts that are yet to be found.
     unseen: HashMap<AuditId, &'a str>,
-    /// The keys that have handed over.
-    retired: Vec<String>,
+    /// The key whose turn it is, once a whole log has shown that.
+    signer: Option<String>,
 }
 
 impl<'a> Coverage<'a> {
@@ -56,8 +56,12 @@ impl<'a> Coverage<'a> {
                 .iter()
                 .map(|receipt| (AuditId::of(receipt), receipt.as_str()))
                 .collect(),
-            retired: Vec::new(),
+            signer: None,
         }
+    }
+
+    pub(super) fn has_saved_evidence(&self) -> bool {
+        !self.evidence.checkpoints.is_empty() || !self.evidence.receipts.is_empty()
     }
 
     pub(super) fn extent(&self) -> Extent {
@@ -70,7 +74,7 @@ impl<'a> Coverage<'a> {
         keys: &KeySet,
         findings: &mut Findings,
     ) {
-        self.end_part(findings);
+        self.end_part(keys, findings);
         let place = Place { line: Some(line), ..Place::default() };
         match &self.part {
             Some((_, earlier, _)) if earlier.filter != head.filter => {
@@ -88,6 +92,15 @@ impl<'a> Coverage<'a> {
                 findings.broken(place, "the entries before it belong to no export")
             }
             _ => {}
+        }
+        let mut outgoing = std::collections::HashSet::new();
+        let rotations =
+            head.key_rotations.iter().filter_map(|rotation| SignedEntry::parse(rotation).ok());
+        if !rotations
+            .filter(|rotation| rotation.check(keys).is_ok())
+            .all(|rotation| outgoing.insert(rotation.key_id().to_owned()))
+        {
+            findings.broken(place, "in its key_rotations, one key hands over twice");
         }
         let key = head.checkpoint.verify(keys);
         findings.signature(place, key.clone().map(drop));
@@ -120,20 +133,29 @@ impl<'a> Coverage<'a> {
             {
                 "the checkpoint does not have it at this position".to_owned()
             }
+            (Some((_, head, _)), _) if !head.filter.matches(&entry.facts) => {
+                "it does not pass the filter that the export states".to_owned()
+            }
             _ => return,
         };
         findings.broken(entry.place, fault);
     }
 
     pub(super) fn add(&mut self, entry: &Checked, findings: &mut Findings) {
-        if self.retired.contains(&entry.key_id) {
-            findings.broken(
-                entry.place,
-                format!("it is signed by {}, which had handed over to another key", entry.key_id),
-            );
+        if self.extent == Extent::Whole && entry.signature.is_ok() {
+            let due = self.signer.get_or_insert_with(|| entry.key_id.clone());
+            if *due != entry.key_id {
+                findings.broken(
+                    entry.place,
+                    format!(
+                        "it is signed by {}, but the host had handed over to {due}",
+                        entry.key_id
+                    ),
+                );
+            }
         }
-        if entry.facts.kind() == Kind::Rotation && entry.signature.is_ok() {
-            self.retired.push(entry.key_id.clone());
+        if let Some(next) = entry.facts.next_key {
+            self.signer = entry.signature.is_ok().then(|| next.key_id());
         }
         if !self.unseen.is_empty() {
             self.unseen.remove(&entry.id);
@@ -149,9 +171,9 @@ impl<'a> Coverage<'a> {
         }
     }
 
-    /// Returns the last checkpoint.
-    pub(super) fn finish(mut self, keys: &KeySet, findings: &mut Findings) -> Option<Checkpoint> {
-        self.end_part(findings);
+    /// Returns the last head.
+    pub(super) fn finish(mut self, keys: &KeySet, findings: &mut Findings) -> Option<Head> {
+        self.end_part(keys, findings);
         let head = self.part.map(|(_, head, _)| head);
         for saved in self
             .unmet
@@ -178,11 +200,25 @@ impl<'a> Coverage<'a> {
                 Ok(_) => findings.broken(place, "this saved receipt is not there: the log was cut off or rewritten, unless the export is the older of the two"),
             }
         }
-        head.map(|head| head.checkpoint)
+        head
     }
 
-    fn end_part(&mut self, findings: &mut Findings) {
-        let Some((line, Head { checkpoint, .. }, key_id)) = &self.part else { return };
+    fn end_part(&mut self, keys: &KeySet, findings: &mut Findings) {
+        let Some((line, Head { checkpoint, key_rotations, .. }, key_id)) = &self.part else {
+            return;
+        };
+        // A new key may sign a checkpoint just before its rotation is on disk.
+        let is_handed = |(from, to): (&String, &String)| {
+            let mut rotations =
+                key_rotations.iter().filter_map(|rotation| SignedEntry::parse(rotation).ok());
+            from == to
+                || rotations.any(|rotation| {
+                    let next = rotation.payload::<Facts>().ok().and_then(|facts| facts.next_key);
+                    rotation.key_id() == from
+                        && rotation.check(keys).is_ok()
+                        && next.is_some_and(|next| next.key_id() == *to)
+                })
+        };
         let place = Place { line: Some(*line), ..Place::default() };
         if self.extent == Extent::Whole && self.next < checkpoint.size() {
             findings.broken(
@@ -191,11 +227,8 @@ impl<'a> Coverage<'a> {
             );
         } else if self.extent == Extent::Whole && self.tree.root() != checkpoint.root() {
             findings.broken(place, "the entries do not hash to this checkpoint's root: one was replaced, or their order was changed");
-        } else if key_id.as_ref().is_some_and(|key_id| self.retired.contains(key_id)) {
-            findings.broken(
-                place,
-                "this checkpoint is signed by a key that had handed over to another",
-            );
+        } else if !self.signer.as_ref().zip(key_id.as_ref()).is_none_or(is_handed) {
+            findings.broken(place, "this checkpoint is signed by a key whose turn it was not");
         }
         self.next = checkpoint.size();
     }

@@ -41,6 +41,9 @@ pub struct Evidence {
     pub checkpoints: Vec<Checkpoint>,
     /// Attribution-Records that were saved earlier.
     pub receipts: Vec<String>,
+    /// Whether the auditor asked for the whole log. A file can claim to be less, since nobody
+    /// signs its filter; it is then not found intact.
+    pub expects_whole: bool,
 }
 
 /// Lines that can be checked with the same keys.
@@ -64,8 +67,10 @@ struct Checked {
 /// Checks an export, or a file with one signed entry on each line.
 pub fn verify(path: &Path, evidence: &Evidence) -> Result<Report, Error> {
     let lines = Lines::open(path).map_err(Error::at(path))?;
-    let (mut reader, mut audit) =
-        (Reader { lines, keys: evidence.keys.clone(), held: None }, Audit::new(evidence));
+    let (mut reader, mut audit) = (
+        Reader { lines, keys: evidence.keys.clone(), held: None, filtered_parts: 0, ends: 0 },
+        Audit::new(evidence),
+    );
     let (mut unchecked, mut checked) = (reader.next().map_err(Error::at(path))?, None);
     match &unchecked {
         Some(Batch { head: Some((_, Ok(head))), .. }) if head.agtp_export > format::VERSION => {
@@ -106,6 +111,16 @@ pub fn verify(path: &Path, evidence: &Evidence) -> Result<Report, Error> {
         let (next, now_checked) = rayon::join(in_order, in_parallel);
         (unchecked, checked) = (next?, now_checked);
     }
+    if reader.ends < reader.filtered_parts {
+        audit
+            .findings
+            .doubt(Place::default(), "this filtered export was not finished; run it again");
+    }
+    if evidence.expects_whole && audit.coverage.extent() != coverage::Extent::Whole {
+        audit
+            .findings
+            .doubt(Place::default(), "it is not a whole export; export again, with no filter");
+    }
     audit.finish(&reader.keys).map_err(Error::at(&scratch))
 }
 
@@ -114,6 +129,8 @@ struct Reader {
     keys: KeySet,
     /// A head that ended the batch before.
     held: Option<(u64, String)>,
+    filtered_parts: u64,
+    ends: u64,
 }
 
 impl Reader {
@@ -125,6 +142,7 @@ impl Reader {
             match (format::is_head(&line), (self.lines.number, line)) {
                 (true, line) if head.is_none() && lines.is_empty() => head = Some(line),
                 (true, line) => self.held = Some(line),
+                (false, (_, line)) if format::is_end(&line) => self.ends += 1,
                 (false, line) => lines.push(line),
             }
         }
@@ -135,6 +153,7 @@ impl Reader {
         let head = head.map(|(number, line)| (number, read(&line)));
         if let Some((_, Ok(head))) = &head {
             self.keys.follow(&head.key_rotations);
+            self.filtered_parts += u64::from(!head.filter.is_empty());
         }
         Ok((head.is_some() || !lines.is_empty()).then(|| Batch {
             head,
@@ -221,8 +240,9 @@ impl<'a> Audit<'a> {
 
     fn finish(mut self, keys: &KeySet) -> io::Result<Report> {
         let extent = self.coverage.extent();
-        let checkpoint = self.coverage.finish(keys, &mut self.findings);
+        let has_history = self.coverage.has_saved_evidence();
+        let head = self.coverage.finish(keys, &mut self.findings);
         self.priors.finish(extent, &self.chains, &mut self.findings)?;
-        Ok(self.findings.into_report((extent, checkpoint), self.chains))
+        Ok(self.findings.into_report((extent, head), has_history, self.chains))
     }
 }

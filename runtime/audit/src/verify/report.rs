@@ -4,12 +4,13 @@ use std::fmt;
 
 use agtp_model::{AgentId, AuditId, Status};
 use agtp_wire::{
-    log::Checkpoint,
+    log::{Checkpoint, Filter},
     signed::{KeySet, Unverified},
 };
 use serde::Serialize;
 
 use super::{chains::Chains, coverage::Extent};
+use crate::format::Head;
 
 /// The outcome of a verification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -41,6 +42,8 @@ pub struct Report {
     pub rotations: u64,
     /// The checkpoint that the file ends at. Without one, a verdict rests on trust in its holder.
     pub checkpoint: Option<Checkpoint>,
+    /// The filter that the file states, if it has one. Nobody signs it.
+    pub filter: Option<Filter>,
     /// What a file of this kind cannot show, whatever the verdict.
     pub not_proven: Vec<String>,
     /// Every agent in it, by id.
@@ -122,9 +125,11 @@ impl Findings {
 
     pub(super) fn into_report(
         self,
-        (extent, checkpoint): (Extent, Option<Checkpoint>),
+        (extent, head): (Extent, Option<Head>),
+        has_saved_evidence: bool,
         chains: Chains,
     ) -> Report {
+        let (checkpoint, filter) = head.map(|head| (head.checkpoint, head.filter)).unzip();
         let is_filtered = matches!(extent, Extent::Chains | Extent::Scattered);
         let outside = format!(
             "that the {} records which prior_actions name outside the file exist",
@@ -132,8 +137,12 @@ impl Findings {
         );
         let limits = [
             (
-                checkpoint.is_some(),
-                "that the host shows everyone the same log; give a checkpoint or a receipt that was saved earlier or elsewhere",
+                checkpoint.is_some() && !has_saved_evidence,
+                "that the host never showed another log; give a checkpoint or a receipt that was saved earlier",
+            ),
+            (
+                checkpoint.is_some() && has_saved_evidence,
+                "that the host never showed another log, beyond what the saved checkpoints and receipts cover",
             ),
             (
                 extent == Extent::Bare,
@@ -169,6 +178,7 @@ impl Findings {
                 .map(|(_, limit)| limit.to_owned())
                 .collect(),
             checkpoint,
+            filter: filter.filter(|filter| !filter.is_empty()),
             agents,
             fault: self.fault,
             doubt: self.doubt,

@@ -38,8 +38,7 @@ pub(super) fn read(host: &Host, path: &str, query: &str) -> Result<Value, Failur
     let query = Query(query_pairs(query).flatten().collect());
     match path {
         "/api/host" => Ok(json!({
-            "server_id": host.server_id, "agent_id": host.agent_id, "key_id": host.keys().signer.public_key().key_id(),
-            "log_size": host.store.size(), "awake": host.registry.awake_count(), "replies": host.meter.reading(),
+            "server_id": host.server_id, "agent_id": host.agent_id,  "awake": host.registry.awake_count(), "replies": host.meter.reading(),
         })),
         "/api/agents" => agents::list(host, &query),
         "/api/agent" => agents::card(host, query.require("id")?),

@@ -30,6 +30,9 @@ pub(crate) struct Verify {
     /// Receipts that were saved earlier, one on each line, which the log must have
     #[arg(long = "receipt", value_name = "FILE")]
     receipts: Vec<PathBuf>,
+    /// Find nothing intact but a whole export
+    #[arg(long, conflicts_with_all = ["request", "response"])]
+    whole: bool,
     /// For a file that holds one receipt: the body of its request
     #[arg(long, value_name = "FILE", conflicts_with_all = ["checkpoints", "receipts"])]
     request: Option<PathBuf>,
@@ -62,9 +65,10 @@ impl Verify {
 
     fn evidence(&self) -> Result<Evidence, Stop> {
         let mut evidence = Evidence::default();
+        evidence.expects_whole = self.whole;
         evidence.keys = self.host.signing_keys()?.into_iter().collect();
         if evidence.keys.iter().next().is_none() {
-            return Err(Stop::Usage("an audit cannot take the host's word for its key; give --key, from its keys/signing.pub".to_owned()));
+            return Err(Stop::Usage("an audit cannot take the host's word for its key; give --key, from its keys/signing.pub, or keys/signing.first.pub if it has that".to_owned()));
         }
         for path in &self.checkpoints {
             let text = read_text(path)?;
@@ -166,14 +170,22 @@ fn describe(report: &Report) -> Vec<String> {
     if report.verdict != Verdict::Broken {
         lines.extend(report.not_proven.iter().map(|limit| format!("not proven: {limit}")));
     }
+    if report.doubt.as_ref().is_some_and(|doubt| doubt.cause.contains("not a key that was given")) {
+        lines.push(
+            "if the host has rotated its key, give the first: keys/signing.first.pub".to_owned(),
+        );
+    }
     lines.extend(report.doubt.iter().map(|doubt| format!("indeterminate: {doubt}")));
     lines.extend(report.fault.iter().map(|fault| format!("broken: {fault}")));
     if report.verdict == Verdict::Intact {
-        lines.push(match &report.checkpoint {
-            Some(checkpoint) => {
+        lines.push(match (&report.checkpoint, &report.filter) {
+            (Some(_), Some(filter)) => {
+                format!("intact, for the entries that it has under the filter {}", json!(filter))
+            }
+            (Some(checkpoint), None) => {
                 format!("intact, by the log's checkpoint of size {}", checkpoint.size())
             }
-            None => "intact, as far as the file goes".to_owned(),
+            (None, _) => "intact, as far as the file goes".to_owned(),
         });
     }
     lines

@@ -45,7 +45,7 @@ export async function live(host) {
       tile("Failures / s", rate("failures")),
       tile("Median", bound(last?.p50)),
       tile("99th percentile", bound(last?.p99)),
-      tile("Awake · log", `${number(reading.awake)} · ${number(reading.log_size)}`),
+            tile("Agents awake", number(reading.awake)),
     );
     charts.replaceChildren(chart("Replies per second", seconds.map((each) => each.replies)), chart("99th percentile, in ms", seconds.map((each) => each.p99)));
   }
