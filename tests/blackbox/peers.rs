@@ -277,3 +277,27 @@ async fn a_remote_task_with_a_callback_outlasts_a_kill_of_either_host() {
         "550 peer-unreachable"
     );
 }
+
+#[tokio::test]
+async fn delegations_and_sessions_go_on_after_both_hosts_rotate_their_keys() {
+    let (home, far) = pair("").await;
+    let delegate = async || {
+        let scope = "knowledge:write".parse().unwrap();
+        let token = home.credentials("boss").delegate(far.id("ledger"), scope, HOUR, None).unwrap();
+        let task = json!({"method": "SET", "path": "/notes/a", "parameters": {"value": 1}});
+        home.call("boss", "DELEGATE", "/", order(&token, task)).await.gist()
+    };
+    assert_eq!(delegate().await, "200");
+    let terms = json!({"model": "persistent", "initiator_nonce": "AAAAAAAAAAAAAAAAAAAAAA"});
+    let session = home.call("writer", "ESTABLISH", "/session", terms).await.ok();
+    for stage in [&home, &far] {
+        stage.site.run(&["key", "rotate", "DIR"]).json();
+    }
+    // The far host learns of the new key when it next looks at the relaying agent.
+    until(async || delegate().await == "200").await;
+    let resume =
+        json!({"session_id": session["session_id"], "session_token": session["session_token"]});
+    home.call("writer", "RESUME", "/session", resume).await.ok();
+    let report = home.site.run(&["audit", "verify", "/", "--dir", "DIR"]).stdout;
+    assert!(report.contains("indeterminate") && report.contains("another host holds"), "{report}");
+}
