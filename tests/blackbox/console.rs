@@ -12,6 +12,7 @@ use agtp_wire::signed::Signer;
 use serde_json::{Value, json};
 
 use crate::{
+    delegation::{HOUR, order},
     export::signing_key,
     harness::*,
     recipes::{set, stage_with},
@@ -117,7 +118,18 @@ async fn every_page_works_in_chromium_and_agents_text_stays_text() {
         )
         .await;
 
-    let orders = json!({"link": link(&stage), "run": run, "markup": MARKUP});
+    stage.site.agent("boss", &["--scope", "agents:delegate,knowledge:write"]);
+    let token = stage.credentials("boss").delegate(
+        stage.id("probe"),
+        "knowledge:write".parse().unwrap(),
+        HOUR,
+        None,
+    );
+    let task = order(&token.unwrap(), json!({"method": "QUERY", "path": TALLIES}));
+    let delegation = stage.call("boss", "DELEGATE", "/", task).await.record().audit_id();
+
+    let orders =
+        json!({"link": link(&stage), "delegation": delegation, "run": run, "markup": MARKUP});
     let script =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/blackbox/outsiders/browse.py");
     let seen: Value = Ran::of(Command::new("python3").arg(script).arg(orders.to_string())).json();

@@ -51,6 +51,11 @@ pub(crate) fn signing_key(site: &Site) -> SecretKey {
     SecretKey::from_pem(&fs::read_to_string(site.path("keys/signing.key")).unwrap()).unwrap()
 }
 
+fn write_notes(site: &Site, count: usize) {
+    let write = ["bench", "SET", NOTE, "-d", r#"{"value": 2}"#, "--dir", "DIR"];
+    site.run(&[&write[..], &["-n", &count.to_string(), "-c", "4"]].concat()).json();
+}
+
 fn parse(line: &str) -> Value {
     serde_json::from_str(line).unwrap()
 }
@@ -254,20 +259,7 @@ async fn a_host_that_goes_back_in_time_is_caught_by_what_was_saved() {
         site.run(&[&["audit", "verify", "/", "--dir", "DIR"], flags].concat()).stdout
     };
     assert!(fault(&evidence[0]).contains("its tail was cut off"));
-    site.run(&[
-        "bench",
-        "SET",
-        NOTE,
-        "-d",
-        r#"{"value": 2}"#,
-        "--dir",
-        "DIR",
-        "-n",
-        "20",
-        "-c",
-        "1",
-    ])
-    .json();
+    write_notes(&site, 20);
     assert!(fault(&[]).contains(r#""verdict":"intact""#));
     assert!(fault(&evidence[0]).contains("history was rewritten"));
     assert!(fault(&evidence[1]).contains("this saved receipt is not there"));
@@ -281,24 +273,7 @@ async fn a_host_that_goes_back_in_time_is_caught_by_what_was_saved() {
 #[tokio::test]
 async fn an_export_goes_on_from_any_byte_and_reads_the_same_however_it_was_saved() {
     let stage = busy_stage().await;
-    stage
-        .site
-        .run(&[
-            "bench",
-            "SET",
-            NOTE,
-            "-d",
-            r#"{"value": 2}"#,
-            "--dir",
-            "DIR",
-            "-n",
-            "2500",
-            "-c",
-            "8",
-            "--proof",
-            "certificate",
-        ])
-        .json();
+    write_notes(&stage.site, 2500);
     let (whole, path) = (export(&stage, "log.jsonl", &[]), stage.site.path("log.jsonl"));
     let bytes = fs::read(&path).unwrap();
     for length in
@@ -391,22 +366,7 @@ async fn a_follower_misses_nothing_across_a_restart_and_a_stalled_one_holds_nobo
     let ((_events, mut events), (_records, records)) =
         (follow(&["-n", "2"]), follow(&["--method", "SET", "-n", "300"]));
     // Nobody reads the second follower's pipe yet, and these are more than it holds.
-    stage
-        .site
-        .run(&[
-            "bench",
-            "SET",
-            NOTE,
-            "-d",
-            r#"{"value": 2}"#,
-            "--dir",
-            "DIR",
-            "-n",
-            "300",
-            "-c",
-            "4",
-        ])
-        .json();
+    write_notes(&stage.site, 300);
     stage.call("registrar", "DEACTIVATE", "/agents/echo", json!({"reason": "r"})).await.ok();
     assert_eq!(events.next().unwrap()["new_status"], "suspended");
     let stage = stage.restart_in_place();

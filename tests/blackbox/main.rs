@@ -27,6 +27,7 @@ mod escalations;
 mod examples;
 mod execute;
 mod export;
+mod gate;
 mod harness;
 mod idempotency;
 mod lifecycle;

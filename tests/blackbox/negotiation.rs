@@ -1,12 +1,12 @@
-//! PROPOSE, the gate, and the life of a contract.
+//! PROPOSE, and the life of a contract.
 
 use agtp_client::{Negotiated, Reply};
 use serde_json::{Value, json};
 
 use crate::{harness::*, recipes::set};
 
-const GATE: &str = "[policies.rcns]\nenabled = true\nmin_trust_tier = 2\n";
-const ALLOW: (&str, &str) = ("Allow-RCNS", "true");
+pub(crate) const GATE: &str = "[policies.rcns]\nenabled = true\nmin_trust_tier = 2\n";
+pub(crate) const ALLOW: (&str, &str) = ("Allow-RCNS", "true");
 
 fn fields(names: &[(&str, &str)]) -> Value {
     let properties: serde_json::Map<_, _> =
@@ -35,7 +35,7 @@ fn write_recipe(site: &Site, version: &str) {
     write(site, "agtp-recipes.toml", toml::to_string(&json!({"recipe": [recipe]})).unwrap());
 }
 
-fn stage_with(config: &str) -> Stage {
+pub(crate) fn stage_with(config: &str) -> Stage {
     let site = probe_site(config);
     site.agent("dealer", &["--scope", "rcns:negotiate,knowledge:*"]);
     write_recipe(&site, "1");
@@ -47,12 +47,12 @@ async fn propose(stage: &Stage, caller: &str, endpoint: Value) -> Reply {
 }
 
 #[track_caller]
-fn id_of(approved: &Reply) -> String {
+pub(crate) fn id_of(approved: &Reply) -> String {
     assert!(matches!(approved.response().status, 263 | 461), "{}", approved.body());
     approved.body()["synthesis_id"].as_str().unwrap().to_owned()
 }
 
-async fn present(stage: &Stage, caller: &str, id: &str) -> Reply {
+pub(crate) async fn present(stage: &Stage, caller: &str, id: &str) -> Reply {
     stage
         .call_with(
             caller,
@@ -419,93 +419,6 @@ async fn a_contract_ends_with_its_session_its_time_or_one_of_its_verbs() {
         assert_eq!(present(&stage, "writer", &lasting).await.gist(), "464 contract-revoked");
     }
     assert_eq!(events(&stage, "writer").await[0]["reason"], "REMOVE was removed from the catalog");
-}
-
-#[tokio::test]
-async fn each_lock_of_the_gate_refuses_in_its_own_way() {
-    let stage = stage_with("");
-    let knock = async |caller, path| {
-        stage.call_with(caller, ALLOW, ("ARCHIVE", path), json!({"text": "hi"})).await
-    };
-    assert_eq!(
-        stage.call("dealer", "ARCHIVE", "/memos", Value::Null).await.gist(),
-        "404 endpoint-not-found"
-    );
-    assert_eq!(knock("dealer", "/memos").await.gist(), "464 rcns-disabled");
-    let patterns = stage.call("anonymous", "DISCOVER", "/patterns", Value::Null).await.ok();
-    assert_eq!(
-        (
-            &patterns["rcns_enabled"],
-            &patterns["patterns"][0]["method"],
-            &patterns["patterns"][0]["path_regex"]
-        ),
-        (&json!(false), &json!("ARCHIVE"), &json!("/memos"))
-    );
-
-    write(&stage.site, "agtp-server.toml", "[policies.rcns]\nenabled = true");
-    stage.reload().await;
-    assert_eq!(knock("writer", "/memos").await.gist(), "455 scope-exceeded");
-    let unclaimed = call("ARCHIVE", "/memos", Value::Null)
-        .header(ALLOW.0, ALLOW.1)
-        .scope("knowledge:write".parse().unwrap());
-    assert_eq!(stage.send("dealer", &unclaimed).await.gist(), "262 scope-required");
-    let untrusted = knock("dealer", "/memos").await;
-    let attempt = stage
-        .call(
-            "anonymous",
-            "INSPECT",
-            "/",
-            json!({"target": "rcns-attempt", "attempt_id": untrusted.header("RCNS-Attempt-Id")}),
-        )
-        .await
-        .ok();
-    assert_eq!(
-        (&attempt["reason"], &attempt["locks"]),
-        (
-            &json!("trust-tier-insufficient"),
-            &json!({"opt_in": true, "policy": true, "scope": true, "trust": false})
-        )
-    );
-
-    write(&stage.site, "agtp-server.toml", format!("{GATE}rate_limit_per_minute = 3"));
-    stage.reload().await;
-    assert_eq!(knock("dealer", "/nothing").await.gist(), "464 composition-impossible");
-    let id = id_of(&knock("dealer", "/memos").await);
-    assert_eq!(
-        (id_of(&knock("dealer", "/memos").await), crate::recipes::has_note(&stage, "1").await),
-        (id.clone(), false)
-    );
-    let limited = knock("dealer", "/memos").await;
-    assert_eq!((limited.response().status, &limited.body()["scope"]), (429, &json!("rcns")));
-    assert_eq!(
-        stage.call("dealer", "ARCHIVE", "/memos", json!({"text": "hi"})).await.response().status,
-        404
-    );
-    assert_eq!(
-        present(&stage, "dealer", &id).await.record().negotiation_origin.as_deref(),
-        Some("rcns-gate")
-    );
-}
-
-#[tokio::test]
-async fn an_optimistic_gate_runs_at_once_and_a_repeat_does_not_run_again() {
-    let stage = stage_with(&format!("{GATE}mode = 'optimistic'"));
-    let save = call("ARCHIVE", "/memos", json!({"text": "hi"}))
-        .header(ALLOW.0, ALLOW.1)
-        .header("Idempotency-Key", "k");
-    let (first, again) = (stage.send("dealer", &save).await, stage.send("dealer", &save).await);
-    assert_eq!(
-        (first.ok(), again.record().repeat_of),
-        (json!({"key": "1"}), Some(first.record().audit_id()))
-    );
-    assert!(
-        first.header("Contract-Synthesized").starts_with("syn-")
-            && again.header("Contract-Synthesized") == first.header("Contract-Synthesized")
-    );
-    assert_eq!(
-        stage.call_with("dealer", ALLOW, ("FETCH", "/notes"), json!({"key": "1"})).await.ok(),
-        json!({"value": "hi"})
-    );
 }
 
 #[tokio::test]

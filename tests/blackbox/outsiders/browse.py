@@ -103,6 +103,9 @@ def tour():
     drive(element("css selector", "input.mono") + "/value", {"text": orders["run"] + "\ue007"})
     page("tree", "SUBMIT /trip", "Step 1", "Step 2", "Undo of step 1", without=["✗"])
     assert run("return document.querySelectorAll('.tree ul > li').length") == 3
+    drive("/url", {"url": f"{origin}#/tree/{orders['delegation']}"})
+    expect("DELEGATE /", "QUERY /agents/", "/tallies", "boss → probe", without=["✗"])
+    assert run("return document.querySelectorAll('.tree ul > li').length") == 1
     click("Escalations")
     page("escalations", "scope limit", "writer", markup)
     click("Live")

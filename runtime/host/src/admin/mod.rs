@@ -137,5 +137,7 @@ async fn answer(
     let data = host
         .work_slowly(true, move |host| api::read(host, uri.path(), uri.query().unwrap_or_default()))
         .await?;
+    // Rows can be read before they are on disk, and nothing leaves the host until they are.
+    host.store.barrier().durable().await.map_err(crate::error::internal)?;
     Ok(("application/json", data.to_string().into()))
 }

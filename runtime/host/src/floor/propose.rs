@@ -21,7 +21,7 @@ use crate::{
 
 /// Only the schema is used. The definition's own checks come with their own status codes.
 #[derive(JsonSchema)]
-#[allow(dead_code)]
+#[expect(dead_code, reason = "it is here for the schema")]
 pub(super) struct Input {
     /// The definition: method, path, description, semantic, input_schema and output_schema.
     endpoint: Option<Value>,

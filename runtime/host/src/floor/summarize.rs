@@ -26,7 +26,7 @@ pub(super) struct Input {
     /// By default `prose`.
     format: Option<Layout>,
     /// Accepted, but sentences are never reworded.
-    #[allow(dead_code)]
+    #[expect(dead_code, reason = "it is here for the schema")]
     audience: Option<String>,
 }
 
