@@ -154,6 +154,15 @@ fn main() -> Result<ExitCode, Invalid> {
         .reading(UNPACK, Probe::unpack)
         .reading(READ, Probe::read);
     let mirror = async |input: serde_json::Value, _: &Context| -> Outcome<_> { Ok(input) };
-    let library = agtp_host::Library::default().kind(probe.build()?).function("mirror", mirror);
+    // It writes, and then takes no notice of a refusal.
+    let spend = async |input: Value, cx: &Context| -> Outcome<_> {
+        cx.state().put("spent", &input)?;
+        let _ = cx.spend(input["value"].as_str().unwrap_or_default());
+        Ok(json!({"left": cx.budget_left(), "principal": cx.caller().principal()}))
+    };
+    let library = agtp_host::Library::default()
+        .kind(probe.build()?)
+        .function("mirror", mirror)
+        .function("spend", spend);
     Ok(Cli::with(library).run())
 }

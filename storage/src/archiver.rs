@@ -22,7 +22,7 @@ pub(crate) fn run(shared: &Shared, signals: &Receiver<()>) -> Result<()> {
     loop {
         drop_sealed_blocks(shared)?;
         shared.history.merge_index()?;
-        while !shared.history.has_full_epoch() {
+        while !shared.history.can_seal() {
             if signals.recv().is_err() {
                 return Ok(());
             }

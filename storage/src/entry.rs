@@ -35,20 +35,47 @@ pub struct Head {
     pub id: EntryId,
 }
 
-/// One item of the log. It is never changed or removed.
+/// One item of the log. It never changes, but its bytes may move to an [`Archive`](crate::Archive).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// The stream that it extends.
     pub stream: Stream,
     /// Its number in that stream, from 1.
     pub sequence: u64,
-    /// What was appended.
-    pub bytes: Bytes,
+    content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Content {
+    #[serde(rename = "w")]
+    Whole(Bytes),
+    #[serde(rename = "a")]
+    Archived(#[serde(with = "serde_bytes")] EntryId),
 }
 
 impl Entry {
+    /// An entry to append.
+    pub fn new(stream: Stream, sequence: u64, bytes: impl Into<Bytes>) -> Self {
+        Self { stream, sequence, content: Content::Whole(bytes.into()) }
+    }
+
+    /// What was appended, unless it is archived.
+    pub fn bytes(&self) -> Option<&Bytes> {
+        match &self.content {
+            Content::Whole(bytes) => Some(bytes),
+            Content::Archived(_) => None,
+        }
+    }
+
     /// The id by which [`Store::find`](crate::Store::find) knows it.
     pub fn id(&self) -> EntryId {
-        Sha256::digest(&self.bytes).into()
+        match &self.content {
+            Content::Whole(bytes) => Sha256::digest(bytes).into(),
+            Content::Archived(id) => *id,
+        }
+    }
+
+    pub(crate) fn archived(self) -> Self {
+        Self { content: Content::Archived(self.id()), ..self }
     }
 }

@@ -39,6 +39,18 @@ pub enum Error {
     /// A proof was asked for that needs more entries than the log has.
     #[error("the log does not reach that far")]
     BeyondTheLog,
+    /// A store has one dump at a time.
+    #[error("another backup is being taken; wait until it has ended")]
+    DumpUnderWay,
+    /// More changed during a dump than the store can keep the old values of.
+    #[error("over 256 MiB of state changed before it could be copied; try again under less load")]
+    DumpOvertaken,
+    /// The chunks given to a loader are not those of a dump.
+    #[error("the backup is damaged ({0}); use another copy")]
+    BadCopy(String),
+    /// A folder or file is not this store's archive.
+    #[error("{} is damaged, belongs to another host or lies inside the store; name another folder", .0.display())]
+    WrongArchive(PathBuf),
     /// The store takes no more batches.
     #[error("the store is closed")]
     Closed,

@@ -9,6 +9,7 @@ use std::{
 use crate::error::Result;
 
 const BUFFER_BYTES: usize = 256 * 1024;
+const LEFT_FOR_COMMITS: u64 = 24 * 1024 * 1024;
 
 /// Writes `path` through a temporary name, so a crash never leaves half of it.
 pub(crate) fn publish(
@@ -17,8 +18,12 @@ pub(crate) fn publish(
 ) -> Result<()> {
     let draft = path.with_extension("partial");
     let mut file = BufWriter::with_capacity(BUFFER_BYTES, File::create(&draft)?);
-    fill(&mut file)?;
-    file.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?;
+    let write = || {
+        fill(&mut file)?;
+        Ok(file.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?)
+    };
+    // Half a file may be what has filled the disk.
+    write().inspect_err(|_: &crate::Error| drop(fs::remove_file(&draft)))?;
     fs::rename(&draft, path)?;
     path.parent().map_or(Ok(()), sync)
 }
@@ -26,4 +31,15 @@ pub(crate) fn publish(
 /// Syncs a file, or the names in a folder.
 pub(crate) fn sync(path: &Path) -> Result<()> {
     Ok(File::open(path)?.sync_all()?)
+}
+
+/// How much more the filesystem of this path can take, if it says.
+pub fn free_bytes(path: &Path) -> Option<u64> {
+    let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
+    Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// Whether housekeeping may write so much, and still leave room for commits.
+pub(crate) fn has_room(path: &Path, bytes: u64) -> bool {
+    free_bytes(path).is_none_or(|free| free >= bytes.saturating_add(LEFT_FOR_COMMITS))
 }

@@ -22,7 +22,7 @@ const LOCK_PAUSE: Duration = Duration::from_millis(25);
 /// A folder that this process alone may use.
 pub(crate) struct Folder {
     root: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 /// Kept outside sled, so that a newer format is refused before sled touches anything.
@@ -38,10 +38,20 @@ impl Folder {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(root)?;
         let lock = File::options().create(true).append(true).open(root.join("lock"))?;
         if lock_patiently(&lock)? {
-            Ok(Self { root: root.to_owned(), _lock: lock })
+            Ok(Self { root: root.to_owned(), lock })
         } else {
             Err(Error::InUse(root.to_owned()))
         }
+    }
+
+    /// For a process that rewrites epochs: their folder, their size, and the right to do so.
+    pub(crate) fn lock_epochs(root: &Path) -> Result<(PathBuf, u64, File)> {
+        // The format file is never replaced, so it can serve as this lock.
+        let folder = Self { root: root.to_owned(), lock: File::open(root.join("format"))? };
+        if !lock_patiently(&folder.lock)? {
+            return Err(Error::InUse(folder.epochs()));
+        }
+        Ok((folder.epochs(), folder.read_format()?, folder.lock))
     }
 
     pub(crate) fn is_locked(root: &Path) -> bool {

@@ -2,6 +2,7 @@
 
 mod archiver;
 mod batch;
+mod dump;
 mod entry;
 mod error;
 mod files;
@@ -9,13 +10,17 @@ mod folder;
 mod history;
 mod live;
 mod queue;
+mod statistics;
 mod store;
 mod writer;
 
 pub use batch::{Batch, Commit, KEY_BYTES_MAX};
+pub use dump::{Dump, Loader};
 pub use entry::{Entry, EntryId, Head, Stream};
 pub use error::Error;
-pub use history::{Snapshot, TreeHash};
+pub use files::free_bytes;
+pub use history::{Archive, Moved, Snapshot, TreeHash};
+pub use statistics::Statistics;
 pub use store::{Durability, Options, Store};
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ pub(crate) struct Group {
     pub(crate) entries: Vec<(Entry, EntryId)>,
     pub(crate) writes: Writes,
     pub(crate) commit: Commit,
+    pub(crate) batches: u64,
 }
 
 /// Its length is bounded by its callers, who each wait for their commit.
@@ -45,6 +46,7 @@ impl Queue {
         }
         self.gathering.entries.extend(batch.entries);
         self.gathering.writes.extend(batch.writes);
+        self.gathering.batches += 1;
         self.awaited = true;
         Ok(self.gathering.commit.clone())
     }

@@ -14,7 +14,8 @@ use parking_lot::{Condvar, Mutex};
 use serde::Deserialize;
 
 use crate::{
-    Batch, Commit, Entry, EntryId, Error, Head, Snapshot, Stream, archiver,
+    Batch, Commit, Dump, Entry, EntryId, Error, Head, Snapshot, Statistics, Stream, archiver,
+    dump::Frozen,
     error::Result,
     folder::Folder,
     history::History,
@@ -62,6 +63,10 @@ pub(crate) struct Shared {
     pub(crate) history: History,
     pub(crate) queue: Mutex<Queue>,
     pub(crate) work: Condvar,
+    /// Held while the values and the log are not as of the same batch.
+    pub(crate) writing: Mutex<()>,
+    pub(crate) frozen: Frozen,
+    pub(crate) statistics: Mutex<Statistics>,
     /// Settles when the store closes or fails.
     ended: Commit,
     /// Last, so that the lock outlives the database.
@@ -75,8 +80,18 @@ impl Store {
         let (live, entries_per_epoch) = folder.open(options.entries_per_epoch)?;
         let (history, heads) = History::recover(&folder, &live, entries_per_epoch)?;
         let queue = Mutex::new(Queue::new(history.len(), heads));
-        let (work, ended) = (Condvar::new(), Commit::default());
-        let shared = Arc::new(Shared { live, history, queue, work, ended, _folder: folder });
+        let (work, writing, frozen, statistics, ended) = Default::default();
+        let shared = Arc::new(Shared {
+            live,
+            history,
+            queue,
+            work,
+            writing,
+            frozen,
+            statistics,
+            ended,
+            _folder: folder,
+        });
         let store = Self { shared, threads: Mutex::default() };
         let (signal, signals) = mpsc::sync_channel(1);
         store.spawn("store-writer", move |shared| {
@@ -167,6 +182,20 @@ impl Store {
     /// The Merkle tree over the first `size` entries, which must be durable.
     pub fn snapshot(&self, size: u64) -> Result<Snapshot<'_>> {
         Snapshot::new(&self.shared.history, &self.shared.live, size)
+    }
+
+    /// Begins a copy of the store, as of its newest durable batch.
+    pub fn dump(&self) -> Result<Dump> {
+        Dump::begin(Arc::clone(&self.shared))
+    }
+
+    /// What its writer has done.
+    pub fn statistics(&self) -> Statistics {
+        *self.shared.statistics.lock()
+    }
+
+    pub(crate) fn is_sealing(&self) -> bool {
+        self.shared.history.can_seal() && self.is_open()
     }
 
     /// Waits until the store fails or is closed. A failed store refuses every batch.

@@ -21,8 +21,7 @@ fn stream(owner: u64) -> Stream {
 
 /// Entry `position` of a log in which three streams take turns.
 fn entry(position: u64) -> Entry {
-    let bytes = format!("entry {position}").into();
-    Entry { stream: stream(position % 3), sequence: position / 3 + 1, bytes }
+    Entry::new(stream(position % 3), position / 3 + 1, format!("entry {position}"))
 }
 
 fn append(store: &Store, positions: std::ops::Range<u64>) {
@@ -82,7 +81,7 @@ fn a_quiet_stream_keeps_its_head_once_its_epoch_is_sealed() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
     let mut batch = Batch::default();
-    let id = batch.append(Entry { stream: stream(9), sequence: 1, bytes: "once".into() });
+    let id = batch.append(Entry::new(stream(9), 1, "once"));
     store.commit(batch).unwrap();
     append(&store, 0..200);
     wait_for(&folder.path().join("epochs/0000000002.epoch"));
@@ -140,8 +139,8 @@ fn large_values_stay_out_of_the_files_that_sled_never_syncs() {
         store.commit(batch).unwrap().wait().unwrap();
         let mut batch = Batch::default();
         batch.put(&key(seed), noise(seed, length(seed)));
-        let bytes = noise(seed, length(seed)).into();
-        batch.append(Entry { stream: stream(0), sequence: seed as u64 + 1, bytes });
+        let bytes = noise(seed, length(seed));
+        batch.append(Entry::new(stream(0), seed as u64 + 1, bytes));
         store.commit(batch).unwrap().wait().unwrap();
         assert_eq!(fs::read_dir(folder.path().join("live/blobs")).unwrap().count(), 0);
     }
@@ -230,4 +229,85 @@ fn the_tree_is_the_same_at_every_size_after_a_restart_and_without_its_file() {
     let store = open(folder.path()).unwrap();
     append(&store, 400..520);
     check(&store);
+}
+
+#[test]
+fn a_dump_is_of_one_moment_whatever_is_committed_meanwhile() {
+    let (folder, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let store = open(folder.path()).unwrap();
+    let set = |changes: &[(usize, Option<usize>)]| {
+        let mut batch = Batch::default();
+        for (key, seed) in changes {
+            match seed {
+                Some(seed) => batch.put(&key.to_be_bytes(), vec![*seed as u8; 1024 * 1024]),
+                None => batch.delete(&key.to_be_bytes()),
+            }
+        }
+        store.commit(batch).unwrap().wait().unwrap();
+    };
+    set(&Vec::from_iter((0..12).map(|key| (key * 2, Some(key)))));
+    append(&store, 0..200);
+    let before: Vec<_> = store.scan(b"", None).map(Result::unwrap).collect();
+
+    let (dump, mut loader) = (store.dump().unwrap(), Loader::new(copy.path()).unwrap());
+    assert!(matches!(store.dump(), Err(Error::DumpUnderWay)));
+    for (round, chunk) in dump.enumerate() {
+        loader.load(&chunk.unwrap()).unwrap();
+        set(&[(round * 4, None), (20 - round, Some(99)), (22, Some(round)), (23 + round, Some(1))]);
+        append(&store, 200 + round as u64..201 + round as u64);
+    }
+    let restored = loader.finish().unwrap();
+    assert!(restored.scan(b"", None).map(Result::unwrap).eq(before));
+    assert_holds(&restored, 200);
+    assert!(store.dump().is_ok());
+}
+
+#[test]
+fn a_dump_that_lacks_a_chunk_does_not_load() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    let mut batch = Batch::default();
+    batch.put(b"key", "value");
+    store.commit(batch).unwrap();
+    append(&store, 0..10);
+    let chunks: Vec<_> = store.dump().unwrap().map(Result::unwrap).collect();
+    for left_out in 0..chunks.len() {
+        let copy = tempfile::tempdir().unwrap();
+        let mut loader = Loader::new(copy.path()).unwrap();
+        let mut rest = chunks.iter().enumerate().filter(|(place, _)| *place != left_out);
+        let loaded = rest.try_for_each(|(_, chunk)| loader.load(chunk));
+        assert!(matches!(loaded.and_then(|()| loader.finish()), Err(Error::BadCopy(_))));
+    }
+}
+
+#[test]
+fn archived_entries_keep_their_places_and_come_back_whole() {
+    let [folder, shelf] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let store = open(folder.path()).unwrap();
+    append(&store, 0..200);
+    wait_for(&folder.path().join("index/0000000002-0000000003.run"));
+    let root = store.snapshot(40).unwrap().root().unwrap();
+    drop(store);
+
+    assert!(Archive::open(folder.path(), &folder.path().join("epochs")).is_err());
+    let archive = Archive::open(folder.path(), shelf.path()).unwrap();
+    let put_away = || archive.put_away(|last| last.sequence < 50, |kept| kept == stream(0));
+    assert_eq!(put_away().unwrap(), Moved { epochs: 2, entries: 85 });
+    assert_eq!(put_away().unwrap(), Moved::default());
+
+    // Neither is needed, since both are made again from the ids.
+    fs::remove_dir_all(folder.path().join("index")).unwrap();
+    fs::remove_file(folder.path().join("tree")).unwrap();
+    let store = open(folder.path()).unwrap();
+    assert_eq!(store.snapshot(40).unwrap().root().unwrap(), root);
+    assert_eq!(store.find(&entry(3).id()).unwrap(), Some((3, entry(3))));
+    assert_eq!(store.find(&entry(4).id()).unwrap(), Some((4, entry(4).archived())));
+
+    let [first, second] = [0, 1].map(|n| shelf.path().join(format!("000000000{n}.epoch")));
+    let genuine = fs::read(&first).unwrap();
+    fs::copy(second, &first).unwrap();
+    assert!(matches!(archive.bring_back(), Err(Error::WrongArchive(_))));
+    fs::write(first, genuine).unwrap();
+    assert_eq!(archive.bring_back().unwrap(), Moved { epochs: 2, entries: 85 });
+    assert_holds(&store, 200);
 }

@@ -18,12 +18,20 @@ pub(crate) fn run(
 ) -> Result<()> {
     let mut packer = Packer::new()?;
     while let Some(group) = next_group(shared) {
+        let (writing, began) = (shared.writing.lock(), std::time::Instant::now());
+        shared.frozen.preserve(&group.writes, &shared.live)?;
         let mut writes = group.writes.clone();
         history::pack_tail(&mut packer, group.first_position, &group.entries, &mut writes)?;
         shared.live.apply(&writes)?;
         shared.live.flush(durability)?;
         shared.history.extend(&group.entries);
+        parking_lot::MutexGuard::unlock_fair(writing);
         group.commit.settle(Ok(()));
+        let mut statistics = shared.statistics.lock();
+        statistics.batches += group.batches;
+        statistics.syncs += 1;
+        statistics.sync_time += began.elapsed();
+        drop(statistics);
         if shared.history.has_full_epoch() {
             // A full channel means that the archiver already knows.
             let _ = archiver.try_send(());

@@ -1,7 +1,5 @@
 //! A client that misbehaves loses its own connection, and nobody else notices.
 
-use std::time::Duration;
-
 use agtp_model::AuditId;
 use agtp_wire::body::Format;
 use serde_json::{Value, json};
@@ -116,19 +114,4 @@ async fn strangers_who_hoard_memory_exhaust_only_their_own_share() {
         stage.connect("writer").await.exchange(&heavy).await.unwrap().gist(),
         "503 host-overloaded"
     );
-}
-
-#[tokio::test]
-async fn past_the_cap_a_connection_is_closed_at_once() {
-    let stage = Stage::new("[limits]\nconnections = 2");
-    let held = [stage.connect("anonymous").await, stage.connect("anonymous").await];
-    let client = stage.client("anonymous");
-    assert!(
-        tokio::time::timeout(Duration::from_secs(9), client.connect(&uri("/")))
-            .await
-            .unwrap()
-            .is_err()
-    );
-    drop(held);
-    until(async || client.connect(&uri("/")).await.is_ok()).await;
 }

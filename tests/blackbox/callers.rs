@@ -187,5 +187,5 @@ async fn a_flood_without_proof_gets_a_few_429s_and_then_nothing() {
     for _ in 0..20 {
         proven.send(&call("QUERY", ECHOES, json!({"text": ""}))).await.unwrap().ok();
     }
-    until(async || stage.site.log().contains("flood without proof")).await;
+    until(async || stage.site.log().contains("had their share of refusals")).await;
 }

@@ -102,8 +102,37 @@ async fn a_reference_folder_is_completed_by_init_and_serves() {
 
     write(&stage.site, "endpoints/book - Copy.toml", LISTED);
     assert_will_not_serve(&stage.site, &["book.toml:3", "book - Copy.toml"]);
-    write(&stage.site, "agtp-server.toml", format!("{config}\n[mtls]\nmode = 'required'"));
-    assert!(
-        stage.site.run(&["check", "DIR"]).stdout.contains("a protection that this version lacks")
+    write(
+        &stage.site,
+        "agtp-server.toml",
+        format!("{config}\n[policies.oauth]\nenabled = true\nvalidator = 'noop'"),
     );
+    assert!(stage.site.run(&["check", "DIR"]).stdout.contains("unknown variant `noop`"));
+}
+
+#[test]
+fn settings_that_are_unfit_for_a_public_address_get_warnings_only_there() {
+    let site = cast(Site::new(
+        "[policies]\ncaller_proof = 'optional'\n[audit]\nlifecycle_auth = 'open'\n[storage]\ndurability = 'process'",
+    ));
+    assert_eq!(site.run(&["check", "DIR"]).json()["warnings"], json!([]));
+    let warnings =
+        site.run(&["check", "DIR", "--listen", "0.0.0.0:4480"]).json()["warnings"].take();
+    assert_eq!((&warnings[0]["line"], &warnings[1]["line"]), (&json!(2), &json!(4)));
+    for about in [
+        "caller_proof",
+        "lifecycle_auth",
+        "read_acl",
+        "durability",
+        "agent_requests_per_second",
+        "connections_per_agent",
+        "tls.crt",
+        "guest.genesis.json",
+    ] {
+        assert!(warnings.to_string().contains(about), "{about}: {warnings}");
+    }
+
+    write(&site, "agtp-server.toml", include_str!("../../examples/production/agtp-server.toml"));
+    let left = each(&site.run(&["check", "DIR"]).json()["warnings"], "file");
+    assert_eq!(left, json!([site.path("keys/tls.crt"), site.path("agents/guest.genesis.json")]));
 }

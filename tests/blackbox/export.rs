@@ -359,7 +359,7 @@ async fn a_follower_misses_nothing_across_a_restart_and_a_stalled_one_holds_nobo
         BufReader::new(process.stderr.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines();
         (
-            Running { process, address: String::new() },
+            Running { process, address: String::new(), others: Vec::new() },
             lines.map(|line| parse(&line.unwrap())["payload"].take()),
         )
     };

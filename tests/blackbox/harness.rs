@@ -113,6 +113,19 @@ impl Stage {
         logged()
     }
 
+    /// Puts another configuration into service.
+    pub(crate) async fn configure(&self, config: impl ToString) {
+        write(&self.site, "agtp-server.toml", config);
+        let logged = self.reload().await;
+        assert!(logged.contains("INFO reloaded"), "{logged}");
+    }
+
+    /// The whole log's report, whatever its verdict.
+    pub(crate) fn verify(&self, flags: &[&str]) -> Value {
+        let ran = self.site.run(&[&["audit", "verify", "/", "--dir", "DIR"], flags].concat());
+        serde_json::from_str(&ran.stdout).unwrap()
+    }
+
     pub(crate) fn deployment(&self) -> Deployment {
         Deployment::open(self.site.dir()).unwrap()
     }
@@ -341,7 +354,7 @@ pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
 }
 
 /// Says that a test was skipped, or fails it if `AGTP_NO_SKIPS` is set.
-fn skip(needs: &str) {
+pub(crate) fn skip(needs: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     assert!(std::env::var_os("AGTP_NO_SKIPS").is_none(), "{test} needs {needs}");
     // Written directly, since the test runner hides what `eprintln!` prints.
@@ -365,6 +378,28 @@ pub(crate) fn has(program: &str, harmless_argument: &str) -> bool {
 pub(crate) fn python_with(modules: &str) -> Option<String> {
     let python = std::env::var("AGTP_PYTHON").unwrap_or_else(|_| "python3".to_owned());
     has(&python, &format!("-cimport {modules}")).then_some(python)
+}
+
+/// Runs a script of `outsiders/`, and returns the JSON that it prints.
+#[track_caller]
+pub(crate) fn run_outsider(python: &str, script: &str, arguments: &[&str]) -> Value {
+    Ran::of(outsider(python, script).args(arguments)).json()
+}
+
+pub(crate) fn outsider(python: &str, script: &str) -> Command {
+    let mut command = Command::new(python);
+    command
+        .arg("-B")
+        .arg(format!("{}/../../tests/blackbox/outsiders/{script}", env!("CARGO_MANIFEST_DIR")));
+    command
+}
+
+/// The status and body of a GET, by curl.
+pub(crate) fn get(url: &str) -> (u16, String) {
+    let ran =
+        Ran::of(Command::new("curl").args(["-sS", "--noproxy", "*", "-w", "%{http_code}", url]));
+    let (body, status) = ran.stdout.split_at(ran.stdout.len() - 3);
+    (status.parse().unwrap(), body.to_owned())
 }
 
 /// The folder of outside test data. Without it, the test is skipped.

@@ -176,8 +176,11 @@ async fn the_first_key_verifies_the_whole_history_through_rotations() {
 
     let load =
         ["bench", "SET", NOTE, "-d", r#"{"value":1}"#, "--dir", "DIR", "-c", "4", "-s", "30"];
-    let load =
-        Running { process: stage.site.command(&load).spawn().unwrap(), address: String::new() };
+    let load = Running {
+        process: stage.site.command(&load).spawn().unwrap(),
+        address: String::new(),
+        others: Vec::new(),
+    };
     until(async || pinned.send(&set).await.unwrap().record().sequence > Some(200)).await;
     stage.site.run(&["key", "rotate", "DIR"]).json();
     pinned.send(&set).await.unwrap().ok();

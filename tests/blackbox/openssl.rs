@@ -27,7 +27,7 @@ fn s_client(stage: &Stage, flags: &[&str], request: &str) -> Option<Response> {
     command.args(["-connect", &stage.host.address]).args(flags).current_dir(stage.site.dir());
     let process =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let mut openssl = Running { process, address: String::new() };
+    let mut openssl = Running { process, address: String::new(), others: Vec::new() };
     // It has gone already if the handshake failed.
     let _ = openssl.process.stdin.as_mut().unwrap().write_all(request.as_bytes());
     let (mut decoder, mut buffer, mut chunk) =

@@ -14,7 +14,7 @@ use crate::{
 const LIMITS: &str = "[limits]\npeer_recheck_seconds = 1\n";
 
 /// Two hosts that know each other. `more` goes into the second's section for the first.
-async fn pair(more: &str) -> (Stage, Stage) {
+pub(crate) async fn pair(more: &str) -> (Stage, Stage) {
     let (home, far) = (with_boss(LIMITS), with_boss(LIMITS));
     far.site.agent("ledger", &["--kind", "memory"]);
     far.site.agent("tally", &["--kind", "probe"]);
@@ -23,7 +23,7 @@ async fn pair(more: &str) -> (Stage, Stage) {
     (home, far)
 }
 
-async fn introduce(own: &Stage, other: &Stage, more: &str) {
+pub(crate) async fn introduce(own: &Stage, other: &Stage, more: &str) {
     let (issuer, address) =
         (other.deployment().registrar_key().unwrap().public_key(), &other.host.address);
     write(&own.site, "other.crt", other.deployment().tls_certificate().unwrap());

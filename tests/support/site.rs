@@ -27,6 +27,9 @@ pub(crate) struct Ran {
 pub(crate) struct Running {
     pub(crate) process: Child,
     pub(crate) address: String,
+    /// The URLs of its other listeners.
+    #[allow(dead_code, reason = "benchmarks use none")]
+    pub(crate) others: Vec<String>,
 }
 
 impl Site {
@@ -78,13 +81,16 @@ impl Site {
         let log = File::options().create(true).append(true).open(self.path("host.log")).unwrap();
         let process =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
-        let mut running = Running { process, address: String::new() };
-        let mut line = String::new();
-        BufReader::new(running.process.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        let address = line.trim().strip_prefix("listening on agtp://");
-        running.address =
-            address.unwrap_or_else(|| panic!("the host did not start: {}", self.log())).to_owned();
-        running
+        let mut running = Running { process, address: String::new(), others: Vec::new() };
+        for line in BufReader::new(running.process.stdout.take().unwrap()).lines() {
+            let url = line.unwrap().replace("listening on ", "");
+            if let Some(address) = url.strip_prefix("agtp://") {
+                running.address = address.to_owned();
+                return running;
+            }
+            running.others.push(url);
+        }
+        panic!("the host did not start: {}", self.log())
     }
 
     pub(crate) fn log(&self) -> String {

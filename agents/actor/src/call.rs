@@ -95,8 +95,9 @@ impl From<Invalid> for CallError {
 /// The turn's caller is told what is its own business, and otherwise only that a call failed.
 impl From<CallError> for Fault {
     fn from(CallError { mut failure, on_behalf }: CallError) -> Self {
-        let is_about_the_whole =
-            ["call-cycle", "call-depth-exceeded", "deadline-exceeded"].contains(&&*failure.reason);
+        let is_about_the_whole = matches!(failure.status, 456 | 457 | 462)
+            || ["call-cycle", "call-depth-exceeded", "deadline-exceeded"]
+                .contains(&&*failure.reason);
         if is_about_the_whole || (on_behalf && matches!(failure.status, 262 | 455)) {
             failure.details.remove("calls");
             return Self::Refused(failure);

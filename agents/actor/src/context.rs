@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, panic::resume_unwind, time::Duration};
 
-use agtp_model::{AgentId, Authority, Escalation, Notice, Timestamp, fill_path};
+use agtp_model::{AgentId, Authority, Cost, Escalation, Notice, Timestamp, fill_path};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -66,6 +66,24 @@ impl Context {
     /// The request's `Task-ID`. Calls from this turn carry it on.
     pub fn task_id(&self) -> Option<&str> {
         self.call.task_id.as_deref()
+    }
+
+    /// The W3C `traceparent` of this turn's span, for spans and calls of the handler's own.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.call.port.traceparent()
+    }
+
+    /// Reports a cost, such as `tokens=120`, for the record and against the request's budget.
+    ///
+    /// If the budget does not cover it, the turn fails with 456 whatever the handler does next.
+    /// So report before the work, where its cost is known.
+    pub fn spend(&self, cost: &str) -> Result<(), CallError> {
+        Ok(self.call.port.spend(&cost.parse()?)?)
+    }
+
+    /// What is left of the request's `Budget-Limit`, if it has one. Its other calls share that.
+    pub fn budget_left(&self) -> Option<Cost> {
+        self.call.port.budget_left()
     }
 
     /// The host's time, which a test can move.

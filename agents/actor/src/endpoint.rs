@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, time::Duration};
 
-use agtp_model::{Catalog, Contract, Impact, Invalid, Notification, Schema};
+use agtp_model::{Catalog, Contract, Impact, Invalid, Notification, Schema, Tier};
 use schemars::JsonSchema;
 
 use crate::{DeclaredError, NoError};
@@ -17,6 +17,9 @@ pub struct Endpoint<I, O, E = NoError> {
     scopes: &'static [&'static str],
     action: Option<&'static str>,
     payload_type: Option<&'static str>,
+    min_trust_tier: Option<u8>,
+    is_governed: bool,
+    price: &'static str,
     impact: Impact,
     is_idempotent: bool,
     pub(crate) timeout: Option<Duration>,
@@ -36,6 +39,9 @@ impl<I, O, E> Endpoint<I, O, E> {
             scopes: &[],
             action: None,
             payload_type: None,
+            min_trust_tier: None,
+            is_governed: false,
+            price: "",
             impact: Impact::Irreversible,
             is_idempotent: false,
             timeout: None,
@@ -48,6 +54,24 @@ impl<I, O, E> Endpoint<I, O, E> {
     #[must_use]
     pub const fn scopes(self, scopes: &'static [&'static str]) -> Self {
         Self { scopes, ..self }
+    }
+
+    /// Admits only proven callers of this tier, from 1 to 3, or of a more trusted one.
+    #[must_use]
+    pub const fn min_trust_tier(self, tier: u8) -> Self {
+        Self { min_trust_tier: Some(tier), ..self }
+    }
+
+    /// Has each call bring a Governance Token of its own.
+    #[must_use]
+    pub const fn requires_governance_token(self) -> Self {
+        Self { is_governed: true, ..self }
+    }
+
+    /// What a success costs its caller's budget, such as `financial=0.05USD`.
+    #[must_use]
+    pub const fn price(self, price: &'static str) -> Self {
+        Self { price, ..self }
     }
 
     /// What holds after a call has succeeded.
@@ -114,6 +138,9 @@ impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
             self.scopes.iter().map(|scope| scope.parse()).collect::<Result<_, _>>()?;
         contract.action = self.action.map_or(contract.action, String::from);
         contract.payload_type = self.payload_type.map(String::from);
+        contract.min_trust_tier = self.min_trust_tier.map(Tier::try_from).transpose()?;
+        (contract.requires_governance_token, contract.price) =
+            (self.is_governed, self.price.parse()?);
         contract.errors = crate::error::reasons::<E>();
         Ok(contract)
     }

@@ -91,6 +91,7 @@ impl Kind {
         if !overrides_builtin {
             check_floor(&method, template.as_str(), binding.contract.acts())?;
         }
+        binding.contract.required_scopes = binding.contract.all_scopes();
         // Callers reach it through the inbox, which tells it who they are.
         binding.is_private |= method == "NOTIFY" && template.as_str() == "/";
         if let Some(media_type) = &mut binding.contract.payload_type {
@@ -296,6 +297,9 @@ fn check_floor(method: &str, path: &str, writes: bool) -> Result<(), Invalid> {
         None if first == "session" && ["ESTABLISH", "RESUME", "TERMINATE"].contains(&method) => {
             Err(Invalid::new("the host keeps this path for AGTP sessions; choose another"))
         }
+        None if first == "state" && method == "PURGE" => Err(Invalid::new(
+            "the host keeps this path for erasing a retired agent; choose another",
+        )),
         Some(Floor::Query | Floor::Summarize | Floor::Plan | Floor::Notify) => Ok(()),
         floor if first.is_empty() && (floor.is_some() || method == "RESTART") => {
             Err(Invalid::new("the host answers this method at /; choose another path"))

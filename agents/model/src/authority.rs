@@ -37,6 +37,7 @@ pub struct Authority {
     proof: Proof,
     grant: ScopeSet,
     claim: Option<ScopeSet>,
+    principal: Option<std::sync::Arc<str>>,
 }
 
 impl Authority {
@@ -52,14 +53,26 @@ impl Authority {
             return Err(Failure::new(455, "scope-claim-invalid", explanation)
                 .with("invalid_scopes", excess));
         }
-        Ok(Self { agent, proof, grant, claim })
+        Ok(Self { agent, proof, grant, claim, principal: None })
+    }
+
+    /// The same caller, for the principal that its token has proven.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_principal(self, principal: Option<&str>) -> Self {
+        Self { principal: principal.map(Into::into), ..self }
+    }
+
+    /// Whom it acts for, if an OAuth token has proven that.
+    pub fn principal(&self) -> Option<&str> {
+        self.principal.as_deref()
     }
 
     /// The same caller, with only what is also within `limit`.
     #[must_use]
     pub fn within(&self, limit: &ScopeSet) -> Self {
         let claim = self.claim.as_ref().map(|claim| claim.within(limit));
-        Self { grant: self.grant.within(limit), claim, ..*self }
+        Self { grant: self.grant.within(limit), claim, principal: self.principal.clone(), ..*self }
     }
 
     /// The calling agent.

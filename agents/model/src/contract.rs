@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Catalog, Category, Deprecation, Invalid, Schema, ScopeSet, Template, Terms, quote};
+use crate::{
+    Catalog, Category, Cost, Deprecation, Invalid, Schema, ScopeSet, Template, Terms, Tier, quote,
+};
 
 /// Whether an endpoint's effect can be taken back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +91,15 @@ pub struct Contract {
     pub errors: Vec<String>,
     /// What a caller must claim.
     pub required_scopes: ScopeSet,
+    /// The least trusted tier that a caller may have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_trust_tier: Option<Tier>,
+    /// Whether each call needs a Governance Token.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub requires_governance_token: bool,
+    /// What a success costs its caller's budget.
+    #[serde(skip_serializing_if = "Cost::is_empty")]
+    pub price: Cost,
     /// The name by which EXECUTE runs it.
     pub action: String,
     /// The media type of the carried payloads that EXECUTE hands to it.
@@ -110,6 +121,17 @@ impl Contract {
         self.semantic.impact != Impact::Informational
     }
 
+    /// Whether the rules for merchants apply to it.
+    pub fn is_a_purchase(&self) -> bool {
+        self.method == "PURCHASE"
+    }
+
+    /// The scopes that it declares, and any that its verb needs.
+    pub fn all_scopes(&self) -> ScopeSet {
+        let purchase = self.is_a_purchase().then(|| "payments:purchase".parse().ok()).flatten();
+        self.required_scopes.iter().cloned().chain(purchase).collect()
+    }
+
     /// The words by which a search finds it.
     pub fn terms(&self) -> Terms {
         let Semantic { intent, outcome, .. } = &self.semantic;
@@ -125,7 +147,7 @@ impl Contract {
         (method, path): (&str, &str),
         description: &str,
         impact: Impact,
-        (input_schema, output_schema): (Schema, Schema),
+        (mut input_schema, output_schema): (Schema, Schema),
         catalog: &Catalog,
     ) -> Result<Self, Invalid> {
         let Some(capability) = catalog.category(method) else {
@@ -140,6 +162,9 @@ impl Contract {
             return Err(Invalid(format!(
                 "the input has no field for {{{name}}}; add one of that name"
             )));
+        }
+        if method == "PURCHASE" && !input_schema.declares("principal_id") {
+            input_schema = with_principal(&input_schema)?;
         }
         let semantic = Semantic {
             intent: description.to_owned(),
@@ -161,11 +186,23 @@ impl Contract {
             output_schema,
             errors: Vec::new(),
             required_scopes: ScopeSet::default(),
+            min_trust_tier: None,
+            requires_governance_token: false,
+            price: Cost::default(),
             namespace: None,
             deprecated: None,
             handler: HandlerType::RegisteredFunction,
         })
     }
+}
+
+fn with_principal(schema: &Schema) -> Result<Schema, Invalid> {
+    let mut document = schema.document().clone();
+    if document.is_object() {
+        document["properties"]["principal_id"] =
+            serde_json::json!({"type": "string", "description": "Whom the purchase is for."});
+    }
+    Schema::new(document)
 }
 
 /// `SET /notes/{key}` is `set_notes`.

@@ -42,6 +42,8 @@ pub struct GenesisTerms {
     pub archetype: Archetype,
     /// Where it is deployed.
     pub governance_zone: String,
+    /// Its organization's domain.
+    pub org_domain: Option<String>,
     /// The key that it is born with, so that losing its Identity Document cannot leave it keyless.
     pub public_key: Option<PublicKey>,
     /// Makes it Tier 1, on the registrar's promise to enter it in a transparency log.
@@ -58,6 +60,7 @@ impl GenesisTerms {
             scope,
             archetype,
             governance_zone,
+            org_domain: None,
             public_key: None,
             is_log_anchored: false,
         }
@@ -108,6 +111,9 @@ impl Genesis {
             "issuer_public_key": registrar.public_key(),
         }))?;
         document.extend(terms.public_key.map(|key| ("agent_public_key".to_owned(), json!(key))));
+        document.extend(
+            terms.org_domain.as_ref().map(|domain| ("org_domain".to_owned(), json!(domain))),
+        );
         if terms.is_log_anchored {
             document.extend(object(json!({"trust_tier": 1, "verification_path": "log-anchored"}))?);
             document.remove("trust_warning");

@@ -142,6 +142,9 @@ pub struct Profile {
     /// Whether it consents to methods that a host has not declared.
     #[serde(default)]
     pub wildcards: bool,
+    /// Whether its role is `merchant`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_merchant: bool,
     /// The trust that its documents claim.
     pub trust: TrustClaim,
 }
@@ -176,6 +179,7 @@ impl Profile {
         Ok(Self {
             id: genesis.id(),
             capabilities: capabilities.collect(),
+            is_merchant: document.document.get("role").is_some_and(|role| role == "merchant"),
             name,
             wildcards: stated.wildcards
                 || stated.requires.as_ref().is_some_and(|requires| requires.wildcards),

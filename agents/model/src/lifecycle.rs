@@ -58,6 +58,9 @@ pub enum EventType {
     /// It was retired.
     #[serde(rename = "agent-genesis-revoked")]
     Revoked,
+    /// After its retirement, its state was erased.
+    #[serde(rename = "agent-state-erased")]
+    Erased,
     /// It was given a contract.
     #[serde(rename = "rcns_propose_accepted")]
     ContractAccepted,
@@ -70,9 +73,12 @@ pub enum EventType {
 }
 
 impl EventType {
-    /// Whether it concerns a contract, and so leaves the agent's status as it is.
-    pub fn is_about_a_contract(self) -> bool {
-        matches!(self, Self::ContractAccepted | Self::ContractRevoked | Self::ContractReleased)
+    /// Whether it leaves the agent's status as it is.
+    pub fn keeps_status(self) -> bool {
+        matches!(
+            self,
+            Self::Erased | Self::ContractAccepted | Self::ContractRevoked | Self::ContractReleased
+        )
     }
 }
 

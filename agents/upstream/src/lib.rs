@@ -13,7 +13,7 @@ use agtp_agent::hosting::Handler;
 use agtp_model::Contract;
 use bytes::Bytes;
 pub use declaration::{Declaration, Encoding, Fault, UPSTREAM_ERRORS};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -51,6 +51,19 @@ impl Upstreams {
             .pool_idle_timeout(IDLE_TIME_MAX)
             .pool_max_idle_per_host(IDLE_CONNECTIONS_PER_HOST);
         Self { client: builder.build(connector), response_bytes_max }
+    }
+
+    /// The body of a GET that the host makes for itself. The caller bounds its time.
+    pub async fn fetch(&self, url: &str) -> Result<Bytes, String> {
+        let request =
+            http::Request::get(url).body(Full::default()).map_err(|cause| cause.to_string())?;
+        let response =
+            self.client.request(request).await.map_err(|cause| service::causes(&cause))?;
+        if !response.status().is_success() {
+            return Err(format!("it answered {}", response.status()));
+        }
+        let body = Limited::new(response.into_body(), self.response_bytes_max).collect().await;
+        Ok(body.map_err(|cause| cause.to_string())?.to_bytes())
     }
 
     /// The handler for an endpoint, or every fault in its declaration. `variable` looks up `${VAR}`.

@@ -29,7 +29,10 @@ impl Service {
     }
 
     pub(crate) async fn call(self: Arc<Self>, input: Value, cx: &Context) -> Result<Value, Fault> {
-        let request = self.plan.request(input).map_err(Fault::Refused)?;
+        let mut request = self.plan.request(input).map_err(Fault::Refused)?;
+        if let Some(Ok(parent)) = cx.traceparent().map(str::parse) {
+            request.headers_mut().entry("traceparent").or_insert(parent);
+        }
         cx.settle().await?;
         let note = |effects| {
             call_of(cx).port.note_outside(if self.acts { effects } else { SideEffects::None })
@@ -127,7 +130,7 @@ impl Service {
     }
 }
 
-fn causes(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| (*error).source())
         .map(ToString::to_string)
         .collect::<Vec<_>>()

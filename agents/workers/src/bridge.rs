@@ -118,7 +118,7 @@ fn request(request_id: &str, remote: &Remote, input: Value, cx: &Context) -> Res
             "method": remote.method,
             "path": remote.path,
             "agent_id": caller.id(),
-            "principal_id": null,
+            "principal_id": caller.principal(),
             "authority_scope": caller.scope(),
             "session_id": cx.session_id(),
             "task_id": cx.task_id(),
@@ -127,7 +127,7 @@ fn request(request_id: &str, remote: &Remote, input: Value, cx: &Context) -> Res
         },
         "trust": {"verified": caller.proof().is_proven(), "agent_id": caller.id(), "agent_cert_fingerprint": null, "method": caller.proof()},
         "turn": {"agent_id": cx.agent_id(), "settings": cx.settings::<Value>()?, "reminder": cx.reminder(), "now": cx.now(),
-            "has_session": cx.session().is_some(), "delegation_chain": cx.delegation_chain()},
+            "has_session": cx.session().is_some(), "delegation_chain": cx.delegation_chain(), "traceparent": cx.traceparent()},
     });
     request["envelope"]["input"] = input;
     Ok(request)

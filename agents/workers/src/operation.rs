@@ -45,6 +45,10 @@ enum Operation {
         chunk: Value,
     },
     Settle,
+    Spend {
+        cost: String,
+    },
+    BudgetLeft,
     /// Stands for an operation that held a value which the host refuses.
     Unreadable {
         message: String,
@@ -156,6 +160,8 @@ async fn execute(operation: Operation, keys: &State, cx: &Context) -> Result<Val
         )?,
         Operation::CancelReminder { name } => cx.cancel_reminder(&name)?,
         Operation::Settle => cx.settle().await?,
+        Operation::Spend { cost } => cx.spend(&cost)?,
+        Operation::BudgetLeft => return Ok(json!(cx.budget_left())),
     }
     Ok(Value::Null)
 }

@@ -33,8 +33,16 @@ pub struct Export<'a> {
 pub struct Exported {
     /// How many entries it added to the file.
     pub entries: u64,
+    /// How many archived records it could not copy, or could not hold against its filter.
+    pub archived: u64,
     /// Where the file now ends.
     pub checkpoint: Checkpoint,
+}
+
+impl Exported {
+    fn up_to(checkpoint: &Checkpoint) -> Self {
+        Self { entries: 0, archived: 0, checkpoint: checkpoint.clone() }
+    }
 }
 
 /// Told how far through the log the export is, and how long that is.
@@ -58,13 +66,14 @@ impl<'a> Export<'a> {
         };
         let file = File::options().create(true).append(true).open(path).map_err(Error::at(path))?;
         file.set_len(whole_bytes).map_err(Error::at(path))?;
-        let (mut file, mut entries) = (BufWriter::new(file), 0);
+        let (mut file, mut exported) = (BufWriter::new(file), Exported::up_to(&checkpoint));
         let mut write = |line: String| file.write_all(line.as_bytes()).map_err(Error::at(path));
         let row = |LogEntry { position, entry, proof, .. }| {
             format::to_line(&Row { position, entry: entry.into(), proof })
         };
         if let Some(earlier) = earlier {
-            entries += self.copy((from, &earlier), progress, |entry| write(row(entry))).await?;
+            self.copy((from, &earlier), (progress, &mut exported), |entry| write(row(entry)))
+                .await?;
             write(end.to_owned())?;
             from = earlier.size();
         }
@@ -76,10 +85,11 @@ impl<'a> Export<'a> {
             filter,
             consistency,
         }))?;
-        entries += self.copy((from, &checkpoint), progress, |entry| write(row(entry))).await?;
+        self.copy((from, &checkpoint), (progress, &mut exported), |entry| write(row(entry)))
+            .await?;
         write(end.to_owned())?;
         file.flush().and_then(|()| file.get_ref().sync_all()).map_err(Error::at(path))?;
-        Ok(Exported { entries, checkpoint })
+        Ok(exported)
     }
 
     /// Writes a new CSV file, for reading and not for verifying.
@@ -92,11 +102,13 @@ impl<'a> Export<'a> {
         }
         let (checkpoint, _) = self.begin().await?;
         let mut sheet = Spreadsheet::create(path).map_err(Error::at(path))?;
-        let entries = self
-            .copy((0, &checkpoint), progress, |entry| sheet.add(&entry).map_err(Error::at(path)))
-            .await?;
+        let mut exported = Exported::up_to(&checkpoint);
+        self.copy((0, &checkpoint), (progress, &mut exported), |entry| {
+            sheet.add(&entry).map_err(Error::at(path))
+        })
+        .await?;
         sheet.finish().map_err(Error::at(path))?;
-        Ok(Exported { entries, checkpoint })
+        Ok(exported)
     }
 
     /// Asks for an empty page too, so that a refusal comes before any file is touched.
@@ -109,10 +121,9 @@ impl<'a> Export<'a> {
     async fn copy(
         &self,
         (mut from, checkpoint): (u64, &Checkpoint),
-        progress: Progress<'_>,
+        (progress, exported): (Progress<'_>, &mut Exported),
         mut write: impl FnMut(LogEntry) -> Result<(), Error>,
-    ) -> Result<u64, Error> {
-        let mut count = 0;
+    ) -> Result<(), Error> {
         while from < checkpoint.size() {
             let page = self.client.log(self.host, &self.filter, from, Some(checkpoint)).await?;
             if page.next <= from {
@@ -122,12 +133,13 @@ impl<'a> Export<'a> {
                 )
                 .into());
             }
-            count += page.entries.len() as u64;
+            exported.entries += page.entries.len() as u64;
+            exported.archived += page.archived;
             page.entries.into_iter().try_for_each(&mut write)?;
             from = page.next;
             progress(from, checkpoint.size());
         }
-        Ok(count)
+        Ok(())
     }
 
     /// The file's last checkpoint, the next position, and its length less any torn line or last end.

@@ -46,6 +46,9 @@ impl Spreadsheet {
     pub(crate) fn add(&mut self, entry: &LogEntry) -> io::Result<()> {
         let signed = SignedEntry::parse(&entry.entry).map_err(io::Error::other)?;
         let payload: Value = signed.payload().map_err(io::Error::other)?;
+        if !payload["archived_audit_id"].is_null() {
+            return Ok(());
+        }
         let first = [entry.position.to_string(), signed.audit_id().to_string()];
         Ok(self
             .0

@@ -27,8 +27,8 @@ pub(crate) struct HostFlags {
     /// The host's public signing key, as a file or in base64url [default: the deployment's, or else the manifest's]
     #[arg(long, value_name = "PUBLIC_KEY", allow_hyphen_values = true)]
     key: Vec<String>,
-    /// Present this private key in a client certificate, as an auditor that the host lists
-    #[arg(long, value_name = "FILE", conflicts_with = "caller")]
+    /// Present this private key in a client certificate, as an auditor that the host lists or as a registrar
+    #[arg(long, visible_alias = "registrar-key", value_name = "FILE", conflicts_with = "caller")]
     auditor_key: Option<PathBuf>,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct HostFlags {
 pub(crate) enum ProofBy {
     /// Sign each request
     Signature,
-    /// Present the key in a TLS client certificate
+    /// Present the key in a TLS client certificate: agents/NAME.crt, if there is one
     Certificate,
 }
 
@@ -49,6 +49,12 @@ impl HostFlags {
             }
             None => self.key.iter().map(|key| read_key(key)).collect(),
         }
+    }
+
+    /// A client that acts as the registrar, unless it is told otherwise.
+    pub(crate) fn registrars_client(mut self, uri: &Uri) -> Result<Client, Stop> {
+        self.caller.get_or_insert_with(|| "registrar".to_owned());
+        self.client(uri, ProofBy::Signature)
     }
 
     pub(crate) fn client(&self, uri: &Uri, proof: ProofBy) -> Result<Client, Stop> {
@@ -116,10 +122,16 @@ pub(crate) fn credentials(
             "agents/{name}.key is not the key that {name}'s documents name; restore it from a copy"
         )));
     }
-    Ok(match proof {
+    let credentials = match proof {
         ProofBy::Signature => Credentials::signing(profile.id, profile.grant, &key),
-        ProofBy::Certificate => Credentials::certificate(profile.id, profile.grant, key),
-    })
+        ProofBy::Certificate => Credentials::certificate(profile.id, profile.grant, key.clone()),
+    };
+    match deployment.agent_certificate(&name, proof == ProofBy::Certificate)? {
+        Some(pem) => credentials
+            .presenting(&pem, key)
+            .map_err(|cause| Stop::Usage(format!("agents/{name}.crt: {cause}"))),
+        None => Ok(credentials),
+    }
 }
 
 /// A chain as `token mint` prints it, or `@FILE` with one.
@@ -152,7 +164,7 @@ pub(crate) fn read_key(given: &str) -> Result<PublicKey, Stop> {
 #[derive(Args)]
 pub(crate) struct RequestFlags {
     /// A verb of the catalog, such as QUERY
-    method: String,
+    pub(crate) method: String,
     /// agtp://HOST/PATH, agtp://ID@HOST/PATH, or with --dir or --host agtp://ID/PATH or /PATH
     uri: Uri,
     /// The body: JSON, or @FILE with JSON or (by its extension) YAML

@@ -7,6 +7,7 @@ mod commands;
 mod connect;
 mod output;
 mod stop;
+mod telemetry;
 
 use std::process::ExitCode;
 
@@ -16,7 +17,7 @@ pub use agtp_agent::{
     declare_errors,
 };
 pub use agtp_model::{
-    AgentId, Authority, Deadline, Escalation, EscalationReason, Failure, Guarantee, Invalid,
+    AgentId, Authority, Cost, Deadline, Escalation, EscalationReason, Failure, Guarantee, Invalid,
     Notice, Notification, Priority, Question, ScopeSet, SideEffects, Timestamp, Topic, Urgency,
 };
 pub use agtp_server::{TestCaller, TestHost, TestHostBuilder};

@@ -110,7 +110,7 @@ fn verify_events(
         let event = chain.push(jws)?;
         let is_legal = match status {
             None => event.new_status == Status::Active,
-            Some(from) if event.event_type.is_about_a_contract() => event.new_status == from,
+            Some(from) if event.event_type.keeps_status() => event.new_status == from,
             Some(from) => {
                 Transition::between(from, event.new_status)
                     == Ok(Transition::Event(event.event_type))

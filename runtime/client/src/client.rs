@@ -67,10 +67,7 @@ impl ClientBuilder {
     /// The client. It connects when it is first used.
     pub fn build(self) -> Result<Client, Error> {
         Ok(Client {
-            tls: tls::connector(
-                self.trusted.as_deref(),
-                self.credentials.certificate_key.as_ref(),
-            )?,
+            tls: tls::connector(self.trusted.as_deref(), &self.credentials)?,
             home: self.home,
             pinned_keys: (!self.keys.is_empty()).then(|| self.keys.into_iter().collect()),
             credentials: self.credentials,

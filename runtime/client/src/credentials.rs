@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use agtp_model::{AgentId, Invalid, ScopeSet, SecretKey, Timestamp};
-use agtp_wire::signed::{Delegation, Signer};
+use agtp_wire::{
+    certificate::AgentCertificate,
+    signed::{Delegation, Signer},
+};
+use rustls::pki_types::CertificateDer;
 
 /// An identity, and the way in which it is proven. The default is nobody.
 #[derive(Clone, Debug, Default)]
@@ -11,6 +15,8 @@ pub struct Credentials {
     pub(crate) agent: Option<(AgentId, ScopeSet)>,
     pub(crate) signer: Option<Arc<Signer>>,
     pub(crate) certificate_key: Option<SecretKey>,
+    /// An Agent Certificate for that key, and any that lead to its authority.
+    pub(crate) certificates: Vec<CertificateDer<'static>>,
     /// The agent's key, whichever way it is proven.
     key: Option<SecretKey>,
 }
@@ -29,6 +35,18 @@ impl Credentials {
     /// per request.
     pub fn certificate(id: AgentId, scope: ScopeSet, key: SecretKey) -> Self {
         Self { certificate_key: Some(key.clone()), key: Some(key), ..Self::keyless(id, scope) }
+    }
+
+    /// The same agent, presenting the Agent Certificate in this PEM text, and by default claiming
+    /// no more than that allows. If `key` is not the agent's own, begin with [`signing`](Self::signing).
+    pub fn presenting(mut self, pem: &str, key: SecretKey) -> Result<Self, Invalid> {
+        self.certificates = crate::tls::certificates(pem)?;
+        let stated = AgentCertificate::read(&self.certificates[0])?;
+        if stated.public_key != Some(key.public_key()) {
+            return Err(Invalid::new("the certificate is for another key; issue it again"));
+        }
+        self.agent = self.agent.map(|(id, scope)| (id, scope.within(&stated.scope)));
+        Ok(Self { certificate_key: Some(key), ..self })
     }
 
     /// An agent that only states its id.

@@ -23,6 +23,7 @@ mod documents;
 mod error;
 mod log;
 mod negotiation;
+mod purchase;
 mod reply;
 mod tls;
 

@@ -29,6 +29,9 @@ pub struct LogEntry {
 pub struct LogPage {
     /// The entries.
     pub entries: Vec<LogEntry>,
+    /// How many archived records it has only a stand-in for, or has passed over.
+    #[serde(default)]
+    pub archived: u64,
     /// The position to go on from.
     pub next: u64,
 }

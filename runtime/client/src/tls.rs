@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Invalid, SecretKey};
+use agtp_model::Invalid;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
@@ -14,13 +14,14 @@ use rustls::{
         verify_tls13_signature,
     },
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
 };
 use tokio_rustls::TlsConnector;
 
 /// Trusts the certificates in `trusted`, or the system's roots if there is none.
 pub(crate) fn connector(
     trusted: Option<&str>,
-    own_key: Option<&SecretKey>,
+    own: &crate::Credentials,
 ) -> Result<TlsConnector, Invalid> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let verifier = PinnedOrRooted::new(
@@ -34,15 +35,23 @@ pub(crate) fn connector(
         .map_err(Invalid::new)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let mut config = match own_key {
+    let mut config = match &own.certificate_key {
         Some(key) => {
             let pair = rcgen::KeyPair::from_pem(&key.to_pem()).map_err(Invalid::new)?;
-            let certificate =
-                rcgen::CertificateParams::default().self_signed(&pair).map_err(Invalid::new)?;
-            let key = PrivatePkcs8KeyDer::from(pair.serialize_der());
-            builder
-                .with_client_auth_cert(vec![certificate.into()], key.into())
-                .map_err(Invalid::new)?
+            let chain = match own.certificates.is_empty() {
+                true => vec![
+                    rcgen::CertificateParams::default()
+                        .self_signed(&pair)
+                        .map_err(Invalid::new)?
+                        .into(),
+                ],
+                false => own.certificates.clone(),
+            };
+            let key =
+                aws_lc_rs::sign::any_eddsa_type(&PrivatePkcs8KeyDer::from(pair.serialize_der()));
+            // Not `with_client_auth_cert`, which refuses an Agent Certificate's extensions.
+            let certified = CertifiedKey::new(chain, key.map_err(Invalid::new)?);
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified)))
         }
         None => builder.with_no_client_auth(),
     };
@@ -62,11 +71,11 @@ pub fn https_config(extra_roots: &[String]) -> Result<ClientConfig, Invalid> {
     Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
 
-fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Invalid> {
+pub(crate) fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Invalid> {
     let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
     found
         .filter(|found| !found.is_empty())
-        .ok_or_else(|| Invalid::new("there is no certificate to trust; give one as PEM"))
+        .ok_or_else(|| Invalid::new("there is no certificate; give one as PEM"))
 }
 
 /// Believes a host that has the very certificate that we were given, at whatever address, or

@@ -49,7 +49,10 @@ impl Host {
         let view = self.directory.view();
         let mut change = Change::new(self, &view);
         let made = make(&mut change)?;
-        if !change.writes.is_empty() || !change.consequences.is_empty() {
+        if !(change.writes.is_empty()
+            && change.consequences.is_empty()
+            && change.event_links.is_empty())
+        {
             change.commit().map_err(internal)?;
         }
         Ok(made)
@@ -164,11 +167,11 @@ impl<'a> Change<'a> {
             .copied()
             .map_or_else(|| next_link(&self.host.store, stream), Ok);
         (event.previous_audit_id, event.sequence) = link.map_err(internal)?;
-        let id = AuditId(self.batch.append(Entry {
+        let id = AuditId(self.batch.append(Entry::new(
             stream,
-            sequence: event.sequence,
-            bytes: self.host.sign_event(&event),
-        }));
+            event.sequence,
+            self.host.sign_event(&event),
+        )));
         self.event_links.insert(agent, (id, event.sequence + 1));
         Ok(id)
     }

@@ -29,8 +29,15 @@ impl Host {
         let checkpoint = self.checkpoint()?;
         let proof = proof(self.tree(checkpoint.size())?.inclusion(position))?;
         Ok(
-            json!({"entry": SignedEntry::line_of(&entry.bytes), "position": position, "proof": proof, "checkpoint": checkpoint}),
+            json!({"entry": line(&entry)?, "position": position, "proof": proof, "checkpoint": checkpoint}),
         )
+    }
+
+    /// What takes an archived record's place in an export. It is signed, so that nobody but the
+    /// host can pass a record off as archived.
+    pub(crate) fn stand_in(&self, entry: &Entry) -> String {
+        let facts = json!({"archived_audit_id": AuditId(entry.id()), "agent_id": AgentId(entry.stream.owner), "sequence": entry.sequence, "issued_at": self.clock.now()});
+        self.keys().signer.sign(facts.to_string().as_bytes())
     }
 
     pub(crate) fn length(&self, stream: Stream) -> Result<u64, Failure> {
@@ -55,15 +62,21 @@ pub(crate) fn proof(
     Ok(hashes.map_err(out_of_range)?.into_iter().map(Digest).collect())
 }
 
+/// An entry's signed bytes, as text.
+pub(crate) fn line(entry: &Entry) -> Result<String, Failure> {
+    entry.bytes().map(|bytes| SignedEntry::line_of(bytes).to_string()).ok_or_else(|| {
+        let explanation = "this record is archived; its inclusion can still be proven, and the operator can bring it back";
+        Failure::new(410, "record-archived", explanation).with("audit_id", AuditId(entry.id())).with("sequence", entry.sequence)
+    })
+}
+
 pub(crate) fn payload<T: serde::de::DeserializeOwned>(entry: &Entry) -> Result<T, Failure> {
-    SignedEntry::parse(&SignedEntry::line_of(&entry.bytes))
-        .and_then(|entry| entry.payload())
-        .map_err(internal)
+    SignedEntry::parse(&line(entry)?).and_then(|entry| entry.payload()).map_err(internal)
 }
 
 /// An entry as INSPECT shows it: its signed bytes, and beside them their payload.
 pub(crate) fn present((position, entry): (u64, Entry)) -> Result<Value, Failure> {
-    let line = SignedEntry::line_of(&entry.bytes);
+    let line = line(&entry)?;
     let (format, text) = line.split_once(':').unwrap_or(("jws", &line));
     let mut shown = json!({"format": format, "audit_id": AuditId(entry.id()), "position": position, format: text});
     shown["payload"] = payload(&entry)?;

@@ -8,19 +8,22 @@ use agtp_model::{AgentId, Failure, GenesisTerms, PublicKey, ScopeSet, SecretKey}
 use agtp_storage::{Options, Store};
 use agtp_wire::signed::Event;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SetOnce};
 
 use crate::{
     AgentFiles, Deployment, Error, Findings,
     deployment::{Config, EventFormat, Limits},
     directory::Directory,
+    disk::Disk,
     error::internal,
-    floor::ManifestCache,
+    floor::{ManifestCache, Snapshots},
+    governance::{Packages, Purses},
     inbox::Courier,
     keyring::Keyring,
     lifecycle::Enrolments,
     meter::Meter,
     negotiation::{self, Attempts, Compiled},
+    net::Places,
     pipeline::{Budget, KeysInUse, Nonces, Throttle},
     registry::Registry,
     reminders::Reminders,
@@ -61,6 +64,13 @@ pub(crate) struct Host {
     pub(crate) nonces: Nonces,
     pub(crate) throttle: Throttle,
     pub(crate) budget: Budget,
+    pub(crate) places: Arc<Places>,
+    pub(crate) disk: Disk,
+    pub(crate) purses: Purses,
+    pub(crate) packages: Packages,
+    pub(crate) snapshots: Snapshots,
+    /// Set when it has been told to stop.
+    pub(crate) stopping: SetOnce<()>,
     slow_work: [Semaphore; 2],
 }
 
@@ -84,6 +94,10 @@ impl Host {
 
         let mut options = Options::default();
         options.durability = config.storage.durability;
+        options.entries_per_epoch = config.storage.epoch_entries.0.get().into();
+        if !deployment.is_served() {
+            Disk::give_up_reserve(&deployment.data());
+        }
         let store = Arc::new(Store::open(&deployment.data(), options)?);
         // It may be that of a host that was killed.
         let _ = std::fs::remove_file(deployment.address_file());
@@ -123,6 +137,12 @@ impl Host {
             nonces: Nonces::recover(&store, &config.limits)?,
             throttle: Throttle::new(&config.limits),
             budget: Budget::new(&config.limits),
+            places: Places::new(&config.limits),
+            disk: Disk::new(deployment.data(), config.storage.free_bytes_min),
+            purses: Purses::default(),
+            packages: Packages::default(),
+            snapshots: Snapshots::default(),
+            stopping: SetOnce::new(),
             slow_work: SLOW_WORK_MAX.map(Semaphore::new),
             clock,
             store,

@@ -34,8 +34,9 @@ impl Keyring {
     pub(crate) fn open(store: &Store, agent: AgentId, key: &SecretKey) -> Result<Self, Error> {
         let stored =
             (1..).map_while(|sequence| store.entry(rows::rotations(agent), sequence).transpose());
-        let rotations =
-            stored.map(|found| Ok(String::from_utf8_lossy(&found?.1.bytes).into_owned()));
+        let rotations = stored.map(|found| {
+            Ok(String::from_utf8_lossy(found?.1.bytes().map_or(&[], |bytes| bytes)).into_owned())
+        });
         Ok(Self::new(agent, key, rotations.collect::<Result<_, Error>>()?))
     }
 
@@ -119,7 +120,7 @@ fn hand_over(
         return Err(Error::Refused(cause));
     }
     let rotation = Rotation::sign(row.agent_id, (&old.signer, next), link, now);
-    batch.append(Entry { stream, sequence, bytes: rotation.clone().into() });
+    batch.append(Entry::new(stream, sequence, rotation.clone()));
     row.signing_key = next;
     rows::put(&mut batch, rows::HOST, &row);
     let mut own: AgentRow = rows::expect(store, &rows::agent(row.agent_id))?;

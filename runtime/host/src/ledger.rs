@@ -18,6 +18,7 @@ use crate::{
     directory::View,
     error::internal,
     escalations::{self, Origin},
+    governance::purchase,
     host::Host,
     inbox,
     pipeline::{Exchange, Outgoing, Reply},
@@ -32,6 +33,8 @@ pub(crate) struct Sealed {
     pub(crate) outgoing: Outgoing,
     pub(crate) record: PriorAction,
     pub(crate) side_effects: SideEffects,
+    /// The agent that has proven itself by the request. A registrar counts as the host's own.
+    pub(crate) proven: Option<AgentId>,
 }
 
 /// A request on its way through an agent's actor.
@@ -83,7 +86,7 @@ impl AgentLedger {
                 None => change.batch.delete(&rows::state(self.id, &key)),
             }
         }
-        let itself = Owner { agent: self.id, is_proven: true, via: Vec::new() };
+        let itself = Owner::in_person(self.id);
         for Message { id, letter } in effects.messages {
             match letter {
                 Letter::Notice(notice) => drop(inbox::send(change, id, &itself, notice)?),
@@ -99,7 +102,7 @@ impl AgentLedger {
         reminders::stage(
             &self.host,
             self.id,
-            effects.reminders,
+            (effects.reminders, exchange.inherited.traceparent.as_deref()),
             ties.reminder.as_deref(),
             &mut change.batch,
         )
@@ -122,6 +125,9 @@ impl AgentLedger {
     ) -> Result<Sealed, Box<dyn std::error::Error>> {
         let (host, agent, side_effects) =
             (&self.host, change.view.known(self.id)?, exchange.side_effects);
+        exchange.settle_cost(&mut change);
+        let (span, is_proven) =
+            (std::mem::replace(&mut exchange.span, tracing::Span::none()), exchange.is_proven);
         // The key stays taken until its reply is in the store.
         let (mut ties, reason) =
             (std::mem::take(&mut exchange.ties), std::mem::take(&mut exchange.reason));
@@ -133,11 +139,12 @@ impl AgentLedger {
         record.sequence = Some(sequence);
         record.issued_at = change.now;
         let jws = record.sign(&host.keys().signer);
-        let audit_id = AuditId(change.batch.append(Entry {
+        let audit_id = AuditId(change.batch.append(Entry::new(
             stream,
             sequence,
-            bytes: Bytes::copy_from_slice(jws.as_bytes()),
-        }));
+            Bytes::copy_from_slice(jws.as_bytes()),
+        )));
+        crate::trace::describe(&span, &record, audit_id);
         if let Some(claim) = &ties.claim {
             claim.settle(&mut change, &response, &reason, ((self.id, audit_id), side_effects));
         }
@@ -149,8 +156,15 @@ impl AgentLedger {
         }
         response.headers.set(header::AUDIT_ID, HeaderValue::escaped(audit_id));
         response.headers.set(header::ATTRIBUTION_RECORD, HeaderValue::new(jws)?);
-        let outgoing = Outgoing::new(response, change.commit()?, charge);
-        Ok(Sealed { outgoing, record: PriorAction::new(self.id, audit_id), side_effects })
+        let mut outgoing = Outgoing::new(response, change.commit()?, charge);
+        outgoing.span = span;
+        let proven = is_proven.then(|| {
+            ties.owner
+                .as_ref()
+                .filter(|owner| owner.is_proven)
+                .map_or(host.agent_id, |owner| owner.agent)
+        });
+        Ok(Sealed { outgoing, record: PriorAction::new(self.id, audit_id), side_effects, proven })
     }
 }
 
@@ -194,6 +208,10 @@ impl Ledger for AgentLedger {
     }
 
     fn seal(&self, mut ticket: Ticket, outcome: Result<(Value, Effects), Failure>) {
+        let cart = outcome
+            .as_ref()
+            .ok()
+            .and_then(|(output, _)| purchase::quoted_cart(&ticket.exchange.record, output));
         let (output, effects) = match outcome {
             Ok((output, effects)) => (Ok(Reply::result(output)), effects),
             Err(failure) => (Err(failure), Effects::default()),
@@ -206,7 +224,10 @@ impl Ledger for AgentLedger {
         let mut change = Change::new(host, &view);
         let staged =
             self.check_standing(&view, exchange).and_then(|()| match exchange.has_succeeded() {
-                true => self.stage(effects, exchange, &mut change),
+                true => {
+                    cart.inspect(|cart| purchase::note_quote(&mut change, cart));
+                    self.stage(effects, exchange, &mut change)
+                }
                 false => Ok(()),
             });
         if let Err(failure) = staged {
@@ -230,7 +251,8 @@ impl Ledger for AgentLedger {
         self.commit(ticket, change);
     }
 
-    fn crashes_allowed(&self) -> u32 {
+    fn note_crash(&self) -> u32 {
+        self.host.meter.crashes.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         self.host.limits.crashes_before_parking.0.get()
     }
 

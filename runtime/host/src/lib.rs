@@ -5,13 +5,16 @@
 //! decide is the `setup`.
 
 mod admin;
+mod backup;
 mod change;
 mod delegation;
 mod deployment;
 mod directory;
+mod disk;
 mod error;
 mod escalations;
 mod floor;
+mod governance;
 mod history;
 mod host;
 mod inbox;
@@ -33,11 +36,13 @@ mod sessions;
 mod setup;
 mod test_host;
 mod timers;
+mod trace;
 
+pub use backup::{Archived, BackedUp, Restored};
 pub use deployment::{AgentFiles, Deployment, Findings, NewAgent, read_document, read_text};
 pub use directory::{AgentSummary, AtRest};
 pub use error::Error;
 pub use reminders::ReminderSummary;
-pub use server::Server;
+pub use server::{Listening, Server};
 pub use setup::CatalogDiff;
 pub use test_host::{TestCaller, TestHost, TestHostBuilder};

@@ -155,6 +155,13 @@ impl Registry {
         self.tables.agents.0.read().len()
     }
 
+    /// How many requests all agents have in hand, and the most that any has.
+    pub(crate) fn queue_depths(&self) -> (usize, usize) {
+        let agents = self.tables.agents.0.read();
+        let depths = agents.values().map(|permit| Arc::strong_count(permit) - 1);
+        depths.fold((0, 0), |(all, most), depth| (all + depth, most.max(depth)))
+    }
+
     pub(crate) fn is_awake(&self, id: AgentId) -> bool {
         self.tables.agents.0.read().contains_key(&id)
     }

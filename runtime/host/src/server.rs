@@ -6,11 +6,7 @@ use actix::System;
 use agtp_agent::Library;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{
-    Deployment, Error,
-    host::Host,
-    net::{Drain, Listener},
-};
+use crate::{Deployment, Error, host::Host, net::Listener};
 
 /// A host that is ready to run.
 #[derive(Debug)]
@@ -19,6 +15,16 @@ pub struct Server {
     deployment: Deployment,
     library: Library,
     listen: Option<SocketAddr>,
+}
+
+/// Where a host that is ready can be reached.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listening {
+    /// Its AGTP address.
+    pub address: SocketAddr,
+    /// The URL of its console, metrics and health checks, if those are on.
+    pub admin: Option<String>,
 }
 
 impl Server {
@@ -36,11 +42,11 @@ impl Server {
     /// requests that it has begun, and returns. On SIGHUP it reads the deployment again.
     ///
     /// If the store cannot commit, it returns the cause at once.
-    pub fn run(self, ready: impl FnOnce(SocketAddr)) -> Result<(), Error> {
+    pub fn run(self, ready: impl FnOnce(Listening)) -> Result<(), Error> {
         System::new().block_on(self.serve(ready))
     }
 
-    async fn serve(self, ready: impl FnOnce(SocketAddr)) -> Result<(), Error> {
+    async fn serve(self, ready: impl FnOnce(Listening)) -> Result<(), Error> {
         let no_signals =
             |cause: io::Error| Error::Refused(format!("cannot listen for signals: {cause}"));
         let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
@@ -49,13 +55,14 @@ impl Server {
         let mut hangup = signal(SignalKind::hangup()).map_err(no_signals)?;
         let host = Host::open(&self.deployment, &self.library, Default::default()).await?;
         host.start_background()?;
-        let (listener, address) =
-            Listener::start(&host, self.listen.unwrap_or(host.setup().config.listen()))?;
+        let address = Listener::start(&host, self.listen.unwrap_or(host.setup().config.listen()))?;
         let note = |file: &std::path::Path, address: SocketAddr| {
             fs::write(file, format!("{address}\n")).map_err(|cause| Error::unwritable(file, &cause))
         };
+        let mut listening = Listening { address, admin: None };
         if let Some(address) = host.setup().config.admin.listen {
-            let address = crate::admin::start(&host, address).await?;
+            let address = crate::admin::start(&host, address)?;
+            listening.admin = Some(crate::admin::url(address));
             note(&self.deployment.admin_address_file(), address)?;
             tracing::info!(%address, "the console is on; `agtp-host console` gives a link to it");
         }
@@ -63,7 +70,7 @@ impl Server {
         note(&address_file, address)?;
 
         tracing::info!(server_id = %host.server_id, agent_id = %host.agent_id, "ready");
-        ready(address);
+        ready(listening);
 
         let reload_on_request = async {
             while hangup.recv().await.is_some() {
@@ -82,10 +89,11 @@ impl Server {
                 _ = interrupt.recv() => {}
             }
             tracing::info!("draining");
+            let _ = host.stopping.set(());
             let limits = &host.limits;
             let grace = limits.handler_seconds.duration() + limits.stall_seconds.duration();
             let drained = async {
-                tokio::join!(listener.send(Drain), host.reminders.drain(), host.courier.drain())
+                tokio::join!(host.places.drain(), host.reminders.drain(), host.courier.drain())
             };
             if tokio::time::timeout(grace, drained).await.is_err() {
                 tracing::warn!("stopping with requests unanswered");

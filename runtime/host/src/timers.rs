@@ -56,6 +56,7 @@ impl Timers {
 
 pub(crate) async fn run(host: Arc<Host>) {
     loop {
+        host.disk.room().await;
         host.timers.wakes_at.store(i64::MAX, SeqCst);
         let (now, next) = (host.clock.now(), first(&host));
         let mut pause = next.map_or(SLEEP_MAX, |next| next.since(now).min(SLEEP_MAX));

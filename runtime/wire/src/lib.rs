@@ -3,6 +3,7 @@
 //! Nothing here owns a socket or reads a clock.
 
 pub mod body;
+pub mod certificate;
 mod codec;
 pub mod header;
 pub mod log;

@@ -29,11 +29,19 @@ impl Packer {
 
     pub(super) fn pack(&mut self, entries: &[(Entry, EntryId)]) -> Result<Vec<u8>> {
         let entries: Vec<_> = entries.iter().map(|(entry, _)| entry).collect();
-        Ok(self.0.compress(&encode(&entries)?)?)
+        self.compress(&encode(&entries)?)
+    }
+
+    pub(crate) fn compress(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
+        Ok(self.0.compress(bytes)?)
     }
 }
 
 pub(super) fn unpack(packed: &[u8]) -> Result<Vec<Entry>> {
+    decode(&decompress(packed)?)
+}
+
+pub(crate) fn decompress(packed: &[u8]) -> Result<Vec<u8>> {
     thread_local! {
         static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
     }
@@ -44,5 +52,5 @@ pub(super) fn unpack(packed: &[u8]) -> Result<Vec<Entry>> {
         .ok_or_else(|| Error::damaged("a log block has no valid length"))?;
     let bytes =
         DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(packed, length));
-    decode(&bytes.map_err(|cause| Error::damaged(format!("a log block is unreadable: {cause}")))?)
+    bytes.map_err(|cause| Error::damaged(format!("a log block is unreadable: {cause}")))
 }

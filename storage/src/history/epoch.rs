@@ -14,6 +14,8 @@ use super::block::{self, ENTRIES_PER_BLOCK, Packer};
 use crate::{Entry, EntryId, Error, error::Result, files};
 
 const OFFSET_BYTES: u64 = 8;
+/// Compressed, with its share of the index, and with some to spare.
+const ENTRY_BYTES_ABOUT: u64 = 512;
 
 pub(super) struct Epochs {
     folder: PathBuf,
@@ -65,6 +67,17 @@ impl Epochs {
         block::unpack(&packed)
     }
 
+    pub(super) fn entries(&self, epoch: u64) -> impl Iterator<Item = Result<Entry>> {
+        self.blocks(epoch).flat_map(|block| match self.read_block(block) {
+            Ok(entries) => entries.into_iter().map(Ok).collect(),
+            Err(cause) => vec![Err(cause)],
+        })
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        files::has_room(&self.folder, self.blocks_per_epoch * ENTRIES_PER_BLOCK * ENTRY_BYTES_ABOUT)
+    }
+
     fn read_packed(&self, file: &File, slot: u64) -> io::Result<Vec<u8>> {
         let bad_table = || io::Error::other("its table of blocks is wrong");
         let table_bytes = (self.blocks_per_epoch + 1) * OFFSET_BYTES;
@@ -80,7 +93,7 @@ impl Epochs {
         Ok(packed)
     }
 
-    fn path(&self, epoch: u64) -> PathBuf {
+    pub(super) fn path(&self, epoch: u64) -> PathBuf {
         self.folder.join(format!("{epoch:010}.epoch"))
     }
 }

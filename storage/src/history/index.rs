@@ -82,6 +82,9 @@ impl Index {
                 return Ok(());
             };
             let parts = &runs[first..first + RUNS_PER_MERGE];
+            if !crate::files::has_room(&self.folder, parts.iter().map(|run| run.bytes()).sum()) {
+                return Ok(());
+            }
             let merged = Arc::new(Run::merge(&self.folder, parts)?);
             self.runs.write().splice(first..first + RUNS_PER_MERGE, [merged]);
             parts.iter().try_for_each(|run| run.remove())?;

@@ -1,5 +1,6 @@
 //! The log: a tail in the live database, and before it immutable epochs.
 
+mod archive;
 mod block;
 mod epoch;
 mod index;
@@ -16,7 +17,8 @@ use std::{
     },
 };
 
-pub(crate) use block::{ENTRIES_PER_BLOCK, Packer};
+pub use archive::{Archive, Moved};
+pub(crate) use block::{ENTRIES_PER_BLOCK, Packer, decompress};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 pub(crate) use tail::pack as pack_tail;
@@ -130,6 +132,15 @@ impl History {
         })
     }
 
+    pub(crate) fn entries_per_epoch(&self) -> u64 {
+        self.entries_per_epoch
+    }
+
+    /// On a disk that is nearly full, the tail stays where it is.
+    pub(crate) fn can_seal(&self) -> bool {
+        self.has_full_epoch() && self.epochs.has_room()
+    }
+
     pub(crate) fn has_full_epoch(&self) -> bool {
         self.len() >= self.tail_start() + self.entries_per_epoch
     }
@@ -194,7 +205,10 @@ impl History {
             Some(block) if !is_sealed() => block?.into(),
             _ => self.epochs.read_block(number)?.into(),
         };
-        if block.len() as u64 == ENTRIES_PER_BLOCK {
+        // Another process may bring archived entries back.
+        if block.len() as u64 == ENTRIES_PER_BLOCK
+            && block.iter().all(|entry| entry.bytes().is_some())
+        {
             self.blocks.insert(number, Arc::clone(&block));
         }
         Ok(block)

@@ -79,6 +79,10 @@ impl Run {
         Self::write(folder, parts[0].epochs.start..parts[parts.len() - 1].epochs.end, sorted)
     }
 
+    pub(super) fn bytes(&self) -> u64 {
+        self.len * POINTER_BYTES as u64
+    }
+
     pub(super) fn remove(&self) -> Result<()> {
         Ok(fs::remove_file(&self.path)?)
     }

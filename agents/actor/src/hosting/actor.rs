@@ -143,7 +143,7 @@ impl<L: Ledger> AgentActor<L> {
             Ending::Failed(failure) => self.ledger.seal(ticket, Err(failure)),
             Ending::Crashed => {
                 let now = self.ledger.clock().instant();
-                match self.crashes.note(now, self.ledger.crashes_allowed()) {
+                match self.crashes.note(now, self.ledger.note_crash()) {
                     Response::GoOn => {}
                     Response::Pause(pause) => {
                         self.paused_until = Some(now + pause);

@@ -11,8 +11,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 pub use actor::{AgentActor, Answered, Turn};
 use agtp_model::{
-    AgentId, Authority, Contract, Escalation, Failure, Invalid, Notice, ScopeSet, SideEffects,
-    Timestamp,
+    AgentId, Authority, Contract, Cost, Escalation, Failure, Invalid, Notice, ScopeSet,
+    SideEffects, Timestamp,
 };
 use bytes::Bytes;
 pub use clock::Clock;
@@ -98,8 +98,8 @@ pub trait Ledger: Storage + 'static {
     /// Records a response that no handler made.
     fn seal_answered(&self, ticket: Self::Ticket);
 
-    /// How many crashes in a row park the agent.
-    fn crashes_allowed(&self) -> u32;
+    /// Counts a crash, and says how many in a row park the agent.
+    fn note_crash(&self) -> u32;
 
     /// Starts no more turns until an operator says so.
     fn park(&self);
@@ -115,6 +115,15 @@ pub trait Port: Send + Sync {
 
     /// Refuses what could not be sent now, and otherwise gives it an id.
     fn check_letter(&self, letter: &Letter) -> Result<String, Failure>;
+    /// Its span, as a `traceparent`.
+    fn traceparent(&self) -> Option<&str>;
+
+    /// Charges its budget, or fails the turn.
+    fn spend(&self, cost: &Cost) -> Result<(), Failure>;
+
+    /// What is left of that budget.
+    fn budget_left(&self) -> Option<Cost>;
+
     /// How many turns are waiting for this one.
     fn depth(&self) -> usize;
 

@@ -18,6 +18,8 @@ class Caller:
     id: str
     scope: tuple[str, ...]
     proof: str
+    #: Whom it acts for, if an OAuth token has proven that.
+    principal: str | None = None
 
     def has_scope(self, wanted: str) -> bool:
         """Whether its claim covers a scope. A final `*` covers one or more segments."""
@@ -99,7 +101,10 @@ class Context(Calls):
         envelope, turn = request["envelope"], request["turn"]
         self.input: dict[str, Any] = envelope["input"]
         self.caller = Caller(
-            envelope["agent_id"], tuple(envelope["authority_scope"]), request["trust"]["method"]
+            envelope["agent_id"],
+            tuple(envelope["authority_scope"]),
+            request["trust"]["method"],
+            envelope.get("principal_id"),
         )
         self.session_id: str | None = envelope["session_id"]
         self.task_id: str | None = envelope["task_id"]
@@ -115,6 +120,8 @@ class Context(Calls):
             self.session = State(lambda operation: operate({**operation, "session": True}))
         #: The verified chain that the request came under.
         self.delegation_chain: str | None = turn.get("delegation_chain")
+        #: The W3C `traceparent` of this turn's span, for spans and calls of the handler's own.
+        self.traceparent: str | None = turn.get("traceparent")
         #: Calls as this turn's caller, with no more than the scope of its request.
         self.on_behalf = Calls(operate, on_behalf=True)
 
@@ -173,6 +180,15 @@ class Context(Calls):
     def stream(self, chunk: Any) -> bool:
         """Sends a provisional part of the answer, and returns whether anyone is listening."""
         return bool(self._operate({"op": "stream", "chunk": chunk}))
+
+    def spend(self, cost: str) -> None:
+        """Reports a cost, such as `tokens=120`. Past the budget, the turn fails with 456."""
+        self._operate({"op": "spend", "cost": cost})
+
+    def budget_left(self) -> str | None:
+        """What is left of the request's `Budget-Limit`, written like that header."""
+        left: str | None = self._operate({"op": "budget_left"})
+        return left
 
     def settle(self) -> None:
         """Waits until all that this turn has read is on disk. Call it before acting outside."""

@@ -41,6 +41,8 @@ class FakeAgent:
         #: Its notifications and escalations, each with its `op`.
         self.sent: list[dict[str, Any]] = []
         self.chunks: list[Any] = []
+        #: Each cost that it has reported.
+        self.spent: list[str] = []
         self._others = others
 
     def run(
@@ -110,6 +112,8 @@ class FakeAgent:
                 self.reminders[name] = operation
             case {"op": "cancel_reminder", "name": name}:
                 self.reminders.pop(name, None)
+            case {"op": "spend", "cost": cost}:
+                self.spent.append(cost)
             case {"op": "stream", "chunk": chunk}:
                 self.chunks.append(chunk)
                 return True

@@ -37,7 +37,7 @@ impl Chains {
         };
         let sequence = facts.sequence.unwrap_or(end.sequence.saturating_add(1));
         let is_next = end.sequence.checked_add(1) == Some(sequence);
-        let is_linked = is_next && facts.previous_audit_id == Some(end.id);
+        let is_linked = is_next && (entry.is_archived() || facts.previous_audit_id == Some(end.id));
         // The reference implementation neither links nor numbers its events.
         let is_loose =
             extent == Extent::Bare && facts.kind() == Kind::Event && facts.sequence.is_none();
@@ -112,7 +112,7 @@ fn is_legal((from, to): (Option<Status>, Status), facts: &Facts) -> bool {
         (None, stated) => {
             to == Status::Active && stated.is_none_or(|stated| stated == EventType::Issued)
         }
-        (Some(from), Some(stated)) if stated.is_about_a_contract() => from == to,
+        (Some(from), Some(stated)) if stated.keeps_status() => from == to,
         (Some(from), stated) => {
             matches!(Transition::between(from, to), Ok(Transition::Event(due)) if stated.is_none_or(|stated| stated == due))
         }

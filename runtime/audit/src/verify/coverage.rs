@@ -1,10 +1,10 @@
 //! Holds the entries against the checkpoints, and against what the auditor saved earlier.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use agtp_model::AuditId;
 use agtp_wire::{
-    log::{Checkpoint, Facts, merkle::Frontier},
+    log::{Checkpoint, Facts, Kind, merkle::Frontier},
     signed::{KeySet, SignedEntry},
 };
 
@@ -40,6 +40,8 @@ pub(super) struct Coverage<'a> {
     unseen: HashMap<AuditId, &'a str>,
     /// The key whose turn it is, once a whole log has shown that.
     signer: Option<String>,
+    /// The keys that had handed over when the part in hand began.
+    outgoing: HashSet<String>,
 }
 
 impl<'a> Coverage<'a> {
@@ -57,6 +59,7 @@ impl<'a> Coverage<'a> {
                 .map(|receipt| (AuditId::of(receipt), receipt.as_str()))
                 .collect(),
             signer: None,
+            outgoing: HashSet::new(),
         }
     }
 
@@ -93,12 +96,12 @@ impl<'a> Coverage<'a> {
             }
             _ => {}
         }
-        let mut outgoing = std::collections::HashSet::new();
+        self.outgoing.clear();
         let rotations =
             head.key_rotations.iter().filter_map(|rotation| SignedEntry::parse(rotation).ok());
         if !rotations
             .filter(|rotation| rotation.check(keys).is_ok())
-            .all(|rotation| outgoing.insert(rotation.key_id().to_owned()))
+            .all(|rotation| self.outgoing.insert(rotation.key_id().to_owned()))
         {
             findings.broken(place, "in its key_rotations, one key hands over twice");
         }
@@ -115,6 +118,16 @@ impl<'a> Coverage<'a> {
 
     pub(super) fn check_place(&self, entry: &Checked, findings: &mut Findings) {
         let fault = match (&self.part, entry.place.position) {
+            (None, _) if entry.is_archived() => {
+                "it stands in for an archived record, outside any export".to_owned()
+            }
+            _ if entry.is_archived()
+                && (self.outgoing.contains(&entry.key_id)
+                    || entry.facts.kind() != Kind::Record) =>
+            {
+                "it says that an entry is archived, and is no record or is signed by a past key"
+                    .to_owned()
+            }
             (None, None) => return,
             (None, Some(_)) => "the head of the export, with its checkpoint, is missing".to_owned(),
             (Some(_), None) => "it has no position".to_owned(),
@@ -142,7 +155,7 @@ impl<'a> Coverage<'a> {
     }
 
     pub(super) fn add(&mut self, entry: &Checked, findings: &mut Findings) {
-        if self.extent == Extent::Whole && entry.signature.is_ok() {
+        if self.extent == Extent::Whole && entry.signature.is_ok() && !entry.is_archived() {
             let due = self.signer.get_or_insert_with(|| entry.key_id.clone());
             if *due != entry.key_id {
                 findings.broken(

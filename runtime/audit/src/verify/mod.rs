@@ -64,6 +64,12 @@ struct Checked {
     facts: Facts,
 }
 
+impl Checked {
+    fn is_archived(&self) -> bool {
+        self.facts.archived_audit_id.is_some()
+    }
+}
+
 /// Checks an export, or a file with one signed entry on each line.
 pub fn verify(path: &Path, evidence: &Evidence) -> Result<Report, Error> {
     let lines = Lines::open(path).map_err(Error::at(path))?;
@@ -121,6 +127,12 @@ pub fn verify(path: &Path, evidence: &Evidence) -> Result<Report, Error> {
             .findings
             .doubt(Place::default(), "it is not a whole export; export again, with no filter");
     }
+    if evidence.expects_whole && audit.findings.archived > 0 {
+        audit.findings.doubt(
+            Place::default(),
+            "some records are archived; have them brought back, and export to a new file",
+        );
+    }
     audit.finish(&reader.keys).map_err(Error::at(&scratch))
 }
 
@@ -177,7 +189,8 @@ fn check(number: u64, line: &str, keys: &KeySet) -> Result<Checked, (Place, Inva
     if let Err(forged @ Unverified::Forged(_)) = &signature {
         return Err((place, Invalid::new(forged.to_string())));
     }
-    let facts = entry.payload().map_err(|cause| (place, cause))?;
+    let facts: Facts = entry.payload().map_err(|cause| (place, cause))?;
+    let id = facts.archived_audit_id.unwrap_or(id);
     Ok(Checked {
         place,
         id,
@@ -232,6 +245,7 @@ impl<'a> Audit<'a> {
 
     fn apply_entry(&mut self, entry: &Checked) -> io::Result<()> {
         self.findings.signature(entry.place, entry.signature.clone());
+        self.findings.archived += u64::from(entry.is_archived());
         self.coverage.check_place(entry, &mut self.findings);
         self.chains.add(entry, self.coverage.extent(), &mut self.findings);
         self.coverage.add(entry, &mut self.findings);

@@ -36,6 +36,8 @@ pub struct Report {
     pub doubt: Option<Finding>,
     /// How many records were read.
     pub records: u64,
+    /// How many of those are archived, so that only their places and ids were checked.
+    pub archived: u64,
     /// How many lifecycle events were.
     pub events: u64,
     /// How many changes of key were.
@@ -92,6 +94,7 @@ pub(super) struct Findings {
     pub(super) fault: Option<Finding>,
     doubt: Option<Finding>,
     pub(super) priors_outside: u64,
+    pub(super) archived: u64,
     pub(super) has_loose_events: bool,
 }
 
@@ -135,7 +138,12 @@ impl Findings {
             "that the {} records which prior_actions name outside the file exist",
             self.priors_outside
         );
+        let archived = format!(
+            "what {} archived records say; the host has given only their ids",
+            self.archived
+        );
         let limits = [
+            (self.archived > 0, archived.as_str()),
             (
                 checkpoint.is_some() && !has_saved_evidence,
                 "that the host never showed another log; give a checkpoint or a receipt that was saved earlier",
@@ -170,6 +178,7 @@ impl Findings {
                 _ => Verdict::Intact,
             },
             records: agents.iter().map(|agent| agent.records).sum(),
+            archived: self.archived,
             events: agents.iter().map(|agent| agent.events).sum(),
             rotations,
             not_proven: limits

@@ -30,8 +30,10 @@ pub(crate) struct CallCommand {
 impl CallCommand {
     /// The body goes to standard output and the rest to standard error, so it can be piped.
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
+        let is_a_purchase = self.request.method == "PURCHASE";
         let call = self.request.into_call()?;
         let client = self.host.client(call.uri(), self.proof)?;
+        let call = if is_a_purchase { client.name_merchant(call).await? } else { call };
         // Before the call, so that a receipt is never lost to a folder that cannot be used.
         if let Some(folder) = &self.save
             && (folder.join("receipt.jws").exists() || std::fs::create_dir_all(folder).is_err())
@@ -63,7 +65,7 @@ impl CallCommand {
                 response.status,
                 response.status_text()
             ));
-            for name in [header::AGENT_WARNING, header::CONTINUATION_TOKEN] {
+            for name in [header::AGENT_WARNING, header::CONTINUATION_TOKEN, header::COST_ESTIMATE] {
                 response.headers.get(name).inspect(|value| output.note(format!("{name}: {value}")));
             }
         }

@@ -13,11 +13,14 @@ use crate::{output::Output, stop::Stop};
 pub(crate) struct Check {
     /// The deployment's folder
     dir: PathBuf,
+    /// The address that `serve` will be given, if not the configured one
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<std::net::SocketAddr>,
 }
 
 impl Check {
     pub(super) async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
-        let findings = Deployment::open(&self.dir)?.check(library).await;
+        let findings = Deployment::open(&self.dir)?.check(library, self.listen).await;
         let faults: Vec<_> = findings.faults.iter().chain(&findings.skipped).collect();
         let report = json!({
             "ok": faults.is_empty(),

@@ -2,9 +2,11 @@
 
 mod agent;
 mod audit;
+mod backup;
 mod bench;
 mod call;
 mod catalog;
+mod cert;
 mod check;
 mod console;
 mod contract;
@@ -17,7 +19,7 @@ mod serve;
 mod token;
 
 use agtp_agent::Library;
-use clap::Subcommand;
+use clap::{CommandFactory, Subcommand};
 
 use crate::{output::Output, stop::Stop};
 
@@ -31,7 +33,7 @@ pub(crate) enum Command {
     Check(check::Check),
     /// Run a deployment's host
     Serve(serve::Serve),
-    /// Make, list and show agents
+    /// Make, list, show, suspend and erase agents
     #[command(subcommand)]
     Agent(agent::Agent),
     /// Send one request, and verify its receipt
@@ -39,17 +41,24 @@ pub(crate) enum Command {
     /// List, approve and reject what agents have escalated
     #[command(subcommand)]
     Escalation(escalation::Escalation),
-    /// Make delegation tokens
+    /// Issue and check Agent Certificates
+    #[command(subcommand)]
+    Cert(cert::Cert),
+    /// Make delegation tokens and Governance Tokens
     #[command(subcommand)]
     Token(token::Token),
     /// Turn a negotiated contract into files
     #[command(subcommand)]
     Contract(contract::Contract),
-    /// Export, verify and follow a host's log
+    /// Export, verify, follow and archive a host's log
     #[command(subcommand)]
     Audit(audit::Audit),
     /// Print a link that opens a running host's web console
     Console(console::Console),
+    /// Write a deployment, as of one moment, to one file
+    Backup(backup::Backup),
+    /// Verify a backup, and make a deployment of it
+    Restore(backup::Restore),
     /// Rotate the host's signing key
     #[command(subcommand)]
     Key(key::Key),
@@ -61,6 +70,8 @@ pub(crate) enum Command {
     Catalog(catalog::Catalog),
     /// Put load on a URI, and report throughput and latency
     Bench(bench::Bench),
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -77,6 +88,21 @@ impl Command {
             Self::Escalation(escalation) => block_on(escalation.run(output)),
             Self::Contract(contract) => block_on(contract.run(output)),
             Self::Token(token) => token.run(output),
+            Self::Cert(cert) => block_on(cert.run(&library, output)),
+            Self::Backup(backup) => block_on(backup.run(output)),
+            Self::Restore(restore) => restore.run(output),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(
+                    shell,
+                    &mut crate::Arguments::command(),
+                    "agtp-host",
+                    &mut script,
+                );
+                // A reader that has gone is no fault of the command.
+                let _ = std::io::Write::write_all(&mut std::io::stdout(), &script);
+                Ok(())
+            }
             Self::Audit(audit) => block_on(audit.run(output)),
             Self::Console(console) => console.run(output),
             Self::Key(key) => block_on(key.run(output)),

@@ -7,12 +7,12 @@ use agtp_server::{Deployment, Server};
 use clap::Args;
 use serde_json::json;
 use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::NonBlockingBuilder;
 
-use crate::{output::Output, stop::Stop};
-
-/// Past this, log lines are dropped: a stalled reader of the log must not stall the host.
-const LOG_LINES_WAITING_MAX: usize = 4096;
+use crate::{
+    output::Output,
+    stop::Stop,
+    telemetry::{LogFormat, Telemetry},
+};
 
 #[derive(Args)]
 pub(crate) struct Serve {
@@ -24,27 +24,29 @@ pub(crate) struct Serve {
     /// How much to log: off, error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log: LevelFilter,
+    /// How to write the log
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
 }
 
 impl Serve {
     pub(super) fn run(self, library: Library, output: Output) -> Result<(), Stop> {
-        let (writer, _flush_at_exit) = NonBlockingBuilder::default()
-            .buffered_lines_limit(LOG_LINES_WAITING_MAX)
-            .finish(std::io::stderr());
-        // A program that embeds us may have set up logging of its own.
-        let _ = tracing_subscriber::fmt()
-            .with_writer(writer)
-            .with_max_level(self.log)
-            .with_target(false)
-            .try_init();
+        let _flush_at_exit = Telemetry::start(self.log, self.log_format)?;
 
         let mut server = Server::new(Deployment::open(self.dir)?, library);
         if let Some(address) = self.listen {
             server = server.listen(address);
         }
-        Ok(server.run(|address| {
-            let uri = format!("agtp://{address}");
-            output.result(&json!({"listening": uri}), || vec![format!("listening on {uri}")]);
+        Ok(server.run(|listening| {
+            let uri = format!("agtp://{}", listening.address);
+            output.result(&json!({"listening": uri, "admin": listening.admin}), || {
+                listening
+                    .admin
+                    .iter()
+                    .chain([&uri])
+                    .map(|url| format!("listening on {url}"))
+                    .collect()
+            });
         })?)
     }
 }

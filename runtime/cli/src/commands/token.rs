@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use agtp_model::{AgentId, AgentName, Period, ScopeSet};
+use agtp_client::Credentials;
+use agtp_model::{AgentId, AgentName, Period, ScopeSet, Timestamp};
 use agtp_server::Deployment;
+use agtp_wire::signed::{GovernanceToken, Signer};
 use clap::Subcommand;
 use serde_json::json;
 
@@ -32,32 +34,65 @@ pub(crate) enum Token {
         #[arg(long, value_name = "CHAIN|@FILE")]
         under: Option<String>,
     },
+    /// Sign a Governance Token that allows one request, once, within 30 seconds
+    Allow {
+        #[command(flatten)]
+        request: connect::RequestFlags,
+        /// The deployment folder of the host that will get the request
+        #[arg(long)]
+        dir: PathBuf,
+        /// The caller: an agent of the folder, or any Agent-ID
+        #[arg(long = "for", value_name = "NAME|ID")]
+        caller: String,
+        /// Sign with this private key of [policies.governance] [default: the registrar's]
+        #[arg(long, value_name = "FILE")]
+        signing_key: Option<PathBuf>,
+    },
 }
 
 impl Token {
     pub(super) fn run(self, output: Output) -> Result<(), Stop> {
-        let Self::Mint { dir, signer, to, scope, ttl, under } = self;
-        let deployment = Deployment::open(dir)?;
-        let delegate = match to.parse::<AgentId>() {
-            Ok(id) => id,
-            Err(_) => {
-                deployment
-                    .agent(&to.parse()?)
-                    .map_err(|cause| {
-                        Stop::Usage(format!(
-                            "{cause}. For an agent of another host, give its Agent-ID"
-                        ))
-                    })?
-                    .profile
-                    .id
+        match self {
+            Self::Mint { dir, signer, to, scope, ttl, under } => {
+                let deployment = Deployment::open(dir)?;
+                let (delegate, under) = (
+                    id_of(&deployment, &to)?,
+                    under.as_deref().map(connect::read_chain).transpose()?,
+                );
+                let credentials = connect::credentials(
+                    &deployment,
+                    signer.as_str(),
+                    connect::ProofBy::Signature,
+                )?;
+                let chain = credentials.delegate(delegate, scope, ttl.get(), under.as_ref())?;
+                let all = json!({"chain": chain, "token": chain.token(), "parent_chain": chain.parent(), "delegate": delegate});
+                output.result(&all, || vec![chain.to_string()]);
             }
-        };
-        let under = under.as_deref().map(connect::read_chain).transpose()?;
-        let credentials =
-            connect::credentials(&deployment, signer.as_str(), connect::ProofBy::Signature)?;
-        let chain = credentials.delegate(delegate, scope, ttl.get(), under.as_ref())?;
-        let all = json!({"chain": chain, "token": chain.token(), "parent_chain": chain.parent(), "delegate": delegate});
-        output.result(&all, || vec![chain.to_string()]);
+            Self::Allow { request, dir, caller, signing_key } => {
+                let deployment = Deployment::open(dir)?;
+                let key = signing_key
+                    .as_deref()
+                    .map_or_else(|| Ok(deployment.registrar_key()?), connect::read_secret)?;
+                let request = request.into_call()?.to_request(&Credentials::default())?;
+                let parties = (&*deployment.server_id()?, id_of(&deployment, &caller)?);
+                let token =
+                    GovernanceToken::allow(parties, &request, &Signer::new(&key), Timestamp::now());
+                output.result(&json!({"token": token}), || vec![token.clone()]);
+            }
+        }
         Ok(())
     }
+}
+
+fn id_of(deployment: &Deployment, agent: &str) -> Result<AgentId, Stop> {
+    if let Ok(id) = agent.parse() {
+        return Ok(id);
+    }
+    let files = deployment.agent(&agent.parse()?);
+    Ok(files
+        .map_err(|cause| {
+            Stop::Usage(format!("{cause}. For an agent of another host, give its Agent-ID"))
+        })?
+        .profile
+        .id)
 }

@@ -1,8 +1,9 @@
-//! The admin listener: plain HTTP on loopback, and TLS anywhere else. It serves the console, and
-//! changes nothing.
+//! The admin listener: plain HTTP on loopback, and TLS anywhere else. It serves the console,
+//! metrics and health checks, and changes nothing.
 
 mod agents;
 mod api;
+mod metrics;
 mod records;
 mod token;
 
@@ -18,7 +19,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     sync::Semaphore,
     time::timeout,
 };
@@ -47,14 +48,9 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 /// Listens until the host stops, and returns the address.
-pub(crate) async fn start(host: &Arc<Host>, address: SocketAddr) -> Result<SocketAddr, Error> {
-    let refused = |cause| {
-        Error::Refused(format!(
-            "cannot listen on {address} ({cause}); choose another [admin] listen"
-        ))
-    };
-    let listener = TcpListener::bind(address).await.map_err(refused)?;
-    let (bound, host) = (listener.local_addr().map_err(refused)?, Arc::clone(host));
+pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<SocketAddr, Error> {
+    let ((listener, bound), host) =
+        (crate::net::bind(address, "[admin] listen")?, Arc::clone(host));
     actix_rt::spawn(async move {
         let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         loop {
@@ -73,6 +69,10 @@ pub(crate) async fn start(host: &Arc<Host>, address: SocketAddr) -> Result<Socke
         }
     });
     Ok(bound)
+}
+
+pub(crate) fn url(address: SocketAddr) -> String {
+    format!("{}://{address}", if address.ip().is_loopback() { "http" } else { "https" })
 }
 
 async fn secure(host: Arc<Host>, socket: TcpStream, bound: SocketAddr) -> Option<()> {
@@ -127,6 +127,21 @@ async fn answer(
         FILES.iter().find(|(path, ..)| *path == request.uri().path())
     {
         return Ok((media_type, Bytes::from_static(text.as_bytes())));
+    }
+    let unready = |reason, explanation| Err(Failure::new(503, reason, explanation));
+    match request.uri().path() {
+        "/metrics" => return Ok((metrics::MEDIA_TYPE, metrics::render(host).into())),
+        "/healthz" | "/readyz" if !host.store.is_open() => {
+            return unready("store-closed", "the store takes no commits");
+        }
+        "/readyz" if host.stopping.initialized() => {
+            return unready("draining", "the host is stopping");
+        }
+        "/readyz" if host.disk.is_low() => {
+            return unready("disk-full", "the disk is nearly full; make room");
+        }
+        "/healthz" | "/readyz" => return Ok(("text/plain", "ok\n".into())),
+        _ => {}
     }
     let bearer = request
         .headers()

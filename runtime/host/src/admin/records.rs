@@ -29,14 +29,16 @@ pub(super) fn chain(host: &Host, query: &Query) -> Result<Value, Failure> {
     let newest = query.get("from")?.unwrap_or(length).min(length);
     let found =
         (1..=newest).rev().take(RECORDS_PER_PAGE).map(|sequence| host.link(stream, sequence));
-    let (found, checkpoint) = (found.collect::<Result<Vec<_>, _>>()?, host.checkpoint()?);
-    let older = newest - found.len() as u64;
+    let (mut found, checkpoint) = (found.collect::<Result<Vec<_>, _>>()?, host.checkpoint()?);
+    let (older, asked) = (newest - found.len() as u64, found.len());
+    found.retain(|(_, entry)| entry.bytes().is_some());
+    let archived = asked - found.len();
     let records = found
         .into_iter()
         .map(|found| checked(host, found, &checkpoint))
         .collect::<Result<Vec<_>, _>>()?;
     Ok(
-        json!({"name": name, "length": length, "records": records, "older": older, "log_size": checkpoint.size()}),
+        json!({"name": name, "length": length, "records": records, "older": older, "archived": archived, "log_size": checkpoint.size()}),
     )
 }
 
@@ -65,7 +67,9 @@ fn node(
     checkpoint: &Checkpoint,
     (depth, room): (usize, &mut usize),
 ) -> Result<Value, Failure> {
-    let Some(found) = host.store.find(&id.0).map_err(internal)? else {
+    let Some(found) =
+        host.store.find(&id.0).map_err(internal)?.filter(|(_, entry)| entry.bytes().is_some())
+    else {
         return Ok(json!({"audit_id": id}));
     };
     let (facts, mut children) = (history::payload::<Facts>(&found.1)?, Vec::new());
@@ -94,7 +98,7 @@ fn checked(
     let proof =
         history::proof(host.tree(checkpoint.size())?.inclusion(position)).unwrap_or_default();
     let checks = json!({
-        "signature": SignedEntry::parse(&SignedEntry::line_of(&entry.bytes)).is_ok_and(|signed| signed.check(&host.keys().all).is_ok()),
+        "signature": SignedEntry::parse(&history::line(&entry)?).is_ok_and(|signed| signed.check(&host.keys().all).is_ok()),
         "link": facts.previous_audit_id == Some(previous) && facts.sequence == Some(entry.sequence),
         "log": checkpoint.includes((position, AuditId(entry.id())), &proof),
     });

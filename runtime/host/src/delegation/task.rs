@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::relay;
 use crate::{
     change::Change,
+    governance::Inherited,
     host::Host,
     inbox,
     pipeline::{self, Called, Hosted},
@@ -189,7 +190,12 @@ async fn run_step(
     {
         return called;
     }
+    let inherited = match Inherited::from_row(host, &task.inherited) {
+        Ok(inherited) => inherited,
+        Err(failure) => return Called::unrecorded(failure),
+    };
     let hosted = Hosted {
+        inherited,
         proof: task.proof,
         ceiling: Some(task.scope.clone()),
         via: [&task.via[..], &[target]].concat(),

@@ -37,6 +37,10 @@ pub struct NewAgent {
     pub description: Option<String>,
     /// Its governance zone, to which its searches are limited. The default is `zone:default`.
     pub zone: Option<String>,
+    /// Its organization's domain.
+    pub domain: Option<String>,
+    /// Gives it the role that PURCHASE needs.
+    pub merchant: bool,
     /// Gives it no key, so that anyone who knows its id can act as it.
     pub keyless: bool,
     /// Makes it Tier 1, anchored in the host's log. The host adds the proof when it is registered.
@@ -53,6 +57,8 @@ impl NewAgent {
             owner: None,
             description: None,
             zone: None,
+            domain: None,
+            merchant: false,
             keyless: false,
             log_anchored: false,
         }
@@ -222,12 +228,25 @@ impl Deployment {
         let mut terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
         terms.public_key = key.as_ref().map(SecretKey::public_key);
         terms.is_log_anchored = new.log_anchored;
+        terms.org_domain = new.domain.as_ref().map(|domain| domain.trim().to_lowercase());
         if let Some(zone) = &new.zone {
             terms.governance_zone = format!("zone:{}", zone.trim().trim_start_matches("zone:"));
         }
         let programs = crate::setup::Setup::look(self, library)?.programs;
         let issue = || {
             let mut files = AgentFiles::issue(&terms, description, new.kind.clone(), &registrar)?;
+            if new.merchant {
+                let mut stated = json!(files.document.document());
+                stated["role"] = "merchant".into();
+                stated["trust_warning"] =
+                    (!new.log_anchored).then_some("legal-entity-unverified").into();
+                files = AgentFiles::new(
+                    name.clone(),
+                    files.genesis,
+                    IdentityDocument::verify(stated)?,
+                    files.kind,
+                )?;
+            }
             // Its settings are for the operator to add, so only its name and kind are checked yet.
             files.check_name()?;
             let (profile, kind) =

@@ -16,6 +16,7 @@ use serde_json::{Map, Value};
 
 use super::{Findings, Source, reference};
 use crate::{
+    governance::{GovernanceSection, certificates::MtlsSection, oauth::OauthSection},
     negotiation::{RcnsSection, SynthesisSection},
     peers::PeerSection,
     setup::MethodsSection,
@@ -28,6 +29,11 @@ const GROUP_MEMBERS_MAX: usize = 1000;
 
 /// Beyond this, reading a body would take more stack than is safe.
 const NESTING_DEPTH_MAX: usize = 120;
+/// The store must be able to grow a few times more, for the work that is under way.
+const FREE_BYTES_LEAST: u64 = 16 * 1024 * 1024;
+/// An epoch's index is held in memory until it is full.
+const EPOCH_ENTRIES_MAX: usize = 1024 * 1024;
+pub(crate) const NAME_HOLD_SECONDS: u32 = 90 * 24 * 3600;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -35,6 +41,7 @@ pub(crate) struct Config {
     pub(crate) server: ServerSection,
     pub(crate) policies: Policies,
     pub(crate) trust: TrustSection,
+    pub(crate) mtls: MtlsSection,
     pub(crate) audit: Audit,
     pub(crate) admin: Admin,
     pub(crate) storage: Storage,
@@ -159,6 +166,8 @@ pub(crate) struct Policies {
     pub(crate) rcns: RcnsSection,
     pub(crate) methods: MethodsSection,
     pub(crate) builtins: BuiltinsSection,
+    pub(crate) oauth: OauthSection,
+    pub(crate) governance: GovernanceSection,
 }
 
 impl Default for Policies {
@@ -173,6 +182,8 @@ impl Default for Policies {
             rcns: RcnsSection::default(),
             methods: MethodsSection::default(),
             builtins: BuiltinsSection::default(),
+            oauth: OauthSection::default(),
+            governance: GovernanceSection::default(),
         }
     }
 }
@@ -233,10 +244,23 @@ pub(crate) enum LifecycleAuth {
     Open,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Storage {
     pub(crate) durability: Durability,
+    pub(crate) free_bytes_min: u64,
+    /// A store keeps the value that it was made with.
+    pub(crate) epoch_entries: Limit,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self {
+            durability: Durability::default(),
+            free_bytes_min: 128 * 1024 * 1024,
+            epoch_entries: Limit(NonZeroU32::MIN.saturating_add(16_383)),
+        }
+    }
 }
 
 /// A limit: a whole number of at least 1.
@@ -264,17 +288,18 @@ impl TryFrom<i64> for Limit {
 }
 
 macro_rules! limits {
-    ($($name:ident = $default:expr,)*) => {
+    ($($name:ident = $default:expr,)* ; $($unset:ident,)*) => {
         /// docs/operations.md says what each bounds, and what happens past it.
         #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub(crate) struct Limits {
             $(pub(crate) $name: Limit,)*
+            $(pub(crate) $unset: Option<Limit>,)*
         }
 
         impl Default for Limits {
             fn default() -> Self {
-                Self { $($name: const { Limit(NonZeroU32::new($default).expect("no default is 0")) },)* }
+                Self { $($name: const { Limit(NonZeroU32::new($default).expect("no default is 0")) },)* $($unset: None,)* }
             }
         }
     };
@@ -319,6 +344,12 @@ crashes_before_parking = 5,
     unproven_requests_per_second_total = 2000,
     signatures_per_caller = 1_000_000,
     signatures_total = 4_000_000,
+    name_hold_seconds = NAME_HOLD_SECONDS,
+    ;
+    agent_requests_per_second,
+    owner_requests_per_second,
+    connections_per_agent,
+    unproven_connections_per_address,
 }
 
 impl Limits {
@@ -401,6 +432,20 @@ impl Config {
                 &format!(
                     "a revocation must hold within a minute; give {PEER_RECHECK_SECONDS_MAX} or less"
                 ),
+            );
+        }
+        if self.storage.free_bytes_min < FREE_BYTES_LEAST {
+            refuse(
+                &["free_bytes_min"],
+                &format!(
+                    "free_bytes_min leaves no room for work under way; give {FREE_BYTES_LEAST} or more"
+                ),
+            );
+        }
+        if self.storage.epoch_entries.get() > EPOCH_ENTRIES_MAX {
+            refuse(
+                &["epoch_entries"],
+                &format!("epoch_entries is too high; give {EPOCH_ENTRIES_MAX} or less"),
             );
         }
         if self.policies.max_synthesis_depth.get() > 32 {

@@ -20,7 +20,10 @@ use super::{
 };
 use crate::Error;
 
-const KEYS: [&str; 19] = [
+const KEYS: [&str; 22] = [
+    "min_trust_tier",
+    "requires_governance_token",
+    "price",
     "action",
     "payload_type",
     "method",
@@ -163,6 +166,8 @@ impl Reader<'_> {
             (self.timeout(), self.optional("private"), self.realizer());
 
         let (action, payload_type) = (self.optional("action"), self.optional("payload_type"));
+        let (min_trust_tier, price) = (self.optional("min_trust_tier"), self.optional("price"));
+        let is_governed = self.optional("requires_governance_token");
         let semantic = semantic?;
         let contract = Contract::new(
             (&method?, path?.as_str()),
@@ -178,6 +183,8 @@ impl Reader<'_> {
             (errors.unwrap_or_default(), scopes.unwrap_or_default());
         (contract.action, contract.payload_type) =
             (action.unwrap_or(contract.action), payload_type);
+        (contract.min_trust_tier, contract.price) = (min_trust_tier, price.unwrap_or_default());
+        contract.requires_governance_token = is_governed.unwrap_or(false);
         contract.handler = match realizer {
             Realizer::Function(_) => HandlerType::RegisteredFunction,
             Realizer::Recipe(_) => HandlerType::Composition,

@@ -8,10 +8,10 @@ use crate::Error;
 pub struct Findings {
     /// A host refuses to serve with any of these.
     pub faults: Vec<Error>,
-    /// Endpoints and policy entries that name a verb which the catalog lacks. A host serves
-    /// without them.
+    /// Endpoints and policy entries that name a verb which the catalog lacks, and documents whose
+    /// packages have changed. A host serves without them.
     pub skipped: Vec<Error>,
-    /// What has no effect here.
+    /// What has no effect here, or is unfit for a public address.
     pub warnings: Vec<Error>,
 }
 

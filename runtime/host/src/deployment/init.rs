@@ -15,7 +15,7 @@ impl Deployment {
         let deployment = Self { root: root.into() };
         let mut made_any = deployment.create_tls_keys()?;
         if !deployment.data().exists() {
-            made_any |= deployment.create_signing_keys()?;
+            made_any |= deployment.create_signing_keys()? | deployment.create_authority()?;
             if !deployment.config_file().exists() {
                 text::create(
                     &deployment.config_file(),

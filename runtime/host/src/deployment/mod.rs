@@ -1,6 +1,7 @@
 //! The folder that an operator keeps: configuration, keys, agent files and the store.
 
 mod agent_files;
+mod certificates;
 mod config;
 mod endpoint_files;
 mod findings;
@@ -21,13 +22,15 @@ pub use agent_files::{AgentFiles, NewAgent};
 use agtp_model::{AgentName, PublicKey, SecretKey};
 use agtp_storage::Store;
 pub(crate) use config::{
-    CallerProof, Config, Disclosure, EventFormat, LifecycleAuth, Limit, Limits, ReadAcl, Template,
+    CallerProof, Config, Disclosure, EventFormat, LifecycleAuth, Limit, Limits, NAME_HOLD_SECONDS,
+    ReadAcl, Template,
 };
 pub(crate) use endpoint_files::{EndpointFile, Owner, Realizer, endpoint_paths, read_fields};
 pub use findings::Findings;
 pub(crate) use keys::read as read_pem;
 pub(crate) use source::Source;
 pub use source::read_document;
+pub(crate) use text::create as create_file;
 pub use text::read_text;
 
 use crate::Error;
@@ -82,6 +85,11 @@ impl Deployment {
     /// The key that issues agents and authorizes their lifecycle.
     pub fn registrar_key(&self) -> Result<SecretKey, Error> {
         keys::read_secret(&self.key_file("registrar.key"))
+    }
+
+    /// How its host names itself in records.
+    pub fn server_id(&self) -> Result<String, Error> {
+        Ok(self.config()?.server_id(&self.registrar_key()?.public_key()))
     }
 
     /// An agent's own key.

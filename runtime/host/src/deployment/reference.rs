@@ -7,13 +7,13 @@ use serde_json::{Map, Value, json};
 use super::{Findings, source::Source};
 
 /// Settings that this host has no use for, each with what holds instead.
-const WITHOUT_EFFECT: [(&[&str], &str); 6] = [
+const WITHOUT_EFFECT: [(&[&str], &str); 5] = [
     (&["server.issued"], "the manifest gives the time of the first start"),
     (
         &["signing"],
         "records are always signed, with keys/signing.key; copy your key there to keep it",
     ),
-    (&["mtls"], "any caller may prove itself by a client certificate"),
+    (&["mtls.require_agent_id_match"], "an Agent Certificate's id is always checked"),
     (
         &[
             "audit.path",
@@ -24,7 +24,6 @@ const WITHOUT_EFFECT: [(&[&str], &str); 6] = [
         ],
         "every record is kept, in data/",
     ),
-    (&["policies.oauth"], "tokens are not checked"),
     (
         &[
             "policies.negotiable",
@@ -36,7 +35,7 @@ const WITHOUT_EFFECT: [(&[&str], &str); 6] = [
     ),
 ];
 
-/// Takes those settings out. One that asks for a protection which is not here is a fault.
+/// Takes those settings out, and moves others to where they are here.
 pub(super) fn adapt_config(source: &Source, config: &mut Value, findings: &mut Findings) {
     if let Some(table) = config.as_object_mut().filter(|table| !table.contains_key("policies"))
         && let Some(policies) = table.remove("policy")
@@ -50,6 +49,11 @@ pub(super) fn adapt_config(source: &Source, config: &mut Value, findings: &mut F
     {
         config["synthesis"] = synthesis;
     }
+    if let Some(oauth) = config.pointer_mut("/policies/oauth").and_then(Value::as_object_mut)
+        && let Some(Value::Object(validator)) = oauth.remove("validator_config")
+    {
+        oauth.extend(validator);
+    }
     for (setting, instead) in WITHOUT_EFFECT
         .iter()
         .flat_map(|(names, instead)| names.iter().map(move |name| (*name, instead)))
@@ -57,18 +61,7 @@ pub(super) fn adapt_config(source: &Source, config: &mut Value, findings: &mut F
         let keys: Vec<_> = setting.split('.').collect();
         let Some((last, parents)) = keys.split_last() else { continue };
         let parent = parents.iter().try_fold(&mut *config, |value, key| value.get_mut(key));
-        let Some(value) = parent.and_then(|parent| parent.as_object_mut()?.remove(*last)) else {
-            continue;
-        };
-        let is_a_guard = match setting {
-            "policies.oauth" => value["enabled"] == true,
-            "mtls" => value["mode"] == "required",
-
-            _ => false,
-        };
-        if is_a_guard {
-            findings.faults.push(source.fault(&keys, format!("{setting} asks for a protection that this version lacks ({instead}); remove it to serve without")));
-        } else {
+        if parent.and_then(|parent| parent.as_object_mut()?.remove(*last)).is_some() {
             findings
                 .warnings
                 .push(source.fault(&keys, format!("{setting} has no effect here: {instead}")));

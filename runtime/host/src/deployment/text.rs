@@ -85,13 +85,17 @@ pub(super) fn advise(message: &str) -> String {
 }
 
 /// Writes and syncs a file that must not exist yet.
-pub(super) fn create(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
+pub(crate) fn create(
+    path: &Path,
+    content: &(impl AsRef<[u8]> + ?Sized),
+    mode: u32,
+) -> Result<(), Error> {
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || {
         fs::create_dir_all(folder)?;
         let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(content.as_ref())?;
         file.sync_all()?;
         File::open(folder)?.sync_all()
     };

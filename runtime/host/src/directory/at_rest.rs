@@ -35,9 +35,19 @@ impl AtRest {
         })
     }
 
-    /// Whether the store has an agent of this name.
-    pub fn has_stored(&self, name: &AgentName) -> Result<bool, Error> {
-        Ok(self.stored(name)?.is_some())
+    /// Refuses a name that the deployment's registrar could not give to a new agent.
+    pub fn check_name_is_free(&self, name: &AgentName) -> Result<(), Error> {
+        let (newcomer, limits) = (
+            (self.deployment.registrar_key()?.public_key(), None),
+            self.deployment.config()?.limits,
+        );
+        match self
+            .stored(name)?
+            .filter(|holder| !holder.yields_name(newcomer, &limits, agtp_model::Timestamp::now()))
+        {
+            Some(_) => Err(Error::Refused(crate::lifecycle::name_is_taken(name))),
+            None => Ok(()),
+        }
     }
 
     /// All agents, by name.
@@ -103,6 +113,7 @@ impl AtRest {
             };
             let row = self
                 .stored(name)?
+                .filter(|stored| stored.profile.id == files.profile.id)
                 .map_or_else(|| files.to_row(first, None), |stored| files.update(&stored));
             Ok(Agent::new(row, &setup))
         };

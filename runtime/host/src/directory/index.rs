@@ -26,11 +26,19 @@ pub(crate) enum Mark {
     Parked,
     /// It claims Tier 1 or Tier 3.
     OtherTier,
+    /// It is active, and has the issuer and the domain that hash to this.
+    ActiveIn(Digest),
 }
 
 impl Mark {
+    pub(crate) fn active_in(issuer: &agtp_model::PublicKey, domain: &str) -> Self {
+        let domain = domain.trim().trim_end_matches('.').to_lowercase();
+        Self::ActiveIn(Digest::of_parts(&[issuer.as_bytes(), domain.as_bytes()]))
+    }
+
     pub(crate) fn prefix(self) -> Vec<u8> {
         match self {
+            Self::ActiveIn(domain) => [b"marked/domain/", &domain.0[..16]].concat(),
             Self::Status(status) => format!("marked/{status}/").into(),
             Self::Parked => b"marked/parked/".into(),
             Self::OtherTier => b"marked/tier/".into(),
@@ -41,6 +49,11 @@ impl Mark {
         let marks = [
             (standing.status != Status::Active).then_some(Self::Status(standing.status)),
             standing.is_parked.then_some(Self::Parked),
+            profile
+                .org_domain
+                .as_ref()
+                .filter(|_| standing.status == Status::Active)
+                .map(|domain| Self::active_in(&profile.issuer, domain)),
             (profile.trust.resolve(true).trust_tier != Tier::Asserted).then_some(Self::OtherTier),
         ];
         marks

@@ -276,6 +276,7 @@ impl Edit<'_> {
         for row in changed {
             rows::put(&mut batch, &rows::agent(row.profile.id), row);
             self.directory.agents.remove(&row.profile.id);
+            self.directory.names.remove(row.profile.name.as_str());
         }
         let next = Revision { number: from.number + 1, updated: Timestamp::now(), ..from };
         rows::put(&mut batch, rows::REVISION, &next);

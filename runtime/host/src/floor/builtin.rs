@@ -21,6 +21,10 @@ pub(crate) enum Builtin {
     Reminders,
     Restart,
     Rotate,
+    Erase,
+    SuspendDomain,
+    Snapshot,
+    Quote,
     Query,
     Summarize,
     Plan,
@@ -51,7 +55,7 @@ impl Builtin {
     /// Whether it works for an agent that is out of service. An auditor needs the Genesis too.
     pub(crate) fn is_about_standing(self, asks_status: impl FnOnce() -> bool) -> bool {
         match self {
-            Status | Genesis | Inspect | Lifecycle(_) | Reminders | Restart => true,
+            Status | Genesis | Inspect | Lifecycle(_) | Reminders | Restart | Erase => true,
             Identity => asks_status(),
             _ => false,
         }
@@ -59,12 +63,23 @@ impl Builtin {
 
     /// Whether a request that names no agent may reach it. It may ask for a certificate instead.
     pub(crate) fn is_open(self) -> bool {
-        matches!(self, Inspect | Lifecycle(_) | Register | Restart | Rotate | FailedDeliveries)
+        matches!(
+            self,
+            Inspect
+                | Lifecycle(_)
+                | Register
+                | Restart
+                | Rotate
+                | FailedDeliveries
+                | Erase
+                | SuspendDomain
+                | Snapshot
+        )
     }
 
     /// Whether it only stands in for a handler that the agent lacks.
     pub(crate) fn is_a_default(self) -> bool {
-        matches!(self, Query | Summarize | Plan)
+        matches!(self, Query | Summarize | Plan | Quote)
     }
 
     /// Whether a recipe may call it: what it needs and does must be known beforehand.
@@ -97,15 +112,15 @@ impl Builtin {
             Lifecycle(Standing::Retired)
             | Register
             | Rotate
+            | Erase
             | Execute
             | Delegate
             | Confirm
             | Notify
             | Terminate
             | EndContract(_) => Impact::Irreversible,
-            Lifecycle(_) | Restart | Escalate | Establish | Suspend | Resume | Propose => {
-                Impact::Reversible
-            }
+            Lifecycle(_) | SuspendDomain | Restart | Escalate | Establish | Suspend | Resume
+            | Propose => Impact::Reversible,
             _ => Impact::Informational,
         }
     }

@@ -80,6 +80,7 @@ pub(super) async fn reply(
     }
     exchange.aim_at(Some(&target));
     target.may_serve()?;
+    exchange.inherited.check_zone(&target)?;
     let steps = read_steps(host, input.task, &target)?;
     let (parent, tokens) = join(held.as_ref(), &input.delegation_token, target.id())?;
     let (delegator, last) = (parent.delegate(), parent.members().count());
@@ -110,6 +111,12 @@ pub(super) async fn reply(
         .map_or(chain.expires_at, |deadline| deadline.moment(now).min(chain.expires_at));
     let callback =
         input.callback.map(|callback| find_callback(host, &callback, delegator)).transpose()?;
+    callback.iter().flatten().try_for_each(|id| {
+        host.directory
+            .view()
+            .caller(*id)?
+            .map_or(Ok(()), |recipient| exchange.inherited.check_zone(&recipient))
+    })?;
     let (id, is_own) = (new_id(), delegator == caller.id());
     let own_key = Key::lasting(Digest::of_parts(&[b"delegation", id.as_bytes()]));
     let task = DelegationRow {
@@ -130,6 +137,7 @@ pub(super) async fn reply(
         parent_response_id: exchange.record.response_id.clone(),
         deadline,
         callback: callback.unwrap_or_default(),
+        inherited: exchange.inherited.to_row(host),
     };
     if deadline <= now {
         return Err(Failure::new(
@@ -143,11 +151,10 @@ pub(super) async fn reply(
             delegation::start(change, task).map(|()| Reply::result(receipt).status(202))
         }));
     }
-    let (waiting, deadline) = ask
-        .peer
-        .hosted()
-        .map(|hosted| (hosted.waiting.clone(), hosted.deadline))
-        .unwrap_or_default();
+    let (waiting, deadline) = (
+        ask.peer.hosted().map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
+        exchange.deadline,
+    );
     let (outcome, records) =
         delegation::perform(host, &task, &Outer { waiting, deadline, stated_deadline }).await;
     exchange.record.prior_actions = records;

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use super::{Subject, identity};
 use crate::{directory::Agent, error::invalid, host::Host, pipeline::Reply, setup::whole_path};
 
+/// Those that the base draft names. Any other is counted too, if a handler reports it.
+const BUDGET_UNITS: [&str; 4] = ["tokens", "compute-seconds", "financial", "ttl"];
 /// Each domain that can be asked for, with the fields that answer it.
 const DOMAINS: [(&str, &[&str]); 6] = [
     ("methods", &["methods", "endpoints"]),
@@ -44,7 +46,7 @@ pub(super) fn reply(host: &Host, agent: &Agent, input: Input) -> Result<Reply, F
         "modalities": ["text"],
         "tools": [],
         "version": version,
-        "budget_units_accepted": [],
+        "budget_units_accepted": BUDGET_UNITS,
         "zones_accepted": agent.profile.governance_zone.as_slice(),
     });
     let mut document = json!({

@@ -155,7 +155,13 @@ pub(crate) fn document(host: &Host, agent: &Agent) -> Result<Value, Failure> {
 
 /// The stored document, checked again before anything of it is served.
 pub(super) fn stated(host: &Host, agent: &Agent) -> Result<IdentityDocument, Failure> {
-    IdentityDocument::verify(parse(&documents(host, agent)?.identity)?).map_err(internal)
+    let document =
+        IdentityDocument::verify(parse(&documents(host, agent)?.identity)?).map_err(internal)?;
+    host.packages.check(&host.deployment, &agent.profile.name, &document).map_err(|cause| {
+        tracing::error!(cause = ?cause.to_string(), "a package failed its integrity check");
+        Failure::new(500, "package-integrity-failure", "the agent's package is not the one that its Identity Document names; tell the host's operator")
+    })?;
+    Ok(document)
 }
 
 /// As JSON it is the canonical bytes that were loaded.
@@ -175,7 +181,9 @@ pub(super) fn status(
 ) -> Result<Reply, Failure> {
     let stream = rows::records(agent.id());
     let last = match host.length(stream)? {
-        newest @ 1.. if may_inspect => crate::history::payload(&host.link(stream, newest)?.1)?,
+        newest @ 1.. if may_inspect => {
+            crate::history::payload(&host.link(stream, newest)?.1).unwrap_or_default()
+        }
         _ => Value::Null,
     };
     let document = json!({

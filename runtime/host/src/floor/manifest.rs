@@ -131,6 +131,8 @@ fn frame(host: &Host, setup: &Setup) -> Value {
             "caller_proof": policies.caller_proof,
             "lifecycle_auth": config.audit.lifecycle_auth,
             "read_acl": config.audit.read_acl,
+            "agent_certificate_required": config.mtls.mode == crate::governance::certificates::Mode::Required,
+            "oauth_required_on_methods": setup.oauth.as_ref().map(|oauth| &oauth.required_on),
         },
     })
 }

@@ -7,6 +7,8 @@ mod contracts;
 mod delegate;
 mod describe;
 mod discover;
+mod domain;
+mod erase;
 mod escalate;
 mod identity;
 mod inspect;
@@ -18,9 +20,11 @@ mod page;
 mod plan;
 mod propose;
 mod query;
+mod quote;
 mod register;
 mod search;
 mod session;
+mod snapshot;
 mod sponsor;
 mod summarize;
 mod table;
@@ -39,6 +43,7 @@ pub(crate) use identity::{Subject, document as identity_document};
 pub(crate) use manifest::{ManifestCache, project, setup_digest};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub(crate) use snapshot::Snapshots;
 pub(crate) use table::{Builtins, Entry, INVENTORIES, floor_methods};
 
 use self::page::Cursor;
@@ -58,6 +63,7 @@ pub(crate) async fn answer(
 ) -> Result<Answer, Failure> {
     match builtin {
         Builtin::Delegate => delegate::reply(host, input, &ask, exchange).await,
+        Builtin::Erase => erase::reply(host, typed(input)?, &ask, exchange).await,
         Builtin::Escalate => escalate::raise(typed(input)?, exchange),
         Builtin::Escalations => escalate::list(typed(input)?, &ask, exchange),
         Builtin::Escalation => escalate::show(typed(input)?, &ask, exchange),
@@ -191,11 +197,17 @@ async fn answer_at_once(
             let agent =
                 ask.target.map_or_else(|| host.directory.view().known(host.agent_id), Ok)?;
             let accept = ask.request.headers.get(header::ACCEPT).unwrap_or_default();
-            if accept.to_ascii_lowercase().contains("application/vnd.agtp.identity+") {
-                return identity::reply(host, &agent, identity::View::Json, format);
-            }
-            describe::reply(host, &agent, typed(input)?)
+            let wants_identity =
+                accept.to_ascii_lowercase().contains("application/vnd.agtp.identity+");
+            host.work_slowly(is_proven, move |host| match wants_identity {
+                true => identity::reply(host, &agent, identity::View::Json, format),
+                false => describe::reply(host, &agent, typed(input)?),
+            })
+            .await
         }
+        Builtin::Quote => quote::reply(host, typed(input)?, &ask),
+        Builtin::SuspendDomain => domain::reply(host, typed(input)?, &ask, exchange).await,
+        Builtin::Snapshot => snapshot::reply(host, &ask, exchange).await,
         Builtin::Inspect => inspect::reply(host, input, &ask, exchange).await,
         Builtin::Rotate => operate::rotate_key(host, typed(input)?, &ask, exchange).await,
         Builtin::Lifecycle(wanted) => {

@@ -17,6 +17,7 @@ use crate::{
 pub(super) fn send(notice: Notice, exchange: &Exchange) -> Result<Answer, Failure> {
     let sender = super::refuse_stand_in(exchange).and_then(|()| exchange.owner())?;
     Ok(Answer::at_seal(move |change, exchange| {
+        exchange.inherited.check_recipients(change.host, change.view, &notice.recipient)?;
         let (id, guarantee) = (new_id(), notice.delivery_guarantee);
         let (mut recipients, full) = inbox::send(change, id.clone(), &sender, notice)?;
         if let ([only], false) = (&recipients.agents[..], recipients.is_group) {

@@ -43,6 +43,7 @@ impl Builtins {
                 .fill()
                 .and_then(|()| table.fill_cooperation())
                 .and_then(|()| table.fill_negotiation())
+                .and_then(|()| table.fill_governance())
                 .expect("the built-in endpoints are valid");
             table
         });
@@ -295,6 +296,34 @@ impl Builtins {
             "REVOKE",
             &["/"],
             "Revokes a contract, or sweeps stale ones.",
+        )
+    }
+
+    fn fill_governance(&mut self) -> Result<(), Invalid> {
+        use Builtin::*;
+        self.add::<super::quote::Input>(
+            Quote,
+            "QUOTE",
+            HOST_AND_AGENT,
+            "Returns the published price of a call.",
+        )?;
+        self.add::<transition::Input>(
+            Erase,
+            "PURGE",
+            &["/agents/{agent}/state"],
+            "Erases a retired agent's state, for its registrar.",
+        )?;
+        self.add::<super::domain::Input>(
+            SuspendDomain,
+            "DEACTIVATE",
+            &["/domains/{domain}"],
+            "Suspends the agents that a registrar issued for a domain.",
+        )?;
+        self.add::<NoInput>(
+            Snapshot,
+            "SNAPSHOT",
+            &["/store"],
+            "Returns the store in chunks, for the registrar's backup.",
         )
     }
 

@@ -20,13 +20,13 @@ use crate::{
 pub(super) struct Input {
     /// The agent, unless the path names it.
     #[schemars(with = "Option<String>")]
-    agent_id: Option<AgentId>,
+    pub(super) agent_id: Option<AgentId>,
     /// Why, for the event. REVOKE needs one.
     #[schemars(length(max = 1024))]
-    reason: Option<String>,
+    pub(super) reason: Option<String>,
     /// Who is acting, for the event.
     #[schemars(length(max = 256))]
-    actor: Option<String>,
+    pub(super) actor: Option<String>,
 }
 
 /// The other four methods are read as this too; their schema has kept its extra fields out.
@@ -82,11 +82,7 @@ pub(super) async fn reply(
         successor: input.successor_agent_id,
         migration_deadline: input.migration_deadline,
     };
-    let stream = host
-        .admit::<LifecycleStream>(agent.id(), host.limits.waiting_requests_per_agent.get())
-        .await?;
-    let Changed { previous, status, event } =
-        stream.address.send(change).await.map_err(internal)??;
+    let Changed { previous, status, event } = apply(host, agent.id(), change).await?;
     exchange.aim_at(host.directory.view().agent(agent.id())?.as_ref());
     exchange.acts = event.is_some();
 
@@ -95,6 +91,16 @@ pub(super) async fn reply(
         (result["event_type"], result["audit_id"]) = (json!(event_type), json!(audit_id));
     }
     Ok(Reply::result(result))
+}
+
+pub(super) async fn apply(
+    host: &Arc<Host>,
+    agent: AgentId,
+    change: Change,
+) -> Result<Changed, Failure> {
+    let stream =
+        host.admit::<LifecycleStream>(agent, host.limits.waiting_requests_per_agent.get()).await?;
+    stream.address.send(change).await.map_err(internal)?
 }
 
 /// Checks that the client's certificate has `issuer`'s key, and returns how events name it.

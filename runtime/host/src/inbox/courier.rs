@@ -115,6 +115,10 @@ pub(crate) fn ring_all(host: &Arc<Host>) {
 }
 
 async fn round(host: Arc<Host>, agent: AgentId) {
+    tokio::select! {
+        () = host.disk.room() => {}
+        _ = host.stopping.wait() => {}
+    }
     let mut delivered = 0;
     while delivered < ROUND_MAX
         && !host.courier.rounds.lock().is_draining

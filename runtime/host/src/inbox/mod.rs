@@ -209,3 +209,12 @@ pub(crate) fn give_up(
         .inspect(|oldest| change.delete(&rows::failed(*oldest)));
     Ok(())
 }
+
+/// Empties an inbox. Its limit bounds the work.
+pub(crate) fn clear(change: &mut Change<'_>, agent: AgentId) -> Result<(), Failure> {
+    let prefix = rows::notice(agent, "");
+    for key in change.keys(&prefix, None, usize::MAX)? {
+        remove(change, agent, &String::from_utf8_lossy(&key[prefix.len()..]))?;
+    }
+    Ok(())
+}

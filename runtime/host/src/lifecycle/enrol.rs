@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use agtp_model::{AgentId, AgentName, AuditId, Failure, Status, Transition};
+use agtp_model::{
+    AgentId, AgentName, AuditId, Failure, Invalid, Profile, PublicKey, Status, Timestamp,
+    Transition,
+};
 use agtp_storage::{Batch, Error};
 use agtp_wire::signed::Event;
 use serde_json::json;
@@ -13,6 +16,7 @@ use serde_json::json;
 use super::{Change, append, apply};
 use crate::{
     AgentFiles,
+    deployment::Limits,
     directory::Edit,
     error::internal,
     host::Host,
@@ -88,11 +92,14 @@ impl<'h> Enrolments<'h> {
                 "this Genesis is already that of {other}; use that name"
             )));
         }
-        if !self.names.insert(name.clone()) || self.stored_as(name)?.is_some() {
-            return Err(Refused::Conflict(format!(
-                "there is another agent named {name}; choose another name"
-            )));
+        let holder = self.stored_as(name)?;
+        let is_held = |holder: &AgentRow| {
+            !holder.yields_name((files.profile.issuer, sponsor), &host.limits, now)
+        };
+        if !self.names.insert(name.clone()) || holder.as_ref().is_some_and(is_held) {
+            return Err(Refused::Conflict(name_is_taken(name)));
         }
+        holder.map_or(Ok(()), |former| self.rename(former))?;
         // The host's own agent is reached by the bare path or by its id, and is in no list.
         if id != host.agent_id {
             rows::put(&mut self.batch, &rows::name(name.as_str()), &id);
@@ -119,6 +126,21 @@ impl<'h> Enrolments<'h> {
         }
         self.changed.push(row);
         Ok(first)
+    }
+
+    /// It keeps its id and all its history, under a name that begins like the one that it had.
+    fn rename(&mut self, mut former: AgentRow) -> Result<(), Refused> {
+        let Profile { name, id, .. } = &former.profile;
+        let name: AgentName = format!("{:.40}-{id:.16}", name.as_str())
+            .parse()
+            .map_err(|cause: Invalid| Refused::Conflict(cause.to_string()))?;
+        if !self.names.insert(name.clone()) || self.stored_as(&name)?.is_some() {
+            return Err(Refused::Conflict(name_is_taken(&name)));
+        }
+        rows::put(&mut self.batch, &rows::name(name.as_str()), id);
+        former.profile.name = name;
+        self.changed.push(former);
+        Ok(())
     }
 
     /// Adds an agent, or brings the store up to its files. A known agent keeps its status.
@@ -160,6 +182,32 @@ impl<'h> Enrolments<'h> {
     pub(crate) fn commit(self) -> Result<(), Error> {
         if self.changed.is_empty() { Ok(()) } else { self.edit.commit(&self.changed, self.batch) }
     }
+}
+
+impl AgentRow {
+    /// Whether a new agent of this issuer and sponsor may have its name. What is deprecated still
+    /// serves, so only its own registrar can take that. A sponsor takes only what it gave.
+    pub(crate) fn yields_name(
+        &self,
+        (issuer, sponsor): (PublicKey, Option<AgentId>),
+        limits: &Limits,
+        now: Timestamp,
+    ) -> bool {
+        let has_left = match self.standing.status {
+            Status::Retired => true,
+            Status::Deprecated => issuer == self.profile.issuer,
+            Status::Active | Status::Suspended => false,
+        };
+        has_left
+            && (sponsor.is_none() || sponsor == self.sponsor)
+            && now.since(self.standing.since) >= limits.name_hold_seconds.duration()
+    }
+}
+
+pub(crate) fn name_is_taken(name: &AgentName) -> String {
+    format!(
+        "there is another agent named {name}; choose another name, or wait until it has been retired or deprecated for 90 days"
+    )
 }
 
 impl AgentFiles {

@@ -8,7 +8,7 @@ use actix::{Actor, Context, Handler, Message};
 use agtp_model::{AgentId, AuditId, EventType, Failure, Status, Timestamp, Transition};
 use agtp_storage::{Batch, Entry};
 use agtp_wire::signed::Event;
-pub(crate) use enrol::{Enrolments, Refused};
+pub(crate) use enrol::{Enrolments, Refused, name_is_taken};
 
 use crate::{
     error::internal,
@@ -85,6 +85,9 @@ impl Handler<Change> for LifecycleStream {
             );
         }
         edit.commit(&[row], batch).map_err(internal)?;
+        if status == Status::Retired {
+            host.places.revoke(self.id);
+        }
         host.timers.ring_by(host.clock.now());
         host.courier.ring(host, self.id);
         host.reminders.look_again();
@@ -119,5 +122,5 @@ fn apply(
 
 fn append(host: &Host, event: &Event, batch: &mut Batch) -> AuditId {
     let (stream, sequence) = (rows::events(event.agent_id), event.sequence);
-    AuditId(batch.append(Entry { stream, sequence, bytes: host.sign_event(event) }))
+    AuditId(batch.append(Entry::new(stream, sequence, host.sign_event(event))))
 }

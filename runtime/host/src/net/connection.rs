@@ -3,19 +3,18 @@
 //! The next request starts as soon as the one before is sealed, so pipelined requests share a
 //! sync. A reply is written only when it is durable.
 
-use std::{io, net::IpAddr, rc::Rc, sync::Arc, time::Duration};
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
-use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
 use agtp_wire::{HeaderValue, header};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
-    sync::{SetOnce, mpsc},
+    sync::mpsc,
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
 
-use super::{Drain, frames::Frames, listener::Place, tls};
+use super::{frames::Frames, places::Place, tls};
 use crate::{
     host::Host,
     pipeline::{self, Outgoing, Peer},
@@ -26,28 +25,22 @@ const REPLIES_WAITING_MAX: usize = 16;
 const WRITE_BYTES: usize = 64 * 1024;
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) struct Connection {
-    draining: Rc<SetOnce<()>>,
-    _place: Place,
-}
+pub(super) struct Connection;
 
 impl Connection {
     pub(super) fn new(
         host: Arc<Host>,
-        tls: TlsAcceptor,
         (socket, address): (std::net::TcpStream, IpAddr),
         place: Place,
         cx: &mut Context<Self>,
     ) -> Self {
-        let this = Self { draining: Rc::default(), _place: place };
-        let draining = Rc::clone(&this.draining);
         let life = async move {
-            if let Err(cause) = converse(&host, &tls, socket, address, &draining).await {
+            if let Err(cause) = converse(&host, socket, address, &place).await {
                 tracing::debug!(%address, %cause, "a connection ended early");
             }
         };
-        cx.spawn(life.into_actor(&this).map(|(), _, cx| cx.stop()));
-        this
+        cx.spawn(life.into_actor(&Self).map(|(), _, cx| cx.stop()));
+        Self
     }
 }
 
@@ -55,42 +48,38 @@ impl Actor for Connection {
     type Context = Context<Self>;
 }
 
-impl Handler<Drain> for Connection {
-    type Result = ();
-
-    fn handle(&mut self, Drain: Drain, _: &mut Context<Self>) {
-        // A second request to drain changes nothing.
-        let _ = self.draining.set(());
-    }
-}
-
 async fn converse(
     host: &Arc<Host>,
-    tls: &TlsAcceptor,
     socket: std::net::TcpStream,
     address: IpAddr,
-    draining: &SetOnce<()>,
+    place: &Place,
 ) -> io::Result<()> {
+    let Some(tls) = host.setup().tls.clone() else { return Ok(()) };
     let handshake = Box::pin(tls.accept(TcpStream::from_std(socket)?));
     let stream = tokio::select! {
         done = timeout(host.limits.handshake_seconds.duration(), handshake) => done??,
-        _ = draining.wait() => return Ok(()),
+        _ = place.ending() => return Ok(()),
     };
-    let peer = Peer::Remote {
+    let peer = tls::peer(
+        &host.setup(),
         address,
-        certificate: tls::certificate_of(stream.get_ref().1.peer_certificates()),
-    };
+        stream.get_ref().1.peer_certificates().unwrap_or_default(),
+    );
+    peer.certified_agent(host).inspect(|agent| place.prove(*agent, true));
     let (reader, writer) = tokio::io::split(Box::new(stream));
     let mut frames = Frames::new(reader, host);
     let (replies, waiting) = mpsc::channel(REPLIES_WAITING_MAX);
     // Joined, not raced: a client that leaves cannot cut a request short.
     let (may_be_sending, written) = tokio::join!(
-        take_requests(host, &peer, &mut frames, replies, draining),
+        take_requests(host, &peer, &mut frames, replies, place),
         send_replies(host, writer, waiting)
     );
     written?;
     if may_be_sending {
-        frames.linger(LINGER).await;
+        tokio::select! {
+            () = frames.linger(LINGER) => {}
+            () = place.lost() => {}
+        }
     }
     Ok(())
 }
@@ -101,26 +90,35 @@ async fn take_requests(
     peer: &Peer,
     frames: &mut Frames<impl AsyncRead + Unpin>,
     replies: mpsc::Sender<Outgoing>,
-    draining: &SetOnce<()>,
+    place: &Place,
 ) -> bool {
+    let mut is_proven = false;
     loop {
         tokio::select! {
             biased;
             has_more = frames.has_more(host) => if !has_more { return false },
-            _ = draining.wait() => return false,
+            _ = place.ending() => return false,
             () = replies.closed() => return false,
         }
-        let request = frames.request(host, peer).await;
+        let request = tokio::select! {
+            biased;
+            request = frames.request(host, peer) => request,
+            () = place.lost() => return false,
+        };
         let asked_at = std::time::Instant::now();
         let (sealed, is_last) = match request {
             Ok(Some((request, _charge))) => (
                 Box::pin(pipeline::handle(host, peer, request, Some(&replies))).await,
-                draining.initialized(),
+                place.is_ending(),
             ),
             Ok(None) => return false,
             Err(failure) => (Box::pin(pipeline::refuse_unread(host, peer, failure)).await, true),
         };
         let Some(sealed) = sealed else { return true };
+        if let Some(agent) = sealed.proven.filter(|_| !is_proven) {
+            place.prove(agent, false);
+            is_proven = true;
+        }
         let mut reply = sealed.outgoing;
         reply.asked_at = Some(asked_at);
         let is_large = reply.is_large();

@@ -3,14 +3,9 @@
 mod connection;
 mod frames;
 mod listener;
+mod places;
 mod tls;
 
-pub(crate) use listener::Listener;
+pub(crate) use listener::{Listener, bind};
+pub(crate) use places::Places;
 pub(crate) use tls::acceptor;
-
-/// Tells an actor to finish what it has begun and take nothing new.
-pub(crate) struct Drain;
-
-impl actix::Message for Drain {
-    type Result = ();
-}

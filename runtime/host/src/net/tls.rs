@@ -1,4 +1,4 @@
-//! TLS 1.3, with client certificates that prove a key and nothing else.
+//! TLS 1.3, with client certificates that prove a key, and may be Agent Certificates.
 
 use std::sync::Arc;
 
@@ -12,7 +12,11 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Deployment, Error, pipeline::Certificate};
+use crate::{
+    Deployment, Error,
+    pipeline::{Certificate, Peer},
+    setup::Setup,
+};
 
 pub(crate) fn acceptor(deployment: &Deployment) -> Result<TlsAcceptor, Error> {
     let (chain, key) = deployment.tls_identity()?;
@@ -36,12 +40,20 @@ pub(crate) fn acceptor(deployment: &Deployment) -> Result<TlsAcceptor, Error> {
 }
 
 /// What a finished handshake has shown of the client.
-pub(super) fn certificate_of(chain: Option<&[CertificateDer<'_>]>) -> Certificate {
-    let Some(certificate) = chain.and_then(<[_]>::first) else { return Certificate::Absent };
-    key_info(certificate)
-        .ok()
-        .and_then(PublicKey::from_spki)
-        .map_or(Certificate::OtherAlgorithm, Certificate::Ed25519)
+pub(super) fn peer(setup: &Setup, address: std::net::IpAddr, chain: &[CertificateDer<'_>]) -> Peer {
+    let key = |certificate| key_info(certificate).ok().and_then(PublicKey::from_spki);
+    let certificate = chain.first().map_or(Certificate::Absent, |certificate| {
+        key(certificate).map_or(Certificate::OtherAlgorithm, Certificate::Ed25519)
+    });
+    let vouched = chain.first().and_then(|_| {
+        let vouched = setup.authorities.vouch(chain);
+        vouched
+            .inspect_err(
+                |cause| tracing::debug!(%address, %cause, "a certificate counts only for its key"),
+            )
+            .ok()
+    });
+    Peer::Remote { address, certificate, vouched: vouched.map(Box::new) }
 }
 
 /// Read with x509-parser, since rustls refuses the critical extensions of Agent Certificates.

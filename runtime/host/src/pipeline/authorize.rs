@@ -52,7 +52,10 @@ pub(super) async fn authority(
             ceiling.or(delegated).unwrap_or_else(|| caller.profile.grant.clone())
         }
     };
-    let mut authority = Authority::new(caller.id(), proof, grant, claim)?;
+    let grant =
+        exchange.ties.commitment.iter().fold(grant, |grant, commitment| grant.within(commitment));
+    let mut authority = Authority::new(caller.id(), proof, grant, claim)?
+        .for_principal(exchange.inherited.principal.as_deref());
     if let Some(visit) = &caller.visit {
         authority = authority.within(&visit.reach(authority.scope()));
     }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use agtp_model::{Digest, Failure, Proof, ScopeSet, SideEffects, Status};
+use agtp_model::{Cost, Digest, Failure, Proof, ScopeSet, SideEffects, Status};
 use agtp_wire::{
     HeaderValue, Request, Response,
     body::{Document, Envelope, Format},
@@ -19,7 +19,9 @@ use super::{
     unnamed,
 };
 use crate::{
+    change::Change,
     directory::Agent,
+    governance::Inherited,
     host::Host,
     rows::{KeptReply, Owner, RunRow},
 };
@@ -40,6 +42,13 @@ pub(crate) struct Exchange {
     /// The reason of its failure.
     pub(crate) reason: Cow<'static, str>,
     pub(crate) ties: Ties,
+    pub(crate) inherited: Inherited,
+    /// When it must have ended: by its `TTL`, or with the request that made it.
+    pub(crate) deadline: Option<std::time::Instant>,
+    pub(super) has_ttl: bool,
+    pub(crate) span: tracing::Span,
+    /// What its handler has reported, beside the price that is in the record.
+    reported: Cost,
     /// What is left for the seal to do.
     pub(crate) deed: Option<Deed>,
     /// What its handler has done beyond its own state.
@@ -69,6 +78,11 @@ impl Exchange {
             side_effects: SideEffects::None,
             reason: Cow::default(),
             ties: Ties::default(),
+            inherited: Inherited::default(),
+            deadline: None,
+            has_ttl: false,
+            span: tracing::Span::none(),
+            reported: Cost::default(),
             deed: None,
             links: None,
             input_charge: Charge::default(),
@@ -87,6 +101,9 @@ impl Exchange {
         (this.acts, this.is_proven) = (run.acts, run.owner.is_proven);
         // Its caller never sees this response, so it is no part of a session's root.
         this.record.session_id = None;
+        if run.has_waited {
+            this.record.cost = Cost::default();
+        }
         this
     }
 
@@ -113,7 +130,13 @@ impl Exchange {
                 reminder.as_ref().map(|due| ReminderNote::new(due.name.clone(), due.missed));
             this.record.notification_id = delivery.as_ref().map(|delivery| delivery.id.clone());
             (this.ties.reminder, this.ties.delivery) = (reminder.clone(), delivery.clone());
+            (this.inherited, this.deadline) = (hosted.inherited.clone(), hosted.deadline);
+            this.record.principal_id.clone_from(&hosted.inherited.principal);
         }
+        let parent =
+            this.inherited.traceparent.as_deref().or(request.headers.get(header::TRACEPARENT));
+        (this.span, this.inherited.traceparent) =
+            crate::trace::begin(request.method(), parent, peer.hosted().is_none());
         this.format = Format::accepted(request.headers.get(header::ACCEPT));
         let mut echo = |name| {
             let value = request
@@ -159,6 +182,9 @@ impl Exchange {
             .get(header::IDEMPOTENCY_KEY)
             .filter(|key| !key.is_empty())
             .map(String::from);
+        self.read_ttl(host, request)?;
+        self.inherited.read(host, request)?;
+        self.record.zone_id.clone_from(&self.inherited.zone);
         let claim = request.headers.get(header::AUTHORITY_SCOPE);
         check_length(header::AUTHORITY_SCOPE, claim, CLAIM_BYTES_MAX)?;
         let claim = claim
@@ -259,7 +285,9 @@ impl Exchange {
         if self.links.is_some() {
             self.record.prior_actions = done.prior_actions();
         }
-        let outcome = outcome.map_err(|failure| done.explain(failure));
+        self.reported.clone_from(&done.cost);
+        let outcome = done.overspent.clone().map_or(outcome, Err);
+        let outcome = outcome.map_err(|failure| self.name_the_limit(host, done.explain(failure)));
         (self.side_effects, self.reason) = match &outcome {
             Ok(Reply { side_effects: Some(stated), .. }) => (*stated, Cow::default()),
             Ok(_) if self.acts => (SideEffects::Committed, Cow::default()),
@@ -284,6 +312,39 @@ impl Exchange {
         (self.record.status, self.record.result_hash) = (status, Some(chunks.result_hash(&bytes)));
         self.record.chunks = chunks.count();
         (self.response.status, self.response.body, self.answer_headers) = (status, bytes, headers);
+    }
+
+    /// A run or a task that a limit of the request has stopped ends with that limit's status.
+    fn name_the_limit(&self, host: &Host, mut failure: Failure) -> Failure {
+        if failure.status == 550 || failure.reason == agtp_recipes::run::FAILED {
+            failure.status =
+                match failure.details.get("cause").and_then(|cause| cause["status"].as_u64()) {
+                    Some(456 | 462) => 456,
+                    Some(457) => 457,
+                    _ if self.check_ttl(host).is_err() => 408,
+                    _ => failure.status,
+                };
+        }
+        failure
+    }
+
+    /// Only a success pays its price. What a handler has reported is spent either way.
+    pub(crate) fn settle_cost(&mut self, change: &mut Change<'_>) {
+        let refund = if self.has_succeeded() {
+            Cost::default()
+        } else {
+            std::mem::take(&mut self.record.cost)
+        };
+        if !self.reported.is_empty() {
+            self.record.cost =
+                self.reported.plus(&self.record.cost).unwrap_or_else(|_| self.reported.clone());
+        }
+        if let Some(purse) = &self.inherited.purse {
+            purse.refund(&refund, &Cost::default());
+            purse.stage(change);
+            (self.record.budget_limit, self.record.budget_spent) =
+                (Some(purse.limit.clone()), Some(purse.spent()));
+        }
     }
 
     pub(crate) fn has_succeeded(&self) -> bool {
@@ -335,7 +396,7 @@ impl Exchange {
     }
 
     fn describe(&self, failure: &Failure) -> Reply {
-        if matches!(failure.status, 262 | 401 | 403 | 455 | 551) {
+        if matches!(failure.status, 262 | 401 | 403 | 408 | 455..=458 | 462 | 551) {
             let Record { caller_agent_id: caller, method, path, .. } = &self.record;
             tracing::warn!(status = failure.status, reason = %failure.reason, caller = caller.map(tracing::field::display), method, path, "refused");
         }

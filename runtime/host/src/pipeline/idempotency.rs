@@ -193,7 +193,8 @@ impl Claim {
         (record, side_effects): ((AgentId, AuditId), SideEffects),
     ) {
         let is_untried = reason.starts_with("upstream_") && side_effects == SideEffects::None;
-        let is_declared = response.status == 422
+        // A run that a limit has stopped keeps its reason, and takes that limit's status.
+        let is_declared = (response.status == 422 || self.is_a_run)
             && self.declared_errors.iter().any(|error| error == reason)
             && !is_untried;
         // A run may have taken days, and one that has answered 202 may take days more.

@@ -12,7 +12,10 @@ use super::{
     Exchange, Peer,
     route::{Access, Route},
 };
-use crate::{deployment::CallerProof, directory::Agent, host::Host, peers::Found, rows::Owner};
+use crate::{
+    deployment::CallerProof, directory::Agent, governance::certificates, host::Host, peers::Found,
+    rows::Owner,
+};
 
 /// What a request shows of its sender. Whether that is a refusal depends on the route.
 pub(super) enum Identity {
@@ -37,7 +40,7 @@ impl Identity {
             None => Ok(None),
         };
         let identity = agent
-            .and_then(|agent| prove(host, peer, request, agent))
+            .and_then(|agent| prove(host, peer, request, agent, exchange))
             .unwrap_or_else(Self::Rejected);
         let registrar = peer.key().filter(|key| host.knows_registrar(key));
         let proof = match (&identity, id, registrar) {
@@ -59,6 +62,7 @@ impl Identity {
                 agent: agent.id(),
                 is_proven: proof.is_proven(),
                 via: exchange.record.via_agent_ids.clone(),
+                principal: exchange.inherited.principal.clone(),
             });
         }
         identity
@@ -127,7 +131,11 @@ async fn find(
     match known {
         Some(agent) if agent.visit.is_none() => return Ok(Some(agent)),
         _ if !offers_proof || host.setup().peers.is_empty() => return Ok(None),
-        None if host.throttle.check(peer, false) != Some(Ok(())) => return Ok(None),
+        None if let Peer::Remote { address, .. } = peer
+            && host.throttle.check_unproven(*address) != Some(Ok(())) =>
+        {
+            return Ok(None);
+        }
         _ => {}
     }
     match host.resolve(id).await? {
@@ -148,6 +156,7 @@ fn prove(
     peer: &Peer,
     request: &Request,
     agent: Option<Option<Arc<Agent>>>,
+    exchange: &mut Exchange,
 ) -> Result<Identity, Failure> {
     if let (Peer::Hosted(hosted), Some(Some(agent))) = (peer, &agent) {
         return Ok(Identity::Named(Arc::clone(agent), hosted.proof));
@@ -159,6 +168,7 @@ fn prove(
         (Some(None), Some(_)) => return Err(unknown()),
         (Some(Some(agent)), signature) => (agent, signature),
     };
+    let certified = certificates::check(&host.setup(), peer, &agent, exchange)?;
     let proof = match (agent.profile.public_key, signature) {
         (Some(key), Some(signature)) => {
             let now = Timestamp::now();
@@ -174,6 +184,8 @@ fn prove(
             return Err(unproven("this agent has no key to check a signature with; send none"));
         }
         (Some(key), None) if peer.key() == Some(key) => Proof::Certificate,
+        // An agent that has a key must prove that one too.
+        (None, None) if certified.is_some() => Proof::Certificate,
         (_, None) => Proof::PossessionUnproven,
     };
     Ok(Identity::Named(agent, proof))

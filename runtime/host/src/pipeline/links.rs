@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use agtp_agent::hosting::{Letter, Outbound, Port};
 use agtp_model::{
-    AgentId, Authority, Digest, Failure, Invalid, Path, SideEffects, Timestamp, json,
+    AgentId, Authority, Cost, Digest, Failure, Invalid, Path, SideEffects, Timestamp, json,
 };
 use agtp_wire::{
     HeaderValue, Response,
@@ -43,6 +43,7 @@ pub(crate) struct TurnLinks {
     key: Option<Key>,
     time: TimeAllowed,
     format: Format,
+    inherited: crate::governance::Inherited,
     done: Mutex<Done>,
     /// The caller's connection, while it listens and the turn lasts.
     listener: Mutex<Option<mpsc::Sender<Outgoing>>>,
@@ -58,6 +59,10 @@ pub(super) struct Done {
     outside: Option<SideEffects>,
     calls: Vec<(PriorAction, u16, SideEffects)>,
     pub(super) chunks: StreamHash,
+    /// What its handler has reported.
+    pub(super) cost: Cost,
+    /// The refusal of a cost that the budget did not cover. The turn ends with it.
+    pub(super) overspent: Option<Failure>,
 }
 
 impl TurnLinks {
@@ -80,6 +85,7 @@ impl TurnLinks {
             key: exchange.ties.base_key,
             time,
             format: exchange.format,
+            inherited: exchange.inherited.clone(),
             done: Mutex::default(),
             listener: Mutex::new(listener),
         })
@@ -94,6 +100,8 @@ impl TurnLinks {
     fn prepare(&self, outbound: &Outbound) -> Result<Hosted, Failure> {
         let id = self.agent.id();
         let mut hosted = Hosted::itself(id);
+        hosted.inherited = self.inherited.clone();
+        hosted.inherited.principal.take_if(|_| !outbound.on_behalf);
         if outbound.on_behalf {
             (hosted.caller, hosted.proof, hosted.ceiling) =
                 (self.caller.id(), self.caller.proof(), Some(self.caller.scope().clone()));
@@ -106,7 +114,9 @@ impl TurnLinks {
             (Some(self.response_id.clone()), Some(self.time.deadline));
         hosted.task_id.clone_from(&self.task_id);
         let (mut done, most) = (self.done.lock(), self.host.limits.calls_per_turn.get());
-        if done.calls_begun == most {
+        if let Some(overspent) = &done.overspent {
+            return Err(overspent.clone());
+        } else if done.calls_begun == most {
             return Err(Failure::new(
                 409,
                 "too-many-calls",
@@ -198,10 +208,13 @@ impl Port for TurnLinks {
     fn check_letter(&self, letter: &Letter) -> Result<String, Failure> {
         let (host, view) = (&self.host, self.host.directory.view());
         let (method, content) = match letter {
-            Letter::Notice(notice) => (
-                "NOTIFY",
-                Recipients::named(host, &view, &notice.recipient).map(|_| &notice.content)?,
-            ),
+            Letter::Notice(notice) => {
+                self.inherited.check_recipients(host, &view, &notice.recipient)?;
+                (
+                    "NOTIFY",
+                    Recipients::named(host, &view, &notice.recipient).map(|_| &notice.content)?,
+                )
+            }
             Letter::Escalation(escalation) => (
                 "ESCALATE",
                 escalations::terms(host, &view, escalation).map(|_| &escalation.context)?,
@@ -227,6 +240,23 @@ impl Port for TurnLinks {
 
     fn note_outside(&self, effects: SideEffects) {
         self.done.lock().outside = Some(effects);
+    }
+
+    fn traceparent(&self) -> Option<&str> {
+        self.inherited.traceparent.as_deref()
+    }
+
+    fn spend(&self, cost: &Cost) -> Result<(), Failure> {
+        let mut done = self.done.lock();
+        let sum = done.cost.plus(cost).map_err(invalid)?;
+        if let (Some(purse), None) = (&self.inherited.purse, &done.overspent) {
+            done.overspent = purse.spend(cost, self.now()).err();
+        }
+        done.overspent.clone().map_or(Ok(()), Err).map(|()| done.cost = sum)
+    }
+
+    fn budget_left(&self) -> Option<Cost> {
+        self.inherited.purse.as_ref().map(|purse| purse.left())
     }
 
     fn depth(&self) -> usize {

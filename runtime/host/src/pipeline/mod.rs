@@ -8,6 +8,7 @@ mod execute;
 mod idempotency;
 mod identify;
 mod input;
+mod intake;
 mod internal;
 mod links;
 mod miss;
@@ -41,7 +42,7 @@ pub(crate) use peer::{Certificate, Hosted, Peer, StepOf};
 pub(crate) use reply::{Answer, Reply};
 pub(crate) use route::Destination;
 use serde_json::Value;
-pub(crate) use throttle::Throttle;
+pub(crate) use throttle::{Throttle, network};
 use tokio::sync::{mpsc, oneshot};
 
 use self::{
@@ -54,6 +55,7 @@ use self::{
 use crate::{
     directory::Agent,
     floor::{self, Ask, Builtin},
+    governance::{Governed, certificates, oauth, purchase},
     host::Host,
     ledger::{AgentLedger, Sealed, Ticket},
     negotiation::{self, gate},
@@ -85,8 +87,8 @@ struct Admitted {
 
 /// Answers a request. If it asks for a stream, chunks go to `listener` before this returns.
 ///
-/// `None` means that the connection must close with no reply: the budget for unproven traffic is
-/// spent, or no record could be committed.
+/// `None` means that the connection must close with no reply: its sender has had its share of
+/// refusals, or no record could be committed.
 pub(crate) async fn handle(
     host: &Arc<Host>,
     peer: &Peer,
@@ -95,10 +97,11 @@ pub(crate) async fn handle(
 ) -> Option<Sealed> {
     let mut exchange = Exchange::begin(host, peer, &request);
     let identity = Identity::establish(host, peer, &request, &mut exchange).await;
-    let decision = match host.throttle.check(peer, exchange.is_proven)? {
-        Ok(()) => decide(host, peer, &request, identity, &mut exchange).await,
-        Err(too_many) => Err(too_many),
-    };
+    let decision =
+        match intake::check(host, peer, identity.agent().map(|agent| &**agent), &exchange)? {
+            Ok(()) => decide(host, peer, &request, identity, &mut exchange).await,
+            Err(too_many) => Err(too_many),
+        };
     match decision {
         Ok(Decision::Compose(permit, Admitted { caller, binding, input, .. }, ready)) => {
             let outcome = Box::pin(runs::perform(
@@ -138,8 +141,9 @@ pub(crate) async fn refuse_unread(
     peer: &Peer,
     failure: Failure,
 ) -> Option<Sealed> {
-    let failure = host.throttle.check(peer, false)?.err().unwrap_or(failure);
-    record(host, None, Exchange::unread(host), Err(failure)).await
+    let exchange = Exchange::unread(host);
+    let failure = intake::check(host, peer, None, &exchange)?.err().unwrap_or(failure);
+    record(host, None, exchange, Err(failure)).await
 }
 
 /// The checks, in the order in which their refusals take precedence.
@@ -155,9 +159,14 @@ async fn decide(
     let route = Route::find(host, request, identity.agent(), exchange)?;
     exchange.aim_at(route.target.as_ref().ok());
 
-    // The caller (401), the target (404, 503, 410) and the endpoint (404, 405).
+    // The caller and its principal (401), the target (404, 458, 503, 410) and the endpoint (404, 405).
     let caller = identity.admit(&route, exchange)?;
+    oauth::check(&route.setup, peer, request, exchange).await?;
+    certificates::check_zone(peer, exchange)?;
     let target = route.target?;
+    if exchange.record.method.as_deref() == Some("PURCHASE") {
+        purchase::check_standing(&target)?;
+    }
     if !route.is_about_standing {
         target.may_serve()?;
     }
@@ -217,6 +226,9 @@ async fn decide(
             {
                 floor::authorize_delegation(agent, caller)?;
             }
+            if target.id() != host.agent_id {
+                exchange.inherited.check_zone(&target)?;
+            }
             let (entry, input) =
                 input::for_builtin(host, request, (entry, captures), exchange).await?;
             let checked = Checked {
@@ -230,6 +242,7 @@ async fn decide(
             {
                 return Ok(Decision::Answered(repeat.into()));
             }
+            exchange.check_ttl(host)?;
             exchange.acts = entry.contract.acts();
             let ask = Ask {
                 request,
@@ -238,17 +251,23 @@ async fn decide(
                 caller: authority,
                 target: route.is_addressed.then_some(target),
             };
-            Box::pin(floor::answer(host, entry.builtin, input, ask, exchange))
-                .await
-                .map(Decision::Answered)
+            let answer = Box::pin(floor::answer(host, entry.builtin, input, ask, exchange)).await?;
+            // What has been done is told, however late.
+            if !entry.contract.acts() {
+                exchange.check_ttl(host)?;
+            }
+            Ok(Decision::Answered(answer))
         }
         Destination::Handler(binding, captures) => {
-            // The endpoint's scopes (455, 262), and a place in the agent's queue (409, 503).
+            // The endpoint's scopes (455, 262), its other terms, and a place in the agent's queue (409, 503).
             let (mut caller, contract) = (authority.ok_or_else(unnamed)?, &binding.contract);
             caller.authorize(
                 &contract.required_scopes,
                 route.setup.config.policies.scope_required_for_invocation,
             )?;
+            let governed =
+                Governed { host, setup: &route.setup, peer, request, target: &target, contract };
+            governed.admit(&caller, exchange)?;
             let work = match &binding.work {
                 Work::Handler(handler) => {
                     peer.hosted()
@@ -285,6 +304,11 @@ async fn decide(
             {
                 return Ok(Decision::Settled(permit, outcome));
             }
+            if let Err(failure) =
+                exchange.check_ttl(host).and_then(|()| governed.charge(&input, exchange))
+            {
+                return Ok(Decision::Settled(permit, Err(failure)));
+            }
             let admitted = Admitted { agent: target, caller, binding, input };
             Ok(match work {
                 Ok(handler) => Decision::Turn(permit, admitted, handler),
@@ -310,7 +334,7 @@ async fn run(
     (Admitted { agent, caller, binding, input }, handler): (Admitted, Handler),
     listener: Option<mpsc::Sender<Outgoing>>,
 ) -> Option<Sealed> {
-    let time = TimeAllowed::new(host, peer, &binding);
+    let time = TimeAllowed::new(host, peer, &binding, exchange.deadline);
     let (agent_id, settings) = (agent.id(), Arc::clone(&agent.settings));
     let port = TurnLinks::new((host, peer), (agent, caller.clone()), &exchange, time, listener);
     (exchange.acts, exchange.links) = (binding.contract.acts(), Some(Arc::clone(&port)));

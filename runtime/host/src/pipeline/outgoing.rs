@@ -12,11 +12,13 @@ pub(crate) struct Outgoing {
     charge: Charge,
     /// When its request had been read, if it is the reply to one.
     pub(crate) asked_at: Option<std::time::Instant>,
+    /// It ends when the message may leave.
+    pub(crate) span: tracing::Span,
 }
 
 impl Outgoing {
     pub(crate) fn new(response: Response, commit: Commit, charge: Charge) -> Self {
-        Self { response, commit, charge, asked_at: None }
+        Self { response, commit, charge, asked_at: None, span: tracing::Span::none() }
     }
 
     pub(crate) async fn durable(self) -> Result<(Response, Charge), Error> {

@@ -13,7 +13,12 @@ use crate::{
 };
 
 pub(crate) enum Peer {
-    Remote { address: IpAddr, certificate: Certificate },
+    Remote {
+        address: IpAddr,
+        certificate: Certificate,
+        /// Present if that is an Agent Certificate which an authority has signed for.
+        vouched: Option<Box<agtp_wire::certificate::Vouched>>,
+    },
     Hosted(Box<Hosted>),
 }
 
@@ -45,6 +50,7 @@ pub(crate) struct Hosted {
     pub(crate) reminder: Option<Arc<Due>>,
     pub(crate) delivery: Option<Arc<Delivery>>,
     pub(crate) step: Option<StepOf>,
+    pub(crate) inherited: crate::governance::Inherited,
 }
 
 /// The run that makes a request.
@@ -66,6 +72,14 @@ impl Peer {
             Certificate::Ed25519(key) => Some(key),
             Certificate::Absent | Certificate::OtherAlgorithm => None,
         }
+    }
+
+    /// The agent in service whose Agent Certificate it has.
+    pub(crate) fn certified_agent(&self, host: &Host) -> Option<AgentId> {
+        let Self::Remote { vouched: Some(vouched), .. } = self else { return None };
+        let agent = host.directory.view().caller(vouched.certificate.agent_id).ok()??;
+        (agent.may_call().is_ok() && vouched.holds_at(agtp_model::Timestamp::now()))
+            .then(|| agent.id())
     }
 
     pub(crate) fn hosted(&self) -> Option<&Hosted> {
@@ -92,6 +106,7 @@ impl Hosted {
             reminder: None,
             delivery: None,
             step: None,
+            inherited: Default::default(),
         }
     }
 

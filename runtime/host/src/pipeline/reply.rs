@@ -66,7 +66,8 @@ impl Reply {
         Self::of(Body::Encoded(bytes, format.media_type(document).into()))
     }
 
-    pub(super) fn kept(bytes: Bytes, media_type: String) -> Self {
+    /// Bytes of any type.
+    pub(crate) fn kept(bytes: Bytes, media_type: String) -> Self {
         Self::of(Body::Encoded(bytes, media_type.into()))
     }
 

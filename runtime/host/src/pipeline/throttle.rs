@@ -1,31 +1,35 @@
-//! Keeps senders who have proven nothing from filling the disk with records.
+//! Rate limits. A sender who has proven nothing spends only its address's, and a proven agent
+//! only its own and its owner's, so nobody can use up another's.
 
 use std::{
     net::{IpAddr, Ipv6Addr},
     num::NonZeroU32,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::Arc,
 };
 
-use agtp_model::Failure;
+use agtp_model::{AgentId, Digest, Failure};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use quick_cache::sync::Cache;
 
-use super::Peer;
-use crate::deployment::Limits;
+use crate::{
+    deployment::{Limit, Limits},
+    directory::Agent,
+};
 
-const ADDRESSES_TRACKED: usize = 8192;
+const SENDERS_TRACKED: usize = 16_384;
 /// A 429 has a record too, so each limit allows only this share of its rate in them.
 const REQUESTS_PER_REFUSAL: u32 = 20;
 const REFUSALS_PER_SECOND_MIN: NonZeroU32 = NonZeroU32::new(5).expect("5 is not 0");
 
+/// Lets a request on, refuses it, or with `None` has its connection closed.
+pub(crate) type Verdict = Option<Result<(), Failure>>;
+
 pub(crate) struct Throttle {
-    per_address: NonZeroU32,
+    limits: Limits,
     addresses: Cache<IpAddr, Arc<Allowance>>,
-    whole_host: Allowance,
-    dropped: AtomicU64,
+    all_addresses: Allowance,
+    agents: Cache<AgentId, Arc<Allowance>>,
+    owners: Cache<Digest, Arc<Allowance>>,
 }
 
 struct Allowance {
@@ -34,7 +38,7 @@ struct Allowance {
 }
 
 impl Allowance {
-    fn new(per_second: NonZeroU32) -> Self {
+    fn new(Limit(per_second): Limit) -> Self {
         let refusals = REFUSALS_PER_SECOND_MIN
             .max(NonZeroU32::MIN.saturating_add(per_second.get() / REQUESTS_PER_REFUSAL));
         Self {
@@ -42,41 +46,87 @@ impl Allowance {
             refusals: RateLimiter::direct(Quota::per_second(refusals)),
         }
     }
+
+    fn of<K: Clone + Eq + std::hash::Hash>(
+        senders: &Cache<K, Arc<Self>>,
+        sender: &K,
+        limit: Limit,
+    ) -> Arc<Self> {
+        let Ok(own) = senders.get_or_insert_with(sender, || {
+            Ok::<_, std::convert::Infallible>(Arc::new(Self::new(limit)))
+        });
+        own
+    }
 }
 
 impl Throttle {
     pub(crate) fn new(limits: &Limits) -> Self {
         Self {
-            per_address: limits.unproven_requests_per_second.0,
-            addresses: Cache::new(ADDRESSES_TRACKED),
-            whole_host: Allowance::new(limits.unproven_requests_per_second_total.0),
-            dropped: AtomicU64::new(0),
+            limits: *limits,
+            addresses: Cache::new(SENDERS_TRACKED),
+            all_addresses: Allowance::new(limits.unproven_requests_per_second_total),
+            agents: Cache::new(SENDERS_TRACKED),
+            owners: Cache::new(SENDERS_TRACKED),
         }
     }
 
-    /// Lets a request on, refuses it with a 429, or with `None` has its connection closed.
-    pub(super) fn check(&self, peer: &Peer, is_proven: bool) -> Option<Result<(), Failure>> {
-        let (&Peer::Remote { address, .. }, false) = (peer, is_proven) else { return Some(Ok(())) };
-        let new = || Ok::<_, std::convert::Infallible>(Arc::new(Allowance::new(self.per_address)));
-        let Ok(own) = self.addresses.get_or_insert_with(&network(address), new);
+    pub(crate) fn check_unproven(&self, address: IpAddr) -> Verdict {
+        let own = Allowance::of(
+            &self.addresses,
+            &network(address),
+            self.limits.unproven_requests_per_second,
+        );
         // The address comes first, so that one sender cannot spend the whole host's share.
-        if own.requests.check().is_ok() && self.whole_host.requests.check().is_ok() {
+        if own.requests.check().is_ok() && self.all_addresses.requests.check().is_ok() {
             return Some(Ok(()));
         }
-        if own.refusals.check().is_ok() && self.whole_host.refusals.check().is_ok() {
-            let explanation = "too many requests without proof of a key; slow down, or sign them";
-            return Some(Err(Failure::new(429, "rate-limited", explanation).retry_after(1)));
+        let may_refuse =
+            own.refusals.check().is_ok() && self.all_addresses.refusals.check().is_ok();
+        may_refuse.then(|| {
+            too_many("address", "too many requests without proof of a key; slow down, or sign them")
+        })
+    }
+
+    /// An owner's name counts together with its registrar, since another could issue the same.
+    pub(super) fn check_proven(&self, Agent { profile, .. }: &Agent) -> Verdict {
+        let owner = || Digest::of_parts(&[profile.issuer.as_bytes(), profile.owner.as_bytes()]);
+        let allowances = [
+            (
+                "agent",
+                self.limits
+                    .agent_requests_per_second
+                    .map(|limit| Allowance::of(&self.agents, &profile.id, limit)),
+            ),
+            (
+                "owner",
+                self.limits
+                    .owner_requests_per_second
+                    .map(|limit| Allowance::of(&self.owners, &owner(), limit)),
+            ),
+        ];
+        for (whose, allowance) in allowances {
+            if let Some(spent) = allowance.filter(|allowance| allowance.requests.check().is_err()) {
+                let refusal = || {
+                    too_many(
+                        whose,
+                        &format!(
+                            "this {whose} has sent more requests than its rate allows; slow down"
+                        ),
+                    )
+                };
+                return spent.refusals.check().is_ok().then(refusal);
+            }
         }
-        let dropped = self.dropped.fetch_add(1, Relaxed) + 1;
-        if dropped.is_power_of_two() {
-            tracing::warn!(dropped, last = %address, "closing connections that flood without proof");
-        }
-        None
+        Some(Ok(()))
     }
 }
 
+fn too_many(limit: &str, explanation: &str) -> Result<(), Failure> {
+    Err(Failure::new(429, "rate-limited", explanation).with("limit", limit).retry_after(1))
+}
+
 /// Whoever has one IPv6 address has its whole /64.
-fn network(address: IpAddr) -> IpAddr {
+pub(crate) fn network(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         v4 => v4,

@@ -28,6 +28,8 @@ pub(crate) struct Ties {
     /// Its caller, if one is believed.
     pub(crate) owner: Option<Owner>,
     pub(crate) chain: Option<Chain>,
+    /// The most that its Agent Certificate lets it claim.
+    pub(crate) commitment: Option<agtp_model::ScopeSet>,
     /// The key that it states.
     pub(super) stated_key: Option<String>,
     pub(crate) claim: Option<Claim>,

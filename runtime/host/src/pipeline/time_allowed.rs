@@ -1,10 +1,12 @@
-//! When a turn must begin, and when it must end.
+//! When a request must be answered by, and so when its turn must begin and end.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use agtp_agent::hosting::Binding;
+use agtp_model::Failure;
+use agtp_wire::{Request, header};
 
-use super::Peer;
+use super::{Exchange, Peer};
 use crate::host::Host;
 
 #[derive(Clone, Copy)]
@@ -14,17 +16,37 @@ pub(super) struct TimeAllowed {
 }
 
 impl TimeAllowed {
-    /// A request may wait for half of its time. Under overload, turns would otherwise all begin
-    /// too late to finish. A call from a turn may wait to the end, since work depends on it.
-    pub(super) fn new(host: &Host, peer: &Peer, binding: &Binding) -> Self {
+    /// A request may wait for half of its endpoint's time. Under overload, turns would otherwise
+    /// all begin too late to finish. A call from a turn may wait to the end, since work depends on it.
+    pub(super) fn new(host: &Host, peer: &Peer, binding: &Binding, outer: Option<Instant>) -> Self {
         let now = host.clock.instant();
         let own = binding.timeout.unwrap_or(host.limits.handler_seconds.duration());
-        match peer.hosted().and_then(|hosted| hosted.deadline) {
-            Some(outer) => {
-                let deadline = outer.min(now + own);
-                Self { start_by: deadline, deadline }
-            }
-            None => Self { start_by: now + own / 2, deadline: now + own },
+        let deadline = outer.map_or(now + own, |outer| outer.min(now + own));
+        let is_awaited = outer.is_some() && peer.hosted().is_some();
+        Self { start_by: if is_awaited { deadline } else { deadline.min(now + own / 2) }, deadline }
+    }
+}
+
+impl Exchange {
+    pub(super) fn read_ttl(&mut self, host: &Host, request: &Request) -> Result<(), Failure> {
+        if let Some(ttl) = request.headers.get(header::TTL) {
+            let millis: u32 = ttl.parse().map_err(|_| {
+                Failure::new(400, "invalid-ttl", "TTL is not a time; give whole milliseconds")
+            })?;
+            (self.deadline, self.has_ttl) =
+                (Some(host.clock.instant() + Duration::from_millis(millis.into())), true);
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_ttl(&self, host: &Host) -> Result<(), Failure> {
+        match self.deadline.filter(|deadline| self.has_ttl && *deadline <= host.clock.instant()) {
+            Some(_) => Err(Failure::new(
+                408,
+                "deadline-exceeded",
+                "the TTL ran out, and nothing was done; give a longer one",
+            )),
+            None => Ok(()),
         }
     }
 }

@@ -82,7 +82,7 @@ impl Due {
             .row
             .due
             .plus(Duration::from_micros(self.row.every_micros?.saturating_mul(self.missed + 1)));
-        Some(ReminderRow { due, next_try: due, failures: 0, ..self.row.clone() })
+        Some(ReminderRow { due, next_try: due, failures: 0, traceparent: None, ..self.row.clone() })
     }
 }
 
@@ -90,15 +90,17 @@ impl Due {
 pub(crate) fn stage(
     host: &Host,
     agent: AgentId,
-    changes: ReminderChanges,
+    (changes, traceparent): (ReminderChanges, Option<&str>),
     fired: Option<&Due>,
     batch: &mut Batch,
 ) -> Result<(), Failure> {
     let moved_on = fired
         .filter(|due| !changes.contains_key(&due.name))
         .map(|due| (due.name.clone(), due.next()));
-    let changes =
-        changes.into_iter().map(|(name, reminder)| (name, reminder.map(new_row))).chain(moved_on);
+    let changes = changes
+        .into_iter()
+        .map(|(name, reminder)| (name, reminder.map(|reminder| new_row(reminder, traceparent))))
+        .chain(moved_on);
     let (before, after) = replace(&host.store, agent, changes, batch).map_err(internal)?;
     let most = host.limits.reminders_per_agent.get();
     if after > most.max(before) {
@@ -173,7 +175,10 @@ fn replace(
     Ok((before, after))
 }
 
-fn new_row(Reminder { method, path, input, due, every }: Reminder) -> ReminderRow {
+fn new_row(
+    Reminder { method, path, input, due, every }: Reminder,
+    traceparent: Option<&str>,
+) -> ReminderRow {
     let every_micros = every.map(|period| period.as_micros().try_into().unwrap_or(u64::MAX));
     ReminderRow {
         token: uuid::Uuid::now_v7().as_u64_pair().1,
@@ -184,5 +189,6 @@ fn new_row(Reminder { method, path, input, due, every }: Reminder) -> ReminderRo
         every_micros,
         next_try: due,
         failures: 0,
+        traceparent: traceparent.map(String::from),
     }
 }

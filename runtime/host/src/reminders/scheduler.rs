@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use super::{Due, replace};
 use crate::{
     error::internal,
+    governance::Inherited,
     host::Host,
     pipeline::{self, Hosted, Peer},
     rows::{self, ReminderRow},
@@ -95,6 +96,7 @@ impl Reminders {
 
 pub(crate) async fn run(host: Arc<Host>) {
     loop {
+        host.disk.room().await;
         let changed = host.reminders.changed.notified();
         let (began, sweeper) = (Instant::now(), Arc::clone(&host));
         let swept = tokio::task::spawn_blocking(move || sweep(&sweeper)).await;
@@ -148,7 +150,7 @@ fn sweep(host: &Host) -> Result<Sweep, Failure> {
 
 async fn fire_in_a_row(host: Arc<Host>, agent: AgentId, names: Vec<(Timestamp, String)>) {
     for (time, name) in names {
-        if host.reminders.firing.lock().is_draining {
+        if host.reminders.firing.lock().is_draining || host.disk.is_low() {
             break;
         }
         let fired = match take(&host, agent, &name, time) {
@@ -194,6 +196,7 @@ async fn fire(host: &Arc<Host>, due: Arc<Due>) -> Result<(), Failure> {
     let hosted = Hosted {
         reminder: Some(Arc::clone(&due)),
         key: Some(due.key(host)),
+        inherited: Inherited { traceparent: due.row.traceparent.clone(), ..Inherited::default() },
         ..Hosted::itself(due.agent)
     };
     let body = if input == "null" { Vec::new() } else { input.clone().into_bytes() };

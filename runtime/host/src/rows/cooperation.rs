@@ -127,16 +127,21 @@ pub(crate) struct Expiring<T> {
     pub(crate) value: T,
 }
 
-/// Whose a session, a key or a run is. A bare id, and an agent acting for the caller, are each
-/// someone else.
+/// Whose a session, a key or a run is. A bare id, an agent acting for the caller, and the caller
+/// acting for another principal, are each someone else.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Owner {
     pub(crate) agent: AgentId,
     pub(crate) is_proven: bool,
     pub(crate) via: Vec<AgentId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) principal: Option<String>,
 }
 
 impl Owner {
+    pub(crate) fn in_person(agent: AgentId) -> Self {
+        Self { agent, is_proven: true, via: Vec::new(), principal: None }
+    }
     /// As a lifecycle event names who acted.
     pub(crate) fn label(&self) -> String {
         if self.is_proven { format!("agent:{}", self.agent) } else { "unproven".to_owned() }
@@ -268,6 +273,7 @@ pub(crate) struct DelegationRow {
     pub(crate) deadline: Timestamp,
     pub(crate) key: Option<Key>,
     pub(crate) callback: Vec<AgentId>,
+    pub(crate) inherited: super::InheritedRow,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

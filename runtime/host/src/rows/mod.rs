@@ -4,12 +4,14 @@
 //! must read: add fields with defaults, and rename none.
 
 mod cooperation;
+mod governance;
 mod synthesis;
 
 use agtp_model::{AgentId, Digest, Profile, PublicKey, Status, Timestamp};
 use agtp_storage::{Batch, Error, Store, Stream};
 use bytes::Bytes;
 pub(crate) use cooperation::*;
+pub(crate) use governance::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 pub(crate) use synthesis::*;
@@ -147,6 +149,8 @@ pub(crate) struct ReminderRow {
     /// Its time under [`DUE`]: `due`, or later after a failure.
     pub(crate) next_try: Timestamp,
     pub(crate) failures: u32,
+    /// The span of the turn that set it. Only its first firing goes on with that trace.
+    pub(crate) traceparent: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -76,6 +76,7 @@ pub(crate) struct RunRow {
     pub(crate) proof: Proof,
     pub(crate) scope: ScopeSet,
     pub(crate) chain: Option<String>,
+    pub(crate) inherited: super::InheritedRow,
     pub(crate) recipe: Arc<Recipe>,
     pub(crate) nested: crate::runs::Nested,
     pub(crate) input: Value,

@@ -103,7 +103,7 @@ fn alert_operator(change: &mut Change<'_>, run: &RunRow, failure: &Failure) {
     let escalation = Escalation::new(EscalationReason::ResourceUnavailable, context)
         .priority(Priority::Urgent)
         .deadline(Timestamp::NEVER);
-    let host = Owner { agent: change.host.agent_id, is_proven: true, via: Vec::new() };
+    let host = Owner::in_person(change.host.agent_id);
     let raised = escalations::raise(change, new_id(), (&host, Origin::Host), escalation);
     tracing::error!(
         run = run.id,

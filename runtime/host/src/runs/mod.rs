@@ -17,11 +17,12 @@ use agtp_storage::Batch;
 pub(crate) use conclusion::Conclusion;
 use parking_lot::Mutex;
 use serde_json::Value;
-pub(crate) use targets::{KindOf, Nested, Prepared, declared_scopes};
+pub(crate) use targets::{KindOf, Nested, Prepared, declared_scopes, price_of};
 
 use self::port::{Fresh, RunPort};
 use crate::{
     error::internal,
+    governance::Inherited,
     host::{Host, new_id},
     pipeline::{self, Claim, Exchange, Peer, Reply},
     rows::{self, Expiring, RunRow},
@@ -119,6 +120,7 @@ pub(crate) async fn perform(
         proof: caller.proof(),
         scope: caller.scope().clone(),
         chain: exchange.ties.chain.as_ref().map(|chain| chain.tokens.to_string()),
+        inherited: exchange.inherited.to_row(host),
         recipe,
         nested: prepared.nested,
         input,
@@ -144,7 +146,7 @@ pub(crate) async fn perform(
     let fresh = Fresh {
         output_schema: contract.output_schema.clone(),
         waiting: hosted.map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
-        deadline: hosted.and_then(|hosted| hosted.deadline).into_iter().chain(own).min(),
+        deadline: exchange.deadline.into_iter().chain(own).min(),
         acts: prepared.targets.iter().map(|(target, _)| target.contract().acts()).collect(),
     };
     let (port, halt) = drive(host, run, Some(fresh)).await?;
@@ -191,6 +193,7 @@ async fn resume(seat: Seat, claim: Option<Claim>) {
         return;
     }
     let mut exchange = Exchange::of_run(&host, &port.run);
+    exchange.inherited = port.inherited.clone();
     exchange.ties.claim = claim.or_else(|| Some(Claim::restore(&host, port.run.claim?, false)));
     let outcome = Conclusion::prepare(seat, &port, halt, &mut exchange);
     pipeline::record_late(&host, exchange, outcome).await;
@@ -218,6 +221,7 @@ async fn drive(
         let port = Rc::new(RunPort {
             host: Arc::clone(host),
             run: Arc::clone(&run),
+            inherited: Inherited::from_row(host, &run.inherited)?,
             fresh: fresh.take(),
             committed,
         });

@@ -29,6 +29,7 @@ use crate::{
 pub(super) struct RunPort {
     pub(super) host: Arc<Host>,
     pub(super) run: Arc<RunRow>,
+    pub(super) inherited: crate::governance::Inherited,
     /// `None` if it is being taken up again, so that any of its calls may have been made before.
     pub(super) fresh: Option<Fresh>,
     /// The slots that have a row.
@@ -108,6 +109,7 @@ impl RunPort {
             deadline: outer.into_iter().chain(own).min(),
             chain: run.chain.clone().filter(|_| !is_undo),
             task_id: record.task_id.clone(),
+            inherited: if is_undo { self.inherited.for_an_undo() } else { self.inherited.clone() },
             key: Some(self.key(request.slot, request.attempt)),
             step: Some(StepOf {
                 note: StepNote::new(run.id.clone(), place + 1, is_undo),

@@ -6,7 +6,7 @@ use agtp_agent::{
     Kind,
     hosting::{Binding, Work},
 };
-use agtp_model::{Contract, Invalid, Path, ScopeSet, quote};
+use agtp_model::{Contract, Cost, Invalid, Path, ScopeSet, quote};
 use agtp_recipes::{Recipe, check::Bound};
 
 use crate::{
@@ -156,6 +156,12 @@ impl Walk<'_> {
         let (setup, target) = (self.setup, Target::find(self.setup, (method, path), self.kind_of)?);
         self.scopes.push(target.contract().required_scopes.clone());
         self.calls += 1;
+        if target.contract().requires_governance_token {
+            return Err(Invalid::new(format!(
+                "{method} {} needs a Governance Token, which no step has; ask for one on the composition instead",
+                quote(path)
+            )));
+        }
         if let Target::Builtin(entry) = &target {
             self.approvals += usize::from(entry.builtin == Builtin::Escalate);
             self.notifies |= entry.builtin == Builtin::Notify;
@@ -245,6 +251,34 @@ impl Target {
     }
 }
 
+/// The price of the endpoint at this pair, with those of all the steps that it would make.
+pub(crate) fn price_of(host: &Host, pair: (&str, &str)) -> Result<Cost, Invalid> {
+    fn add_up(
+        host: &Host,
+        setup: &Setup,
+        pair: (&str, &str),
+        calls: &mut usize,
+    ) -> Result<Cost, Invalid> {
+        *calls = calls
+            .checked_sub(1)
+            .ok_or_else(|| Invalid::new("its recipes make too many calls to be run"))?;
+        let target = Target::find(setup, pair, &|name| kind_now(host, name))?;
+        let recipe = match &target {
+            Target::Bound(binding) if let Work::Recipe(name) = &binding.work => {
+                setup.recipes.get(name)
+            }
+            _ => None,
+        };
+        recipe.iter().flat_map(|recipe| &recipe.steps).try_fold(
+            target.contract().price.clone(),
+            |sum, step| {
+                sum.plus(&add_up(host, setup, (&step.call.method, &step.call.path), calls)?)
+            },
+        )
+    }
+    add_up(host, &host.setup(), pair, &mut { CALLS_MAX })
+}
+
 /// The scopes of the endpoint that is declared at this pair, if one is.
 pub(crate) fn declared_scopes(host: &Host, setup: &Setup, pair: (&str, &str)) -> Option<ScopeSet> {
     let target = Target::find(setup, pair, &|name| kind_now(host, name)).ok()?;
@@ -253,7 +287,10 @@ pub(crate) fn declared_scopes(host: &Host, setup: &Setup, pair: (&str, &str)) ->
 
 pub(super) fn kind_now(host: &Host, name: &str) -> Option<Option<Arc<Kind>>> {
     let view = host.directory.view();
-    Some(
-        if name == HOST { view.agent(host.agent_id) } else { view.named(name) }.ok()??.kind.clone(),
-    )
+    let found = match name.parse() {
+        _ if name == HOST => view.agent(host.agent_id),
+        Ok(id) => view.agent(id),
+        Err(_) => view.named(name),
+    };
+    Some(found.ok()??.kind.clone())
 }

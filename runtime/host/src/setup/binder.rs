@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Deployment, Error, Findings,
-    deployment::{Config, EndpointFile, Owner, Realizer, read_pem},
+    deployment::{Config, EndpointFile, Owner, Realizer},
 };
 
 /// So that an upstream's own timeout comes before its turn's deadline.
@@ -192,13 +192,11 @@ impl<'a> Binder<'a> {
     }
 
     fn pool(&self) -> Result<Upstreams, Error> {
-        let files =
-            self.config.upstreams.extra_roots.iter().filter(|_| self.purpose == Purpose::Serving);
-        let roots = files
-            .map(|file| read_pem(&self.deployment.root().join(file)))
-            .collect::<Result<Vec<_>, _>>()?;
-        let tls = agtp_client::https_config(&roots).map_err(|cause| {
-            Error::file(&self.deployment.config_file(), format!("extra_roots: {cause}"))
+        let unread = Config::default();
+        let tls = self.deployment.https_client(if self.purpose == Purpose::Serving {
+            self.config
+        } else {
+            &unread
         })?;
         Ok(Upstreams::new(tls, self.config.limits.upstream_response_bytes.get()))
     }

@@ -8,13 +8,25 @@ use super::{HOST, Purpose, Setup, whole_path};
 use crate::{AtRest, Deployment, Error, Findings, floor};
 
 impl Deployment {
-    /// Finds every fault. It imports the Python handlers, so it needs a tokio runtime.
-    pub async fn check(&self, library: &Library) -> Findings {
+    /// Finds every fault, and what is unfit for the configured address or for `listen`. It imports
+    /// the Python handlers, so it needs a tokio runtime.
+    pub async fn check(&self, library: &Library, listen: Option<std::net::SocketAddr>) -> Findings {
         let mut findings = Findings::default();
         let setup = Setup::load(self, library, Purpose::Serving, &mut findings);
         findings.keep(self.signing_key());
         findings.keep(self.registrar_key());
         let agents = self.checked_agents(&setup.programs, &mut findings);
+        findings.warnings.extend(setup.warn_of_exposure(
+            self,
+            &agents,
+            listen.unwrap_or(setup.config.listen()),
+        ));
+        let packages = crate::governance::Packages::default();
+        findings.skipped.extend(
+            agents.iter().filter_map(|files| {
+                packages.check(self, &files.profile.name, &files.document).err()
+            }),
+        );
         if self.is_served() {
             // Only the running host can see the agents that have no files. What is a fault whether
             // or not they are there is certain.

@@ -3,6 +3,7 @@
 mod binder;
 mod catalog_diff;
 mod check;
+mod exposure;
 mod method_policy;
 mod programs;
 mod recipes;
@@ -11,7 +12,7 @@ use std::collections::BTreeSet;
 
 use agtp_agent::Library;
 use agtp_model::{AgentName, Catalog};
-use agtp_wire::HeaderValue;
+use agtp_wire::{HeaderValue, certificate::Authorities};
 use agtp_workers::{Python, StartError};
 pub use catalog_diff::CatalogDiff;
 pub(crate) use method_policy::{MethodPolicy, MethodsSection};
@@ -21,7 +22,9 @@ use tokio_rustls::TlsAcceptor;
 use crate::{
     AgentFiles, Deployment, Error, Findings,
     deployment::{Config, Source},
-    floor, net,
+    floor,
+    governance::{certificates::Mode, oauth::Oauth},
+    net,
     peers::Peers,
 };
 
@@ -45,6 +48,8 @@ pub(crate) struct Setup {
     pub(crate) supported_methods: HeaderValue,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) peers: Peers,
+    pub(crate) authorities: Authorities,
+    pub(crate) oauth: Option<Oauth>,
     /// The host's own, if its key could be read.
     registrar: Option<agtp_model::PublicKey>,
 }
@@ -84,10 +89,18 @@ impl Setup {
             .filter(|verb| catalog.contains(verb) && policy.admits(verb))
             .collect();
         let supported_methods = HeaderValue::escaped(supported.join(", "));
-        let (mut tls, mut peers) = (None, Peers::default());
+        let (mut tls, mut peers, mut authorities, mut oauth) = Default::default();
         if purpose == Purpose::Serving {
             peers = Peers::load(deployment, (&source, &config), findings);
             tls = findings.keep(net::acceptor(deployment));
+            oauth = Oauth::load(deployment, (&source, &config, &catalog), findings);
+            authorities = match findings.keep(deployment.authorities(&config)) {
+                Some(none) if none.is_empty() && config.mtls.mode == Mode::Required => {
+                    findings.faults.push(source.fault(&["mtls", "mode"], "no agent could call, since there is no authority; set ca_bundle_path, or run `agtp-host cert issue`"));
+                    none
+                }
+                found => found.unwrap_or_default(),
+            };
             for (name, template) in &config.templates {
                 let checked = programs.check(template.kind.as_deref(), &template.settings);
                 findings.keep(checked.map_err(|cause| {
@@ -105,6 +118,8 @@ impl Setup {
             supported_methods,
             tls,
             peers,
+            authorities,
+            oauth,
             source,
             registrar: deployment.registrar_key().ok().map(|key| key.public_key()),
         }

@@ -107,6 +107,7 @@ impl<'h> TestCaller<'h> {
         let peer = Peer::Remote {
             address: Ipv4Addr::LOCALHOST.into(),
             certificate: self.key.map_or(Certificate::Absent, Certificate::Ed25519),
+            vouched: None,
         };
         let arbiter = host.registry.arbiter().clone();
         arbiter.spawn_fn(move || {

@@ -190,7 +190,7 @@ impl TestHost {
             let (mut chain, mut records) = (ChainVerifier::<Record>::new(id, &keys), Vec::new());
             host.store.barrier().wait()?;
             while let Some((_, entry)) = host.store.entry(rows::records(id), chain.length() + 1)? {
-                records.push((*chain.push(str::from_utf8(&entry.bytes)?)?).clone());
+                records.push((*chain.push(&crate::history::line(&entry)?)?).clone());
             }
             Ok::<_, Box<dyn std::error::Error>>(records)
         };

@@ -43,6 +43,8 @@ pub struct Facts {
     pub prior_actions: Vec<PriorAction>,
     /// An event's type.
     pub event_type: Option<EventType>,
+    /// Present if the entry only stands in for this record, which its host has archived.
+    pub archived_audit_id: Option<AuditId>,
     /// The key that a rotation hands over to.
     pub next_key: Option<PublicKey>,
     previous_status: Option<Status>,

@@ -6,6 +6,7 @@ mod delegation;
 mod documents;
 mod entry;
 mod event;
+mod governance;
 mod jws;
 mod keys;
 mod record;
@@ -22,6 +23,7 @@ pub use documents::{
 };
 pub use entry::{SignedEntry, Unverified};
 pub use event::Event;
+pub use governance::GovernanceToken;
 pub use jws::{Jws, Signer, Verified};
 pub use keys::KeySet;
 pub use record::{PriorAction, Record, ReminderNote, StepNote};

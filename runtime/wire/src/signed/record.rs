@@ -1,6 +1,6 @@
 //! The Attribution-Record: the receipt on every response.
 
-use agtp_model::{AgentId, AuditId, Digest, Invalid, Proof, ScopeSet, Timestamp};
+use agtp_model::{AgentId, AuditId, Cost, Digest, Invalid, Proof, ScopeSet, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{KeySet, SessionEnd, Signer, StreamHash, Verified};
@@ -21,9 +21,18 @@ pub struct Record {
     /// The agent that answered, on whose chain this is.
     pub agent_id: AgentId,
     audit_record_version: Version,
+    /// The budget that it ran under: its own `Budget-Limit`, or that of the request which made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_limit: Option<Cost>,
+    /// How much of that all the requests under it had spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_spent: Option<Cost>,
     /// The agent that the caller named. `caller_proof` says whether to believe it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_agent_id: Option<AgentId>,
+    /// The fingerprint of the caller's Agent Certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller_certificate: Option<Digest>,
     /// The fingerprint of the certificate key by which a registrar was known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_key: Option<Digest>,
@@ -39,11 +48,26 @@ pub struct Record {
     /// The hash of the contract that it ran under.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub contract_hash: Option<Digest>,
+    /// Its endpoint's price, and what its own handler reported.
+    #[serde(default, skip_serializing_if = "Cost::is_empty")]
+    pub cost: Cost,
     /// The hash of the request's `Delegation-Chain`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_sequence_digest: Option<Digest>,
+    /// The `jti` of the Governance Token that it used up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub governance_token_jti: Option<String>,
+    /// The `jti` of the Intent Assertion that it used up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intent_assertion_jti: Option<String>,
     /// When it was signed.
     pub issued_at: Timestamp,
+    /// For a PURCHASE: the fingerprint of the merchant's Identity Document.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merchant_fingerprint: Option<String>,
+    /// For a PURCHASE: the merchant, once it is verified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merchant_id: Option<AgentId>,
     /// The request's verb. A request that could not be read has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
@@ -63,6 +87,9 @@ pub struct Record {
     pub path: Option<String>,
     /// The record before this one on the chain.
     pub previous_audit_id: AuditId,
+    /// Whom the caller acted for, as an OAuth token proved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub principal_id: Option<String>,
     /// The records of the calls that this turn made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prior_actions: Vec<PriorAction>,
@@ -105,6 +132,9 @@ pub struct Record {
     /// The request's session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
+    /// Whom a PURCHASE was for, where no OAuth token proved it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stated_principal_id: Option<String>,
     /// The response's status.
     pub status: u16,
     /// The step of a run that made this request.
@@ -122,6 +152,9 @@ pub struct Record {
     /// The agents that made this request on the caller's behalf, outermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub via_agent_ids: Vec<AgentId>,
+    /// The zone that it had to stay within.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone_id: Option<String>,
 }
 
 /// A record on which another builds.

@@ -1,5 +1,6 @@
 //! `agtp-host agent`.
 
+mod registrar;
 mod roster;
 mod show;
 
@@ -10,10 +11,9 @@ use agtp_client::Call;
 use agtp_model::{AgentName, ScopeSet};
 use agtp_server::{AgentFiles, AtRest, Deployment, NewAgent};
 use clap::{Args, Subcommand};
-pub(super) use roster::listed;
+pub(super) use roster::{Roster, listed};
 use serde_json::json;
 
-use self::roster::Roster;
 use crate::{connect, output::Output, stop::Stop};
 
 #[derive(Subcommand)]
@@ -33,6 +33,10 @@ pub(crate) enum Agent {
     Show(One),
     /// Let an agent that was parked for crashing run again
     Restart(One),
+    /// Suspend every active agent that a registrar has issued for a domain, on a running host
+    SuspendDomain(registrar::SuspendDomain),
+    /// Erase a retired agent's state for good, on a running host
+    Erase(registrar::Erase),
 }
 
 #[derive(Args)]
@@ -66,6 +70,12 @@ pub(crate) struct New {
     /// Its governance zone, to which its searches are limited [default: default]
     #[arg(long, value_name = "NAME")]
     zone: Option<String>,
+    /// Its organization's domain, by which its registrar can suspend it
+    #[arg(long, value_name = "DOMAIN")]
+    domain: Option<String>,
+    /// Give it the role that PURCHASE needs
+    #[arg(long)]
+    merchant: bool,
     /// Give it no key, so that anyone who knows its id can act as it
     #[arg(long)]
     keyless: bool,
@@ -78,6 +88,8 @@ impl Agent {
     pub(super) async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
         match self {
             Self::New(new) => new.run(library, output).await?,
+            Self::SuspendDomain(domain) => domain.run(output).await?,
+            Self::Erase(erase) => erase.run(output).await?,
             Self::List { dir, sleeping } => {
                 let mut agents = Roster::of(dir, library)?.all().await?;
                 agents.retain(|agent| !sleeping || agent.awake != Some(true));
@@ -111,7 +123,8 @@ impl New {
         (new.kind, new.scope, new.keyless) =
             (self.kind, self.scope.unwrap_or_default(), self.keyless);
         (new.owner, new.description, new.zone) = (self.owner, self.description, self.zone);
-        new.log_anchored = self.log_anchored;
+        (new.log_anchored, new.domain, new.merchant) =
+            (self.log_anchored, self.domain, self.merchant);
         let files = create(&Deployment::open(self.dir)?, &new, library).await?;
         let (name, id) = (&files.profile.name, files.profile.id);
         output.result(&json!({"name": name, "agent_id": id}), || vec![format!("{name}  {id}")]);
@@ -127,12 +140,7 @@ pub(super) async fn create(
 ) -> Result<AgentFiles, Stop> {
     // Only a running host can enter it in the log, and `connect::local` says so.
     if !deployment.is_served() && !new.log_anchored {
-        if AtRest::open(deployment, library)?.has_stored(&new.name)? {
-            return Err(Stop::Failed(format!(
-                "the store has an agent named {}; choose another name",
-                new.name
-            )));
-        }
+        AtRest::open(deployment, library)?.check_name_is_free(&new.name)?;
         return Ok(deployment.create_agent(new, library)?);
     }
     let registrar = connect::local(deployment, "registrar")?;

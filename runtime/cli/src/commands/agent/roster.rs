@@ -11,13 +11,13 @@ use serde_json::Value;
 
 use crate::{connect, stop::Stop};
 
-pub(super) enum Roster {
+pub(crate) enum Roster {
     Running(Box<Client>),
     AtRest(AtRest),
 }
 
 impl Roster {
-    pub(super) fn of(dir: PathBuf, library: &Library) -> Result<Self, Stop> {
+    pub(crate) fn of(dir: PathBuf, library: &Library) -> Result<Self, Stop> {
         let deployment = Deployment::open(dir)?;
         Ok(match deployment.is_served() {
             true => Self::Running(Box::new(connect::local(&deployment, "registrar")?)),
@@ -29,7 +29,7 @@ impl Roster {
         self.from(None).await
     }
 
-    pub(super) async fn one(&self, name: &AgentName) -> Result<AgentSummary, Stop> {
+    pub(crate) async fn one(&self, name: &AgentName) -> Result<AgentSummary, Stop> {
         let found = self.from(Some(name)).await?.into_iter().find(|agent| agent.name == *name);
         found.ok_or_else(|| {
             Stop::Failed(format!(

@@ -95,8 +95,14 @@ impl Export {
             false => export.to_lines(&self.out, &mut progress()).await,
         }?;
         let (entries, size) = (exported.entries, exported.checkpoint.size());
+        if exported.archived > 0 {
+            output.note(format!(
+                "{} records are archived, so what they say is not in the file",
+                exported.archived
+            ));
+        }
         output.result(
-            &json!({"entries": entries, "size": size, "checkpoint": exported.checkpoint}),
+            &json!({"entries": entries, "archived": exported.archived, "size": size, "checkpoint": exported.checkpoint}),
             || {
                 vec![format!(
                     "wrote {entries} entries to {}, up to the checkpoint of size {size}",

@@ -1,5 +1,6 @@
 //! `agtp-host audit`.
 
+mod archive;
 mod export;
 mod follow;
 mod verify;
@@ -24,6 +25,10 @@ pub(crate) enum Audit {
     Verify(verify::Verify),
     /// Print lifecycle events or records as they are made
     Follow(follow::Follow),
+    /// Move old records out of the store. Lifecycle events stay, and all proofs still hold
+    Archive(archive::Archive),
+    /// Bring archived records back
+    Unarchive(archive::Unarchive),
     /// Print a host's signed checkpoint, to keep for a later `verify`
     Checkpoint {
         /// The host: agtp://HOST, or with --dir /
@@ -38,6 +43,8 @@ impl Audit {
         match self {
             Self::Export(export) => export.run(output).await,
             Self::Verify(verify) => verify.run(output).await,
+            Self::Archive(archive) => archive.run(output),
+            Self::Unarchive(unarchive) => unarchive.run(output),
             Self::Follow(follow) => follow.run(output).await,
             Self::Checkpoint { uri, host } => {
                 let (checkpoint, _) =

@@ -182,6 +182,13 @@ fn describe(report: &Report) -> Vec<String> {
             (Some(_), Some(filter)) => {
                 format!("intact, for the entries that it has under the filter {}", json!(filter))
             }
+            (Some(checkpoint), None) if report.archived > 0 => {
+                format!(
+                    "intact but for {} archived records, by the log's checkpoint of size {}",
+                    report.archived,
+                    checkpoint.size()
+                )
+            }
             (Some(checkpoint), None) => {
                 format!("intact, by the log's checkpoint of size {}", checkpoint.size())
             }

@@ -28,7 +28,7 @@ export async function chain(host, id = host.agent_id, from) {
     make("p.faint", {}, `The host has just checked these against its log of ${number(page.log_size)} entries. For a check that does not trust it, run agtp-host audit verify.`),
     rows.length
       ? table(["No.", "Signed", "Request", "Status", "Caller", "Audit-ID", "Verification"], make("tbody", {}, rows))
-      : empty("This agent has answered no request yet."),
+      : empty(page.archived ? "These records are archived." : "This agent has answered no request yet."),
     make("div.row", {}, from && link(`chain/${id}`, "← Newest"), page.older > 0 && link(`chain/${id}/${page.older}`, "Older →")),
   ];
 }
@@ -47,7 +47,7 @@ export async function tree(_host, id) {
 
 function node(record) {
   const { payload } = record;
-  if (!payload) return make("li", {}, make("div.card.faint", {}, `This host has no record ${record.audit_id}.`));
+  if (!payload) return make("li", {}, make("div.card.faint", {}, `This host has no record ${record.audit_id}, or has archived it.`));
   const line = make(
     "div.row",
     {},

@@ -99,7 +99,10 @@ impl Viewer {
     pub(super) fn may_see(&self, owner: &Owner) -> bool {
         let is_own = |caller: &Owner| {
             caller == owner
-                || (caller.agent == owner.agent && caller.is_proven && caller.via.is_empty())
+                || (caller.agent == owner.agent
+                    && caller.is_proven
+                    && caller.via.is_empty()
+                    && caller.principal.is_none())
         };
         self.is_operator || self.caller.as_ref().is_some_and(is_own)
     }

@@ -7,7 +7,6 @@ use agtp_storage::Entry;
 use agtp_wire::{
     header,
     log::{Facts, Filter, Kind},
-    signed::SignedEntry,
 };
 use serde_json::{Value, json};
 
@@ -15,7 +14,7 @@ use super::Input;
 use crate::{
     error::internal,
     floor::{missing, page::Cursor},
-    history::{payload, proof},
+    history::{line, payload, proof},
     host::Host,
     pipeline::Reply,
     rows,
@@ -58,24 +57,25 @@ pub(super) fn consistency(host: &Host, input: &Input) -> Result<Reply, Failure> 
 pub(super) fn entries(host: &Host, input: &Input, cursor: &Cursor) -> Result<Reply, Failure> {
     let (filter, size) = (input.filter(), input.size.unwrap_or_else(|| host.store.size()));
     let (tree, mut next) = (host.tree(size)?, cursor.parse()?.or(input.from).unwrap_or(0));
-    let (mut entries, mut bytes) = (Vec::new(), 0);
+    let (mut entries, mut bytes, mut archived) = (Vec::new(), 0, 0);
     for found in host.store.entries(next..size.min(next.saturating_add(ENTRIES_READ_MAX))) {
         let (position, entry) = found.map_err(internal)?;
         next = position + 1;
+        archived += u64::from(entry.bytes().is_none() && is_on_a_chosen_chain(&filter, &entry));
         if passes(&filter, &entry)? {
-            let mut shown =
-                json!({"position": position, "entry": SignedEntry::line_of(&entry.bytes)});
+            let line = if entry.bytes().is_some() { line(&entry)? } else { host.stand_in(&entry) };
+            bytes += line.len();
+            let mut shown = json!({"position": position, "entry": line});
             if input.size.is_some() && !filter.is_empty() {
                 shown["proof"] = json!(proof(tree.inclusion(position))?);
             }
             entries.push(shown);
-            bytes += entry.bytes.len();
         }
         if entries.len() as u64 == input.limit() || bytes > PAGE_BYTES_MAX {
             break;
         }
     }
-    let mut page = json!({"next": next, "size": size});
+    let mut page = json!({"next": next, "size": size, "archived": archived});
     page["entries"] = Value::Array(entries);
     Ok(Reply::result(page).with(header::CONTINUATION_TOKEN, (next < size).then_some(next)))
 }
@@ -94,7 +94,8 @@ pub(super) async fn wait_for_news(
         let has_news = move |host: &Host| {
             for found in host.store.entries(span) {
                 let (_, entry) = found.map_err(internal)?;
-                if passes(&filter, &entry)?
+                if entry.bytes().is_some()
+                    && passes(&filter, &entry)?
                     && payload::<Facts>(&entry)?.method.as_deref() != Some("INSPECT")
                 {
                     return Ok(true);
@@ -110,17 +111,22 @@ pub(super) async fn wait_for_news(
     Ok(())
 }
 
-/// An entry's stream tells its agent and its kind, so most filters need read no payload.
 fn passes(filter: &Filter, entry: &Entry) -> Result<bool, Failure> {
+    Ok(is_on_a_chosen_chain(filter, entry)
+        && (filter.keeps_chains_whole()
+            || (entry.bytes().is_some() && filter.matches(&payload(entry)?))))
+}
+
+/// An entry's stream tells its agent and its kind, so most filters need read no payload.
+fn is_on_a_chosen_chain(filter: &Filter, entry: &Entry) -> bool {
     let owner = agtp_model::AgentId(entry.stream.owner);
     let kind = match entry.stream {
         stream if stream == rows::records(owner) => Kind::Record,
         stream if stream == rows::events(owner) => Kind::Event,
         _ => Kind::Rotation,
     };
-    Ok(filter.agent_id.is_none_or(|agent| agent == owner)
+    filter.agent_id.is_none_or(|agent| agent == owner)
         && filter.kind.is_none_or(|wanted| wanted == kind)
-        && (filter.keeps_chains_whole() || filter.matches(&payload(entry)?)))
 }
 
 impl Input {

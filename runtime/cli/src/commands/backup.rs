@@ -1,0 +1,74 @@
+//! `agtp-host backup` and `restore`.
+
+use std::path::PathBuf;
+
+use agtp_server::Deployment;
+use clap::Args;
+use serde_json::json;
+
+use crate::{connect, output::Output, stop::Stop};
+
+#[derive(Args)]
+pub(crate) struct Backup {
+    /// The deployment folder. Its host may be running
+    dir: PathBuf,
+    /// The new file
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Leave the private keys out. Without them the backup can be restored, but not served
+    #[arg(long)]
+    without_keys: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Restore {
+    /// What `backup` wrote
+    file: PathBuf,
+    /// A folder that is new or empty
+    dir: PathBuf,
+}
+
+impl Backup {
+    pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
+        let deployment = Deployment::open(self.dir)?;
+        let running =
+            deployment.is_served().then(|| connect::local(&deployment, "registrar")).transpose()?;
+        let done = deployment.back_up(&self.out, !self.without_keys, running.as_ref()).await?;
+        output.result(&json!(done), || {
+            let keys = match done.private_keys {
+                0 => "It has no private key; keep a copy of those elsewhere.".to_owned(),
+                count => {
+                    format!("It has {count} private keys, unencrypted; guard it as you do keys/.")
+                }
+            };
+            let left_out = done.left_out.iter().map(|path| format!("left out: {}", path.display()));
+            left_out
+                .chain([
+                    format!(
+                        "Wrote {}: the store and {} files, {} bytes.",
+                        self.out.display(),
+                        done.files,
+                        done.bytes
+                    ),
+                    keys,
+                ])
+                .collect()
+        });
+        Ok(())
+    }
+}
+
+impl Restore {
+    pub(super) fn run(self, output: Output) -> Result<(), Stop> {
+        let done = Deployment::restore(&self.file, &self.dir)?;
+        output.result(&json!(done), || {
+            let mut lines = vec![
+                format!("Verified and restored {} as of {}, with a log of {} entries.", self.dir.display(), done.made_at, done.size),
+                "Whatever came later is not there, revocations included; repeat those before it serves.".to_owned(),
+            ];
+            lines.extend(done.missing_keys.iter().map(|key| format!("Put back {}.", key.display())));
+            lines
+        });
+        Ok(())
+    }
+}

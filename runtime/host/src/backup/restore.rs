@@ -1,0 +1,139 @@
+//! Makes a deployment from a backup. Nothing is in place until all of it has been verified.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufReader, Read},
+    path::{Component, Path, PathBuf},
+};
+
+use agtp_model::{Digest, PublicKey, Timestamp};
+use agtp_storage::Loader;
+use agtp_wire::signed::Jws;
+use serde::Serialize;
+
+use super::{CHUNKS, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION, VERSION_FILE};
+use crate::{
+    Deployment, Error,
+    deployment::{CONFIG_FILE, create_file},
+    rows::{self, HostRow},
+};
+
+/// What a backup held.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Restored {
+    /// When it was finished.
+    pub made_at: Timestamp,
+    /// The length of its log.
+    pub size: u64,
+    /// That log's Merkle root.
+    pub root: Digest,
+    /// The key that sealed it. The store takes no other for its registrar.
+    pub registrar_key: PublicKey,
+    /// The host's own keys that it lacks, and that must be put back before it serves.
+    pub missing_keys: Vec<PathBuf>,
+}
+
+impl Deployment {
+    /// Restores a backup into a folder that is new or empty.
+    pub fn restore(backup: &Path, root: &Path) -> Result<Restored, Error> {
+        let unwritable = |cause| Error::unwritable(root, &cause);
+        let file = File::open(backup).map_err(|cause| {
+            Error::file(backup, format!("it cannot be read ({cause}); check the path"))
+        })?;
+        let is_new = !root.exists();
+        fs::create_dir_all(root).map_err(unwritable)?;
+        if names_in(root).map_err(unwritable)?.iter().any(|name| name != "lost+found") {
+            return Err(Error::Refused(format!(
+                "{} is not empty, and a restore overwrites nothing; name a new folder",
+                root.display()
+            )));
+        }
+        let restore = || {
+            // Inside the folder, which may be a volume of its own.
+            let staging = tempfile::Builder::new()
+                .prefix(".restoring")
+                .tempdir_in(root)
+                .map_err(unwritable)?;
+            let restored = unpack((backup, file), staging.path())?;
+            put_in_place(staging.path(), root).map(|()| restored).map_err(unwritable)
+        };
+        restore().inspect_err(|_| _ = is_new.then(|| fs::remove_dir(root)))
+    }
+}
+
+fn unpack((backup, file): (&Path, File), into: &Path) -> Result<Restored, Error> {
+    let damaged = |cause: &str| {
+        Error::Refused(format!(
+            "{} is no backup, or is damaged ({cause}); use another copy",
+            backup.display()
+        ))
+    };
+    let (mut tar, mut contents) = (tar::Archive::new(BufReader::new(file)), Contents::default());
+    let (mut loader, mut seal) = (Loader::new(&into.join("data"))?, None);
+    for (place, member) in tar.entries().map_err(|_| damaged("it is not a tar file"))?.enumerate() {
+        let (name, mode, content) =
+            member.and_then(read).map_err(|_| damaged("a part is unreadable"))?;
+        let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
+        match name.strip_prefix(FILES) {
+            _ if place == 0 => match String::from_utf8_lossy(&content)
+                .trim()
+                .parse::<u32>()
+                .ok()
+                .filter(|_| name == Path::new(VERSION_FILE))
+            {
+                Some(..=VERSION) => {}
+                Some(_) => {
+                    return Err(Error::Refused(
+                        "a later version wrote this backup; upgrade agtp-host".to_owned(),
+                    ));
+                }
+                None => return Err(damaged("it does not begin like one")),
+            },
+            _ if seal.is_some() || !is_plain => return Err(damaged("it has a stray part")),
+            _ if name == Path::new(SEAL_FILE) => {
+                seal = Some(String::from_utf8_lossy(&content).into_owned());
+                continue;
+            }
+            _ if name.starts_with(CHUNKS) => loader.load(&content)?,
+            Ok(path) if !path.starts_with("data") => {
+                create_file(&into.join(path), &content, mode & 0o777)?
+            }
+            _ => return Err(damaged("it has a stray part")),
+        }
+        contents.add(&name, mode, &content);
+    }
+    let (seal, store) = (seal.ok_or_else(|| damaged("its end is missing"))?, loader.finish()?);
+    let HostRow { registrar_key, .. } = rows::expect(&store, rows::HOST)?;
+    let seal = Jws::parse(&seal).and_then(|seal| seal.verify::<Seal>(&registrar_key)).ok();
+    let seal = seal
+        .filter(|seal| seal.agtp_backup_digest == contents.digest())
+        .ok_or_else(|| damaged("it does not match its seal"))?;
+    let (size, keys) = (
+        store.size(),
+        ["keys/signing.key", "keys/registrar.key", "keys/tls.key"].map(PathBuf::from),
+    );
+    let root = Digest(store.snapshot(size)?.root()?);
+    store.close()?;
+    let missing_keys = keys.into_iter().filter(|key| !into.join(key).exists()).collect();
+    Ok(Restored { made_at: seal.made_at, size, root, registrar_key, missing_keys })
+}
+
+fn read(member: tar::Entry<'_, impl Read>) -> io::Result<(PathBuf, u32, Vec<u8>)> {
+    let (name, mode, mut content) =
+        (member.path()?.into_owned(), member.header().mode()?, Vec::new());
+    member.take(MEMBER_BYTES_MAX).read_to_end(&mut content)?;
+    Ok((name, mode, content))
+}
+
+/// The configuration goes last, since that is what makes a folder a deployment.
+fn put_in_place(staging: &Path, root: &Path) -> io::Result<()> {
+    let mut names = names_in(staging)?;
+    names.sort_by_key(|name| name == CONFIG_FILE);
+    names.iter().try_for_each(|name| fs::rename(staging.join(name), root.join(name)))?;
+    File::open(root)?.sync_all()
+}
+
+fn names_in(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
+    fs::read_dir(folder)?.map(|found| Ok(found?.file_name())).collect()
+}

@@ -1,0 +1,127 @@
+//! A store as a series of chunks that owe nothing to sled, and the way back.
+
+mod frozen;
+mod load;
+
+use std::{ops::Bound, sync::Arc};
+
+use bytes::Bytes;
+pub(crate) use frozen::Frozen;
+pub use load::Loader;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Entry, Error, Snapshot, TreeHash,
+    error::Result,
+    history::Packer,
+    live::{Space, encode},
+    store::Shared,
+};
+
+const VERSION: u32 = 1;
+const CHUNK_BYTES: usize = 4 * 1024 * 1024;
+/// What an item takes beside its content.
+const ITEM_BYTES: usize = 64;
+
+/// Each is MessagePack in a checksummed zstd frame.
+#[derive(Serialize, Deserialize)]
+enum Chunk {
+    Begin { version: u32, entries_per_epoch: u64 },
+    Values(Vec<(Bytes, Bytes)>),
+    Entries(Vec<Entry>),
+    End { values: u64, size: u64, root: TreeHash },
+}
+
+/// The chunks of a store as it was at one commit. The store goes on taking batches meanwhile.
+pub struct Dump {
+    shared: Arc<Shared>,
+    size: u64,
+    values: u64,
+    stage: Stage,
+}
+
+enum Stage {
+    Begin,
+    Values,
+    Entries(u64),
+    Done,
+}
+
+impl Dump {
+    pub(crate) fn begin(shared: Arc<Shared>) -> Result<Self> {
+        let size = {
+            let _between_groups = shared.writing.lock();
+            shared.frozen.begin()?;
+            shared.history.len()
+        };
+        Ok(Self { shared, size, values: 0, stage: Stage::Begin })
+    }
+
+    /// Values come first, so that the writer need not keep old ones for long.
+    fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        let Shared { history, live, frozen, .. } = &*self.shared;
+        let mut bytes = 0;
+        Ok(Some(match self.stage {
+            Stage::Begin => {
+                self.stage = Stage::Values;
+                Chunk::Begin { version: VERSION, entries_per_epoch: history.entries_per_epoch() }
+            }
+            Stage::Values => {
+                let mut values = Vec::new();
+                while bytes < CHUNK_BYTES {
+                    let Some((key, value)) = frozen.next(live)? else {
+                        self.stage = Stage::Entries(0);
+                        break;
+                    };
+                    bytes += ITEM_BYTES + key.len() + value.len();
+                    values.push((Bytes::from(key).slice(1..), value));
+                }
+                self.values += values.len() as u64;
+                Chunk::Values(values)
+            }
+            Stage::Entries(first) if first < self.size => {
+                let mut entries = Vec::new();
+                for found in history.entries(first..self.size, live) {
+                    let (_, entry) = found?;
+                    bytes += ITEM_BYTES + entry.bytes().map_or(0, Bytes::len);
+                    entries.push(entry);
+                    if bytes >= CHUNK_BYTES {
+                        break;
+                    }
+                }
+                self.stage = Stage::Entries(first + entries.len() as u64);
+                Chunk::Entries(entries)
+            }
+            Stage::Entries(_) => {
+                self.stage = Stage::Done;
+                let root = Snapshot::new(history, live, self.size)?.root()?;
+                Chunk::End { values: self.values, size: self.size, root }
+            }
+            Stage::Done => return Ok(None),
+        }))
+    }
+}
+
+impl Iterator for Dump {
+    type Item = Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let chunk = self.next_chunk().inspect_err(|_| self.stage = Stage::Done).transpose()?;
+        Some(chunk.and_then(|chunk| Packer::new()?.compress(&encode(&chunk)?)))
+    }
+}
+
+impl Drop for Dump {
+    fn drop(&mut self) {
+        self.shared.frozen.end();
+    }
+}
+
+/// Where the keys of [`Batch::put`](crate::Batch::put) begin.
+fn first_value() -> Bound<Vec<u8>> {
+    Bound::Included(Space::Values.key(&[]))
+}
+
+fn unfit(cause: impl ToString) -> Error {
+    Error::BadCopy(cause.to_string())
+}

@@ -1,0 +1,165 @@
+//! `backup` and `restore`.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// A deployment's folder with nothing in it.
+fn empty_site(like: &Site) -> Site {
+    let mut site = Site::new("");
+    fs::remove_dir_all(site.dir()).unwrap();
+    site.program.clone_from(&like.program);
+    site
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_backup_under_load_restores_to_a_host_whose_state_agrees_with_its_chains() {
+    let site = probe_site("[storage]\nepoch_entries = 64");
+    let counters = ["a", "b", "c", "d"].map(|name| (name, site.agent(name, &["--kind", "probe"])));
+    let stage = Stage::on(site);
+    // Enough for several chunks, so that the counters change between the first and the last.
+    for number in 0..4 {
+        stage
+            .call(
+                "writer",
+                "SET",
+                &format!("{NOTE}{number}"),
+                json!({"value": "x".repeat(3_000_000)}),
+            )
+            .await
+            .ok();
+    }
+    let is_done = Arc::new(AtomicBool::new(false));
+    let load = counters.each_ref().map(|(name, _)| {
+        let (client, is_done) = (stage.client("writer+cert"), Arc::clone(&is_done));
+        let count = call("INSERT", &format!("/agents/{name}/tallies"), Value::Null);
+        tokio::spawn(async move {
+            while !is_done.load(SeqCst) {
+                client.send(&count).await.unwrap().ok();
+            }
+        })
+    });
+    let checkpoint = |name: &str| {
+        let saved = stage.site.run(&["audit", "checkpoint", "/", "--dir", "DIR"]).json();
+        write(&stage.site, name, &saved);
+        saved["size"].as_u64().unwrap()
+    };
+    until(async || checkpoint("before") > 300).await;
+    let file = stage.site.path("backup.tar").to_str().unwrap().to_owned();
+    stage.site.run(&["backup", "DIR", "--out", &file]).json();
+    let size_after = checkpoint("after");
+    is_done.store(true, SeqCst);
+    futures_util::future::try_join_all(load).await.unwrap();
+
+    let copy = empty_site(&stage.site);
+    assert!(copy.run(&["restore", &file, "DIR"]).json()["size"].as_u64().unwrap() < size_after);
+    let copy = Stage::on(copy);
+    let report =
+        copy.verify(&["--whole", "--checkpoint", stage.site.path("before").to_str().unwrap()]);
+    assert_eq!(report["verdict"], "intact");
+    for (name, id) in counters {
+        let records = &report["agents"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|agent| agent["agent_id"] == id)
+            .unwrap()["records"];
+        assert_eq!(
+            copy.call("writer", "QUERY", &format!("/agents/{name}/tallies"), Value::Null)
+                .await
+                .ok(),
+            *records
+        );
+    }
+    assert_eq!(
+        copy.call("writer", "FETCH", &format!("{NOTE}3"), Value::Null).await.ok()["value"]
+            .as_str()
+            .unwrap()
+            .len(),
+        3_000_000
+    );
+    assert_eq!(
+        copy.verify(&["--checkpoint", stage.site.path("after").to_str().unwrap()])["verdict"],
+        "broken"
+    );
+    assert_eq!(
+        stage.call("operator", "SNAPSHOT", "/store", Value::Null).await.gist(),
+        "401 genesis-issuer-cert-required"
+    );
+}
+
+#[tokio::test]
+async fn a_restore_overwrites_nothing_refuses_damage_and_can_do_without_keys() {
+    let stage = Stage::new("");
+    stage.call("writer", "SET", NOTE, json!({"value": "kept"})).await.ok();
+    let Stage { host, site } = stage;
+    drop(host);
+    let [whole, keyless, damaged] =
+        ["whole", "keyless", "damaged"].map(|name| site.path(name).to_str().unwrap().to_owned());
+    assert!(
+        site.run(&["backup", "DIR", "--out", &whole]).json()["private_keys"].as_u64().unwrap() > 3
+    );
+    assert_eq!(fs::metadata(&whole).unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(site.run(&["backup", "DIR", "--out", &whole]).stderr.contains("exists"));
+    assert!(site.run(&["restore", &whole, "DIR"]).stderr.contains("overwrites nothing"));
+
+    let (copy, bytes) = (empty_site(&site), fs::read(&whole).unwrap());
+    let flipped = |near: &[u8], offset: usize| {
+        let mut bytes = bytes.clone();
+        let place = bytes.windows(near.len()).position(|window| window == near).unwrap();
+        bytes[place + offset] ^= 1;
+        bytes
+    };
+    for bytes in [
+        flipped(b"store/00000002", 600),
+        flipped(b"kind = ", 0),
+        bytes[..bytes.len() / 2].to_vec(),
+        b"a letter".to_vec(),
+    ] {
+        fs::write(&damaged, bytes).unwrap();
+        let ran = copy.run(&["restore", &damaged, "DIR"]);
+        assert!(
+            ran.code == Some(1) && ran.stderr.contains("damaged") && !copy.dir().exists(),
+            "{ran:?}"
+        );
+    }
+    fs::remove_file(damaged).unwrap();
+
+    site.run(&["backup", "DIR", "--out", &keyless, "--without-keys"]).json();
+    assert!(!String::from_utf8_lossy(&fs::read(&keyless).unwrap()).contains("PRIVATE KEY"));
+    let missing = copy.run(&["restore", &keyless, "DIR"]).json()["missing_keys"].take();
+    assert_will_not_serve(&copy, &["signing.key", "missing"]);
+    for key in missing
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|key| key.as_str().unwrap())
+        .chain(["agents/reader.key"])
+    {
+        fs::copy(site.path(key), copy.path(key)).unwrap();
+    }
+    assert_eq!(
+        Stage::on(copy).call("reader", "FETCH", NOTE, Value::Null).await.ok()["value"],
+        "kept"
+    );
+}
+
+#[test]
+fn completions_name_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(
+            Ran::of(&mut Site::new("").command(&["completions", shell]))
+                .stdout
+                .contains("suspend-domain")
+        );
+    }
+}

@@ -1,0 +1,89 @@
+//! A store on a small filesystem of its own, in a mount namespace that ends with the host.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const CONFIG: &str = "[storage]\nfree_bytes_min = 33554432\n[admin]\nlisten = '127.0.0.1:0'";
+
+/// The host, and the way to its filesystem from outside.
+fn on_a_small_disk() -> Option<(Stage, PathBuf)> {
+    let site = cast(Site::new(CONFIG));
+    fs::create_dir(site.path("data")).unwrap();
+    let mounted = |then: &str| {
+        let mut command = Command::new("unshare");
+        let script = format!(r#"mount -t tmpfs -o size=96m tmpfs "$1/data" && exec {then}"#);
+        command
+            .args(["--map-root-user", "--mount", "sh", "-c", &script])
+            .arg(&site.program)
+            .arg(site.dir());
+        command
+    };
+    if !mounted("true").output().is_ok_and(|ran| ran.status.success()) {
+        skip("to mount a filesystem, by unshare");
+        return None;
+    }
+    let host = site.start(mounted(r#""$0" serve "$1" --listen 127.0.0.1:0"#));
+    let disk = format!(
+        "/proc/{}/root{}",
+        host.process.id(),
+        site.path("data").canonicalize().unwrap().display()
+    );
+    has("curl", "--version").then(|| (Stage { host, site }, disk.into()))
+}
+
+fn readiness(stage: &Stage) -> u16 {
+    get(&format!("{}/readyz", stage.host.others[0])).0
+}
+
+#[tokio::test]
+async fn a_host_that_fills_its_disk_refuses_clearly_loses_nothing_and_recovers() {
+    let Some((stage, disk)) = on_a_small_disk() else { return };
+    fs::write(disk.join("ballast"), vec![1; 32 << 20]).unwrap();
+    let (writer, mut acknowledged) = (stage.client("writer"), Vec::new());
+    let note = |number: usize| format!("{NOTE}{number}");
+    let refusal = loop {
+        let reply = writer
+            .send(&call("SET", &note(acknowledged.len()), json!({"value": "x".repeat(500_000)})))
+            .await
+            .unwrap();
+        if reply.gist() != "200" {
+            break reply;
+        }
+        acknowledged.push(reply.record().audit_id());
+    };
+    assert_eq!(
+        (refusal.gist(), refusal.header("Retry-After"), readiness(&stage)),
+        ("503 disk-full".to_owned(), "30", 503)
+    );
+    stage.call("registrar", "DEACTIVATE", "/agents/echo", Value::Null).await.ok();
+
+    fs::remove_file(disk.join("ballast")).unwrap();
+    until(async || readiness(&stage) == 200).await;
+    let chain = stage.chain(stage.id("notes")).await;
+    assert!(acknowledged.len() > 4 && acknowledged.iter().all(|id| chain.contains(id)));
+    for number in 0..=acknowledged.len() {
+        assert_eq!(
+            stage.call("reader", "FETCH", &note(number), Value::Null).await.gist() == "200",
+            number < acknowledged.len()
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_disk_that_another_program_fills_to_the_last_byte_still_gives_receipts() {
+    let Some((stage, disk)) = on_a_small_disk() else { return };
+    for _ in 0..2 {
+        stage.call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
+        assert!(fs::write(disk.join("ballast"), vec![1; 96 << 20]).is_err());
+        assert_eq!(
+            stage.call("writer", "SET", NOTE, json!({"value": 2})).await.gist(),
+            "503 disk-full"
+        );
+        fs::remove_file(disk.join("ballast")).unwrap();
+        until(async || readiness(&stage) == 200).await;
+    }
+    assert_eq!(stage.call("reader", "FETCH", NOTE, Value::Null).await.ok()["value"], 1);
+}

@@ -1,0 +1,196 @@
+//! Spans, metrics and logs, read by OpenTelemetry's and Prometheus's own code.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::Stdio,
+    time::Duration,
+};
+
+use agtp_upstream::UPSTREAM_ERRORS;
+use serde_json::{Value, json};
+
+use crate::{
+    delegation::order,
+    harness::*,
+    peers::introduce,
+    recipes::compose,
+    upstreams::{Backend, TRUST},
+};
+
+const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+const PARENT: &str = "b7ad6b7169203331";
+
+fn exporting(site: Site, port: &str, more: &[(&str, &str)]) -> Stage {
+    let mut command = site.command(&["serve", "DIR", "--listen", "127.0.0.1:0"]);
+    command
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}"))
+        .env("NO_PROXY", "127.0.0.1");
+    command.env("OTEL_BSP_SCHEDULE_DELAY", "20").envs(more.iter().copied());
+    Stage { host: site.start(command), site }
+}
+
+#[tokio::test]
+async fn one_trace_follows_a_request_wherever_its_work_is_done() {
+    let Some(python) = python_with("opentelemetry.proto") else { return };
+    let (home, far) = (probe_site(""), cast(Site::new(TRUST)));
+    let file = home.path("spans.jsonl");
+    let process =
+        outsider(&python, "collector.py").arg(&file).stdout(Stdio::piped()).spawn().unwrap();
+    let mut collector = Running { process, address: String::new(), others: Vec::new() };
+    let port =
+        BufReader::new(collector.process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+
+    let backend = Backend::start(&far, |_| Some((200, "{}".to_owned()))).await;
+    home.agent("boss", &["--scope", "agents:delegate"]);
+    far.agent("tally", &[]);
+    write(&far, "handlers/traced.py", include_str!("handlers/traced.py"));
+    write(
+        &far,
+        "endpoints/begin.json",
+        endpoint("SUBMIT", "/begin", "traced.begin", json!({"agent": "tally"})),
+    );
+    write(
+        &far,
+        "endpoints/later.json",
+        endpoint("QUERY", "/later", "traced.later", json!({"agent": "tally"})),
+    );
+    let upstream = json!({"type": "external_service", "method": "GET", "url": backend.url});
+    mirror(&far, "QUERY", "/rooms", json!({"handler": upstream, "errors": UPSTREAM_ERRORS}));
+    compose(&far, json!([{"name": "trip", "steps": [{"method": "QUERY", "path": "/rooms"}]}]));
+    let home = exporting(home, &port, &[("OTEL_EXPORTER_OTLP_HEADERS", "x-tenant=home")]);
+    let far = exporting(far, &port, &[("OTEL_SERVICE_NAME", "far")]);
+    introduce(&home, &far, "agents = ['tally']").await;
+    introduce(&far, &home, TRUST).await;
+
+    let chain = home
+        .credentials("boss")
+        .delegate(far.id("tally"), Default::default(), Duration::from_secs(60), None)
+        .unwrap();
+    let task = call("DELEGATE", "/", order(&chain, json!({"method": "SUBMIT", "path": "/begin"})));
+    let reply = home
+        .send(
+            "boss",
+            &task
+                .header("traceparent", &format!("00-{TRACE}-{PARENT}-01"))
+                .header("Budget-Limit", "tokens=5"),
+        )
+        .await;
+    let seen_in_python = reply.ok()["result"].take();
+    let spans = || {
+        let text = std::fs::read_to_string(&file).unwrap_or_default();
+        Vec::from_iter(
+            text.lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+                .filter(|span| span["trace"] == TRACE),
+        )
+    };
+    until(async || spans().len() == 6).await;
+    let below = |parent: &Value, ending: &str| {
+        let is_it = |span: &Value| {
+            span["parent"] == *parent && span["agtp.path"].as_str().unwrap().ends_with(ending)
+        };
+        spans().into_iter().find(is_it).unwrap_or_else(|| panic!("{ending}: {:#}", json!(spans())))
+    };
+    let first = below(&json!(PARENT), "/");
+    assert_eq!(
+        [&first["agtp.audit_id"], &first["service.name"], &first["tenant"]],
+        [&json!(reply.record().audit_id()), &json!("agtp-host"), &json!("home")]
+    );
+    let turn = below(&below(&first["id"], "/")["id"], "/begin");
+    let as_parent = |span: &Value| format!("00-{TRACE}-{}-01", span["id"].as_str().unwrap());
+    assert_eq!(
+        (&turn["service.name"], seen_in_python),
+        (&json!("far"), json!({"traceparent": as_parent(&turn), "left": "tokens=2"}))
+    );
+    assert_eq!(below(&turn["id"], "/later")["agtp.reminder"], "later");
+    let step = below(&below(&turn["id"], "/trip")["id"], "/rooms");
+    assert!(backend.requests.lock().unwrap()[0].contains(&as_parent(&step)));
+}
+
+#[tokio::test]
+async fn a_collector_that_never_answers_holds_up_no_request_and_no_stop() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let patient = [("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000"), ("OTEL_BSP_MAX_QUEUE_SIZE", "8")];
+    let mut stage =
+        exporting(cast(Site::new("")), &silent.local_addr().unwrap().port().to_string(), &patient);
+    let reader = stage.client("reader");
+    for _ in 0..200 {
+        soon(reader.send(&call("QUERY", ECHOES, json!({"text": "a"})))).await.unwrap().ok();
+    }
+    silent.accept().unwrap();
+    stage.terminate();
+    until(async || stage.host.process.try_wait().unwrap().is_some_and(|status| status.success()))
+        .await;
+}
+
+#[tokio::test]
+async fn metrics_count_what_happened_under_few_labels_and_a_draining_host_is_not_ready() {
+    let Some(python) = python_with("prometheus_client").filter(|_| has("curl", "--version")) else {
+        return;
+    };
+    let stage = Stage::with_probe("[admin]\nlisten = '127.0.0.1:0'");
+    let page = |path: &str| get(&format!("{}{path}", stage.host.others[0]));
+    let scrape = || run_outsider(&python, "scrape.py", &[&page("/metrics").1]);
+    let (writer, gate) = (stage.client("writer"), stage.site.path("gate"));
+    for number in 0..20 {
+        writer
+            .send(&call("QUERY", &format!("/agents/nobody-{number}/x"), Value::Null))
+            .await
+            .unwrap();
+    }
+    stage.call("writer", "INSERT", TALLIES, json!({"then": "panic"})).await;
+    let held = stage.hold("writer", call("INSERT", TALLIES, json!({"gate": gate})), &gate).await;
+    let samples = scrape();
+    for (name, value) in [
+        ("responses_total 404", 20.0),
+        ("responses_total 500", 1.0),
+        ("response_seconds_bucket +Inf", 21.0),
+        ("agent_restarts_total", 1.0),
+        ("waiting_requests", 1.0),
+        ("disk_low", 0.0),
+    ] {
+        assert_eq!(samples[format!("agtp_{name}")].as_f64(), Some(value), "{name}");
+    }
+    for name in [
+        "commit_batches_sum",
+        "sync_seconds_sum",
+        "disk_free_bytes",
+        "connections",
+        "response_seconds_sum",
+    ] {
+        assert!(samples[format!("agtp_{name}")].as_f64().unwrap() > 0.0, "{name}");
+    }
+    assert!(!samples.to_string().contains("nobody"));
+
+    assert_eq!([page("/healthz").0, page("/readyz").0], [200, 200]);
+    stage.terminate();
+    until(async || page("/readyz").0 == 503).await;
+    assert_eq!(page("/healthz").0, 200);
+    std::fs::remove_file(gate).unwrap();
+    held.await.unwrap().unwrap().ok();
+}
+
+#[tokio::test]
+async fn a_json_log_has_one_object_to_a_line() {
+    let site = cast(Site::new(""));
+    let stage = Stage {
+        host: site.start(site.command(&[
+            "serve",
+            "DIR",
+            "--listen",
+            "127.0.0.1:0",
+            "--log-format",
+            "json",
+        ])),
+        site,
+    };
+    stage.call("reader", "SET", NOTE, json!({"value": 1})).await;
+    until(async || stage.site.log().contains("refused")).await;
+    let lines: Vec<Value> =
+        stage.site.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let last = lines.last().unwrap();
+    assert_eq!(
+        [&last["level"], &last["status"], &last["path"]],
+        [&json!("WARN"), &json!(455), &json!(NOTE)]
+    );
+}

@@ -1,0 +1,185 @@
+//! Tiers, packages, names, and several registrars on one host.
+
+use agtp_client::Credentials;
+use agtp_model::Digest;
+use agtp_server::Deployment;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Has another deployment's registrar issue an agent, and gives `site` its files.
+pub(crate) fn adopt(site: &Site, registrar: &Site, name: &str, flags: &[&str]) {
+    registrar.agent(name, flags);
+    for part in ["genesis.json", "agent.json", "key"].map(|part| format!("agents/{name}.{part}")) {
+        std::fs::copy(registrar.path(&part), site.path(&part)).unwrap();
+    }
+}
+
+/// Changes an Identity Document as an operator would.
+pub(crate) fn edit_document(site: &Site, name: &str, changes: Value) {
+    let file = format!("agents/{name}.agent.json");
+    let stated = serde_json::from_slice(&std::fs::read(site.path(&file)).unwrap()).unwrap();
+    let unsigned = json!({"manifest_issuer": null, "manifest_issuer_public_key": null, "manifest_signature": null});
+    write(site, &file, with(with(stated, unsigned), changes));
+}
+
+#[tokio::test]
+async fn an_endpoint_may_ask_for_a_tier_of_its_caller_and_of_all_who_act_for_it() {
+    let site = probe_site("");
+    site.agent("probe", &["--kind", "probe"]);
+    mirror(&site, "QUERY", "/vault", json!({"min_trust_tier": 1}));
+    mirror(&site, "QUERY", "/lobby", json!({"min_trust_tier": 2}));
+    let stage = Stage::on(site);
+    stage.site.agent("anchored", &["--log-anchored"]);
+    for (caller, path, gist) in [
+        ("anchored", "/vault", "200"),
+        ("writer", "/vault", "403 trust-tier-insufficient"),
+        ("writer", "/lobby", "200"),
+        ("guest", "/lobby", "401 possession-unproven"),
+    ] {
+        assert_eq!(stage.call(caller, "QUERY", path, Value::Null).await.gist(), gist);
+    }
+    let errand = json!({"method": "QUERY", "path": "/vault", "on_behalf": true});
+    assert_eq!(
+        stage.call("anchored", "SUBMIT", "/agents/probe/errands", errand).await.ok()["agent_id"],
+        json!(stage.id("probe"))
+    );
+}
+
+#[tokio::test]
+async fn a_document_is_served_only_while_its_package_has_its_hash() {
+    let site = cast(Site::new(""));
+    edit_document(
+        &site,
+        "echo",
+        json!({"package_integrity_hash": format!("sha256:{}", Digest::of("as shipped"))}),
+    );
+    let stage = Stage::on(site);
+    for (package, gist) in [
+        (None, "500 package-integrity-failure"),
+        (Some("as shipped"), "200"),
+        (Some("as altered!"), "500 package-integrity-failure"),
+    ] {
+        package.inspect(|package| write(&stage.site, "agents/echo.nomo", package));
+        for method in ["DISCOVER", "DESCRIBE"] {
+            assert_eq!(
+                stage.call("reader", method, "/agents/echo", Value::Null).await.gist(),
+                gist
+            );
+        }
+        assert_eq!(stage.site.run(&["check", "DIR"]).code == Some(0), gist == "200");
+    }
+    until(async || stage.site.log().contains("failed its integrity check")).await;
+}
+
+#[tokio::test]
+async fn a_name_passes_on_only_after_its_hold_and_never_with_its_history() {
+    let stage = Stage::new("");
+    let old = stage.id("notes");
+    stage.call("writer", "SET", NOTE, json!({"value": "the old agent's"})).await.ok();
+    stage.call("registrar", "REVOKE", "/agents/notes", json!({"reason": "done"})).await.ok();
+    for name in ["notes", "echo"] {
+        stage.deployment().discard_agent(&name.parse().unwrap()).unwrap();
+    }
+    let renew = |stage: &Stage, name| {
+        stage.site.run(&["agent", "new", name, "--dir", "DIR", "--kind", "memory"])
+    };
+    assert!(renew(&stage, "notes").stderr.contains("90 days"));
+
+    write(
+        &stage.site,
+        "agtp-server.toml",
+        "[limits]\nname_hold_seconds = 1\n[templates.any]\nquota = 9",
+    );
+    let stage = stage.restart();
+    let former = format!("notes-{old:.16}");
+    let squat = json!({"template": "any", "name": "notes", "public_key": agtp_model::SecretKey::generate().public_key()});
+    stage.site.agent("clock", &[]);
+    stage.call("registrar", "DEPRECATE", "/agents/clock", Value::Null).await.ok();
+    stage.deployment().discard_agent(&"clock".parse().unwrap()).unwrap();
+    until(async || renew(&stage, "clock").code == Some(0)).await;
+    assert_eq!(
+        stage.call("operator", "REGISTER", "/agents", squat).await.gist(),
+        "409 agent-exists"
+    );
+    assert_eq!((renew(&stage, "echo").code, renew(&stage, "notes").code), (Some(1), Some(0)));
+
+    assert_eq!(stage.call("writer", "FETCH", NOTE, Value::Null).await.gist(), "422 note_not_found");
+    let stage = stage.restart();
+    assert_eq!(
+        stage.call("writer", "DESCRIBE", "/agents/notes", Value::Null).await.ok()["agent_id"],
+        json!(stage.id("notes"))
+    );
+    for label in [old.to_string(), former] {
+        assert_eq!(
+            stage.call("writer", "DESCRIBE", &format!("/agents/{label}"), Value::Null).await.gist(),
+            "410 agent-retired"
+        );
+    }
+    assert_eq!(stage.verify(&[])["verdict"], "intact");
+}
+
+#[tokio::test]
+async fn no_registrar_touches_anothers_agents_even_in_one_domain() {
+    let (site, other) = (cast(Site::new("")), Site::new(""));
+    let key = Deployment::open(other.dir()).unwrap().registrar_key().unwrap();
+    write(&site, "agtp-server.toml", format!("[trust]\nissuers = ['{}']", key.public_key()));
+    site.agent("ours", &["--domain", "shop.example"]);
+    for (name, domain) in
+        [("till", "shop.example"), ("shelf", "Shop.Example"), ("van", "post.example")]
+    {
+        adopt(&site, &other, name, &["--domain", domain]);
+    }
+    let stage = Stage::on(site);
+    let theirs = client(&stage.site, &stage.host.address, Credentials::registrar(key));
+    for (method, below) in [
+        ("DEACTIVATE", ""),
+        ("REINSTATE", ""),
+        ("ACTIVATE", ""),
+        ("DEPRECATE", ""),
+        ("REVOKE", ""),
+        ("PURGE", "/state"),
+    ] {
+        let order =
+            |name| call(method, &format!("/agents/{name}{below}"), json!({"reason": "mine"}));
+        assert_eq!(
+            theirs.send(&order("ours")).await.unwrap().gist(),
+            "403 genesis-issuer-mismatch"
+        );
+        assert_eq!(
+            stage.send("registrar", &order("till")).await.gist(),
+            "403 genesis-issuer-mismatch"
+        );
+    }
+    for (method, path) in [("SNAPSHOT", "/store"), ("RESTART", "/agents/ours")] {
+        assert!(matches!(
+            theirs.send(&call(method, path, Value::Null)).await.unwrap().raw().status,
+            401 | 403
+        ));
+    }
+
+    let key = other.path("keys/registrar.key");
+    let suspend = [
+        "agent",
+        "suspend-domain",
+        "SHOP.example",
+        "--reason",
+        "it lapsed",
+        "--dir",
+        "DIR",
+        "--registrar-key",
+        key.to_str().unwrap(),
+    ];
+    assert_eq!(
+        stage.site.run(&suspend).json()["suspended"],
+        json!([stage.id("shelf"), stage.id("till")])
+    );
+    assert_eq!(stage.site.run(&suspend).json()["suspended"], json!([]));
+    for (name, gist) in [("till", "503 agent-suspended"), ("van", "200"), ("ours", "200")] {
+        assert_eq!(
+            stage.call("reader", "DESCRIBE", &format!("/agents/{name}"), Value::Null).await.gist(),
+            gist
+        );
+    }
+    assert_eq!(stage.site.run(&suspend[..7]).json()["suspended"], json!([stage.id("ours")]));
+}
