@@ -49,7 +49,7 @@ pub enum Error {
     #[error("the backup is damaged ({0}); use another copy")]
     BadCopy(String),
     /// A folder or file is not this store's archive.
-    #[error("{} is damaged, belongs to another host or lies inside the store; name another folder", .0.display())]
+    #[error("{} is damaged, lies inside the store, or is of another host or of a history that a restore undid; keep it, and name another folder", .0.display())]
     WrongArchive(PathBuf),
     /// The store takes no more batches.
     #[error("the store is closed")]

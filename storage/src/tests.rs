@@ -291,8 +291,9 @@ fn archived_entries_keep_their_places_and_come_back_whole() {
 
     assert!(Archive::open(folder.path(), &folder.path().join("epochs")).is_err());
     let archive = Archive::open(folder.path(), shelf.path()).unwrap();
-    let put_away = || archive.put_away(|last| last.sequence < 50, |kept| kept == stream(0));
-    assert_eq!(put_away().unwrap(), Moved { epochs: 2, entries: 85 });
+    let stay = |kept| kept == stream(0);
+    let put_away = || archive.put_away(|last| last.sequence < 50, stay);
+    assert_eq!(put_away().unwrap(), Moved { epochs: 2, entries: 85, ..Moved::default() });
     assert_eq!(put_away().unwrap(), Moved::default());
 
     // Neither is needed, since both are made again from the ids.
@@ -306,8 +307,11 @@ fn archived_entries_keep_their_places_and_come_back_whole() {
     let [first, second] = [0, 1].map(|n| shelf.path().join(format!("000000000{n}.epoch")));
     let genuine = fs::read(&first).unwrap();
     fs::copy(second, &first).unwrap();
-    assert!(matches!(archive.bring_back(), Err(Error::WrongArchive(_))));
+    assert!(matches!(archive.bring_back(stay), Err(Error::WrongArchive(_))));
     fs::write(first, genuine).unwrap();
-    assert_eq!(archive.bring_back().unwrap(), Moved { epochs: 2, entries: 85 });
+    assert_eq!(
+        archive.bring_back(stay).unwrap(),
+        Moved { epochs: 2, entries: 85, ..Moved::default() }
+    );
     assert_holds(&store, 200);
 }

@@ -154,6 +154,38 @@ async fn a_restore_overwrites_nothing_refuses_damage_and_can_do_without_keys() {
 }
 
 #[test]
+fn a_backup_follows_no_link_into_the_store_knows_keys_and_can_be_held_to_its_seal() {
+    let Stage { host, site } = Stage::new("");
+    drop(host);
+    let shelf = tempfile::tempdir().unwrap();
+    let [file, other] =
+        ["file", "other"].map(|name| shelf.path().join(name).to_str().unwrap().to_owned());
+    std::os::unix::fs::symlink(".", site.path("current")).unwrap();
+    std::os::unix::fs::symlink("data", site.path("store")).unwrap();
+    let pem = fs::read_to_string(site.path("keys/signing.key")).unwrap();
+    fs::write(site.path("wide.pem"), Vec::from_iter(pem.encode_utf16().flat_map(u16::to_le_bytes)))
+        .unwrap();
+    write(&site, "redact.py", "MARK = 'PRIVATE KEY-----'");
+    let done = site.run(&["backup", "DIR", "--out", &file, "--without-keys"]).json();
+    let left_out = ["current", "store", "wide.pem", "redact.py"]
+        .map(|name| done["left_out"].as_array().unwrap().contains(&json!(name)));
+    assert_eq!(left_out, [true, true, true, false]);
+
+    let (copy, stranger) =
+        (empty_site(&site), agtp_model::SecretKey::generate().public_key().to_string());
+    assert!(
+        copy.run(&["restore", &file, "DIR", "--sealed-by", &stranger])
+            .stderr
+            .contains("another key")
+    );
+    copy.run(&["restore", &file, "DIR", "--sealed-by", done["registrar_key"].as_str().unwrap()])
+        .json();
+
+    fs::remove_file(site.path("keys/signing.key")).unwrap();
+    assert!(site.run(&["backup", "DIR", "--out", &other]).stderr.contains("signing.key"));
+}
+
+#[test]
 fn completions_name_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
         assert!(

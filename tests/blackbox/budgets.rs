@@ -178,6 +178,15 @@ async fn nothing_that_is_done_for_a_request_leaves_its_zone() {
             ("200".to_owned(), Some("zone:retail"))
         );
     }
+    let alarm = |recipient| json!({"task_id": "t", "reason": "scope_limit", "context": {}, "recipient": recipient});
+    assert_eq!(
+        within("zone:default", ("ESCALATE", "/"), alarm(Some("abroad"))).await.gist(),
+        "457 zone-violation"
+    );
+    assert_eq!(within("retail", ("ESCALATE", "/"), alarm(None)).await.gist(), "202");
+    for slip in ["", "finacial=1USD"] {
+        assert_eq!(under(&stage, slip, ERRANDS, json!({})).await.gist(), "400 invalid-budget");
+    }
     assert_eq!(
         within("zone:default", ("SUBMIT", ERRANDS), abroad).await.ok()["reason"],
         "zone-violation"

@@ -23,10 +23,15 @@ fn fenced<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 
 /// Runs shell lines in `folder`, leaving `serve` running, and returns all that they print.
 fn follow<'a>(folder: &Site, lines: impl Iterator<Item = &'a str>) -> (String, Option<Running>) {
+    // Programs that pip installed lie beside their interpreter.
+    let python = std::env::var("AGTP_PYTHON").unwrap_or_default();
+    let folders =
+        [folder.program.parent().unwrap(), Path::new(&python).parent().unwrap_or(Path::new("/"))];
     let path = format!(
-        "{}:{}",
-        folder.program.parent().unwrap().display(),
-        std::env::var("PATH").unwrap()
+        "{}:{}:{}",
+        folders[0].display(),
+        std::env::var("PATH").unwrap(),
+        folders[1].display()
     );
     let (mut printed, mut host) = (String::new(), None);
     for line in lines {
@@ -105,6 +110,20 @@ fn the_python_hotel_holds_a_room() {
         !follow(&folder, ["agtp-host agent show hotel --dir site"].into_iter())
             .0
             .contains("hold 1")
+    );
+}
+
+#[test]
+#[cfg(feature = "mcp")]
+fn the_time_server_runs_behind_scopes() {
+    if python_with("mcp_server_time").is_none() {
+        return;
+    }
+    let (folder, readme) = copy_of("mcp-time");
+    let (printed, _host) = follow(&folder, fenced(&readme, "sh").into_iter().flat_map(str::lines));
+    assert!(
+        ["+09:00", "scope-exceeded", "intact"].iter().all(|word| printed.contains(word)),
+        "{printed}"
     );
 }
 

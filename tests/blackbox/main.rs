@@ -13,6 +13,8 @@ mod audit;
 mod backup;
 mod bad_input;
 mod bodies;
+#[cfg(all(feature = "a2a", feature = "http", feature = "mcp", feature = "quic"))]
+mod bridges;
 mod budgets;
 mod callers;
 mod catalogs;

@@ -41,7 +41,7 @@ async fn the_inventories_answer_by_path_and_by_the_deprecated_target() {
     let tool = discover("/tools", Value::Null).await.ok()[0].take();
     assert_eq!(
         [&tool["name"], &tool["agent_id"]],
-        [&json!("QUERY /agents/echo/echoes"), &json!(stage.id("echo"))]
+        [&json!("echo__query_echoes"), &json!(stage.id("echo"))]
     );
     let listed = discover("/", Value::Null).await.ok()["directory"].take();
     assert_eq!(listed.as_array().unwrap().len(), 7);

@@ -84,6 +84,31 @@ async fn the_principal_is_recorded_and_the_token_goes_nowhere() {
     assert!(!format!("{log}{}", stage.site.log()).contains(signature));
 }
 
+#[test]
+fn a_registrars_key_excuses_no_agents_call() {
+    let site = Site::new(&format!("{OAUTH}jwks = 'jwks.json'\nrequired_on_methods = ['QUERY']"));
+    if provider(&site).is_none() {
+        return;
+    }
+    let stage = Stage::on(cast(site));
+    let (key, guest) =
+        (stage.site.path("keys/registrar.key"), format!("Agent-ID: {}", stage.id("guest")));
+    let ran = stage.site.run(&[
+        "call",
+        "QUERY",
+        "/agents/echo/echoes?text=a",
+        "--dir",
+        "DIR",
+        "--auditor-key",
+        key.to_str().unwrap(),
+        "-H",
+        &guest,
+        "-H",
+        "Authority-Scope:",
+    ]);
+    assert!(ran.stdout.contains("oauth-required"), "{ran:?}");
+}
+
 #[tokio::test]
 async fn keys_roll_over_at_a_url_and_outlast_an_outage() {
     static PUBLISHED: Mutex<Option<String>> = Mutex::new(None);

@@ -67,6 +67,14 @@ async fn archived_records_leave_what_verifies_and_come_back_whole() {
     let (file, copy) = (format!("{shelf}/backup"), format!("{shelf}/copy"));
     stage.site.run(&["backup", "DIR", "--out", &file]).json();
     stage.site.run(&["restore", &file, &copy]).json();
+    let elsewhere = tempfile::tempdir().unwrap();
+    assert_eq!(
+        stage
+            .site
+            .run(&["audit", "unarchive", "DIR", "--from", elsewhere.path().to_str().unwrap()])
+            .json()["epochs_not_found"],
+        3
+    );
     for site in ["DIR", &copy] {
         assert_eq!(stage.site.run(&["audit", "unarchive", site, "--from", shelf]).json(), moved);
     }

@@ -21,6 +21,8 @@ pub enum Proof {
     Hosted,
     /// It signed the token of a DELEGATE that its own host, or its delegator, passed on.
     Delegation,
+    /// It is the agent of this host's HTTP gateway, which has let a client in.
+    Gateway,
 }
 
 impl Proof {

@@ -116,6 +116,11 @@ pub struct Contract {
 }
 
 impl Contract {
+    /// Whether it stands for a tool of an MCP server.
+    #[doc(hidden)]
+    pub fn is_an_mcp_tool(&self) -> bool {
+        self.namespace.as_deref() == Some("mcp") && self.method == "EXECUTE"
+    }
     /// Whether a success changes anything, in the host or beyond it.
     pub fn acts(&self) -> bool {
         self.semantic.impact != Impact::Informational

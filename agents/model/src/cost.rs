@@ -92,7 +92,7 @@ fn read_item(item: &str) -> Option<(Unit, u64)> {
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let is_sound = (1..=32).contains(&name.len())
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
-        && (currency.len() == 3 || (currency.is_empty() && name != "financial"))
+        && currency.len() == if name == "financial" { 3 } else { 0 }
         && currency.bytes().all(|byte| byte.is_ascii_uppercase())
         && !whole.is_empty()
         && fraction.len() <= DECIMALS

@@ -27,6 +27,7 @@ mod scope;
 mod terms;
 mod time;
 mod trust;
+mod variables;
 
 pub use authority::{Authority, Proof};
 pub use catalog::{Catalog, Category, Floor};
@@ -51,6 +52,7 @@ pub use scope::{Scope, ScopeSet};
 pub use terms::{Terms, share};
 pub use time::Timestamp;
 pub use trust::{Tier, Trust, TrustClaim, VerificationPath};
+pub use variables::fill_variables;
 
 /// Text or a document that is not what it should be. The message names the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -15,6 +15,9 @@ pub struct Notice {
     pub recipient: String,
     /// Any JSON.
     pub content: Value,
+    /// What kind of thing that is, such as `a2a-artifact` or `acp-message`.
+    #[schemars(length(max = 256))]
+    pub content_type: Option<String>,
     /// The more urgent are delivered first.
     #[serde(default)]
     pub urgency: Urgency,
@@ -29,7 +32,19 @@ impl Notice {
     /// An informational notice, to be delivered at least once.
     pub fn new(recipient: &str, content: Value) -> Self {
         let (urgency, delivery_guarantee) = Default::default();
-        Self { recipient: recipient.to_owned(), content, urgency, delivery_guarantee, expiry: None }
+        Self {
+            recipient: recipient.to_owned(),
+            content,
+            content_type: None,
+            urgency,
+            delivery_guarantee,
+            expiry: None,
+        }
+    }
+
+    /// Says what kind of thing its content is.
+    pub fn content_type(self, content_type: &str) -> Self {
+        Self { content_type: Some(content_type.to_owned()), ..self }
     }
 
     /// Sets its place in the inbox.
@@ -99,6 +114,9 @@ pub struct Notification {
     pub sender_is_proven: bool,
     /// What it says.
     pub content: Value,
+    /// What kind of thing that is, if its sender said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<String>,
     /// How urgent its sender thought it.
     pub urgency: Urgency,
     /// What its sender asked for.
@@ -127,6 +145,7 @@ impl Notification {
             sender,
             sender_is_proven,
             content,
+            content_type: None,
             urgency,
             delivery_guarantee,
             sent_at,

@@ -71,6 +71,17 @@ impl Template {
         Ok(Self { text: text.to_owned(), segments })
     }
 
+    /// With one more segment, which is someone else's name for a thing and so may spell a verb.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_data(&self, segment: &str) -> Self {
+        let segments = [&self.segments[..], &[Segment::Literal(segment.to_owned())]].concat();
+        Self {
+            text: format!("{}/{}", self.text.trim_end_matches('/'), encode_segment(segment)),
+            segments,
+        }
+    }
+
     /// The names of its parameters, in order.
     pub fn parameters(&self) -> impl Iterator<Item = &str> {
         self.captures(std::iter::repeat(())).map(|(name, ())| name)

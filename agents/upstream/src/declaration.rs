@@ -248,20 +248,12 @@ fn header_name(name: &str) -> Result<HeaderName, String> {
 
 fn header_value(
     name: &str,
-    mut template: &str,
+    template: &str,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<HeaderValue, String> {
-    let mut text = String::new();
-    while let Some((before, after)) = template.split_once("${") {
-        let (wanted, after) = after
-            .split_once('}')
-            .ok_or(format!("the header {name} has a ${{ with no }}; close it"))?;
-        let value = variable(wanted).ok_or(format!(
-            "the header {name} needs the variable {wanted:.80}; set it in the host's environment"
-        ))?;
-        (text, template) = (text + before + value.trim(), after);
-    }
-    let mut value = HeaderValue::try_from((text + template).trim())
+    let text = agtp_model::fill_variables(template, variable)
+        .map_err(|cause| format!("the header {name} {cause}"))?;
+    let mut value = HeaderValue::try_from(text.trim())
         .map_err(|_| format!("the header {name} holds a control character; remove it"))?;
     value.set_sensitive(true);
     Ok(value)

@@ -30,6 +30,10 @@ pub(crate) struct HostFlags {
     /// Present this private key in a client certificate, as an auditor that the host lists or as a registrar
     #[arg(long, visible_alias = "registrar-key", value_name = "FILE", conflicts_with = "caller")]
     auditor_key: Option<PathBuf>,
+    /// Call over QUIC, which the host must have on
+    #[cfg(feature = "quic")]
+    #[arg(long)]
+    quic: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -73,6 +77,10 @@ impl HostFlags {
         }
         if let Some(host) = &self.host {
             builder = builder.home(host.clone());
+        }
+        #[cfg(feature = "quic")]
+        if self.quic {
+            builder = builder.quic();
         }
         if let Some(path) = &self.ca {
             builder = builder.trust(&read_text(path)?);

@@ -32,6 +32,16 @@ impl Stop {
     }
 }
 
+impl std::fmt::Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Usage(message) | Self::Failed(message) => f.write_str(message),
+            Self::Faults(faults) => f.write_str(&faults.join("\n")),
+            Self::Reported => Ok(()),
+        }
+    }
+}
+
 impl From<agtp_model::Invalid> for Stop {
     fn from(error: agtp_model::Invalid) -> Self {
         Self::Usage(error.to_string())

@@ -13,9 +13,10 @@ use agtp_wire::{
 };
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::Value;
-use tokio_rustls::TlsConnector;
 
-use crate::{Call, Connection, Credentials, Error, Reply, documents, reply, tls};
+use crate::{
+    Call, Connection, Credentials, Error, Reply, connection::Dialler, documents, reply, tls,
+};
 
 const REPEATS_MAX: u32 = 3;
 const RETRY_AFTER_SECONDS_MAX: u64 = 5;
@@ -34,6 +35,8 @@ pub struct ClientBuilder {
     keys: Vec<PublicKey>,
     credentials: Credentials,
     timeout: Option<Duration>,
+    #[cfg(feature = "quic")]
+    by_quic: bool,
 }
 
 impl ClientBuilder {
@@ -64,10 +67,20 @@ impl ClientBuilder {
         Self { timeout: Some(timeout), ..self }
     }
 
+    /// Calls over QUIC, which the host must have on.
+    #[cfg(feature = "quic")]
+    pub fn quic(self) -> Self {
+        Self { by_quic: true, ..self }
+    }
+
     /// The client. It connects when it is first used.
     pub fn build(self) -> Result<Client, Error> {
         Ok(Client {
-            tls: tls::connector(self.trusted.as_deref(), &self.credentials)?,
+            dialler: Dialler {
+                tls: tls::connector(self.trusted.as_deref(), &self.credentials)?,
+                #[cfg(feature = "quic")]
+                by_quic: self.by_quic,
+            },
             home: self.home,
             pinned_keys: (!self.keys.is_empty()).then(|| self.keys.into_iter().collect()),
             credentials: self.credentials,
@@ -79,7 +92,7 @@ impl ClientBuilder {
 
 /// Calls any number of hosts as one caller. Share it: calls may run side by side.
 pub struct Client {
-    tls: TlsConnector,
+    dialler: Dialler,
     home: Option<HostPort>,
     pinned_keys: Option<KeySet>,
     credentials: Credentials,
@@ -189,7 +202,7 @@ impl Client {
 
     /// A connection of its own to a URI's host, with this client's trust and certificate.
     pub async fn connect(&self, uri: &Uri) -> Result<Connection, Error> {
-        Connection::open(&self.tls, self.host_of(uri)?).await
+        self.dialler.open(self.host_of(uri)?).await
     }
 
     /// Who it calls as.
@@ -291,7 +304,7 @@ impl Client {
     ) -> Result<Response, Error> {
         let mut connection = match self.take_idle(host) {
             Some(connection) => connection,
-            None => Connection::open(&self.tls, host).await?,
+            None => self.dialler.open(host).await?,
         };
         let mut response = self.in_time(connection.exchange(request)).await?;
         while response.is_chunk() && request.headers.get(header::ACCEPT_STREAM).is_some() {

@@ -1,4 +1,4 @@
-//! One TLS connection, with nothing verified and nothing repeated.
+//! One connection, with nothing verified and nothing repeated.
 
 use std::{
     io,
@@ -24,31 +24,51 @@ const READ_BYTES_MIN: usize = 4096;
 /// For load generators and tests. Most callers want [`Client::send`](crate::Client::send).
 #[derive(Debug)]
 pub struct Connection {
-    stream: TlsStream<TcpStream>,
+    stream: Stream,
     decoder: Decoder<Response>,
     buffer: BytesMut,
 }
 
-impl Connection {
-    pub(crate) async fn open(tls: &TlsConnector, host: &HostPort) -> Result<Self, Error> {
+#[derive(Debug)]
+enum Stream {
+    Tcp(Box<TlsStream<TcpStream>>),
+    #[cfg(feature = "quic")]
+    Quic(crate::quic::Quic),
+}
+
+/// How a client opens its connections.
+pub(crate) struct Dialler {
+    pub(crate) tls: TlsConnector,
+    #[cfg(feature = "quic")]
+    pub(crate) by_quic: bool,
+}
+
+impl Dialler {
+    pub(crate) async fn open(&self, host: &HostPort) -> Result<Connection, Error> {
         let connect = async {
+            #[cfg(feature = "quic")]
+            if self.by_quic {
+                return crate::quic::Quic::open(self.tls.config(), host).await.map(Stream::Quic);
+            }
             let name = ServerName::try_from(host.host().to_owned()).map_err(io::Error::other)?;
             let socket = TcpStream::connect((host.host(), host.port())).await?;
             socket.set_nodelay(true)?;
-            tls.connect(name, socket).await
+            Ok::<_, io::Error>(Stream::Tcp(Box::new(self.tls.connect(name, socket).await?)))
         };
         let stream = tokio::time::timeout(CONNECT_TIME_MAX, connect)
             .await
             .unwrap_or_else(|late| Err(late.into()));
         let mut limits = FrameLimits::default();
         limits.body_bytes = REPLY_BYTES_MAX;
-        Ok(Self {
+        Ok(Connection {
             stream: stream.map_err(|cause| Error::Unreachable(host.clone(), cause))?,
             decoder: Decoder::new(limits),
             buffer: BytesMut::new(),
         })
     }
+}
 
+impl Connection {
     /// Sends a request and waits, without limit, for its response.
     pub async fn exchange(&mut self, request: &Request) -> io::Result<Response> {
         let mut bytes = Vec::with_capacity(1024 + request.body.len());
@@ -62,8 +82,14 @@ impl Connection {
 
     /// Sends bytes as they are.
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes).await?;
-        self.stream.flush().await
+        match &mut self.stream {
+            Stream::Tcp(stream) => {
+                stream.write_all(bytes).await?;
+                stream.flush().await
+            }
+            #[cfg(feature = "quic")]
+            Stream::Quic(quic) => quic.send(bytes).await,
+        }
     }
 
     /// Waits, without limit, for the next response.
@@ -75,7 +101,18 @@ impl Connection {
                 return Ok(response);
             }
             self.buffer.reserve(READ_BYTES_MIN);
-            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+            let read = match &mut self.stream {
+                Stream::Tcp(stream) => stream.read_buf(&mut self.buffer).await?,
+                #[cfg(feature = "quic")]
+                Stream::Quic(quic) => {
+                    AsyncReadExt::read_buf(
+                        quic.reply.as_mut().ok_or(io::ErrorKind::NotConnected)?,
+                        &mut self.buffer,
+                    )
+                    .await?
+                }
+            };
+            if read == 0 {
                 return Err(io::Error::new(
                     io::ErrorKind::UnexpectedEof,
                     "the host closed the connection",
@@ -86,8 +123,13 @@ impl Connection {
 
     /// An idle connection has nothing to read. If it has, that is its end.
     pub(crate) fn is_alive(&mut self) -> bool {
-        let mut byte = [0];
-        let read = std::pin::pin!(self.stream.read(&mut byte));
-        self.buffer.is_empty() && read.poll(&mut Context::from_waker(Waker::noop())).is_pending()
+        self.buffer.is_empty()
+            && match &mut self.stream {
+                Stream::Tcp(stream) => std::pin::pin!(stream.read(&mut [0]))
+                    .poll(&mut Context::from_waker(Waker::noop()))
+                    .is_pending(),
+                #[cfg(feature = "quic")]
+                Stream::Quic(quic) => quic.is_alive(),
+            }
     }
 }

@@ -111,6 +111,7 @@ pub(crate) fn check(
                 let id = || body["canonical_id"].as_str().unwrap_or_default().parse();
                 ("status document", verify_document(&body, keys).and_then(|()| is_of(id()?)))
             }
+            ("DISCOVER", ["agents", _], Some("agent-card")) => return Ok(()),
             ("DISCOVER", ["agents"], Some("namespace")) => {
                 ("Namespace Document", verify_namespace(&body, keys, Timestamp::now()))
             }

@@ -24,6 +24,8 @@ mod error;
 mod log;
 mod negotiation;
 mod purchase;
+#[cfg(feature = "quic")]
+mod quic;
 mod reply;
 mod tls;
 

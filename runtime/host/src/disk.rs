@@ -27,6 +27,14 @@ pub(crate) struct Disk {
     reading: Mutex<Reading>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sender {
+    Stranger,
+    Proven,
+    OtherRegistrar,
+    OwnRegistrar,
+}
+
 struct Reading {
     at: Instant,
     free: u64,
@@ -67,19 +75,18 @@ impl Disk {
 
     /// Lets a request on, refuses it, or with `None` has its connection closed. A registrar can
     /// still revoke, erase and back up.
-    pub(crate) fn check(
-        &self,
-        is_proven: bool,
-        is_a_registrar: bool,
-    ) -> Option<Result<(), Failure>> {
+    pub(crate) fn check(&self, sender: Sender) -> Option<Result<(), Failure>> {
         let mut reading = self.read();
         if reading.is_low && reading.free < BYTES_TO_ANSWER {
             return None;
-        } else if !reading.is_low || is_a_registrar {
+        } else if !reading.is_low || sender == Sender::OwnRegistrar {
             return Some(Ok(()));
         }
-        let left = &mut reading.refusals_left[usize::from(is_proven)];
+        let left = &mut reading.refusals_left[usize::from(sender != Sender::Stranger)];
         *left = left.checked_sub(1)?;
+        if sender == Sender::OtherRegistrar {
+            return Some(Ok(()));
+        }
         let explanation = "this host's disk is nearly full, so it takes no new work and nothing was done; it goes on once its operator has made room";
         Some(Err(Failure::new(503, "disk-full", explanation).retry_after(30)))
     }

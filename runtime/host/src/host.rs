@@ -1,6 +1,9 @@
 //! What every request shares, and how it is put together from a deployment.
 
-use std::sync::Arc;
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+};
 
 use agtp_agent::{Library, hosting::Clock};
 
@@ -69,6 +72,11 @@ pub(crate) struct Host {
     pub(crate) purses: Purses,
     pub(crate) packages: Packages,
     pub(crate) snapshots: Snapshots,
+    /// Where it listens for AGTP, and for HTTP.
+    pub(crate) address: OnceLock<SocketAddr>,
+    pub(crate) http_address: OnceLock<SocketAddr>,
+    #[cfg(feature = "mcp")]
+    pub(crate) tools_changed: Arc<tokio::sync::Notify>,
     /// Set when it has been told to stop.
     pub(crate) stopping: SetOnce<()>,
     slow_work: [Semaphore; 2],
@@ -142,6 +150,10 @@ impl Host {
             purses: Purses::default(),
             packages: Packages::default(),
             snapshots: Snapshots::default(),
+            address: OnceLock::new(),
+            http_address: OnceLock::new(),
+            #[cfg(feature = "mcp")]
+            tools_changed: Arc::default(),
             stopping: SetOnce::new(),
             slow_work: SLOW_WORK_MAX.map(Semaphore::new),
             clock,
@@ -150,6 +162,8 @@ impl Host {
         });
         newborn.map_or(Ok(()), |files| host.enrol_own_agent(&files))?;
         let mut findings = Findings::default();
+        #[cfg(feature = "mcp")]
+        setup.start_tool_servers(None, &host.tools_changed, &mut findings).await;
         host.check_mounts(&setup, &agents, &mut findings);
         setup.start_python(deployment, &host.server_id, &mut findings).await;
         findings.settle()?;
@@ -164,6 +178,8 @@ impl Host {
         negotiation::resume_all(self)?;
         actix_rt::spawn(crate::reminders::run(Arc::clone(self)));
         actix_rt::spawn(crate::timers::run(Arc::clone(self)));
+        #[cfg(feature = "mcp")]
+        actix_rt::spawn(crate::setup::follow_tools(Arc::clone(self)));
         crate::inbox::ring_all(self);
         Ok(crate::delegation::resume_all(self)?)
     }

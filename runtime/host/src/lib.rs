@@ -6,6 +6,7 @@
 
 mod admin;
 mod backup;
+mod bridges;
 mod change;
 mod delegation;
 mod deployment;
@@ -39,6 +40,9 @@ mod timers;
 mod trace;
 
 pub use backup::{Archived, BackedUp, Restored};
+#[cfg(feature = "mcp")]
+#[doc(hidden)]
+pub use bridges::mcp::serve_mcp_on_stdio;
 pub use deployment::{AgentFiles, Deployment, Findings, NewAgent, read_document, read_text};
 pub use directory::{AgentSummary, AtRest};
 pub use error::Error;

@@ -30,17 +30,19 @@ impl Host {
         };
         let (agents, setup, mut findings) =
             tokio::task::spawn_blocking(load).await.map_err(stopped)?;
+        #[cfg(feature = "mcp")]
+        setup.start_tool_servers(Some(&self.setup()), &self.tools_changed, &mut findings).await;
         self.check_mounts(&setup, &agents, &mut findings);
         setup.start_python(deployment, &self.server_id, &mut findings).await;
         let (old, new) = (self.setup(), &setup.config);
         if (Limits { python_workers: self.limits.python_workers, ..new.limits }) != self.limits
             || new.server_id(&self.registrar.public_key()) != self.server_id
-            || (new.listen(), new.admin.listen, &new.storage)
-                != (old.config.listen(), old.config.admin.listen, &old.config.storage)
+            || new.listeners() != old.config.listeners()
+            || new.storage != old.config.storage
         {
             findings.warnings.push(Error::file(
                 &deployment.config_file(),
-                "changes to limits, storage, listen and server_id wait for a restart",
+                "changes to limits, storage, listen, quic and server_id wait for a restart",
             ));
         }
         findings.settle()?;
@@ -50,6 +52,9 @@ impl Host {
         })
         .await
         .map_err(stopped)??;
+        // A list may have changed while the old setup was in service.
+        #[cfg(feature = "mcp")]
+        self.tools_changed.notify_one();
         if let Err(cause) = setup.open_socket(deployment, &self.server_id, Some(&old)) {
             tracing::error!(%cause, "modules cannot attach");
         }

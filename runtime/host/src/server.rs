@@ -25,6 +25,8 @@ pub struct Listening {
     pub address: SocketAddr,
     /// The URL of its console, metrics and health checks, if those are on.
     pub admin: Option<String>,
+    /// The URL of its HTTP gateway, if that is on.
+    pub http: Option<String>,
 }
 
 impl Server {
@@ -59,10 +61,20 @@ impl Server {
         let note = |file: &std::path::Path, address: SocketAddr| {
             fs::write(file, format!("{address}\n")).map_err(|cause| Error::unwritable(file, &cause))
         };
-        let mut listening = Listening { address, admin: None };
+        let mut listening =
+            Listening { address: *host.address.get_or_init(|| address), admin: None, http: None };
+        #[cfg(feature = "quic")]
+        if host.setup().config.server.quic {
+            crate::net::quic::start(&host, address)?;
+        }
+        #[cfg(feature = "http")]
+        if let Some(address) = host.setup().config.http.listen {
+            let address = crate::bridges::http::start(&host, address)?;
+            listening.http = Some(crate::net::web::url(*host.http_address.get_or_init(|| address)));
+        }
         if let Some(address) = host.setup().config.admin.listen {
             let address = crate::admin::start(&host, address)?;
-            listening.admin = Some(crate::admin::url(address));
+            listening.admin = Some(crate::net::web::url(address));
             note(&self.deployment.admin_address_file(), address)?;
             tracing::info!(%address, "the console is on; `agtp-host console` gives a link to it");
         }

@@ -58,6 +58,42 @@ pub fn export(server_id: &str, endpoints: &[Value]) -> Value {
     })
 }
 
+/// The same, as the HTTP gateway at `url` takes them: each operation sends its verb in a header.
+pub fn export_for_gateway(
+    server_id: &str,
+    endpoints: &[Value],
+    url: &str,
+    takes_tokens: bool,
+) -> Value {
+    let mut document = export(server_id, endpoints);
+    document["servers"] = json!([{"url": url}]);
+    if takes_tokens {
+        document["components"]["securitySchemes"] =
+            json!({"bearer": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}});
+        document["security"] = json!([{"bearer": []}]);
+    }
+    let depth = |path: &str| path.matches('/').count();
+    let keep = |path: &str, operation: &mut Value| {
+        let verb = operation["x-agtp-method"].clone();
+        let header = json!({"name": "AGTP-Method", "in": "header", "required": true, "schema": {"type": "string", "enum": [verb], "default": verb}});
+        operation["parameters"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|parameters| parameters.push(header.clone()));
+        // One that found no HTTP method free was given a path that the gateway does not have.
+        operation["x-agtp-path"].as_str().is_some_and(|real| depth(real) == depth(path))
+    };
+    if let Some(paths) = document["paths"].as_object_mut() {
+        paths.retain(|path, item| {
+            item.as_object_mut().is_some_and(|item| {
+                item.retain(|_, operation| keep(path, operation));
+                !item.is_empty()
+            })
+        });
+    }
+    document
+}
+
 fn http_methods(verb: &str, reads: bool) -> [&'static str; 3] {
     match verb {
         _ if reads => ["get", "post", "put"],

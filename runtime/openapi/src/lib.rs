@@ -6,5 +6,5 @@ mod input;
 mod naming;
 mod schemas;
 
-pub use export::export;
+pub use export::{export, export_for_gateway};
 pub use import::{Converted, Import, LeftOut, Options, import};

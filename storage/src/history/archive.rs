@@ -23,6 +23,8 @@ pub struct Moved {
     pub epochs: u64,
     /// How many entries lost or regained their bytes.
     pub entries: u64,
+    /// How many archived epochs could not come back, since the folder lacks them.
+    pub epochs_not_found: u64,
 }
 
 impl Archive {
@@ -45,11 +47,7 @@ impl Archive {
     ) -> Result<Moved> {
         let mut moved = Moved::default();
         for epoch in (0..).take_while(|epoch| self.own.exists(*epoch)) {
-            let first_to_go = self
-                .own
-                .entries(epoch)
-                .find(|entry| entry.as_ref().map_or(true, |entry| !stay(entry.stream)));
-            if first_to_go.transpose()?.is_none_or(|entry| entry.bytes().is_none()) {
+            if self.first_to_go(epoch, &stay)?.is_none_or(|entry| entry.bytes().is_none()) {
                 continue;
             }
             if !self.own.read_block(self.own.blocks(epoch).end - 1)?.last().is_some_and(&is_old) {
@@ -72,16 +70,29 @@ impl Archive {
     }
 
     /// Brings back every archived epoch that the folder has. Its files are left as they are.
-    pub fn bring_back(&self) -> Result<Moved> {
+    pub fn bring_back(&self, stay: impl Fn(Stream) -> bool) -> Result<Moved> {
         let mut moved = Moved::default();
         for epoch in (0..).take_while(|epoch| self.own.exists(*epoch)) {
-            let missing = if self.elsewhere.exists(epoch) { self.check_copy(epoch)? } else { 0 };
-            if missing > 0 {
-                self.copy(epoch, (&self.elsewhere, &self.own), |entry| entry)?;
-                (moved.epochs, moved.entries) = (moved.epochs + 1, moved.entries + missing);
+            if self.first_to_go(epoch, &stay)?.is_none_or(|entry| entry.bytes().is_some()) {
+                continue;
             }
+            if !self.elsewhere.exists(epoch) {
+                moved.epochs_not_found += 1;
+                continue;
+            }
+            let missing = self.check_copy(epoch)?;
+            self.copy(epoch, (&self.elsewhere, &self.own), |entry| entry)?;
+            (moved.epochs, moved.entries) = (moved.epochs + 1, moved.entries + missing);
         }
         Ok(moved)
+    }
+
+    /// An epoch is archived whole, so this entry tells whether it is.
+    fn first_to_go(&self, epoch: u64, stay: impl Fn(Stream) -> bool) -> Result<Option<Entry>> {
+        self.own
+            .entries(epoch)
+            .find(|entry| entry.as_ref().map_or(true, |entry| !stay(entry.stream)))
+            .transpose()
     }
 
     /// The copy must have the whole of each entry. Returns how many the store lacks.

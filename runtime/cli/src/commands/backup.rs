@@ -26,6 +26,9 @@ pub(crate) struct Restore {
     file: PathBuf,
     /// A folder that is new or empty
     dir: PathBuf,
+    /// Refuse a backup that this key has not sealed: a file, or base64url. `backup` prints it
+    #[arg(long, value_name = "PUBLIC_KEY", allow_hyphen_values = true)]
+    sealed_by: Option<String>,
 }
 
 impl Backup {
@@ -36,7 +39,7 @@ impl Backup {
         let done = deployment.back_up(&self.out, !self.without_keys, running.as_ref()).await?;
         output.result(&json!(done), || {
             let keys = match done.private_keys {
-                0 => "It has no private key; keep a copy of those elsewhere.".to_owned(),
+                0 => "It has no key file; keep a copy of those elsewhere.".to_owned(),
                 count => {
                     format!("It has {count} private keys, unencrypted; guard it as you do keys/.")
                 }
@@ -50,6 +53,10 @@ impl Backup {
                         done.files,
                         done.bytes
                     ),
+                    format!(
+                        "Its seal is by {}; note that for `restore --sealed-by`.",
+                        done.registrar_key
+                    ),
                     keys,
                 ])
                 .collect()
@@ -60,11 +67,16 @@ impl Backup {
 
 impl Restore {
     pub(super) fn run(self, output: Output) -> Result<(), Stop> {
-        let done = Deployment::restore(&self.file, &self.dir)?;
+        let done = Deployment::restore(
+            &self.file,
+            &self.dir,
+            self.sealed_by.as_deref().map(connect::read_key).transpose()?,
+        )?;
         output.result(&json!(done), || {
             let mut lines = vec![
                 format!("Verified and restored {} as of {}, with a log of {} entries.", self.dir.display(), done.made_at, done.size),
-                "Whatever came later is not there, revocations included; repeat those before it serves.".to_owned(),
+                format!("Its root is {}, and its seal is by {}.", done.root, done.registrar_key),
+"Whatever came later is not there, revocations and erasures included; repeat those before it serves.".to_owned(),
             ];
             lines.extend(done.missing_keys.iter().map(|key| format!("Put back {}.", key.display())));
             lines

@@ -14,6 +14,8 @@ mod demo;
 mod escalation;
 mod init;
 mod key;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod openapi;
 mod serve;
 mod token;
@@ -38,6 +40,9 @@ pub(crate) enum Command {
     Agent(agent::Agent),
     /// Send one request, and verify its receipt
     Call(call::CallCommand),
+    /// Offer what an agent may call as MCP tools, on standard input and output
+    #[cfg(feature = "mcp")]
+    Mcp(mcp::Mcp),
     /// List, approve and reject what agents have escalated
     #[command(subcommand)]
     Escalation(escalation::Escalation),
@@ -87,6 +92,8 @@ impl Command {
             Self::Call(call) => block_on(call.run(output)),
             Self::Escalation(escalation) => block_on(escalation.run(output)),
             Self::Contract(contract) => block_on(contract.run(output)),
+            #[cfg(feature = "mcp")]
+            Self::Mcp(mcp) => mcp.run(library),
             Self::Token(token) => token.run(output),
             Self::Cert(cert) => block_on(cert.run(&library, output)),
             Self::Backup(backup) => block_on(backup.run(output)),

@@ -39,14 +39,18 @@ impl Serve {
         }
         Ok(server.run(|listening| {
             let uri = format!("agtp://{}", listening.address);
-            output.result(&json!({"listening": uri, "admin": listening.admin}), || {
-                listening
-                    .admin
-                    .iter()
-                    .chain([&uri])
-                    .map(|url| format!("listening on {url}"))
-                    .collect()
-            });
+            output.result(
+                &json!({"listening": uri, "admin": listening.admin, "http": listening.http}),
+                || {
+                    listening
+                        .admin
+                        .iter()
+                        .chain(&listening.http)
+                        .chain([&uri])
+                        .map(|url| format!("listening on {url}"))
+                        .collect()
+                },
+            );
         })?)
     }
 }

@@ -17,13 +17,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    sync::Semaphore,
-    time::timeout,
-};
-use tokio_rustls::TlsAcceptor;
+use tokio::{net::TcpStream, sync::Semaphore, time::timeout};
 
 use crate::{Error, host::Host};
 
@@ -63,7 +57,7 @@ pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<SocketAddr,
                 continue;
             };
             actix_rt::spawn(async move {
-                let _ = timeout(CONNECTION_TIME_MAX, secure(host, socket, bound)).await;
+                let _ = timeout(CONNECTION_TIME_MAX, converse(host, socket, bound)).await;
                 drop(place);
             });
         }
@@ -71,22 +65,8 @@ pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<SocketAddr,
     Ok(bound)
 }
 
-pub(crate) fn url(address: SocketAddr) -> String {
-    format!("{}://{address}", if address.ip().is_loopback() { "http" } else { "https" })
-}
-
-async fn secure(host: Arc<Host>, socket: TcpStream, bound: SocketAddr) -> Option<()> {
-    if bound.ip().is_loopback() {
-        return converse(host, socket).await;
-    }
-    let mut config = rustls::ServerConfig::clone(host.setup().tls.as_ref()?.config());
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    let handshake = TlsAcceptor::from(Arc::new(config)).accept(socket);
-    let stream = timeout(host.limits.handshake_seconds.duration(), handshake).await.ok()?.ok()?;
-    converse(host, stream).await
-}
-
-async fn converse(host: Arc<Host>, stream: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
+async fn converse(host: Arc<Host>, socket: TcpStream, bound: SocketAddr) -> Option<()> {
+    let stream = crate::net::web::secure(&host, socket, bound).await?;
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())

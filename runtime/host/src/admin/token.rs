@@ -40,7 +40,7 @@ impl Deployment {
         let claims =
             Claims { aud: Audience::Console, exp: Timestamp::now().plus(lifetime).unix_seconds() };
         let token = Signer::new(&self.registrar_key()?).sign(json!(claims).to_string().as_bytes());
-        let scheme = super::url(address).replace(&address.to_string(), "");
+        let scheme = crate::net::web::url(address).replace(&address.to_string(), "");
         Ok(format!("{scheme}{}/#token={token}", reachable(address)))
     }
 }

@@ -17,6 +17,8 @@ pub struct Archived {
     pub epochs: u64,
     /// How many records those have.
     pub records: u64,
+    /// How many archived epochs could not come back, since the folder lacks them.
+    pub epochs_not_found: u64,
 }
 
 impl Deployment {
@@ -26,14 +28,14 @@ impl Deployment {
         self.with_archive(folder, |archive| {
             archive.put_away(
                 |last| history::payload::<Facts>(last).is_ok_and(|last| last.issued_at < before),
-                |stream| stream != rows::records(AgentId(stream.owner)),
+                stays,
             )
         })
     }
 
     /// Brings back the records that are in a folder.
     pub fn unarchive(&self, folder: &Path) -> Result<Archived, Error> {
-        self.with_archive(folder, Archive::bring_back)
+        self.with_archive(folder, |archive| archive.bring_back(stays))
     }
 
     fn with_archive(
@@ -49,6 +51,14 @@ impl Deployment {
             ));
         }
         let moved = work(&Archive::open(&self.data(), folder)?)?;
-        Ok(Archived { epochs: moved.epochs, records: moved.entries })
+        Ok(Archived {
+            epochs: moved.epochs,
+            records: moved.entries,
+            epochs_not_found: moved.epochs_not_found,
+        })
     }
+}
+
+fn stays(stream: agtp_storage::Stream) -> bool {
+    stream != rows::records(AgentId(stream.owner))
 }

@@ -3,12 +3,12 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use agtp_client::{Call, Client};
-use agtp_model::Timestamp;
+use agtp_model::{PublicKey, Timestamp};
 use agtp_storage::{Options, Store};
 use agtp_wire::{header, signed::Signer};
 use serde::Serialize;
@@ -16,11 +16,11 @@ use serde::Serialize;
 use super::{CHUNKS, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION, VERSION_FILE};
 use crate::{Deployment, Error};
 
-/// Links are followed, and one may lead to a folder above it.
 const DEPTH_MAX: usize = 16;
+const KEY_FILE_ENDINGS: [&str; 5] = ["key", "der", "p8", "p12", "pfx"];
 
 /// What went into a backup.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct BackedUp {
     /// The length of the file.
@@ -31,6 +31,8 @@ pub struct BackedUp {
     pub private_keys: u64,
     /// What the folder has beside them and the store.
     pub left_out: Vec<PathBuf>,
+    /// The key that sealed it.
+    pub registrar_key: PublicKey,
 }
 
 struct Writer<'a> {
@@ -39,6 +41,8 @@ struct Writer<'a> {
     contents: Contents,
     chunks: u64,
     with_keys: bool,
+    /// Links are followed, but never into the store or a folder that is being walked.
+    entered: Vec<(u64, u64)>,
     report: BackedUp,
 }
 
@@ -58,6 +62,10 @@ impl Deployment {
                     .to_owned(),
             ));
         }
+        if with_keys {
+            self.signing_key()?;
+        }
+        let registrar = self.registrar_key()?;
         let unwritable = |cause| Error::unwritable(out, &cause);
         let (folder, signing_key) =
             (Path::new(".").join(out).with_file_name("."), self.signing_public_key()?);
@@ -69,7 +77,18 @@ impl Deployment {
             contents: Contents::default(),
             chunks: 0,
             with_keys,
-            report: BackedUp::default(),
+            entered: [self.root(), &self.data()]
+                .iter()
+                .filter_map(|folder| folder.metadata().ok())
+                .map(|about| (about.dev(), about.ino()))
+                .collect(),
+            report: BackedUp {
+                bytes: 0,
+                files: 0,
+                private_keys: 0,
+                left_out: Vec::new(),
+                registrar_key: registrar.public_key(),
+            },
         };
         writer.add(VERSION_FILE.as_ref(), 0o644, format!("{VERSION}\n").as_bytes())?;
         match running {
@@ -86,8 +105,7 @@ impl Deployment {
             ));
         }
         let seal = Seal { agtp_backup_digest: writer.contents.digest(), made_at: Timestamp::now() };
-        let seal = Signer::new(&self.registrar_key()?)
-            .sign(serde_json::json!(seal).to_string().as_bytes());
+        let seal = Signer::new(&registrar).sign(serde_json::json!(seal).to_string().as_bytes());
         writer.add(SEAL_FILE.as_ref(), 0o644, seal.as_bytes())?;
         let mut report = writer.finish().map_err(unwritable)?;
         let put_in_place = || {
@@ -104,7 +122,14 @@ impl Writer<'_> {
     }
 
     async fn add_from_host(&mut self, registrar: &Client) -> Result<(), Error> {
-        let refused = |cause| Error::Refused(format!("the host gave no whole backup: {cause}"));
+        let refused = |cause| {
+            let hint = if matches!(cause, agtp_client::Error::Unreachable(..)) {
+                ". If keys/tls.crt is new, reload the host first"
+            } else {
+                ""
+            };
+            Error::Refused(format!("the host gave no whole backup: {cause}{hint}"))
+        };
         let first = Call::new("SNAPSHOT", "/store".parse().expect("a valid path"));
         let mut call = first.clone();
         loop {
@@ -152,7 +177,13 @@ impl Writer<'_> {
                 .ok()
                 .filter(|_| !is_installed && below.iter().count() < DEPTH_MAX)
             {
-                Some(about) if about.is_dir() => self.add_folder(root, &path)?,
+                Some(about)
+                    if about.is_dir() && !self.entered.contains(&(about.dev(), about.ino())) =>
+                {
+                    self.entered.push((about.dev(), about.ino()));
+                    self.add_folder(root, &path)?;
+                    self.entered.pop();
+                }
                 Some(about) if about.is_file() && about.len() <= MEMBER_BYTES_MAX => {
                     let content = fs::read(&whole).map_err(|cause| unreadable(&path, cause))?;
                     self.add_file(path, about.permissions().mode() & 0o777, &content)?;
@@ -165,8 +196,9 @@ impl Writer<'_> {
 
     /// An earlier backup that lies in the folder is never put in this one.
     fn add_file(&mut self, path: PathBuf, mode: u32, content: &[u8]) -> Result<(), Error> {
-        let is_a_key = path.extension().is_some_and(|ending| ending == "key")
-            || String::from_utf8_lossy(content).contains("PRIVATE KEY-----");
+        let is_a_key = path.extension().is_some_and(|ending| {
+            KEY_FILE_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+        }) || has_pem_key(content);
         if (is_a_key && !self.with_keys)
             || content.starts_with(format!("{VERSION_FILE}\0").as_bytes())
         {
@@ -188,4 +220,19 @@ impl Writer<'_> {
             .append_data(&mut header, name, content)
             .map_err(|cause| Error::unwritable(self.out, &cause))
     }
+}
+
+/// A whole block, and not a mention of one. Without its zero bytes, UTF-16 reads the same.
+fn has_pem_key(content: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(content).replace('\0', "").replace("\\n", "\n");
+    let is_base64 = |line: &str| {
+        line.len() >= 40
+            && line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
+    };
+    text.split("PRIVATE KEY-----").skip(1).any(|block| {
+        block
+            .split("-----END")
+            .next()
+            .is_some_and(|body| body.split_whitespace().take(8).any(is_base64))
+    })
 }

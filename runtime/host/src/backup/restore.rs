@@ -35,8 +35,13 @@ pub struct Restored {
 }
 
 impl Deployment {
-    /// Restores a backup into a folder that is new or empty.
-    pub fn restore(backup: &Path, root: &Path) -> Result<Restored, Error> {
+    /// Restores a backup into a folder that is new or empty. Without `sealed_by`, its seal shows
+    /// that it is whole, but not who made it.
+    pub fn restore(
+        backup: &Path,
+        root: &Path,
+        sealed_by: Option<PublicKey>,
+    ) -> Result<Restored, Error> {
         let unwritable = |cause| Error::unwritable(root, &cause);
         let file = File::open(backup).map_err(|cause| {
             Error::file(backup, format!("it cannot be read ({cause}); check the path"))
@@ -56,6 +61,13 @@ impl Deployment {
                 .tempdir_in(root)
                 .map_err(unwritable)?;
             let restored = unpack((backup, file), staging.path())?;
+            if sealed_by.is_some_and(|key| key != restored.registrar_key) {
+                return Err(Error::Refused(format!(
+                    "{} is sealed by another key, {}; find out who made it",
+                    backup.display(),
+                    restored.registrar_key
+                )));
+            }
             put_in_place(staging.path(), root).map(|()| restored).map_err(unwritable)
         };
         restore().inspect_err(|_| _ = is_new.then(|| fs::remove_dir(root)))

@@ -76,6 +76,15 @@ pub(crate) async fn perform(
         done.push(entry);
     }
     let result = done.last().map(|last| last["result"].clone());
+    #[cfg(feature = "a2a")]
+    let result = result.map(|mut result| match crate::bridges::a2a::is_carried_by(task) {
+        true => crate::bridges::a2a::completed(
+            task.task_id.as_deref().unwrap_or(&task.id),
+            None,
+            result["result"].take(),
+        ),
+        false => result,
+    });
     let all = json!({"delegation_id": task.id, "target_agent_id": task.chain.delegate(), "status": "completed",
         "authority_scope": task.scope, "result": result, "steps": done});
     (Ok(all), records)
@@ -143,6 +152,8 @@ async fn run_and_call_back(host: Arc<Host>, task: DelegationRow) {
             (task.chain.delegate(), true),
             content,
         );
+        #[cfg(feature = "a2a")]
+        let outcome = crate::bridges::a2a::label(&task, outcome);
         task.callback
             .iter()
             .try_for_each(|recipient| inbox::post(change, *recipient, outcome.clone()))

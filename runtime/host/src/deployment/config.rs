@@ -16,6 +16,7 @@ use serde_json::{Map, Value};
 
 use super::{Findings, Source, reference};
 use crate::{
+    bridges::HttpSection,
     governance::{GovernanceSection, certificates::MtlsSection, oauth::OauthSection},
     negotiation::{RcnsSection, SynthesisSection},
     peers::PeerSection,
@@ -44,6 +45,7 @@ pub(crate) struct Config {
     pub(crate) mtls: MtlsSection,
     pub(crate) audit: Audit,
     pub(crate) admin: Admin,
+    pub(crate) http: HttpSection,
     pub(crate) storage: Storage,
     pub(crate) limits: Limits,
     pub(crate) python: PythonSection,
@@ -149,6 +151,7 @@ pub(crate) struct ServerSection {
     #[serde(alias = "issuer")]
     server_id: Option<String>,
     listen: Option<SocketAddr>,
+    pub(crate) quic: bool,
     pub(crate) operator: Option<String>,
     pub(crate) contact: Option<String>,
     pub(crate) domain: Option<String>,
@@ -376,6 +379,7 @@ impl Config {
     }
 
     fn check(&self, mut refuse: impl FnMut(&[&str], &str)) {
+        self.check_bridges(&mut refuse);
         let is_printable =
             |id: &String| (1..=256).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
         if !self.server.server_id.iter().all(is_printable) {
@@ -471,6 +475,11 @@ impl Config {
             .server_id
             .clone()
             .unwrap_or_else(|| format!("agtp-host-{:.12}", registrar.fingerprint()))
+    }
+
+    /// What is settled when a host starts.
+    pub(crate) fn listeners(&self) -> impl PartialEq {
+        (self.listen(), self.server.quic, self.admin.listen, self.http.listen)
     }
 
     pub(crate) fn listen(&self) -> SocketAddr {

@@ -32,6 +32,8 @@ pub(crate) use source::Source;
 pub use source::read_document;
 pub(crate) use text::create as create_file;
 pub use text::read_text;
+#[cfg(feature = "mcp")]
+pub(crate) use text::replace as replace_file;
 
 use crate::Error;
 

@@ -103,7 +103,7 @@ pub(crate) fn create(
 }
 
 /// Writes a file in one step, whether or not it exists.
-pub(super) fn replace(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
+pub(crate) fn replace(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
     let draft = path.with_added_extension("partial");
     // It may be left from a crash. If it cannot go, `create` says so.
     let _ = fs::remove_file(&draft);

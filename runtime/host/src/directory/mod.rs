@@ -42,7 +42,7 @@ pub(crate) struct Agent {
 impl Agent {
     fn new(row: AgentRow, setup: &Setup) -> Self {
         let AgentRow { profile, kind: kind_name, settings, standing, .. } = row;
-        let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref()).cloned();
+        let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref());
         let trust = profile.trust.resolve(setup.vouches_for(&profile));
         Self {
             profile,

@@ -26,7 +26,7 @@ use crate::{
 pub(super) struct Input {
     /// The id, name or URI of an agent of this host, or of one that is declared as remote.
     target_agent_id: String,
-    /// A call to the target, `{method, path, parameters}`, or a list of them.
+    /// A call to the target, `{method, path, parameters}`, a list of them, or an A2A task.
     #[schemars(extend("type" = ["object", "array"], "minItems" = 1))]
     task: Value,
     /// What the task may do: less than the request may.
@@ -81,7 +81,10 @@ pub(super) async fn reply(
     exchange.aim_at(Some(&target));
     target.may_serve()?;
     exchange.inherited.check_zone(&target)?;
-    let steps = read_steps(host, input.task, &target)?;
+    let steps = match read_foreign_task(host, &input.task, exchange)? {
+        Some(step) => vec![step],
+        None => read_steps(host, input.task, &target)?,
+    };
     let (parent, tokens) = join(held.as_ref(), &input.delegation_token, target.id())?;
     let (delegator, last) = (parent.delegate(), parent.members().count());
     if relayer.is_none() && held.map_or(last > 1 || delegator != caller.id(), |held| held != parent)
@@ -276,6 +279,30 @@ fn find_callback(host: &Host, text: &str, delegator: AgentId) -> Result<Vec<Agen
         failure.explanation = format!("callback: {}", failure.explanation);
         failure
     })
+}
+
+/// An A2A task's id is the request's `Task-ID`, unless that has one.
+#[cfg(feature = "a2a")]
+fn read_foreign_task(
+    host: &Host,
+    task: &Value,
+    exchange: &mut Exchange,
+) -> Result<Option<TaskStep>, Failure> {
+    let Some((step, id)) = crate::bridges::a2a::read_task(task) else { return Ok(None) };
+    if id.as_ref().is_some_and(|id| id.len() > host.limits.id_bytes.get()) {
+        return Err(invalid("the task's id is too long; shorten it"));
+    }
+    // A repeat must be the same request, so an id that we make follows from its key.
+    let made = || {
+        exchange.ties.base_key.map_or_else(new_id, |key| format!("{:.32}", Digest::of(key.id.0)))
+    };
+    exchange.record.task_id = exchange.record.task_id.take().or(id).or_else(|| Some(made()));
+    Ok(Some(step))
+}
+
+#[cfg(not(feature = "a2a"))]
+fn read_foreign_task(_: &Host, _: &Value, _: &mut Exchange) -> Result<Option<TaskStep>, Failure> {
+    Ok(None)
 }
 
 fn read_steps(host: &Host, task: Value, target: &Agent) -> Result<Vec<TaskStep>, Failure> {

@@ -40,11 +40,16 @@ pub(super) fn reply(host: &Host, agent: &Agent, input: Input) -> Result<Reply, F
     let stated = identity::stated(host, agent)?;
     let version = stated.document().get("version").and_then(Value::as_str).unwrap_or("1.0");
     let endpoints = agent.kind.iter().flat_map(|kind| endpoints(agent.profile.name.as_str(), kind));
+    let tools = agent
+        .kind
+        .iter()
+        .flat_map(|kind| kind.public())
+        .filter(|binding| binding.contract.is_an_mcp_tool());
     let all = json!({
         "methods": Subject::of(agent).methods(),
         "endpoints": endpoints.collect::<Vec<_>>(),
         "modalities": ["text"],
-        "tools": [],
+        "tools": Vec::from_iter(tools.map(|binding| &binding.contract.action)),
         "version": version,
         "budget_units_accepted": BUDGET_UNITS,
         "zones_accepted": agent.profile.governance_zone.as_slice(),

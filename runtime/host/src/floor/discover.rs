@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{
     Ask,
     page::{self, Cursor},
-    search,
+    search, tools,
 };
 use crate::{
     deployment::Disclosure, directory::Agent, error::internal, host::Host, pipeline::Reply,
@@ -40,7 +40,23 @@ enum RootFormat {
 pub(super) struct MethodsInput {
     /// The most entries in one page.
     #[schemars(range(min = 1))]
-    limit: Option<usize>,
+    #[serde(rename = "limit")]
+    _limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ToolsInput {
+    /// The most entries in one page.
+    #[schemars(range(min = 1))]
+    pub(super) limit: Option<usize>,
+    /// Only those that the caller may call.
+    pub(super) callable: Option<bool>,
+}
+
+pub(super) enum Listing {
+    Methods,
+    /// All, or those that one caller may call.
+    Tools(Option<tools::Caller>),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -149,11 +165,6 @@ pub(super) fn builtins(setup: &Setup) -> impl Iterator<Item = &'static Contract>
     })
 }
 
-fn tool(agent: &Agent, path: &str, contract: &Contract) -> Value {
-    let Contract { method, description, input_schema, .. } = contract;
-    json!({"name": format!("{method} {path}"), "description": description, "agent_id": agent.id(), "method": method, "path": path, "input_schema": input_schema})
-}
-
 /// A place in the list of endpoints: an agent's name, empty for the built-ins, and a count.
 #[derive(Default)]
 struct Place(String, usize);
@@ -169,7 +180,7 @@ impl FromStr for Place {
 
 pub(super) fn methods(
     host: &Host,
-    (input, as_tools): (MethodsInput, bool),
+    (limit, listing): (Option<usize>, Listing),
     only: Option<Arc<Agent>>,
     (audience, cursor): (Audience, Cursor),
     format: Format,
@@ -177,24 +188,19 @@ pub(super) fn methods(
     let (Place(first, skipped), setup) = (cursor.parse()?.unwrap_or_default(), host.setup());
     let entry = |path: &str, contract: &Contract, tier| json!({"method": contract.method, "path": path, "description": contract.description, "tier": tier});
     let of_agent = |agent: &Agent| {
-        (
-            agent.profile.name.to_string(),
-            endpoints(agent, &setup)
-                .map(|(path, contract)| {
-                    if as_tools {
-                        tool(agent, &path, contract)
-                    } else {
-                        entry(&path, contract, "B")
-                    }
-                })
-                .collect::<Vec<_>>(),
-        )
+        let entries = match &listing {
+            Listing::Methods => endpoints(agent, &setup)
+                .map(|(path, contract)| entry(&path, contract, "B"))
+                .collect(),
+            Listing::Tools(caller) => tools::of(host, agent, &setup, caller.as_ref()),
+        };
+        (agent.profile.name.to_string(), entries)
     };
     let groups: Box<dyn Iterator<Item = Result<_, Failure>>> = match only {
         Some(agent) => Box::new([Ok(of_agent(&agent))].into_iter()),
         None => {
             let builtins = builtins(&setup)
-                .filter(|_| !as_tools)
+                .filter(|_| matches!(listing, Listing::Methods))
                 .map(|contract| entry(contract.path.as_str(), contract, "A"));
             let (_, own) = of_agent(&*host.directory.view().known(host.agent_id)?);
             let builtins =
@@ -214,7 +220,7 @@ pub(super) fn methods(
         }
         Err(failure) => vec![Err(failure)],
     });
-    let (page, next) = page::take(entries, input.limit)?;
+    let (page, next) = page::take(entries, limit)?;
     let list = page.into_iter().map(|(_, entry)| entry).collect();
     Ok(Reply::document(&list, Document::Plain, format)
         .with(header::CONTINUATION_TOKEN, next.map(|(place, _)| place)))

@@ -42,7 +42,8 @@ pub(super) fn raise(
     if run.is_none() {
         super::refuse_stand_in(exchange)?;
     }
-    Ok(Answer::at_seal(move |change, _| {
+    Ok(Answer::at_seal(move |change, exchange| {
+        exchange.inherited.check_escalation(change.view, &escalation)?;
         let row = escalations::raise(
             change,
             new_id(),

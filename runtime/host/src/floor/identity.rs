@@ -37,6 +37,9 @@ pub(super) enum View {
     Json,
     Certificate,
     Status,
+    #[cfg(feature = "a2a")]
+    #[serde(rename = "agent-card")]
+    AgentCard,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -133,6 +136,14 @@ pub(super) fn reply(
 ) -> Result<Reply, Failure> {
     if view == View::Certificate {
         return genesis(host, agent, format);
+    }
+    #[cfg(feature = "a2a")]
+    if view == View::AgentCard {
+        return Ok(Reply::document(
+            &crate::bridges::a2a::card(host, agent)?,
+            Document::Plain,
+            format,
+        ));
     }
     let document = document(host, agent)?;
     Ok(match (view, format) {

@@ -118,8 +118,8 @@ fn frame(host: &Host, setup: &Setup) -> Value {
         "custom_methods": setup.policy.custom,
         "agent_disclosure": config.agents.disclosure,
         "agent_disclosure_notice": config.agents.notice,
-        "apis": config.apis,
-        "hosted_protocols": config.hosted_protocols,
+        "apis": crate::bridges::apis(host, setup),
+        "hosted_protocols": crate::bridges::hosted_protocols(host, setup),
         "policies": {
             "methods": setup.policy.to_json(),
             "wildcards_accepted": policies.wildcards_accepted,

@@ -28,6 +28,7 @@ mod snapshot;
 mod sponsor;
 mod summarize;
 mod table;
+mod tools;
 mod transition;
 
 use std::sync::Arc;
@@ -147,20 +148,22 @@ async fn answer_at_once(
             .await
         }
         Builtin::Apis => Ok(Reply::document(
-            &serde_json::json!(host.setup().config.apis),
+            &serde_json::json!(crate::bridges::apis(host, &host.setup())),
             agtp_wire::body::Document::Plain,
             format,
         )),
         Builtin::Methods | Builtin::Tools => {
-            let (input, only) = (typed(input)?, ask.target);
+            let discover::ToolsInput { limit, callable } = typed(input)?;
+            let listing = match (builtin, callable) {
+                (Builtin::Methods, _) => discover::Listing::Methods,
+                (_, Some(true)) => {
+                    discover::Listing::Tools(Some(tools::Caller::of(&ask, exchange)?))
+                }
+                _ => discover::Listing::Tools(None),
+            };
+            let only = ask.target;
             host.work_slowly(is_proven, move |host| {
-                discover::methods(
-                    host,
-                    (input, builtin == Builtin::Tools),
-                    only,
-                    (audience, cursor),
-                    format,
-                )
+                discover::methods(host, (limit, listing), only, (audience, cursor), format)
             })
             .await
         }

@@ -91,18 +91,13 @@ impl Builtins {
             &["/agents"],
             "Lists the hosted agents, or returns the Namespace Document.",
         )?;
-        self.add::<discover::MethodsInput>(
+        self.add::<discover::ToolsInput>(
             Builtin::Tools,
             "DISCOVER",
-            &["/tools"],
+            &["/tools", "/agents/{agent}/tools"],
             "Lists the agents' endpoints as tools.",
         )?;
-        self.add::<NoInput>(
-            Builtin::Apis,
-            "DISCOVER",
-            &["/apis"],
-            "Lists the HTTP APIs that the operator has named.",
-        )?;
+        self.add::<NoInput>(Builtin::Apis, "DISCOVER", &["/apis"], "Lists the host's HTTP APIs.")?;
         self.add::<identity::GenesisInput>(
             Genesis,
             "DISCOVER",

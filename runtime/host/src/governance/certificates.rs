@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use agtp_model::{Digest, Failure, Timestamp};
-use agtp_wire::certificate::AgentCertificate;
+use agtp_wire::certificate::{AgentCertificate, Vouched};
 use serde::Deserialize;
 
 use crate::{
@@ -52,8 +52,18 @@ pub(crate) fn check<'p>(
             false => Ok(None),
         };
     };
-    let (certificate, profile) = (&vouched.certificate, &agent.profile);
-    exchange.record.caller_certificate = Some(certificate.fingerprint);
+    exchange.record.caller_certificate = Some(vouched.certificate.fingerprint);
+    check_holds(setup, vouched, agent)?;
+    exchange.ties.commitment = Some(vouched.certificate.scope.clone());
+    Ok(Some(&vouched.certificate))
+}
+
+pub(crate) fn check_holds(
+    setup: &Setup,
+    vouched: &Vouched,
+    Agent { profile, .. }: &Agent,
+) -> Result<(), Failure> {
+    let (certificate, mtls) = (&vouched.certificate, &setup.config.mtls);
     let (reason, explanation) = if certificate.agent_id != profile.id {
         (
             "certificate-mismatch",
@@ -72,8 +82,7 @@ pub(crate) fn check<'p>(
     } else if mtls.revoked.contains(&certificate.fingerprint) {
         ("certificate-revoked", "the Agent Certificate is revoked; have a new one issued")
     } else {
-        exchange.ties.commitment = Some(certificate.scope.clone());
-        return Ok(Some(certificate));
+        return Ok(());
     };
     Err(Failure::new(401, reason, explanation))
 }

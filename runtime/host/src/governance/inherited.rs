@@ -31,9 +31,19 @@ impl Inherited {
             self.zone = Some(format!("zone:{}", bare(zone)));
         }
         if let Some(limit) = request.headers.get(header::BUDGET_LIMIT) {
-            let limit = limit.parse().map_err(|cause| {
-                Failure::new(400, "invalid-budget", format!("Budget-Limit: {cause}"))
-            })?;
+            let empty = || {
+                agtp_model::Invalid::new("it is empty; write it like tokens=5000, or leave it out")
+            };
+            let limit = limit
+                .parse()
+                .and_then(
+                    |limit: agtp_model::Cost| {
+                        if limit.is_empty() { Err(empty()) } else { Ok(limit) }
+                    },
+                )
+                .map_err(|cause| {
+                    Failure::new(400, "invalid-budget", format!("Budget-Limit: {cause}"))
+                })?;
             self.purse = Some(Purse::new(host, limit));
         }
         Ok(())
@@ -69,6 +79,16 @@ impl Inherited {
         recipients
             .into_iter()
             .try_for_each(|id| view.caller(id)?.map_or(Ok(()), |agent| self.check_zone(&agent)))
+    }
+
+    /// The default recipient is the host's overseer, whom every zone can reach.
+    pub(crate) fn check_escalation(
+        &self,
+        view: &crate::directory::View<'_>,
+        escalation: &agtp_model::Escalation,
+    ) -> Result<(), Failure> {
+        let named = escalation.recipient.as_ref().filter(|_| self.zone.is_some());
+        named.map_or(Ok(()), |named| self.check_zone(&*crate::inbox::agent_named(view, named)?))
     }
 
     /// An undo must be made, wherever it leads and whatever it costs.

@@ -46,6 +46,12 @@ enum Validator {
     Jwt,
 }
 
+impl OauthSection {
+    pub(crate) fn is_on(&self) -> bool {
+        self.enabled.unwrap_or(*self != Self::default())
+    }
+}
+
 pub(crate) struct Oauth {
     pub(crate) required_on: Vec<String>,
     /// Its algorithms are all that are allowed.
@@ -61,7 +67,7 @@ impl Oauth {
         findings: &mut Findings,
     ) -> Option<Self> {
         let section = &config.policies.oauth;
-        if !section.enabled.unwrap_or(*section != OauthSection::default()) {
+        if !section.is_on() {
             return None;
         }
         let mut refuse =
@@ -189,7 +195,7 @@ pub(super) fn require(
         .is_some_and(|oauth| oauth.required_on.iter().any(|listed| listed == verb));
     let is_excused = || {
         exchange.is_undo()
-            || exchange.record.caller_key.is_some()
+            || exchange.registrar().is_some()
             || peer.hosted().is_some_and(|hosted| hosted.proof == Proof::Hosted)
     };
     if is_listed && exchange.inherited.principal.is_none() && !is_excused() {

@@ -35,8 +35,8 @@ pub(crate) fn send(
     let from = (sender.agent, sender.is_proven);
     let mut notification =
         Notification::new((id, Topic::Message), from, notice.content, (change.now, expiry));
-    (notification.urgency, notification.delivery_guarantee) =
-        (notice.urgency, notice.delivery_guarantee);
+    (notification.urgency, notification.delivery_guarantee, notification.content_type) =
+        (notice.urgency, notice.delivery_guarantee, notice.content_type);
     let (mut full, most) = (Vec::new(), change.host.limits.notifications_per_agent.get());
     // A flood from those who have proven nothing leaves room for those who have.
     let most = if sender.is_proven { most } else { most.div_ceil(2) };

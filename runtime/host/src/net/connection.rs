@@ -54,7 +54,7 @@ async fn converse(
     address: IpAddr,
     place: &Place,
 ) -> io::Result<()> {
-    let Some(tls) = host.setup().tls.clone() else { return Ok(()) };
+    let Some(tls) = host.setup().tls.as_ref().map(|tls| tls.agtp.clone()) else { return Ok(()) };
     let handshake = Box::pin(tls.accept(TcpStream::from_std(socket)?));
     let stream = tokio::select! {
         done = timeout(host.limits.handshake_seconds.duration(), handshake) => done??,
@@ -92,7 +92,6 @@ async fn take_requests(
     replies: mpsc::Sender<Outgoing>,
     place: &Place,
 ) -> bool {
-    let mut is_proven = false;
     loop {
         tokio::select! {
             biased;
@@ -100,27 +99,11 @@ async fn take_requests(
             _ = place.ending() => return false,
             () = replies.closed() => return false,
         }
-        let request = tokio::select! {
-            biased;
-            request = frames.request(host, peer) => request,
-            () = place.lost() => return false,
+        let (mut reply, is_last) = match take_request((host, peer, place), frames, &replies).await {
+            Taken::Reply { reply, is_last } => (reply, is_last),
+            Taken::Unanswered => return true,
+            Taken::Nothing => return false,
         };
-        let asked_at = std::time::Instant::now();
-        let (sealed, is_last) = match request {
-            Ok(Some((request, _charge))) => (
-                Box::pin(pipeline::handle(host, peer, request, Some(&replies))).await,
-                place.is_ending(),
-            ),
-            Ok(None) => return false,
-            Err(failure) => (Box::pin(pipeline::refuse_unread(host, peer, failure)).await, true),
-        };
-        let Some(sealed) = sealed else { return true };
-        if let Some(agent) = sealed.proven.filter(|_| !is_proven) {
-            place.prove(agent, false);
-            is_proven = true;
-        }
-        let mut reply = sealed.outgoing;
-        reply.asked_at = Some(asked_at);
         let is_large = reply.is_large();
         if is_last {
             reply.add_header(header::CONNECTION, HeaderValue::escaped("close"));
@@ -135,7 +118,43 @@ async fn take_requests(
     }
 }
 
-async fn send_replies(
+/// What has come of a request that had begun.
+pub(super) enum Taken {
+    Reply {
+        reply: Outgoing,
+        is_last: bool,
+    },
+    /// The connection must close with no reply.
+    Unanswered,
+    /// Its sender stalled or left.
+    Nothing,
+}
+
+pub(super) async fn take_request(
+    (host, peer, place): (&Arc<Host>, &Peer, &Place),
+    frames: &mut Frames<impl AsyncRead + Unpin>,
+    chunks: &mpsc::Sender<Outgoing>,
+) -> Taken {
+    let request = tokio::select! {
+        biased;
+        request = frames.request(host, peer) => request,
+        () = place.lost() => return Taken::Nothing,
+    };
+    let asked_at = std::time::Instant::now();
+    let (sealed, is_last) = match request {
+        Ok(Some((request, _charge))) => {
+            (Box::pin(pipeline::handle(host, peer, request, Some(chunks))).await, place.is_ending())
+        }
+        Ok(None) => return Taken::Nothing,
+        Err(failure) => (Box::pin(pipeline::refuse_unread(host, peer, failure)).await, true),
+    };
+    let Some(mut sealed) = sealed else { return Taken::Unanswered };
+    sealed.proven.inspect(|agent| place.prove(*agent, false));
+    sealed.outgoing.asked_at = Some(asked_at);
+    Taken::Reply { reply: sealed.outgoing, is_last }
+}
+
+pub(super) async fn send_replies(
     host: &Host,
     mut stream: impl AsyncWrite + Unpin,
     mut waiting: mpsc::Receiver<Outgoing>,

@@ -42,7 +42,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         host: &Host,
         peer: &Peer,
     ) -> Result<Option<(Request, Charge)>, Failure> {
-        let (began, stall) = (Instant::now(), host.limits.stall_seconds.duration());
+        let began = Instant::now();
         let (mut charge, mut is_proven) = (Charge::default(), None);
         loop {
             if let Some(request) = self.decoder.decode(&mut self.buffer)? {
@@ -52,9 +52,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
                 }
                 return Ok(Some((request, charge)));
             }
-            let earned =
-                Duration::from_millis(self.buffer.len() as u64 * 1000 / BYTES_PER_SECOND_MIN);
-            if !self.fill(Instant::now().min(began + earned) + stall).await {
+            if !self.fill(next_read_by(host, began, self.buffer.len())).await {
                 return Ok(None);
             }
             // Charged as it arrives, so that announcing a large body reserves nothing.
@@ -78,4 +76,10 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         self.buffer.reserve(READ_BYTES_MIN);
         matches!(timeout_at(deadline, self.stream.read_buf(&mut self.buffer)).await, Ok(Ok(1..)))
     }
+}
+
+/// When more of a request must have come, of which `bytes` have since it began.
+pub(crate) fn next_read_by(host: &Host, began: Instant, bytes: usize) -> Instant {
+    let earned = Duration::from_millis(bytes as u64 * 1000 / BYTES_PER_SECOND_MIN);
+    Instant::now().min(began + earned) + host.limits.stall_seconds.duration()
 }

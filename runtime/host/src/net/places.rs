@@ -8,7 +8,10 @@ use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap},
     net::IpAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -68,6 +71,7 @@ pub(crate) struct Place {
     places: Arc<Places>,
     number: u64,
     ending: Arc<SetOnce<Ending>>,
+    is_proven: AtomicBool,
 }
 
 impl Places {
@@ -103,7 +107,7 @@ impl Places {
             Seat { holder, has_agent_certificate: false, ending: Arc::clone(&ending) },
         );
         table.change(holder, |held| held.insert(number));
-        Some(Place { places: Arc::clone(self), number, ending })
+        Some(Place { places: Arc::clone(self), number, ending, is_proven: false.into() })
     }
 
     /// Waits while too many connections have yet to close, so that files do not run out.
@@ -145,6 +149,9 @@ impl Places {
 impl Place {
     /// Makes it an agent's, the first time that it proves one.
     pub(crate) fn prove(&self, agent: AgentId, has_agent_certificate: bool) {
+        if self.is_proven.swap(true, Relaxed) {
+            return;
+        }
         let (mut table, holder) = (self.places.table.lock(), Holder::Agent(agent));
         let Some(seat) = table.seats.get_mut(&self.number).filter(|_| !self.is_ending()) else {
             return;

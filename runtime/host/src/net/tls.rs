@@ -18,14 +18,31 @@ use crate::{
     setup::Setup,
 };
 
-pub(crate) fn acceptor(deployment: &Deployment) -> Result<TlsAcceptor, Error> {
+/// One certificate, for each kind of listener.
+pub(crate) struct Acceptors {
+    pub(crate) agtp: TlsAcceptor,
+    /// It asks for no certificate, or a browser would ask its user for one.
+    pub(crate) web: TlsAcceptor,
+}
+
+pub(crate) fn acceptors(deployment: &Deployment) -> Result<Acceptors, Error> {
+    let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
+    Ok(Acceptors {
+        agtp: acceptor(deployment, Arc::new(AnyIssuer(algorithms)), agtp_wire::ALPN)?,
+        web: acceptor(deployment, Arc::new(rustls::server::NoClientAuth), b"http/1.1")?,
+    })
+}
+
+fn acceptor(
+    deployment: &Deployment,
+    clients: Arc<dyn ClientCertVerifier>,
+    protocol: &[u8],
+) -> Result<TlsAcceptor, Error> {
     let (chain, key) = deployment.tls_identity()?;
-    let provider = Arc::new(aws_lc_rs::default_provider());
-    let verifier = Arc::new(AnyIssuer(provider.signature_verification_algorithms));
-    let config = ServerConfig::builder_with_provider(provider)
+    let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_protocol_versions(&[&rustls::version::TLS13])
         .and_then(|builder| {
-            builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)
+            builder.with_client_cert_verifier(clients).with_single_cert(chain, key)
         });
     let mut config = config.map_err(|cause| {
         Error::file(
@@ -33,7 +50,7 @@ pub(crate) fn acceptor(deployment: &Deployment) -> Result<TlsAcceptor, Error> {
             format!("it does not go with tls.crt ({cause}); put a matching pair there"),
         )
     })?;
-    config.alpn_protocols = vec![agtp_wire::ALPN.to_vec()];
+    config.alpn_protocols = vec![protocol.to_vec()];
     // With no resumption there is no early data, and every connection proves its key afresh.
     config.send_tls13_tickets = 0;
     Ok(TlsAcceptor::from(Arc::new(config)))
@@ -42,17 +59,15 @@ pub(crate) fn acceptor(deployment: &Deployment) -> Result<TlsAcceptor, Error> {
 /// What a finished handshake has shown of the client.
 pub(super) fn peer(setup: &Setup, address: std::net::IpAddr, chain: &[CertificateDer<'_>]) -> Peer {
     let key = |certificate| key_info(certificate).ok().and_then(PublicKey::from_spki);
-    let certificate = chain.first().map_or(Certificate::Absent, |certificate| {
-        key(certificate).map_or(Certificate::OtherAlgorithm, Certificate::Ed25519)
-    });
-    let vouched = chain.first().and_then(|_| {
-        let vouched = setup.authorities.vouch(chain);
-        vouched
-            .inspect_err(
-                |cause| tracing::debug!(%address, %cause, "a certificate counts only for its key"),
-            )
-            .ok()
-    });
+    let Some(first) = chain.first() else { return Peer::stranger(address) };
+    let certificate = key(first).map_or(Certificate::OtherAlgorithm, Certificate::Ed25519);
+    let vouched = setup
+        .authorities
+        .vouch(chain)
+        .inspect_err(
+            |cause| tracing::debug!(%address, %cause, "a certificate counts only for its key"),
+        )
+        .ok();
     Peer::Remote { address, certificate, vouched: vouched.map(Box::new) }
 }
 

@@ -133,6 +133,12 @@ impl Exchange {
             (this.inherited, this.deadline) = (hosted.inherited.clone(), hosted.deadline);
             this.record.principal_id.clone_from(&hosted.inherited.principal);
         }
+        if let Peer::Gateway(gateway) = peer {
+            (this.inherited.principal, this.record.principal_id) =
+                (gateway.principal.clone(), gateway.principal.clone());
+            this.record.requested_method =
+                Some(gateway.http_method.clone()).filter(|http| http != request.method());
+        }
         let parent =
             this.inherited.traceparent.as_deref().or(request.headers.get(header::TRACEPARENT));
         (this.span, this.inherited.traceparent) =
@@ -215,6 +221,11 @@ impl Exchange {
         Ok(())
     }
 
+    /// The fingerprint of a registrar that calls as itself. Beside an `Agent-ID` its key earns nothing.
+    pub(crate) fn registrar(&self) -> Option<Digest> {
+        self.record.caller_key.filter(|_| self.record.caller_agent_id.is_none())
+    }
+
     /// Its caller, for a method that needs one.
     pub(crate) fn owner(&self) -> Result<Owner, Failure> {
         self.ties.owner.clone().ok_or_else(unnamed)
@@ -262,7 +273,8 @@ impl Exchange {
             [(verb, requested_method, method), (place, requested_path, path)]
         {
             if now.as_deref() != Some(new) {
-                *requested = now.replace(new.to_owned());
+                let before = now.replace(new.to_owned());
+                *requested = requested.take().or(before);
             }
         }
     }

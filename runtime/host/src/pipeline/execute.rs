@@ -14,6 +14,8 @@ use super::{Exchange, input, route::Destination};
 use crate::{directory::Agent, error::invalid, floor, host::Host, setup::Setup};
 
 const ACTIONS_LISTED_MAX: usize = 64;
+/// The base draft's name, and its companion's.
+const MCP_TYPES: [&str; 2] = ["application/vnd.mcp.tools+json", "application/vnd.mcp+json"];
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Input {
@@ -69,6 +71,14 @@ pub(super) async fn resolve(
     let fields = input::with_query(host, request, contract, fields, exchange)?;
     let Input { action, parameters, payload, payload_type } =
         floor::typed(input::complete(fields, Vec::new(), &contract.input_schema)?)?;
+    if let Some(binding) =
+        payload.as_ref().and_then(|payload| tool_named(payload, payload_type.as_deref(), offered()))
+    {
+        let call = payload.as_ref().map(|payload| payload.get("params").unwrap_or(payload));
+        let arguments =
+            input::object(call.map(|call| call["arguments"].clone()).unwrap_or_default())?;
+        return Ok((run(binding?, Vec::new(), exchange), arguments));
+    }
     if let Some(payload) = payload {
         let binding = taking(payload_type.as_deref()).or(by_header).ok_or_else(|| {
             let known: Vec<_> =
@@ -93,6 +103,29 @@ pub(super) async fn resolve(
     }
     let (binding, captures) = named(action.trim(), target, offered)?;
     Ok((run(binding, captures, exchange), parameters.unwrap_or_default()))
+}
+
+/// The tool that an MCP payload calls, if the agent is an MCP server.
+fn tool_named<'a>(
+    payload: &Value,
+    media_type: Option<&str>,
+    offered: impl Iterator<Item = &'a Arc<Binding>>,
+) -> Option<Result<&'a Arc<Binding>, Failure>> {
+    let tools = Vec::from_iter(offered.filter(|binding| binding.contract.is_an_mcp_tool()));
+    if tools.is_empty() || !MCP_TYPES.contains(&media_type?) {
+        return None;
+    }
+    let call = payload.get("params").unwrap_or(payload);
+    let name = call["name"].as_str().or(call["tool"].as_str()).unwrap_or_default();
+    Some(tools.iter().copied().find(|tool| tool.contract.action == name).ok_or_else(|| {
+        let names = tools.iter().take(ACTIONS_LISTED_MAX).map(|tool| &tool.contract.action);
+        Failure::new(
+            422,
+            "unknown-action",
+            format!("this agent has no tool {}; name one of tools", quote(name)),
+        )
+        .with("tools", Vec::from_iter(names))
+    }))
 }
 
 fn run(

@@ -54,7 +54,7 @@ impl Identity {
         record.caller_key = registrar.map(|key| key.fingerprint());
         // A key that is out of service may have been stolen, and earns no more than a stranger.
         let is_in_service = identity.agent().is_some_and(|agent| agent.may_call().is_ok());
-        exchange.is_proven = (proof.is_proven() && is_in_service) || registrar.is_some();
+        exchange.is_proven = (proof.is_proven() && is_in_service) || exchange.registrar().is_some();
         if let Self::Named(agent, proof) = &identity
             && is_believed(agent, *proof, || host.setup().config.policies.caller_proof)
         {
@@ -158,8 +158,14 @@ fn prove(
     agent: Option<Option<Arc<Agent>>>,
     exchange: &mut Exchange,
 ) -> Result<Identity, Failure> {
-    if let (Peer::Hosted(hosted), Some(Some(agent))) = (peer, &agent) {
-        return Ok(Identity::Named(Arc::clone(agent), hosted.proof));
+    match (peer, &agent) {
+        (Peer::Hosted(hosted), Some(Some(agent))) => {
+            return Ok(Identity::Named(Arc::clone(agent), hosted.proof));
+        }
+        (Peer::Gateway(_), Some(Some(agent))) => {
+            return Ok(Identity::Named(Arc::clone(agent), Proof::Gateway));
+        }
+        _ => {}
     }
     let (agent, signature) = match (agent, request.headers.get(header::REQUEST_SIGNATURE)) {
         (None, None) => return Ok(Identity::Unnamed),

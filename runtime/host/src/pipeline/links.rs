@@ -215,10 +215,13 @@ impl Port for TurnLinks {
                     Recipients::named(host, &view, &notice.recipient).map(|_| &notice.content)?,
                 )
             }
-            Letter::Escalation(escalation) => (
-                "ESCALATE",
-                escalations::terms(host, &view, escalation).map(|_| &escalation.context)?,
-            ),
+            Letter::Escalation(escalation) => {
+                self.inherited.check_escalation(&view, escalation)?;
+                (
+                    "ESCALATE",
+                    escalations::terms(host, &view, escalation).map(|_| &escalation.context)?,
+                )
+            }
         };
         let (text, most) = (content.to_string(), Builtin::Notify.body_bytes_max(true));
         if !host.setup().offers(method) {

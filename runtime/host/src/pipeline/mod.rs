@@ -38,6 +38,8 @@ pub(crate) use input::fields_of;
 pub(crate) use internal::Called;
 pub(crate) use nonces::Nonces;
 pub(crate) use outgoing::Outgoing;
+#[cfg(feature = "http")]
+pub(crate) use peer::Gateway;
 pub(crate) use peer::{Certificate, Hosted, Peer, StepOf};
 pub(crate) use reply::{Answer, Reply};
 pub(crate) use route::Destination;
@@ -156,7 +158,7 @@ async fn decide(
 ) -> Result<Decision, Failure> {
     // The headers (400), the verb (459) and the path (460).
     let claim = exchange.read_headers(host, request)?;
-    let route = Route::find(host, request, identity.agent(), exchange)?;
+    let route = Route::find((host, peer), request, identity.agent(), exchange)?;
     exchange.aim_at(route.target.as_ref().ok());
 
     // The caller and its principal (401), the target (404, 458, 503, 410) and the endpoint (404, 405).

@@ -19,7 +19,16 @@ pub(crate) enum Peer {
         /// Present if that is an Agent Certificate which an authority has signed for.
         vouched: Option<Box<agtp_wire::certificate::Vouched>>,
     },
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    Gateway(Box<Gateway>),
     Hosted(Box<Hosted>),
+}
+
+/// A request that the HTTP listener makes as its own agent, for a client that it has let in.
+pub(crate) struct Gateway {
+    pub(crate) address: IpAddr,
+    pub(crate) principal: Option<String>,
+    pub(crate) http_method: String,
 }
 
 /// A client certificate counts only for the key that its holder has proven to have.
@@ -60,10 +69,22 @@ pub(crate) struct StepOf {
 }
 
 impl Peer {
+    pub(crate) fn stranger(address: IpAddr) -> Self {
+        Self::Remote { address, certificate: Certificate::Absent, vouched: None }
+    }
+
+    /// `None` for a request from inside the host.
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        match self {
+            Self::Remote { address, .. } => Some(*address),
+            Self::Gateway(gateway) => Some(gateway.address),
+            Self::Hosted(_) => None,
+        }
+    }
     pub(crate) fn certificate(&self) -> Certificate {
         match self {
             Self::Remote { certificate, .. } => *certificate,
-            Self::Hosted(_) => Certificate::Absent,
+            Self::Gateway(_) | Self::Hosted(_) => Certificate::Absent,
         }
     }
 
@@ -78,14 +99,15 @@ impl Peer {
     pub(crate) fn certified_agent(&self, host: &Host) -> Option<AgentId> {
         let Self::Remote { vouched: Some(vouched), .. } = self else { return None };
         let agent = host.directory.view().caller(vouched.certificate.agent_id).ok()??;
-        (agent.may_call().is_ok() && vouched.holds_at(agtp_model::Timestamp::now()))
-            .then(|| agent.id())
+        (agent.may_call().is_ok()
+            && crate::governance::certificates::check_holds(&host.setup(), vouched, &agent).is_ok())
+        .then(|| agent.id())
     }
 
     pub(crate) fn hosted(&self) -> Option<&Hosted> {
         match self {
             Self::Hosted(hosted) => Some(hosted),
-            Self::Remote { .. } => None,
+            Self::Remote { .. } | Self::Gateway(_) => None,
         }
     }
 }

@@ -6,7 +6,7 @@ use agtp_agent::hosting::Binding;
 use agtp_model::{AgentName, Deprecation, Failure, Floor, Path};
 use agtp_wire::{Request, body::query_pairs, header};
 
-use super::{Exchange, miss::Miss};
+use super::{Exchange, Peer, miss::Miss};
 use crate::{
     directory::{self, Agent, View},
     floor::{Builtin, Builtins, Entry},
@@ -52,7 +52,7 @@ pub(super) enum Access {
 
 impl Route {
     pub(super) fn find(
-        host: &Host,
+        (host, peer): (&Host, &Peer),
         request: &Request,
         caller: Option<&Arc<Agent>>,
         exchange: &mut Exchange,
@@ -61,7 +61,8 @@ impl Route {
         let view = host.directory.view();
         let (setup, sent) = (host.setup(), request.method());
         let (catalog, policy) = (&setup.catalog, &setup.policy);
-        let dealiased = policy.dealias(sent);
+        let is_over_http = matches!(peer, Peer::Gateway(_));
+        let dealiased = policy.dealias(sent, is_over_http);
         exchange.warn(
             header::CATALOG_WARNING,
             catalog.deprecation(dealiased).map(Deprecation::warning),
@@ -110,7 +111,15 @@ impl Route {
             handlers?.find(method, below).filter(|route| is_errand || !route.to.is_private)
         };
         let builtins = Builtins::standard().router();
-        if let Some(fallback) = policy.fallback(sent).filter(|fallback| {
+        // Over HTTP, a GET of what only the host answers is a DISCOVER.
+        if is_over_http
+            && sent == "GET"
+            && redirect.is_none()
+            && handler(method).is_none()
+            && builtins.find("DISCOVER", path.segments()).is_some()
+        {
+            method = "DISCOVER";
+        } else if let Some(fallback) = policy.fallback(sent, is_over_http).filter(|fallback| {
             redirect.is_none() && handler(method).is_none() && handler(fallback).is_some()
         }) {
             method = fallback;

@@ -47,6 +47,19 @@ impl Allowance {
         }
     }
 
+    fn check(&self, whose: &str) -> Verdict {
+        if self.requests.check().is_ok() {
+            return Some(Ok(()));
+        }
+        let refusal = || {
+            too_many(
+                whose,
+                &format!("this {whose} has sent more requests than its rate allows; slow down"),
+            )
+        };
+        self.refusals.check().is_ok().then(refusal)
+    }
+
     fn of<K: Clone + Eq + std::hash::Hash>(
         senders: &Cache<K, Arc<Self>>,
         sender: &K,
@@ -87,15 +100,31 @@ impl Throttle {
         })
     }
 
-    /// An owner's name counts together with its registrar, since another could issue the same.
-    pub(super) fn check_proven(&self, Agent { profile, .. }: &Agent) -> Verdict {
+    /// Another registrar than the host's own has an address's rate, but one of its own.
+    pub(super) fn check_registrar(&self, key: Digest) -> Verdict {
+        Allowance::of(&self.owners, &key, self.limits.unproven_requests_per_second)
+            .check("registrar")
+    }
+
+    /// An owner's name counts together with its registrar, since another could issue the same. Each
+    /// principal of the HTTP gateway has its agent's rate to itself.
+    pub(super) fn check_proven(
+        &self,
+        Agent { profile, .. }: &Agent,
+        principal: Option<&str>,
+    ) -> Verdict {
+        let sender = || {
+            principal.map_or(profile.id, |principal| {
+                AgentId(Digest::of_parts(&[&profile.id.0, principal.as_bytes()]).0)
+            })
+        };
         let owner = || Digest::of_parts(&[profile.issuer.as_bytes(), profile.owner.as_bytes()]);
         let allowances = [
             (
                 "agent",
                 self.limits
                     .agent_requests_per_second
-                    .map(|limit| Allowance::of(&self.agents, &profile.id, limit)),
+                    .map(|limit| Allowance::of(&self.agents, &sender(), limit)),
             ),
             (
                 "owner",
@@ -104,20 +133,9 @@ impl Throttle {
                     .map(|limit| Allowance::of(&self.owners, &owner(), limit)),
             ),
         ];
-        for (whose, allowance) in allowances {
-            if let Some(spent) = allowance.filter(|allowance| allowance.requests.check().is_err()) {
-                let refusal = || {
-                    too_many(
-                        whose,
-                        &format!(
-                            "this {whose} has sent more requests than its rate allows; slow down"
-                        ),
-                    )
-                };
-                return spent.refusals.check().is_ok().then(refusal);
-            }
-        }
-        Some(Ok(()))
+        let mut verdicts =
+            allowances.into_iter().filter_map(|(whose, allowance)| Some(allowance?.check(whose)));
+        verdicts.find(|verdict| *verdict != Some(Ok(()))).unwrap_or(Some(Ok(())))
     }
 }
 

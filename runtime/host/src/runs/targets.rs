@@ -199,7 +199,7 @@ impl Target {
         kind_of: KindOf<'_>,
     ) -> Result<Self, Invalid> {
         let refuse = |cause: &str| Invalid::new(format!("{method} {}: {cause}", quote(path)));
-        let dealiased = setup.policy.dealias(method);
+        let dealiased = setup.policy.dealias(method, false);
         let (verb, whole) =
             setup.policy.redirect([method, dealiased], path).unwrap_or((dealiased, path));
         if !setup.offers(verb) || setup.policy.disallows(method) {

@@ -27,6 +27,8 @@ impl Deployment {
                 packages.check(self, &files.profile.name, &files.document).err()
             }),
         );
+        #[cfg(feature = "mcp")]
+        setup.start_tool_servers(None, &Default::default(), &mut findings).await;
         if self.is_served() {
             // Only the running host can see the agents that have no files. What is a fault whether
             // or not they are there is certain.
@@ -63,12 +65,9 @@ impl Deployment {
         let named = agents.iter().map(|files| (files.profile.name.as_str(), files.kind.as_deref()));
         let mut endpoints = Vec::new();
         for (name, kind) in [(HOST, None)].into_iter().chain(named) {
-            let contracts = setup
-                .programs
-                .of(name, kind)
-                .into_iter()
-                .flat_map(|kind| kind.public())
-                .map(|binding| &binding.contract);
+            let kind = setup.programs.of(name, kind);
+            let contracts =
+                kind.iter().flat_map(|kind| kind.public()).map(|binding| &binding.contract);
             let offered = contracts.filter(|contract| setup.offers(&contract.method));
             endpoints.extend(offered.map(|contract| {
                 floor::project(&whole_path(name, contract.path.as_str()), contract, "B")

@@ -201,15 +201,18 @@ impl MethodPolicy {
         !self.disallows(verb) && self.allow.as_ref().is_none_or(is_listed)
     }
 
-    /// What a verb on the wire stands for. One of HTTP's stands for nothing unless it is opted in.
-    pub(crate) fn dealias<'a>(&'a self, verb: &'a str) -> &'a str {
-        let alias = self.aliases.get(verb).filter(|_| !is_http(verb) || has(&self.legacy, verb));
-        alias.map(String::as_str).or(self.fallback(verb)).unwrap_or(verb)
+    /// What a verb stands for. One of HTTP's stands for nothing unless it is opted in, as all are
+    /// for the gateway.
+    pub(crate) fn dealias<'a>(&'a self, verb: &'a str, is_over_http: bool) -> &'a str {
+        let fallback = self.fallback(verb, is_over_http);
+        let alias = self.aliases.get(verb).filter(|_| !is_http(verb) || fallback.is_some());
+        alias.map(String::as_str).or(fallback).unwrap_or(verb)
     }
 
     /// The floor method that an opted-in legacy verb means where its alias has no endpoint.
-    pub(crate) fn fallback(&self, verb: &str) -> Option<&'static str> {
-        has(&self.legacy, verb).then_some(if verb == "GET" { "QUERY" } else { "EXECUTE" })
+    pub(crate) fn fallback(&self, verb: &str, is_over_http: bool) -> Option<&'static str> {
+        let is_opted_in = has(&self.legacy, verb) || (is_over_http && is_http(verb));
+        is_opted_in.then_some(if verb == "GET" { "QUERY" } else { "EXECUTE" })
     }
 
     /// The first redirect for a request, which is known by its verb as sent and as dealiased.

@@ -7,6 +7,8 @@ mod exposure;
 mod method_policy;
 mod programs;
 mod recipes;
+#[cfg(feature = "mcp")]
+mod tool_servers;
 
 use std::collections::BTreeSet;
 
@@ -17,7 +19,8 @@ use agtp_workers::{Python, StartError};
 pub use catalog_diff::CatalogDiff;
 pub(crate) use method_policy::{MethodPolicy, MethodsSection};
 pub(crate) use programs::{HOST, Programs, whole_path};
-use tokio_rustls::TlsAcceptor;
+#[cfg(feature = "mcp")]
+pub(crate) use tool_servers::follow as follow_tools;
 
 use crate::{
     AgentFiles, Deployment, Error, Findings,
@@ -46,7 +49,7 @@ pub(crate) struct Setup {
     /// The verbs that some endpoint has.
     pub(crate) verbs: BTreeSet<String>,
     pub(crate) supported_methods: HeaderValue,
-    pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) tls: Option<net::Acceptors>,
     pub(crate) peers: Peers,
     pub(crate) authorities: Authorities,
     pub(crate) oauth: Option<Oauth>,
@@ -74,8 +77,9 @@ impl Setup {
         let recipes = recipes::Recipes::load(deployment.root(), (&config, &catalog), findings);
         let programs =
             Programs::load(deployment, library, (&config, &catalog, &recipes), purpose, findings);
+        let kinds = Vec::from_iter(programs.all());
         let hosted =
-            programs.all().flat_map(|(_, kind)| kind.public()).map(|binding| &binding.contract);
+            kinds.iter().flat_map(|(_, kind)| kind.public()).map(|binding| &binding.contract);
         let builtin =
             floor::Builtins::standard().router().routes().iter().map(|route| &route.to.contract);
         let verbs: BTreeSet<_> =
@@ -92,7 +96,7 @@ impl Setup {
         let (mut tls, mut peers, mut authorities, mut oauth) = Default::default();
         if purpose == Purpose::Serving {
             peers = Peers::load(deployment, (&source, &config), findings);
-            tls = findings.keep(net::acceptor(deployment));
+            tls = findings.keep(net::acceptors(deployment));
             oauth = Oauth::load(deployment, (&source, &config, &catalog), findings);
             authorities = match findings.keep(deployment.authorities(&config)) {
                 Some(none) if none.is_empty() && config.mtls.mode == Mode::Required => {
@@ -102,7 +106,12 @@ impl Setup {
                 found => found.unwrap_or_default(),
             };
             for (name, template) in &config.templates {
-                let checked = programs.check(template.kind.as_deref(), &template.settings);
+                let checked = match template.kind.as_deref() {
+                    Some("mcp") => Err(agtp_model::Invalid::new(
+                        "an MCP server is an agent of its own; give it files",
+                    )),
+                    kind => programs.check(kind, &template.settings),
+                };
                 findings.keep(checked.map_err(|cause| {
                     source.fault(&["templates", name], format!("[templates.{name}]: {cause}"))
                 }));
@@ -149,11 +158,21 @@ impl Setup {
         stored: impl Fn(&AgentName) -> Option<Option<String>>,
         findings: &mut Findings,
     ) {
+        let is_unknown = |name: &&AgentName| {
+            agents.binary_search_by(|files| files.profile.name.cmp(name)).is_err()
+                && stored(name).is_none()
+        };
+        let http = &self.config.http;
+        if http.listen.is_some() && is_unknown(&&http.agent()) {
+            let fault = format!(
+                "HTTP clients have no agent to call as; make it with `agtp-host agent new {} --scope …`",
+                http.agent()
+            );
+            let list =
+                if http.agent.is_some() { &mut findings.faults } else { &mut findings.warnings };
+            list.push(self.source.fault(&["http", "agent"], fault));
+        }
         for (group, members) in &self.config.groups {
-            let is_unknown = |name: &&AgentName| {
-                agents.binary_search_by(|files| files.profile.name.cmp(name)).is_err()
-                    && stored(name).is_none()
-            };
             let fault = |name| {
                 self.source.fault(
                     &["groups", group],
@@ -177,9 +196,7 @@ impl Setup {
             }
         };
         self.check_recipes(
-            &|name| {
-                Some(self.programs.of(name, kind_name(&name.parse().ok()?)?.as_deref()).cloned())
-            },
+            &|name| Some(self.programs.of(name, kind_name(&name.parse().ok()?)?.as_deref())),
             findings,
         );
         for (name, kind, source) in self.programs.mounts() {

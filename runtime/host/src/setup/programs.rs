@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use agtp_agent::{Kind, Library};
 use agtp_model::{AgentName, Catalog, Invalid, quote};
 use agtp_workers::Workers;
+use parking_lot::RwLock;
 use serde_json::{Map, Value};
 
 use super::{
@@ -23,7 +24,10 @@ pub(crate) const HOST: &str = "host";
 pub(crate) struct Programs {
     kinds: BTreeMap<String, Arc<Kind>>,
     /// By agent: its kind's endpoints and its own, and one of the files that gave it those.
-    agents: BTreeMap<String, (Arc<Kind>, Source)>,
+    /// Only an MCP server's change while the setup is in service.
+    pub(super) agents: BTreeMap<String, (RwLock<Arc<Kind>>, Source)>,
+    #[cfg(feature = "mcp")]
+    pub(super) tool_servers: super::tool_servers::ToolServers,
     pub(crate) workers: Arc<Workers>,
     pub(super) compositions: Vec<Composition>,
 }
@@ -58,7 +62,14 @@ impl Programs {
             agents: BTreeMap::new(),
             workers: Arc::default(),
             compositions: Vec::new(),
+            #[cfg(feature = "mcp")]
+            tool_servers: BTreeMap::new(),
         };
+        #[cfg(feature = "mcp")]
+        programs.kinds.insert(
+            agtp_mcp::KIND.to_owned(),
+            Arc::new(Kind::extending(agtp_mcp::KIND, None, |_| true)),
+        );
         let mut by_owner: BTreeMap<Owner, Vec<EndpointFile>> = BTreeMap::new();
         let paths = endpoint_paths(deployment.root(), findings);
         let paths = findings.keep(paths).unwrap_or_default();
@@ -90,12 +101,15 @@ impl Programs {
             }
             match owner {
                 Owner::Kind(name) => drop(programs.kinds.insert(name, Arc::new(kind))),
-                _ => drop(programs.agents.insert(label, (Arc::new(kind), blamed))),
+                _ => drop(programs.agents.insert(label, (Arc::new(kind).into(), blamed))),
             }
         }
         programs.compositions = binder.compositions.take();
+        #[cfg(feature = "mcp")]
+        programs.load_tool_servers(deployment, config, purpose, findings);
+        let own = programs.of(HOST, None);
         for path in config.policies.builtins.overridden.iter().filter(|path| {
-            let routes = programs.of(HOST, None).map_or(&[][..], |own| own.router().routes());
+            let routes = own.as_ref().map_or(&[][..], |own| own.router().routes());
             !routes
                 .iter()
                 .any(|route| route.method == "DISCOVER" && route.template.as_str() == *path)
@@ -109,13 +123,10 @@ impl Programs {
         programs
     }
 
-    pub(crate) fn of(&self, agent: &str, kind: Option<&str>) -> Option<&Arc<Kind>> {
-        let own = self
-            .agents
-            .get(agent)
-            .map(|(own, _)| own)
-            .filter(|own| own.name() == kind.unwrap_or_default());
-        own.or_else(|| self.kinds.get(kind?))
+    pub(crate) fn of(&self, agent: &str, kind: Option<&str>) -> Option<Arc<Kind>> {
+        let own = self.agents.get(agent).map(|(own, _)| Arc::clone(&own.read()));
+        own.filter(|own| own.name() == kind.unwrap_or_default())
+            .or_else(|| self.kinds.get(kind?).cloned())
     }
 
     pub(crate) fn kind(&self, name: Option<&str>) -> Result<Option<&Arc<Kind>>, Invalid> {
@@ -139,9 +150,10 @@ impl Programs {
     }
 
     /// Every kind, and every agent that has endpoints of its own, by name.
-    pub(crate) fn all(&self) -> impl Iterator<Item = (&str, &Kind)> {
-        let agents = self.agents.iter().map(|(name, (kind, _))| (name, kind));
-        self.kinds.iter().chain(agents).map(|(name, kind)| (name.as_str(), &**kind))
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&str, Arc<Kind>)> {
+        let agents =
+            self.agents.iter().map(|(name, (kind, _))| (name.as_str(), Arc::clone(&kind.read())));
+        self.kinds.iter().map(|(name, kind)| (name.as_str(), Arc::clone(kind))).chain(agents)
     }
 
     /// The kinds whose endpoints have this word.
@@ -156,14 +168,16 @@ impl Programs {
     pub(crate) fn agents_with(&self, term: &str) -> impl Iterator<Item = &str> {
         self.agents
             .iter()
-            .filter(move |(_, (kind, _))| kind.terms().contains(term))
+            .filter(move |(_, (kind, _))| kind.read().terms().contains(term))
             .map(|(name, _)| name.as_str())
     }
 
     /// The agents that endpoint files name, each with the kind that they were mounted on.
-    pub(crate) fn mounts(&self) -> impl Iterator<Item = (AgentName, &str, &Source)> {
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = (AgentName, String, &Source)> {
         let named = self.agents.iter().filter(|(name, _)| *name != HOST);
-        named.filter_map(|(name, (kind, file))| Some((name.parse().ok()?, kind.name(), file)))
+        named.filter_map(|(name, (kind, file))| {
+            Some((name.parse().ok()?, kind.read().name().to_owned(), file))
+        })
     }
 }
 

@@ -147,7 +147,7 @@ impl Setup {
     /// Holds each recipe against its steps' endpoints, and each composition against its recipe.
     pub(super) fn check_recipes(&self, kind_of: KindOf<'_>, findings: &mut Findings) {
         let kind_of = |name: &str| {
-            if name == HOST { Some(self.programs.of(HOST, None).cloned()) } else { kind_of(name) }
+            if name == HOST { Some(self.programs.of(HOST, None)) } else { kind_of(name) }
         };
         for shelved in self.recipes.all() {
             let prepared = match Prepared::new(self, &shelved.recipe, &kind_of) {

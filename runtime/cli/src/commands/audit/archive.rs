@@ -49,6 +49,11 @@ impl Unarchive {
 
 fn report(done: &str, moved: Archived, output: Output) {
     output.result(&json!(moved), || {
-        vec![format!("{done} {} records, in {} epochs", moved.records, moved.epochs)]
+        let left = (moved.epochs_not_found > 0)
+            .then(|| format!("{} archived epochs are not in that folder", moved.epochs_not_found));
+        [format!("{done} {} records, in {} epochs", moved.records, moved.epochs)]
+            .into_iter()
+            .chain(left)
+            .collect()
     });
 }

@@ -10,7 +10,7 @@ use crate::{
     floor::{Ask, Audience},
     history,
     host::Host,
-    pipeline::Exchange,
+    pipeline::{Exchange, Peer},
     rows::Owner,
 };
 
@@ -31,9 +31,11 @@ impl Viewer {
         let (setup, is_operator) = (host.setup(), Audience::of(host, ask) == Audience::Operator);
         let agent = ask.agent.as_ref().filter(|agent| agent.may_call().is_ok());
         let caller = exchange.ties.owner.clone().filter(|_| agent.is_some());
-        let in_person = agent.filter(|_| {
-            caller.as_ref().is_some_and(|caller| caller.is_proven && caller.via.is_empty())
-        });
+        let in_person = agent
+            .filter(|_| {
+                caller.as_ref().is_some_and(|caller| caller.is_proven && caller.via.is_empty())
+            })
+            .filter(|_| !matches!(ask.peer, Peer::Gateway(_)));
         let mut keys =
             ask.peer.key().into_iter().chain(in_person.and_then(|agent| agent.profile.public_key));
         let is_listed =

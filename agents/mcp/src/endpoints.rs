@@ -1,0 +1,145 @@
+//! A tool is `EXECUTE /tools/NAME`, and resources are behind QUERY.
+
+use std::{sync::Arc, time::Duration};
+
+use agtp_agent::{
+    Kind,
+    hosting::{Binding, Handler, Work},
+};
+use agtp_model::{Catalog, Contract, HandlerType, Impact, Invalid, Schema, quote};
+use serde_json::{Value, json};
+
+use crate::{KIND, ToolServer, call, offer::Tool};
+
+/// So that the server's own timeout comes before its turn's deadline.
+const MARGIN: Duration = Duration::from_secs(10);
+const NAME_BYTES_MAX: usize = 128;
+
+impl ToolServer {
+    /// Adds its endpoints to a kind, and returns what an operator should know of them.
+    pub fn mount(self: &Arc<Self>, kind: &mut Kind) -> Vec<String> {
+        let (offer, mut warnings) = (self.offer(), Vec::new());
+        for tool in &offer.tools {
+            if let Err(cause) = self.bind_tool(tool).and_then(|binding| kind.mount(binding, false))
+            {
+                warnings.push(format!("the tool {} is left out: {cause}", quote(&tool.name)));
+            }
+        }
+        for path in ["/resources", "/"].into_iter().filter(|_| offer.has_resources) {
+            if let Err(cause) =
+                self.bind_resources(path).and_then(|binding| kind.mount(binding, false))
+            {
+                warnings.push(format!("its resources are not at {path}: {cause}"));
+            }
+        }
+        let is_offered = |name: &&String| {
+            offer.tools.is_empty() || offer.tools.iter().any(|tool| tool.name == **name)
+        };
+        let unknown = self.plan().tool_scopes.keys().filter(|name| !is_offered(name));
+        warnings.extend(unknown.map(|name| {
+            format!(
+                "[settings.tools] names {}, which the server does not have; check its spelling",
+                quote(name)
+            )
+        }));
+        warnings
+    }
+
+    fn bind_tool(self: &Arc<Self>, tool: &Tool) -> Result<Binding, Invalid> {
+        if !(1..=NAME_BYTES_MAX).contains(&tool.name.len()) {
+            return Err(Invalid::new("its name is empty or too long"));
+        }
+        let hint = |name: &str| tool.annotations[name].as_bool();
+        let impact = match (hint("readOnlyHint"), hint("destructiveHint")) {
+            (Some(true), _) => Impact::Informational,
+            (_, Some(false)) => Impact::Reversible,
+            _ => Impact::Irreversible,
+        };
+        let output = json!({"type": "object", "required": ["content"], "properties": {"content": {"type": "array"}, "structuredContent": true}});
+        let schemas = (Schema::new(closed(plain(&tool.input_schema)))?, Schema::new(output)?);
+        let description = tool.description.as_deref().unwrap_or(&tool.name);
+        let mut contract = Contract::new(
+            ("EXECUTE", "/tools"),
+            description,
+            impact,
+            schemas,
+            Catalog::standard(),
+        )?;
+        (contract.path, contract.action) = (contract.path.with_data(&tool.name), tool.name.clone());
+        contract.semantic.is_idempotent |= hint("idempotentHint") == Some(true);
+        contract.required_scopes =
+            self.plan().tool_scopes.get(&tool.name).unwrap_or(&self.plan().scope).clone();
+        let structure =
+            tool.output_schema.as_ref().map(|schema| Schema::new(plain(schema))).transpose()?;
+        let called = Arc::new(call::Tool {
+            server: Arc::clone(self),
+            name: tool.name.clone(),
+            acts: contract.acts(),
+            structure,
+        });
+        Ok(self.bind(
+            contract,
+            Arc::new(move |input, cx| Box::pin(Arc::clone(&called).call(input, cx))),
+        ))
+    }
+
+    /// At `/` it takes the parameters of the base draft's example.
+    fn bind_resources(self: &Arc<Self>, path: &str) -> Result<Binding, Invalid> {
+        let text = |description| json!({"type": "string", "description": description});
+        let mut fields = json!({"cursor": text("The nextCursor of an earlier list.")});
+        fields[if path == "/" { "mcp_resource_uri" } else { "uri" }] =
+            text("The resource to read. Without it, they are listed.");
+        if path == "/" {
+            fields["modality"] = json!({"type": "string"});
+        }
+        let input = json!({"type": "object", "properties": fields, "additionalProperties": false});
+        let schemas = (Schema::new(input)?, Schema::new(json!({"type": "object"}))?);
+        let mut contract = Contract::new(
+            ("QUERY", path),
+            "Lists this MCP server's resources, or reads one.",
+            Impact::Informational,
+            schemas,
+            Catalog::standard(),
+        )?;
+        contract.required_scopes = self.plan().resource_scope.clone();
+        let server = Arc::clone(self);
+        Ok(self.bind(
+            contract,
+            Arc::new(move |input, cx| Box::pin(call::resources(Arc::clone(&server), input, cx))),
+        ))
+    }
+
+    /// A call touches no state of the agent's, so calls run side by side.
+    fn bind(&self, mut contract: Contract, handler: Handler) -> Binding {
+        (contract.handler, contract.namespace) =
+            (HandlerType::ExternalService, Some(KIND.to_owned()));
+        contract.errors = call::ERRORS.map(String::from).into();
+        Binding {
+            contract,
+            writes: false,
+            timeout: Some(self.plan().timeout + MARGIN),
+            is_private: false,
+            work: Work::Handler(handler),
+        }
+    }
+}
+
+/// Read as Draft 2020-12, whichever draft it names.
+fn plain(schema: &Value) -> Value {
+    let mut schema = schema.clone();
+    schema.as_object_mut().map(|fields| fields.remove("$schema"));
+    schema
+}
+
+/// Like any endpoint's, it refuses unknown fields, where it lists its fields in one place.
+fn closed(mut schema: Value) -> Value {
+    let is_spread = ["$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"]
+        .iter()
+        .any(|key| schema.get(key).is_some());
+    if let Some(fields) =
+        schema.as_object_mut().filter(|fields| !is_spread && fields.contains_key("properties"))
+    {
+        fields.entry("additionalProperties").or_insert(false.into());
+    }
+    schema
+}

@@ -1,0 +1,88 @@
+//! An MCP server as an agent. Each tool is an endpoint, so the host has checked caller, scope and
+//! schema before the server hears of a call, and the server learns nothing of the caller.
+
+mod call;
+mod child;
+mod endpoints;
+mod link;
+mod offer;
+mod settings;
+mod supervisor;
+
+use std::sync::{Arc, OnceLock};
+
+pub use offer::Offer;
+pub use settings::{Plan, Settings};
+use tokio::{
+    sync::{Notify, watch},
+    task::AbortHandle,
+};
+
+use crate::supervisor::{Link, Shared};
+
+/// The kind of such an agent.
+pub const KIND: &str = "mcp";
+
+/// One MCP server. Dropping it ends its process or its session.
+pub struct ToolServer {
+    shared: Arc<Shared>,
+    supervisor: OnceLock<AbortHandle>,
+}
+
+impl ToolServer {
+    /// A server that is not started, and is taken to have what it last had. `tls` is for a URL.
+    pub fn new(
+        name: &str,
+        plan: Plan,
+        tls: Option<rustls::ClientConfig>,
+        known: Offer,
+    ) -> Arc<Self> {
+        let (link, offer) = (watch::Sender::new(Link::Starting), watch::Sender::new(known));
+        let shared = Shared {
+            name: name.to_owned(),
+            plan,
+            tls,
+            link,
+            offer,
+            look_again: Notify::new(),
+            answers: 0.into(),
+        };
+        Arc::new(Self { shared: Arc::new(shared), supervisor: OnceLock::new() })
+    }
+
+    /// Starts it if need be, and waits for the first attempt. After a failure it goes on trying.
+    /// `changed` is told whenever its [`offer`](Self::offer) becomes another.
+    pub async fn start(&self, changed: &Arc<Notify>) -> Result<(), String> {
+        self.supervisor.get_or_init(|| {
+            tokio::spawn(supervisor::run(Arc::clone(&self.shared), Arc::clone(changed)))
+                .abort_handle()
+        });
+        match self
+            .shared
+            .link
+            .subscribe()
+            .wait_for(|link| !matches!(link, Link::Starting))
+            .await
+            .as_deref()
+        {
+            Ok(Link::Down(cause)) => Err(cause.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// How it is run.
+    pub fn plan(&self) -> &Plan {
+        &self.shared.plan
+    }
+
+    /// What it last said that it has.
+    pub fn offer(&self) -> Offer {
+        self.shared.offer.borrow().clone()
+    }
+}
+
+impl Drop for ToolServer {
+    fn drop(&mut self) {
+        self.supervisor.get().inspect(|supervisor| supervisor.abort());
+    }
+}

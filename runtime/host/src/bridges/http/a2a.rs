@@ -1,0 +1,82 @@
+//! A2A 1.0 over JSON-RPC: an Agent Card, and `SendMessage`, whose task ends with its reply.
+
+use agtp_wire::{HeaderValue, header, is_success};
+use serde_json::{Value, json};
+
+use super::{Answer, reply, visit::Visit};
+use crate::bridges::a2a;
+
+const FORWARDED: [&str; 6] = [
+    header::AUTHORITY_SCOPE,
+    header::BUDGET_LIMIT,
+    header::IDEMPOTENCY_KEY,
+    header::TRACEPARENT,
+    header::TTL,
+    header::ZONE_ID,
+];
+const PARSE_ERROR: i32 = -32700;
+const INVALID_PARAMS: i32 = -32602;
+const UNSUPPORTED_OPERATION: i32 = -32004;
+
+pub(super) async fn card(visit: &Visit, agent: &str) -> Answer {
+    match visit.request("DISCOVER", &format!("/agents/{agent}?format=agent-card"), &[]) {
+        Ok(request) => visit.submit(request).next().await.map(reply::whole),
+        Err(failure) => visit.visitor.refuse(failure).await,
+    }
+}
+
+pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
+    let call = agtp_model::json::parse(&visit.body, visit.visitor.host.limits.nesting_depth.get())
+        .unwrap_or_default();
+    let answer = |key: &str, value: Value| {
+        Some(reply::document(&json!({"jsonrpc": "2.0", "id": call["id"], key: value})))
+    };
+    let refuse =
+        |code: i32, message: &str| answer("error", json!({"code": code, "message": message}));
+    let message = &call["params"]["message"];
+    let id = match (
+        call["method"].as_str(),
+        message["taskId"].as_str().or(message["messageId"].as_str()),
+    ) {
+        (None, _) => return refuse(PARSE_ERROR, "the body is not a JSON-RPC request"),
+        (Some("SendMessage"), Some(id)) => id,
+        (Some("SendMessage"), None) => {
+            return refuse(INVALID_PARAMS, "the message or its messageId is missing");
+        }
+        _ => {
+            return refuse(
+                UNSUPPORTED_OPERATION,
+                "this agent takes only SendMessage of A2A 1.0, and keeps no tasks",
+            );
+        }
+    };
+    let mut request = match visit.request("EXECUTE", &format!("/agents/{agent}"), &FORWARDED) {
+        Ok(request) => request,
+        Err(failure) => return refuse(INVALID_PARAMS, &failure.explanation),
+    };
+    // A conversation is a session, and one that the client has not named begins with this task.
+    let context = message["contextId"].as_str();
+    request.headers.set(header::TASK_ID, HeaderValue::escaped(id));
+    context
+        .inspect(|context| request.headers.set(header::SESSION_ID, HeaderValue::escaped(context)));
+    request.body = a2a::carrying(&json!({"id": id, "message": message})).to_string().into();
+
+    let (response, _charge) = visit.submit(request).next().await?;
+    let mut body = serde_json::from_slice::<Value>(&response.body).unwrap_or_default();
+    let mut task = match response.status {
+        200 => a2a::completed(id, context, body["result"].take()),
+        status => {
+            let state = match status {
+                _ if is_success(status) => "TASK_STATE_WORKING",
+                _ if body["side_effects"] == "none" && status < 500 => "TASK_STATE_REJECTED",
+                _ => "TASK_STATE_FAILED",
+            };
+            let told = json!({"messageId": crate::host::new_id(), "role": "ROLE_AGENT", "parts": [{"data": body}]});
+            json!({"id": id, "contextId": context.unwrap_or(id), "status": {"state": state, "message": told}})
+        }
+    };
+    let [audit_id, record] =
+        [header::AUDIT_ID, header::ATTRIBUTION_RECORD].map(|name| response.headers.get(name));
+    task["metadata"] = json!({"agtp/status": response.status, "agtp/audit-id": audit_id, "agtp/attribution-record": record});
+    answer("result", json!({"task": task}))
+}

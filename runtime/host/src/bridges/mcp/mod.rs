@@ -1,0 +1,154 @@
+//! Hosted agents as MCP tools. Each list and each call is one AGTP request by the client's agent.
+
+mod stdio;
+mod tool;
+
+use std::sync::Arc;
+
+use agtp_model::{Failure, fill_path};
+use agtp_wire::{Response, header, is_success};
+use quick_cache::sync::Cache;
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
+        PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    },
+    service::RequestContext,
+};
+use serde_json::{Value, json};
+pub use stdio::serve_mcp_on_stdio;
+pub(crate) use tool::Listed;
+
+use crate::setup::HOST;
+
+const TOOLS_PER_PAGE: usize = 500;
+pub(crate) const TOOLS_CACHED: usize = 4096;
+
+/// A request, less whom it is from.
+pub(crate) struct Errand {
+    pub(crate) method: String,
+    pub(crate) target: String,
+    /// Null for none.
+    pub(crate) body: Value,
+    pub(crate) headers: Vec<(&'static str, String)>,
+}
+
+/// The way to the pipeline, under one identity.
+pub(crate) trait Door: Send + Sync + 'static {
+    fn send(&self, errand: Errand) -> impl Future<Output = Result<Response, Failure>> + Send;
+}
+
+pub(crate) struct Tools<D> {
+    pub(crate) door: D,
+    /// Where each name leads. It gives no right to call.
+    pub(crate) known: Arc<Cache<String, Arc<Listed>>>,
+}
+
+impl<D: Door> Tools<D> {
+    async fn list(
+        &self,
+        target: String,
+        cursor: Option<String>,
+    ) -> Result<(Vec<Arc<Listed>>, Option<String>), Failure> {
+        let headers = Vec::from_iter(cursor.map(|cursor| (header::CONTINUATION_TOKEN, cursor)));
+        let response = self
+            .door
+            .send(Errand { method: "DISCOVER".to_owned(), target, body: Value::Null, headers })
+            .await?;
+        if !is_success(response.status) {
+            return Err(
+                serde_json::from_slice(&response.body).unwrap_or_else(|_| Failure::internal())
+            );
+        }
+        let listed: Vec<Arc<Listed>> =
+            serde_json::from_slice(&response.body).map_err(|_| Failure::internal())?;
+        listed.iter().for_each(|tool| self.known.insert(tool.name.clone(), Arc::clone(tool)));
+        Ok((listed, response.headers.get(header::CONTINUATION_TOKEN).map(String::from)))
+    }
+
+    /// A tool that the agent may not call is found too, so that its refusal is the pipeline's own.
+    async fn find(&self, name: &str) -> Result<Option<Arc<Listed>>, Failure> {
+        if let Some(known) = self.known.get(name) {
+            return Ok(Some(known));
+        }
+        let Some((agent, _)) = name.split_once("__") else { return Ok(None) };
+        let target = match agent {
+            HOST => format!("/tools?limit={TOOLS_PER_PAGE}"),
+            agent => format!("/agents/{}/tools", agtp_model::encode_segment(agent)),
+        };
+        match self.list(target, None).await {
+            Err(failure) if matches!(failure.status, 400 | 404 | 460) => Ok(None),
+            listed => Ok(listed?.0.into_iter().find(|tool| tool.name == name)),
+        }
+    }
+
+    async fn call(
+        &self,
+        request: CallToolRequestParams,
+        meta: &Value,
+    ) -> Result<Option<Value>, Failure> {
+        let Some(tool) = self.find(&request.name).await? else { return Ok(None) };
+        let mut body = Value::Object(request.arguments.unwrap_or_default());
+        let target = fill_path(&tool.path, &mut body).map_err(crate::error::invalid)?;
+        let passed_on = [
+            (header::TRACEPARENT, "traceparent"),
+            (header::IDEMPOTENCY_KEY, "agtp/idempotency-key"),
+        ];
+        let headers = passed_on
+            .into_iter()
+            .filter_map(|(name, key)| Some((name, meta[key].as_str()?.to_owned())));
+        let response = self
+            .door
+            .send(Errand { method: tool.method.clone(), target, body, headers: headers.collect() })
+            .await?;
+        if matches!(response.status, 404 | 405) {
+            self.known.remove(&tool.name);
+        }
+        Ok(Some(tool.result_of(&response)))
+    }
+}
+
+impl<D: Door> ServerHandler for Tools<D> {
+    fn get_info(&self) -> ServerConfig {
+        let mut config = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
+        config.server_info = Implementation::new("agtp-host", env!("CARGO_PKG_VERSION"));
+        config
+    }
+
+    async fn list_tools(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let listed = self
+            .list(
+                format!("/tools?callable=true&limit={TOOLS_PER_PAGE}"),
+                page.and_then(|page| page.cursor),
+            )
+            .await;
+        let (listed, next) = listed.map_err(|failure| {
+            ErrorData::internal_error(failure.to_string(), Some(json!(failure)))
+        })?;
+        let tools = listed.iter().filter_map(|tool| serde_json::from_value(tool.to_mcp()).ok());
+        let mut result = ListToolsResult::with_all_items(tools.collect());
+        result.next_cursor = next;
+        Ok(result)
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let result = match self.call(request, &json!(context.meta)).await {
+            Ok(result) => result.ok_or_else(|| {
+                ErrorData::invalid_params("there is no such tool; list them again", None)
+            })?,
+            Err(failure) => json!({"isError": true, "content": [tool::text(json!(failure))]}),
+        };
+        let result: CallToolResult = serde_json::from_value(result)
+            .map_err(|cause| ErrorData::internal_error(cause.to_string(), None))?;
+        Ok(result.into())
+    }
+}

@@ -1,0 +1,129 @@
+//! AGTP over QUIC: one stream for each request, under the same certificates and limits as TCP.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use quinn::{
+    Connection, Endpoint, Incoming, RecvStream, SendStream, ServerConfig, TransportConfig, VarInt,
+    crypto::rustls::QuicServerConfig,
+};
+use tokio::{sync::mpsc, time::timeout};
+
+use super::{
+    connection::{Taken, send_replies, take_request},
+    frames::Frames,
+    listener::cannot_listen,
+    places::Place,
+    tls,
+};
+use crate::{Error, host::Host, pipeline::Peer};
+
+/// As many as a TCP connection may have waiting.
+const STREAMS_MAX: u32 = 16;
+/// What a client may send ahead of the host's reading.
+const WINDOW_BYTES: u32 = 256 * 1024;
+const HANDSHAKES_WAITING_MAX: usize = 1024;
+const CHUNKS_WAITING_MAX: usize = 4;
+
+pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<(), Error> {
+    let endpoint = config(host).and_then(|config| Endpoint::server(config, address));
+    let (endpoint, host) = (
+        endpoint.map_err(|cause| cannot_listen(address, "--listen, for UDP too", &cause))?,
+        Arc::clone(host),
+    );
+    actix_rt::spawn(async move {
+        while let Some(incoming) = endpoint.accept().await {
+            // Rates and places go by address, so a sender must first show that it is at its own.
+            if !incoming.remote_address_validated() {
+                let _ = incoming.retry();
+                continue;
+            }
+            host.places.room().await;
+            match host.places.take(incoming.remote_address().ip()) {
+                Some(place) => {
+                    host.spawn(async move |host| _ = converse(&host, incoming, &place).await)
+                }
+                None => incoming.refuse(),
+            }
+        }
+    });
+    Ok(())
+}
+
+/// With the certificate as it is now. It issues no tickets, so there is no early data.
+fn config(host: &Host) -> std::io::Result<ServerConfig> {
+    let (setup, idle) = (host.setup(), host.limits.idle_connection_seconds.duration());
+    let tls = setup.tls.as_ref().ok_or(std::io::ErrorKind::NotFound)?.agtp.config();
+    let mut config = ServerConfig::with_crypto(Arc::new(
+        QuicServerConfig::try_from(Arc::clone(tls)).map_err(std::io::Error::other)?,
+    ));
+    let mut transport = TransportConfig::default();
+    transport
+        .max_concurrent_bidi_streams(STREAMS_MAX.into())
+        .max_concurrent_uni_streams(0_u32.into())
+        .datagram_receive_buffer_size(None);
+    transport
+        .stream_receive_window(WINDOW_BYTES.into())
+        .receive_window(WINDOW_BYTES.into())
+        .send_window(WINDOW_BYTES.into());
+    // A slow handler must not look like a dead connection, so `converse` judges idleness itself.
+    transport
+        .max_idle_timeout(idle.try_into().ok())
+        .keep_alive_interval(Some((idle / 3).min(std::time::Duration::from_secs(10))));
+    config.transport_config(Arc::new(transport)).max_incoming(HANDSHAKES_WAITING_MAX);
+    config.incoming_buffer_size(u64::from(WINDOW_BYTES));
+    Ok(config)
+}
+
+async fn converse(host: &Arc<Host>, incoming: Incoming, place: &Place) -> Option<()> {
+    let (address, handshake) =
+        (incoming.remote_address().ip(), incoming.accept_with(Arc::new(config(host).ok()?)).ok()?);
+    let connection = tokio::select! {
+        done = timeout(host.limits.handshake_seconds.duration(), handshake) => done.ok()?.ok()?,
+        _ = place.ending() => return None,
+    };
+    let chain = connection
+        .peer_identity()
+        .and_then(|chain| chain.downcast::<Vec<_>>().ok())
+        .unwrap_or_default();
+    let peer = tls::peer(&host.setup(), address, &chain);
+    peer.certified_agent(host).inspect(|agent| place.prove(*agent, true));
+    let mut requests = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            biased;
+            _ = place.ending() => break,
+            Some(()) = requests.next() => {}
+            stream = connection.accept_bi(), if requests.len() < STREAMS_MAX as usize => match stream {
+                Ok(stream) => requests.push(answer((host, &peer, place), &connection, stream)),
+                Err(_) => break,
+            },
+            () = tokio::time::sleep(host.limits.idle_connection_seconds.duration()), if requests.is_empty() => break,
+        }
+    }
+    // Finished, not dropped: a client that leaves cannot cut a request short.
+    requests.count().await;
+    connection.close(VarInt::from_u32(0), b"");
+    Some(())
+}
+
+async fn answer(
+    (host, peer, place): (&Arc<Host>, &Peer, &Place),
+    connection: &Connection,
+    (mut send, receive): (SendStream, RecvStream),
+) {
+    let (replies, waiting) = mpsc::channel(CHUNKS_WAITING_MAX);
+    let take = async move {
+        match take_request((host, peer, place), &mut Frames::new(receive, host), &replies).await {
+            Taken::Reply { reply, .. } => _ = replies.send(reply).await,
+            Taken::Unanswered => connection.close(VarInt::from_u32(0), b""),
+            Taken::Nothing => {}
+        }
+    };
+    if tokio::join!(take, send_replies(host, &mut send, waiting)).1.is_ok() {
+        // To close before the client has the reply would lose it.
+        let _ = timeout(host.limits.stall_seconds.duration(), send.stopped()).await;
+    } else {
+        let _ = send.reset(VarInt::from_u32(0));
+    }
+}

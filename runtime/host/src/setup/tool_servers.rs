@@ -1,0 +1,169 @@
+//! The agents of the kind `mcp`, whose endpoints are whatever their servers say that they have.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use agtp_agent::Kind;
+use agtp_mcp::{KIND, Settings, ToolServer};
+use agtp_model::AgentName;
+use agtp_storage::Batch;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Programs, Purpose, Setup};
+use crate::{
+    Deployment, Error, Findings,
+    deployment::{Config, Source, read_text, replace_file},
+    host::Host,
+};
+
+pub(super) type ToolServers = BTreeMap<AgentName, Bridged>;
+
+pub(super) struct Bridged {
+    server: Mutex<Arc<ToolServer>>,
+    /// What endpoint files give the agent.
+    beside: Arc<Kind>,
+    source: Source,
+}
+
+impl Programs {
+    /// Until a server has started, it is taken to have the tools that it last had.
+    pub(super) fn load_tool_servers(
+        &mut self,
+        deployment: &Deployment,
+        config: &Config,
+        purpose: Purpose,
+        findings: &mut Findings,
+    ) {
+        for name in deployment.agent_names().unwrap_or_default() {
+            if !deployment.hosting(&name).is_ok_and(|hosting| hosting.kind.as_deref() == Some(KIND))
+            {
+                continue;
+            }
+            let Some((source, mut file)) =
+                findings.keep(Source::read(&deployment.agent_file(&name, "host.toml")))
+            else {
+                continue;
+            };
+            let settings =
+                file.get_mut("settings").map_or(serde_json::json!({}), serde_json::Value::take);
+            let Some(settings) = source.typed::<Settings>(&["settings"], settings, findings) else {
+                continue;
+            };
+            let server = || {
+                let folder = std::path::absolute(deployment.root())
+                    .map_err(|cause| Error::file(deployment.root(), cause))?;
+                let plan = settings
+                    .check(&folder, purpose == Purpose::Serving)
+                    .map_err(|(key, fault)| source.fault(&[key], fault))?;
+                let tls = (purpose == Purpose::Serving && plan.has_url())
+                    .then(|| deployment.https_client(config))
+                    .transpose()?;
+                let known = read_text(&offer_file(deployment, &name))
+                    .ok()
+                    .and_then(|text| serde_json::from_str(&text).ok());
+                Ok(ToolServer::new(name.as_str(), plan, tls, known.unwrap_or_default()))
+            };
+            if let (Some(server), Some(beside)) =
+                (findings.keep(server()), self.of(name.as_str(), Some(KIND)))
+            {
+                self.agents.insert(name.to_string(), (Arc::clone(&beside).into(), source.clone()));
+                self.tool_servers
+                    .insert(name, Bridged { server: Mutex::new(server), beside, source });
+            }
+        }
+        self.mount_tools();
+    }
+
+    /// Returns the warnings.
+    fn mount_tools(&self) -> Vec<Error> {
+        let mut warnings = Vec::new();
+        for (name, Bridged { server, beside, source }) in &self.tool_servers {
+            let mut kind = Kind::extending(KIND, Some(beside), |_| true);
+            warnings.extend(
+                server
+                    .lock()
+                    .mount(&mut kind)
+                    .into_iter()
+                    .map(|warning| source.fault(&["settings"], warning)),
+            );
+            self.agents.get(name.as_str()).inspect(|(own, _)| *own.write() = Arc::new(kind));
+        }
+        warnings
+    }
+}
+
+impl Setup {
+    /// A server whose settings are as before goes on running. One that is down does not stop the host.
+    pub(crate) async fn start_tool_servers(
+        &self,
+        replaced: Option<&Self>,
+        changed: &Arc<Notify>,
+        findings: &mut Findings,
+    ) {
+        let start = async |(name, Bridged { server, source, .. }): (&AgentName, &Bridged)| {
+            let running = replaced
+                .and_then(|old| old.programs.tool_servers.get(name))
+                .map(|old| Arc::clone(&old.server.lock()));
+            let own = Arc::clone(&server.lock());
+            let chosen = running.filter(|running| running.plan() == own.plan()).unwrap_or(own);
+            *server.lock() = Arc::clone(&chosen);
+            let cause = chosen.start(changed).await.err()?;
+            Some(source.fault(
+                &["settings"],
+                format!("the MCP server is down: {cause}. A host goes on trying it"),
+            ))
+        };
+        findings.skipped.extend(
+            futures_util::future::join_all(self.programs.tool_servers.iter().map(start))
+                .await
+                .into_iter()
+                .flatten(),
+        );
+        findings.warnings.extend(self.programs.mount_tools());
+        changed.notify_one();
+    }
+
+    pub(crate) fn hosts_tool_servers(&self) -> bool {
+        !self.programs.tool_servers.is_empty()
+    }
+}
+
+/// Puts each new list of tools into service, and keeps it for the next start.
+pub(crate) async fn follow(host: Arc<Host>) {
+    loop {
+        host.tools_changed.notified().await;
+        let host = Arc::clone(&host);
+        if let Ok(Err(cause)) = tokio::task::spawn_blocking(move || switch(&host)).await {
+            tracing::warn!(%cause, "a new list of tools could not be kept");
+        }
+    }
+}
+
+fn switch(host: &Host) -> Result<(), Error> {
+    if !host.setup().hosts_tool_servers() {
+        return Ok(());
+    }
+    // The setup is taken under the lock, so that no reload is undone.
+    let (edit, setup) = (host.directory.edit(), host.setup());
+    setup.programs.mount_tools();
+    edit.switch(
+        &[],
+        Batch::default(),
+        (Arc::clone(&setup), crate::floor::setup_digest(host, &setup)),
+    )?;
+    setup.programs.tool_servers.iter().try_for_each(|(name, bridged)| {
+        let (file, offer) = (
+            offer_file(&host.deployment, name),
+            serde_json::json!(bridged.server.lock().offer()).to_string(),
+        );
+        if read_text(&file).is_ok_and(|kept| kept == offer) {
+            Ok(())
+        } else {
+            replace_file(&file, &offer, 0o600)
+        }
+    })
+}
+
+fn offer_file(deployment: &Deployment, name: &AgentName) -> PathBuf {
+    deployment.data().join(format!("mcp/{name}.json"))
+}
