@@ -1,10 +1,10 @@
-//! `agtp-host` with one more kind, whose handlers wait, fail and panic when a test tells them to.
+//! `agtp-host` with a bank, and a kind whose handlers wait, fail and panic when a test tells them to.
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use agtp_host::{
     Cli, Context, Endpoint, HandlerError, Invalid, Kind, NOTIFICATIONS, Notification, Outcome,
-    declare_errors,
+    Schedule, declare_errors,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -143,6 +143,53 @@ impl Probe {
     }
 }
 
+const POST: Endpoint<Posting, i64> = Endpoint::new("INSERT", "/postings", "Adds to the balance.");
+const POST_LATER: Endpoint<Posting, ()> =
+    Endpoint::new("SCHEDULE", "/postings", "Adds to it in a century.");
+const BALANCE: Endpoint<Orders, i64> = Endpoint::new("QUERY", "/postings", "Returns the balance.");
+const LETTERS: Endpoint<Orders, u64> =
+    Endpoint::new("QUERY", "/letters", "Counts its notifications.");
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Posting {
+    amount: i64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Bank {
+    balance: i64,
+    letters: u64,
+}
+
+impl Bank {
+    async fn post(&mut self, posting: Posting, _: &Context) -> Outcome<i64> {
+        self.balance += posting.amount;
+        Ok(self.balance)
+    }
+
+    async fn post_later(&mut self, posting: Posting, cx: &Context) -> Outcome<()> {
+        Ok(cx.remind(
+            "later",
+            Schedule::after(Duration::from_secs(100 * 365 * 24 * 3600)),
+            POST,
+            posting,
+        )?)
+    }
+
+    async fn take(&mut self, _: Notification, _: &Context) -> Outcome<()> {
+        self.letters += 1;
+        Ok(())
+    }
+
+    async fn balance(&self, _: Orders, _: &Context) -> Outcome<i64> {
+        Ok(self.balance)
+    }
+
+    async fn letters(&self, _: Orders, _: &Context) -> Outcome<u64> {
+        Ok(self.letters)
+    }
+}
+
 fn main() -> Result<ExitCode, Invalid> {
     let probe = Kind::named("probe")
         .on(COUNT, Probe::count)
@@ -153,6 +200,12 @@ fn main() -> Result<ExitCode, Invalid> {
         .reading(MAIL, Probe::mail)
         .reading(UNPACK, Probe::unpack)
         .reading(READ, Probe::read);
+    let bank = Kind::named("bank")
+        .on(POST, Bank::post)
+        .on(POST_LATER, Bank::post_later)
+        .on(NOTIFICATIONS, Bank::take)
+        .reading(BALANCE, Bank::balance)
+        .reading(LETTERS, Bank::letters);
     let mirror = async |input: serde_json::Value, _: &Context| -> Outcome<_> { Ok(input) };
     // It writes, and then takes no notice of a refusal.
     let spend = async |input: Value, cx: &Context| -> Outcome<_> {
@@ -162,6 +215,7 @@ fn main() -> Result<ExitCode, Invalid> {
     };
     let library = agtp_host::Library::default()
         .kind(probe.build()?)
+        .kind(bank.build()?)
         .function("mirror", mirror)
         .function("spend", spend);
     Ok(Cli::with(library).run())

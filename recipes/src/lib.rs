@@ -19,3 +19,5 @@ pub use pattern::Pattern;
 pub use proposal::{Proposal, Sketch};
 pub use recipe::{Aggregation, Call, Declared, Recipe, Step};
 pub use shape::schema_of;
+#[doc(hidden)]
+pub use wiring::{escape, fill};

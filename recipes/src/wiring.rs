@@ -31,10 +31,7 @@ pub(crate) fn references(template: &Value) -> Vec<Reference<'_>> {
 }
 
 /// A field whose reference leads to nothing is left out. In an array it is null.
-pub(crate) fn fill<'v>(
-    template: &Value,
-    root: &impl Fn(&str) -> Option<&'v Value>,
-) -> Option<Value> {
+pub fn fill<'v>(template: &Value, root: &impl Fn(&str) -> Option<&'v Value>) -> Option<Value> {
     if let Some(reference) = Reference::in_value(template) {
         let step = |value: &'v Value, part: &&str| {
             value.get(part).or_else(|| value.get(part.parse::<usize>().ok()?))
@@ -57,7 +54,7 @@ pub(crate) fn fill<'v>(
 }
 
 /// The template that gives exactly this value.
-pub(crate) fn escape(value: Value) -> Value {
+pub fn escape(value: Value) -> Value {
     match value {
         Value::String(text) => text.replace('$', "$$").into(),
         Value::Array(items) => items.into_iter().map(escape).collect(),

@@ -7,7 +7,7 @@ use std::{io, path::PathBuf, sync::Arc};
 #[non_exhaustive]
 pub enum Error {
     /// Another process holds the folder.
-    #[error("the store {} is in use by another host; stop that host or use another folder", .0.display())]
+    #[error("the store {} is in use by another host, or by an MCP client's `agtp-host mcp`; stop that, or use another folder", .0.display())]
     InUse(PathBuf),
     /// The folder was written in a format that this version does not know.
     #[error(

@@ -93,11 +93,14 @@ impl Store {
             _folder: folder,
         });
         let store = Self { shared, threads: Mutex::default() };
-        let (signal, signals) = mpsc::sync_channel(1);
+        let [(archiver, epochs), (saver, passes)] = [(); 2].map(|()| mpsc::sync_channel(1));
         store.spawn("store-writer", move |shared| {
-            writer::run(shared, options.durability, &signal)
+            writer::run(shared, options.durability, &[archiver, saver])
         })?;
-        store.spawn("store-archiver", move |shared| archiver::run(shared, &signals))?;
+        store.spawn("store-archiver", move |shared| archiver::run(shared, &epochs))?;
+        store.spawn("store-saver", move |shared| {
+            std::iter::once(()).chain(passes).try_for_each(|()| shared.live.save())
+        })?;
         Ok(store)
     }
 

@@ -154,6 +154,86 @@ fn large_values_stay_out_of_the_files_that_sled_never_syncs() {
     assert!(matches!(store.commit(batch), Err(Error::KeyTooLong(_))));
 }
 
+/// Changes the file that a new store writes first, up to the end of its last frame.
+fn edit_journal(folder: &Path, edit: impl FnOnce(&mut [u8])) {
+    let mut bytes = fs::read(folder.join("live/journal-0")).unwrap();
+    let end = bytes.iter().rposition(|byte| *byte != 0).unwrap();
+    edit(&mut bytes[..=end]);
+    fs::write(folder.join("live/journal-0"), bytes).unwrap();
+}
+
+#[test]
+fn a_torn_last_write_costs_only_its_own_group() {
+    let tears: [fn(&mut [u8]); 4] = [
+        |frame| frame[1..].fill(0),
+        |frame| frame[..30].fill(0),
+        |frame| frame[600..1100].fill(7),
+        |frame| *frame.last_mut().unwrap() ^= 1,
+    ];
+    for tear in tears {
+        let folder = tempfile::tempdir().unwrap();
+        let store = open(folder.path()).unwrap();
+        append(&store, 0..5);
+        let mut batch = Batch::default();
+        batch.append(entry(5));
+        batch.put(b"torn", noise(0, 2000));
+        store.commit(batch).unwrap().wait().unwrap();
+        drop(store);
+        edit_journal(folder.path(), |bytes| {
+            let starts = Vec::from_iter(memchr::memmem::find_iter(bytes, &bytes[..8]));
+            let [.., last, closing] = starts[..] else { panic!("it has frames") };
+            bytes[closing..].fill(0);
+            tear(&mut bytes[last..closing]);
+        });
+        let store = open(folder.path()).unwrap();
+        assert_eq!((store.size(), store.get(b"torn").unwrap()), (5, None));
+        append(&store, 5..9);
+        drop(store);
+        assert_holds(&open(folder.path()).unwrap(), 9);
+    }
+}
+
+#[test]
+fn values_agree_with_a_plain_map_through_many_passes_of_the_journal() {
+    use rand::{RngExt, SeedableRng};
+    let (folder, mut random) =
+        (tempfile::tempdir().unwrap(), rand::rngs::SmallRng::seed_from_u64(1));
+    let (mut expected, mut first_database) = (std::collections::BTreeMap::new(), None);
+    for _ in 0..6 {
+        let store = open(folder.path()).unwrap();
+        for _ in 0..random.random_range(40..160) {
+            let mut batch = Batch::default();
+            for _ in 0..20 {
+                let key = random.random_range(0..1500_u16).to_be_bytes().to_vec();
+                let value = vec![random.random::<u8>(); [3, 20_000][random.random_range(0..2)]];
+                if random.random_bool(0.4) {
+                    batch.delete(&key);
+                    expected.remove(&key);
+                } else {
+                    batch.put(&key, value.clone());
+                    expected.insert(key, value);
+                }
+            }
+            store.commit(batch).unwrap().wait().unwrap();
+        }
+        let stored = store
+            .scan(&[], None)
+            .map(|pair| pair.map(|(key, value)| (key, value.to_vec())).unwrap());
+        assert!(stored.eq(expected.clone()));
+        drop(store);
+        first_database.get_or_insert_with(|| fs::read(folder.path().join("live/db")).unwrap());
+    }
+
+    // As if sled had stopped at damage in its own file, and opened what came before.
+    for file in fs::read_dir(folder.path().join("live")).unwrap().map(|file| file.unwrap().path()) {
+        if file.to_string_lossy().contains("/snap.") {
+            fs::remove_file(file).unwrap();
+        }
+    }
+    fs::write(folder.path().join("live/db"), first_database.unwrap()).unwrap();
+    assert!(open(folder.path()).err().unwrap().to_string().contains("but has later ones"));
+}
+
 #[test]
 fn half_a_snapshot_is_set_aside() {
     let folder = tempfile::tempdir().unwrap();
@@ -164,7 +244,9 @@ fn half_a_snapshot_is_set_aside() {
 
 #[test]
 fn a_store_that_will_not_open_is_never_replaced() {
-    let harms: [fn(&Path); 4] = [
+    let harms: [fn(&Path); 6] = [
+        |path| fs::remove_file(path.join("live/journal-1")).unwrap(),
+        |path| edit_journal(path, |bytes| bytes[40] ^= 1),
         |path| fs::remove_dir_all(path.join("live")).unwrap(),
         |path| fs::remove_file(path.join("format")).unwrap(),
         |path| fs::write(path.join("live/db"), "").unwrap(),

@@ -14,7 +14,7 @@ use crate::{
 pub(crate) fn run(
     shared: &Shared,
     durability: Durability,
-    archiver: &SyncSender<()>,
+    [archiver, saver]: &[SyncSender<()>; 2],
 ) -> Result<()> {
     let mut packer = Packer::new()?;
     while let Some(group) = next_group(shared) {
@@ -22,8 +22,7 @@ pub(crate) fn run(
         shared.frozen.preserve(&group.writes, &shared.live)?;
         let mut writes = group.writes.clone();
         history::pack_tail(&mut packer, group.first_position, &group.entries, &mut writes)?;
-        shared.live.apply(&writes)?;
-        shared.live.flush(durability)?;
+        shared.live.commit(writes, durability)?;
         shared.history.extend(&group.entries);
         parking_lot::MutexGuard::unlock_fair(writing);
         group.commit.settle(Ok(()));
@@ -32,10 +31,17 @@ pub(crate) fn run(
         statistics.syncs += 1;
         statistics.sync_time += began.elapsed();
         drop(statistics);
+        // A full channel means that its thread already knows.
         if shared.history.has_full_epoch() {
-            // A full channel means that the archiver already knows.
             let _ = archiver.try_send(());
         }
+        if shared.live.tidy()? {
+            let _ = saver.try_send(());
+        }
+    }
+    // With a frame after it, damage to the last group cannot pass for a torn write.
+    if shared.statistics.lock().syncs > 0 {
+        shared.live.commit(Default::default(), durability)?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 /// A deployment's folder with nothing in it.
-fn empty_site(like: &Site) -> Site {
+pub(crate) fn empty_site(like: &Site) -> Site {
     let mut site = Site::new("");
     fs::remove_dir_all(site.dir()).unwrap();
     site.program.clone_from(&like.program);
@@ -50,7 +50,7 @@ async fn a_backup_under_load_restores_to_a_host_whose_state_agrees_with_its_chai
     });
     let checkpoint = |name: &str| {
         let saved = stage.site.run(&["audit", "checkpoint", "/", "--dir", "DIR"]).json();
-        write(&stage.site, name, &saved);
+        stage.site.write(name, &saved);
         saved["size"].as_u64().unwrap()
     };
     until(async || checkpoint("before") > 300).await;
@@ -165,7 +165,7 @@ fn a_backup_follows_no_link_into_the_store_knows_keys_and_can_be_held_to_its_sea
     let pem = fs::read_to_string(site.path("keys/signing.key")).unwrap();
     fs::write(site.path("wide.pem"), Vec::from_iter(pem.encode_utf16().flat_map(u16::to_le_bytes)))
         .unwrap();
-    write(&site, "redact.py", "MARK = 'PRIVATE KEY-----'");
+    site.write("redact.py", "MARK = 'PRIVATE KEY-----'");
     let done = site.run(&["backup", "DIR", "--out", &file, "--without-keys"]).json();
     let left_out = ["current", "store", "wide.pem", "redact.py"]
         .map(|name| done["left_out"].as_array().unwrap().contains(&json!(name)));

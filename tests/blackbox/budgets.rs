@@ -23,8 +23,7 @@ fn stage(recipes: Value) -> Stage {
     site.agent("probe", &["--kind", "probe"]);
     site.agent("abroad", &["--kind", "probe", "--zone", "retail"]);
     site.agent("boss", &["--scope", "agents:delegate,knowledge:query"]);
-    write(
-        &site,
+    site.write(
         "endpoints/costs.json",
         endpoint(
             "SUBMIT",
@@ -196,8 +195,7 @@ async fn nothing_that_is_done_for_a_request_leaves_its_zone() {
 #[tokio::test]
 async fn a_budget_goes_with_a_task_to_another_host_and_the_rest_comes_back() {
     let (home, far) = pair("").await;
-    write(
-        &far.site,
+    far.site.write(
         "endpoints/costs.json",
         endpoint("SUBMIT", "/costs", "spend", json!({"agent": "tally"})),
     );

@@ -5,15 +5,12 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 fn catalogs(site: &Site) {
-    write(
-        site,
+    site.write(
         "old.json",
         json!({"version": "1.0.0", "verbs": {"BOOK": {}, "AUDIT": {}, "FETCH": {}, "RESERVE": {}}}),
     );
     let notice = json!({"deprecated_in": "2.0.0", "removed_in": "3.0.0", "successor": "RESERVE"});
-    write(
-        site,
-        "new.json",
+    site.write("new.json",
         json!({"version": "2.0.0", "methods": {"BOOK": notice, "FETCH": {}, "RESERVE": {}, "LODGE": {}}}),
     );
 }
@@ -82,12 +79,12 @@ fn a_diff_exits_with_one_only_for_what_breaks() {
 
     mirror(&site, "audit", "/books", json!({}));
     mirror(&site, "FETCH", "/lodge", json!({}));
-    write(&site, "agtp-server.toml", "[policies.methods]\nallow = ['AUDIT']");
+    site.write("agtp-server.toml", "[policies.methods]\nallow = ['AUDIT']");
     let broken = diff(&against);
     let report: Value = serde_json::from_str(&broken.stdout).unwrap();
     let counts = ["endpoint", "path", "policy"]
         .map(|kind| report[format!("{kind}_conflicts")].as_array().unwrap().len());
     assert_eq!((broken.code, counts, diff(&[]).code), (Some(1), [1; 3], Some(0)));
-    write(&site, "new.json", "{");
+    site.write("new.json", "{");
     assert_eq!(diff(&[]).code, Some(2));
 }

@@ -115,7 +115,7 @@ async fn another_authoritys_certificates_hold_under_both_sets_of_names() {
         "issuer.py",
         &["certificates", key.to_str().unwrap(), &id, "Example Ltd"],
     );
-    write(&stage.site, "theirs.pem", made["root"].as_str().unwrap());
+    stage.site.write("theirs.pem", made["root"].as_str().unwrap());
     stage.configure("[mtls]\nmode = 'required'\nca_bundle_path = 'theirs.pem'").await;
     let holder =
         |name: &str| presenting(&stage, "writer+cert", &made[name], key_of(&stage, "writer"));
@@ -152,11 +152,7 @@ fn the_reference_implementations_certificate_is_read_and_openssl_reads_ours() {
     let (site, rowan) = (cast(Site::new("")), folder.join("rowan.crt"));
     let show = || site.run(&["cert", "show", rowan.to_str().unwrap(), "--dir", "DIR"]);
     assert!(show().stderr.contains("no trusted authority"));
-    write(
-        &site,
-        "agtp-server.toml",
-        format!("[mtls]\nca_bundle_path = {:?}", folder.join("ca.crt")),
-    );
+    site.write("agtp-server.toml", format!("[mtls]\nca_bundle_path = {:?}", folder.join("ca.crt")));
     let shown: Value = serde_json::from_str(&show().stdout).unwrap();
     assert_eq!(
         [&shown["owner_id"], &shown["scope"], &shown["governance_zone"], &shown["fingerprint"]],

@@ -41,26 +41,24 @@ reference = "mirror"
 fn every_fault_is_reported_at_once_with_its_file_and_line() {
     let site = probe_site("");
     assert_eq!(site.run(&["check", "DIR"]).json()["ok"], true);
-    write(&site, "agtp-server.toml", "[limits]\nbody_byte = 1\ncall_depth = 0\n");
+    site.write("agtp-server.toml", "[limits]\nbody_byte = 1\ncall_depth = 0\n");
     let spoiled = LISTED
         .replace("/rooms/", "/reserve/")
         .replace("\"reversible\"", "\"mild\"")
         .replace("description", "descripton");
-    write(&site, "endpoints/a.toml", spoiled);
-    write(
-        &site,
+    site.write("endpoints/a.toml", spoiled);
+    site.write(
         "endpoints/b.toml",
         LISTED.replace("\"mirror\"", "\"nowhere\"").replace("reference", "function"),
     );
-    write(&site, "endpoints/c.json", "{\n\"method\": }");
+    site.write("endpoints/c.json", "{\n\"method\": }");
     let outside =
         json!({"type": "object", "properties": {"a": {"$ref": "file:///no/such/schema.json"}}});
-    write(
-        &site,
+    site.write(
         "endpoints/d.json",
         endpoint("QUERY", "/d", "mirror", json!({"input_schema": outside})),
     );
-    write(&site, "agents/echo.host.toml", "kind = 'ekko'");
+    site.write("agents/echo.host.toml", "kind = 'ekko'");
     std::fs::remove_file(site.path("keys/tls.crt")).unwrap();
 
     let checked = site.run(&["check", "DIR"]);
@@ -82,13 +80,13 @@ async fn a_reference_folder_is_completed_by_init_and_serves() {
         std::fs::remove_dir_all(site.path(folder)).unwrap();
     }
     let config = "[server]\nissuer = 'old.example'\n[policy]\nnegotiable = true\n[signing]\nenabled = false\n[audit]\npath = 'audit'";
-    write(&site, "agtp-server.toml", config);
-    write(&site, "agents/lone.agent.json", "{}");
-    write(&site, "endpoints/book.toml", format!("\u{feff}{}", LISTED.replace('\n', "  \r\n")));
+    site.write("agtp-server.toml", config);
+    site.write("agents/lone.agent.json", "{}");
+    site.write("endpoints/book.toml", format!("\u{feff}{}", LISTED.replace('\n', "  \r\n")));
     for backup in ["book.toml~", "book.toml.bak", ".book.toml.swp", "#book.toml#", "~$book.toml"] {
-        write(&site, &format!("endpoints/{backup}"), LISTED);
+        site.write(&format!("endpoints/{backup}"), LISTED);
     }
-    write(&site, "endpoints/notepad.toml.txt", LISTED);
+    site.write("endpoints/notepad.toml.txt", LISTED);
     assert_will_not_serve(&site, &["tls.crt", "agtp-host init"]);
     site.run(&["init", "DIR"]).json();
     assert_eq!(site.run(&["check", "DIR"]).json()["warnings"].as_array().unwrap().len(), 5);
@@ -100,10 +98,9 @@ async fn a_reference_folder_is_completed_by_init_and_serves() {
         stage.call("operator", "BOOK", "/rooms/x", json!({"mail": "none", "pet": 1})).await.body();
     assert_eq!(refused["errors"].as_array().unwrap().len(), 3, "{refused}");
 
-    write(&stage.site, "endpoints/book - Copy.toml", LISTED);
+    stage.site.write("endpoints/book - Copy.toml", LISTED);
     assert_will_not_serve(&stage.site, &["book.toml:3", "book - Copy.toml"]);
-    write(
-        &stage.site,
+    stage.site.write(
         "agtp-server.toml",
         format!("{config}\n[policies.oauth]\nenabled = true\nvalidator = 'noop'"),
     );
@@ -132,7 +129,7 @@ fn settings_that_are_unfit_for_a_public_address_get_warnings_only_there() {
         assert!(warnings.to_string().contains(about), "{about}: {warnings}");
     }
 
-    write(&site, "agtp-server.toml", include_str!("../../examples/production/agtp-server.toml"));
+    site.write("agtp-server.toml", include_str!("../../examples/production/agtp-server.toml"));
     let left = each(&site.run(&["check", "DIR"]).json()["warnings"], "file");
     assert_eq!(left, json!([site.path("keys/tls.crt"), site.path("agents/guest.genesis.json")]));
 }

@@ -64,7 +64,7 @@ async fn an_agents_own_handler_wins_and_gets_the_parameters_that_it_declares() {
             json!({"agent": "echo", "input_schema": {"type": "object", "properties": {field: true}}}),
         );
         endpoint["method"] = method.into();
-        write(&site, &format!("endpoints/{method}.json"), endpoint);
+        site.write(&format!("endpoints/{method}.json"), endpoint);
     }
     let stage = Stage::on(site);
     for (method, field, other) in [

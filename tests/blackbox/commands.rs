@@ -60,7 +60,7 @@ fn init_keeps_keys_private_and_overwrites_nothing() {
     assert_says(
         &site.run(&["agent", "new", "a", "--dir", "DIR", "--kind", "parrot"]),
         2,
-        &["parrot", "echo, memory"],
+        &["parrot", "use one of echo"],
     );
     assert_says(&site.run(&["agent", "new", "registrar", "--dir", "DIR"]), 2, &["reserved"]);
     for name in ["../up", "Upper", &"a".repeat(64)] {
@@ -76,7 +76,8 @@ fn every_setting_in_the_starter_configuration_is_valid() {
         .lines()
         .map(|line| if line.contains(" = ") { line.trim_start_matches("# ") } else { line })
         .collect();
-    let site = Site::new(&uncommented.join("\n"));
+    let site = Site::new(&uncommented.join("\n").replace(":8080", ":0").replace(":4481", ":0"));
+    site.agent("visitor", &[]);
     let _host = site.serve();
     let reply = site.run(&["call", "DESCRIBE", "/", "--dir", "DIR"]).json();
     assert_eq!(reply["headers"]["Server-ID"], "agents.example.com");
@@ -191,7 +192,7 @@ fn a_second_host_and_a_taken_port_each_get_one_sentence() {
     let site = Site::new("");
     assert_says(&try_to_serve(&site), 1, &["is in use", "--listen"]);
     let _host = site.serve();
-    assert_says(&try_to_serve(&site), 1, &["in use by another host", "stop that host"]);
+    assert_says(&try_to_serve(&site), 1, &["in use by another host", "stop that"]);
     site.run(&["call", "DESCRIBE", "/", "--dir", "DIR"]).json();
 }
 
@@ -298,4 +299,15 @@ fn files_saved_by_windows_read_like_clean_ones() {
         "Café Ltd"
     );
     site.run(&["call", "REMOVE", NOTE, "--dir", "DIR"]).json();
+}
+
+#[test]
+fn bench_offers_a_fixed_rate_and_can_reconnect() {
+    let stage = Stage::new("");
+    let flags = ["--dir", "DIR", "-c", "4", "-s", "1", "--rate", "20", "--reconnect"];
+    let ran = stage
+        .site
+        .run(&[&["bench", "QUERY", "/agents/echo/echoes?text=a"], &flags[..]].concat())
+        .json();
+    assert!((1..=20).contains(&ran["succeeded"].as_u64().unwrap()), "{ran}");
 }

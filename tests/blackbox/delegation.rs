@@ -238,7 +238,7 @@ async fn the_command_line_mints_a_chain_and_calls_under_it() {
         )
     };
     let first = mint("boss", "echo", "knowledge:write,mail:send", &[]).json();
-    write(&stage.site, "chain", format!("\u{feff}{}\r\n", first["chain"].as_str().unwrap()));
+    stage.site.write("chain", format!("\u{feff}{}\r\n", first["chain"].as_str().unwrap()));
     let under = ["--under", &format!("@{}", stage.site.path("chain").display())];
     assert_eq!(mint("echo", "reader", "knowledge:query", &under).code, Some(2));
     assert_eq!(mint("boss", "reader", "mail:send", &["--ttl", "25h"]).code, Some(2));

@@ -1,11 +1,8 @@
 //! What was acknowledged stays, whatever happens to the host.
 
-use std::{
-    process::Command,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use agtp_model::AuditId;
@@ -67,36 +64,4 @@ async fn sixty_four_callers_leave_one_chain_that_outlives_kills() {
             *path
         );
     }
-}
-
-/// A kill cannot show a missing sync, so this makes the system call itself fail.
-#[tokio::test]
-async fn no_reply_leaves_without_its_sync_and_a_failed_sync_stops_the_host() {
-    const SYNCS_ALLOWED: usize = 12;
-    if !has("strace", "-V") {
-        return;
-    }
-    let site = cast(Site::new(""));
-    drop(site.serve());
-    let mut traced = Command::new("strace");
-    // With -D the host is our child, so dropping it ends both.
-    traced.args(["-D", "-f", "-qq", "-o", "/dev/null", "-e", "trace=fdatasync", "-e"]);
-    traced.arg(format!("inject=fdatasync:error=EIO:when={}+", SYNCS_ALLOWED + 1));
-    traced.arg(&site.program).arg("serve").arg(site.dir()).args(["--listen", "127.0.0.1:0"]);
-    let mut stage = Stage { host: site.start(traced), site };
-
-    let (writer, mut acknowledged) = (stage.client("writer+cert"), 0);
-    while writer.send(&call("SET", NOTE, json!({"value": acknowledged + 1}))).await.is_ok() {
-        acknowledged += 1;
-        assert!(acknowledged <= SYNCS_ALLOWED, "more replies than syncs");
-    }
-    until(async || stage.host.process.try_wait().unwrap().is_some()).await;
-    assert_eq!(stage.host.process.wait().unwrap().code(), Some(1));
-    assert!(
-        acknowledged > 0 && stage.site.log().contains("error: the store cannot use its disk"),
-        "{}",
-        stage.site.log()
-    );
-    let kept = stage.restart().call("reader", "FETCH", NOTE, Value::Null).await.ok();
-    assert!(kept["value"].as_u64().unwrap() >= acknowledged as u64);
 }

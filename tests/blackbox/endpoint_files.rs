@@ -31,20 +31,18 @@ async fn files_in_three_formats_mount_on_an_agent_a_kind_or_the_host() {
         changes["output_schema"] = json!({"maximum": 9});
         endpoint("count", "/totals/{value}", "add", changes)
     };
-    write(&folder, "endpoints/a.json", adding(json!({"agent": "notes"})));
-    write(
-        &folder,
+    folder.write("endpoints/a.json", adding(json!({"agent": "notes"})));
+    folder.write(
         "endpoints/b.YML",
         String::from_utf8(agtp_wire::body::Format::Yaml.encode(&adding(json!({"kind": "till"}))))
             .unwrap(),
     );
-    write(
-        &folder,
+    folder.write(
         "endpoints/c.toml",
         toml::to_string(&json!({"endpoint": adding(json!({"required_scopes": ["a:b"]}))})).unwrap(),
     );
     for litter in ["c.toml~", ".#c.toml", "c.toml.bak"] {
-        write(&folder, &format!("endpoints/{litter}"), "litter");
+        folder.write(&format!("endpoints/{litter}"), "litter");
     }
     let builder =
         TestHost::builder().library(Library::default().function("add", add)).files(folder.dir());
@@ -88,7 +86,14 @@ fn a_faulty_file_is_named_with_its_remedy() {
         (json!({"output_schema": {"$ref": "file:///etc/hostname"}}), "output_schema"),
         (json!({"timeout_seconds": 0}), "timeout_seconds"),
     ] {
-        write(&site, "endpoints/e.json", endpoint("SET", "/a", "f", changes));
+        site.write("endpoints/e.json", endpoint("SET", "/a", "f", changes));
         assert_will_not_serve(&site, &["e.json", words]);
     }
+}
+
+#[test]
+fn run_must_name_a_procedure() {
+    let site = probe_site("[policies.methods]\ncustom = ['RUN']");
+    mirror(&site, "RUN", "/jobs", json!({}));
+    assert_will_not_serve(&site, &["procedure_id"]);
 }

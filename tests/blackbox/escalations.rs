@@ -179,7 +179,12 @@ async fn bad_input_is_named_and_a_bare_id_cannot_pause_the_proven() {
 
 #[tokio::test]
 async fn an_escalation_passes_a_full_queue_and_is_handled_first() {
-    let stage = Stage::with_probe("[limits]\nwaiting_requests_per_agent = 3");
+    if !has("curl", "--version") {
+        return;
+    }
+    let stage = Stage::with_probe(
+        "[limits]\nwaiting_requests_per_agent = 3\n[admin]\nlisten = '127.0.0.1:0'",
+    );
     let gate = stage.site.path("gate");
     let held = stage.hold("writer", call("INSERT", TALLIES, json!({"gate": gate})), &gate).await;
     let (mut waiting, mut bytes) = (Vec::new(), Vec::new());
@@ -187,29 +192,24 @@ async fn an_escalation_passes_a_full_queue_and_is_handled_first() {
         .to_request(&stage.credentials("writer+cert"))
         .unwrap()
         .encode(&mut bytes);
-    let is_full = async || {
-        stage
-            .connect("writer+cert")
-            .await
-            .exchange(
-                &call("QUERY", TALLIES, Value::Null)
-                    .to_request(&stage.credentials("writer+cert"))
-                    .unwrap(),
-            )
-            .await
-            .unwrap()
-            .status
-            == 503
+    let has_in_hand = |count: usize| {
+        get(&format!("{}/metrics", stage.host.others[0]))
+            .1
+            .contains(&format!("\nagtp_waiting_requests_max {count}\n"))
     };
     for _ in 0..2 {
         waiting.push(stage.connect("writer+cert").await);
         waiting.last_mut().unwrap().write(&bytes).await.unwrap();
     }
-    until(is_full).await;
+    until(async || has_in_hand(3)).await;
+    let one_more =
+        call("QUERY", TALLIES, Value::Null).to_request(&stage.credentials("writer")).unwrap();
+    assert_eq!(stage.connect("writer").await.exchange(&one_more).await.unwrap().status, 503);
     assert_eq!(
         stage.call("writer", "ESCALATE", "/", doubt(json!({"recipient": "probe"}))).await.gist(),
         "202"
     );
+    until(async || has_in_hand(4)).await;
     std::fs::remove_file(gate).unwrap();
     assert_eq!(held.await.unwrap().unwrap().ok(), 1);
     for mut connection in waiting {
@@ -263,15 +263,13 @@ async fn a_python_handler_has_a_session_escalates_and_is_called_back() {
     }
     let site = cast(Site::new(""));
     site.agent("office", &[]);
-    write(&site, "handlers/office.py", include_str!("handlers/office.py"));
-    write(
-        &site,
+    site.write("handlers/office.py", include_str!("handlers/office.py"));
+    site.write(
         "endpoints/claim.json",
         endpoint("SUBMIT", "/expenses", "office.claim", json!({"agent": "office"})),
     );
     let wanted = json!({"type": "object", "properties": {"topic": true, "content": true}});
-    write(
-        &site,
+    site.write(
         "endpoints/hear.json",
         endpoint("NOTIFY", "/", "office.hear", json!({"agent": "office", "input_schema": wanted})),
     );

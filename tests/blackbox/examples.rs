@@ -86,8 +86,8 @@ fn the_guides_python_agent_sells_tickets() {
     let (folder, guide) = (Site::new(""), include_str!("../../docs/agents.md"));
     fs::create_dir(folder.path("example")).unwrap();
     follow(&folder, ["agtp-host init site"].into_iter());
-    write(&folder, "example/site/endpoints/buy.toml", fenced(guide, "toml")[0]);
-    write(&folder, "example/site/handlers/shop.py", fenced(guide, "python")[0]);
+    folder.write("example/site/endpoints/buy.toml", fenced(guide, "toml")[0]);
+    folder.write("example/site/handlers/shop.py", fenced(guide, "python")[0]);
     let commands = fenced(guide, "sh")
         .into_iter()
         .flat_map(str::lines)
@@ -175,7 +175,7 @@ fn the_assistant_streams_and_uses_tools_within_its_callers_scope() {
     let ((folder, readme), (address, requests)) = (copy_of("assistant"), chat_endpoint(4));
     let settings = fs::read_to_string(folder.path("example/assistant.host.toml")).unwrap();
     assert!(settings.contains("127.0.0.1:11434"));
-    write(&folder, "example/assistant.host.toml", settings.replace("127.0.0.1:11434", &address));
+    folder.write("example/assistant.host.toml", settings.replace("127.0.0.1:11434", &address));
     let (printed, _host) = follow(&folder, fenced(&readme, "sh").into_iter().flat_map(str::lines));
     assert!(
         printed.contains("{\"text\":\"The tool said \"}\n")

@@ -28,7 +28,7 @@ async fn each_lock_of_the_gate_refuses_in_its_own_way() {
         (&json!(false), &json!("ARCHIVE"), &json!("/memos"))
     );
 
-    write(&stage.site, "agtp-server.toml", "[policies.rcns]\nenabled = true");
+    stage.site.write("agtp-server.toml", "[policies.rcns]\nenabled = true");
     stage.reload().await;
     assert_eq!(knock("writer", "/memos").await.gist(), "455 scope-exceeded");
     let unclaimed = call("ARCHIVE", "/memos", Value::Null)
@@ -53,7 +53,7 @@ async fn each_lock_of_the_gate_refuses_in_its_own_way() {
         )
     );
 
-    write(&stage.site, "agtp-server.toml", format!("{GATE}rate_limit_per_minute = 3"));
+    stage.site.write("agtp-server.toml", format!("{GATE}rate_limit_per_minute = 3"));
     stage.reload().await;
     assert_eq!(knock("dealer", "/nothing").await.gist(), "464 composition-impossible");
     let id = id_of(&knock("dealer", "/memos").await);

@@ -15,7 +15,7 @@ use agtp_wire::{Response, Uri};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-pub(crate) use crate::support::{Ran, Running, Site};
+pub(crate) use crate::support::{Ran, Running, Site, endpoint};
 
 pub(crate) const NOTE: &str = "/agents/notes/notes/a";
 pub(crate) const ECHOES: &str = "/agents/echo/echoes";
@@ -115,7 +115,7 @@ impl Stage {
 
     /// Puts another configuration into service.
     pub(crate) async fn configure(&self, config: impl ToString) {
-        write(&self.site, "agtp-server.toml", config);
+        self.site.write("agtp-server.toml", config);
         let logged = self.reload().await;
         assert!(logged.contains("INFO reloaded"), "{logged}");
     }
@@ -235,26 +235,10 @@ pub(crate) fn call(method: &str, path: &str, body: Value) -> Call {
     if body.is_null() { call } else { call.json(&body) }
 }
 
-/// An endpoint file in JSON, with open schemas, which `changes` may alter.
-pub(crate) fn endpoint(method: &str, path: &str, function: &str, changes: Value) -> Value {
-    let impact = if method == "QUERY" { "informational" } else { "reversible" };
-    let mut endpoint = serde_json::json!({
-        "method": method,
-        "path": path,
-        "description": "For a test.",
-        "semantic": {"intent": "i", "actor": "agent", "outcome": "o", "capability": "analysis", "confidence": 1, "impact": impact, "is_idempotent": false},
-        "input_schema": {"type": "object", "properties": {"value": true}},
-        "output_schema": true,
-        "handler": {"type": "registered_function", "function": function},
-    });
-    endpoint.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    endpoint
-}
-
 /// Mounts an endpoint on the host's own agent, whose Rust function returns its input.
 pub(crate) fn mirror(site: &Site, method: &str, path: &str, changes: Value) {
     let file = format!("endpoints/{method}{}.json", path.replace('/', "-"));
-    write(site, &file, endpoint(method, path, "mirror", changes));
+    site.write(&file, endpoint(method, path, "mirror", changes));
 }
 
 /// A deployment with the standard cast, for the program in `probe_host.rs`.
@@ -263,11 +247,6 @@ pub(crate) fn probe_site(config: &str) -> Site {
     site.program = site.program.with_file_name("examples/probe-host");
     assert!(site.program.exists(), "build the probe first: cargo build --examples");
     site
-}
-
-pub(crate) fn write(site: &Site, file: &str, text: impl ToString) {
-    std::fs::create_dir_all(site.path(file).parent().unwrap()).unwrap();
-    std::fs::write(site.path(file), text.to_string()).unwrap();
 }
 
 /// One of the errors holds each of these words.

@@ -100,7 +100,7 @@ fn the_reference_implementations_chains_and_events_are_read() {
 /// Leaves `notes` with a JWS event and then two in COSE.
 async fn mixed_stream() -> Stage {
     let stage = Stage::new("");
-    write(&stage.site, "agtp-server.toml", "[audit]\nmode = 'cose'");
+    stage.site.write("agtp-server.toml", "[audit]\nmode = 'cose'");
     stage.reload().await;
     for method in ["DEACTIVATE", "REINSTATE"] {
         stage
@@ -318,8 +318,7 @@ async fn read_access_holds_on_every_target_and_refusals_tell_nothing() {
 
     for mode in ["agent_only", "operator_only"] {
         let listed = auditor.public_key().fingerprint();
-        write(
-            &stage.site,
+        stage.site.write(
             "agtp-server.toml",
             format!("[audit]\nread_acl = '{mode}'\nread_acl_operator_keys = ['{listed}']"),
         );
@@ -365,7 +364,7 @@ async fn read_access_holds_on_every_target_and_refusals_tell_nothing() {
             );
         }
     }
-    write(&stage.site, "auditor.key", auditor.to_pem());
+    stage.site.write("auditor.key", auditor.to_pem());
     let key = stage.site.path("auditor.key");
     assert_eq!(
         verify_lines(

@@ -97,7 +97,7 @@ async fn a_reserved_path_is_served_by_a_file_only_where_the_policy_says() {
     let semantic = endpoint("QUERY", "/", "", json!({}))["semantic"].take();
     mirror(&site, "DISCOVER", "/tools", json!({"semantic": semantic}));
     assert_will_not_serve(&site, &["DISCOVER-tools.json:1", "keeps this path"]);
-    write(&site, "agtp-server.toml", "[policies.builtins]\noverride = ['/tools']");
+    site.write("agtp-server.toml", "[policies.builtins]\noverride = ['/tools']");
     let body = json!({"value": "mine"});
     assert_eq!(Stage::on(site).call("reader", "DISCOVER", "/tools", body.clone()).await.ok(), body);
 }

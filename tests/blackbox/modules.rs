@@ -53,8 +53,7 @@ impl Module {
 #[tokio::test]
 async fn a_module_serves_under_the_turns_identity_and_no_other() {
     let site = cast(Site::new("[gateway]\nsocket = 'm'"));
-    write(
-        &site,
+    site.write(
         "endpoints/e.json",
         endpoint("SET", "/tallies", "Tally.add", json!({"agent": "echo", "errors": ["full"]})),
     );

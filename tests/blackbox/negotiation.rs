@@ -32,7 +32,7 @@ fn memo() -> Value {
 
 fn write_recipe(site: &Site, version: &str) {
     let recipe = json!({"name": "memo", "version": version, "pattern": {"name_exact": "ARCHIVE", "path_regex": "/memos"}, "steps": [set(version, json!("$input.text"))]});
-    write(site, "agtp-recipes.toml", toml::to_string(&json!({"recipe": [recipe]})).unwrap());
+    site.write("agtp-recipes.toml", toml::to_string(&json!({"recipe": [recipe]})).unwrap());
 }
 
 pub(crate) fn stage_with(config: &str) -> Stage {
@@ -141,7 +141,7 @@ async fn the_seven_checks_come_in_their_order() {
         ("[policies.methods]\ndisallow = ['ARCHIVE']", "463 policy-refused"),
         ("[policies]\nsynthesis_enabled = false", "463 synthesis-disabled"),
     ] {
-        write(&stage.site, "agtp-server.toml", config);
+        stage.site.write("agtp-server.toml", config);
         stage.reload().await;
         assert_eq!(propose(&stage, "writer", memo()).await.gist(), expected);
     }
@@ -212,7 +212,7 @@ async fn the_planner_chains_schemas_and_never_guesses() {
         json!(["/cities", "/fares", "/cards"])
     );
     for limit in ["[limits]\nplanner_tries = 3", "[policies]\nmax_synthesis_depth = 2"] {
-        write(&stage.site, "agtp-server.toml", limit);
+        stage.site.write("agtp-server.toml", limit);
         let small = Stage::on(probe_copy(&stage));
         let far = wish("CHARGE", "/wishes", "reversible", city.clone(), gives("slip", "string"));
         assert_eq!(propose(&small, "operator", far).await.gist(), "463 composition-impossible");
@@ -404,8 +404,8 @@ async fn a_contract_ends_with_its_session_its_time_or_one_of_its_verbs() {
     present(&stage, "writer", &lasting).await.ok();
 
     let catalog = |verbs: &[&str]| json!({"version": "2.0.0", "verbs": verbs});
-    write(&stage.site, "old.json", catalog(&["ARCHIVE", "SET", "REMOVE"]));
-    write(&stage.site, "new.json", catalog(&["ARCHIVE", "SET"]));
+    stage.site.write("old.json", catalog(&["ARCHIVE", "SET", "REMOVE"]));
+    stage.site.write("new.json", catalog(&["ARCHIVE", "SET"]));
     let [old, new] =
         ["old.json", "new.json"].map(|file| stage.site.path(file).display().to_string());
     let diff = stage.site.run(&["catalog", "diff", &old, &new, "--against-deployment", "DIR"]);
@@ -414,7 +414,7 @@ async fn a_contract_ends_with_its_session_its_time_or_one_of_its_verbs() {
         "{diff:?}"
     );
     for config in ["[catalog]\npath = 'new.json'", ""] {
-        write(&stage.site, "agtp-server.toml", config);
+        stage.site.write("agtp-server.toml", config);
         assert!(stage.reload().await.contains("INFO reloaded"));
         assert_eq!(present(&stage, "writer", &lasting).await.gist(), "464 contract-revoked");
     }

@@ -139,7 +139,7 @@ async fn each_refusal_says_why_and_a_group_goes_on_without_a_full_member() {
     stage.call("registrar", "REVOKE", "/agents/guest", json!({"reason": "test"})).await.ok();
     assert_eq!(notify(&stage, "guest", json!(6), json!({})).await.gist(), "410 agent-retired");
 
-    write(&stage.site, "agtp-server.toml", "[groups]\ndesk = ['raeder']");
+    stage.site.write("agtp-server.toml", "[groups]\ndesk = ['raeder']");
     assert!(stage.reload().await.contains("raeder, which is no agent"));
 }
 

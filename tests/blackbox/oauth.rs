@@ -19,7 +19,7 @@ pub(crate) const OAUTH: &str =
 /// Tokens, and in the folder's `jwks.json` the keys that check them.
 pub(crate) fn provider(site: &Site) -> Option<Value> {
     let made = run_outsider(&python_with("cryptography, jwt")?, "issuer.py", &["tokens"]);
-    write(site, "jwks.json", json!({"keys": Vec::from_iter(made["keys"].as_object()?.values())}));
+    site.write("jwks.json", json!({"keys": Vec::from_iter(made["keys"].as_object()?.values())}));
     Some(made)
 }
 
@@ -41,7 +41,7 @@ async fn the_principal_is_recorded_and_the_token_goes_nowhere() {
     let site = probe_site(&format!("{OAUTH}jwks = 'jwks.json'\nrequired_on_methods = ['set']"));
     let Some(made) = provider(&site) else { return };
     compose(&site, json!([{"name": "trip", "steps": [set("a", json!(1))]}]));
-    write(&site, "endpoints/who.json", endpoint("SUBMIT", "/who", "spend", json!({})));
+    site.write("endpoints/who.json", endpoint("SUBMIT", "/who", "spend", json!({})));
     let (stage, pat) = (Stage::on(site), &made["good"]["ES256"]);
     for token in made["good"].as_object().unwrap().values() {
         assert_eq!(
@@ -153,7 +153,7 @@ async fn keys_roll_over_at_a_url_and_outlast_an_outage() {
 #[test]
 fn oauth_settings_that_would_protect_nothing_are_faults() {
     let site = Site::new("");
-    write(&site, "jwks.json", r#"{"keys": []}"#);
+    site.write("jwks.json", r#"{"keys": []}"#);
     for (config, word) in [
         ("[policies.oauth]\nrequired_on_methods = ['SET']".to_owned(), "needs issuer"),
         (
@@ -164,7 +164,7 @@ fn oauth_settings_that_would_protect_nothing_are_faults() {
         (format!("{OAUTH}jwks = 'http://idp.example/keys'"), "https"),
         (format!("{OAUTH}jwks = 'keys/tls.crt'"), "no JWK set"),
     ] {
-        write(&site, "agtp-server.toml", config);
+        site.write("agtp-server.toml", config);
         assert_will_not_serve(&site, &[word]);
     }
 }

@@ -68,7 +68,7 @@ async fn an_awkward_document_is_converted_as_far_as_it_can_be_and_exported_again
         },
         "components": {"schemas": {"Node": {"type": "object", "properties": {"children": {"type": "array", "items": node}}}}},
     });
-    write(&site, "api.json", document);
+    site.write("api.json", document);
     let report = import(&site, &site.path("api.json"), &backend.url).json();
     assert_eq!(report["left_out"][0]["operation"], "POST /photos");
     let stage = Stage::on(site);

@@ -26,11 +26,11 @@ pub(crate) async fn pair(more: &str) -> (Stage, Stage) {
 pub(crate) async fn introduce(own: &Stage, other: &Stage, more: &str) {
     let (issuer, address) =
         (other.deployment().registrar_key().unwrap().public_key(), &other.host.address);
-    write(&own.site, "other.crt", other.deployment().tls_certificate().unwrap());
+    own.site.write("other.crt", other.deployment().tls_certificate().unwrap());
     let config = format!(
         "{LIMITS}[trust]\nissuers = ['{issuer}']\n[peers.other]\naddress = '{address}'\ncertificate = 'other.crt'\n{more}"
     );
-    write(&own.site, "agtp-server.toml", config);
+    own.site.write("agtp-server.toml", config);
     assert!(own.reload().await.contains("INFO reloaded"));
 }
 
@@ -244,8 +244,7 @@ async fn a_visitor_needs_a_trusted_issuer_stays_within_its_limit_and_is_rechecke
     );
     let config = std::fs::read_to_string(far.site.path("agtp-server.toml")).unwrap();
     let issuer = home.deployment().registrar_key().unwrap().public_key().to_string();
-    write(
-        &far.site,
+    far.site.write(
         "agtp-server.toml",
         config.replace(&issuer, &SecretKey::generate().public_key().to_string()),
     );

@@ -15,8 +15,7 @@ fn stage() -> Stage {
     site.agent("buyer", &["--scope", "payments:purchase"]);
     site.agent("probe", &["--kind", "probe"]);
     for (file, agent) in [("shop", "shop"), ("stall", "echo")] {
-        write(
-            &site,
+        site.write(
             &format!("endpoints/{file}.json"),
             endpoint(
                 "PURCHASE",

@@ -11,7 +11,7 @@ use crate::harness::*;
 pub(crate) fn trials(config: &str) -> Option<Stage> {
     has("python3", "-V").then(|| {
         let site = cast(Site::new(config));
-        write(&site, "handlers/trials.py", include_str!("handlers/trials.py"));
+        site.write("handlers/trials.py", include_str!("handlers/trials.py"));
         for function in [
             "keep",
             "recall",
@@ -36,15 +36,14 @@ pub(crate) fn trials(config: &str) -> Option<Stage> {
             let seconds = if function == "misbehave" { 4 } else { 60 };
             let changes =
                 json!({"kind": "trials", "errors": ["not_today"], "timeout_seconds": seconds});
-            write(
-                &site,
+            site.write(
                 &format!("endpoints/{function}.json"),
                 endpoint(method, &path, &format!("trials.{function}"), changes),
             );
         }
         site.agent("py", &["--kind", "trials", "--scope", "knowledge:write"]);
         site.agent("py2", &["--kind", "trials"]);
-        write(&site, "agents/py.host.toml", "kind = 'trials'\n[settings]\ncolour = 'vert'");
+        site.write("agents/py.host.toml", "kind = 'trials'\n[settings]\ncolour = 'vert'");
         Stage::on(site)
     })
 }
@@ -109,7 +108,7 @@ async fn whatever_a_handler_does_costs_one_request_and_shows_in_the_log() {
         assert_eq!(recall(&stage).await["count"], 1, "{deed}");
     }
     assert!(!stage.site.log().contains('\u{1b}'));
-    write(&stage.site, "meeting/last", "");
+    stage.site.write("meeting/last", "");
     assert_eq!(soon(bystander).await.unwrap(), "met");
 }
 
@@ -182,7 +181,7 @@ async fn with_every_worker_stalled_a_request_is_turned_away_to_try_again() {
 async fn what_cannot_work_is_refused_at_once_and_the_handler_can_catch_it() {
     let Some(stage) = trials("") else { return };
     let guarded = json!({"kind": "trials", "required_scopes": ["vault:open"]});
-    write(&stage.site, "endpoints/vault.json", endpoint("SET", "/vault", "trials.tick", guarded));
+    stage.site.write("endpoints/vault.json", endpoint("SET", "/vault", "trials.tick", guarded));
     let stage = stage.restart();
     let worker = recall(&stage).await["pid"].take();
     for (deed, words) in [
@@ -234,9 +233,9 @@ async fn one_modules_version_holds_for_all_that_serve_the_agent() {
     ask(&stage, "SET", "keep", 2.into()).await.ok();
     let newer = "import trials\nfrom . import trials as same\nassert trials is same\nSTATE_VERSION = 2\n\
         def migrate(cx, old):\n    cx.state.put('kept', [old, cx.state.get('kept')])\nborrowed = trials.recall\n";
-    write(&stage.site, "handlers/newer.py", newer);
+    stage.site.write("handlers/newer.py", newer);
     let declared = endpoint("QUERY", "/borrowed", "newer.borrowed", json!({"kind": "trials"}));
-    write(&stage.site, "endpoints/newer.json", declared);
+    stage.site.write("endpoints/newer.json", declared);
     let stage = stage.restart();
     assert_eq!(ask(&stage, "QUERY", "borrowed", Value::Null).await.ok()["own"], json!([1, 2]));
     for _ in 0..2 {
@@ -256,12 +255,10 @@ fn a_virtualenv_serves_and_a_fault_at_the_start_is_named() {
         return;
     }
     let site = Site::new("[python]\ninterpreter = 'venv/bin/python'");
-    let bind = |function| {
-        write(&site, "endpoints/e.json", endpoint("QUERY", "/place", function, json!({})))
-    };
+    let bind =
+        |function| site.write("endpoints/e.json", endpoint("QUERY", "/place", function, json!({})));
     // Named like a standard module, and saved by Windows.
-    write(
-        &site,
+    site.write(
         "handlers/json.py",
         "\u{feff}import sys\r\ndef place(cx):\r\n    return sys.prefix\r\n",
     );
@@ -286,6 +283,6 @@ fn a_virtualenv_serves_and_a_fault_at_the_start_is_named() {
         assert_will_not_serve(&site, &["e.json", words]);
     }
     bind("json.place");
-    write(&site, "handlers/json.py", "def place(cx:\n");
+    site.write("handlers/json.py", "def place(cx:\n");
     assert_will_not_serve(&site, &["handlers/json.py", "SyntaxError"]);
 }

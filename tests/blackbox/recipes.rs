@@ -9,13 +9,12 @@ pub(crate) fn compose(site: &Site, recipes: Value) {
     for recipe in recipes.as_array().unwrap() {
         let name = recipe["name"].as_str().unwrap();
         let changes = json!({"handler": {"type": "composition", "recipe": name}, "errors": ["composition_failed"]});
-        write(
-            site,
+        site.write(
             &format!("endpoints/{name}.json"),
             endpoint("SUBMIT", &format!("/{name}"), "", changes),
         );
     }
-    write(site, "agtp-recipes.toml", toml::to_string(&json!({"recipe": recipes})).unwrap());
+    site.write("agtp-recipes.toml", toml::to_string(&json!({"recipe": recipes})).unwrap());
 }
 
 pub(crate) fn stage_with(config: &str, recipes: Value) -> Stage {
@@ -296,11 +295,11 @@ fn check_finds_each_fault_of_a_recipe_on_its_line() {
             "changes something",
         ),
     ] {
-        write(&site, "endpoints/faulty.json", with(declared.clone(), changes));
+        site.write("endpoints/faulty.json", with(declared.clone(), changes));
         assert_will_not_serve(&site, &["faulty.json", expected]);
     }
-    write(&site, "endpoints/faulty.json", declared);
-    write(&site, "agtp-server.toml", "[policies]\nmax_synthesis_depth = 1");
+    site.write("endpoints/faulty.json", declared);
+    site.write("agtp-server.toml", "[policies]\nmax_synthesis_depth = 1");
     assert_will_not_serve(&site, &["agtp-recipes.toml", "max_synthesis_depth"]);
 }
 

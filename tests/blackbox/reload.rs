@@ -40,8 +40,8 @@ async fn a_reload_switches_everything_or_nothing_and_drops_no_connection() {
     ["agents/late.genesis.json", "agents/late.agent.json"].into_iter().for_each(copy);
     std::fs::remove_file(stage.site.path("endpoints/QUERY-old.json")).unwrap();
     mirror(&stage.site, "QUERY", "/new", json!({}));
-    write(&stage.site, "agtp-server.toml", "policies.methods.disallow = ['FETCH']");
-    write(&stage.site, "endpoints/broken.toml", "[endpoint");
+    stage.site.write("agtp-server.toml", "policies.methods.disallow = ['FETCH']");
+    stage.site.write("endpoints/broken.toml", "[endpoint");
     assert!(stage.reload().await.contains("broken.toml:1"));
     assert_eq!((survey().await, version().await), (vec![200, 404, 422, 404], first));
 
@@ -64,18 +64,18 @@ async fn python_edits_wait_for_a_reload_and_a_faulty_one_never_serves() {
             "import os\ndef say(cx):\n    if cx.input: os._exit(1)\n    return ['{word}', os.getpid()]\n"
         )
     };
-    write(&site, "handlers/words.py", code("old"));
-    write(&site, "endpoints/say.json", endpoint("QUERY", "/word", "words.say", json!({})));
+    site.write("handlers/words.py", code("old"));
+    site.write("endpoints/say.json", endpoint("QUERY", "/word", "words.say", json!({})));
     let stage = Stage::on(site);
     let ask = async |body| stage.call("reader", "QUERY", "/word", body).await;
 
-    write(&stage.site, "handlers/words.py", "def say(cx:\n");
+    stage.site.write("handlers/words.py", "def say(cx:\n");
     assert!(stage.reload().await.contains("SyntaxError"));
     assert_eq!(ask(json!({"value": "die"})).await.gist(), "500 internal-error");
     let old = ask(Value::Null).await.ok();
     assert_eq!(old[0], "old");
 
-    write(&stage.site, "handlers/words.py", code("new"));
+    stage.site.write("handlers/words.py", code("new"));
     stage.reload().await;
     assert_eq!(ask(Value::Null).await.ok()[0], "new");
     until(async || !std::path::Path::new(&format!("/proc/{}/cwd", old[1])).exists()).await;

@@ -13,12 +13,8 @@ async fn archived_records_leave_what_verifies_and_come_back_whole() {
     let (writer, shelf) = (stage.client("writer"), shelf.path().to_str().unwrap());
     let first = writer.send(&call("SET", NOTE, json!({"value": 0}))).await.unwrap();
     stage.call("registrar", "DEPRECATE", "/agents/echo", Value::Null).await.ok();
-    write(
-        &stage.site,
-        "early",
-        stage.site.run(&["audit", "checkpoint", "/", "--dir", "DIR"]).stdout,
-    );
-    write(&stage.site, "receipt", first.header("Attribution-Record"));
+    stage.site.write("early", stage.site.run(&["audit", "checkpoint", "/", "--dir", "DIR"]).stdout);
+    stage.site.write("receipt", first.header("Attribution-Record"));
     stage.site.run(&["key", "rotate", "DIR"]).json();
     for value in 1..100 {
         writer.send(&call("SET", NOTE, json!({"value": value}))).await.unwrap().ok();

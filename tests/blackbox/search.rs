@@ -67,8 +67,7 @@ async fn a_search_is_ranked_filtered_paged_zoned_and_wakes_nobody() {
     );
 
     stage.call("registrar", "DEACTIVATE", "/agents/rome", Value::Null).await.ok();
-    write(
-        &stage.site,
+    stage.site.write(
         "agents/oslo.agent.json",
         json!({"agent_id": stage.id("oslo"), "capabilities": ["skiing"]}),
     );

@@ -55,6 +55,7 @@ async fn a_slow_reader_holds_the_handler_back_and_a_hang_up_still_leaves_the_rec
         ["1", "(none)"]
     );
 
+    first.header("AGTP-API-Version").parse::<u64>().unwrap();
     // The host gives up on the reader, and the handler learns that nobody listens.
     until(async || recall(&stage).await["own"].is_number()).await;
     let sent = recall(&stage).await["own"].as_u64().unwrap();

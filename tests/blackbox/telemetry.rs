@@ -43,14 +43,12 @@ async fn one_trace_follows_a_request_wherever_its_work_is_done() {
     let backend = Backend::start(&far, |_| Some((200, "{}".to_owned()))).await;
     home.agent("boss", &["--scope", "agents:delegate"]);
     far.agent("tally", &[]);
-    write(&far, "handlers/traced.py", include_str!("handlers/traced.py"));
-    write(
-        &far,
+    far.write("handlers/traced.py", include_str!("handlers/traced.py"));
+    far.write(
         "endpoints/begin.json",
         endpoint("SUBMIT", "/begin", "traced.begin", json!({"agent": "tally"})),
     );
-    write(
-        &far,
+    far.write(
         "endpoints/later.json",
         endpoint("QUERY", "/later", "traced.later", json!({"agent": "tally"})),
     );

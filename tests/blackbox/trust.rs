@@ -20,7 +20,7 @@ pub(crate) fn edit_document(site: &Site, name: &str, changes: Value) {
     let file = format!("agents/{name}.agent.json");
     let stated = serde_json::from_slice(&std::fs::read(site.path(&file)).unwrap()).unwrap();
     let unsigned = json!({"manifest_issuer": null, "manifest_issuer_public_key": null, "manifest_signature": null});
-    write(site, &file, with(with(stated, unsigned), changes));
+    site.write(&file, with(with(stated, unsigned), changes));
 }
 
 #[tokio::test]
@@ -60,7 +60,7 @@ async fn a_document_is_served_only_while_its_package_has_its_hash() {
         (Some("as shipped"), "200"),
         (Some("as altered!"), "500 package-integrity-failure"),
     ] {
-        package.inspect(|package| write(&stage.site, "agents/echo.nomo", package));
+        package.inspect(|package| stage.site.write("agents/echo.nomo", package));
         for method in ["DISCOVER", "DESCRIBE"] {
             assert_eq!(
                 stage.call("reader", method, "/agents/echo", Value::Null).await.gist(),
@@ -86,11 +86,9 @@ async fn a_name_passes_on_only_after_its_hold_and_never_with_its_history() {
     };
     assert!(renew(&stage, "notes").stderr.contains("90 days"));
 
-    write(
-        &stage.site,
-        "agtp-server.toml",
-        "[limits]\nname_hold_seconds = 1\n[templates.any]\nquota = 9",
-    );
+    stage
+        .site
+        .write("agtp-server.toml", "[limits]\nname_hold_seconds = 1\n[templates.any]\nquota = 9");
     let stage = stage.restart();
     let former = format!("notes-{old:.16}");
     let squat = json!({"template": "any", "name": "notes", "public_key": agtp_model::SecretKey::generate().public_key()});
@@ -123,7 +121,7 @@ async fn a_name_passes_on_only_after_its_hold_and_never_with_its_history() {
 async fn no_registrar_touches_anothers_agents_even_in_one_domain() {
     let (site, other) = (cast(Site::new("")), Site::new(""));
     let key = Deployment::open(other.dir()).unwrap().registrar_key().unwrap();
-    write(&site, "agtp-server.toml", format!("[trust]\nissuers = ['{}']", key.public_key()));
+    site.write("agtp-server.toml", format!("[trust]\nissuers = ['{}']", key.public_key()));
     site.agent("ours", &["--domain", "shop.example"]);
     for (name, domain) in
         [("till", "shop.example"), ("shelf", "Shop.Example"), ("van", "post.example")]
@@ -182,4 +180,27 @@ async fn no_registrar_touches_anothers_agents_even_in_one_domain() {
         );
     }
     assert_eq!(stage.site.run(&suspend[..7]).json()["suspended"], json!([stage.id("ours")]));
+}
+
+#[tokio::test]
+async fn an_edited_document_cannot_raise_the_trust_of_its_genesis() {
+    let site = cast(Site::new(""));
+    edit_document(
+        &site,
+        "notes",
+        json!({"trust_tier": 1, "verification_path": "log-anchored", "role": "wizard"}),
+    );
+    let stage = Stage::on(site);
+    let served = stage.call("reader", "DISCOVER", "/agents/notes", Value::Null).await.ok();
+    assert_eq!(
+        json!([served["trust_tier"], served["verification_path"]]),
+        json!([2, "org-asserted"])
+    );
+    assert!(served["methods"].as_array().unwrap().contains(&json!("QUOTE")));
+    assert!(stage.site.log().contains("its role is unknown"));
+    let refused = stage.call("writer", "FROBNICATE", "/", Value::Null).await;
+    assert_eq!(
+        (refused.raw().status, refused.record().caller_owner_id.as_deref()),
+        (459, Some("Example Ltd"))
+    );
 }

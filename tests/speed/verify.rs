@@ -16,11 +16,12 @@ use agtp_wire::{
 };
 use serde_json::Value;
 
-use crate::{ECHO, support::Site};
+use crate::{
+    measure::{ECHO, usage},
+    support::Site,
+};
 
 const SIGNATURES_PER_THREAD: usize = 100_000;
-/// Linux counts processor time in hundredths of a second.
-const TICKS_PER_SECOND: f64 = 100.0;
 
 pub(crate) fn run() {
     let site = Site::new("");
@@ -99,16 +100,4 @@ fn watch(site: &Site, path: &str) -> (f64, f64, u64) {
     }
     assert!(verifier.wait().unwrap().success());
     (started.elapsed().as_secs_f64(), last.0, last.1)
-}
-
-/// `None` once the process has ended.
-fn usage(process: u32) -> Option<(f64, u64)> {
-    let read = |name| fs::read_to_string(format!("/proc/{process}/{name}")).ok();
-    let (times, status) = (read("stat")?, read("status")?);
-    let ticks: f64 =
-        times.split(' ').skip(13).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
-    Some((
-        ticks / TICKS_PER_SECOND,
-        status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?,
-    ))
 }

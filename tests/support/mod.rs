@@ -1,6 +1,10 @@
 //! Real deployments and real host processes, for tests and benchmarks.
 
 pub(crate) mod bare_host;
+mod process;
 mod site;
 
-pub(crate) use site::{Ran, Running, Site};
+pub(crate) use process::{kibibytes, open_files};
+#[allow(unused_imports, reason = "benchmarks never name it")]
+pub(crate) use site::Ran;
+pub(crate) use site::{Running, Site, endpoint};

@@ -51,6 +51,11 @@ impl Site {
         self.dir().join(file)
     }
 
+    pub(crate) fn write(&self, file: &str, text: impl ToString) {
+        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
+        fs::write(self.path(file), text.to_string()).unwrap();
+    }
+
     /// Runs a command with `--json`. The argument `DIR` stands for the deployment.
     pub(crate) fn run(&self, arguments: &[&str]) -> Ran {
         Ran::of(self.command(arguments).arg("--json"))
@@ -77,7 +82,12 @@ impl Site {
     }
 
     /// Starts a host, with its log in `host.log`, and waits until it listens.
-    pub(crate) fn start(&self, mut command: Command) -> Running {
+    pub(crate) fn start(&self, command: Command) -> Running {
+        self.try_to_start(command)
+            .unwrap_or_else(|| panic!("the host did not start: {}", self.log()))
+    }
+
+    pub(crate) fn try_to_start(&self, mut command: Command) -> Option<Running> {
         let log = File::options().create(true).append(true).open(self.path("host.log")).unwrap();
         let process =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
@@ -86,11 +96,11 @@ impl Site {
             let url = line.unwrap().replace("listening on ", "");
             if let Some(address) = url.strip_prefix("agtp://") {
                 running.address = address.to_owned();
-                return running;
+                return Some(running);
             }
             running.others.push(url);
         }
-        panic!("the host did not start: {}", self.log())
+        None
     }
 
     pub(crate) fn log(&self) -> String {
@@ -122,4 +132,20 @@ impl Drop for Running {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
+}
+
+/// An endpoint file in JSON, with open schemas, which `changes` may alter.
+pub(crate) fn endpoint(method: &str, path: &str, function: &str, changes: Value) -> Value {
+    let impact = if method == "QUERY" { "informational" } else { "reversible" };
+    let mut endpoint = serde_json::json!({
+        "method": method,
+        "path": path,
+        "description": "For a test.",
+        "semantic": {"intent": "i", "actor": "agent", "outcome": "o", "capability": "analysis", "confidence": 1, "impact": impact, "is_idempotent": false},
+        "input_schema": {"type": "object", "properties": {"value": true}},
+        "output_schema": true,
+        "handler": {"type": "registered_function", "function": function},
+    });
+    endpoint.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    endpoint
 }

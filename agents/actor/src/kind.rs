@@ -91,6 +91,14 @@ impl Kind {
         if !overrides_builtin {
             check_floor(&method, template.as_str(), binding.contract.acts())?;
         }
+        let required = serde_json::json!(binding.contract.input_schema)["required"].take();
+        if method == "RUN"
+            && !required.as_array().is_some_and(|names| names.contains(&"procedure_id".into()))
+        {
+            return Err(Invalid::new(
+                "RUN names a procedure, and takes no code; require procedure_id in its input",
+            ));
+        }
         binding.contract.required_scopes = binding.contract.all_scopes();
         // Callers reach it through the inbox, which tells it who they are.
         binding.is_private |= method == "NOTIFY" && template.as_str() == "/";

@@ -60,7 +60,8 @@ impl Tool {
         if result.is_error == Some(true) {
             return Err(Fault::Refused(
                 Failure::new(422, "tool_error", "the tool reports an error; see content")
-                    .with("content", result.content),
+                    .with("content", result.content)
+                    .with("structuredContent", result.structured_content),
             ));
         }
         let mut output = json!({"content": result.content});

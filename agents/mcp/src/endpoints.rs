@@ -19,7 +19,18 @@ impl ToolServer {
     /// Adds its endpoints to a kind, and returns what an operator should know of them.
     pub fn mount(self: &Arc<Self>, kind: &mut Kind) -> Vec<String> {
         let (offer, mut warnings) = (self.offer(), Vec::new());
-        for tool in &offer.tools {
+        // The tool that was meant may be among the others, and must not fall to the default scope.
+        let is_offered = |name: &&String| {
+            offer.tools.is_empty() || offer.tools.iter().any(|tool| tool.name == **name)
+        };
+        let unknown = self.plan.tool_scopes.keys().filter(|name| !is_offered(name));
+        warnings.extend(unknown.map(|name| format!("tools names {}, which the server lacks, so no tool with the default scope is served; correct it or take it out", quote(name))));
+        let is_sound = warnings.is_empty();
+        for tool in offer
+            .tools
+            .iter()
+            .filter(|tool| is_sound || self.plan.tool_scopes.contains_key(&tool.name))
+        {
             if let Err(cause) = self.bind_tool(tool).and_then(|binding| kind.mount(binding, false))
             {
                 warnings.push(format!("the tool {} is left out: {cause}", quote(&tool.name)));
@@ -32,16 +43,6 @@ impl ToolServer {
                 warnings.push(format!("its resources are not at {path}: {cause}"));
             }
         }
-        let is_offered = |name: &&String| {
-            offer.tools.is_empty() || offer.tools.iter().any(|tool| tool.name == **name)
-        };
-        let unknown = self.plan().tool_scopes.keys().filter(|name| !is_offered(name));
-        warnings.extend(unknown.map(|name| {
-            format!(
-                "[settings.tools] names {}, which the server does not have; check its spelling",
-                quote(name)
-            )
-        }));
         warnings
     }
 
@@ -68,7 +69,7 @@ impl ToolServer {
         (contract.path, contract.action) = (contract.path.with_data(&tool.name), tool.name.clone());
         contract.semantic.is_idempotent |= hint("idempotentHint") == Some(true);
         contract.required_scopes =
-            self.plan().tool_scopes.get(&tool.name).unwrap_or(&self.plan().scope).clone();
+            self.plan.tool_scopes.get(&tool.name).unwrap_or(&self.plan.scope).clone();
         let structure =
             tool.output_schema.as_ref().map(|schema| Schema::new(plain(schema))).transpose()?;
         let called = Arc::new(call::Tool {
@@ -101,7 +102,7 @@ impl ToolServer {
             schemas,
             Catalog::standard(),
         )?;
-        contract.required_scopes = self.plan().resource_scope.clone();
+        contract.required_scopes = self.plan.resource_scope.clone();
         let server = Arc::clone(self);
         Ok(self.bind(
             contract,
@@ -117,7 +118,7 @@ impl ToolServer {
         Binding {
             contract,
             writes: false,
-            timeout: Some(self.plan().timeout + MARGIN),
+            timeout: Some(self.plan.timeout + MARGIN),
             is_private: false,
             work: Work::Handler(handler),
         }
@@ -128,7 +129,28 @@ impl ToolServer {
 fn plain(schema: &Value) -> Value {
     let mut schema = schema.clone();
     schema.as_object_mut().map(|fields| fields.remove("$schema"));
+    rename_tuples(&mut schema);
     schema
+}
+
+/// Earlier drafts give `items` a list, which no later one does.
+fn rename_tuples(schema: &mut Value) {
+    match schema {
+        Value::Array(schemas) => schemas.iter_mut().for_each(rename_tuples),
+        Value::Object(fields) => {
+            if fields.get("items").is_some_and(Value::is_array) {
+                for (old, new) in [("items", "prefixItems"), ("additionalItems", "items")] {
+                    fields.remove(old).map(|value| fields.insert(new.to_owned(), value));
+                }
+            }
+            let is_data = |key: &str| matches!(key, "const" | "default" | "enum" | "examples");
+            fields
+                .iter_mut()
+                .filter(|(key, _)| !is_data(key))
+                .for_each(|(_, schema)| rename_tuples(schema));
+        }
+        _ => {}
+    }
 }
 
 /// Like any endpoint's, it refuses unknown fields, where it lists its fields in one place.

@@ -25,9 +25,13 @@ pub const KIND: &str = "mcp";
 
 /// One MCP server. Dropping it ends its process or its session.
 pub struct ToolServer {
+    plan: Plan,
     shared: Arc<Shared>,
-    supervisor: OnceLock<AbortHandle>,
+    supervisor: Arc<Supervisor>,
 }
+
+#[derive(Default)]
+struct Supervisor(OnceLock<AbortHandle>);
 
 impl ToolServer {
     /// A server that is not started, and is taken to have what it last had. `tls` is for a URL.
@@ -40,20 +44,32 @@ impl ToolServer {
         let (link, offer) = (watch::Sender::new(Link::Starting), watch::Sender::new(known));
         let shared = Shared {
             name: name.to_owned(),
-            plan,
+            plan: plan.clone(),
             tls,
             link,
             offer,
             look_again: Notify::new(),
             answers: 0.into(),
         };
-        Arc::new(Self { shared: Arc::new(shared), supervisor: OnceLock::new() })
+        Arc::new(Self { plan, shared: Arc::new(shared), supervisor: Arc::default() })
+    }
+
+    /// The same process or session as `running`, under this one's scopes, if nothing else differs.
+    pub fn taking_over(&self, running: &Self) -> Option<Arc<Self>> {
+        let Self { plan, shared, supervisor } = running;
+        ((&plan.reach, plan.timeout) == (&self.plan.reach, self.plan.timeout)).then(|| {
+            Arc::new(Self {
+                plan: self.plan.clone(),
+                shared: Arc::clone(shared),
+                supervisor: Arc::clone(supervisor),
+            })
+        })
     }
 
     /// Starts it if need be, and waits for the first attempt. After a failure it goes on trying.
     /// `changed` is told whenever its [`offer`](Self::offer) becomes another.
     pub async fn start(&self, changed: &Arc<Notify>) -> Result<(), String> {
-        self.supervisor.get_or_init(|| {
+        self.supervisor.0.get_or_init(|| {
             tokio::spawn(supervisor::run(Arc::clone(&self.shared), Arc::clone(changed)))
                 .abort_handle()
         });
@@ -70,19 +86,14 @@ impl ToolServer {
         }
     }
 
-    /// How it is run.
-    pub fn plan(&self) -> &Plan {
-        &self.shared.plan
-    }
-
     /// What it last said that it has.
     pub fn offer(&self) -> Offer {
         self.shared.offer.borrow().clone()
     }
 }
 
-impl Drop for ToolServer {
+impl Drop for Supervisor {
     fn drop(&mut self) {
-        self.supervisor.get().inspect(|supervisor| supervisor.abort());
+        self.0.get().inspect(|supervisor| supervisor.abort());
     }
 }

@@ -31,7 +31,7 @@ pub struct Settings {
 }
 
 /// Settings that have been checked. They may hold secrets.
-#[derive(PartialEq)]
+#[derive(Clone)]
 pub struct Plan {
     pub(crate) reach: Reach,
     pub(crate) scope: ScopeSet,
@@ -40,13 +40,13 @@ pub struct Plan {
     pub(crate) timeout: Duration,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Reach {
     Command(Launch),
     Url(String, HashMap<HeaderName, HeaderValue>),
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Launch {
     pub(crate) program: PathBuf,
     pub(crate) args: Vec<String>,

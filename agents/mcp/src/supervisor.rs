@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rmcp::{Peer, RoleClient};
+use rmcp::{Peer, RoleClient, ServiceError};
 use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
@@ -20,7 +20,8 @@ use crate::{
     settings::Reach,
 };
 
-const START_TIME_MAX: Duration = Duration::from_secs(30);
+/// Or as long as a call may take, if that is longer.
+const START_TIME: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(15);
 /// A server that has lasted this long starts with the first pause again.
@@ -88,6 +89,7 @@ pub(crate) async fn run(shared: Arc<Shared>, changed: Arc<Notify>) {
 
 /// Returns why the session ended.
 async fn serve(shared: &Arc<Shared>, changed: &Notify) -> String {
+    let start_time = START_TIME.max(shared.plan.timeout);
     let start = async {
         let session = link::open(shared).await?;
         let offer = Offer::ask(session.service.peer()).await.map_err(|cause| {
@@ -95,10 +97,10 @@ async fn serve(shared: &Arc<Shared>, changed: &Notify) -> String {
         })?;
         Ok((session, offer))
     };
-    let (Session { service, mut child }, offer) = match timeout(START_TIME_MAX, start).await {
+    let (Session { service, mut child }, offer) = match timeout(start_time, start).await {
         Ok(Ok(started)) => started,
         Ok(Err(cause)) => return cause,
-        Err(_) => return format!("it was not ready in {} seconds", START_TIME_MAX.as_secs()),
+        Err(_) => return format!("it was not ready in {} seconds", start_time.as_secs()),
     };
     let server = service.peer().clone();
     shared.publish(offer, changed);
@@ -109,12 +111,14 @@ async fn serve(shared: &Arc<Shared>, changed: &Notify) -> String {
             None => std::future::pending().await,
         }
     };
-    tokio::select! {
+    let cause = tokio::select! {
         biased;
         cause = process => cause,
         _ = service.waiting() => "it closed its connection".to_owned(),
         cause = follow(shared, &server, changed) => cause,
-    }
+    };
+    child.inspect(crate::child::Child::kill);
+    cause
 }
 
 /// A server hangs if it answers nothing at all for as long as a call may take.
@@ -125,6 +129,12 @@ async fn follow(shared: &Shared, server: &Peer<RoleClient>, changed: &Notify) ->
         let answers = shared.answers.load(Relaxed);
         match timeout(shared.plan.timeout, Offer::ask(server)).await {
             Ok(Ok(offer)) => shared.publish(offer, changed),
+            // It has answered, so it is alive, and its last list stands.
+            Ok(Err(
+                cause @ (ServiceError::McpError(_) | ServiceError::ListPaginationExceeded { .. }),
+            )) => {
+                tracing::warn!(agent = shared.name, cause = ?shared.without_url(cause), "an MCP server did not list its tools");
+            }
             Ok(Err(cause)) => {
                 return format!("it did not list its tools ({})", shared.without_url(cause));
             }

@@ -151,7 +151,7 @@ pub struct Profile {
 
 impl Profile {
     /// Joins an agent's two documents. Where both speak, the Identity Document wins, except on
-    /// the grant.
+    /// the grant and on trust.
     pub fn new(
         name: AgentName,
         genesis: &Genesis,
@@ -195,7 +195,7 @@ impl Profile {
             issued_at: born.issued_at,
             governance_zone: born.governance_zone,
             org_domain: born.org_domain,
-            trust: stated.trust.or(born.trust),
+            trust: stated.trust.under(born.trust),
         })
     }
 }

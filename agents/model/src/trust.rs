@@ -74,12 +74,12 @@ pub struct TrustClaim {
 }
 
 impl TrustClaim {
-    /// Field by field, this claim or else the other.
-    pub(crate) fn or(self, other: Self) -> Self {
+    /// An Identity Document can be edited, so it may lower what its Genesis claims, and never raise it.
+    pub(crate) fn under(self, genesis: Self) -> Self {
         Self {
-            trust_tier: self.trust_tier.or(other.trust_tier),
-            verification_path: self.verification_path.or(other.verification_path),
-            trust_warning: self.trust_warning.or(other.trust_warning),
+            trust_tier: self.trust_tier.max(genesis.trust_tier),
+            verification_path: genesis.verification_path.or(self.verification_path),
+            trust_warning: self.trust_warning.or(genesis.trust_warning),
         }
     }
 
@@ -143,13 +143,13 @@ mod tests {
     fn resolve(document: Value, genesis: Value, trusted: bool) -> String {
         let [document, genesis] =
             [document, genesis].map(|claim| TrustClaim::deserialize(claim).unwrap());
-        let trust = document.or(genesis).resolve(trusted);
+        let trust = document.under(genesis).resolve(trusted);
         let warning = trust.trust_warning.unwrap_or_default();
         format!("{} {} {warning}", u8::from(trust.trust_tier), trust.verification_path)
     }
 
     #[test]
-    fn the_document_wins_then_the_genesis_then_tier_two() {
+    fn the_document_can_only_lower_what_the_genesis_claims() {
         let anchored = || json!({"trust_tier": 1, "verification_path": "dns-anchored"});
         let asserted = "2 org-asserted verification-incomplete";
         assert_eq!(resolve(json!({}), json!({}), true), asserted);
@@ -162,7 +162,7 @@ mod tests {
             "1 dns-anchored on-trial"
         );
         assert_eq!(
-            resolve(json!({"verification_path": "hearsay"}), anchored(), true),
+            resolve(anchored(), json!({"verification_path": "hearsay"}), true),
             "2 org-asserted verification-path-unsupported"
         );
     }

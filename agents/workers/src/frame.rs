@@ -56,7 +56,7 @@ pub(crate) fn encode(frame: &Value) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn take(buffer: &mut BytesMut) -> io::Result<Option<Value>> {
+pub(crate) fn take(buffer: &mut BytesMut) -> io::Result<Option<Value>> {
     let Some(length) = buffer.first_chunk().map(|length| u32::from_be_bytes(*length) as usize)
     else {
         return Ok(None);

@@ -20,6 +20,8 @@ use std::{
 
 use agtp_agent::hosting::Handler;
 use agtp_model::{Contract, Invalid};
+#[doc(hidden)]
+pub use operation::count_operations;
 use parking_lot::Mutex;
 pub use python::Python;
 use serde_json::{Value, json};

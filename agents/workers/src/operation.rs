@@ -198,3 +198,11 @@ impl Remind {
         Ok(every.map_or(first, |period| first.then_every(period)))
     }
 }
+
+/// How many well-formed operations a worker's bytes begin with. It is for the fuzzer.
+pub fn count_operations(bytes: &[u8]) -> usize {
+    let mut buffer = bytes.into();
+    std::iter::from_fn(|| frame::take(&mut buffer).ok()?)
+        .filter(|frame| Operation::deserialize(frame).is_ok())
+        .count()
+}

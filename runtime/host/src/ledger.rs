@@ -30,7 +30,7 @@ use crate::{
 
 /// A response that has its record, and its place in the log.
 pub(crate) struct Sealed {
-    pub(crate) outgoing: Outgoing,
+    pub(crate) outgoing: Box<Outgoing>,
     pub(crate) record: PriorAction,
     pub(crate) side_effects: SideEffects,
     /// The agent that has proven itself by the request. A registrar counts as the host's own.

@@ -15,6 +15,7 @@ pub struct Server {
     deployment: Deployment,
     library: Library,
     listen: Option<SocketAddr>,
+    speaks_only_agtp: bool,
 }
 
 /// Where a host that is ready can be reached.
@@ -32,12 +33,18 @@ pub struct Listening {
 impl Server {
     /// A host for a deployment, whose agents run this code.
     pub fn new(deployment: Deployment, library: Library) -> Self {
-        Self { deployment, library, listen: None }
+        Self { deployment, library, listen: None, speaks_only_agtp: false }
     }
 
     /// Listens here in place of the configured address. Port 0 picks a free one.
     pub fn listen(self, address: SocketAddr) -> Self {
         Self { listen: Some(address), ..self }
+    }
+
+    /// Listens on loopback for AGTP over TCP, and for nothing else, whatever is configured.
+    #[doc(hidden)]
+    pub fn private(self) -> Self {
+        Self { speaks_only_agtp: true, ..self.listen((std::net::Ipv4Addr::LOCALHOST, 0).into()) }
     }
 
     /// Calls `ready` once it listens, and serves until SIGTERM or SIGINT. It then answers the
@@ -64,15 +71,15 @@ impl Server {
         let mut listening =
             Listening { address: *host.address.get_or_init(|| address), admin: None, http: None };
         #[cfg(feature = "quic")]
-        if host.setup().config.server.quic {
+        if host.setup().config.server.quic && !self.speaks_only_agtp {
             crate::net::quic::start(&host, address)?;
         }
         #[cfg(feature = "http")]
-        if let Some(address) = host.setup().config.http.listen {
+        if let Some(address) = host.setup().config.http.listen.filter(|_| !self.speaks_only_agtp) {
             let address = crate::bridges::http::start(&host, address)?;
             listening.http = Some(crate::net::web::url(*host.http_address.get_or_init(|| address)));
         }
-        if let Some(address) = host.setup().config.admin.listen {
+        if let Some(address) = host.setup().config.admin.listen.filter(|_| !self.speaks_only_agtp) {
             let address = crate::admin::start(&host, address)?;
             listening.admin = Some(crate::net::web::url(address));
             note(&self.deployment.admin_address_file(), address)?;

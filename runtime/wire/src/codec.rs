@@ -164,7 +164,7 @@ impl<M> Decoder<M> {
         }
         let allowed = &buffer[..buffer.len().min(self.limits.header_bytes)];
         while let Some(offset) =
-            allowed.get(self.scanned..).and_then(|rest| rest.iter().position(|&b| b == b'\n'))
+            allowed.get(self.scanned..).and_then(|rest| memchr::memchr(b'\n', rest))
         {
             self.scanned += offset + 1;
             let head = &allowed[..self.scanned];
@@ -176,7 +176,7 @@ impl<M> Decoder<M> {
             }
             if head.ends_with(b"\n\r\n") {
                 self.scanned = 0;
-                return Ok(Some((head.len(), head.iter().filter(|&&byte| byte == b'\n').count())));
+                return Ok(Some((head.len(), memchr::memchr_iter(b'\n', head).count())));
             }
         }
         self.scanned = allowed.len();
@@ -202,7 +202,7 @@ impl<M> Decoder<M> {
                 "a header is malformed; write each as Name: value on one line",
             ));
         };
-        let (mut headers, mut body_bytes) = (Headers::default(), None);
+        let (mut headers, mut body_bytes) = (Headers::with_room(fields.len()), None);
         for field in fields {
             let is = |name: &str| field.name.eq_ignore_ascii_case(name);
             let value =

@@ -114,6 +114,9 @@ impl fmt::Debug for HeaderValue {
 pub struct Headers(Vec<(Cow<'static, str>, HeaderValue)>);
 
 impl Headers {
+    pub(crate) fn with_room(fields: usize) -> Self {
+        Self(Vec::with_capacity(fields))
+    }
     /// The first value of a field.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.value(name).map(Deref::deref)
@@ -128,6 +131,8 @@ impl Headers {
     pub fn set(&mut self, name: &'static str, value: HeaderValue) {
         debug_assert!(KNOWN.contains(&name), "use `append` for {name:?}");
         self.0.retain(|(held, _)| !held.eq_ignore_ascii_case(name));
+        // Nearly every message has a dozen.
+        self.0.reserve(if self.0.is_empty() { 16 } else { 1 });
         self.0.push((name.into(), value));
     }
 

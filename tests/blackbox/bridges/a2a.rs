@@ -114,6 +114,12 @@ async fn the_sdk_finds_an_agent_by_its_card_and_gets_a_task_with_a_receipt() {
             .await
             .contains(&task["metadata"]["agtp/audit-id"].as_str().unwrap().parse().unwrap())
     );
+    let record = recipes::record(
+        &stage,
+        task["metadata"]["agtp/audit-id"].as_str().unwrap().parse().unwrap(),
+    )
+    .await;
+    assert_eq!(record["session_id"], task["contextId"]);
     stage.configure(HTTP.replace("writer", "echo")).await;
     assert_eq!(send()["status"]["state"], "TASK_STATE_REJECTED");
 }

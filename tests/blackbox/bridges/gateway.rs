@@ -39,6 +39,16 @@ async fn verbs_map_receipts_come_back_and_no_header_gives_an_identity() {
         "a"
     );
     assert_eq!(curl(&stage, ("GET", "/agents/notes"), &[], Value::Null).body()["name"], "notes");
+    assert_eq!(
+        curl(
+            &stage,
+            ("POST", "/agents/notes"),
+            &[],
+            json!({"action": "fetch_notes", "parameters": {"key": "a"}})
+        )
+        .body()["result"]["value"],
+        2
+    );
     assert_eq!(curl(&stage, ("DELETE", NOTE), &[], Value::Null).body()["removed"], true);
 
     let as_operator =

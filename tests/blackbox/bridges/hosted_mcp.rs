@@ -15,8 +15,7 @@ fn site_with(settings: Value) -> Site {
     let site = cast(Site::new(""));
     site.agent("box", &["--kind", "mcp"]);
     site.agent("user", &["--scope", "mcp:tools:execute,documents:query"]);
-    write(
-        &site,
+    site.write(
         "agents/box.host.toml",
         toml::to_string(&json!({"kind": "mcp", "settings": settings})).unwrap(),
     );
@@ -65,7 +64,7 @@ async fn tools_run_behind_scopes_and_schemas_and_the_child_has_only_what_it_is_g
     compose(&site, json!([{"name": "twice", "steps": steps}]));
     let stage = serve_with_secret(site);
 
-    assert_eq!(tools(&stage).await.as_array().unwrap().len(), 9, "every page is read");
+    assert_eq!(tools(&stage).await.as_array().unwrap().len(), 10, "every page is read");
     let listed = stage.call("user", "DISCOVER", "/tools", Value::Null).await.ok();
     assert!(each(&listed, "name").as_array().unwrap().contains(&json!("box__add")));
     assert_eq!(protocols(&stage).await, json!([["mcp"], []]));
@@ -97,6 +96,13 @@ async fn tools_run_behind_scopes_and_schemas_and_the_child_has_only_what_it_is_g
         );
         assert_eq!(stage.call("reader", "EXECUTE", "/agents/box", body).await.raw().status, 455);
     }
+    let other = json!({"action": "prompts/get", "payload_type": "application/vnd.mcp+json", "payload": {"name": "about"}});
+    assert_eq!(
+        stage.call("user", "EXECUTE", "/agents/box", other).await.gist(),
+        "422 unknown-action"
+    );
+    run(&stage, "pair", json!({"parameters": [1, "a"]})).await.ok();
+    run(&stage, "pair", json!({"parameters": ["a", 1]})).await.assert_names("parameters");
     assert_eq!(run(&stage, "refuse", Value::Null).await.gist(), "422 tool_error");
     assert_eq!(run(&stage, "lie", Value::Null).await.gist(), "422 upstream_malformed_response");
     assert_eq!(
@@ -140,7 +146,18 @@ async fn stray_output_a_crash_a_hang_and_a_new_tool_are_all_survived() {
 
     run(&stage, "grow", Value::Null).await.ok();
     until(async || run(&stage, "sprout", Value::Null).await.gist() == "200").await;
-    assert!(stage.reload().await.contains("INFO reloaded"));
+    let file = std::fs::read_to_string(stage.site.path("agents/box.host.toml")).unwrap();
+    stage
+        .site
+        .write("agents/box.host.toml", format!("{file}\ntools = {{ sprot = 'garden:tend' }}"));
+    assert!(stage.reload().await.contains("sprot"));
+    assert_eq!(
+        run(&stage, "sprout", Value::Null).await.raw().status,
+        404,
+        "a slip does not fail open"
+    );
+    stage.site.write("agents/box.host.toml", file);
+    stage.reload().await;
     assert_eq!(
         run(&stage, "sprout", Value::Null).await.ok()["structuredContent"]["pid"],
         pid,
@@ -161,6 +178,8 @@ async fn stray_output_a_crash_a_hang_and_a_new_tool_are_all_survived() {
     }
     until(async || !tools(&stage).await.as_array().unwrap().contains(&json!("sprout"))).await;
 
+    // One that is too stuck to notice the end of its input does not outlive a killed host either.
+    run(&stage, "hang", Value::Null).await;
     drop(stage.host);
     until(async || !std::fs::exists(format!("/proc/{pid}/cwd")).unwrap()).await;
 }
@@ -219,7 +238,7 @@ fn settings_that_name_no_server_are_faults_on_their_line() {
             &["box.host.toml:4", "UNSET_VARIABLE"],
         ),
     ] {
-        write(&site, "agents/box.host.toml", format!("kind = 'mcp'\n[settings]\n{settings}"));
+        site.write("agents/box.host.toml", format!("kind = 'mcp'\n[settings]\n{settings}"));
         assert_will_not_serve(&site, words);
     }
 }

@@ -28,6 +28,7 @@ def tool(name, fields=None, **more):
 tools = [
     tool("add", NUMBERS, output_schema=SUM, annotations=types.ToolAnnotations(read_only_hint=True)),
     tool("lie", output_schema=SUM),
+    tool("pair", {"parameters": {"items": [{"type": "integer"}, {"type": "string"}]}}),
     *map(tool, ["fetch", "about", "refuse", "babble", "crash", "hang", "grow"]),
 ]
 calls = []
@@ -43,6 +44,7 @@ async def list_tools(cx, params):
 
 async def call_tool(cx, params):
     calls.append(params.name)
+    print("it was given", os.environ.get("GIVEN"), file=sys.stderr)
     result = {"pid": os.getpid(), "env": dict(os.environ), "calls": calls}
     match params.name:
         case "add":

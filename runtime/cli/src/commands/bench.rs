@@ -1,4 +1,4 @@
-//! `agtp-host bench`: a closed loop on each connection, bounded by count or time.
+//! `agtp-host bench`: load in a closed loop or at a fixed rate, bounded by count or time.
 
 use std::{
     cell::{Cell, RefCell},
@@ -43,6 +43,12 @@ pub(crate) struct Bench {
     /// Stop after this long [default: 10, or 3600 with --requests]
     #[arg(short, long, value_parser = value_parser!(u64).range(1..=SECONDS_MAX))]
     seconds: Option<u64>,
+    /// Offer this many requests a second. One that finds no connection free waits, and that counts
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    rate: Option<u32>,
+    /// Open a new connection for each request
+    #[arg(long)]
+    reconnect: bool,
     /// Put a number below this, in turn, wherever the URI has {n}
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
     spread: u64,
@@ -56,7 +62,10 @@ struct Run {
     call: Call,
     keys: KeySet,
     requests_max: u64,
+    began: Instant,
     deadline: Instant,
+    rate: Option<u32>,
+    reconnect: bool,
     verify_every: u64,
     spread: u64,
     started: Cell<u64>,
@@ -93,6 +102,9 @@ impl Bench {
             call,
             keys,
             requests_max: self.requests.unwrap_or(u64::MAX),
+            began,
+            rate: self.rate,
+            reconnect: self.reconnect,
             deadline: began + Duration::from_secs(seconds),
             verify_every: self.verify_every,
             spread: self.spread,
@@ -130,11 +142,22 @@ impl Run {
 
     async fn drive(self: Rc<Self>, mut connection: Connection) -> Result<(), Error> {
         loop {
-            let (number, began) = (self.started.get(), Instant::now());
-            if number == self.requests_max || began >= self.deadline {
+            let (number, now) = (self.started.get(), Instant::now());
+            let due = self.rate.map_or(now, |rate| self.began + Duration::from_secs(number) / rate);
+            if number == self.requests_max || due.max(now) >= self.deadline {
                 return Ok(());
             }
             self.started.set(number + 1);
+            // The timer's own lateness is not the host's.
+            let began = if due > now {
+                tokio::time::sleep_until(due.into()).await;
+                Instant::now()
+            } else {
+                due
+            };
+            if self.reconnect {
+                connection = self.client.connect(self.call.uri()).await?;
+            }
             let request = self.request(number)?;
             let response = connection.exchange(&request).await.map_err(Error::Interrupted)?;
             let mut tally = self.tally.borrow_mut();

@@ -1,7 +1,7 @@
 //! `agtp-host mcp`.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError, mpsc},
     thread::{self, JoinHandle},
@@ -105,10 +105,8 @@ impl Way {
         ))
     }
 
-    /// On loopback, whatever the configuration says.
     fn start(&mut self) -> Result<(), Stop> {
-        let server = Server::new(self.deployment.clone(), self.library.clone())
-            .listen((Ipv4Addr::LOCALHOST, 0).into());
+        let server = Server::new(self.deployment.clone(), self.library.clone()).private();
         let (report, started) = mpsc::channel();
         self.own_host = Some(thread::spawn(move || {
             let ended = server.run(|_| _ = report.send(Ok(())));

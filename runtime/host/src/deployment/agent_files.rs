@@ -202,6 +202,19 @@ impl Deployment {
                 agents.extend(findings.keep(read(&name)));
             }
         }
+        for files in &agents {
+            if files
+                .document
+                .document()
+                .get("role")
+                .is_some_and(|role| role != "agent" && role != "merchant")
+            {
+                findings.warnings.push(Error::file(
+                    &self.agent_file(&files.profile.name, DOCUMENT),
+                    "its role is unknown, and counts as agent; write agent or merchant",
+                ));
+            }
+        }
         agents
     }
 

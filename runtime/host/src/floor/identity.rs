@@ -121,8 +121,13 @@ impl<'a> Subject<'a> {
     }
 
     pub(super) fn methods(&self) -> BTreeSet<&'a str> {
+        let builtins = table::Builtins::standard().router().routes().iter();
+        let builtins = builtins
+            .filter(|route| route.template.as_str().starts_with("/agents/{agent}"))
+            .map(|route| route.method.as_str());
         table::floor_methods()
             .into_iter()
+            .chain(builtins)
             .chain(self.kind.into_iter().flat_map(table::verbs))
             .collect()
     }

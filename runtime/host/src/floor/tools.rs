@@ -60,8 +60,13 @@ impl Caller {
 }
 
 pub(super) fn of(host: &Host, agent: &Agent, setup: &Setup, caller: Option<&Caller>) -> Vec<Value> {
-    let bindings =
+    // An MCP server's resources are at /resources too.
+    let is_an_alias = |contract: &Contract| {
+        contract.namespace.as_deref() == Some("mcp") && contract.path.as_str() == "/"
+    };
+    let public =
         || agent.kind.iter().filter(|_| agent.may_serve().is_ok()).flat_map(|kind| kind.public());
+    let bindings = || public().filter(|binding| !is_an_alias(&binding.contract));
     let mut actions = HashMap::<&str, usize>::new();
     bindings().for_each(|binding| *actions.entry(&binding.contract.action).or_default() += 1);
     let is_shown = |binding: &&Binding| {

@@ -89,7 +89,7 @@ async fn take_requests(
     host: &Arc<Host>,
     peer: &Peer,
     frames: &mut Frames<impl AsyncRead + Unpin>,
-    replies: mpsc::Sender<Outgoing>,
+    replies: mpsc::Sender<Box<Outgoing>>,
     place: &Place,
 ) -> bool {
     loop {
@@ -121,7 +121,7 @@ async fn take_requests(
 /// What has come of a request that had begun.
 pub(super) enum Taken {
     Reply {
-        reply: Outgoing,
+        reply: Box<Outgoing>,
         is_last: bool,
     },
     /// The connection must close with no reply.
@@ -133,7 +133,7 @@ pub(super) enum Taken {
 pub(super) async fn take_request(
     (host, peer, place): (&Arc<Host>, &Peer, &Place),
     frames: &mut Frames<impl AsyncRead + Unpin>,
-    chunks: &mpsc::Sender<Outgoing>,
+    chunks: &mpsc::Sender<Box<Outgoing>>,
 ) -> Taken {
     let request = tokio::select! {
         biased;
@@ -157,7 +157,7 @@ pub(super) async fn take_request(
 pub(super) async fn send_replies(
     host: &Host,
     mut stream: impl AsyncWrite + Unpin,
-    mut waiting: mpsc::Receiver<Outgoing>,
+    mut waiting: mpsc::Receiver<Box<Outgoing>>,
 ) -> io::Result<()> {
     let stall = host.limits.stall_seconds.duration();
     let mut greeting = Some(host.setup().supported_methods.clone());

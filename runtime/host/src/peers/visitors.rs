@@ -72,7 +72,7 @@ impl Host {
         Ok(match local {
             Some(agent) => Found::Agent(agent),
             None if setup.peers.is_empty() => Found::Nobody,
-            None => setup.peers.find(self, &setup, id).await,
+            None => Box::pin(setup.peers.find(self, &setup, id)).await,
         })
     }
 }

@@ -74,6 +74,13 @@ pub(super) async fn resolve(
     if let Some(binding) =
         payload.as_ref().and_then(|payload| tool_named(payload, payload_type.as_deref(), offered()))
     {
+        if action.contains('/') && action != "tools/call" {
+            return Err(Failure::new(
+                422,
+                "unknown-action",
+                "of MCP's methods only tools/call is an action; QUERY for resources",
+            ));
+        }
         let call = payload.as_ref().map(|payload| payload.get("params").unwrap_or(payload));
         let arguments =
             input::object(call.map(|call| call["arguments"].clone()).unwrap_or_default())?;

@@ -58,6 +58,7 @@ impl Identity {
         if let Self::Named(agent, proof) = &identity
             && is_believed(agent, *proof, || host.setup().config.policies.caller_proof)
         {
+            exchange.record.caller_owner_id = Some(agent.profile.owner.clone());
             exchange.ties.owner = Some(Owner {
                 agent: agent.id(),
                 is_proven: proof.is_proven(),
@@ -80,7 +81,7 @@ impl Identity {
     pub(super) fn admit(
         self,
         route: &Route,
-        exchange: &mut Exchange,
+        exchange: &Exchange,
     ) -> Result<Option<(Arc<Agent>, Proof)>, Failure> {
         let policies = &route.setup.config.policies;
         let is_closed = route.access == Access::Discovery
@@ -89,7 +90,6 @@ impl Identity {
         let refusal = match self {
             Self::Rejected(failure) => return Err(failure),
             Self::Named(agent, proof) if exchange.ties.owner.is_some() => {
-                exchange.record.caller_owner_id = Some(agent.profile.owner.clone());
                 if !route.is_about_standing {
                     agent.may_call()?;
                 }

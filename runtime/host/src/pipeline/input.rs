@@ -130,6 +130,7 @@ async fn gather(
     let mut fields = object(read_value(host, request, exchange).await?)?;
     take_key(host, schema, &mut fields, exchange)?;
     if !schema.declares("parameters")
+        && !contract.is_an_mcp_tool()
         && let Some(envelope) = Envelope::open(&mut fields)
     {
         exchange.note_envelope(host, envelope)?;
@@ -146,7 +147,10 @@ pub(super) fn with_query(
     exchange: &mut Exchange,
 ) -> Result<Map<String, Value>, Failure> {
     let schema = &contract.input_schema;
-    if Floor::named(&contract.method).is_some() && !schema.declares("context") {
+    if Floor::named(&contract.method).is_some()
+        && !schema.declares("context")
+        && !contract.is_an_mcp_tool()
+    {
         fields.remove("context");
     }
     let query = query_pairs(request.query()).collect::<Result<Vec<_>, _>>()?;

@@ -46,7 +46,7 @@ pub(crate) struct TurnLinks {
     inherited: crate::governance::Inherited,
     done: Mutex<Done>,
     /// The caller's connection, while it listens and the turn lasts.
-    listener: Mutex<Option<mpsc::Sender<Outgoing>>>,
+    listener: Mutex<Option<mpsc::Sender<Box<Outgoing>>>>,
 }
 
 /// What a turn has done that its failure would not undo.
@@ -71,7 +71,7 @@ impl TurnLinks {
         (agent, caller): (Arc<Agent>, Authority),
         exchange: &Exchange,
         time: TimeAllowed,
-        listener: Option<mpsc::Sender<Outgoing>>,
+        listener: Option<mpsc::Sender<Box<Outgoing>>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             host: Arc::clone(host),
@@ -159,6 +159,10 @@ impl TurnLinks {
             .budget
             .pool(self.caller.proof().is_proven())
             .grow(&mut charge, response.body.len())?;
+        response.headers.set(
+            header::API_VERSION,
+            HeaderValue::escaped(self.host.directory.view().revision().number),
+        );
         let mut done = self.done.lock();
         done.chunks.add(&response.body);
         for (name, value) in [

@@ -95,7 +95,7 @@ pub(crate) async fn handle(
     host: &Arc<Host>,
     peer: &Peer,
     request: Request,
-    listener: Option<&mpsc::Sender<Outgoing>>,
+    listener: Option<&mpsc::Sender<Box<Outgoing>>>,
 ) -> Option<Sealed> {
     let mut exchange = Exchange::begin(host, peer, &request);
     let identity = Identity::establish(host, peer, &request, &mut exchange).await;
@@ -334,7 +334,7 @@ async fn run(
     permit: AgentPermit,
     mut exchange: Box<Exchange>,
     (Admitted { agent, caller, binding, input }, handler): (Admitted, Handler),
-    listener: Option<mpsc::Sender<Outgoing>>,
+    listener: Option<mpsc::Sender<Box<Outgoing>>>,
 ) -> Option<Sealed> {
     let time = TimeAllowed::new(host, peer, &binding, exchange.deadline);
     let (agent_id, settings) = (agent.id(), Arc::clone(&agent.settings));

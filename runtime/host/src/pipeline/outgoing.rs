@@ -17,8 +17,9 @@ pub(crate) struct Outgoing {
 }
 
 impl Outgoing {
-    pub(crate) fn new(response: Response, commit: Commit, charge: Charge) -> Self {
-        Self { response, commit, charge, asked_at: None, span: tracing::Span::none() }
+    /// Boxed, since even an idle connection's channel has room for 32.
+    pub(crate) fn new(response: Response, commit: Commit, charge: Charge) -> Box<Self> {
+        Box::new(Self { response, commit, charge, asked_at: None, span: tracing::Span::none() })
     }
 
     pub(crate) async fn durable(self) -> Result<(Response, Charge), Error> {

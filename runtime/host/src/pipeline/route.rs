@@ -120,7 +120,11 @@ impl Route {
         {
             method = "DISCOVER";
         } else if let Some(fallback) = policy.fallback(sent, is_over_http).filter(|fallback| {
-            redirect.is_none() && handler(method).is_none() && handler(fallback).is_some()
+            let is_served = |method| {
+                handler(method).is_some()
+                    || (is_over_http && builtins.find(method, path.segments()).is_some())
+            };
+            redirect.is_none() && !is_served(method) && is_served(fallback)
         }) {
             method = fallback;
         }

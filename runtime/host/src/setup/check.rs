@@ -27,8 +27,12 @@ impl Deployment {
                 packages.check(self, &files.profile.name, &files.document).err()
             }),
         );
+        // A second copy of a server might fight the running one for a lock or a port.
         #[cfg(feature = "mcp")]
-        setup.start_tool_servers(None, &Default::default(), &mut findings).await;
+        match self.is_served() {
+            true => findings.skipped.extend(setup.programs.mount_tools()),
+            false => setup.start_tool_servers(None, &Default::default(), &mut findings).await,
+        }
         if self.is_served() {
             // Only the running host can see the agents that have no files. What is a fault whether
             // or not they are there is certain.

@@ -1,6 +1,6 @@
 //! The agents of the kind `mcp`, whose endpoints are whatever their servers say that they have.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use agtp_agent::Kind;
 use agtp_mcp::{KIND, Settings, ToolServer};
@@ -15,6 +15,9 @@ use crate::{
     deployment::{Config, Source, read_text, replace_file},
     host::Host,
 };
+
+/// How long a server may hold up a reload, or a start at which its tools are known.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) type ToolServers = BTreeMap<AgentName, Bridged>;
 
@@ -75,7 +78,7 @@ impl Programs {
     }
 
     /// Returns the warnings.
-    fn mount_tools(&self) -> Vec<Error> {
+    pub(super) fn mount_tools(&self) -> Vec<Error> {
         let mut warnings = Vec::new();
         for (name, Bridged { server, beside, source }) in &self.tool_servers {
             let mut kind = Kind::extending(KIND, Some(beside), |_| true);
@@ -93,7 +96,7 @@ impl Programs {
 }
 
 impl Setup {
-    /// A server whose settings are as before goes on running. One that is down does not stop the host.
+    /// A server that is run as before goes on running. One that is down does not stop the host.
     pub(crate) async fn start_tool_servers(
         &self,
         replaced: Option<&Self>,
@@ -105,9 +108,13 @@ impl Setup {
                 .and_then(|old| old.programs.tool_servers.get(name))
                 .map(|old| Arc::clone(&old.server.lock()));
             let own = Arc::clone(&server.lock());
-            let chosen = running.filter(|running| running.plan() == own.plan()).unwrap_or(own);
+            let chosen = running.and_then(|running| own.taking_over(&running)).unwrap_or(own);
             *server.lock() = Arc::clone(&chosen);
-            let cause = chosen.start(changed).await.err()?;
+            let must_wait = replaced.is_none() && chosen.offer() == Default::default();
+            let cause = match must_wait {
+                true => chosen.start(changed).await.err()?,
+                false => tokio::time::timeout(PATIENCE, chosen.start(changed)).await.ok()?.err()?,
+            };
             Some(source.fault(
                 &["settings"],
                 format!("the MCP server is down: {cause}. A host goes on trying it"),
@@ -119,7 +126,7 @@ impl Setup {
                 .into_iter()
                 .flatten(),
         );
-        findings.warnings.extend(self.programs.mount_tools());
+        findings.skipped.extend(self.programs.mount_tools());
         changed.notify_one();
     }
 
@@ -145,7 +152,7 @@ fn switch(host: &Host) -> Result<(), Error> {
     }
     // The setup is taken under the lock, so that no reload is undone.
     let (edit, setup) = (host.directory.edit(), host.setup());
-    setup.programs.mount_tools();
+    let mut warnings = setup.programs.mount_tools();
     edit.switch(
         &[],
         Batch::default(),
@@ -157,9 +164,7 @@ fn switch(host: &Host) -> Result<(), Error> {
             serde_json::json!(bridged.server.lock().offer()).to_string(),
         );
         if read_text(&file).is_ok_and(|kept| kept == offer) {
-            Ok(())
-        } else {
-            replace_file(&file, &offer, 0o600)
+            Ok(()) } else { warnings.drain(..).for_each(|warning| tracing::warn!(warning = ?warning.to_string(), "an MCP server's tools have changed")); replace_file(&file, &offer, 0o600)
         }
     })
 }

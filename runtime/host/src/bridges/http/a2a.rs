@@ -34,10 +34,9 @@ pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
     let refuse =
         |code: i32, message: &str| answer("error", json!({"code": code, "message": message}));
     let message = &call["params"]["message"];
-    let id = match (
-        call["method"].as_str(),
-        message["taskId"].as_str().or(message["messageId"].as_str()),
-    ) {
+    // In A2A's schema, an empty text is none.
+    let field = |name: &str| message[name].as_str().filter(|text| !text.is_empty());
+    let id = match (call["method"].as_str(), field("taskId").or(field("messageId"))) {
         (None, _) => return refuse(PARSE_ERROR, "the body is not a JSON-RPC request"),
         (Some("SendMessage"), Some(id)) => id,
         (Some("SendMessage"), None) => {
@@ -55,16 +54,15 @@ pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
         Err(failure) => return refuse(INVALID_PARAMS, &failure.explanation),
     };
     // A conversation is a session, and one that the client has not named begins with this task.
-    let context = message["contextId"].as_str();
+    let context = &field("contextId").map_or_else(crate::host::new_id, String::from);
     request.headers.set(header::TASK_ID, HeaderValue::escaped(id));
-    context
-        .inspect(|context| request.headers.set(header::SESSION_ID, HeaderValue::escaped(context)));
+    request.headers.set(header::SESSION_ID, HeaderValue::escaped(context));
     request.body = a2a::carrying(&json!({"id": id, "message": message})).to_string().into();
 
     let (response, _charge) = visit.submit(request).next().await?;
     let mut body = serde_json::from_slice::<Value>(&response.body).unwrap_or_default();
     let mut task = match response.status {
-        200 => a2a::completed(id, context, body["result"].take()),
+        200 => a2a::completed(id, Some(context), body["result"].take()),
         status => {
             let state = match status {
                 _ if is_success(status) => "TASK_STATE_WORKING",
@@ -72,7 +70,7 @@ pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
                 _ => "TASK_STATE_FAILED",
             };
             let told = json!({"messageId": crate::host::new_id(), "role": "ROLE_AGENT", "parts": [{"data": body}]});
-            json!({"id": id, "contextId": context.unwrap_or(id), "status": {"state": state, "message": told}})
+            json!({"id": id, "contextId": context, "status": {"state": state, "message": told}})
         }
     };
     let [audit_id, record] =

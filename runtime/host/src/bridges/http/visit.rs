@@ -60,7 +60,7 @@ pub(super) struct Visit {
 
 /// The messages of one response, each once it is durable.
 pub(super) struct Replies {
-    waiting: mpsc::Receiver<Outgoing>,
+    waiting: mpsc::Receiver<Box<Outgoing>>,
     visitor: Arc<Visitor>,
     asked_at: Instant,
 }
@@ -110,8 +110,15 @@ impl Visit {
             let named =
                 self.head.headers.get(AGTP_METHOD).map(|verb| verb.to_str().unwrap_or_default());
             let target = self.head.uri.path_and_query().map_or("/", |target| target.as_str());
-            let mut request =
-                self.request(named.unwrap_or(self.head.method.as_str()), target, &FORWARDED)?;
+            let mut request = self.request(
+                named.unwrap_or(if self.head.method == "HEAD" {
+                    "GET"
+                } else {
+                    self.head.method.as_str()
+                }),
+                target,
+                &FORWARDED,
+            )?;
             if wants_events {
                 request.headers.set(header::ACCEPT_STREAM, HeaderValue::escaped("true"));
                 request.headers.set(header::ACCEPT, HeaderValue::escaped("application/json"));

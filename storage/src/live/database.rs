@@ -1,7 +1,6 @@
-//! The live database. Every sled type, and every way round a sled trap, is in this file.
+//! sled. Every type of its, and every way round one of its traps, is in this file.
 
 use std::{
-    collections::BTreeMap,
     fs::{self, File},
     ops::Bound,
     path::Path,
@@ -9,36 +8,16 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
-use crate::{Durability, Error, error::Result, files};
+use super::{Space, Writes, decode, encode};
+use crate::{Error, error::Result, files};
 
 /// sled moves a page over a quarter of a segment to a file that it never syncs. A page holds up
 /// to about 20 values or 320 keys, so with these sizes and the longest keys it stays under that.
 const SEGMENT_BYTES: usize = 2 * 1024 * 1024;
 const PIECE_BYTES: usize = 8192;
 const CACHE_BYTES: u64 = 32 * 1024 * 1024;
-/// Present in every database that we made, so that one which sled reset is noticed.
-const BIRTHMARK: &[u8] = b"Mborn";
-
-/// The first byte of a key says what it holds. `M` is for the store's own few keys.
-#[derive(Clone, Copy)]
-#[repr(u8)]
-pub(crate) enum Space {
-    Heads = b'H',
-    Blocks = b'L',
-    Pieces = b'P',
-    Values = b'V',
-}
-
-impl Space {
-    pub(crate) fn key(self, rest: &[u8]) -> Vec<u8> {
-        [&[self as u8], rest].concat()
-    }
-}
-
-/// Keys with their new values; `None` removes.
-pub(crate) type Writes = BTreeMap<Vec<u8>, Option<Bytes>>;
 
 #[derive(Serialize, Deserialize)]
 enum Stored<'a> {
@@ -46,21 +25,15 @@ enum Stored<'a> {
     Pieces(u32),
 }
 
-pub(crate) struct Live {
+pub(super) struct Database {
     db: sled::Db,
     file: File,
     /// Keeps a batch from landing between two pieces of one read.
     applying: RwLock<()>,
 }
 
-impl Live {
-    pub(crate) fn create(path: &Path) -> Result<()> {
-        let live = Self::start(path)?;
-        live.apply(&Writes::from([(BIRTHMARK.to_vec(), Some(Bytes::new()))]))?;
-        live.flush(Durability::Synced)
-    }
-
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+impl Database {
+    pub(super) fn open(path: &Path) -> Result<Self> {
         if !fs::metadata(path.join("db")).is_ok_and(|file| file.len() > 0) {
             return Err(Error::damaged("its live database is missing"));
         }
@@ -71,12 +44,10 @@ impl Live {
                 fs::remove_file(file)?;
             }
         }
-        let live = Self::start(path)?;
-        live.get(BIRTHMARK)?.ok_or_else(|| Error::damaged("its live database reads as empty"))?;
-        Ok(live)
+        Self::create(path)
     }
 
-    fn start(path: &Path) -> Result<Self> {
+    pub(super) fn create(path: &Path) -> Result<Self> {
         // sled's threads keep its lock for a moment after an earlier database here was dropped.
         if let Ok(file) = File::open(path.join("db")) {
             crate::folder::lock_patiently(&file)?;
@@ -93,39 +64,28 @@ impl Live {
         Ok(Self { db, file: File::open(path.join("db"))?, applying: RwLock::new(()) })
     }
 
-    pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         let _steady = self.applying.read();
         let stored = self.db.get(key).map_err(translate)?;
         stored.map(|stored| self.assemble(key, &stored)).transpose()
     }
 
-    pub(crate) fn get_decoded<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
-        self.get(key)?.map(|bytes| decode(&bytes)).transpose()
-    }
-
-    /// The first key within `from` that begins with `prefix`, and its value.
-    pub(crate) fn next(
-        &self,
-        prefix: &[u8],
-        from: Bound<&[u8]>,
-    ) -> Result<Option<(Vec<u8>, Bytes)>> {
-        let _steady = self.applying.read();
+    /// The first key within `from`.
+    pub(super) fn next_key(&self, from: Bound<&[u8]>) -> Result<Option<Vec<u8>>> {
         let found = self.db.range::<&[u8], _>((from, Bound::Unbounded)).next();
-        match found.transpose().map_err(translate)? {
-            Some((key, stored)) if key.starts_with(prefix) => {
-                Ok(Some((key.to_vec(), self.assemble(&key, &stored)?)))
-            }
-            _ => Ok(None),
-        }
+        Ok(found.transpose().map_err(translate)?.map(|(key, _)| key.to_vec()))
     }
 
-    /// Applies all writes or none. Only the writer thread calls this.
-    pub(crate) fn apply(&self, writes: &Writes) -> Result<()> {
-        let mut batch = sled::Batch::default();
+    /// Makes all writes durable or none. One thread at a time may call this.
+    ///
+    /// sled reuses space once it believes the replacement durable, which is true only after our
+    /// own sync. Within a batch it believes nothing, so every write is in one.
+    pub(super) fn apply(&self, writes: &Writes) -> Result<()> {
+        let (mut batch, mut changes) = (sled::Batch::default(), false);
         for (key, value) in writes {
-            if let Some(old) = self.db.get(key).map_err(translate)?
-                && let Stored::Pieces(count) = decode(&old)?
-            {
+            let old = self.db.get(key).map_err(translate)?;
+            changes |= old.is_some() || value.is_some();
+            if let Some(Stored::Pieces(count)) = old.as_deref().map(decode).transpose()? {
                 (0..count).for_each(|number| batch.remove(piece_key(key, number)));
             }
             match value {
@@ -143,18 +103,16 @@ impl Live {
                 }
             }
         }
-        let _alone = self.applying.write();
-        self.db.apply_batch(batch).map_err(translate)
-    }
-
-    pub(crate) fn flush(&self, durability: Durability) -> Result<()> {
-        self.db.flush().map_err(translate)?;
-        if durability == Durability::Synced {
-            // sled's flush ends in sync_file_range, which neither empties the disk's cache nor
-            // records the file's length.
-            self.file.sync_data()?;
+        if !changes {
+            return Ok(());
         }
-        Ok(())
+        let alone = self.applying.write();
+        self.db.apply_batch(batch).map_err(translate)?;
+        drop(alone);
+        self.db.flush().map_err(translate)?;
+        // sled's flush ends in sync_file_range, which neither empties the disk's cache nor
+        // records the file's length.
+        Ok(self.file.sync_data()?)
     }
 
     fn assemble(&self, key: &[u8], stored: &[u8]) -> Result<Bytes> {
@@ -172,14 +130,6 @@ impl Live {
         }
         Ok(value.into())
     }
-}
-
-pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
-    rmp_serde::to_vec(value).map_err(Error::damaged)
-}
-
-pub(crate) fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
-    rmp_serde::from_slice(bytes).map_err(Error::damaged)
 }
 
 fn piece_key(key: &[u8], number: u32) -> Vec<u8> {

@@ -1,0 +1,176 @@
+//! Where a group becomes durable: one write and one sync, in two files that are used in turn.
+//!
+//! A file is written over, since a sync is quickest where it changes no length. What an earlier
+//! pass has left is told from the present by its lower serial number.
+
+use std::{
+    fs::File,
+    io::{ErrorKind, Read},
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use bytes::Bytes;
+use serde_bytes::ByteBuf;
+
+use super::{Writes, decode};
+use crate::{Durability, Error, error::Result};
+
+/// With the next file free, this much ends a pass. At twice as much the writer waits for that.
+const PASS_BYTES: u64 = 4 * 1024 * 1024;
+const GROWTH_BYTES: u64 = 256 * 1024;
+/// Mark, checksum, serial number and length.
+const HEADER_BYTES: usize = 8 + 4 + 8 + 8;
+
+/// Begins each frame. It is random and never leaves the store, so no value can pass for a frame.
+pub(super) type Mark = [u8; 8];
+
+pub(super) struct Journal {
+    mark: Mark,
+    /// The one that is being written comes first.
+    files: [Pass; 2],
+    /// That of the newest frame.
+    serial: u64,
+}
+
+struct Pass {
+    file: File,
+    length: u64,
+    end: u64,
+    last_serial: u64,
+}
+
+struct Frame<'a> {
+    serial: u64,
+    whole: &'a [u8],
+}
+
+impl Journal {
+    pub(super) fn create(folder: &Path) -> Result<()> {
+        (0..2).try_for_each(|number| Ok(File::create(path(folder, number))?.sync_all()?))
+    }
+
+    /// Hands `replay` each group after `saved`, in order. Only the last frame can be torn, since
+    /// each is synced before the next is begun: any other gap is damage.
+    pub(super) fn open(
+        folder: &Path,
+        mark: Mark,
+        saved: u64,
+        mut replay: impl FnMut(u64, Writes),
+    ) -> Result<Self> {
+        let mut found = [read(folder, 0)?, read(folder, 1)?];
+        found.sort_by_key(|(_, bytes)| Frame::at(bytes, mark).map(|frame| frame.serial));
+        let mut serial = saved;
+        for (pass, bytes) in &mut found {
+            let mut last = None;
+            while let Some(frame) = Frame::at(&bytes[pass.end as usize..], mark)
+                .filter(|frame| frame.serial == serial + 1)
+            {
+                let writes: Vec<(ByteBuf, Option<Bytes>)> = decode(&frame.whole[HEADER_BYTES..])?;
+                replay(
+                    frame.serial,
+                    writes.into_iter().map(|(key, value)| (key.into_vec(), value)).collect(),
+                );
+                last = Some((frame.whole, pass.end));
+                (serial, pass.last_serial) = (frame.serial, frame.serial);
+                pass.end += frame.whole.len() as u64;
+            }
+            // After a sync that failed, the system shows bytes that it has given up writing.
+            if let Some((frame, start)) = last {
+                pass.file.write_all_at(frame, start)?;
+                pass.file.sync_data()?;
+            }
+        }
+        for (pass, bytes) in &found {
+            let rest = &bytes[pass.end as usize..];
+            let mut frames = memchr::memmem::find_iter(rest, &mark)
+                .filter_map(|start| Frame::at(&rest[start..], mark));
+            if frames.any(|frame| frame.serial > serial) {
+                return Err(Error::damaged(format!(
+                    "its journal lacks commit {}, but has later ones",
+                    serial + 1
+                )));
+            }
+        }
+        let mut files = found.map(|(pass, _)| pass);
+        files.sort_by_key(|pass| std::cmp::Reverse(pass.last_serial));
+        Ok(Self { mark, files, serial })
+    }
+
+    /// Returns the group's serial number.
+    pub(super) fn append(&mut self, writes: &Writes, durability: Durability) -> Result<u64> {
+        let mut frame = vec![0; HEADER_BYTES];
+        let pairs =
+            Vec::from_iter(writes.iter().map(|(key, value)| (serde_bytes::Bytes::new(key), value)));
+        rmp_serde::encode::write(&mut frame, &pairs).map_err(Error::damaged)?;
+        let (pass, serial, length) = (&mut self.files[0], self.serial + 1, frame.len() as u64);
+        frame[12..20].copy_from_slice(&serial.to_be_bytes());
+        frame[20..28].copy_from_slice(&length.to_be_bytes());
+        let checksum = crc32fast::hash(&frame[12..]);
+        frame[8..12].copy_from_slice(&checksum.to_be_bytes());
+        frame[..8].copy_from_slice(&self.mark);
+        if pass.end + length > pass.length {
+            pass.length = (pass.end + length).next_multiple_of(GROWTH_BYTES);
+            frame.resize((pass.length - pass.end) as usize, 0);
+        }
+        pass.file.write_all_at(&frame, pass.end)?;
+        if durability == Durability::Synced {
+            pass.file.sync_data()?;
+        }
+        (pass.end, pass.last_serial, self.serial) = (pass.end + length, serial, serial);
+        Ok(serial)
+    }
+
+    /// The newest group in the file that is not being written. That file is free once it is saved.
+    pub(super) fn earlier_pass(&self) -> u64 {
+        self.files[1].last_serial
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.files[0].end >= PASS_BYTES
+    }
+
+    pub(super) fn is_overfull(&self) -> bool {
+        self.files[0].end >= 2 * PASS_BYTES
+    }
+
+    /// Goes on at the start of the other file, which must be free.
+    pub(super) fn turn(&mut self) -> Result<()> {
+        self.files.reverse();
+        let pass = &mut self.files[0];
+        pass.end = 0;
+        if pass.length > 3 * PASS_BYTES {
+            pass.length = PASS_BYTES;
+            pass.file.set_len(PASS_BYTES)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Frame<'a> {
+    fn at(bytes: &'a [u8], mark: Mark) -> Option<Self> {
+        let (checksum, rest) = bytes.strip_prefix(&mark)?.split_first_chunk()?;
+        let (serial, rest) = rest.split_first_chunk()?;
+        let length = usize::try_from(u64::from_be_bytes(*rest.first_chunk()?)).ok()?;
+        let whole = bytes.get(..length).filter(|whole| whole.len() >= HEADER_BYTES)?;
+        (crc32fast::hash(&whole[12..]) == u32::from_be_bytes(*checksum))
+            .then(|| Self { serial: u64::from_be_bytes(*serial), whole })
+    }
+}
+
+fn read(folder: &Path, number: u8) -> Result<(Pass, Vec<u8>)> {
+    let mut file =
+        File::options().read(true).write(true).open(path(folder, number)).map_err(|cause| {
+            match cause.kind() {
+                ErrorKind::NotFound => Error::damaged("a file of its journal is missing"),
+                _ => cause.into(),
+            }
+        })?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok((Pass { file, length: bytes.len() as u64, end: 0, last_serial: 0 }, bytes))
+}
+
+fn path(folder: &Path, number: u8) -> std::path::PathBuf {
+    folder.join(format!("journal-{number}"))
+}

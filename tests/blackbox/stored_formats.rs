@@ -1,0 +1,161 @@
+//! What a release has stored opens, whole, in every later one.
+//!
+//! Each file of `tests/fixtures` is a deployment that an earlier version was killed in, and is never
+//! written again. `AGTP_WRITE_FIXTURE=FILE` has the first test here write one.
+
+use std::{fs, path::Path};
+
+use agtp_client::Call;
+use serde_json::{Value, json};
+
+use crate::{
+    backup::empty_site,
+    harness::*,
+    recipes::{compose, has_note, set},
+};
+
+/// Nothing in a fixture may expire.
+const FOR_EVER: &str = "
+[storage]
+epoch_entries = 32
+[limits]
+retention_seconds = 4000000000
+idempotency_seconds = 4000000000
+idle_session_seconds = 4000000000
+session_seconds = 4000000000
+";
+const VISITS: (&str, &str) = ("INSERT", "/agents/probe/visits");
+const SESSION: (&str, &str) = ("Session-ID", "s");
+
+fn counted_once() -> Call {
+    call("INSERT", TALLIES, Value::Null).header("Idempotency-Key", "k")
+}
+
+/// Enough for the journal to turn, so that some values are in sled and some are not.
+fn bulk(number: usize) -> (String, Value) {
+    (format!("{NOTE}{number}"), json!({"value": number.to_string().repeat(600_000)}))
+}
+
+async fn fill() -> Site {
+    let site = probe_site(FOR_EVER);
+    site.agent("probe", &["--kind", "probe"]);
+    site.agent("bank", &["--kind", "bank"]);
+    let ask = json!({"method": "ESCALATE", "input": {"reason": "scope_limit", "context": {}, "deadline": "2150-01-01T00:00:00Z"}});
+    compose(&site, json!([{"name": "waits", "steps": [ask, set("approved", json!(1))]}]));
+    let stage = Stage::on(site);
+    stage.send("writer", &counted_once()).await.ok();
+    stage.call_with("writer", SESSION, VISITS, Value::Null).await.ok();
+    stage.call("writer", "NOTIFY", "/agents/reader", json!({"content": "kept"})).await.ok();
+    stage.call("writer", "SCHEDULE", "/agents/bank/postings", json!({"amount": 1})).await.ok();
+    assert_eq!(stage.call("writer", "SUBMIT", "/waits", json!({})).await.gist(), "202");
+    stage.call("registrar", "REVOKE", "/agents/echo", json!({"reason": "done"})).await.ok();
+    stage.site.run(&["key", "rotate", "DIR"]).json();
+    for (path, body) in (0..9).map(bulk) {
+        stage.call("writer", "SET", &path, body).await.ok();
+    }
+    for _ in 0..40 {
+        stage.call("writer", "SET", NOTE, json!({"value": "last"})).await.ok();
+    }
+    stage
+        .site
+        .write("checkpoint", stage.site.run(&["audit", "checkpoint", "/", "--dir", "DIR"]).stdout);
+    let [export, backup] =
+        ["export", "backup"].map(|file| stage.site.path(file).display().to_string());
+    stage.site.run(&["audit", "export", "/", "--out", &export, "--dir", "DIR"]).json();
+    stage.site.run(&["backup", "DIR", "--out", &backup]).json();
+    until(async || stage.site.path("data/index/0000000001-0000000002.run").exists()).await;
+    stage.site
+}
+
+/// Its store, its backup and its export.
+async fn check(site: Site) {
+    let [export, backup, checkpoint] =
+        ["export", "backup", "checkpoint"].map(|file| site.path(file).display().to_string());
+    assert_eq!(
+        site.run(&["audit", "verify", &export, "--whole", "--dir", "DIR"]).json()["verdict"],
+        "intact"
+    );
+    let restored = empty_site(&site);
+    restored.run(&["restore", &backup, "DIR"]).json();
+    let stages = [restored, site].map(|site| {
+        // Its own certificate may have expired.
+        ["keys/tls.crt", "keys/tls.key"]
+            .iter()
+            .for_each(|file| fs::remove_file(site.path(file)).unwrap());
+        site.run(&["init", "DIR"]).json();
+        Stage::on(site)
+    });
+    for stage in &stages {
+        assert_eq!(stage.verify(&["--whole", "--checkpoint", &checkpoint])["verdict"], "intact");
+        for (path, body) in (0..9).map(bulk).chain([(NOTE.to_owned(), json!({"value": "last"}))]) {
+            assert!(stage.call("reader", "FETCH", &path, Value::Null).await.ok() == body, "{path}");
+        }
+        assert!(stage.send("writer", &counted_once()).await.record().repeat_of.is_some());
+        assert_eq!(
+            (
+                stage.tally().await,
+                stage.call_with("writer", SESSION, VISITS, Value::Null).await.ok()
+            ),
+            (json!(1), json!(2))
+        );
+        assert_eq!(stage.inbox("reader").await[0]["content"], "kept");
+        assert_eq!(
+            stage.call("operator", "DISCOVER", "/agents/bank/reminders", Value::Null).await.ok()[0]
+                ["name"],
+            "later"
+        );
+        assert_eq!(
+            stage.call("reader", "QUERY", ECHOES, json!({"text": "a"})).await.gist(),
+            "410 agent-retired"
+        );
+        let waiting = stage.call("operator", "QUERY", "/escalations", Value::Null).await.ok();
+        stage.call("operator", "CONFIRM", "/", json!({"target_id": waiting["escalations"][0]["escalation_id"], "status": "accepted"})).await.ok();
+        until(async || has_note(stage, "approved").await).await;
+    }
+}
+
+#[tokio::test]
+async fn what_this_version_stores_opens() {
+    let site = fill().await;
+    if let Some(file) = std::env::var_os("AGTP_WRITE_FIXTURE") {
+        ["data/reserve", "data/address", "host.log"]
+            .iter()
+            .for_each(|file| fs::remove_file(site.path(file)).unwrap());
+        let mut tar = tar::Builder::new(
+            zstd::Encoder::new(fs::File::create_new(file).unwrap(), 19).unwrap().auto_finish(),
+        );
+        tar.append_dir_all(".", site.dir()).unwrap();
+    }
+    check(site).await;
+}
+
+#[tokio::test]
+async fn what_each_release_stored_opens() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
+    let fixtures = Vec::from_iter(fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()));
+    assert!(!fixtures.is_empty());
+    for fixture in fixtures {
+        let site = empty_site(&probe_site(""));
+        tar::Archive::new(zstd::Decoder::new(fs::File::open(fixture).unwrap()).unwrap())
+            .unpack(site.dir())
+            .unwrap();
+        check(site).await;
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_and_left_as_it_is() {
+    let site = Stage::new("").site;
+    // MessagePack for {"version": 2}.
+    fs::write(site.path("data/format"), b"\x81\xa7version\x02").unwrap();
+    let stored = || {
+        ["db", "journal-0"].map(|file| fs::read(site.path(&format!("data/live/{file}"))).unwrap())
+    };
+    let (before, ran) = (stored(), try_to_serve(&site));
+    assert!(
+        ran.code == Some(1)
+            && ran.stderr.contains("format 2 and this version reads format 1; upgrade"),
+        "{ran:?}"
+    );
+    assert!(stored() == before);
+}

@@ -1,0 +1,120 @@
+//! Whether anything costs more as the log grows to ten million records.
+
+use std::{fs, os::unix::fs::MetadataExt, path::Path, process::Command, time::Instant};
+
+use agtp_storage::{EntryId, Options, Store};
+use rand::RngExt;
+
+use crate::{measure::*, support::Site};
+
+const SIZES: [u64; 3] = [100_000, 1_000_000, 10_000_000];
+const LOOK_UPS: usize = 5000;
+
+pub(crate) fn run() {
+    let growing = site();
+    let mut host = growing.serve();
+    register(&growing, "memory", 0..1000);
+    drop(host);
+    let (empty, mut size) = (copy(&growing), 0);
+    let mut sites = Vec::new();
+    for next in SIZES {
+        host = growing.serve();
+        load(
+            &growing,
+            &WRITE_TO_MANY,
+            &["-n", &(next - std::mem::replace(&mut size, next)).to_string()],
+        );
+        drop(host);
+        sites.push(copy(&growing));
+    }
+    drop(growing);
+
+    let stores = Vec::from_iter(
+        sites.iter().map(|site| Store::open(&site.path("data"), Options::default()).unwrap()),
+    );
+    let look_ups = rounds(&stores, |store| look_up_micros(store, &sample(store).0));
+    let lengths = Vec::from_iter(stores.iter().map(|store| (store.size(), sample(store).1)));
+    drop(stores);
+    let disk = Vec::from_iter(
+        sites
+            .iter()
+            .zip(&lengths)
+            .map(|(site, (size, _))| bytes_in(&site.path("data")) as f64 / *size as f64),
+    );
+    let starts = rounds(&sites, start_millis);
+    println!(
+        "| Records | Look-up by Audit-ID | Ready after kill -9 | Disk per record | Of its JWS |\n|---|---|---|---|---|"
+    );
+    for (place, size) in SIZES.iter().enumerate() {
+        println!(
+            "| {size} | {:.0} µs | {:.0} ms | {:.0} bytes | {:.2}× |",
+            look_ups[place],
+            starts[place],
+            disk[place],
+            disk[place] / lengths[place].1
+        );
+    }
+    println!();
+
+    let (largest, _host) = (&sites[2], sites[2].serve());
+    let from_empty = || {
+        let fresh = copy(&empty);
+        let _host = fresh.serve();
+        load(&fresh, &WRITE_TO_MANY, &[])
+    };
+    let cases: [Case<'_>; 2] = [
+        ("writes over 1,000 agents, to an empty log", Box::new(from_empty)),
+        case("the same, after 10,000,000", largest, &WRITE_TO_MANY, &[]),
+    ];
+    print(&cases, &interleave(&cases));
+}
+
+/// The median of each subject, measured in turn.
+fn rounds<T>(subjects: &[T], measure: impl Fn(&T) -> f64) -> Vec<f64> {
+    let rounds = Vec::from_iter((0..ROUNDS).map(|_| Vec::from_iter(subjects.iter().map(&measure))));
+    (0..subjects.len()).map(|place| median(rounds.iter().map(|round| round[place]))).collect()
+}
+
+/// Ids from all over the log, and the mean length of their records.
+fn sample(store: &Store) -> (Vec<EntryId>, f64) {
+    let entry = |_| {
+        let position = rand::rng().random_range(0..store.size());
+        store.entries(position..position + 1).next().unwrap().unwrap().1
+    };
+    let entries = Vec::from_iter((0..LOOK_UPS).map(entry));
+    let bytes: usize = entries.iter().map(|entry| entry.bytes().unwrap().len()).sum();
+    (entries.iter().map(|entry| entry.id()).collect(), bytes as f64 / LOOK_UPS as f64)
+}
+
+/// In the store itself, since a request's own record and sync would hide a difference.
+fn look_up_micros(store: &Store, ids: &[EntryId]) -> f64 {
+    let began = Instant::now();
+    ids.iter().for_each(|id| assert!(store.find(id).unwrap().is_some()));
+    began.elapsed().as_secs_f64() * 1e6 / ids.len() as f64
+}
+
+/// Each kill comes at another point of the journal and of the epoch.
+fn start_millis(site: &Site) -> f64 {
+    let host = site.serve();
+    load(site, &WRITE_TO_MANY, &["-n", "13000"]);
+    drop(host);
+    let began = Instant::now();
+    let _host = site.serve();
+    began.elapsed().as_secs_f64() * 1e3
+}
+
+fn copy(from: &Site) -> Site {
+    let to = Site::new("");
+    assert!(
+        Command::new("cp").arg("-a").arg(from.path(".")).arg(to.dir()).status().unwrap().success()
+    );
+    rustix::fs::syncfs(fs::File::open(to.dir()).unwrap()).unwrap();
+    to
+}
+
+fn bytes_in(path: &Path) -> u64 {
+    match fs::read_dir(path) {
+        Ok(files) => files.map(|file| bytes_in(&file.unwrap().path())).sum(),
+        Err(_) => path.metadata().unwrap().blocks() * 512,
+    }
+}

@@ -1,0 +1,101 @@
+//! The host beside the limit, and beside Restate.
+//!
+//! The limit is TLS and one signed record per response on one thread, with no actor, check or
+//! store. It takes the same load generator as the host, on the same machine.
+
+use std::{sync::mpsc, thread};
+
+use agtp_wire::Response;
+use serde_json::json;
+
+use crate::{
+    chart,
+    measure::*,
+    restate::Restate,
+    support::{Site, bare_host, endpoint},
+};
+
+const RECIPE: [&str; 4] = ["SUBMIT", "/greetings", "-d", WRITE[3]];
+const PYTHON: [&str; 4] = ["SET", "/agents/echo/greeting", "-d", WRITE[3]];
+
+pub(crate) fn run() {
+    let site = site();
+    let host = site.serve();
+    register(&site, "memory", 0..1000);
+    drop(host);
+    add_recipe_and_python(&site);
+    let (_host, limit, restate) = (site.serve(), start_limit(&site), Restate::start());
+    let at_the_limit = ["--host", &limit];
+    let mut cases = vec![
+        case("the limit", &site, &ECHO, &at_the_limit),
+        case("echo", &site, &ECHO, &[]),
+        case("writes over 1,000 agents", &site, &WRITE_TO_MANY, &[]),
+        case("writes to one agent", &site, &WRITE, &[]),
+    ];
+    if let Some(restate) = &restate {
+        cases.push(("Restate: writes over 1,000 objects", Box::new(|| restate.load(1000))));
+        cases.push(("Restate: writes to one object", Box::new(|| restate.load(1))));
+    }
+    cases.extend([
+        case("a Python handler's writes", &site, &PYTHON, &[]),
+        case("a recipe of three writes", &site, &RECIPE, &[]),
+        case("echo, each request signed", &site, &ECHO, &["--proof", "signature"]),
+        case("echo, a new connection each", &site, &ECHO, &["--reconnect"]),
+        case("echo, one connection", &site, &ECHO, &["-c", "1"]),
+    ]);
+    let figures = interleave(&cases);
+    print(&cases, &figures);
+    if restate.is_some() {
+        println!(
+            "Against Restate: {:.1}× over 1,000, and {:.1}× on one.\n",
+            figures[2].rate / figures[4].rate,
+            figures[3].rate / figures[5].rate
+        );
+    }
+    chart::write(cases.iter().zip(&figures).map(|((name, _), figures)| (*name, figures.rate)));
+    drop(cases);
+    drop(restate);
+
+    let [for_echo, for_writes] = [1, 2].map(|case| format!("{:.0}", figures[case].rate / 2.0));
+    let halves = [["--rate", &for_echo], ["--rate", &for_writes]];
+    let cases = [
+        case("echo at half its peak", &site, &ECHO, &halves[0]),
+        case("writes over 1,000 agents at half their peak", &site, &WRITE_TO_MANY, &halves[1]),
+    ];
+    for ((name, _), Figures { rate, p50, p99 }) in cases.iter().zip(interleave(&cases)) {
+        println!("{name}, {rate:.0} a second: p50 {p50:.2} ms, p99 {p99:.2} ms, {:.1}×", p99 / p50);
+    }
+}
+
+fn add_recipe_and_python(site: &Site) {
+    let step = json!({"method": WRITE[0], "path": WRITE[1], "input": "$input"});
+    let recipes = json!({"recipe": [{"name": "thrice", "steps": [step, step, step]}]});
+    let composition = json!({"handler": {"type": "composition", "recipe": "thrice"}, "errors": ["composition_failed"]});
+    site.write("agtp-recipes.toml", toml::to_string(&recipes).unwrap());
+    site.write("endpoints/thrice.json", endpoint(RECIPE[0], RECIPE[1], "", composition));
+    site.write(
+        "endpoints/keep.json",
+        endpoint(PYTHON[0], "/greeting", "notes.keep", json!({"agent": "echo"})),
+    );
+    site.write(
+        "handlers/notes.py",
+        "def keep(cx):\n    cx.state.put('greeting', cx.input['value'])\n",
+    );
+}
+
+fn start_limit(site: &Site) -> String {
+    let (dir, (started, address)) = (site.dir().to_owned(), mpsc::channel());
+    let signer = bare_host::signer(&dir);
+    let echo = move |request: &_| {
+        Some(bare_host::with_receipt(request, Response::new(200, request.body.clone()), &signer))
+    };
+    thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap().block_on(
+            async {
+                started.send(bare_host::start(&dir, echo).await).unwrap();
+                std::future::pending::<()>().await;
+            },
+        );
+    });
+    address.recv().unwrap()
+}
