@@ -30,7 +30,14 @@ fn main() {
     for (name, run) in SUITES {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             println!("\n## {name}\n");
+            let before = measure::ticks_busy_and_stolen();
             run();
+            let after = measure::ticks_busy_and_stolen();
+            let [busy, stolen] = [0, 1].map(|kind| after[kind] - before[kind]);
+            println!(
+                "A hypervisor took {:.0}% of the processor time that was asked for.",
+                100.0 * stolen / (busy + stolen)
+            );
         }
     }
 }

@@ -135,3 +135,12 @@ pub(crate) fn usage(process: u32) -> Option<(f64, u64)> {
         times.split(' ').skip(13).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
     Some((ticks / TICKS_PER_SECOND, crate::support::kibibytes(process, "VmHWM")?))
 }
+
+/// Of the whole machine. Stolen time falls hardest on threads that sleep and wake, as the host's do.
+pub(crate) fn ticks_busy_and_stolen() -> [f64; 2] {
+    let all = fs::read_to_string("/proc/stat").unwrap();
+    let ticks = Vec::from_iter(
+        all.split_whitespace().skip(1).take(8).map(|ticks| ticks.parse::<f64>().unwrap()),
+    );
+    [[0, 1, 2, 5, 6].iter().map(|kind| ticks[*kind]).sum(), ticks[7]]
+}

@@ -49,7 +49,10 @@ impl Restate {
         npm.args(["install", "--silent", "--ignore-scripts", "--no-audit", "--prefix"])
             .arg(&folder)
             .args(PACKAGES);
-        assert!(npm.status().unwrap().success());
+        assert!(
+            folder.join("node_modules/.package-lock.json").exists()
+                || npm.status().unwrap().success()
+        );
 
         let mut process = Command::new("node")
             .arg(folder.join("notes.mjs"))
@@ -90,6 +93,7 @@ impl Restate {
             .arg(data.path());
         command
             .env("RESTATE_DISABLE_TELEMETRY", "true")
+            .env("DO_NOT_TRACK", "1")
             .env("RESTATE_INGRESS__BIND_ADDRESS", &ingress)
             .env("RESTATE_ADMIN__BIND_ADDRESS", &admin);
         let server = Running {

@@ -116,7 +116,12 @@ impl Decoder<Response> {
     /// The next response, or `None` until more bytes come.
     pub fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Response>, FrameError> {
         let message = self.next(buffer, |line, headers| {
-            let code = line.split(' ').next().filter(|code| code.len() == 3).and_then(digits);
+            let code = line
+                .split(' ')
+                .next()
+                .filter(|code| code.len() == 3)
+                .and_then(|code| code.parse().ok())
+                .filter(|code| *code >= 100);
             let status =
                 code.ok_or_else(|| FrameError::line("the response line has no status code"))?;
             Ok(Response { status, headers, body: Bytes::new() })
@@ -245,10 +250,6 @@ impl<M> Decoder<M> {
             )
         })
     }
-}
-
-fn digits(text: &str) -> Option<u16> {
-    text.parse().ok().filter(|_| !text.starts_with('+'))
 }
 
 #[cfg(test)]

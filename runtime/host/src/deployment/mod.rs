@@ -7,6 +7,7 @@ mod endpoint_files;
 mod findings;
 mod init;
 mod keys;
+mod limits;
 mod reference;
 mod rotation;
 mod source;
@@ -22,12 +23,12 @@ pub use agent_files::{AgentFiles, NewAgent};
 use agtp_model::{AgentName, PublicKey, SecretKey};
 use agtp_storage::Store;
 pub(crate) use config::{
-    CallerProof, Config, Disclosure, EventFormat, LifecycleAuth, Limit, Limits, NAME_HOLD_SECONDS,
-    ReadAcl, Template,
+    CallerProof, Config, Disclosure, EventFormat, LifecycleAuth, ReadAcl, Template,
 };
 pub(crate) use endpoint_files::{EndpointFile, Owner, Realizer, endpoint_paths, read_fields};
 pub use findings::Findings;
 pub(crate) use keys::read as read_pem;
+pub(crate) use limits::{Limit, Limits, NAME_HOLD_SECONDS};
 pub(crate) use source::Source;
 pub use source::read_document;
 pub(crate) use text::create as create_file;

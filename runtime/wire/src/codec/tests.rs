@@ -131,3 +131,15 @@ fn each_fault_has_its_reason() {
         );
     }
 }
+
+#[test]
+fn a_status_has_three_digits_and_no_leading_zero() {
+    for (code, is_good) in [("200", true), ("002", false), ("+20", false), ("2000", false)] {
+        let mut bytes = BytesMut::from(format!("AGTP/1.0 {code} OK\r\n\r\n").as_str());
+        assert_eq!(
+            Decoder::<Response>::new(FrameLimits::default()).decode(&mut bytes).is_ok(),
+            is_good,
+            "{code}"
+        );
+    }
+}

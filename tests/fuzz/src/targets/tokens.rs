@@ -13,7 +13,8 @@ use agtp_wire::{
 };
 
 const AGENTS: [AgentId; 2] = [AgentId([1; 32]), AgentId([2; 32])];
-static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::new(&super::key()));
+static SIGNER: LazyLock<Signer> =
+    LazyLock::new(|| Signer::named(&super::key(), &AGENTS[0].to_string()));
 
 fn now() -> Timestamp {
     Timestamp::from_unix_seconds(2_000_000_000)
@@ -23,12 +24,18 @@ fn grant() -> ScopeSet {
     "a:b, c:*".parse().unwrap()
 }
 
+fn request() -> Request {
+    let mut request = Request::new("SET", "/a").unwrap();
+    request.headers.set(header::AGENT_ID, agtp_wire::HeaderValue::escaped(AGENTS[0]));
+    request
+}
+
 fn origin() -> Delegation {
     Delegation::originate(AGENTS[0], &super::key(), grant(), (now(), Duration::from_secs(60)))
 }
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {
-    let mut request = Request::new("SET", "/a").unwrap();
+    let mut request = request();
     let allowed = GovernanceToken::allow(("host", AGENTS[0]), &request, &SIGNER, now());
     sign_request(&mut request, AGENTS[0], &SIGNER, now());
     let chain = origin().extend(
@@ -49,8 +56,7 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub(super) fn check(input: &[u8]) -> bool {
-    let (key, request, text) =
-        (SIGNER.public_key(), Request::new("SET", "/a").unwrap(), String::from_utf8_lossy(input));
+    let (key, request, text) = (SIGNER.public_key(), request(), String::from_utf8_lossy(input));
     let _ = (
         AgentCertificate::read(input),
         SignedEntry::parse(&text),
