@@ -22,6 +22,9 @@ pub enum Error {
     /// Something that was stored is missing or unreadable.
     #[error("the store is damaged ({0}); restore its folder from a copy")]
     Damaged(String),
+    /// A file that is derived from the log does not match its checksums.
+    #[error("{} is damaged; stop the host and remove that file, which is made again from the log", .0.display())]
+    Rebuildable(PathBuf),
     /// The operating system refused a read, write or sync.
     #[error("the store cannot use its disk ({0}); check free space and permissions")]
     Io(Arc<io::Error>),

@@ -33,6 +33,13 @@ pub(crate) fn sync(path: &Path) -> Result<()> {
     Ok(File::open(path)?.sync_all()?)
 }
 
+/// Has the next reads come from the disk. After a sync that failed, the system goes on showing
+/// bytes that it has given up writing.
+pub(crate) fn distrust_cache(file: &File) -> io::Result<()> {
+    file.sync_data()?;
+    Ok(rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?)
+}
+
 /// How much more the filesystem of this path can take, if it says.
 pub fn free_bytes(path: &Path) -> Option<u64> {
     let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;

@@ -65,10 +65,10 @@ impl Folder {
 
     /// Opens the live database and returns it with the store's epoch size. A store is created
     /// only where no part of one exists.
-    pub(crate) fn open(&self, entries_per_new_epoch: u64) -> Result<(Live, u64)> {
+    pub(crate) fn open(&self, options: crate::Options) -> Result<(Live, u64)> {
         let (live, unborn) = (self.root.join("live"), self.root.join("live.new"));
         if !Self::holds_store(&self.root) {
-            self.create(&unborn, entries_per_new_epoch)?;
+            self.create(&unborn, options.entries_per_epoch)?;
         }
         let entries_per_epoch = self.read_format()?;
         if !live.exists() && unborn.exists() {
@@ -76,7 +76,7 @@ impl Folder {
             files::sync(&self.root)?;
         }
         fs::create_dir_all(self.index())?;
-        Ok((Live::open(&live)?, entries_per_epoch))
+        Ok((Live::open(&live, options.durability)?, entries_per_epoch))
     }
 
     pub(crate) fn epochs(&self) -> PathBuf {

@@ -77,7 +77,7 @@ impl Store {
     /// Opens the store in a folder, or creates one if the folder holds no part of any.
     pub fn open(path: &Path, options: Options) -> Result<Self> {
         let folder = Folder::lock(path)?;
-        let (live, entries_per_epoch) = folder.open(options.entries_per_epoch)?;
+        let (live, entries_per_epoch) = folder.open(options)?;
         let (history, heads) = History::recover(&folder, &live, entries_per_epoch)?;
         let queue = Mutex::new(Queue::new(history.len(), heads));
         let (work, writing, frozen, statistics, ended) = Default::default();
@@ -94,13 +94,9 @@ impl Store {
         });
         let store = Self { shared, threads: Mutex::default() };
         let [(archiver, epochs), (saver, passes)] = [(); 2].map(|()| mpsc::sync_channel(1));
-        store.spawn("store-writer", move |shared| {
-            writer::run(shared, options.durability, &[archiver, saver])
-        })?;
+        store.spawn("store-writer", move |shared| writer::run(shared, &[archiver, saver]))?;
         store.spawn("store-archiver", move |shared| archiver::run(shared, &epochs))?;
-        store.spawn("store-saver", move |shared| {
-            std::iter::once(()).chain(passes).try_for_each(|()| shared.live.save())
-        })?;
+        store.spawn("store-saver", move |shared| writer::save(shared, &passes))?;
         Ok(store)
     }
 

@@ -162,6 +162,69 @@ fn edit_journal(folder: &Path, edit: impl FnOnce(&mut [u8])) {
     fs::write(folder.join("live/journal-0"), bytes).unwrap();
 }
 
+fn sled_files(folder: &Path) -> Vec<(std::path::PathBuf, Vec<u8>)> {
+    let files = fs::read_dir(folder.join("live")).unwrap().map(|file| file.unwrap().path());
+    let files =
+        files.filter(|file| file.ends_with("db") || file.to_string_lossy().contains("/snap."));
+    files.map(|file| (file.clone(), fs::read(file).unwrap())).collect()
+}
+
+fn put_back(folder: &Path, files: Vec<(std::path::PathBuf, Vec<u8>)>) {
+    sled_files(folder).iter().for_each(|(file, _)| fs::remove_file(file).unwrap());
+    files.iter().for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
+}
+
+#[test]
+fn a_gap_ends_the_journal_only_if_nothing_after_it_was_synced() {
+    for (durability, size) in
+        [(crate::Durability::Process, Some(1)), (crate::Durability::Synced, None)]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let store =
+            Store::open(folder.path(), Options { durability, ..Options::default() }).unwrap();
+        let before = sled_files(folder.path());
+        (0..3).for_each(|position| append(&store, position..position + 1));
+        drop(store);
+        put_back(folder.path(), before);
+        edit_journal(folder.path(), |bytes| bytes[4096..8192].fill(0));
+        assert_eq!(open(folder.path()).ok().map(|store| store.size()), size);
+        if size.is_some() {
+            append(&open(folder.path()).unwrap(), 1..2);
+            assert_holds(&open(folder.path()).unwrap(), 2);
+        }
+    }
+}
+
+#[test]
+fn damage_to_history_is_an_error_and_never_a_wrong_answer() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    append(&store, 0..200);
+    wait_for(&folder.path().join("index/0000000002-0000000003.run"));
+    drop(store);
+    let read_all = || {
+        let store = open(folder.path())?;
+        (0..200).try_for_each(|position| {
+            assert_eq!(store.find(&entry(position).id())?, Some((position, entry(position))));
+            assert_eq!(store.snapshot(position)?.root()?, root_of(0..position));
+            Ok::<_, Error>(())
+        })
+    };
+    for file in ["tree", "index/0000000000-0000000001.run"].map(|file| folder.path().join(file)) {
+        let mut bytes = fs::read(&file).unwrap();
+        bytes[3] ^= 1;
+        fs::write(&file, bytes).unwrap();
+        assert!(matches!(read_all(), Err(Error::Rebuildable(named)) if named == file));
+        fs::remove_file(file).unwrap();
+        read_all().unwrap();
+    }
+    let [first, second] = [0, 1].map(|n| folder.path().join(format!("epochs/000000000{n}.epoch")));
+    fs::copy(&second, &first).unwrap();
+    assert!(read_all().unwrap_err().to_string().contains("another epoch's"));
+    fs::remove_file(first).unwrap();
+    assert!(open(folder.path()).err().unwrap().to_string().contains("is missing"));
+}
+
 #[test]
 fn a_torn_last_write_costs_only_its_own_group() {
     let tears: [fn(&mut [u8]); 4] = [
@@ -174,17 +237,16 @@ fn a_torn_last_write_costs_only_its_own_group() {
         let folder = tempfile::tempdir().unwrap();
         let store = open(folder.path()).unwrap();
         append(&store, 0..5);
+        drop(store);
+        let (store, before) = (open(folder.path()).unwrap(), sled_files(folder.path()));
         let mut batch = Batch::default();
         batch.append(entry(5));
         batch.put(b"torn", noise(0, 2000));
         store.commit(batch).unwrap().wait().unwrap();
         drop(store);
-        edit_journal(folder.path(), |bytes| {
-            let starts = Vec::from_iter(memchr::memmem::find_iter(bytes, &bytes[..8]));
-            let [.., last, closing] = starts[..] else { panic!("it has frames") };
-            bytes[closing..].fill(0);
-            tear(&mut bytes[last..closing]);
-        });
+        // It was never synced, so sled has not heard of it.
+        put_back(folder.path(), before);
+        edit_journal(folder.path(), |bytes| tear(bytes.chunks_mut(4096).next_back().unwrap()));
         let store = open(folder.path()).unwrap();
         assert_eq!((store.size(), store.get(b"torn").unwrap()), (5, None));
         append(&store, 5..9);
@@ -221,17 +283,12 @@ fn values_agree_with_a_plain_map_through_many_passes_of_the_journal() {
             .map(|pair| pair.map(|(key, value)| (key, value.to_vec())).unwrap());
         assert!(stored.eq(expected.clone()));
         drop(store);
-        first_database.get_or_insert_with(|| fs::read(folder.path().join("live/db")).unwrap());
+        first_database.get_or_insert_with(|| sled_files(folder.path()));
     }
 
     // As if sled had stopped at damage in its own file, and opened what came before.
-    for file in fs::read_dir(folder.path().join("live")).unwrap().map(|file| file.unwrap().path()) {
-        if file.to_string_lossy().contains("/snap.") {
-            fs::remove_file(file).unwrap();
-        }
-    }
-    fs::write(folder.path().join("live/db"), first_database.unwrap()).unwrap();
-    assert!(open(folder.path()).err().unwrap().to_string().contains("but has later ones"));
+    put_back(folder.path(), first_database.unwrap());
+    assert!(open(folder.path()).err().unwrap().to_string().contains("has lost commit"));
 }
 
 #[test]
@@ -244,7 +301,9 @@ fn half_a_snapshot_is_set_aside() {
 
 #[test]
 fn a_store_that_will_not_open_is_never_replaced() {
-    let harms: [fn(&Path); 6] = [
+    let harms: [fn(&Path); 8] = [
+        |path| fs::write(path.join("live/journal-0"), "").unwrap(),
+        |path| edit_journal(path, |bytes| bytes.fill(0)),
         |path| fs::remove_file(path.join("live/journal-1")).unwrap(),
         |path| edit_journal(path, |bytes| bytes[40] ^= 1),
         |path| fs::remove_dir_all(path.join("live")).unwrap(),

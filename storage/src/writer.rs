@@ -1,28 +1,31 @@
 //! The one thread that writes: whatever gathered during a sync shares the next one.
 
-use std::sync::{Arc, mpsc::SyncSender};
+use std::{
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError, SyncSender},
+    },
+    time::Duration,
+};
 
 use crate::{
-    Durability,
     error::Result,
     history::{self, Packer},
     queue::Group,
     store::Shared,
 };
 
+const SAVE_PERIOD: Duration = Duration::from_secs(1);
+
 /// Runs until the store is closed and drained, or a write fails.
-pub(crate) fn run(
-    shared: &Shared,
-    durability: Durability,
-    [archiver, saver]: &[SyncSender<()>; 2],
-) -> Result<()> {
+pub(crate) fn run(shared: &Shared, [archiver, saver]: &[SyncSender<()>; 2]) -> Result<()> {
     let mut packer = Packer::new()?;
     while let Some(group) = next_group(shared) {
         let (writing, began) = (shared.writing.lock(), std::time::Instant::now());
         shared.frozen.preserve(&group.writes, &shared.live)?;
         let mut writes = group.writes.clone();
         history::pack_tail(&mut packer, group.first_position, &group.entries, &mut writes)?;
-        shared.live.commit(writes, durability)?;
+        shared.live.commit(writes)?;
         shared.history.extend(&group.entries);
         parking_lot::MutexGuard::unlock_fair(writing);
         group.commit.settle(Ok(()));
@@ -39,11 +42,18 @@ pub(crate) fn run(
             let _ = saver.try_send(());
         }
     }
-    // With a frame after it, damage to the last group cannot pass for a torn write.
-    if shared.statistics.lock().syncs > 0 {
-        shared.live.commit(Default::default(), durability)?;
-    }
     Ok(())
+}
+
+/// The thread that brings sled up to date: when the journal has turned, each second, and at the end.
+pub(crate) fn save(shared: &Shared, turns: &Receiver<()>) -> Result<()> {
+    loop {
+        let has_ended = turns.recv_timeout(SAVE_PERIOD) == Err(RecvTimeoutError::Disconnected);
+        shared.live.save()?;
+        if has_ended {
+            return Ok(());
+        }
+    }
 }
 
 fn next_group(shared: &Shared) -> Option<Arc<Group>> {

@@ -21,7 +21,7 @@ pub(crate) fn empty_site(like: &Site) -> Site {
     site
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[tokio::test]
 async fn a_backup_under_load_restores_to_a_host_whose_state_agrees_with_its_chains() {
     let site = probe_site("[storage]\nepoch_entries = 64");
     let counters = ["a", "b", "c", "d"].map(|name| (name, site.agent(name, &["--kind", "probe"])));
@@ -42,9 +42,11 @@ async fn a_backup_under_load_restores_to_a_host_whose_state_agrees_with_its_chai
     let load = counters.each_ref().map(|(name, _)| {
         let (client, is_done) = (stage.client("writer+cert"), Arc::clone(&is_done));
         let count = call("INSERT", &format!("/agents/{name}/tallies"), Value::Null);
-        tokio::spawn(async move {
+        // On a thread of its own, since commands block this one.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        std::thread::spawn(move || {
             while !is_done.load(SeqCst) {
-                client.send(&count).await.unwrap().ok();
+                runtime.block_on(client.send(&count)).unwrap().ok();
             }
         })
     });
@@ -58,7 +60,7 @@ async fn a_backup_under_load_restores_to_a_host_whose_state_agrees_with_its_chai
     stage.site.run(&["backup", "DIR", "--out", &file]).json();
     let size_after = checkpoint("after");
     is_done.store(true, SeqCst);
-    futures_util::future::try_join_all(load).await.unwrap();
+    load.into_iter().for_each(|thread| thread.join().unwrap());
 
     let copy = empty_site(&stage.site);
     assert!(copy.run(&["restore", &file, "DIR"]).json()["size"].as_u64().unwrap() < size_after);

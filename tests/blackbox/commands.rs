@@ -311,3 +311,17 @@ fn bench_offers_a_fixed_rate_and_can_reconnect() {
         .json();
     assert!((1..=20).contains(&ran["succeeded"].as_u64().unwrap()), "{ran}");
 }
+
+#[test]
+fn a_call_waits_for_a_host_that_is_starting_and_a_repeated_table_is_named() {
+    let site = Site::new("");
+    let mut serve = site.command(&["serve", "DIR", "--listen", "127.0.0.1:0", "--log", "off"]);
+    let process = serve.stdout(std::process::Stdio::null()).spawn().unwrap();
+    let _host = Running { process, address: String::new(), others: Vec::new() };
+    while !site.path("data/lock").exists() {
+        std::thread::yield_now();
+    }
+    site.run(&["call", "DESCRIBE", "/", "--dir", "DIR"]).json();
+    site.write("agtp-server.toml", "[http]\n[http]\n");
+    assert_will_not_serve(&site, &["agtp-server.toml:2", "http is further up"]);
+}

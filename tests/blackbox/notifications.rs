@@ -199,7 +199,7 @@ async fn retries_back_off_and_end_where_the_operator_can_see_them() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test]
 async fn a_thousand_exactly_once_notifications_are_each_applied_once_through_kills() {
     let mut stage = Stage::with_probe("");
     let (mut unacknowledged, mut kills): (HashSet<u32>, _) = ((0..1000).collect(), 0);

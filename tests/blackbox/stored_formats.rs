@@ -64,16 +64,29 @@ async fn fill() -> Site {
     stage.site.run(&["audit", "export", "/", "--out", &export, "--dir", "DIR"]).json();
     stage.site.run(&["backup", "DIR", "--out", &backup]).json();
     until(async || stage.site.path("data/index/0000000001-0000000002.run").exists()).await;
+    let archive = stage.site.path("archive").display().to_string();
+    assert_eq!(
+        stage
+            .site
+            .run(&["audit", "archive", "DIR", "--to", &archive, "--older-than", "1ms"])
+            .json()["epochs"],
+        2
+    );
     stage.site
 }
 
-/// Its store, its backup and its export.
+/// Its store, its archive, its backup and its export.
 async fn check(site: Site) {
     let [export, backup, checkpoint] =
         ["export", "backup", "checkpoint"].map(|file| site.path(file).display().to_string());
     assert_eq!(
         site.run(&["audit", "verify", &export, "--whole", "--dir", "DIR"]).json()["verdict"],
         "intact"
+    );
+    assert_eq!(
+        site.run(&["audit", "unarchive", "DIR", "--from", site.path("archive").to_str().unwrap()])
+            .json()["epochs"],
+        2
     );
     let restored = empty_site(&site);
     restored.run(&["restore", &backup, "DIR"]).json();

@@ -9,6 +9,7 @@ use crate::{measure::*, support::Site};
 
 const SIZES: [u64; 3] = [100_000, 1_000_000, 10_000_000];
 const LOOK_UPS: usize = 5000;
+const COLD_LOOK_UPS: usize = 200;
 
 pub(crate) fn run() {
     let growing = site();
@@ -32,7 +33,11 @@ pub(crate) fn run() {
     let stores = Vec::from_iter(
         sites.iter().map(|site| Store::open(&site.path("data"), Options::default()).unwrap()),
     );
-    let look_ups = rounds(&stores, |store| look_up_micros(store, &sample(store).0));
+    let places = Vec::from_iter(stores.iter().zip(&sites));
+    let look_ups = rounds(&places, |(store, _)| look_up_micros(store, &sample(store).0, || ()));
+    let cold = rounds(&places, |(store, site)| {
+        look_up_micros(store, &sample(store).0[..COLD_LOOK_UPS], || evict(site))
+    });
     let lengths = Vec::from_iter(stores.iter().map(|store| (store.size(), sample(store).1)));
     drop(stores);
     let disk = Vec::from_iter(
@@ -43,12 +48,13 @@ pub(crate) fn run() {
     );
     let starts = rounds(&sites, start_millis);
     println!(
-        "| Records | Look-up by Audit-ID | Ready after kill -9 | Disk per record | Of its JWS |\n|---|---|---|---|---|"
+        "| Records | Look-up by Audit-ID | With nothing cached | Ready after kill -9 | Disk per record | Of its JWS |\n|---|---|---|---|---|---|"
     );
     for (place, size) in SIZES.iter().enumerate() {
         println!(
-            "| {size} | {:.0} µs | {:.0} ms | {:.0} bytes | {:.2}× |",
+            "| {size} | {:.0} µs | {:.0} µs | {:.0} ms | {:.0} bytes | {:.2}× |",
             look_ups[place],
+            cold[place],
             starts[place],
             disk[place],
             disk[place] / lengths[place].1
@@ -56,15 +62,13 @@ pub(crate) fn run() {
     }
     println!();
 
-    let (largest, _host) = (&sites[2], sites[2].serve());
-    let from_empty = || {
-        let fresh = copy(&empty);
-        let _host = fresh.serve();
-        load(&fresh, &WRITE_TO_MANY, &[])
+    let write_to = |site: &Site| {
+        let _host = site.serve();
+        load(site, &WRITE_TO_MANY, &[])
     };
     let cases: [Case<'_>; 2] = [
-        ("writes over 1,000 agents, to an empty log", Box::new(from_empty)),
-        case("the same, after 10,000,000", largest, &WRITE_TO_MANY, &[]),
+        ("writes over 1,000 agents, to an empty log", Box::new(|| write_to(&copy(&empty)))),
+        ("the same, after 10,000,000", Box::new(|| write_to(&sites[2]))),
     ];
     print(&cases, &interleave(&cases));
 }
@@ -87,10 +91,25 @@ fn sample(store: &Store) -> (Vec<EntryId>, f64) {
 }
 
 /// In the store itself, since a request's own record and sync would hide a difference.
-fn look_up_micros(store: &Store, ids: &[EntryId]) -> f64 {
-    let began = Instant::now();
-    ids.iter().for_each(|id| assert!(store.find(id).unwrap().is_some()));
-    began.elapsed().as_secs_f64() * 1e6 / ids.len() as f64
+fn look_up_micros(store: &Store, ids: &[EntryId], before_each: impl Fn()) -> f64 {
+    let time = |id| {
+        before_each();
+        let began = Instant::now();
+        assert!(store.find(id).unwrap().is_some());
+        began.elapsed().as_secs_f64() * 1e6
+    };
+    ids.iter().map(time).sum::<f64>() / ids.len() as f64
+}
+
+/// Takes history out of the system's cache.
+fn evict(site: &Site) {
+    for file in ["data/epochs", "data/index"]
+        .iter()
+        .flat_map(|folder| fs::read_dir(site.path(folder)).unwrap())
+    {
+        let _ = fs::File::open(file.unwrap().path())
+            .map(|file| rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed));
+    }
 }
 
 /// Each kill comes at another point of the journal and of the epoch.

@@ -144,3 +144,10 @@ pub(crate) fn ticks_busy_and_stolen() -> [f64; 2] {
     );
     [[0, 1, 2, 5, 6].iter().map(|kind| ticks[*kind]).sum(), ticks[7]]
 }
+
+/// The processor time of the commands that this process has waited for.
+pub(crate) fn children_seconds() -> f64 {
+    let times = fs::read_to_string("/proc/self/stat").unwrap();
+    times.split(' ').skip(15).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+        / TICKS_PER_SECOND
+}

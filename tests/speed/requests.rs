@@ -52,19 +52,28 @@ pub(crate) fn run() {
             figures[3].rate / figures[5].rate
         );
     }
-    chart::write(cases.iter().zip(&figures).map(|((name, _), figures)| (*name, figures.rate)));
-    drop(cases);
+    let names = Vec::from_iter(cases.into_iter().map(|(name, _)| name.to_owned()));
+    chart::write(names.iter().zip(&figures).map(|(name, figures)| (name.as_str(), figures.rate)));
     drop(restate);
 
-    let [for_echo, for_writes] = [1, 2].map(|case| format!("{:.0}", figures[case].rate / 2.0));
-    let halves = [["--rate", &for_echo], ["--rate", &for_writes]];
-    let cases = [
-        case("echo at half its peak", &site, &ECHO, &halves[0]),
-        case("writes over 1,000 agents at half their peak", &site, &WRITE_TO_MANY, &halves[1]),
-    ];
-    for ((name, _), Figures { rate, p50, p99 }) in cases.iter().zip(interleave(&cases)) {
-        println!("{name}, {rate:.0} a second: p50 {p50:.2} ms, p99 {p99:.2} ms, {:.1}×", p99 / p50);
+    // One long run, so that its p99 has the store's rarer work in it.
+    for (case, request) in [(1, &ECHO[..]), (2, &WRITE_TO_MANY)] {
+        let rate = figures[case].rate.round() as u64 / 2;
+        let ran =
+            load(&site, request, &["--rate", &rate.to_string(), "-n", &(30 * rate).to_string()]);
+        let [p50, p99] = ["p50", "p99"].map(|figure| ran["latency_ms"][figure].as_f64().unwrap());
+        println!(
+            "{} at {rate} a second: p50 {p50:.2} ms, p99 {p99:.2} ms, {:.1}×",
+            names[case],
+            p99 / p50
+        );
     }
+    let (before, began) = (children_seconds(), std::time::Instant::now());
+    load(&site, &ECHO, &at_the_limit);
+    println!(
+        "At the limit, the load generator is busy {:.0}% of the time.",
+        100.0 * (children_seconds() - before) / began.elapsed().as_secs_f64()
+    );
 }
 
 fn add_recipe_and_python(site: &Site) {

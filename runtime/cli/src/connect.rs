@@ -1,6 +1,9 @@
 //! From command-line flags to a client: where the host is, whom to trust, and whom to call as.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
 
 use agtp_client::{Call, Client, ClientBuilder, Credentials, Delegation};
 use agtp_model::{PublicKey, ScopeSet, SecretKey};
@@ -9,6 +12,11 @@ use agtp_wire::{HostPort, Uri, body::Format};
 use clap::{Args, ValueEnum};
 
 use crate::stop::Stop;
+
+/// For a host that has its store, and is not ready yet.
+pub(crate) const START_TIME_MAX: Duration = Duration::from_secs(60);
+/// For one that a script has only just launched.
+const LAUNCH_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub(crate) struct HostFlags {
@@ -104,6 +112,12 @@ pub(crate) fn local(deployment: &Deployment, caller: &str) -> Result<Client, Sto
 
 fn address(deployment: &Deployment) -> Result<HostPort, Stop> {
     let root = deployment.root().display();
+    let began = Instant::now();
+    while deployment.address().is_none()
+        && began.elapsed() < if deployment.is_served() { START_TIME_MAX } else { LAUNCH_TIME }
+    {
+        std::thread::sleep(Duration::from_millis(20));
+    }
     let address = deployment.address().ok_or_else(|| {
         Stop::Failed(format!("no host is serving {root}; start one with `agtp-host serve {root}`"))
     })?;

@@ -1,6 +1,6 @@
 //! Old history: one immutable file per epoch, opened only to answer a read.
 //!
-//! A file is its blocks, then the offset of each block and of the table itself.
+//! A file is its blocks, then the offset of each block and of the table itself, then its number.
 
 use std::{
     fs::File,
@@ -55,6 +55,7 @@ impl Epochs {
                 offset += packed.len() as u64;
                 table.extend(offset.to_be_bytes());
             }
+            table.extend(epoch.to_be_bytes());
             Ok(file.write_all(&table)?)
         })
     }
@@ -62,7 +63,7 @@ impl Epochs {
     pub(super) fn read_block(&self, number: u64) -> Result<Vec<Entry>> {
         let path = self.path(number / self.blocks_per_epoch);
         let packed = File::open(&path)
-            .and_then(|file| self.read_packed(&file, number % self.blocks_per_epoch))
+            .and_then(|file| self.read_packed(&file, number))
             .map_err(|cause| Error::damaged(format!("{}: {cause}", path.display())))?;
         block::unpack(&packed)
     }
@@ -78,10 +79,16 @@ impl Epochs {
         files::has_room(&self.folder, self.blocks_per_epoch * ENTRIES_PER_BLOCK * ENTRY_BYTES_ABOUT)
     }
 
-    fn read_packed(&self, file: &File, slot: u64) -> io::Result<Vec<u8>> {
+    fn read_packed(&self, file: &File, number: u64) -> io::Result<Vec<u8>> {
+        let (epoch, slot) = (number / self.blocks_per_epoch, number % self.blocks_per_epoch);
         let bad_table = || io::Error::other("its table of blocks is wrong");
-        let table_bytes = (self.blocks_per_epoch + 1) * OFFSET_BYTES;
+        let table_bytes = (self.blocks_per_epoch + 2) * OFFSET_BYTES;
         let table = file.metadata()?.len().checked_sub(table_bytes).ok_or_else(bad_table)?;
+        let mut own_number = [0; OFFSET_BYTES as usize];
+        file.read_exact_at(&mut own_number, table + table_bytes - OFFSET_BYTES)?;
+        if own_number != epoch.to_be_bytes() {
+            return Err(io::Error::other("it is another epoch's file"));
+        }
         let mut offsets = [[0; OFFSET_BYTES as usize]; 2];
         file.read_exact_at(offsets.as_flattened_mut(), table + slot * OFFSET_BYTES)?;
         let [start, end] = offsets.map(u64::from_be_bytes);

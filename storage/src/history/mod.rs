@@ -61,6 +61,9 @@ impl History {
         if epochs.exists(sealed_epochs + 1) {
             return Err(Error::damaged("its live database is older than its epochs"));
         }
+        if let Some(missing) = (0..sealed_epochs).find(|epoch| !epochs.exists(*epoch)) {
+            return Err(Error::damaged(format!("{} is missing", epochs.path(missing).display())));
+        }
         let history = Self {
             entries_per_epoch,
             len: AtomicU64::new(sealed_epochs * entries_per_epoch),

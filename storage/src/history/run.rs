@@ -9,9 +9,10 @@ use std::{
     sync::Arc,
 };
 
-use crate::{error::Result, files};
+use crate::{Error, error::Result, files};
 
 const POINTER_BYTES: usize = 16;
+const POSITION_BITS: u32 = 48;
 const POINTERS_PER_READ: u64 = 256;
 
 /// Says where in the log an entry with this key may be.
@@ -22,13 +23,23 @@ pub(super) struct Pointer {
 }
 
 impl Pointer {
-    fn to_bytes(self) -> [u8; POINTER_BYTES] {
-        (u128::from(self.key) << 64 | u128::from(self.position)).to_be_bytes()
+    fn to_bytes(self, slot: u64) -> [u8; POINTER_BYTES] {
+        let check = u128::from(self.check(slot));
+        (u128::from(self.key) << 64 | check << POSITION_BITS | u128::from(self.position))
+            .to_be_bytes()
     }
 
-    fn from_bytes(bytes: [u8; POINTER_BYTES]) -> Self {
-        let both = u128::from_be_bytes(bytes);
-        Self { key: (both >> 64) as u64, position: both as u64 }
+    fn from_bytes(bytes: [u8; POINTER_BYTES], slot: u64) -> Option<Self> {
+        let all = u128::from_be_bytes(bytes);
+        let pointer = Self { key: (all >> 64) as u64, position: all as u64 % (1 << POSITION_BITS) };
+        (pointer.check(slot) == (all >> POSITION_BITS) as u16).then_some(pointer)
+    }
+
+    /// Without it, damage would have the store deny an entry that it has. It is a parity, since a
+    /// look-up checks thousands.
+    fn check(self, slot: u64) -> u16 {
+        let all = self.key ^ self.position ^ slot;
+        !((all >> 48 ^ all >> 32 ^ all >> 16 ^ all) as u16)
     }
 }
 
@@ -53,11 +64,13 @@ impl Run {
     pub(super) fn write(
         folder: &Path,
         epochs: Range<u64>,
-        mut sorted: impl Iterator<Item = Result<Pointer>>,
+        sorted: impl Iterator<Item = Result<Pointer>>,
     ) -> Result<Self> {
         let path = folder.join(format!("{:010}-{:010}.run", epochs.start, epochs.end));
         files::publish(&path, |file| {
-            sorted.try_for_each(|pointer| Ok(file.write_all(&pointer?.to_bytes())?))
+            sorted
+                .zip(0..)
+                .try_for_each(|(pointer, slot)| Ok(file.write_all(&pointer?.to_bytes(slot))?))
         })?;
         Self::at(path, epochs)
     }
@@ -131,15 +144,17 @@ impl Run {
         let count = POINTERS_PER_READ.min(self.len.saturating_sub(start)) as usize;
         let mut bytes = vec![[0; POINTER_BYTES]; count];
         self.file.read_exact_at(bytes.as_flattened_mut(), start * POINTER_BYTES as u64)?;
-        Ok(bytes.into_iter().map(Pointer::from_bytes).collect())
+        let page =
+            bytes.into_iter().zip(start..).map(|(bytes, slot)| Pointer::from_bytes(bytes, slot));
+        page.collect::<Option<_>>().ok_or_else(|| Error::Rebuildable(self.path.clone()))
     }
 
-    fn read_all(&self) -> Result<impl Iterator<Item = Result<Pointer>> + use<>> {
+    fn read_all(&self) -> Result<impl Iterator<Item = Result<Pointer>> + use<'_>> {
         let mut file = BufReader::with_capacity(64 * 1024, File::open(&self.path)?);
-        Ok((0..self.len).map(move |_| {
+        Ok((0..self.len).map(move |slot| {
             let mut bytes = [0; POINTER_BYTES];
             file.read_exact(&mut bytes)?;
-            Ok(Pointer::from_bytes(bytes))
+            Pointer::from_bytes(bytes, slot).ok_or_else(|| Error::Rebuildable(self.path.clone()))
         }))
     }
 

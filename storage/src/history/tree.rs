@@ -14,11 +14,13 @@ use crate::{EntryId, Error, error::Result, files};
 /// A node of the log's Merkle tree.
 pub type TreeHash = [u8; 32];
 
-const HASH_BYTES: u64 = 32;
+/// With a CRC-32 of it and its place. A checkpoint with a wrong root could never be taken back.
+const HASH_BYTES: u64 = 32 + 4;
 pub(super) const BLOCK_LEVEL: u32 = ENTRIES_PER_BLOCK.ilog2();
 
 pub(super) struct Tree {
     file: File,
+    path: std::path::PathBuf,
     growth: RwLock<Growth>,
 }
 
@@ -46,13 +48,17 @@ impl Tree {
                 let mut growth = Growth::default();
                 (0..blocks).try_for_each(|block| {
                     read_ids(block)?.iter().for_each(|id| growth.push(id));
-                    Ok(file.write_all(std::mem::take(&mut growth.recent).as_flattened())?)
+                    Ok(file.write_all(&with_checksums(
+                        hashes_in(block),
+                        &std::mem::take(&mut growth.recent),
+                    ))?)
                 })
             })?;
         }
         let leaves = blocks * ENTRIES_PER_BLOCK;
         let tree = Self {
             file: File::options().read(true).write(true).open(path)?,
+            path: path.to_owned(),
             growth: RwLock::new(Growth { leaves, stored, ..Growth::default() }),
         };
         let levels = (BLOCK_LEVEL..u64::BITS).rev().filter(|level| leaves >> level & 1 == 1);
@@ -74,7 +80,7 @@ impl Tree {
             let growth = self.growth.read();
             (growth.stored, growth.recent[..(hashes_in(blocks) - growth.stored) as usize].to_vec())
         };
-        self.file.write_all_at(hashes.as_flattened(), stored * HASH_BYTES)?;
+        self.file.write_all_at(&with_checksums(stored, &hashes), stored * HASH_BYTES)?;
         self.file.sync_data()?;
         let mut growth = self.growth.write();
         growth.recent.drain(..hashes.len());
@@ -91,9 +97,14 @@ impl Tree {
             return growth.recent.get(recent as usize).copied().ok_or(Error::BeyondTheLog);
         }
         drop(growth);
-        let mut hash = TreeHash::default();
-        self.file.read_exact_at(&mut hash, place * HASH_BYTES)?;
-        Ok(hash)
+        let mut stored = [0; HASH_BYTES as usize];
+        self.file.read_exact_at(&mut stored, place * HASH_BYTES)?;
+        let hash = std::array::from_fn(|byte| stored[byte]);
+        if with_checksums(place, &[hash]) == stored {
+            Ok(hash)
+        } else {
+            Err(Error::Rebuildable(self.path.clone()))
+        }
     }
 }
 
@@ -111,6 +122,14 @@ impl Growth {
         self.peaks.push(hash);
         self.leaves += 1;
     }
+}
+
+fn with_checksums(first_place: u64, hashes: &[TreeHash]) -> Vec<u8> {
+    let checked = |(hash, place): (&TreeHash, u64)| {
+        [&hash[..], &crc32fast::hash(&[&hash[..], &place.to_be_bytes()].concat()).to_be_bytes()]
+            .concat()
+    };
+    hashes.iter().zip(first_place..).flat_map(checked).collect()
 }
 
 fn hashes_in(blocks: u64) -> u64 {

@@ -30,6 +30,8 @@ pub(super) struct Database {
     file: File,
     /// Keeps a batch from landing between two pieces of one read.
     applying: RwLock<()>,
+    /// The system reports a failed sync only once, so a second try would seem to work.
+    failure: std::sync::OnceLock<Error>,
 }
 
 impl Database {
@@ -52,16 +54,24 @@ impl Database {
         if let Ok(file) = File::open(path.join("db")) {
             crate::folder::lock_patiently(&file)?;
             file.unlock()?;
+            files::distrust_cache(&file)?;
         }
         let config =
             sled::Config::new().path(path).segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES);
-        let db = config.flush_every_ms(None).open().map_err(translate)?;
-        // sled has just written a snapshot, and does not sync it.
-        for file in fs::read_dir(path)? {
-            files::sync(&file?.path())?;
-        }
+        let opened = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            config.flush_every_ms(None).open()
+        }));
+        let db = opened
+            .map_err(|_| Error::damaged("its live database is unreadable"))?
+            .map_err(translate)?;
+        // sled has just renamed a snapshot, and does not sync its name.
         files::sync(path)?;
-        Ok(Self { db, file: File::open(path.join("db"))?, applying: RwLock::new(()) })
+        Ok(Self {
+            db,
+            file: File::open(path.join("db"))?,
+            applying: RwLock::new(()),
+            failure: Default::default(),
+        })
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
@@ -81,6 +91,14 @@ impl Database {
     /// sled reuses space once it believes the replacement durable, which is true only after our
     /// own sync. Within a batch it believes nothing, so every write is in one.
     pub(super) fn apply(&self, writes: &Writes) -> Result<()> {
+        self.failure
+            .get()
+            .cloned()
+            .map_or_else(|| self.try_to_apply(writes), Err)
+            .inspect_err(|error| _ = self.failure.set(error.clone()))
+    }
+
+    fn try_to_apply(&self, writes: &Writes) -> Result<()> {
         let (mut batch, mut changes) = (sled::Batch::default(), false);
         for (key, value) in writes {
             let old = self.db.get(key).map_err(translate)?;

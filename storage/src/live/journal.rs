@@ -14,13 +14,15 @@ use bytes::Bytes;
 use serde_bytes::ByteBuf;
 
 use super::{Writes, decode};
-use crate::{Durability, Error, error::Result};
+use crate::{Durability, Error, error::Result, files};
 
 /// With the next file free, this much ends a pass. At twice as much the writer waits for that.
 const PASS_BYTES: u64 = 4 * 1024 * 1024;
 const GROWTH_BYTES: u64 = 256 * 1024;
-/// Mark, checksum, serial number and length.
-const HEADER_BYTES: usize = 8 + 4 + 8 + 8;
+/// No two frames share one, so a write that is garbled cannot harm an earlier.
+const PAGE_BYTES: usize = 4096;
+/// Mark, checksum, serial number, length, and whether it was to be synced.
+const HEADER_BYTES: usize = 8 + 4 + 8 + 8 + 1;
 
 /// Begins each frame. It is random and never leaves the store, so no value can pass for a frame.
 pub(super) type Mark = [u8; 8];
@@ -30,7 +32,7 @@ pub(super) struct Journal {
     /// The one that is being written comes first.
     files: [Pass; 2],
     /// That of the newest frame.
-    serial: u64,
+    pub(super) serial: u64,
 }
 
 struct Pass {
@@ -42,59 +44,65 @@ struct Pass {
 
 struct Frame<'a> {
     serial: u64,
+    is_synced: bool,
     whole: &'a [u8],
 }
 
 impl Journal {
     pub(super) fn create(folder: &Path) -> Result<()> {
-        (0..2).try_for_each(|number| Ok(File::create(path(folder, number))?.sync_all()?))
+        (0..2).try_for_each(|number| {
+            let file = File::create(path(folder, number))?;
+            file.set_len(GROWTH_BYTES)?;
+            Ok(file.sync_all()?)
+        })
     }
 
-    /// Hands `replay` each group after `saved`, in order. Only the last frame can be torn, since
-    /// each is synced before the next is begun: any other gap is damage.
+    /// Hands `replay` each group after `saved`, in order. A frame may be torn only if it came after
+    /// `reached`, and no synced one follows it: any other gap is damage.
     pub(super) fn open(
         folder: &Path,
         mark: Mark,
-        saved: u64,
+        (saved, reached): (u64, u64),
         mut replay: impl FnMut(u64, Writes),
     ) -> Result<Self> {
         let mut found = [read(folder, 0)?, read(folder, 1)?];
-        found.sort_by_key(|(_, bytes)| Frame::at(bytes, mark).map(|frame| frame.serial));
+        found.sort_by_key(|(_, bytes)| Frame::at(bytes, 0, mark).map(|frame| frame.serial));
         let mut serial = saved;
         for (pass, bytes) in &mut found {
-            let mut last = None;
-            while let Some(frame) = Frame::at(&bytes[pass.end as usize..], mark)
-                .filter(|frame| frame.serial == serial + 1)
+            while let Some(frame) =
+                Frame::at(bytes, pass.end, mark).filter(|frame| frame.serial == serial + 1)
             {
                 let writes: Vec<(ByteBuf, Option<Bytes>)> = decode(&frame.whole[HEADER_BYTES..])?;
                 replay(
                     frame.serial,
                     writes.into_iter().map(|(key, value)| (key.into_vec(), value)).collect(),
                 );
-                last = Some((frame.whole, pass.end));
                 (serial, pass.last_serial) = (frame.serial, frame.serial);
-                pass.end += frame.whole.len() as u64;
-            }
-            // After a sync that failed, the system shows bytes that it has given up writing.
-            if let Some((frame, start)) = last {
-                pass.file.write_all_at(frame, start)?;
-                pass.file.sync_data()?;
+                pass.end += frame.whole.len().next_multiple_of(PAGE_BYTES) as u64;
             }
         }
-        for (pass, bytes) in &found {
-            let rest = &bytes[pass.end as usize..];
-            let mut frames = memchr::memmem::find_iter(rest, &mark)
-                .filter_map(|start| Frame::at(&rest[start..], mark));
-            if frames.any(|frame| frame.serial > serial) {
-                return Err(Error::damaged(format!(
-                    "its journal lacks commit {}, but has later ones",
-                    serial + 1
-                )));
-            }
+        let strays = found.iter().flat_map(|(pass, bytes)| {
+            let starts = (pass.end..pass.length).step_by(PAGE_BYTES);
+            starts
+                .filter_map(move |start| Some((&pass.file, start, Frame::at(bytes, start, mark)?)))
+        });
+        let strays = Vec::from_iter(strays.filter(|(.., frame)| frame.serial > serial));
+        if serial < reached || strays.iter().any(|(.., frame)| frame.is_synced) {
+            return Err(Error::damaged(format!("its journal has lost commit {}", serial + 1)));
+        }
+        // Their serial numbers will be given again.
+        for (file, start, _) in strays {
+            file.write_all_at(&Mark::default(), start)?;
+            file.sync_data()?;
         }
         let mut files = found.map(|(pass, _)| pass);
         files.sort_by_key(|pass| std::cmp::Reverse(pass.last_serial));
         Ok(Self { mark, files, serial })
+    }
+
+    /// For another thread to sync.
+    pub(super) fn handles(&self) -> Result<[File; 2]> {
+        Ok([self.files[0].file.try_clone()?, self.files[1].file.try_clone()?])
     }
 
     /// Returns the group's serial number.
@@ -106,9 +114,12 @@ impl Journal {
         let (pass, serial, length) = (&mut self.files[0], self.serial + 1, frame.len() as u64);
         frame[12..20].copy_from_slice(&serial.to_be_bytes());
         frame[20..28].copy_from_slice(&length.to_be_bytes());
+        frame[28] = u8::from(durability == Durability::Synced);
         let checksum = crc32fast::hash(&frame[12..]);
         frame[8..12].copy_from_slice(&checksum.to_be_bytes());
         frame[..8].copy_from_slice(&self.mark);
+        frame.resize(frame.len().next_multiple_of(PAGE_BYTES), 0);
+        let length = frame.len() as u64;
         if pass.end + length > pass.length {
             pass.length = (pass.end + length).next_multiple_of(GROWTH_BYTES);
             frame.resize((pass.length - pass.end) as usize, 0);
@@ -148,13 +159,17 @@ impl Journal {
 }
 
 impl<'a> Frame<'a> {
-    fn at(bytes: &'a [u8], mark: Mark) -> Option<Self> {
+    fn at(file: &'a [u8], start: u64, mark: Mark) -> Option<Self> {
+        let bytes = file.get(start as usize..)?;
         let (checksum, rest) = bytes.strip_prefix(&mark)?.split_first_chunk()?;
         let (serial, rest) = rest.split_first_chunk()?;
         let length = usize::try_from(u64::from_be_bytes(*rest.first_chunk()?)).ok()?;
         let whole = bytes.get(..length).filter(|whole| whole.len() >= HEADER_BYTES)?;
-        (crc32fast::hash(&whole[12..]) == u32::from_be_bytes(*checksum))
-            .then(|| Self { serial: u64::from_be_bytes(*serial), whole })
+        (crc32fast::hash(&whole[12..]) == u32::from_be_bytes(*checksum)).then(|| Self {
+            serial: u64::from_be_bytes(*serial),
+            is_synced: whole[28] == 1,
+            whole,
+        })
     }
 }
 
@@ -166,8 +181,12 @@ fn read(folder: &Path, number: u8) -> Result<(Pass, Vec<u8>)> {
                 _ => cause.into(),
             }
         })?;
+    files::distrust_cache(&file)?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
+    if (bytes.len() as u64) < GROWTH_BYTES {
+        return Err(Error::damaged("a file of its journal has been cut short"));
+    }
     Ok((Pass { file, length: bytes.len() as u64, end: 0, last_serial: 0 }, bytes))
 }
 

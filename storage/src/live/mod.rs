@@ -23,7 +23,7 @@ use crate::{Durability, Error, error::Result};
 
 /// The journal's mark. Every database that we made has it, so one which sled reset is noticed.
 const BIRTHMARK: &[u8] = b"Mborn";
-/// The serial number of the newest group that the journal need no longer hold.
+/// Two serial numbers: up to the first the journal need not go back, and up to the second it must go on.
 const SAVED: &[u8] = b"Msaved";
 /// sled holds its readers up while it applies a batch, so ours are small.
 const KEYS_PER_SAVE: usize = 256;
@@ -51,13 +51,19 @@ impl Space {
 pub(crate) type Writes = BTreeMap<Vec<u8>, Option<Bytes>>;
 
 pub(crate) struct Live {
+    folder: std::path::PathBuf,
     database: Database,
     /// Read before the database, since a write leaves here only after it is there.
     unsaved: RwLock<BTreeMap<Vec<u8>, Unsaved>>,
     /// With the keys that have been removed since removals were last saved.
     journal: Mutex<(Journal, Vec<Vec<u8>>)>,
     /// Held from choosing writes until they are in the database, so that none overtakes another.
-    saving: Mutex<()>,
+    /// It has the newest serial number that the database vouches for.
+    saving: Mutex<u64>,
+    /// The journal's files, if commits do not sync them. The database must never be ahead of those.
+    unsynced: Vec<std::fs::File>,
+    durability: Durability,
+    committed: AtomicU64,
     saved: AtomicU64,
     /// What `saved` must reach before the journal can turn again.
     due: AtomicU64,
@@ -77,13 +83,13 @@ impl Live {
         crate::files::sync(path)
     }
 
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &Path, durability: Durability) -> Result<Self> {
         let database = Database::open(path)?;
         let mark = database.get(BIRTHMARK)?.and_then(|mark| Mark::try_from(&mark[..]).ok());
         let mark = mark.ok_or_else(|| Error::damaged("its live database reads as empty"))?;
-        let saved = database.get(SAVED)?.map_or(Ok(0), |saved| decode(&saved))?;
+        let (saved, reached) = database.get(SAVED)?.map_or(Ok((0, 0)), |saved| decode(&saved))?;
         let mut unsaved = BTreeMap::new();
-        let journal = Journal::open(path, mark, saved, |serial, writes| {
+        let journal = Journal::open(path, mark, (saved, reached), |serial, writes| {
             unsaved.extend(writes.into_iter().map(|(key, value)| (key, Unsaved { value, serial })));
         })?;
         let removed = unsaved
@@ -92,9 +98,17 @@ impl Live {
             .map(|(key, _)| key.clone())
             .collect();
         Ok(Self {
+            folder: path.to_owned(),
             database,
             unsaved: unsaved.into(),
-            saving: Mutex::new(()),
+            saving: Mutex::new(reached),
+            unsynced: if durability == Durability::Synced {
+                Vec::new()
+            } else {
+                journal.handles()?.into()
+            },
+            durability,
+            committed: journal.serial.into(),
             saved: saved.into(),
             due: journal.earlier_pass().into(),
             journal: Mutex::new((journal, removed)),
@@ -135,9 +149,10 @@ impl Live {
     }
 
     /// Makes all of the writes durable or none. Only the writer thread calls this.
-    pub(crate) fn commit(&self, writes: Writes, durability: Durability) -> Result<()> {
+    pub(crate) fn commit(&self, writes: Writes) -> Result<()> {
         let (journal, removed) = &mut *self.journal.lock();
-        let serial = journal.append(&writes, durability)?;
+        let serial = journal.append(&writes, self.durability)?;
+        self.committed.store(serial, SeqCst);
         removed
             .extend(writes.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| key.clone()));
         self.unsaved
@@ -175,6 +190,8 @@ impl Live {
 
     /// Frees the journal's earlier file. A key that has been written since needs no saving, since
     /// the later file has it. Any crash in here is mended by the journal, which is still whole.
+    ///
+    /// It also notes how far the journal has come, so that a lost end cannot pass for a torn write.
     pub(crate) fn save(&self) -> Result<()> {
         let (due, mut from) = (self.due.load(SeqCst), Some(Bound::Unbounded));
         while self.saved.load(SeqCst) < due
@@ -196,12 +213,22 @@ impl Live {
                 chosen
             })?;
         }
-        let _saving = self.saving.lock();
-        if self.saved.load(SeqCst) < due {
-            self.database.apply(&Writes::from([(SAVED.to_vec(), Some(encode(&due)?.into()))]))?;
-            self.saved.store(due, SeqCst);
+        let mut reached = self.saving.lock();
+        let (saved, committed) = (self.saved.load(SeqCst), self.committed.load(SeqCst));
+        if saved < due || (*reached < committed && crate::files::has_room(&self.folder, 0)) {
+            self.apply(&Writes::from([(
+                SAVED.to_vec(),
+                Some(encode(&(saved.max(due), committed))?.into()),
+            )]))?;
+            self.saved.fetch_max(due, SeqCst);
+            *reached = committed;
         }
         Ok(())
+    }
+
+    fn apply(&self, writes: &Writes) -> Result<()> {
+        self.unsynced.iter().try_for_each(std::fs::File::sync_data)?;
+        self.database.apply(writes)
     }
 
     fn save_some(
@@ -210,7 +237,7 @@ impl Live {
     ) -> Result<()> {
         let saving = self.saving.lock();
         let chosen = choose(&self.unsaved.read());
-        self.database.apply(
+        self.apply(
             &chosen.iter().map(|(key, write)| (key.clone(), write.value.clone())).collect(),
         )?;
         let mut unsaved = self.unsaved.write();

@@ -1,6 +1,7 @@
 //! Slow senders, stalled readers and oversized input, against default limits and a cap on memory.
 
 use agtp_client::Connection;
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 
 use super::{report, serve_under, short_or_long};
@@ -27,7 +28,7 @@ pub(super) async fn misbehave(stage: &Stage) -> Vec<Connection> {
     let mut unfinished = with_body(" ".repeat(8_000_000));
     unfinished.pop();
     let kinds = [
-        ("anonymous", b"AGTP/1.0 SET /\r\nX: a trickle".to_vec()),
+        ("anonymous", b"AGTP/1.0 SET /\r\nX: ".to_vec()),
         ("anonymous", unfinished.clone()),
         ("writer+cert", unfinished),
         ("writer+cert", encoded(call("FETCH", LARGE, Value::Null)).repeat(50)),
@@ -42,7 +43,8 @@ pub(super) async fn misbehave(stage: &Stage) -> Vec<Connection> {
     let mut open = Vec::new();
     for (caller, bytes) in kinds {
         let mut connection = stage.connect(caller).await;
-        open.extend(connection.write(&bytes).await.map(|()| connection));
+        let _ = connection.write(&bytes).await;
+        open.push(connection);
     }
     open
 }
@@ -59,11 +61,26 @@ async fn a_good_caller_is_served_throughout() {
     };
     prepare(&stage).await;
     let (rounds, reader, mut open) =
-        (short_or_long(12, 600), stage.client("reader+cert"), Vec::new());
+        (short_or_long(40, 600), stage.client("reader+cert"), Vec::new());
     for _ in 0..rounds {
         open.extend(misbehave(&stage).await);
+        // The first of each round trickles its header.
+        for slow in open.iter_mut().step_by(8) {
+            let _ = slow.write(b"x").now_or_never();
+        }
         reader.send(&call("QUERY", ECHOES, json!({"text": "still here"}))).await.unwrap().ok();
     }
+    let mut overloads = 0;
+    for mut connection in open {
+        // The end of each is a refusal or a close. Only stalled readers have successes before it.
+        while let Ok(response) = soon(connection.read()).await {
+            if response.status != 200 {
+                overloads += usize::from(response.gist() == "503 host-overloaded");
+                break;
+            }
+        }
+    }
+    assert!(overloads > 0, "the budget was never reached");
     let peak = kibibytes(stage.host.process.id(), "VmHWM").unwrap() / 1024;
     report(format!("abuse: {} bad clients, {peak} MiB resident at the peak", rounds * 8));
 }

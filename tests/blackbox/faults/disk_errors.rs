@@ -10,13 +10,16 @@ use super::{
 };
 use crate::harness::*;
 
-/// Each with the most calls that a thread may make before it.
-const FAULTS: [(&str, u32); 5] = [
-    ("fdatasync:error=EIO", 60),
-    ("pwrite64:error=ENOSPC", 60),
-    ("pwrite64:error=EIO", 60),
-    ("fsync:error=EIO", 20),
-    ("rename:error=EIO", 6),
+/// Each with the files that it falls on, and how many calls a thread may make before it.
+const FAULTS: [(&str, &[&str], u32); 8] = [
+    ("fdatasync:error=EIO", &["live/journal-0", "live/journal-1"], 60),
+    ("pwrite64:error=ENOSPC", &["live/journal-0", "live/journal-1"], 60),
+    ("fdatasync:error=EIO", &["live/db"], 8),
+    ("pwrite64:error=ENOSPC", &["live/db"], 5),
+    ("sync_file_range:error=EIO", &["live/db"], 5),
+    ("fdatasync:error=EIO", &["tree"], 3),
+    ("fsync:error=EIO", &[], 20),
+    ("rename:error=EIO", &[], 6),
 ];
 /// By then each kind of call has been made often enough.
 const DEEDS_MAX: u64 = 20_000;
@@ -29,23 +32,22 @@ async fn a_failed_write_or_sync_stops_the_host_and_loses_nothing() {
     let (rounds, mut dice) = (short_or_long(FAULTS.len(), 100), dice());
     let (mut stage, mut workload) =
         (Stage::on(workload::site(SMALL_EPOCHS)), Workload::new(&mut dice));
-    for (fault, most) in FAULTS.into_iter().cycle().take(rounds) {
+    for (fault, files, most) in FAULTS.into_iter().cycle().take(rounds) {
         let Stage { host, site } = stage;
         drop(host);
         fs::remove_file(site.path("host.log")).unwrap();
         // It fails once, so a host that went on would find the disk in order.
         let injection = format!("inject={fault}:when={}", dice.random_range(1..=most));
-        let command = serve_traced(
-            &site,
-            &[
-                "-o",
-                "/dev/null",
-                "-e",
-                &format!("trace={}", fault.split(':').next().unwrap()),
-                "-e",
-                &injection,
-            ],
+        let traced = format!("trace={}", fault.split(':').next().unwrap());
+        let files = Vec::from_iter(
+            files
+                .iter()
+                .map(|file| format!("--trace-path={}", site.path("data").join(file).display())),
         );
+        let flags = ["-o", "/dev/null", "-e", &traced, "-e", &injection]
+            .into_iter()
+            .chain(files.iter().map(String::as_str));
+        let command = serve_traced(&site, &Vec::from_iter(flags));
         let site = match site.try_to_start(command) {
             Some(host) => {
                 let mut stage = Stage { host, site };

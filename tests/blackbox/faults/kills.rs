@@ -44,5 +44,6 @@ async fn nothing_acknowledged_is_lost_and_nothing_happens_twice() {
         workload.check(&stage).await;
     }
     let totals = workload.check_everything(&stage).await;
+    assert!(!totals.ends_with(" 0 revocations"));
     report(format!("kills: {rounds} under load, {early_kills} while starting; {totals}"));
 }

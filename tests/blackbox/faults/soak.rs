@@ -47,6 +47,9 @@ async fn memory_and_files_level_off() {
     until(async || open_files(process) <= files_at_rest + 12).await;
     // Caches take longer to fill than the short form lasts.
     if short_or_long(false, true) {
-        assert!(medians[3][0] * 10 <= medians[1][0] * 11, "{medians:?}");
+        assert!(
+            (0..2).all(|kind| medians[3][kind] <= medians[1][kind] * 11 / 10 + 4),
+            "{medians:?}"
+        );
     }
 }

@@ -17,13 +17,13 @@ pub(super) const STRACE_FLAGS: [&str; 6] = [
     "-s",
     "100000000",
     "-e",
-    "trace=openat,write,writev,pwrite64,ftruncate,fsync,fdatasync,rename,unlink",
+    "trace=openat,write,writev,pwrite64,ftruncate,fsync,fdatasync,rename,unlink,renameat,renameat2,unlinkat,truncate,pwritev,pwritev2",
 ];
 const PAGE_BYTES: usize = 4096;
 
 pub(super) enum Event {
-    /// The host begins to send something to a client.
-    Send,
+    /// The host begins to send something on this socket.
+    Send(PathBuf),
     Create(PathBuf),
     /// With no offset, at the end.
     Write(PathBuf, Option<usize>, Vec<u8>),
@@ -73,13 +73,13 @@ pub(super) fn events(trace: &str, root: &Path) -> Vec<Event> {
                 .map(|bytes| PathBuf::from(String::from_utf8(bytes).unwrap()))
                 .unwrap_or_default()
         };
-        if name == "openat" {
+        if name.ends_with("at") || name.ends_with("at2") {
             path();
         }
         let (whole, is_beginning) = (path(), !text.starts_with("<..."));
         let own = whole.strip_prefix(root).ok().map(Path::to_owned);
         if is_beginning && name == "writev" && whole.to_string_lossy().starts_with("socket:") {
-            events.push(Event::Send);
+            events.push(Event::Send(whole.clone()));
         }
         if is_beginning && name.ends_with("sync") {
             events.extend(own.clone().map(|path| Event::SyncBegins(thread, path)));
@@ -157,7 +157,7 @@ impl Disk {
     pub(super) fn apply(&mut self, event: Event) {
         self.time += 1;
         match event {
-            Event::Send => {}
+            Event::Send(_) => {}
             Event::Create(path) => {
                 if *self.names.entry(path).or_insert(self.files.len()) == self.files.len() {
                     self.files.push(File::default());

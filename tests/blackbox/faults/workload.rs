@@ -32,7 +32,7 @@ struct Caller {
     /// Its newest agent, unless that is revoked.
     ward: Option<String>,
     revoked: Vec<String>,
-    /// How many of those have been seen to stay so.
+    /// How many of those have been called since.
     rechecked: usize,
 }
 
@@ -127,6 +127,19 @@ impl Workload {
         }))
         .await;
 
+        let mut retired = HashSet::new();
+        let note = |page: Value| {
+            let agents =
+                page.as_array().unwrap().iter().filter(|agent| agent["status"] == "retired");
+            retired.extend(agents.map(|agent| agent["name"].as_str().unwrap().to_owned()));
+            Ok(true)
+        };
+        clients[0].pages(&call("DISCOVER", "/agents", Value::Null), note).await.unwrap();
+        assert!(
+            retired == self.callers.iter().flat_map(|caller| caller.revoked.clone()).collect(),
+            "what was revoked has come back"
+        );
+
         let moved: i64 = self.callers.iter().map(|caller| caller.moved).sum();
         for (bank, balance) in [("east", -moved), ("west", moved)] {
             assert_eq!(
@@ -152,7 +165,7 @@ impl Workload {
         self.auditor.catch_up(stage, receipts).await;
     }
 
-    /// The same, for every agent that was ever revoked, and with the whole log read again.
+    /// The same, with the whole log read again, and a call to every agent that was ever revoked.
     pub(super) async fn check_everything(&mut self, stage: &Stage) -> String {
         self.callers.iter_mut().for_each(|caller| caller.rechecked = 0);
         self.check(stage).await;
@@ -192,7 +205,7 @@ impl Caller {
                 amount: self.dice.random_range(1..1000),
                 fails: self.dice.random_bool(0.3),
             },
-            (30..39, _) => Deed::Notify,
+            (30..38, _) => Deed::Notify,
             (_, None) => Deed::Register(
                 format!("{}-{}", self.name, self.deeds),
                 json!(SecretKey::generate().public_key()),

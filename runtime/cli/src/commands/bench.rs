@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     rc::Rc,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -13,6 +14,7 @@ use clap::{Args, value_parser};
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use crate::{
     connect::{HostFlags, ProofBy, RequestFlags},
@@ -64,7 +66,8 @@ struct Run {
     requests_max: u64,
     began: Instant,
     deadline: Instant,
-    rate: Option<u32>,
+    /// With a permit for each request that has fallen due.
+    rate: Option<(u32, Arc<Semaphore>)>,
     reconnect: bool,
     verify_every: u64,
     spread: u64,
@@ -103,7 +106,7 @@ impl Bench {
             keys,
             requests_max: self.requests.unwrap_or(u64::MAX),
             began,
-            rate: self.rate,
+            rate: self.rate.map(|rate| (rate, pace(began, rate))),
             reconnect: self.reconnect,
             deadline: began + Duration::from_secs(seconds),
             verify_every: self.verify_every,
@@ -130,6 +133,22 @@ impl Bench {
     }
 }
 
+/// On a thread of its own, since tokio's timer would let requests go in bursts, once a millisecond.
+fn pace(began: Instant, rate: u32) -> Arc<Semaphore> {
+    let due = Arc::new(Semaphore::new(0));
+    let wanted = Arc::downgrade(&due);
+    std::thread::spawn(move || {
+        (0..).try_for_each(|number| {
+            std::thread::sleep(
+                (began + Duration::from_secs(number) / rate)
+                    .saturating_duration_since(Instant::now()),
+            );
+            wanted.upgrade().map(|due| due.add_permits(1))
+        })
+    });
+    due
+}
+
 impl Run {
     fn request(&self, number: u64) -> Result<agtp_wire::Request, Error> {
         let (uri, credentials) = (self.call.uri(), self.client.credentials());
@@ -143,18 +162,17 @@ impl Run {
     async fn drive(self: Rc<Self>, mut connection: Connection) -> Result<(), Error> {
         loop {
             let (number, now) = (self.started.get(), Instant::now());
-            let due = self.rate.map_or(now, |rate| self.began + Duration::from_secs(number) / rate);
-            if number == self.requests_max || due.max(now) >= self.deadline {
+            let began = self
+                .rate
+                .as_ref()
+                .map_or(now, |&(rate, _)| self.began + Duration::from_secs(number) / rate);
+            if number == self.requests_max || began.max(now) >= self.deadline {
                 return Ok(());
             }
             self.started.set(number + 1);
-            // The timer's own lateness is not the host's.
-            let began = if due > now {
-                tokio::time::sleep_until(due.into()).await;
-                Instant::now()
-            } else {
-                due
-            };
+            if let Some((_, due)) = &self.rate {
+                due.acquire().await.map_err(agtp_model::Invalid::new)?.forget();
+            }
             if self.reconnect {
                 connection = self.client.connect(self.call.uri()).await?;
             }

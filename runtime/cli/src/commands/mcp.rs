@@ -22,9 +22,6 @@ use crate::{
     telemetry::{LogFormat, Telemetry},
 };
 
-/// For a host that another process is starting.
-const START_TIME_MAX: Duration = Duration::from_secs(60);
-
 #[derive(Args)]
 pub(crate) struct Mcp {
     /// The deployment folder. If no host is serving it, this command does while it runs
@@ -89,7 +86,7 @@ impl Way {
 
     fn find_or_start(&mut self) -> Result<SocketAddr, Stop> {
         let began = Instant::now();
-        while began.elapsed() < START_TIME_MAX {
+        while began.elapsed() < connect::START_TIME_MAX {
             match self.deployment.address() {
                 Some(address) => return Ok(address),
                 None if self.deployment.is_served() => thread::sleep(Duration::from_millis(50)),

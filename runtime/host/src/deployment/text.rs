@@ -59,11 +59,13 @@ pub(super) fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result
     toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start));
         let line = before.map(|before| before.matches('\n').count() + 1);
-        Error::File {
-            path: path.to_owned(),
-            line,
-            fault: advise(&error.message().replace('\n', ", ")),
-        }
+        let fault = match (error.message(), error.span().and_then(|span| text.get(span))) {
+            ("duplicate key", Some(key)) => {
+                format!("{key:.80} is further up already; put its settings there, and keep one")
+            }
+            (message, _) => advise(&message.replace('\n', ", ")),
+        };
+        Error::File { path: path.to_owned(), line, fault }
     })
 }
 

@@ -15,7 +15,8 @@ use serde_json::json;
 
 const RECORDS: u64 = 3;
 
-pub(super) fn seeds() -> Vec<Vec<u8>> {
+/// An export, and its last record. Through its chain, that stands for all the others.
+static GENUINE: LazyLock<(String, AuditId)> = LazyLock::new(|| {
     let (signer, mut tree, mut record, mut rows) =
         (Signer::new(&super::key()), Frontier::default(), Record::default(), String::new());
     record.server_id = "host".to_owned();
@@ -33,7 +34,11 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
         rows += &format!("{}\n", json!({"position": position, "entry": entry}));
     }
     let head = json!({"agtp_export": 1, "checkpoint": Checkpoint::sign("host", (RECORDS + 1, tree.root()), &signer), "key_rotations": [], "filter": {}, "consistency": []});
-    vec![format!("{head}\n{rows}").into_bytes()]
+    (format!("{head}\n{rows}"), record.previous_audit_id)
+});
+
+pub(super) fn seeds() -> Vec<Vec<u8>> {
+    super::texts(&[&GENUINE.0])
 }
 
 pub(super) fn check(input: &[u8]) -> bool {
@@ -49,5 +54,12 @@ pub(super) fn check(input: &[u8]) -> bool {
     let report = agtp_audit::verify(FILE.path(), &EVIDENCE)
         .ok()
         .filter(|report| report.verdict == Verdict::Intact);
-    report.inspect(|report| assert_eq!(report.records, RECORDS)).is_some()
+    report
+        .inspect(|report| {
+            assert_eq!(
+                (report.records, report.agents[0].events, report.agents[0].head),
+                (RECORDS, 1, Some(GENUINE.1))
+            )
+        })
+        .is_some()
 }

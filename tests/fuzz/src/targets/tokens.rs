@@ -66,6 +66,12 @@ pub(super) fn check(input: &[u8]) -> bool {
         let Ok(chain) = text.parse::<Delegation>() else { return false };
         assert_eq!(chain.to_string().parse().as_ref(), Ok(&chain));
         let delegated = chain.verify(now(), |_| Member::Active(Some(key), grant()));
+        if delegated.is_ok() {
+            let (signed, signature) = chain.token().rsplit_once('.').unwrap();
+            assert!(
+                key.verifies(signed.as_bytes(), &agtp_model::base64url::decode(signature).unwrap())
+            );
+        }
         delegated
             .inspect(|delegated| {
                 assert!(grant().lacks(&delegated.scope).is_none() && delegated.expires_at > now())
