@@ -52,10 +52,15 @@ impl Deployment {
             return Ok(false);
         }
         let names = ["localhost", "127.0.0.1", "::1"].map(String::from);
-        let tls = rcgen::generate_simple_self_signed(names)
+        let made = rcgen::CertificateParams::new(names).and_then(|mut terms| {
+            terms.distinguished_name.push(rcgen::DnType::CommonName, "agtp-host on localhost");
+            let pair = rcgen::KeyPair::generate()?;
+            Ok((terms.self_signed(&pair)?, pair))
+        });
+        let (signed, pair) = made
             .map_err(|cause| Error::Refused(format!("cannot make a TLS certificate: {cause}")))?;
-        text::create(&key, &tls.signing_key.serialize_pem(), text::PRIVATE)?;
-        text::create(&certificate, &tls.cert.pem(), text::PUBLIC).map(|()| true)
+        text::create(&key, &pair.serialize_pem(), text::PRIVATE)?;
+        text::create(&certificate, &signed.pem(), text::PUBLIC).map(|()| true)
     }
 
     /// Makes those that are missing, and returns whether any was. A public key that has lost its
