@@ -2,7 +2,12 @@
 //!
 //! Each step can be repeated, so a crash between any two loses nothing.
 
-use std::{collections::HashMap, sync::mpsc::Receiver};
+use std::{
+    collections::HashMap,
+    sync::mpsc::Receiver,
+    thread,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 
@@ -16,6 +21,9 @@ use crate::{
 
 /// Housekeeping shares the writer with requests, so it comes in small helpings.
 const WRITES_PER_BATCH: usize = 128;
+/// It shares the cores with them too, so unless it has fallen behind it works in short spells.
+const SPELL: Duration = Duration::from_micros(200);
+const REST: Duration = Duration::from_micros(500);
 
 /// Runs until the writer stops.
 pub(crate) fn run(shared: &Shared, signals: &Receiver<()>) -> Result<()> {
@@ -32,7 +40,13 @@ pub(crate) fn run(shared: &Shared, signals: &Receiver<()>) -> Result<()> {
 }
 
 fn seal_epoch(shared: &Shared) -> Result<()> {
-    let (sealed_epochs, heads) = shared.history.write_epoch(&shared.live)?;
+    let mut rested = Instant::now();
+    let (sealed_epochs, heads) = shared.history.write_epoch(&shared.live, || {
+        if rested.elapsed() >= SPELL && shared.history.full_epochs() == 1 {
+            thread::sleep(REST);
+            rested = Instant::now();
+        }
+    })?;
     save_heads(shared, &heads)?;
     write(shared, vec![(SEALED_EPOCHS_KEY.to_vec(), Some(encode(&sealed_epochs)?.into()))])?;
     shared.history.forget_tail_before(sealed_epochs);

@@ -76,7 +76,7 @@ impl Folder {
             files::sync(&self.root)?;
         }
         fs::create_dir_all(self.index())?;
-        Ok((Live::open(&live, options.durability)?, entries_per_epoch))
+        Ok((Live::open(&live, options.durability, entries_per_epoch)?, entries_per_epoch))
     }
 
     pub(crate) fn epochs(&self) -> PathBuf {

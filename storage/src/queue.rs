@@ -28,12 +28,14 @@ pub(crate) struct Queue {
     /// Heads that no epoch holds yet. They reach the database once per epoch, not per batch.
     recent_heads: HashMap<Stream, Head>,
     refusal: Option<Error>,
+    /// Fewer batches than this do not wake the writer.
+    pub(crate) wanted: u64,
 }
 
 impl Queue {
     pub(crate) fn new(next_position: u64, recent_heads: HashMap<Stream, Head>) -> Self {
         let gathering = Group { first_position: next_position, ..Group::default() };
-        Self { gathering, awaited: false, writing: None, recent_heads, refusal: None }
+        Self { gathering, awaited: false, writing: None, recent_heads, refusal: None, wanted: 0 }
     }
 
     pub(crate) fn push(&mut self, batch: Batch, live: &Live) -> Result<Commit> {
@@ -49,6 +51,10 @@ impl Queue {
         self.gathering.batches += 1;
         self.awaited = true;
         Ok(self.gathering.commit.clone())
+    }
+
+    pub(crate) fn has_enough(&self) -> bool {
+        self.gathering.batches >= self.wanted
     }
 
     /// Hands the gathered batches to the writer. Reads go on seeing them here.

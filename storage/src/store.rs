@@ -269,8 +269,12 @@ impl Drop for Store {
 
 impl Shared {
     pub(crate) fn commit(&self, batch: Batch) -> Result<Commit> {
-        let commit = self.queue.lock().push(batch, &self.live)?;
-        self.work.notify_one();
+        let mut queue = self.queue.lock();
+        let (commit, has_enough) = (queue.push(batch, &self.live)?, queue.has_enough());
+        drop(queue);
+        if has_enough {
+            self.work.notify_one();
+        }
         Ok(commit)
     }
 

@@ -5,7 +5,7 @@ use std::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError, SyncSender},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use crate::{
@@ -16,12 +16,16 @@ use crate::{
 };
 
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
+/// A sync costs as much processor time as several requests. So after a group this large, the next
+/// may take until `GATHERING_MAX` after that one began to grow as large. A few callers never wait.
+const CROWD: u64 = 4;
+const GATHERING_MAX: Duration = Duration::from_micros(1500);
 
 /// Runs until the store is closed and drained, or a write fails.
 pub(crate) fn run(shared: &Shared, [archiver, saver]: &[SyncSender<()>; 2]) -> Result<()> {
     let mut packer = Packer::new()?;
     while let Some(group) = next_group(shared) {
-        let (writing, began) = (shared.writing.lock(), std::time::Instant::now());
+        let (writing, began) = (shared.writing.lock(), Instant::now());
         shared.frozen.preserve(&group.writes, &shared.live)?;
         let mut writes = group.writes.clone();
         history::pack_tail(&mut packer, group.first_position, &group.entries, &mut writes)?;
@@ -35,17 +39,20 @@ pub(crate) fn run(shared: &Shared, [archiver, saver]: &[SyncSender<()>; 2]) -> R
         statistics.sync_time += began.elapsed();
         drop(statistics);
         // A full channel means that its thread already knows.
-        if shared.history.has_full_epoch() {
+        if shared.history.full_epochs() > 0 {
             let _ = archiver.try_send(());
         }
         if shared.live.tidy()? {
             let _ = saver.try_send(());
         }
+        if group.batches >= CROWD {
+            gather(shared, group.batches, began + GATHERING_MAX);
+        }
     }
     Ok(())
 }
 
-/// The thread that brings sled up to date: when the journal has turned, each second, and at the end.
+/// The thread that brings sled up to date: when the journal is full, each second, and at the end.
 pub(crate) fn save(shared: &Shared, turns: &Receiver<()>) -> Result<()> {
     loop {
         let has_ended = turns.recv_timeout(SAVE_PERIOD) == Err(RecvTimeoutError::Disconnected);
@@ -54,6 +61,17 @@ pub(crate) fn save(shared: &Shared, turns: &Receiver<()>) -> Result<()> {
             return Ok(());
         }
     }
+}
+
+fn gather(shared: &Shared, batches: u64, until: Instant) {
+    let mut queue = shared.queue.lock();
+    queue.wanted = batches;
+    shared.work.wait_while_until(
+        &mut queue,
+        |queue| !queue.has_enough() && !queue.is_closed(),
+        until,
+    );
+    queue.wanted = 0;
 }
 
 fn next_group(shared: &Shared) -> Option<Arc<Group>> {

@@ -31,9 +31,9 @@ fn counted_once() -> Call {
     call("INSERT", TALLIES, Value::Null).header("Idempotency-Key", "k")
 }
 
-/// Enough for the journal to turn, so that some values are in sled and some are not.
+/// Sixteen take the journal round twice, so that some values are in sled and some are not.
 fn bulk(number: usize) -> (String, Value) {
-    (format!("{NOTE}{number}"), json!({"value": number.to_string().repeat(600_000)}))
+    (format!("{NOTE}{number}"), json!({"value": format!("{number:x}").repeat(600_000)}))
 }
 
 async fn fill() -> Site {
@@ -50,7 +50,7 @@ async fn fill() -> Site {
     assert_eq!(stage.call("writer", "SUBMIT", "/waits", json!({})).await.gist(), "202");
     stage.call("registrar", "REVOKE", "/agents/echo", json!({"reason": "done"})).await.ok();
     stage.site.run(&["key", "rotate", "DIR"]).json();
-    for (path, body) in (0..9).map(bulk) {
+    for (path, body) in (0..16).map(bulk) {
         stage.call("writer", "SET", &path, body).await.ok();
     }
     for _ in 0..40 {
@@ -100,7 +100,7 @@ async fn check(site: Site) {
     });
     for stage in &stages {
         assert_eq!(stage.verify(&["--whole", "--checkpoint", &checkpoint])["verdict"], "intact");
-        for (path, body) in (0..9).map(bulk).chain([(NOTE.to_owned(), json!({"value": "last"}))]) {
+        for (path, body) in (0..16).map(bulk).chain([(NOTE.to_owned(), json!({"value": "last"}))]) {
             assert!(stage.call("reader", "FETCH", &path, Value::Null).await.ok() == body, "{path}");
         }
         assert!(stage.send("writer", &counted_once()).await.record().repeat_of.is_some());

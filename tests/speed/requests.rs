@@ -15,6 +15,8 @@ use crate::{
     support::{Site, bare_host, endpoint},
 };
 
+/// Long enough for the store's rarer work to fall in each round.
+const PACED_SECONDS: u64 = 10;
 const RECIPE: [&str; 4] = ["SUBMIT", "/greetings", "-d", WRITE[3]];
 const PYTHON: [&str; 4] = ["SET", "/agents/echo/greeting", "-d", WRITE[3]];
 
@@ -56,22 +58,25 @@ pub(crate) fn run() {
     chart::write(names.iter().zip(&figures).map(|(name, figures)| (name.as_str(), figures.rate)));
     drop(restate);
 
-    // One long run, so that its p99 has the store's rarer work in it.
-    for (case, request) in [(1, &ECHO[..]), (2, &WRITE_TO_MANY)] {
-        let rate = figures[case].rate.round() as u64 / 2;
-        let ran =
-            load(&site, request, &["--rate", &rate.to_string(), "-n", &(30 * rate).to_string()]);
-        let [p50, p99] = ["p50", "p99"].map(|figure| ran["latency_ms"][figure].as_f64().unwrap());
-        println!(
-            "{} at {rate} a second: p50 {p50:.2} ms, p99 {p99:.2} ms, {:.1}×",
-            names[case],
-            p99 / p50
-        );
+    // The limit's row shows the machine's own pauses.
+    let at_half = |case: usize, request: Vec<_>| -> Case<'_> {
+        let (site, rate) = (&site, figures[case].rate.round() as u64 / 2);
+        let [count, rate] = [PACED_SECONDS * rate, rate].map(|number| number.to_string());
+        (&names[case], Box::new(move || load(site, &request, &["--rate", &rate, "-n", &count])))
+    };
+    let paced = [
+        at_half(0, [&ECHO[..], &at_the_limit].concat()),
+        at_half(1, ECHO.into()),
+        at_half(2, WRITE_TO_MANY.into()),
+    ];
+    println!("| At half of its peak | Requests/s | p50 | p99 | p99 ÷ p50 |\n|---|---|---|---|---|");
+    for ((name, _), Figures { rate, p50, p99 }) in paced.iter().zip(interleave(&paced)) {
+        println!("| {name} | {rate:.0} | {p50:.2} ms | {p99:.2} ms | {:.1}× |", p99 / p50);
     }
     let (before, began) = (children_seconds(), std::time::Instant::now());
     load(&site, &ECHO, &at_the_limit);
     println!(
-        "At the limit, the load generator is busy {:.0}% of the time.",
+        "\nAt the limit, the load generator is busy {:.0}% of the time.",
         100.0 * (children_seconds() - before) / began.elapsed().as_secs_f64()
     );
 }

@@ -141,19 +141,25 @@ impl History {
 
     /// On a disk that is nearly full, the tail stays where it is.
     pub(crate) fn can_seal(&self) -> bool {
-        self.has_full_epoch() && self.epochs.has_room()
+        self.full_epochs() > 0 && self.epochs.has_room()
     }
 
-    pub(crate) fn has_full_epoch(&self) -> bool {
-        self.len() >= self.tail_start() + self.entries_per_epoch
+    /// How many wait in the tail.
+    pub(crate) fn full_epochs(&self) -> u64 {
+        self.len().saturating_sub(self.tail_start()) / self.entries_per_epoch
     }
 
     /// Copies the oldest epoch of the tail to its file and indexes it. Returns how many epochs
     /// then have files, and the heads as of that epoch's end.
-    pub(crate) fn write_epoch(&self, live: &Live) -> Result<(u64, Heads)> {
+    pub(crate) fn write_epoch(
+        &self,
+        live: &Live,
+        mut before_each_block: impl FnMut(),
+    ) -> Result<(u64, Heads)> {
         let epoch = self.sealed_epochs.load(SeqCst);
         let (mut heads, mut pointers) = (Heads::new(), Vec::new());
         self.epochs.write(epoch, |number| {
+            before_each_block();
             let entries: Vec<_> =
                 tail::read_block(live, number)?.into_iter().map(identify).collect();
             pointers.extend(index::pointers(number * ENTRIES_PER_BLOCK, &entries));

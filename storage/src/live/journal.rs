@@ -6,6 +6,7 @@
 use std::{
     fs::File,
     io::{ErrorKind, Read},
+    ops::RangeInclusive,
     os::unix::fs::FileExt,
     path::Path,
 };
@@ -16,8 +17,12 @@ use serde_bytes::ByteBuf;
 use super::{Writes, decode};
 use crate::{Durability, Error, error::Result, files};
 
-/// With the next file free, this much ends a pass. At twice as much the writer waits for that.
-const PASS_BYTES: u64 = 4 * 1024 * 1024;
+/// After a pass of this length the other file is freed. It is chosen to hold an epoch, so that under
+/// load the log's tail is sealed and gone before it would be saved.
+const PASS_BYTES: RangeInclusive<u64> = 4 * 1024 * 1024..=16 * 1024 * 1024;
+const BYTES_PER_ENTRY: u64 = 1024;
+/// How much further a pass goes while the other file is freed. Then the writer waits.
+const OVERRUN_BYTES: u64 = 4 * 1024 * 1024;
 const GROWTH_BYTES: u64 = 256 * 1024;
 /// No two frames share one, so a write that is garbled cannot harm an earlier.
 const PAGE_BYTES: usize = 4096;
@@ -29,6 +34,7 @@ pub(super) type Mark = [u8; 8];
 
 pub(super) struct Journal {
     mark: Mark,
+    pass_bytes: u64,
     /// The one that is being written comes first.
     files: [Pass; 2],
     /// That of the newest frame.
@@ -62,6 +68,7 @@ impl Journal {
     pub(super) fn open(
         folder: &Path,
         mark: Mark,
+        entries_per_epoch: u64,
         (saved, reached): (u64, u64),
         mut replay: impl FnMut(u64, Writes),
     ) -> Result<Self> {
@@ -97,7 +104,10 @@ impl Journal {
         }
         let mut files = found.map(|(pass, _)| pass);
         files.sort_by_key(|pass| std::cmp::Reverse(pass.last_serial));
-        Ok(Self { mark, files, serial })
+        let pass_bytes = entries_per_epoch
+            .saturating_mul(BYTES_PER_ENTRY)
+            .clamp(*PASS_BYTES.start(), *PASS_BYTES.end());
+        Ok(Self { mark, pass_bytes, files, serial })
     }
 
     /// For another thread to sync.
@@ -138,11 +148,11 @@ impl Journal {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.files[0].end >= PASS_BYTES
+        self.files[0].end >= self.pass_bytes
     }
 
     pub(super) fn is_overfull(&self) -> bool {
-        self.files[0].end >= 2 * PASS_BYTES
+        self.files[0].end >= self.pass_bytes + OVERRUN_BYTES
     }
 
     /// Goes on at the start of the other file, which must be free.
@@ -150,9 +160,9 @@ impl Journal {
         self.files.reverse();
         let pass = &mut self.files[0];
         pass.end = 0;
-        if pass.length > 3 * PASS_BYTES {
-            pass.length = PASS_BYTES;
-            pass.file.set_len(PASS_BYTES)?;
+        if pass.length > self.pass_bytes + 2 * OVERRUN_BYTES {
+            pass.length = self.pass_bytes;
+            pass.file.set_len(pass.length)?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ mod journal;
 use std::{
     collections::BTreeMap,
     ops::Bound,
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::SeqCst},
 };
 
@@ -28,6 +28,8 @@ const SAVED: &[u8] = b"Msaved";
 /// sled holds its readers up while it applies a batch, so ours are small.
 const KEYS_PER_SAVE: usize = 256;
 const BYTES_PER_SAVE: usize = 1024 * 1024;
+/// With this many in memory, the journal turns early.
+const KEYS_WAITING_MAX: usize = 32_768;
 /// A scan steps over each removal that waits, so few may.
 const REMOVALS_WAITING_MAX: usize = 128;
 
@@ -51,7 +53,7 @@ impl Space {
 pub(crate) type Writes = BTreeMap<Vec<u8>, Option<Bytes>>;
 
 pub(crate) struct Live {
-    folder: std::path::PathBuf,
+    folder: PathBuf,
     database: Database,
     /// Read before the database, since a write leaves here only after it is there.
     unsaved: RwLock<BTreeMap<Vec<u8>, Unsaved>>,
@@ -83,15 +85,22 @@ impl Live {
         crate::files::sync(path)
     }
 
-    pub(crate) fn open(path: &Path, durability: Durability) -> Result<Self> {
+    pub(crate) fn open(
+        path: &Path,
+        durability: Durability,
+        entries_per_epoch: u64,
+    ) -> Result<Self> {
         let database = Database::open(path)?;
         let mark = database.get(BIRTHMARK)?.and_then(|mark| Mark::try_from(&mark[..]).ok());
         let mark = mark.ok_or_else(|| Error::damaged("its live database reads as empty"))?;
         let (saved, reached) = database.get(SAVED)?.map_or(Ok((0, 0)), |saved| decode(&saved))?;
         let mut unsaved = BTreeMap::new();
-        let journal = Journal::open(path, mark, (saved, reached), |serial, writes| {
-            unsaved.extend(writes.into_iter().map(|(key, value)| (key, Unsaved { value, serial })));
-        })?;
+        let journal =
+            Journal::open(path, mark, entries_per_epoch, (saved, reached), |serial, writes| {
+                unsaved.extend(
+                    writes.into_iter().map(|(key, value)| (key, Unsaved { value, serial })),
+                );
+            })?;
         let removed = unsaved
             .iter()
             .filter(|(_, write)| write.value.is_none())
@@ -110,7 +119,7 @@ impl Live {
             durability,
             committed: journal.serial.into(),
             saved: saved.into(),
-            due: journal.earlier_pass().into(),
+            due: saved.into(),
             journal: Mutex::new((journal, removed)),
         })
     }
@@ -162,6 +171,7 @@ impl Live {
     }
 
     /// The writer's work between two groups. Returns whether there is a new pass to [`save`](Self::save).
+    /// A pass is saved only when its file is wanted, since by then most of it is out of date.
     pub(crate) fn tidy(&self) -> Result<bool> {
         let (journal, removed) = &mut *self.journal.lock();
         if removed.len() >= REMOVALS_WAITING_MAX {
@@ -177,15 +187,17 @@ impl Live {
                 })?;
             }
         }
+        if !journal.is_full() && self.unsaved.read().len() < KEYS_WAITING_MAX {
+            return Ok(false);
+        }
+        let is_news = self.due.swap(journal.earlier_pass(), SeqCst) < journal.earlier_pass();
         if journal.is_overfull() {
             self.save()?;
         }
-        let turns = journal.is_full() && self.saved.load(SeqCst) >= journal.earlier_pass();
-        if turns {
+        if self.saved.load(SeqCst) >= journal.earlier_pass() {
             journal.turn()?;
-            self.due.store(journal.earlier_pass(), SeqCst);
         }
-        Ok(turns)
+        Ok(is_news)
     }
 
     /// Frees the journal's earlier file. A key that has been written since needs no saving, since
@@ -194,6 +206,7 @@ impl Live {
     /// It also notes how far the journal has come, so that a lost end cannot pass for a torn write.
     pub(crate) fn save(&self) -> Result<()> {
         let (due, mut from) = (self.due.load(SeqCst), Some(Bound::Unbounded));
+
         while self.saved.load(SeqCst) < due
             && let Some(bound) = from.take()
         {

@@ -17,7 +17,7 @@ use super::{
 use crate::harness::*;
 
 const CALLERS: usize = 4;
-const KEYS_EACH: usize = 12;
+const KEYS_EACH: usize = 32;
 
 /// A null value is a removal.
 struct Write {
