@@ -1,7 +1,7 @@
 //! What idle connections, awake agents and a million sleeping ones cost.
 
 use std::{
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
@@ -15,14 +15,18 @@ use crate::{
 };
 
 const CONNECTIONS: usize = 10_000;
-const AWAKE: usize = 9000;
+const WOKEN: usize = 9000;
+/// A cap on awake agents that leaves room for those with a request in hand.
+const FEW: usize = 200;
 const FLEET: usize = 1_000_000;
 /// For the allocator to give back what it will.
 const REST: Duration = Duration::from_secs(2);
 
 pub(crate) fn run() {
     println!("Per idle connection: {:.1} KiB", median((0..3).map(|_| per_connection())));
-    println!("Per awake agent: {:.1} KiB", median((0..3).map(|_| per_awake_agent())));
+    let [awake, asleep] =
+        [WOKEN + FEW, FEW].map(|cap| median((0..3).map(|_| per_woken_agent(cap))));
+    println!("Per agent woken: {awake:.1} KiB if it stays awake, and {asleep:.1} KiB if not");
 
     let site = site();
     let (mut host, mut began) = (site.serve(), Instant::now());
@@ -62,7 +66,7 @@ fn resident(host: &Running) -> f64 {
     kibibytes(host.process.id(), "VmRSS").unwrap() as f64
 }
 
-/// Buffers and caches are filled first, so that they are not counted.
+/// The log's buffers are filled first, so that they are not counted.
 fn warm_host(site: &Site) -> Running {
     let host = site.serve();
     load(site, &ECHO, &["-n", "50000"]);
@@ -104,18 +108,21 @@ fn per_connection() -> f64 {
     })
 }
 
-/// With its row in the directory's cache, and the pages that sled has read for it.
-fn per_awake_agent() -> f64 {
+/// With its row in the directory's cache, and the pages that sled has read for it. Those stay
+/// when the cap puts it to sleep again.
+fn per_woken_agent(awake_max: usize) -> f64 {
     let site = site();
+    let config = fs::read_to_string(site.path("agtp-server.toml")).unwrap();
+    site.write("agtp-server.toml", format!("{config}[limits]\nawake_agents = {awake_max}\n"));
     let host = site.serve();
-    register(&site, "echo", 0..AWAKE);
+    register(&site, "echo", 0..WOKEN);
     drop(host);
-    let (host, count) = (warm_host(&site), AWAKE.to_string());
+    let (host, count) = (warm_host(&site), WOKEN.to_string());
     let before = resident(&host);
     load(
         &site,
         &["QUERY", "/agents/echo-{n}/echoes", "-d", ECHO[3]],
         &["--spread", &count, "-n", &count],
     );
-    (resident(&host) - before) / AWAKE as f64
+    (resident(&host) - before) / WOKEN as f64
 }
