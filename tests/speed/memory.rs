@@ -124,5 +124,10 @@ fn per_woken_agent(awake_max: usize) -> f64 {
         &["QUERY", "/agents/echo-{n}/echoes", "-d", ECHO[3]],
         &["--spread", &count, "-n", &count],
     );
-    (resident(&host) - before) / WOKEN as f64
+    let after = resident(&host);
+    let agents = site.run(&["agent", "list", "--dir", "DIR"]).json();
+    let awake = agents.as_array().unwrap().iter().filter(|agent| agent["awake"] == true).count();
+    assert_eq!(awake >= WOKEN, awake_max >= WOKEN, "{awake} are awake");
+    assert!(awake <= awake_max, "{awake} are awake");
+    (after - before) / WOKEN as f64
 }

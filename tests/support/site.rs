@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
 };
 
 use serde_json::Value;
@@ -84,10 +84,10 @@ impl Site {
     /// Starts a host, with its log in `host.log`, and waits until it listens.
     pub(crate) fn start(&self, command: Command) -> Running {
         self.try_to_start(command)
-            .unwrap_or_else(|| panic!("the host did not start: {}", self.log()))
+            .unwrap_or_else(|status| panic!("the host ended with {status}: {}", self.log()))
     }
 
-    pub(crate) fn try_to_start(&self, mut command: Command) -> Option<Running> {
+    pub(crate) fn try_to_start(&self, mut command: Command) -> Result<Running, ExitStatus> {
         let log = File::options().create(true).append(true).open(self.path("host.log")).unwrap();
         let process =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
@@ -96,11 +96,11 @@ impl Site {
             let url = line.unwrap().replace("listening on ", "");
             if let Some(address) = url.strip_prefix("agtp://") {
                 running.address = address.to_owned();
-                return Some(running);
+                return Ok(running);
             }
             running.others.push(url);
         }
-        None
+        Err(running.process.wait().unwrap())
     }
 
     pub(crate) fn log(&self) -> String {

@@ -9,6 +9,9 @@ use crate::{harness::*, support::kibibytes};
 
 /// Three times `buffered_bytes`. Past it the host's allocations fail, and it dies.
 const MEMORY_CAP: u64 = 3 * 256 * 1024 * 1024;
+const KINDS: usize = 8;
+/// Its place among the kinds.
+const STALLED_READER: usize = 3;
 const LARGE: &str = "/agents/notes/notes/large";
 
 pub(super) async fn prepare(stage: &Stage) {
@@ -27,7 +30,7 @@ pub(super) async fn misbehave(stage: &Stage) -> Vec<Connection> {
     };
     let mut unfinished = with_body(" ".repeat(8_000_000));
     unfinished.pop();
-    let kinds = [
+    let kinds: [_; KINDS] = [
         ("anonymous", b"AGTP/1.0 SET /\r\nX: ".to_vec()),
         ("anonymous", unfinished.clone()),
         ("writer+cert", unfinished),
@@ -65,22 +68,23 @@ async fn a_good_caller_is_served_throughout() {
     for _ in 0..rounds {
         open.extend(misbehave(&stage).await);
         // The first of each round trickles its header.
-        for slow in open.iter_mut().step_by(8) {
+        for slow in open.iter_mut().step_by(KINDS) {
             let _ = slow.write(b"x").now_or_never();
         }
         reader.send(&call("QUERY", ECHOES, json!({"text": "still here"}))).await.unwrap().ok();
     }
     let mut overloads = 0;
-    for mut connection in open {
+    for (index, mut connection) in open.into_iter().enumerate() {
         // The end of each is a refusal or a close. Only stalled readers have successes before it.
         while let Ok(response) = soon(connection.read()).await {
             if response.status != 200 {
                 overloads += usize::from(response.gist() == "503 host-overloaded");
                 break;
             }
+            assert_eq!(index % KINDS, STALLED_READER);
         }
     }
     assert!(overloads > 0, "the budget was never reached");
     let peak = kibibytes(stage.host.process.id(), "VmHWM").unwrap() / 1024;
-    report(format!("abuse: {} bad clients, {peak} MiB resident at the peak", rounds * 8));
+    report(format!("abuse: {} bad clients, {peak} MiB resident at the peak", rounds * KINDS));
 }

@@ -1,6 +1,6 @@
 //! A write or a sync fails. The host must stop, and have lost nothing that it acknowledged.
 
-use std::{cell::Cell, fs};
+use std::{cell::Cell, collections::BTreeSet, fs, path::PathBuf};
 
 use rand::RngExt;
 
@@ -11,18 +11,33 @@ use super::{
 use crate::harness::*;
 
 /// Each with the files that it falls on, and how many calls a thread may make before it.
-const FAULTS: [(&str, &[&str], u32); 8] = [
+const FAULTS: [(&str, &[&str], u32); 11] = [
     ("fdatasync:error=EIO", &["live/journal-0", "live/journal-1"], 60),
     ("pwrite64:error=ENOSPC", &["live/journal-0", "live/journal-1"], 60),
     ("fdatasync:error=EIO", &["live/db"], 8),
     ("pwrite64:error=ENOSPC", &["live/db"], 5),
     ("sync_file_range:error=EIO", &["live/db"], 5),
     ("fdatasync:error=EIO", &["tree"], 3),
+    ("pwrite64:error=ENOSPC", &["tree"], 3),
+    ("write:error=ENOSPC", &["epochs/{n}.partial"], 3),
+    ("write:error=ENOSPC", &["index/{n}-{n+1}.partial"], 3),
     ("fsync:error=EIO", &[], 20),
     ("rename:error=EIO", &[], 6),
 ];
 /// By then each kind of call has been made often enough.
 const DEEDS_MAX: u64 = 20_000;
+
+/// A name with `{n}` stands for the files of the next few epochs.
+fn paths(site: &Site, name: &str) -> BTreeSet<PathBuf> {
+    let next = fs::read_dir(site.path("data/epochs"))
+        .unwrap()
+        .filter(|file| file.as_ref().unwrap().path().extension() == Some("epoch".as_ref()))
+        .count();
+    let of_epoch = |n: usize| {
+        name.replace("{n}", &format!("{n:010}")).replace("{n+1}", &format!("{:010}", n + 1))
+    };
+    (next..next + 5).map(|n| site.path("data").join(of_epoch(n))).collect()
+}
 
 #[tokio::test]
 async fn a_failed_write_or_sync_stops_the_host_and_loses_nothing() {
@@ -42,22 +57,23 @@ async fn a_failed_write_or_sync_stops_the_host_and_loses_nothing() {
         let files = Vec::from_iter(
             files
                 .iter()
-                .map(|file| format!("--trace-path={}", site.path("data").join(file).display())),
+                .flat_map(|file| paths(&site, file))
+                .map(|path| format!("--trace-path={}", path.display())),
         );
         let flags = ["-o", "/dev/null", "-e", &traced, "-e", &injection]
             .into_iter()
             .chain(files.iter().map(String::as_str));
         let command = serve_traced(&site, &Vec::from_iter(flags));
-        let site = match site.try_to_start(command) {
-            Some(host) => {
+        let (site, status) = match site.try_to_start(command) {
+            Ok(host) => {
                 let mut stage = Stage { host, site };
                 workload.run(&Workload::clients(&stage), &Cell::new(DEEDS_MAX)).await;
                 until(async || stage.host.process.try_wait().unwrap().is_some()).await;
-                assert_eq!(stage.host.process.wait().unwrap().code(), Some(1), "{injection}");
-                stage.site
+                (stage.site, stage.host.process.wait().unwrap())
             }
-            None => site,
+            Err(status) => (site, status),
         };
+        assert_eq!(status.code(), Some(1), "{injection}");
         assert!(site.log().contains("error: "), "{injection}: {}", site.log());
         stage = Stage::on(site);
         workload.check(&stage).await;

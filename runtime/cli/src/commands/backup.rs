@@ -76,9 +76,9 @@ impl Restore {
             let mut lines = vec![
                 format!("Verified and restored {} as of {}, with a log of {} entries.", self.dir.display(), done.made_at, done.size),
                 format!("Its root is {}, and its seal is by {}.", done.root, done.registrar_key),
-"Whatever came later is not there, revocations and erasures included; repeat those before it serves.".to_owned(),
+                "Whatever came later is not there, revocations and erasures included; repeat those before it serves.".to_owned(),
             ];
-            lines.extend(done.missing_keys.iter().map(|key| format!("Put back {}.", key.display())));
+            lines.extend(done.missing_keys.iter().map(|key| format!("The backup lacks {}; copy it in before the host serves.", key.display())));
             lines
         });
         Ok(())

@@ -48,7 +48,7 @@ impl Checkpoint {
         match found {
             Some((key, signature)) if key.verifies(self.body.as_bytes(), signature) => Ok(key),
             Some((key, _)) => Err(Unverified::Forged(key.key_id())),
-            None => Err(Unverified::UnknownKey("the checkpoint's key".to_owned())),
+            None => Err(Unverified::UnknownKey("some other key".to_owned())),
         }
     }
 

@@ -1,4 +1,7 @@
-//! What a worker sends: as it is, and with a true length before it.
+//! What a worker sends: as it is, and with a true length before it. A frame reads the same
+//! whatever follows it, and leaves nothing behind.
+
+use agtp_workers::count_operations;
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {
     super::texts(&[
@@ -12,5 +15,7 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
 
 pub(super) fn check(input: &[u8]) -> bool {
     let framed = [&u32::try_from(input.len()).unwrap().to_be_bytes(), input].concat();
-    agtp_workers::count_operations(input) + agtp_workers::count_operations(&framed) > 0
+    let operations = count_operations(&framed);
+    assert_eq!(count_operations(&framed.repeat(2)), 2 * operations);
+    count_operations(input) + operations > 0
 }
