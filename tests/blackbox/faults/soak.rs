@@ -15,6 +15,8 @@ use crate::{
 };
 
 const QUARTERS: usize = 4;
+/// The index keeps a file open for each of its few runs.
+const INDEX_FILES_MAX: usize = 12;
 
 #[tokio::test]
 async fn memory_and_files_level_off() {
@@ -25,31 +27,25 @@ async fn memory_and_files_level_off() {
     abuse::prepare(&stage).await;
     let files_at_rest = open_files(process);
     for _ in 0..QUARTERS {
-        let (began, mut memory, mut files) = (Instant::now(), Vec::new(), Vec::new());
+        let (began, mut memory) = (Instant::now(), Vec::new());
         while began.elapsed() < quarter {
             let bad_clients = abuse::misbehave(&stage).await;
             workload.run(&Workload::clients(&stage), &Cell::new(deeds)).await;
             workload.check(&stage).await;
             drop(bad_clients);
-            memory.push(kibibytes(process, "VmRSS").unwrap() as usize / 1024);
-            files.push(open_files(process));
+            until(async || open_files(process) <= files_at_rest + INDEX_FILES_MAX).await;
+            memory.push(kibibytes(process, "VmRSS").unwrap() / 1024);
         }
-        medians.push([memory, files].map(|mut readings| {
-            readings.sort();
-            readings[readings.len() / 2]
-        }));
+        memory.sort();
+        medians.push(memory[memory.len() / 2]);
     }
     report(format!(
-        "soak: [MiB, files] by quarter {medians:?}; {} acknowledged requests",
+        "soak: MiB by quarter {medians:?}; {files_at_rest} files at first and {} at last; {} acknowledged requests",
+        open_files(process),
         workload.acknowledged
     ));
-    // The index has a file for each of its few runs.
-    until(async || open_files(process) <= files_at_rest + 12).await;
     // Caches take longer to fill than the short form lasts.
     if short_or_long(false, true) {
-        assert!(
-            (0..2).all(|kind| medians[3][kind] <= medians[1][kind] * 11 / 10 + 4),
-            "{medians:?}"
-        );
+        assert!(medians[3] <= medians[1] * 11 / 10, "{medians:?}");
     }
 }
