@@ -5,10 +5,15 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use tokio::sync::Notify;
 
-use crate::{Entry, EntryId, Error, error::Result, live::Space};
+use crate::{
+    Entry, EntryId, Error,
+    error::Result,
+    live::{ERASURE, Space},
+};
 
-/// The longest key. With longer ones a sled page could outgrow the file that we sync.
+/// The longest key. A block of a table must hold several.
 pub const KEY_BYTES_MAX: usize = 1200;
+const BYTES_PER_ITEM: usize = 128;
 
 /// Appends and writes that survive together or not at all.
 #[derive(Debug, Default)]
@@ -34,6 +39,22 @@ impl Batch {
     /// Removes a key, if it is there.
     pub fn delete(&mut self, key: &[u8]) {
         self.writes.push((Space::Values.key(key), None));
+    }
+
+    /// Has the store compact itself soon, even after a restart, so that nothing which was removed
+    /// up to this batch stays readable in its files.
+    pub fn finish_erasure(&mut self) {
+        let token = rand::random::<[u8; 16]>();
+        self.writes.push((ERASURE.to_vec(), Some(Bytes::copy_from_slice(&token))));
+    }
+
+    /// About how much memory it takes while it waits.
+    pub(crate) fn bytes(&self) -> usize {
+        let length = |bytes: Option<&Bytes>| BYTES_PER_ITEM + bytes.map_or(0, Bytes::len);
+        let entries = self.entries.iter().map(|(entry, _)| length(entry.bytes()));
+        entries
+            .chain(self.writes.iter().map(|(key, value)| key.len() + length(value.as_ref())))
+            .sum()
     }
 
     pub(crate) fn check_keys(&self) -> Result<()> {

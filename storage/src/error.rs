@@ -54,6 +54,9 @@ pub enum Error {
     /// A folder or file is not this store's archive.
     #[error("{} is damaged, lies inside the store, or is of another host or of a history that a restore undid; keep it, and name another folder", .0.display())]
     WrongArchive(PathBuf),
+    /// A compaction writes what is live again before it removes anything.
+    #[error("the disk has no room for a second copy of the live state, {} MiB; free that much and 24 MiB more", .0.div_ceil(1024 * 1024))]
+    NoRoomToCompact(u64),
     /// The store takes no more batches.
     #[error("the store is closed")]
     Closed,

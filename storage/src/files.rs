@@ -28,6 +28,14 @@ pub(crate) fn publish(
     path.parent().map_or(Ok(()), sync)
 }
 
+/// Removes a file or a whole folder, if it is there.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause.into()),
+        _ => Ok(()),
+    }
+}
+
 /// Syncs a file, or the names in a folder.
 pub(crate) fn sync(path: &Path) -> Result<()> {
     Ok(File::open(path)?.sync_all()?)

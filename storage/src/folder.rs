@@ -11,9 +11,15 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, error::Result, files, history::ENTRIES_PER_BLOCK, live::Live};
+use crate::{
+    Error, Options,
+    error::Result,
+    files,
+    history::{ENTRIES_PER_BLOCK, Heads, History},
+    live::{self, Access, Live},
+};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 /// A process that was just killed, or a tool that only looks, lets go within this many tries.
 const LOCK_TRIES: u32 = 40;
@@ -22,15 +28,17 @@ const LOCK_PAUSE: Duration = Duration::from_millis(25);
 /// A folder that this process alone may use.
 pub(crate) struct Folder {
     root: PathBuf,
-    lock: File,
+    _lock: File,
 }
 
-/// Kept outside sled, so that a newer format is refused before sled touches anything.
-#[derive(Serialize, Deserialize)]
-struct Format {
+/// It is read first, so that a newer format is refused before anything else is looked at.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Format {
     version: u32,
     #[serde(default)]
     entries_per_epoch: u64,
+    /// Of `entries_per_epoch`. Format 1 has none.
+    checksum: Option<u32>,
 }
 
 impl Folder {
@@ -38,7 +46,7 @@ impl Folder {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(root)?;
         let lock = File::options().create(true).append(true).open(root.join("lock"))?;
         if lock_patiently(&lock)? {
-            Ok(Self { root: root.to_owned(), lock })
+            Ok(Self { root: root.to_owned(), _lock: lock })
         } else {
             Err(Error::InUse(root.to_owned()))
         }
@@ -46,12 +54,12 @@ impl Folder {
 
     /// For a process that rewrites epochs: their folder, their size, and the right to do so.
     pub(crate) fn lock_epochs(root: &Path) -> Result<(PathBuf, u64, File)> {
-        // The format file is never replaced, so it can serve as this lock.
-        let folder = Self { root: root.to_owned(), lock: File::open(root.join("format"))? };
-        if !lock_patiently(&folder.lock)? {
-            return Err(Error::InUse(folder.epochs()));
+        let epochs = root.join("epochs");
+        let lock = File::open(&epochs)?;
+        if !lock_patiently(&lock)? {
+            return Err(Error::InUse(epochs));
         }
-        Ok((folder.epochs(), folder.read_format()?, folder.lock))
+        Ok((epochs, Format::read(root)?.entries_per_epoch, lock))
     }
 
     pub(crate) fn is_locked(root: &Path) -> bool {
@@ -60,23 +68,43 @@ impl Folder {
     }
 
     pub(crate) fn holds_store(root: &Path) -> bool {
-        root.join("format").exists() || root.join("live").exists()
+        root.join("format").exists() || state(root).exists() || first_state(root).exists()
     }
 
-    /// Opens the live database and returns it with the store's epoch size. A store is created
-    /// only where no part of one exists.
-    pub(crate) fn open(&self, options: crate::Options) -> Result<(Live, u64)> {
-        let (live, unborn) = (self.root.join("live"), self.root.join("live.new"));
+    /// Opens the state and the log. A store is created only where no part of one exists, and one of
+    /// format 1 is upgraded. Nothing is changed until all of it has been found sound.
+    pub(crate) fn open(&self, mut options: Options) -> Result<(Live, History, Heads)> {
+        let state = state(&self.root);
+        let unborn = state.with_extension("new");
         if !Self::holds_store(&self.root) {
             self.create(&unborn, options.entries_per_epoch)?;
         }
-        let entries_per_epoch = self.read_format()?;
-        if !live.exists() && unborn.exists() {
-            fs::rename(&unborn, &live)?;
+        let format = Format::read(&self.root)?;
+        options.entries_per_epoch = format.entries_per_epoch;
+        if !state.exists() && unborn.exists() {
+            fs::rename(&unborn, &state)?;
             files::sync(&self.root)?;
         }
-        fs::create_dir_all(self.index())?;
-        Ok((Live::open(&live, options.durability, entries_per_epoch)?, entries_per_epoch))
+        let open = || {
+            let live = Live::open(&state, Access::Write, &state, options)?;
+            let (history, heads) = History::recover(self, &live, format.entries_per_epoch)?;
+            Ok((live, history, heads))
+        };
+        let opened = if format.is_first() {
+            // Until the format file says otherwise, `state` is only a draft.
+            let converted = self.convert(&state).and_then(|()| open());
+            let opened = converted.inspect_err(|_| drop(files::remove(&state)))?;
+            Format::current(format.entries_per_epoch).publish(&self.root)?;
+            opened
+        } else {
+            open()?
+        };
+        opened.0.begin()?;
+        if first_state(&self.root).exists() {
+            files::sync(&self.root)?;
+            files::remove(&first_state(&self.root))?;
+        }
+        Ok(opened)
     }
 
     pub(crate) fn epochs(&self) -> PathBuf {
@@ -95,38 +123,70 @@ impl Folder {
     fn create(&self, unborn: &Path, entries_per_epoch: u64) -> Result<()> {
         fs::create_dir_all(self.epochs())?;
         if fs::read_dir(self.epochs())?.next().is_some() {
-            return Err(Error::damaged("it has history, but no format file or live database"));
+            return Err(Error::damaged("it has history, but no format file or state"));
         }
-        if unborn.exists() {
-            fs::remove_dir_all(unborn)?;
-        }
+        files::remove(unborn)?;
         Live::create(unborn)?;
-        let format = Format {
-            version: FORMAT_VERSION,
-            entries_per_epoch: entries_per_epoch.max(1).next_multiple_of(ENTRIES_PER_BLOCK),
-        };
-        let bytes = rmp_serde::to_vec_named(&format).map_err(Error::damaged)?;
-        files::publish(&self.root.join("format"), |file| Ok(file.write_all(&bytes)?))?;
+        files::sync(&self.root)?;
+        Format::current(entries_per_epoch.max(1).next_multiple_of(ENTRIES_PER_BLOCK))
+            .publish(&self.root)?;
         files::sync(&self.root.join(".."))
     }
 
-    fn read_format(&self) -> Result<u64> {
-        let bytes = fs::read(self.root.join("format")).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => Error::damaged("its format file is missing"),
-            _ => error.into(),
-        })?;
-        match rmp_serde::from_slice(&bytes) {
-            Ok(Format { version, .. }) if version > FORMAT_VERSION => {
-                Err(Error::NewerFormat { found: version, known: FORMAT_VERSION })
-            }
-            Ok(Format { entries_per_epoch: entries @ 1.., .. }) => Ok(entries),
-            _ => Err(Error::damaged("its format file is unreadable")),
-        }
+    fn convert(&self, state: &Path) -> Result<()> {
+        files::remove(state)?;
+        fs::create_dir(state)?;
+        live::convert_format_1(&first_state(&self.root), state)?;
+        files::sync(&self.root)
     }
 }
 
+impl Format {
+    pub(crate) fn read(root: &Path) -> Result<Self> {
+        let bytes = fs::read(root.join("format")).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::damaged("its format file is missing"),
+            _ => error.into(),
+        })?;
+        match rmp_serde::from_slice::<Self>(&bytes) {
+            Ok(Self { version, .. }) if version > FORMAT_VERSION => {
+                Err(Error::NewerFormat { found: version, known: FORMAT_VERSION })
+            }
+            Ok(format) if format == Self::current(format.entries_per_epoch) => Ok(format),
+            Ok(format @ Self { version: 1, entries_per_epoch: 1.., checksum: None })
+                if first_state(root).exists() =>
+            {
+                Ok(format)
+            }
+            _ => Err(Error::damaged("its format file is unreadable, or its state is missing")),
+        }
+    }
+
+    pub(crate) fn is_first(&self) -> bool {
+        self.version == 1
+    }
+
+    fn current(entries_per_epoch: u64) -> Self {
+        let checksum = Some(crc32fast::hash(&entries_per_epoch.to_be_bytes()));
+        Self { version: FORMAT_VERSION, entries_per_epoch, checksum }
+    }
+
+    fn publish(&self, root: &Path) -> Result<()> {
+        let bytes = rmp_serde::to_vec_named(self).map_err(Error::damaged)?;
+        files::publish(&root.join("format"), |file| Ok(file.write_all(&bytes)?))
+    }
+}
+
+pub(crate) fn state(root: &Path) -> PathBuf {
+    root.join("state")
+}
+
+/// Where format 1 kept its state.
+pub(crate) fn first_state(root: &Path) -> PathBuf {
+    root.join("live")
+}
+
 /// Returns whether it got the lock, after a short wait for a holder that is on its way out.
-pub(crate) fn lock_patiently(file: &File) -> Result<bool> {
+fn lock_patiently(file: &File) -> Result<bool> {
     for _ in 0..LOCK_TRIES {
         match file.try_lock() {
             Ok(()) => return Ok(true),

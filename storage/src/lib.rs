@@ -2,6 +2,7 @@
 
 mod archiver;
 mod batch;
+mod compactor;
 mod dump;
 mod entry;
 mod error;
@@ -10,6 +11,7 @@ mod folder;
 mod history;
 mod live;
 mod queue;
+mod reader;
 mod statistics;
 mod store;
 mod writer;
@@ -20,7 +22,8 @@ pub use entry::{Entry, EntryId, Head, Stream};
 pub use error::Error;
 pub use files::free_bytes;
 pub use history::{Archive, Moved, Snapshot, TreeHash};
-pub use statistics::Statistics;
+pub use reader::Reader;
+pub use statistics::{StateSize, Statistics};
 pub use store::{Durability, Options, Store};
 
 #[cfg(test)]

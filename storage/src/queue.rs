@@ -1,4 +1,4 @@
-//! Batches that are ordered but not yet in the live database.
+//! Batches that are ordered but not yet in the journal.
 
 use std::{collections::HashMap, mem, ops::Bound, sync::Arc};
 
@@ -10,6 +10,9 @@ use crate::{
     live::{Live, Space, Writes},
 };
 
+/// Once so much is waiting, a commit waits for the writer to take it.
+const GATHERED_BYTES_MAX: usize = 16 * 1024 * 1024;
+
 /// The batches that will share one sync.
 #[derive(Default)]
 pub(crate) struct Group {
@@ -18,9 +21,10 @@ pub(crate) struct Group {
     pub(crate) writes: Writes,
     pub(crate) commit: Commit,
     pub(crate) batches: u64,
+    bytes: usize,
 }
 
-/// Its length is bounded by its callers, who each wait for their commit.
+/// It holds the group that is being written, and the one that is gathering.
 pub(crate) struct Queue {
     gathering: Group,
     awaited: bool,
@@ -46,6 +50,7 @@ impl Queue {
         for (entry, id) in &batch.entries {
             self.recent_heads.insert(entry.stream, Head { sequence: entry.sequence, id: *id });
         }
+        self.gathering.bytes += batch.bytes();
         self.gathering.entries.extend(batch.entries);
         self.gathering.writes.extend(batch.writes);
         self.gathering.batches += 1;
@@ -53,8 +58,12 @@ impl Queue {
         Ok(self.gathering.commit.clone())
     }
 
+    pub(crate) fn is_full(&self) -> bool {
+        self.gathering.bytes >= GATHERED_BYTES_MAX && !self.is_closed()
+    }
+
     pub(crate) fn has_enough(&self) -> bool {
-        self.gathering.batches >= self.wanted
+        self.gathering.batches >= self.wanted || self.is_full()
     }
 
     /// Hands the gathered batches to the writer. Reads go on seeing them here.

@@ -1,4 +1,4 @@
-//! What the writer has done since the store was opened.
+//! What the store has done since it was opened, and how large it is.
 
 use std::time::Duration;
 
@@ -12,4 +12,16 @@ pub struct Statistics {
     pub syncs: u64,
     /// How long those took, their writes included.
     pub sync_time: Duration,
+    /// How many compactions of the whole state have ended.
+    pub compactions: u64,
+}
+
+/// How large the saved keys and values are. The log's epochs are not counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StateSize {
+    /// What is current.
+    pub live_bytes: u64,
+    /// The files, with what has been replaced or removed.
+    pub file_bytes: u64,
 }

@@ -5,7 +5,11 @@ use std::{
     ops::Bound,
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     thread::{self, JoinHandle},
 };
 
@@ -14,12 +18,13 @@ use parking_lot::{Condvar, Mutex};
 use serde::Deserialize;
 
 use crate::{
-    Batch, Commit, Dump, Entry, EntryId, Error, Head, Snapshot, Statistics, Stream, archiver,
+    Batch, Commit, Dump, Entry, EntryId, Error, Head, Snapshot, StateSize, Statistics, Stream,
+    archiver, compactor,
     dump::Frozen,
     error::Result,
     folder::Folder,
     history::History,
-    live::{Live, Space},
+    live::{Depth, Live, Space, Value},
     queue::Queue,
     writer,
 };
@@ -62,14 +67,19 @@ pub(crate) struct Shared {
     pub(crate) live: Live,
     pub(crate) history: History,
     pub(crate) queue: Mutex<Queue>,
+    /// Wakes the writer.
     pub(crate) work: Condvar,
+    /// Wakes those who wait for room in the queue.
+    pub(crate) room: Condvar,
+    /// The queue knows this too, but a compaction asks too often to take its lock.
+    is_ending: AtomicBool,
     /// Held while the values and the log are not as of the same batch.
     pub(crate) writing: Mutex<()>,
     pub(crate) frozen: Frozen,
     pub(crate) statistics: Mutex<Statistics>,
     /// Settles when the store closes or fails.
     ended: Commit,
-    /// Last, so that the lock outlives the database.
+    /// Last, so that the lock outlives the files.
     _folder: Folder,
 }
 
@@ -77,24 +87,28 @@ impl Store {
     /// Opens the store in a folder, or creates one if the folder holds no part of any.
     pub fn open(path: &Path, options: Options) -> Result<Self> {
         let folder = Folder::lock(path)?;
-        let (live, entries_per_epoch) = folder.open(options)?;
-        let (history, heads) = History::recover(&folder, &live, entries_per_epoch)?;
+        let (live, history, heads) = folder.open(options)?;
         let queue = Mutex::new(Queue::new(history.len(), heads));
-        let (work, writing, frozen, statistics, ended) = Default::default();
         let shared = Arc::new(Shared {
             live,
             history,
             queue,
-            work,
-            writing,
-            frozen,
-            statistics,
-            ended,
+            work: Condvar::new(),
+            room: Condvar::new(),
+            is_ending: AtomicBool::new(false),
+            writing: Mutex::default(),
+            frozen: Frozen::default(),
+            statistics: Mutex::default(),
+            ended: Commit::default(),
             _folder: folder,
         });
         let store = Self { shared, threads: Mutex::default() };
-        let [(archiver, epochs), (saver, passes)] = [(); 2].map(|()| mpsc::sync_channel(1));
-        store.spawn("store-writer", move |shared| writer::run(shared, &[archiver, saver]))?;
+        let (archiver, epochs) = mpsc::sync_channel(1);
+        let (saver, passes) = mpsc::sync_channel(1);
+        let (compactor, writer) = mpsc::sync_channel(1);
+        let others = [archiver, saver, compactor];
+        store.spawn("store-writer", move |shared| writer::run(shared, &others))?;
+        store.spawn("store-compactor", move |shared| compactor::run(shared, &writer))?;
         store.spawn("store-archiver", move |shared| archiver::run(shared, &epochs))?;
         store.spawn("store-saver", move |shared| writer::save(shared, &passes))?;
         Ok(store)
@@ -110,7 +124,8 @@ impl Store {
         Folder::is_locked(path)
     }
 
-    /// Gives the batch its place in the order, without waiting for the disk.
+    /// Gives the batch its place in the order. It waits for the disk only while 16 MiB of earlier
+    /// batches are waiting already, and then until the writer has taken those.
     ///
     /// [`get`](Self::get), [`scan`](Self::scan) and [`head`](Self::head) see it at once. Its
     /// entries can be read once it is durable.
@@ -130,9 +145,12 @@ impl Store {
 
     /// The value of a key.
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        let key = Space::Values.key(key);
-        let waiting = self.shared.queue.lock().get(&key);
-        waiting.map_or_else(|| self.shared.live.get(&key), Ok)
+        self.find_value(key)?.map(Value::read).transpose()
+    }
+
+    /// The length of a key's value, which is not read.
+    pub fn value_bytes(&self, key: &[u8]) -> Result<Option<usize>> {
+        Ok(self.find_value(key)?.map(|value| value.len()))
     }
 
     /// The keys that begin with `prefix` and come after `after`, in order, with their values.
@@ -142,12 +160,17 @@ impl Store {
         prefix: &[u8],
         after: Option<&[u8]>,
     ) -> impl Iterator<Item = Result<(Vec<u8>, Bytes)>> + use<'_> {
-        let mut from = match after.filter(|after| *after >= prefix) {
-            Some(after) => Bound::Excluded(Space::Values.key(after)),
-            None => Bound::Included(Space::Values.key(prefix)),
-        };
-        let prefix = Space::Values.key(prefix);
-        std::iter::from_fn(move || self.next_value(&prefix, &mut from).transpose())
+        let read = |(key, value): (_, Value)| Ok((key, value.read()?));
+        self.scan_values(prefix, after).map(move |found| found.and_then(read))
+    }
+
+    /// Like [`scan`](Self::scan), but with each value's length in place of the value.
+    pub fn scan_keys(
+        &self,
+        prefix: &[u8],
+        after: Option<&[u8]>,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, usize)>> + use<'_> {
+        self.scan_values(prefix, after).map(|found| found.map(|(key, value)| (key, value.len())))
     }
 
     /// The newest entry of a stream.
@@ -188,6 +211,22 @@ impl Store {
         Dump::begin(Arc::clone(&self.shared))
     }
 
+    /// Rewrites the state, so that no file holds anything that was replaced or removed before this
+    /// call. Commits go on meanwhile.
+    pub fn compact(&self) -> Result<()> {
+        self.barrier().wait()?;
+        self.shared.compact(Depth::Whole).inspect_err(|error| {
+            if !matches!(error, Error::Closed | Error::NoRoomToCompact(_)) {
+                self.shared.fail(error.clone());
+            }
+        })
+    }
+
+    /// How large its state is, but for the last few seconds' writes.
+    pub fn state_size(&self) -> StateSize {
+        self.shared.live.size()
+    }
+
     /// What its writer has done.
     pub fn statistics(&self) -> Statistics {
         *self.shared.statistics.lock()
@@ -210,7 +249,7 @@ impl Store {
     /// Writes what is waiting, and takes no more.
     pub fn close(&self) -> Result<()> {
         self.shared.queue.lock().close();
-        self.shared.work.notify_one();
+        self.shared.announce_end();
         for thread in self.threads.lock().drain(..) {
             // The threads catch their own panics.
             let _ = thread.join();
@@ -219,16 +258,41 @@ impl Store {
         self.shared.ended.wait()
     }
 
+    fn find_value(&self, key: &[u8]) -> Result<Option<Value>> {
+        let key = Space::Values.key(key);
+        let waiting = self.shared.queue.lock().get(&key);
+        waiting.map_or_else(|| self.shared.live.find(&key), |value| Ok(value.map(Value::from)))
+    }
+
+    fn scan_values(
+        &self,
+        prefix: &[u8],
+        after: Option<&[u8]>,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, Value)>> + use<'_> {
+        let mut from = match after.filter(|after| *after >= prefix) {
+            Some(after) => Bound::Excluded(Space::Values.key(after)),
+            None => Bound::Included(Space::Values.key(prefix)),
+        };
+        let prefix = Space::Values.key(prefix);
+        let mut has_failed = false;
+        std::iter::from_fn(move || {
+            let found = (!has_failed).then(|| self.next_value(&prefix, &mut from))?;
+            has_failed = found.is_err();
+            found.transpose()
+        })
+    }
+
     fn next_value(
         &self,
         prefix: &[u8],
         from: &mut Bound<Vec<u8>>,
-    ) -> Result<Option<(Vec<u8>, Bytes)>> {
+    ) -> Result<Option<(Vec<u8>, Value)>> {
         loop {
-            // The queue comes first: a write leaves it only after it is in the database.
+            // The queue comes first: a write leaves it only after it is live.
             let bound = from.as_ref().map(Vec::as_slice);
             let waiting = self.shared.queue.lock().next(bound);
             let waiting = waiting.filter(|(key, _)| key.starts_with(prefix));
+            let waiting = waiting.map(|(key, value)| (key, value.map(Value::from)));
             let applied =
                 self.shared.live.next(prefix, bound)?.map(|(key, value)| (key, Some(value)));
             let first = waiting.into_iter().chain(applied).min_by(|a, b| a.0.cmp(&b.0));
@@ -270,6 +334,7 @@ impl Drop for Store {
 impl Shared {
     pub(crate) fn commit(&self, batch: Batch) -> Result<Commit> {
         let mut queue = self.queue.lock();
+        self.room.wait_while(&mut queue, |queue| queue.is_full());
         let (commit, has_enough) = (queue.push(batch, &self.live)?, queue.has_enough());
         drop(queue);
         if has_enough {
@@ -278,9 +343,40 @@ impl Shared {
         Ok(commit)
     }
 
+    pub(crate) fn compact(&self, depth: Depth) -> Result<()> {
+        self.live.compact(depth, || !self.is_ending.load(Relaxed))?;
+        self.statistics.lock().compactions += u64::from(depth == Depth::Whole);
+        Ok(())
+    }
+
     fn fail(&self, error: Error) {
         self.queue.lock().fail(&error);
-        self.work.notify_one();
+        self.announce_end();
         self.ended.settle(Err(error));
+    }
+
+    fn announce_end(&self) {
+        self.is_ending.store(true, Relaxed);
+        self.work.notify_one();
+        self.room.notify_all();
+    }
+}
+
+/// For tests, which need layers of each kind without the writes that would bring them about.
+#[cfg(test)]
+impl Store {
+    pub(crate) fn save_everything(&self) {
+        self.barrier().wait().unwrap();
+        self.shared.live.wipe_journal().unwrap();
+    }
+
+    pub(crate) fn compact_recent(&self) {
+        self.barrier().wait().unwrap();
+        self.shared.live.save_early().unwrap();
+        self.shared.compact(Depth::Recent).unwrap();
+    }
+
+    pub(crate) fn has_erasure_to_finish(&self) -> bool {
+        self.shared.live.has_erasure_to_finish().unwrap()
     }
 }

@@ -1,8 +1,12 @@
 //! The store's promises, on real files.
 
+mod compaction;
+mod damage;
+
 use std::{
+    collections::BTreeMap,
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -46,11 +50,40 @@ fn assert_holds(store: &Store, count: u64) {
     assert_eq!(store.find(&entry(count).id()).unwrap(), None);
 }
 
-fn wait_for(path: &Path) {
+#[track_caller]
+fn until(holds: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
-    while !path.exists() {
-        assert!(Instant::now() < deadline, "{} never appeared", path.display());
+    while !holds() {
+        assert!(Instant::now() < deadline, "the condition never held");
         thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+fn wait_for(path: &Path) {
+    until(|| path.exists());
+}
+
+/// By their paths below the folder.
+fn all_files(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        for path in fs::read_dir(folder).unwrap().map(|found| found.unwrap().path()) {
+            if path.is_dir() {
+                folders.push(path);
+            } else {
+                files.insert(path.strip_prefix(root).unwrap().to_owned(), fs::read(path).unwrap());
+            }
+        }
+    }
+    files
+}
+
+fn write_files(root: &Path, files: &BTreeMap<PathBuf, Vec<u8>>) {
+    for (name, bytes) in files {
+        fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
+        fs::write(root.join(name), bytes).unwrap();
     }
 }
 
@@ -128,50 +161,53 @@ fn reads_see_a_batch_before_it_is_durable() {
 }
 
 #[test]
-fn large_values_stay_out_of_the_files_that_sled_never_syncs() {
+fn the_longest_keys_hold_values_of_any_length() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
     let key = |seed| noise(seed, KEY_BYTES_MAX);
-    let length = |seed: usize| [8192, 8193, 600_000][seed % 3];
-    for seed in 0..60 {
+    let value = |seed: usize| noise(seed, [0, 1024, 1025, 60_000][seed % 4]);
+    for seed in 0..200 {
         let mut batch = Batch::default();
-        batch.put(&key(seed), noise(seed, length(seed + 1)));
-        store.commit(batch).unwrap().wait().unwrap();
-        let mut batch = Batch::default();
-        batch.put(&key(seed), noise(seed, length(seed)));
-        let bytes = noise(seed, length(seed));
-        batch.append(Entry::new(stream(0), seed as u64 + 1, bytes));
-        store.commit(batch).unwrap().wait().unwrap();
-        assert_eq!(fs::read_dir(folder.path().join("live/blobs")).unwrap().count(), 0);
+        batch.put(&key(seed), value(seed));
+        store.commit(batch).unwrap();
     }
+    store.compact().unwrap();
     drop(store);
     let store = open(folder.path()).unwrap();
-    for seed in 0..60 {
-        assert_eq!(store.get(&key(seed)).unwrap().unwrap(), noise(seed, length(seed)));
+    for seed in 0..200 {
+        assert_eq!(store.get(&key(seed)).unwrap().unwrap(), value(seed));
     }
     let mut batch = Batch::default();
     batch.put(&noise(0, KEY_BYTES_MAX + 1), "");
     assert!(matches!(store.commit(batch), Err(Error::KeyTooLong(_))));
 }
 
+#[test]
+fn commits_that_nobody_waits_for_cannot_run_far_ahead_of_the_disk() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    let value = bytes::Bytes::from(vec![7; 4 * 1024 * 1024]);
+    for position in 0..40 {
+        let mut batch = Batch::default();
+        batch.append(entry(position));
+        batch.put(&position.to_be_bytes(), value.clone());
+        store.commit(batch).unwrap();
+        // Four are gathering at most, and four being written.
+        assert!(position + 1 - store.size() <= 8);
+    }
+}
+
 /// Changes the file that a new store writes first, up to the end of its last frame.
 fn edit_journal(folder: &Path, edit: impl FnOnce(&mut [u8])) {
-    let mut bytes = fs::read(folder.join("live/journal-0")).unwrap();
+    let mut bytes = fs::read(folder.join("state/journal-0")).unwrap();
     let end = bytes.iter().rposition(|byte| *byte != 0).unwrap();
     edit(&mut bytes[..=end]);
-    fs::write(folder.join("live/journal-0"), bytes).unwrap();
+    fs::write(folder.join("state/journal-0"), bytes).unwrap();
 }
 
-fn sled_files(folder: &Path) -> Vec<(std::path::PathBuf, Vec<u8>)> {
-    let files = fs::read_dir(folder.join("live")).unwrap().map(|file| file.unwrap().path());
-    let files =
-        files.filter(|file| file.ends_with("db") || file.to_string_lossy().contains("/snap."));
-    files.map(|file| (file.clone(), fs::read(file).unwrap())).collect()
-}
-
-fn put_back(folder: &Path, files: Vec<(std::path::PathBuf, Vec<u8>)>) {
-    sled_files(folder).iter().for_each(|(file, _)| fs::remove_file(file).unwrap());
-    files.iter().for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
+/// As if the last frames had never been synced.
+fn forget_progress(folder: &Path) {
+    fs::remove_file(folder.join("state/reached")).unwrap();
 }
 
 #[test]
@@ -182,10 +218,9 @@ fn a_gap_ends_the_journal_only_if_nothing_after_it_was_synced() {
         let folder = tempfile::tempdir().unwrap();
         let store =
             Store::open(folder.path(), Options { durability, ..Options::default() }).unwrap();
-        let before = sled_files(folder.path());
         (0..3).for_each(|position| append(&store, position..position + 1));
         drop(store);
-        put_back(folder.path(), before);
+        forget_progress(folder.path());
         edit_journal(folder.path(), |bytes| bytes[4096..8192].fill(0));
         assert_eq!(open(folder.path()).ok().map(|store| store.size()), size);
         if size.is_some() {
@@ -238,14 +273,13 @@ fn a_torn_last_write_costs_only_its_own_group() {
         let store = open(folder.path()).unwrap();
         append(&store, 0..5);
         drop(store);
-        let (store, before) = (open(folder.path()).unwrap(), sled_files(folder.path()));
+        let store = open(folder.path()).unwrap();
         let mut batch = Batch::default();
         batch.append(entry(5));
         batch.put(b"torn", noise(0, 2000));
         store.commit(batch).unwrap().wait().unwrap();
         drop(store);
-        // It was never synced, so sled has not heard of it.
-        put_back(folder.path(), before);
+        forget_progress(folder.path());
         edit_journal(folder.path(), |bytes| tear(bytes.chunks_mut(4096).next_back().unwrap()));
         let store = open(folder.path()).unwrap();
         assert_eq!((store.size(), store.get(b"torn").unwrap()), (5, None));
@@ -256,60 +290,17 @@ fn a_torn_last_write_costs_only_its_own_group() {
 }
 
 #[test]
-fn values_agree_with_a_plain_map_through_many_passes_of_the_journal() {
-    use rand::{RngExt, SeedableRng};
-    let (folder, mut random) =
-        (tempfile::tempdir().unwrap(), rand::rngs::SmallRng::seed_from_u64(1));
-    let (mut expected, mut first_database) = (std::collections::BTreeMap::new(), None);
-    for _ in 0..6 {
-        let store = open(folder.path()).unwrap();
-        for _ in 0..random.random_range(40..160) {
-            let mut batch = Batch::default();
-            for _ in 0..20 {
-                let key = random.random_range(0..1500_u16).to_be_bytes().to_vec();
-                let value = vec![random.random::<u8>(); [3, 20_000][random.random_range(0..2)]];
-                if random.random_bool(0.4) {
-                    batch.delete(&key);
-                    expected.remove(&key);
-                } else {
-                    batch.put(&key, value.clone());
-                    expected.insert(key, value);
-                }
-            }
-            store.commit(batch).unwrap().wait().unwrap();
-        }
-        let stored = store
-            .scan(&[], None)
-            .map(|pair| pair.map(|(key, value)| (key, value.to_vec())).unwrap());
-        assert!(stored.eq(expected.clone()));
-        drop(store);
-        first_database.get_or_insert_with(|| sled_files(folder.path()));
-    }
-
-    // As if sled had stopped at damage in its own file, and opened what came before.
-    put_back(folder.path(), first_database.unwrap());
-    assert!(open(folder.path()).err().unwrap().to_string().contains("has lost commit"));
-}
-
-#[test]
-fn half_a_snapshot_is_set_aside() {
-    let folder = tempfile::tempdir().unwrap();
-    append(&open(folder.path()).unwrap(), 0..5);
-    fs::write(folder.path().join("live/snap.FFFFFFFFFFFFFFFF.generating"), "torn").unwrap();
-    assert_holds(&open(folder.path()).unwrap(), 5);
-}
-
-#[test]
 fn a_store_that_will_not_open_is_never_replaced() {
-    let harms: [fn(&Path); 8] = [
-        |path| fs::write(path.join("live/journal-0"), "").unwrap(),
+    let harms: [fn(&Path); 9] = [
+        |path| fs::write(path.join("state/journal-0"), "").unwrap(),
         |path| edit_journal(path, |bytes| bytes.fill(0)),
-        |path| fs::remove_file(path.join("live/journal-1")).unwrap(),
+        |path| fs::remove_file(path.join("state/journal-1")).unwrap(),
         |path| edit_journal(path, |bytes| bytes[40] ^= 1),
-        |path| fs::remove_dir_all(path.join("live")).unwrap(),
+        |path| fs::remove_dir_all(path.join("state")).unwrap(),
         |path| fs::remove_file(path.join("format")).unwrap(),
-        |path| fs::write(path.join("live/db"), "").unwrap(),
-        |path| fs::write(path.join("live/db"), noise(0, 600_000)).unwrap(),
+        |path| fs::write(path.join("state/manifest"), "").unwrap(),
+        |path| fs::remove_file(path.join("state/0000000000.changes")).unwrap(),
+        |path| edit_journal(path, |bytes| *bytes.last_mut().unwrap() ^= 1),
     ];
     for harm in harms {
         let folder = tempfile::tempdir().unwrap();
@@ -329,9 +320,9 @@ fn a_newer_format_and_a_second_opener_are_refused() {
     assert!(matches!(open(folder.path()).err(), Some(Error::InUse(_))));
     drop(store);
     assert!(!Store::is_in_use(folder.path()));
-    let format = std::collections::BTreeMap::from([("version", 2)]);
+    let format = BTreeMap::from([("version", 3)]);
     fs::write(folder.path().join("format"), rmp_serde::to_vec(&format).unwrap()).unwrap();
-    assert!(matches!(open(folder.path()).err(), Some(Error::NewerFormat { found: 2, known: 1 })));
+    assert!(matches!(open(folder.path()).err(), Some(Error::NewerFormat { found: 3, known: 2 })));
 }
 
 /// As RFC 9162 defines it, with nothing stored.

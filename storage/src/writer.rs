@@ -16,13 +16,19 @@ use crate::{
 };
 
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
+/// Removals may be too small to fill the journal, and would then never count as dead.
+const UNSAVED_TIME_MAX: Duration = Duration::from_secs(5);
 /// A sync costs as much processor time as several requests. So after a group this large, the next
 /// may take until `GATHERING_MAX` after that one began to grow as large. A few callers never wait.
 const CROWD: u64 = 4;
 const GATHERING_MAX: Duration = Duration::from_micros(1500);
 
 /// Runs until the store is closed and drained, or a write fails.
-pub(crate) fn run(shared: &Shared, [archiver, saver]: &[SyncSender<()>; 2]) -> Result<()> {
+/// The other threads end when it drops their senders.
+pub(crate) fn run(
+    shared: &Shared,
+    [archiver, saver, _compactor]: &[SyncSender<()>; 3],
+) -> Result<()> {
     let mut packer = Packer::new()?;
     while let Some(group) = next_group(shared) {
         let (writing, began) = (shared.writing.lock(), Instant::now());
@@ -52,12 +58,26 @@ pub(crate) fn run(shared: &Shared, [archiver, saver]: &[SyncSender<()>; 2]) -> R
     Ok(())
 }
 
-/// The thread that brings sled up to date: when the journal is full, each second, and at the end.
+/// The thread that saves: when the journal is full, and when writes have waited for a while.
 pub(crate) fn save(shared: &Shared, turns: &Receiver<()>) -> Result<()> {
+    let live = &shared.live;
+    let mut last_save = Instant::now();
+    let mut synced = live.committed();
     loop {
-        let has_ended = turns.recv_timeout(SAVE_PERIOD) == Err(RecvTimeoutError::Disconnected);
-        shared.live.save()?;
-        if has_ended {
+        let woken = turns.recv_timeout(SAVE_PERIOD);
+        live.save()?;
+        if woken.is_ok() {
+            last_save = Instant::now();
+        } else if last_save.elapsed() >= UNSAVED_TIME_MAX {
+            live.save_early()?;
+            last_save = Instant::now();
+        }
+        let committed = live.committed();
+        if committed > synced {
+            live.sync_progress()?;
+            synced = committed;
+        }
+        if woken == Err(RecvTimeoutError::Disconnected) {
             return Ok(());
         }
     }
@@ -78,7 +98,10 @@ fn next_group(shared: &Shared) -> Option<Arc<Group>> {
     let mut queue = shared.queue.lock();
     loop {
         match queue.take() {
-            Some(group) => return Some(group),
+            Some(group) => {
+                shared.room.notify_all();
+                return Some(group);
+            }
             None if queue.is_closed() => return None,
             None => shared.work.wait(&mut queue),
         }

@@ -1,9 +1,10 @@
 //! What the tests share: a standard cast of agents, clients for it, and waiting on conditions.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
+    fs,
     io::Write,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
     time::{Duration, Instant},
 };
@@ -89,7 +90,7 @@ impl Stage {
         &self,
         caller: &str,
         call: Call,
-        gate: &std::path::Path,
+        gate: &Path,
     ) -> tokio::task::JoinHandle<Option<Reply>> {
         let client = self.client(caller);
         let held = tokio::spawn(async move { client.send(&call).await.ok() });
@@ -330,6 +331,22 @@ pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
         assert!(Instant::now() < deadline, "the condition never held");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
+}
+
+/// Every file, by its path below the folder. One that goes meanwhile is left out.
+pub(crate) fn files_below(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        for path in fs::read_dir(folder).into_iter().flatten().map(|found| found.unwrap().path()) {
+            if path.is_dir() {
+                folders.push(path);
+            } else if let Ok(bytes) = fs::read(&path) {
+                files.insert(path.strip_prefix(root).unwrap().to_owned(), bytes);
+            }
+        }
+    }
+    files
 }
 
 /// Says that a test was skipped, or fails it if `AGTP_NO_SKIPS` is set.

@@ -3,13 +3,17 @@
 //! Each file of `tests/fixtures` is a deployment that an earlier version was killed in, and is never
 //! written again. `AGTP_WRITE_FIXTURE=FILE` has the first test here write one.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use agtp_client::Call;
 use serde_json::{Value, json};
 
 use crate::{
     backup::empty_site,
+    faults,
     harness::*,
     recipes::{compose, has_note, set},
 };
@@ -31,7 +35,7 @@ fn counted_once() -> Call {
     call("INSERT", TALLIES, Value::Null).header("Idempotency-Key", "k")
 }
 
-/// Sixteen take the journal round twice, so that some values are in sled and some are not.
+/// Sixteen take the journal round twice, so that some values are saved and some are not.
 fn bulk(number: usize) -> (String, Value) {
     (format!("{NOTE}{number}"), json!({"value": format!("{number:x}").repeat(600_000)}))
 }
@@ -144,30 +148,60 @@ async fn what_this_version_stores_opens() {
 
 #[tokio::test]
 async fn what_each_release_stored_opens() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
-    let fixtures = Vec::from_iter(fs::read_dir(folder).unwrap().map(|file| file.unwrap().path()));
+    let fixtures = fs::read_dir(fixtures()).unwrap().map(|file| file.unwrap().path());
+    let fixtures = Vec::from_iter(fixtures);
     assert!(!fixtures.is_empty());
     for fixture in fixtures {
-        let site = empty_site(&probe_site(""));
-        tar::Archive::new(zstd::Decoder::new(fs::File::open(fixture).unwrap()).unwrap())
-            .unpack(site.dir())
-            .unwrap();
-        check(site).await;
+        check(unpack(&fixture)).await;
+    }
+}
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures")
+}
+
+fn unpack(fixture: &Path) -> Site {
+    let site = empty_site(&probe_site(""));
+    let tar = zstd::Decoder::new(fs::File::open(fixture).unwrap()).unwrap();
+    tar::Archive::new(tar).unpack(site.dir()).unwrap();
+    site
+}
+
+#[tokio::test]
+async fn an_upgrade_that_loses_power_is_made_again() {
+    if !has("strace", "-V") {
+        return;
+    }
+    let mut dice = faults::dice();
+    for _ in 0..faults::short_or_long(1, 40) {
+        let site = unpack(&fixtures().join("format-1.tar.zst"));
+        check(faults::cut_a_start(site, &mut dice).await).await;
+    }
+}
+
+#[test]
+fn a_first_format_store_is_left_as_it_is_unless_its_upgrade_succeeds() {
+    for file in ["db", "journal-1"] {
+        let site = unpack(&fixtures().join("format-1.tar.zst"));
+        let harmed = fs::File::options().write(true).open(site.path("data/live").join(file));
+        harmed.unwrap().set_len(300_000).unwrap();
+        let before = files_below(&site.path("data"));
+        let ran = try_to_serve(&site);
+        assert!(ran.code == Some(1) && ran.stderr.contains("damaged"), "{file}: {ran:?}");
+        assert!(files_below(&site.path("data")) == before, "{file}");
     }
 }
 
 #[test]
 fn a_newer_format_is_refused_and_left_as_it_is() {
     let site = Stage::new("").site;
-    // MessagePack for {"version": 2}.
-    fs::write(site.path("data/format"), b"\x81\xa7version\x02").unwrap();
-    let stored = || {
-        ["db", "journal-0"].map(|file| fs::read(site.path(&format!("data/live/{file}"))).unwrap())
-    };
+    // MessagePack for {"version": 3}.
+    fs::write(site.path("data/format"), b"\x81\xa7version\x03").unwrap();
+    let stored = || files_below(&site.path("data"));
     let (before, ran) = (stored(), try_to_serve(&site));
     assert!(
         ran.code == Some(1)
-            && ran.stderr.contains("format 2 and this version reads format 1; upgrade"),
+            && ran.stderr.contains("format 3 and this version reads format 2; upgrade"),
         "{ran:?}"
     );
     assert!(stored() == before);

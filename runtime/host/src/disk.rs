@@ -14,7 +14,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 
 const RESERVE_FILE: &str = "reserve";
 const RESERVE_BYTES: u64 = 16 * 1024 * 1024;
-/// Under this nothing is answered, since the store grows by 2 MiB at a time.
+/// Under this nothing is answered, since the store's files grow in steps.
 const BYTES_TO_ANSWER: u64 = 6 * 1024 * 1024;
 /// For strangers and for proven callers, each time that the disk runs low.
 const REFUSALS_MAX: [u32; 2] = [1000, 9000];
@@ -43,8 +43,14 @@ struct Reading {
 }
 
 impl Disk {
-    /// Before the store is opened, which writes too.
-    pub(crate) fn give_up_reserve(folder: &Path) {
+    /// Opening the store writes too.
+    pub(crate) fn make_room_to_open(folder: &Path, floor: u64) {
+        if agtp_storage::free_bytes(folder).is_some_and(|free| free < floor) {
+            Self::give_up_reserve(folder);
+        }
+    }
+
+    fn give_up_reserve(folder: &Path) {
         // There may be none.
         let _ = fs::remove_file(folder.join(RESERVE_FILE));
     }

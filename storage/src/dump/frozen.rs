@@ -1,5 +1,5 @@
-//! The values as they were when a dump began. sled has no snapshot, so the writer keeps the old
-//! value of each key that it changes before the dump has come to it.
+//! The values as they were when a dump began. The writer keeps the old value of each key that it
+//! changes before the dump has come to it.
 
 use std::ops::{Bound, RangeBounds};
 
@@ -71,7 +71,7 @@ impl Frozen {
                     kept.bytes -= weight(old.key(), old.get());
                     old.remove_entry()
                 }
-                (None, Some((key, value))) => (key, Some(value)),
+                (None, Some((key, value))) => (key, Some(value.read()?)),
                 (None, None) => break,
             };
             kept.unread = Some(Bound::Excluded(key.clone()));

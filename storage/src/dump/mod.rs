@@ -1,4 +1,4 @@
-//! A store as a series of chunks that owe nothing to sled, and the way back.
+//! A store as a series of chunks that owe nothing to its files, and the way back.
 
 mod frozen;
 mod load;

@@ -28,6 +28,7 @@ pub(super) struct Index {
 
 impl Index {
     pub(super) fn open(folder: PathBuf, epochs: &Epochs, sealed_epochs: u64) -> Result<Self> {
+        fs::create_dir_all(&folder)?;
         let mut found = Vec::new();
         for file in fs::read_dir(&folder)? {
             let path = file?.path();

@@ -1,4 +1,4 @@
-//! The log: a tail in the live database, and before it immutable epochs.
+//! The log: a tail among the live keys, and before it immutable epochs.
 
 mod archive;
 mod block;
@@ -59,34 +59,40 @@ impl History {
         let epochs = Epochs::new(folder.epochs(), entries_per_epoch);
         // An epoch's file is written just before it is counted, so one may be ahead.
         if epochs.exists(sealed_epochs + 1) {
-            return Err(Error::damaged("its live database is older than its epochs"));
+            return Err(Error::damaged("its state is older than its epochs"));
         }
         if let Some(missing) = (0..sealed_epochs).find(|epoch| !epochs.exists(*epoch)) {
             return Err(Error::damaged(format!("{} is missing", epochs.path(missing).display())));
         }
+        // The tail comes first, since opening the tree or the index may write.
+        let mut tail = Vec::new();
+        let mut end = sealed_epochs * entries_per_epoch;
+        loop {
+            let block = tail::read_block(live, end / ENTRIES_PER_BLOCK)?;
+            end += block.len() as u64;
+            let is_last = (block.len() as u64) < ENTRIES_PER_BLOCK;
+            tail.extend(block.into_iter().map(|entry| identify(entry.archived())));
+            if is_last {
+                break;
+            }
+        }
+        tail::check_ends_at(live, end)?;
         let history = Self {
             entries_per_epoch,
             len: AtomicU64::new(sealed_epochs * entries_per_epoch),
             sealed_epochs: AtomicU64::new(sealed_epochs),
             tail_index: Mutex::default(),
-            index: Index::open(folder.index(), &epochs, sealed_epochs)?,
             tree: Tree::open(&folder.tree(), epochs.blocks(sealed_epochs).start, |block| {
                 Ok(epochs.read_block(block)?.iter().map(Entry::id).collect())
             })?,
+            index: Index::open(folder.index(), &epochs, sealed_epochs)?,
             epochs,
             blocks: Cache::new(BLOCKS_CACHED),
         };
+        history.extend(&tail);
         let mut heads = Heads::new();
-        loop {
-            let block = tail::read_block(live, history.len() / ENTRIES_PER_BLOCK)?;
-            let entries: Vec<_> = block.into_iter().map(identify).collect();
-            history.extend(&entries);
-            note_heads(&mut heads, &entries);
-            if (entries.len() as u64) < ENTRIES_PER_BLOCK {
-                tail::check_ends_at(live, history.len())?;
-                return Ok((history, heads));
-            }
-        }
+        note_heads(&mut heads, &tail);
+        Ok((history, heads))
     }
 
     pub(crate) fn len(&self) -> u64 {

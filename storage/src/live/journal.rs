@@ -3,18 +3,12 @@
 //! A file is written over, since a sync is quickest where it changes no length. What an earlier
 //! pass has left is told from the present by its lower serial number.
 
-use std::{
-    fs::File,
-    io::{ErrorKind, Read},
-    ops::RangeInclusive,
-    os::unix::fs::FileExt,
-    path::Path,
-};
+use std::{fs::File, io::Read, ops::RangeInclusive, os::unix::fs::FileExt, path::Path};
 
 use bytes::Bytes;
 use serde_bytes::ByteBuf;
 
-use super::{Writes, decode};
+use super::{Access, Writes, decode};
 use crate::{Durability, Error, error::Result, files};
 
 /// After a pass of this length the other file is freed. It is chosen to hold an epoch, so that under
@@ -38,7 +32,7 @@ pub(super) struct Journal {
     /// The one that is being written comes first.
     files: [Pass; 2],
     /// That of the newest frame.
-    pub(super) serial: u64,
+    serial: u64,
 }
 
 struct Pass {
@@ -46,6 +40,10 @@ struct Pass {
     length: u64,
     end: u64,
     last_serial: u64,
+    /// Where frames lie that came after a torn one.
+    strays: Vec<u64>,
+    /// Whether it is to be emptied before it is written again.
+    is_to_be_wiped: bool,
 }
 
 struct Frame<'a> {
@@ -63,18 +61,27 @@ impl Journal {
         })
     }
 
-    /// Hands `replay` each group after `saved`, in order. A frame may be torn only if it came after
-    /// `reached`, and no synced one follows it: any other gap is damage.
+    pub(super) fn copy(from: &Path, to: &Path) -> Result<()> {
+        (0..2).try_for_each(|number| {
+            let (_, bytes) = read(from, number, Access::Read)?;
+            std::fs::write(path(to, number), bytes)?;
+            files::sync(&path(to, number))
+        })
+    }
+
+    /// Hands `replay` each group after the start of `known`, in order. A frame may be torn only if it
+    /// came after the end of `known`, and no synced one follows it: any other gap is damage.
     pub(super) fn open(
         folder: &Path,
+        access: Access,
         mark: Mark,
         entries_per_epoch: u64,
-        (saved, reached): (u64, u64),
+        known: RangeInclusive<u64>,
         mut replay: impl FnMut(u64, Writes),
     ) -> Result<Self> {
-        let mut found = [read(folder, 0)?, read(folder, 1)?];
+        let mut found = [read(folder, 0, access)?, read(folder, 1, access)?];
         found.sort_by_key(|(_, bytes)| Frame::at(bytes, 0, mark).map(|frame| frame.serial));
-        let mut serial = saved;
+        let mut serial = *known.start();
         for (pass, bytes) in &mut found {
             while let Some(frame) =
                 Frame::at(bytes, pass.end, mark).filter(|frame| frame.serial == serial + 1)
@@ -88,19 +95,18 @@ impl Journal {
                 pass.end += frame.whole.len().next_multiple_of(PAGE_BYTES) as u64;
             }
         }
-        let strays = found.iter().flat_map(|(pass, bytes)| {
-            let starts = (pass.end..pass.length).step_by(PAGE_BYTES);
-            starts
-                .filter_map(move |start| Some((&pass.file, start, Frame::at(bytes, start, mark)?)))
-        });
-        let strays = Vec::from_iter(strays.filter(|(.., frame)| frame.serial > serial));
-        if serial < reached || strays.iter().any(|(.., frame)| frame.is_synced) {
-            return Err(Error::damaged(format!("its journal has lost commit {}", serial + 1)));
+        let mut has_lost_one = serial < *known.end();
+        // To a reader, frames that are appended meanwhile would look like strays.
+        for (pass, bytes) in found.iter_mut().filter(|_| access == Access::Write) {
+            for start in (pass.end..pass.length).step_by(PAGE_BYTES) {
+                if let Some(frame) = Frame::at(bytes, start, mark).filter(|it| it.serial > serial) {
+                    has_lost_one |= frame.is_synced;
+                    pass.strays.push(start);
+                }
+            }
         }
-        // Their serial numbers will be given again.
-        for (file, start, _) in strays {
-            file.write_all_at(&Mark::default(), start)?;
-            file.sync_data()?;
+        if has_lost_one {
+            return Err(Error::damaged(format!("its journal has lost commit {}", serial + 1)));
         }
         let mut files = found.map(|(pass, _)| pass);
         files.sort_by_key(|pass| std::cmp::Reverse(pass.last_serial));
@@ -110,6 +116,17 @@ impl Journal {
         Ok(Self { mark, pass_bytes, files, serial })
     }
 
+    /// Their serial numbers will be given again, so this must come before the first append.
+    pub(super) fn clear_strays(&mut self) -> Result<()> {
+        for pass in &mut self.files {
+            for start in std::mem::take(&mut pass.strays) {
+                pass.file.write_all_at(&Mark::default(), start)?;
+                pass.file.sync_data()?;
+            }
+        }
+        Ok(())
+    }
+
     /// For another thread to sync.
     pub(super) fn handles(&self) -> Result<[File; 2]> {
         Ok([self.files[0].file.try_clone()?, self.files[1].file.try_clone()?])
@@ -117,7 +134,10 @@ impl Journal {
 
     /// Returns the group's serial number.
     pub(super) fn append(&mut self, writes: &Writes, durability: Durability) -> Result<u64> {
-        let mut frame = vec![0; HEADER_BYTES];
+        let bytes =
+            writes.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len));
+        let mut frame = Vec::with_capacity(bytes.sum::<usize>() + PAGE_BYTES);
+        frame.resize(HEADER_BYTES, 0);
         let pairs =
             Vec::from_iter(writes.iter().map(|(key, value)| (serde_bytes::Bytes::new(key), value)));
         rmp_serde::encode::write(&mut frame, &pairs).map_err(Error::damaged)?;
@@ -155,12 +175,26 @@ impl Journal {
         self.files[0].end >= self.pass_bytes + OVERRUN_BYTES
     }
 
+    /// Has each file emptied when the journal next turns to it, so that no old frame stays readable.
+    pub(super) fn wipe_at_next_turns(&mut self) {
+        self.files.iter_mut().for_each(|pass| pass.is_to_be_wiped = true);
+    }
+
+    pub(super) fn is_to_be_wiped(&self) -> bool {
+        self.files.iter().any(|pass| pass.is_to_be_wiped)
+    }
+
     /// Goes on at the start of the other file, which must be free.
     pub(super) fn turn(&mut self) -> Result<()> {
         self.files.reverse();
         let pass = &mut self.files[0];
         pass.end = 0;
-        if pass.length > self.pass_bytes + 2 * OVERRUN_BYTES {
+        if std::mem::take(&mut pass.is_to_be_wiped) {
+            pass.length = GROWTH_BYTES;
+            pass.file.set_len(pass.length)?;
+            pass.file.write_all_at(&vec![0; GROWTH_BYTES as usize], 0)?;
+            pass.file.sync_data()?;
+        } else if pass.length > self.pass_bytes + 2 * OVERRUN_BYTES {
             pass.length = self.pass_bytes;
             pass.file.set_len(pass.length)?;
         }
@@ -183,21 +217,19 @@ impl<'a> Frame<'a> {
     }
 }
 
-fn read(folder: &Path, number: u8) -> Result<(Pass, Vec<u8>)> {
-    let mut file =
-        File::options().read(true).write(true).open(path(folder, number)).map_err(|cause| {
-            match cause.kind() {
-                ErrorKind::NotFound => Error::damaged("a file of its journal is missing"),
-                _ => cause.into(),
-            }
-        })?;
-    files::distrust_cache(&file)?;
+fn read(folder: &Path, number: u8, access: Access) -> Result<(Pass, Vec<u8>)> {
+    let mut file = access.open(&path(folder, number))?;
+    if access == Access::Write {
+        files::distrust_cache(&file)?;
+    }
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     if (bytes.len() as u64) < GROWTH_BYTES {
         return Err(Error::damaged("a file of its journal has been cut short"));
     }
-    Ok((Pass { file, length: bytes.len() as u64, end: 0, last_serial: 0 }, bytes))
+    let length = bytes.len() as u64;
+    let strays = Vec::new();
+    Ok((Pass { file, length, end: 0, last_serial: 0, strays, is_to_be_wiped: false }, bytes))
 }
 
 fn path(folder: &Path, number: u8) -> std::path::PathBuf {

@@ -11,12 +11,15 @@ use super::{
 use crate::harness::*;
 
 /// Each with the files that it falls on, and how many calls a thread may make before it.
-const FAULTS: [(&str, &[&str], u32); 11] = [
-    ("fdatasync:error=EIO", &["live/journal-0", "live/journal-1"], 60),
-    ("pwrite64:error=ENOSPC", &["live/journal-0", "live/journal-1"], 60),
-    ("fdatasync:error=EIO", &["live/db"], 8),
-    ("pwrite64:error=ENOSPC", &["live/db"], 5),
-    ("sync_file_range:error=EIO", &["live/db"], 5),
+const FAULTS: [(&str, &[&str], u32); 14] = [
+    ("fdatasync:error=EIO", &["state/journal-0", "state/journal-1"], 60),
+    ("pwrite64:error=ENOSPC", &["state/journal-0", "state/journal-1"], 60),
+    ("pwrite64:error=EIO", &["state/reached"], 60),
+    ("fdatasync:error=EIO", &["state/{n}.changes"], 2),
+    ("pwrite64:error=ENOSPC", &["state/{n}.changes"], 20),
+    ("fdatasync:error=EIO", &["state/{n}.table"], 1),
+    ("pwrite64:error=ENOSPC", &["state/{n}.table"], 20),
+    ("fsync:error=EIO", &["state/manifest.partial"], 3),
     ("fdatasync:error=EIO", &["tree"], 3),
     ("pwrite64:error=ENOSPC", &["tree"], 3),
     ("write:error=ENOSPC", &["epochs/{n}.partial"], 3),
@@ -27,16 +30,16 @@ const FAULTS: [(&str, &[&str], u32); 11] = [
 /// By then each kind of call has been made often enough.
 const DEEDS_MAX: u64 = 20_000;
 
-/// A name with `{n}` stands for the files of the next few epochs.
+/// A name with `{n}` stands for the next few files of its folder.
 fn paths(site: &Site, name: &str) -> BTreeSet<PathBuf> {
-    let next = fs::read_dir(site.path("data/epochs"))
-        .unwrap()
-        .filter(|file| file.as_ref().unwrap().path().extension() == Some("epoch".as_ref()))
-        .count();
-    let of_epoch = |n: usize| {
+    let folder = if name.starts_with("state/") { "data/state" } else { "data/epochs" };
+    let number = |path: PathBuf| path.file_stem()?.to_str()?.parse::<usize>().ok();
+    let files = fs::read_dir(site.path(folder)).unwrap();
+    let next = files.filter_map(|file| number(file.unwrap().path())).max().unwrap_or(0);
+    let numbered = |n: usize| {
         name.replace("{n}", &format!("{n:010}")).replace("{n+1}", &format!("{:010}", n + 1))
     };
-    (next..next + 5).map(|n| site.path("data").join(of_epoch(n))).collect()
+    (next..next + 20).map(|n| site.path("data").join(numbered(n))).collect()
 }
 
 #[tokio::test]

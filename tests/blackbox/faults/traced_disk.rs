@@ -11,6 +11,8 @@ use std::{
 
 use rand::{RngExt, rngs::SmallRng};
 
+use crate::harness::files_below;
+
 pub(super) const STRACE_FLAGS: [&str; 6] = [
     "-y",
     "-xx",
@@ -73,11 +75,12 @@ pub(super) fn events(trace: &str, root: &Path) -> Vec<Event> {
                 .map(|bytes| PathBuf::from(String::from_utf8(bytes).unwrap()))
                 .unwrap_or_default()
         };
-        if name.ends_with("at") || name.ends_with("at2") {
-            path();
-        }
-        let (whole, is_beginning) = (path(), !text.starts_with("<..."));
+        let has_a_folder = name.ends_with("at") || name.ends_with("at2");
+        let whole = if has_a_folder { path().join(path()) } else { path() };
+        let is_beginning = !text.starts_with("<...");
+        // No start reads what sled has left.
         let own = whole.strip_prefix(root).ok().map(Path::to_owned);
+        let own = own.filter(|own| !own.to_string_lossy().contains("/sled-"));
         if is_beginning && name == "writev" && whole.to_string_lossy().starts_with("socket:") {
             events.push(Event::Send(whole.clone()));
         }
@@ -116,7 +119,7 @@ pub(super) fn events(trace: &str, root: &Path) -> Vec<Event> {
             "pwrite64" => Event::Write(own, Some(last_number()), texts.next().unwrap()),
             "ftruncate" => Event::Truncate(own, last_number()),
             "rename" => Event::Rename(own, Some(path().strip_prefix(root).unwrap().to_owned())),
-            "unlink" => Event::Rename(own, None),
+            "unlink" | "unlinkat" => Event::Rename(own, None),
             "fsync" | "fdatasync" => Event::SyncEnds(thread),
             other => panic!("the store has used {other}, which this disk does not know"),
         };
@@ -138,18 +141,10 @@ fn unescape(text: &str) -> Vec<u8> {
 impl Disk {
     /// A folder that is all on the disk.
     pub(super) fn of(root: &Path) -> Self {
-        let (mut disk, mut folders) = (Self::default(), vec![root.to_owned()]);
-        while let Some(folder) = folders.pop() {
-            for path in fs::read_dir(folder).unwrap().map(|found| found.unwrap().path()) {
-                if path.is_dir() {
-                    folders.push(path);
-                } else if !path.ends_with("reserve") {
-                    disk.names
-                        .insert(path.strip_prefix(root).unwrap().to_owned(), disk.files.len());
-                    let on_disk = fs::read(path).unwrap();
-                    disk.files.push(File { length: on_disk.len(), on_disk, cached: Vec::new() });
-                }
-            }
+        let mut disk = Self::default();
+        for (name, on_disk) in files_below(root).into_iter().filter(|(name, _)| name != "reserve") {
+            disk.names.insert(name, disk.files.len());
+            disk.files.push(File { length: on_disk.len(), on_disk, cached: Vec::new() });
         }
         Self { names_on_disk: disk.names.clone(), ..disk }
     }
@@ -221,9 +216,7 @@ impl Disk {
             fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
             fs::write(root.join(name), left).unwrap();
         }
-        ["epochs", "live/blobs"]
-            .iter()
-            .for_each(|folder| fs::create_dir_all(root.join(folder)).unwrap());
+        fs::create_dir_all(root.join("epochs")).unwrap();
     }
 }
 
