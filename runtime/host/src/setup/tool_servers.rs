@@ -1,12 +1,18 @@
 //! The agents of the kind `mcp`, whose endpoints are whatever their servers say that they have.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use agtp_agent::Kind;
-use agtp_mcp::{KIND, Settings, ToolServer};
-use agtp_model::AgentName;
+use agtp_mcp::{KIND, Offer, Settings, ToolServer};
+use agtp_model::{AgentName, Digest};
 use agtp_storage::Batch;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::{Programs, Purpose, Setup};
@@ -18,6 +24,8 @@ use crate::{
 
 /// How long a server may hold up a reload, or a start at which its tools are known.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The field of a kept list of tools that has the hash of the rest.
+const CHECKSUM: &str = "sha256";
 
 pub(super) type ToolServers = BTreeMap<AgentName, Bridged>;
 
@@ -61,9 +69,7 @@ impl Programs {
                 let tls = (purpose == Purpose::Serving && plan.has_url())
                     .then(|| deployment.https_client(config))
                     .transpose()?;
-                let known = read_text(&offer_file(deployment, &name))
-                    .ok()
-                    .and_then(|text| serde_json::from_str(&text).ok());
+                let known = read_offer(&offer_file(deployment, &name));
                 Ok(ToolServer::new(name.as_str(), plan, tls, known.unwrap_or_default()))
             };
             if let (Some(server), Some(beside)) =
@@ -159,14 +165,26 @@ fn switch(host: &Host) -> Result<(), Error> {
         (Arc::clone(&setup), crate::floor::setup_digest(host, &setup)),
     )?;
     setup.programs.tool_servers.iter().try_for_each(|(name, bridged)| {
-        let (file, offer) = (
-            offer_file(&host.deployment, name),
-            serde_json::json!(bridged.server.lock().offer()).to_string(),
-        );
-        if read_text(&file).is_ok_and(|kept| kept == offer) {
-            Ok(()) } else { warnings.drain(..).for_each(|warning| tracing::warn!(warning = ?warning.to_string(), "an MCP server's tools have changed")); replace_file(&file, &offer, 0o600)
+        let file = offer_file(&host.deployment, name);
+        let offer = bridged.server.lock().offer();
+        if read_offer(&file).is_some_and(|kept| kept == offer) {
+            return Ok(());
         }
+        for warning in warnings.drain(..) {
+            tracing::warn!(warning = ?warning.to_string(), "an MCP server's tools have changed");
+        }
+        let mut kept = serde_json::json!(offer);
+        kept[CHECKSUM] = Digest::of(kept.to_string()).to_string().into();
+        replace_file(&file, &kept.to_string(), 0o600)
     })
+}
+
+/// A damaged file counts as none, so the server is asked before its tools are served.
+fn read_offer(file: &Path) -> Option<Offer> {
+    let mut kept: Value = serde_json::from_str(&read_text(file).ok()?).ok()?;
+    let checksum = kept.as_object_mut()?.remove(CHECKSUM);
+    let is_sound = checksum.is_none_or(|sum| sum == Digest::of(kept.to_string()).to_string());
+    serde_json::from_value(kept).ok().filter(|_| is_sound)
 }
 
 fn offer_file(deployment: &Deployment, name: &AgentName) -> PathBuf {
