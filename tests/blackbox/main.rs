@@ -23,6 +23,7 @@ mod check;
 mod client;
 mod cognition;
 mod commands;
+mod compaction;
 mod console;
 mod delegation;
 mod discovery;

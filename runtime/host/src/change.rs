@@ -94,7 +94,7 @@ impl<'a> Change<'a> {
         self.lock();
         self.host
             .store
-            .scan(prefix, after)
+            .scan_keys(prefix, after)
             .take(most)
             .map(|pair| Ok(pair.map_err(internal)?.0))
             .collect()

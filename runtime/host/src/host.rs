@@ -72,6 +72,7 @@ pub(crate) struct Host {
     pub(crate) purses: Purses,
     pub(crate) packages: Packages,
     pub(crate) snapshots: Snapshots,
+    pub(crate) compacting: tokio::sync::Mutex<()>,
     /// Where it listens for AGTP, and for HTTP.
     pub(crate) address: OnceLock<SocketAddr>,
     pub(crate) http_address: OnceLock<SocketAddr>,
@@ -104,7 +105,7 @@ impl Host {
         options.durability = config.storage.durability;
         options.entries_per_epoch = config.storage.epoch_entries.0.get().into();
         if !deployment.is_served() {
-            Disk::give_up_reserve(&deployment.data());
+            Disk::make_room_to_open(&deployment.data(), config.storage.free_bytes_min);
         }
         let store = Arc::new(Store::open(&deployment.data(), options)?);
         // It may be that of a host that was killed.
@@ -150,6 +151,7 @@ impl Host {
             purses: Purses::default(),
             packages: Packages::default(),
             snapshots: Snapshots::default(),
+            compacting: Default::default(),
             address: OnceLock::new(),
             http_address: OnceLock::new(),
             #[cfg(feature = "mcp")]

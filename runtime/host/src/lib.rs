@@ -8,6 +8,7 @@ mod admin;
 mod backup;
 mod bridges;
 mod change;
+mod compaction;
 mod delegation;
 mod deployment;
 mod directory;
@@ -43,6 +44,7 @@ pub use backup::{Archived, BackedUp, Restored};
 #[cfg(feature = "mcp")]
 #[doc(hidden)]
 pub use bridges::mcp::serve_mcp_on_stdio;
+pub use compaction::Compacted;
 pub use deployment::{AgentFiles, Deployment, Findings, NewAgent, read_document, read_text};
 pub use directory::{AgentSummary, AtRest};
 pub use error::Error;

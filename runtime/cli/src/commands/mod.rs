@@ -8,6 +8,7 @@ mod call;
 mod catalog;
 mod cert;
 mod check;
+mod compact;
 mod console;
 mod contract;
 mod demo;
@@ -64,6 +65,8 @@ pub(crate) enum Command {
     Backup(backup::Backup),
     /// Verify a backup, and make a deployment of it
     Restore(backup::Restore),
+    /// Give disk back, and leave nothing readable that was removed or erased
+    Compact(compact::Compact),
     /// Rotate the host's signing key
     #[command(subcommand)]
     Key(key::Key),
@@ -97,6 +100,7 @@ impl Command {
             Self::Token(token) => token.run(output),
             Self::Cert(cert) => block_on(cert.run(&library, output)),
             Self::Backup(backup) => block_on(backup.run(output)),
+            Self::Compact(compact) => block_on(compact.run(output)),
             Self::Restore(restore) => restore.run(output),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

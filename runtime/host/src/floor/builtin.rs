@@ -24,6 +24,7 @@ pub(crate) enum Builtin {
     Erase,
     SuspendDomain,
     Snapshot,
+    Compact,
     Quote,
     Query,
     Summarize,
@@ -74,6 +75,7 @@ impl Builtin {
                 | Erase
                 | SuspendDomain
                 | Snapshot
+                | Compact
         )
     }
 
@@ -113,6 +115,7 @@ impl Builtin {
             | Register
             | Rotate
             | Erase
+            | Compact
             | Execute
             | Delegate
             | Confirm

@@ -41,6 +41,7 @@ pub(super) async fn reply(
             (EventType::Erased, input.reason, input.actor);
         (event.previous_status, event.new_status) = (Some(Status::Retired), Status::Retired);
         crate::inbox::clear(change, id)?;
+        change.batch.finish_erasure();
         change.append_event(event)
     })?;
     Ok(Reply::result(json!({"agent_id": id, "erased_keys": keys, "audit_id": audit_id})).into())
@@ -52,10 +53,10 @@ fn erase(host: &Host, agent: AgentId) -> Result<usize, agtp_storage::Error> {
     let is_its_own =
         |key: &[u8]| key.get(sessions.len() + 32..).is_some_and(|rest| rest.starts_with(&agent.0));
     let in_sessions = store
-        .scan(&sessions, None)
+        .scan_keys(&sessions, None)
         .filter(|row| row.as_ref().map_or(true, |(key, _)| is_its_own(key)));
     let (mut batch, mut erased) = (Batch::default(), 0);
-    for row in store.scan(&rows::state(agent, &[]), None).chain(in_sessions) {
+    for row in store.scan_keys(&rows::state(agent, &[]), None).chain(in_sessions) {
         batch.delete(&row?.0);
         erased += 1;
         if erased % KEYS_PER_BATCH == 0 {

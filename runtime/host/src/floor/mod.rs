@@ -211,6 +211,7 @@ async fn answer_at_once(
         Builtin::Quote => quote::reply(host, typed(input)?, &ask),
         Builtin::SuspendDomain => domain::reply(host, typed(input)?, &ask, exchange).await,
         Builtin::Snapshot => snapshot::reply(host, &ask, exchange).await,
+        Builtin::Compact => operate::compact(host, &ask, exchange).await,
         Builtin::Inspect => inspect::reply(host, input, &ask, exchange).await,
         Builtin::Rotate => operate::rotate_key(host, typed(input)?, &ask, exchange).await,
         Builtin::Lifecycle(wanted) => {

@@ -72,3 +72,22 @@ pub(super) async fn rotate_key(
     tracing::info!(key_id = public_key.key_id(), "the signing key was rotated");
     Ok(Reply::result(json!({"key_id": public_key.key_id(), "public_key": public_key})))
 }
+
+pub(super) async fn compact(
+    host: &std::sync::Arc<Host>,
+    ask: &Ask<'_>,
+    exchange: &mut Exchange,
+) -> Result<Reply, Failure> {
+    super::transition::require_issuer(ask, &host.registrar.public_key(), exchange)?;
+    // It may take minutes, so it has a thread of its own, and others wait here without one.
+    let _alone = host.compacting.lock().await;
+    let host = std::sync::Arc::clone(host);
+    let work = move || crate::compaction::compact(&host.store, &host.deployment.data());
+    match tokio::task::spawn_blocking(work).await.map_err(internal)? {
+        Ok(compacted) => Ok(Reply::result(json!(compacted))),
+        Err(cause @ agtp_storage::Error::NoRoomToCompact(_)) => {
+            Err(Failure::new(503, "disk-full", cause))
+        }
+        Err(cause) => Err(internal(cause)),
+    }
+}

@@ -319,6 +319,12 @@ impl Builtins {
             "SNAPSHOT",
             &["/store"],
             "Returns the store in chunks, for the registrar's backup.",
+        )?;
+        self.add::<NoInput>(
+            Compact,
+            "OPTIMIZE",
+            &["/store"],
+            "Rewrites the store without what was removed, for the registrar.",
         )
     }
 
