@@ -3,6 +3,7 @@
 
 mod abuse;
 mod auditor;
+mod damage;
 mod disk_errors;
 mod kills;
 mod power_loss;
@@ -14,16 +15,17 @@ use std::{ffi::OsStr, io::Write, process::Command};
 
 use rand::{SeedableRng, rngs::SmallRng};
 
+pub(crate) use self::power_loss::cut_a_start;
 use crate::harness::*;
 
 /// So that faults also fall on the sealing of epochs and the merging of their index.
 const SMALL_EPOCHS: &str = "[storage]\nepoch_entries = 128\n";
 
-fn short_or_long<T>(short: T, long: T) -> T {
+pub(crate) fn short_or_long<T>(short: T, long: T) -> T {
     if std::env::var("AGTP_FAULTS").is_ok_and(|length| length == "long") { long } else { short }
 }
 
-fn dice() -> SmallRng {
+pub(crate) fn dice() -> SmallRng {
     SmallRng::seed_from_u64(std::env::var("AGTP_SEED").map_or(1, |seed| seed.parse().unwrap()))
 }
 

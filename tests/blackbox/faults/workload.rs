@@ -1,4 +1,4 @@
-//! Callers that write, move money, notify and revoke, and know what the host must then hold.
+//! Callers that write, move money, notify, revoke and compact, and know what the host must then hold.
 
 use std::{cell::Cell, collections::HashSet};
 
@@ -43,6 +43,7 @@ enum Deed {
     Notify,
     Register(String, Value),
     Revoke(String),
+    Compact,
 }
 
 pub(super) fn site(config: &str) -> Site {
@@ -183,7 +184,8 @@ impl Caller {
     async fn act(&mut self, [operator, registrar]: &[Client; 2]) -> Option<()> {
         let deed = self.in_doubt.take().unwrap_or_else(|| self.choose());
         self.in_doubt = Some(deed.clone());
-        let client = if matches!(deed, Deed::Revoke(_)) { registrar } else { operator };
+        let client =
+            if matches!(deed, Deed::Revoke(_) | Deed::Compact) { registrar } else { operator };
         let reply = match client.send(&self.call_for(&deed)).await {
             Ok(reply) => reply,
             Err(agtp_client::Error::Unreachable(..) | agtp_client::Error::Interrupted(_)) => {
@@ -197,7 +199,7 @@ impl Caller {
 
     fn choose(&mut self) -> Deed {
         self.deeds += 1;
-        match (self.dice.random_range(0..40), &self.ward) {
+        match (self.dice.random_range(0..41), &self.ward) {
             // Large enough to turn the journal often.
             (0..4, _) => Deed::Write(self.dice.random_range(0..200_000)),
             (4..18, _) => Deed::Write(10),
@@ -206,6 +208,7 @@ impl Caller {
                 fails: self.dice.random_bool(0.3),
             },
             (30..38, _) => Deed::Notify,
+            (40, _) => Deed::Compact,
             (_, None) => Deed::Register(
                 format!("{}-{}", self.name, self.deeds),
                 json!(SecretKey::generate().public_key()),
@@ -239,6 +242,7 @@ impl Caller {
             Deed::Revoke(name) => {
                 call("REVOKE", &format!("/agents/{name}"), json!({"reason": "done"}))
             }
+            Deed::Compact => call("OPTIMIZE", "/store", Value::Null),
         }
     }
 
@@ -256,6 +260,7 @@ impl Caller {
             Deed::Notify => self.notified += 1,
             Deed::Register(name, _) => self.ward = Some(name),
             Deed::Revoke(_) => self.revoked.extend(self.ward.take()),
+            Deed::Compact => {}
         }
         self.receipts.insert(reply.record().audit_id());
         self.in_doubt = None;
