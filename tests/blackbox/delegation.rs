@@ -108,7 +108,7 @@ async fn a_request_that_hands_over_too_much_or_too_little_is_refused() {
         (json!({"callback": "agtp://127.0.0.1:1/hook"}), "404 recipient-not-found"),
         (json!({"delegation_token": chain.token()}), "551 link-unverifiable"),
         (json!({"deadline": "2020-01-01T00:00:00Z"}), "550 deadline-exceeded"),
-        (json!({"target_agent_id": "agtp://example.org/agents/notes"}), "200"),
+        (json!({"target_agent_id": "agtp://example.org/agents/notes"}), "404 agent-not-found"),
     ] {
         assert_eq!(
             delegate(&stage, with(good.clone(), changes.clone())).await.gist(),

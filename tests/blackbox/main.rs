@@ -9,6 +9,7 @@ mod support;
 #[path = "../authoring/mod.rs"]
 mod authoring;
 
+mod addressing;
 mod audit;
 mod backup;
 mod bad_input;

@@ -33,8 +33,11 @@ pub(crate) fn terms(
     view: &View<'_>,
     escalation: &Escalation,
 ) -> Result<(Arc<Agent>, Timestamp), Failure> {
-    let recipient =
-        inbox::agent_named(view, escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT))?;
+    let recipient = inbox::agent_named(
+        host,
+        view,
+        escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT),
+    )?;
     if recipient.profile.public_key.is_none() {
         return Err(invalid(
             "recipient has no key, so it could never CONFIRM; name an agent that has one",

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use agtp_model::{
-    AgentId, Authority, Deadline, Digest, Failure, Proof, ScopeSet, SideEffects, fill_path, quote,
+    AgentId, AgentName, Authority, Deadline, Digest, Failure, Proof, ScopeSet, SideEffects,
+    fill_path, quote,
 };
 use agtp_wire::{Request, signed::Delegation};
 use schemars::JsonSchema;
@@ -16,8 +17,8 @@ use crate::{
     directory::{self, Agent},
     error::invalid,
     host::{Host, new_id},
-    inbox::{Recipients, label_of},
-    peers::Found,
+    inbox::Recipients,
+    peers::{Address, Found, Place},
     pipeline::{Answer, Exchange, Reply},
     rows::{DelegationRow, Key, TaskStep},
 };
@@ -236,7 +237,8 @@ fn join(
 }
 
 async fn find_target(host: &Host, text: &str) -> Result<Arc<Agent>, Failure> {
-    let (label, setup) = (label_of(text), host.setup());
+    let setup = host.setup();
+    let Address { label, place } = Address::read(host, &setup, text);
     let unreachable = || {
         Failure::new(
             550,
@@ -245,16 +247,30 @@ async fn find_target(host: &Host, text: &str) -> Result<Arc<Agent>, Failure> {
         )
         .retry_after(5)
     };
-    let local = label
-        .parse::<agtp_model::AgentName>()
-        .ok()
-        .map(|name| host.directory.view().named(name.as_str()))
-        .transpose()?;
-    let id = match (label.parse(), local.flatten(), setup.peers.declaring(&label)) {
+    let local =
+        || host.directory.view().named(label.parse::<AgentName>().ok()?.as_str()).transpose();
+    let (local, peer) = match place {
+        Place::Unstated => (local(), setup.peers.declaring(&label)),
+        Place::Here => (local(), None),
+        Place::Peer(peer) => (None, peer.declares(&label).then_some(peer)),
+        Place::Elsewhere => {
+            let explanation = format!(
+                "{} is on another host, which is not a peer of this one; use a peer's address as [peers] gives it, or ask the operator to add that host",
+                quote(text)
+            );
+            return Err(Failure::new(404, "agent-not-found", explanation));
+        }
+    };
+    let id = match (label.parse(), local.transpose()?, peer) {
         (Ok(id), ..) => Some(id),
         (_, Some(agent), _) => return Ok(agent),
         (.., Some(peer)) => peer.id_of(&label).await.map_err(|_| unreachable())?,
         _ => None,
+    };
+    let is_at_place = |agent: &Agent| match place {
+        Place::Peer(peer) => agent.visit.as_ref().is_some_and(|visit| visit.peer == peer.name),
+        Place::Here => agent.visit.is_none(),
+        _ => true,
     };
     let is_declared = |agent: &Agent| {
         let Some(visit) = &agent.visit else { return true };
@@ -263,7 +279,7 @@ async fn find_target(host: &Host, text: &str) -> Result<Arc<Agent>, Failure> {
         })
     };
     match host.resolve(id.ok_or_else(directory::not_found)?).await? {
-        Found::Agent(agent) if is_declared(&agent) => Ok(agent),
+        Found::Agent(agent) if is_at_place(&agent) && is_declared(&agent) => Ok(agent),
         Found::Unavailable => Err(unreachable()),
         _ => Err(directory::not_found()),
     }
@@ -271,7 +287,11 @@ async fn find_target(host: &Host, text: &str) -> Result<Arc<Agent>, Failure> {
 
 fn find_callback(host: &Host, text: &str, delegator: AgentId) -> Result<Vec<AgentId>, Failure> {
     // A visitor has an inbox here too, but no name.
-    if label_of(text).parse() == Ok(delegator) {
+    let setup = host.setup();
+    if Address::read(host, &setup, text)
+        .local_label()
+        .is_some_and(|label| label.parse() == Ok(delegator))
+    {
         return Ok(vec![delegator]);
     }
     let recipients = Recipients::named(host, &host.directory.view(), text);

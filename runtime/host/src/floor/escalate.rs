@@ -43,7 +43,7 @@ pub(super) fn raise(
         super::refuse_stand_in(exchange)?;
     }
     Ok(Answer::at_seal(move |change, exchange| {
-        exchange.inherited.check_escalation(change.view, &escalation)?;
+        exchange.inherited.check_escalation(change.host, change.view, &escalation)?;
         let row = escalations::raise(
             change,
             new_id(),

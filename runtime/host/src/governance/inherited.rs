@@ -84,11 +84,14 @@ impl Inherited {
     /// The default recipient is the host's overseer, whom every zone can reach.
     pub(crate) fn check_escalation(
         &self,
+        host: &Host,
         view: &crate::directory::View<'_>,
         escalation: &agtp_model::Escalation,
     ) -> Result<(), Failure> {
         let named = escalation.recipient.as_ref().filter(|_| self.zone.is_some());
-        named.map_or(Ok(()), |named| self.check_zone(&*crate::inbox::agent_named(view, named)?))
+        named.map_or(Ok(()), |named| {
+            self.check_zone(&*crate::inbox::agent_named(host, view, named)?)
+        })
     }
 
     /// An undo must be made, wherever it leads and whatever it costs.

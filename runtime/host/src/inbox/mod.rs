@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use agtp_model::{AgentId, Failure, Guarantee, Notice, Notification, Topic, Urgency};
 pub(crate) use courier::{Courier, Delivery, ring_all};
-pub(crate) use recipients::{Recipients, agent_named, label_of};
+pub(crate) use recipients::{Recipients, agent_named};
 use serde_json::Value;
 
 use crate::{

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use agtp_model::{AgentId, AgentName, Failure, Status, quote};
-use agtp_wire::Uri;
 
 use crate::{
     directory::{Agent, View},
     host::Host,
+    peers::Address,
 };
 
 pub(crate) struct Recipients {
@@ -20,7 +20,7 @@ impl Recipients {
     pub(crate) fn named(host: &Host, view: &View<'_>, text: &str) -> Result<Self, Failure> {
         let setup = host.setup();
         let group = setup.config.groups.get(text.strip_prefix("group:").unwrap_or(text));
-        match (agent_named(view, text), group) {
+        match (agent_named(host, view, text), group) {
             (Err(failure), Some(members)) if failure.status == 404 => {
                 let members = members
                     .iter()
@@ -39,8 +39,16 @@ impl Recipients {
 }
 
 /// The agent, which is in service, that a name, an id or a URI stands for.
-pub(crate) fn agent_named(view: &View<'_>, text: &str) -> Result<Arc<Agent>, Failure> {
-    let label = label_of(text);
+pub(crate) fn agent_named(host: &Host, view: &View<'_>, text: &str) -> Result<Arc<Agent>, Failure> {
+    let setup = host.setup();
+    let address = Address::read(host, &setup, text);
+    let Some(label) = address.local_label() else {
+        let explanation = format!(
+            "{} is on another host, and this host delivers only to its own agents; send the request to that host, or name an agent of this one",
+            quote(text)
+        );
+        return Err(Failure::new(404, "recipient-not-found", explanation));
+    };
     let agent = match (label.parse(), label.parse::<AgentName>()) {
         (Ok(id), _) => view.agent(id)?,
         (_, Ok(name)) => view.named(name.as_str())?,
@@ -55,12 +63,4 @@ pub(crate) fn agent_named(view: &View<'_>, text: &str) -> Result<Arc<Agent>, Fai
     };
     let agent = agent.ok_or_else(unknown)?;
     agent.may_serve().map(|()| agent)
-}
-
-/// A name or an id. The host in a URI is passed over: no address in a request is ever dialled.
-pub(crate) fn label_of(text: &str) -> String {
-    text.parse::<Uri>()
-        .ok()
-        .and_then(|uri| uri.agent().map(String::from))
-        .unwrap_or_else(|| text.to_owned())
 }

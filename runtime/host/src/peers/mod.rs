@@ -1,9 +1,11 @@
 //! The other hosts in the configuration. These are the only addresses that the host dials.
 
+mod address;
 mod visitors;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+pub(crate) use address::{Address, Place};
 use agtp_client::{Client, ClientBuilder, Credentials};
 use agtp_model::{AgentId, PublicKey, ScopeSet};
 use agtp_wire::HostPort;
@@ -42,6 +44,7 @@ pub(crate) struct Peers {
 
 pub(crate) struct PeerHost {
     pub(crate) name: String,
+    address: HostPort,
     declared: PeerSection,
     /// Has the registrar's certificate and names no agent, so that the peer need not ask back.
     asker: Client,
@@ -64,9 +67,8 @@ impl Peers {
                 return Err(source.fault(&["peers"], "no peer's agent can be accepted; put each peer's registrar key in [trust] issuers"));
             }
             let address =
-                declared.address.trim().trim_start_matches("agtp://").trim_end_matches('/');
-            let mut builder = Client::builder()
-                .home(address.parse::<HostPort>().map_err(|cause| fault("address", &cause))?);
+                address::parse_host(&declared.address).map_err(|cause| fault("address", &cause))?;
+            let mut builder = Client::builder().home(address.clone());
             if let Some(file) = &declared.certificate {
                 let pem = read_pem(&deployment.root().join(file));
                 builder = builder.trust(&pem.map_err(|_| {
@@ -81,6 +83,7 @@ impl Peers {
             let asker = asker.build().map_err(|cause| fault("certificate", &cause))?;
             Ok(PeerHost {
                 name: name.clone(),
+                address,
                 declared: declared.clone(),
                 asker,
                 builder,

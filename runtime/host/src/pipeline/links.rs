@@ -220,7 +220,7 @@ impl Port for TurnLinks {
                 )
             }
             Letter::Escalation(escalation) => {
-                self.inherited.check_escalation(&view, escalation)?;
+                self.inherited.check_escalation(host, &view, escalation)?;
                 (
                     "ESCALATE",
                     escalations::terms(host, &view, escalation).map(|_| &escalation.context)?,
