@@ -179,3 +179,38 @@ async fn a_closed_host_shows_itself_only_to_proven_callers() {
         false
     );
 }
+
+#[tokio::test]
+async fn an_agent_with_no_history_has_a_neutral_trust_score() {
+    let site = cast(Site::new(""));
+    let other = Site::new("");
+    let read = |name: &str| -> Value {
+        let file = site.path(&format!("agents/{name}.agent.json"));
+        serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
+    };
+    let sign_zero = |name: &str, registrar: &Site| {
+        let key = agtp_server::Deployment::open(registrar.dir()).unwrap().registrar_key().unwrap();
+        let stated = with(read(name), json!({"trust_score": 0.0}));
+        let signed =
+            agtp_model::IdentityDocument::sign(stated.as_object().unwrap().clone(), "r", &key);
+        site.write(&format!("agents/{name}.agent.json"), json!(signed.unwrap().document()));
+    };
+    assert_eq!(read("echo")["trust_score"], 0.5);
+    sign_zero("notes", &site);
+    crate::trust::edit_document(&site, "writer", json!({"trust_score": 0.0}));
+    crate::trust::edit_document(&site, "guest", json!({"trust_score": null}));
+    crate::trust::adopt(&site, &other, "foreign", &[]);
+    sign_zero("foreign", &other);
+    let stage = Stage::on(site);
+    // From here on, only the store has its document.
+    stage.deployment().discard_agent(&"notes".parse().unwrap()).unwrap();
+    let stage = stage.restart();
+    for (name, score) in
+        [("echo", 0.5), ("notes", 0.5), ("guest", 0.5), ("writer", 0.0), ("foreign", 0.0)]
+    {
+        for method in ["DISCOVER", "DESCRIBE"] {
+            let reply = stage.call("reader", method, &format!("/agents/{name}"), Value::Null).await;
+            assert_eq!(reply.ok()["trust_score"], score, "{method} {name}");
+        }
+    }
+}

@@ -56,7 +56,7 @@ pub(super) fn reply(host: &Host, agent: &Agent, input: Input) -> Result<Reply, F
     });
     let mut document = json!({
         "agent_id": agent.id(),
-        "trust_score": stated.document().get("trust_score").unwrap_or(&json!(0.0)),
+        "trust_score": stated.trust_score(&host.registrar.public_key()),
     });
     for field in input.fields()? {
         document[field] = all[field].clone();
