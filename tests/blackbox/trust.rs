@@ -204,3 +204,62 @@ async fn an_edited_document_cannot_raise_the_trust_of_its_genesis() {
         (459, Some("Example Ltd"))
     );
 }
+
+#[tokio::test]
+async fn another_registrars_tier_1_needs_an_inclusion_proof_that_holds() {
+    let (home, far) = crate::peers::pair("").await;
+    mirror(&far.site, "QUERY", "/vault", json!({"min_trust_tier": 1}));
+    far.reload().await;
+    let registrar = home.deployment().registrar_key().unwrap();
+    let issue = |name: &str| {
+        home.site.agent(name, &["--log-anchored"]);
+        home.deployment().agent(&name.parse().unwrap()).unwrap().genesis
+    };
+    let anothers = issue("another").document()["log_inclusion_proof"].clone();
+    let changed = |changes: Value| move |proof: Value| with(proof, changes.clone());
+    let stranger = agtp_model::SecretKey::generate().public_key();
+    type Alter<'a> = &'a dyn Fn(Value) -> Value;
+    let cases: [(&str, Alter<'_>, bool); 8] = [
+        ("sound", &|proof| proof, true),
+        ("keyless", &changed(json!({"log_key": null})), true),
+        ("missing", &|_| Value::Null, false),
+        ("nonsense", &|_| json!("nonsense"), false),
+        ("borrowed", &|_| anothers.clone(), false),
+        ("moved", &changed(json!({"position": 0})), false),
+        ("cut", &changed(json!({"proof": []})), false),
+        ("unsigned", &changed(json!({"log_key": stranger})), false),
+    ];
+    for (name, alter, _) in cases {
+        let genesis = issue(name);
+        let proof = alter(genesis.document()["log_inclusion_proof"].clone());
+        let altered = genesis.with_inclusion_proof(proof, &registrar).unwrap();
+        home.site.write(&format!("agents/{name}.genesis.json"), json!(altered.document()));
+    }
+    home.reload().await;
+    let check = async |role: &str| {
+        for (name, _, holds) in cases {
+            let caller = client(&far.site, &far.host.address, home.credentials(name));
+            let reply = caller.send(&call("QUERY", "/vault", Value::Null)).await.unwrap();
+            let expected = if holds { "200" } else { "403 trust-tier-insufficient" };
+            assert_eq!(reply.gist(), expected, "{name} as {role}");
+        }
+    };
+    check("a visitor").await;
+
+    for (name, ..) in cases {
+        for file in ["genesis.json", "agent.json"].map(|part| format!("agents/{name}.{part}")) {
+            std::fs::copy(home.site.path(&file), far.site.path(&file)).unwrap();
+        }
+    }
+    let logged = far.reload().await;
+    check("a hosted agent").await;
+    let reply = far.call("reader", "DESCRIBE", "/agents/nonsense", Value::Null).await;
+    assert_eq!(
+        [reply.header("Trust-Tier"), reply.header("Trust-Warning")],
+        ["2", "verification-incomplete"]
+    );
+    assert!(
+        logged.contains("nonsense.genesis.json") && !logged.contains("sound.genesis.json"),
+        "{logged}"
+    );
+}

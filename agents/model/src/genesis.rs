@@ -180,6 +180,11 @@ impl Genesis {
         self.id
     }
 
+    /// Its `log_inclusion_proof`, which [`verify`](Self::verify) does not check.
+    pub fn inclusion_proof(&self) -> Option<&Value> {
+        self.document.get("log_inclusion_proof").filter(|proof| !proof.is_null())
+    }
+
     /// The key that signed it.
     pub fn issuer(&self) -> PublicKey {
         self.fields.issuer_public_key

@@ -159,6 +159,9 @@ pub struct Profile {
     pub is_merchant: bool,
     /// The trust that its documents claim.
     pub trust: TrustClaim,
+    /// The `log_inclusion_proof` of its Genesis, not yet checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inclusion_proof: Option<Value>,
 }
 
 impl Profile {
@@ -208,6 +211,7 @@ impl Profile {
             governance_zone: born.governance_zone,
             org_domain: born.org_domain,
             trust: stated.trust.under(born.trust),
+            inclusion_proof: genesis.inclusion_proof().cloned(),
         })
     }
 }

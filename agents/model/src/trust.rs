@@ -76,8 +76,13 @@ pub struct TrustClaim {
 impl TrustClaim {
     /// An Identity Document can be edited, so it may lower what its Genesis claims, and never raise it.
     pub(crate) fn under(self, genesis: Self) -> Self {
+        // Otherwise the document could supply a tier or a path that no registrar has signed.
+        let best = match (genesis.trust_tier, genesis.verification_path) {
+            (None, _) | (Some(Tier::Verified), None) => Tier::Asserted,
+            (Some(tier), _) => tier,
+        };
         Self {
-            trust_tier: self.trust_tier.max(genesis.trust_tier),
+            trust_tier: self.trust_tier.max(Some(best)),
             verification_path: genesis.verification_path.or(self.verification_path),
             trust_warning: self.trust_warning.or(genesis.trust_warning),
         }
@@ -156,6 +161,8 @@ mod tests {
         assert_eq!(resolve(json!({}), anchored(), true), "1 dns-anchored ");
         assert_eq!(resolve(json!({}), anchored(), false), asserted);
         assert_eq!(resolve(json!({"trust_tier": 1}), json!({}), true), asserted);
+        assert_eq!(resolve(anchored(), json!({}), true), asserted);
+        assert_eq!(resolve(anchored(), json!({"trust_tier": 1}), true), asserted);
         assert_eq!(resolve(json!({"trust_tier": 3}), anchored(), true), "3 org-asserted ");
         assert_eq!(
             resolve(json!({"trust_warning": "on-trial"}), anchored(), true),

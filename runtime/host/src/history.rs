@@ -2,7 +2,10 @@
 
 use agtp_model::{AgentId, AuditId, Digest, Failure};
 use agtp_storage::{Entry, Snapshot, Stream, TreeHash};
-use agtp_wire::{log::Checkpoint, signed::SignedEntry};
+use agtp_wire::{
+    log::{Checkpoint, InclusionProof},
+    signed::SignedEntry,
+};
 use serde_json::{Value, json};
 
 use crate::{error::internal, host::Host};
@@ -28,9 +31,8 @@ impl Host {
         let (position, entry) = self.link(crate::rows::events(agent), 1)?;
         let checkpoint = self.checkpoint()?;
         let proof = proof(self.tree(checkpoint.size())?.inclusion(position))?;
-        Ok(
-            json!({"entry": line(&entry)?, "position": position, "proof": proof, "checkpoint": checkpoint}),
-        )
+        let log_key = Some(checkpoint.verify(&self.keys().all).map_err(internal)?);
+        Ok(json!(InclusionProof { entry: line(&entry)?, position, proof, checkpoint, log_key }))
     }
 
     /// What takes an archived record's place in an export. It is signed, so that nobody but the

@@ -202,7 +202,16 @@ impl Deployment {
                 agents.extend(findings.keep(read(&name)));
             }
         }
+        let registrar = self.registrar_key().ok().map(|key| key.public_key());
         for files in &agents {
+            if Some(files.profile.issuer) != registrar
+                && let Err(cause) = crate::directory::check_anchor(&files.profile)
+            {
+                findings.warnings.push(Error::file(
+                    &self.agent_file(&files.profile.name, GENESIS),
+                    format!("its log_inclusion_proof does not hold ({cause}), so it is Tier 2 at best; get the Genesis with its proof from its registrar"),
+                ));
+            }
             if files
                 .document
                 .document()

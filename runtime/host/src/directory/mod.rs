@@ -7,8 +7,9 @@ mod summary;
 use std::sync::Arc;
 
 use agtp_agent::{Kind, hosting::Binding};
-use agtp_model::{AgentId, Failure, Profile, PublicKey, Status, Timestamp, Trust};
+use agtp_model::{AgentId, Failure, Invalid, Profile, PublicKey, Status, Timestamp, Trust};
 use agtp_storage::{Batch, Error, Store};
+use agtp_wire::log::InclusionProof;
 pub use at_rest::AtRest;
 pub(crate) use index::Mark;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -57,8 +58,8 @@ impl Agent {
 
     /// Its issuer is trusted, or it would not be here.
     pub(crate) fn visitor(profile: Profile, status: Status, visit: Visit) -> Self {
-        let (standing, trust) =
-            (Standing { status, ..Standing::new(Timestamp::now()) }, profile.trust.resolve(true));
+        let standing = Standing { status, ..Standing::new(Timestamp::now()) };
+        let trust = profile.trust.resolve(check_anchor(&profile).is_ok());
         Self {
             profile,
             standing,
@@ -283,6 +284,14 @@ impl Edit<'_> {
         self.directory.store.commit(batch)?;
         *self.revision = next;
         Ok(())
+    }
+}
+
+/// An agent that claims to be in a log must prove it. DNS anchors are left to their registrar.
+pub(crate) fn check_anchor(profile: &Profile) -> Result<(), Invalid> {
+    match profile.trust.is_log_anchored() {
+        true => InclusionProof::check(profile.inclusion_proof.as_ref(), profile.id),
+        false => Ok(()),
     }
 }
 

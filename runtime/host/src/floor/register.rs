@@ -155,6 +155,9 @@ fn anchor(host: &Host, genesis: &Genesis) -> Result<Value, Failure> {
     let mut documents: rows::Documents = rows::expect(&host.store, &key).map_err(internal)?;
     documents.genesis = String::from_utf8_lossy(&anchored.to_canonical()).into_owned();
     rows::put(&mut batch, &key, &documents);
-    edit.commit(&[], batch).map_err(internal)?;
+    let mut row: rows::AgentRow =
+        rows::expect(&host.store, &rows::agent(genesis.id())).map_err(internal)?;
+    row.profile.inclusion_proof = anchored.inclusion_proof().cloned();
+    edit.commit(&[row], batch).map_err(internal)?;
     Ok(json!(anchored.document()))
 }

@@ -269,10 +269,11 @@ fn read_catalog(path: &std::path::Path) -> Result<Catalog, Error> {
 }
 
 impl Setup {
-    /// Whether a claim to Tier 1 is believed. The host's log has the issue of every agent that
-    /// it hosts, so its own registrar's word that one is anchored there needs no other.
+    /// Whether a hosted agent's claim to Tier 1 is believed. The host's log has the issue of every
+    /// agent that it hosts, so its own registrar's word that one is anchored there needs no other.
     pub(crate) fn vouches_for(&self, profile: &agtp_model::Profile) -> bool {
-        self.config.trust.issuers.contains(&profile.issuer)
-            || (self.registrar == Some(profile.issuer) && profile.trust.is_log_anchored())
+        (self.registrar == Some(profile.issuer) && profile.trust.is_log_anchored())
+            || (self.config.trust.issuers.contains(&profile.issuer)
+                && crate::directory::check_anchor(profile).is_ok())
     }
 }

@@ -3,8 +3,10 @@
 mod checkpoint;
 mod facts;
 mod filter;
+mod inclusion;
 pub mod merkle;
 
 pub use checkpoint::Checkpoint;
 pub use facts::{Facts, Kind};
 pub use filter::Filter;
+pub use inclusion::InclusionProof;
