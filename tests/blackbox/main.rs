@@ -27,6 +27,7 @@ mod commands;
 mod compaction;
 mod console;
 mod delegation;
+mod delegation_policy;
 mod discovery;
 mod disk;
 mod durability;

@@ -116,6 +116,27 @@ impl IdentityDocument {
         self.fields.manifest_issuer_public_key
     }
 
+    /// How many hops may follow its agent in a delegation chain, if it sets a limit.
+    pub fn delegation_hops_max(&self) -> Result<Option<u8>, Invalid> {
+        let stated = |field| self.document.get(field).filter(|value| !value.is_null());
+        let unfit = |field, remedy| {
+            Invalid(format!(
+                "{field} cannot be read, so the agent may not delegate; write {remedy}"
+            ))
+        };
+        match stated("delegation_permitted") {
+            None | Some(Value::Bool(true)) => {}
+            Some(Value::Bool(false)) => return Ok(Some(0)),
+            Some(_) => return Err(unfit("delegation_permitted", "true or false")),
+        }
+        match stated("max_delegation_depth").map(Value::as_f64) {
+            None => Ok(None),
+            // The cast saturates, far above the length of any chain.
+            Some(Some(hops)) if hops >= 0.0 && hops.fract() == 0.0 => Ok(Some(hops as u8)),
+            Some(_) => Err(unfit("max_delegation_depth", "a whole number from 0")),
+        }
+    }
+
     /// The document, with every field that it came with.
     pub fn document(&self) -> &Map<String, Value> {
         &self.document
@@ -154,6 +175,9 @@ pub struct Profile {
     /// Whether it consents to methods that a host has not declared.
     #[serde(default)]
     pub wildcards: bool,
+    /// How many hops may follow it in a delegation chain. With 0 it may not delegate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delegation_hops_max: Option<u8>,
     /// Whether its role is `merchant`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_merchant: bool,
@@ -194,6 +218,8 @@ impl Profile {
         Ok(Self {
             id: genesis.id(),
             capabilities: capabilities.collect(),
+            // A stored document must still load, so a limit that cannot be read is the strictest.
+            delegation_hops_max: document.delegation_hops_max().unwrap_or(Some(0)),
             is_merchant: document.document.get("role").is_some_and(|role| role == "merchant"),
             name,
             wildcards: stated.wildcards

@@ -41,6 +41,9 @@ impl Chain {
             Some(Found::Unavailable) => Member::Unavailable,
             Some(Found::Nobody) | None => Member::Unknown,
         })?;
+        for (hop, member) in members.iter().enumerate() {
+            check_hops_after(member, hop, members.len())?;
+        }
         let visits = members.iter().filter_map(|member| member.visit.as_ref());
         let scope = visits.fold(delegated.scope, |scope, visit| visit.reach(&scope));
         Ok(Self { tokens, scope, expires_at: delegated.expires_at, members })
@@ -49,13 +52,15 @@ impl Chain {
     /// No turn commits on a chain that has lapsed, or lost a member, while it ran.
     pub(crate) fn check_still_holds(&self, view: &View<'_>, now: Timestamp) -> Result<(), Failure> {
         for (hop, member) in self.members.iter().enumerate() {
-            if view.caller(member.id())?.is_some_and(|member| member.may_call().is_err()) {
+            let Some(member) = view.caller(member.id())? else { continue };
+            if member.may_call().is_err() {
                 return Err(Delegation::broken(
                     hop,
                     "member-inactive",
                     "its agent is out of service",
                 ));
             }
+            check_hops_after(&member, hop, self.members.len())?;
         }
         match self.expires_at <= now {
             true => Err(Delegation::broken(
@@ -66,4 +71,19 @@ impl Chain {
             false => Ok(()),
         }
     }
+}
+
+/// Holds a chain of `length` hops to what the Identity Document of its member at `hop` allows.
+fn check_hops_after(member: &Agent, hop: usize, length: usize) -> Result<(), Failure> {
+    let Some(allowed) = member.profile.delegation_hops_max.map(usize::from) else { return Ok(()) };
+    let first_refused = hop + allowed + 1;
+    if first_refused >= length {
+        return Ok(());
+    }
+    let name = &member.profile.name;
+    let cause = match allowed {
+        0 => format!("the Identity Document of {name} does not permit it to delegate"),
+        _ => format!("it is past the max_delegation_depth of {name}, which is {allowed}"),
+    };
+    Err(Delegation::broken(first_refused, "depth-exceeded", cause))
 }

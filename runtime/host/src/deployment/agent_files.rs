@@ -223,6 +223,10 @@ impl Deployment {
                     "its role is unknown, and counts as agent; write agent or merchant",
                 ));
             }
+            if let Err(cause) = files.document.delegation_hops_max() {
+                let file = self.agent_file(&files.profile.name, DOCUMENT);
+                findings.warnings.push(Error::file(&file, cause));
+            }
         }
         agents
     }
