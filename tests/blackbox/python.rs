@@ -286,3 +286,40 @@ fn a_virtualenv_serves_and_a_fault_at_the_start_is_named() {
     site.write("handlers/json.py", "def place(cx:\n");
     assert_will_not_serve(&site, &["handlers/json.py", "SyntaxError"]);
 }
+
+#[tokio::test]
+async fn toml_dates_in_settings_reach_a_handler_as_rfc_3339_text() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let settings = "
+        offset = 1979-05-27 07:32:00.5-07:00
+        utc = 1979-05-27t07:32z
+        local = 1979-05-27T07:32:00
+        deep = { list = [1979-05-27, { time = 07:32:00 }, 07:32] }";
+    let expected = json!({
+        "offset": "1979-05-27T07:32:00.5-07:00",
+        "utc": "1979-05-27T07:32:00Z",
+        "local": "1979-05-27T07:32:00",
+        "deep": {"list": ["1979-05-27", {"time": "07:32:00"}, "07:32:00"]},
+    });
+    let template = "[templates.dated]\nkind = 'dated'\nquota = 1\n[templates.dated.settings]";
+    let site = Site::new(&format!("{template}{settings}"));
+    site.write("handlers/dated.py", "def show(cx):\n    return dict(cx.settings)\n");
+    let show = endpoint("QUERY", "/settings", "dated.show", json!({"kind": "dated"}));
+    site.write("endpoints/show.json", show);
+    site.agent("filed", &["--kind", "dated"]);
+    site.write("agents/filed.host.toml", format!("kind = 'dated'\n[settings]{settings}"));
+    let stage = Stage::on(site);
+    let key = agtp_model::SecretKey::generate().public_key();
+    let applicant = json!({"template": "dated", "name": "made", "public_key": key});
+    stage.call("operator", "REGISTER", "/agents", applicant).await.ok();
+    for name in ["made", "filed"] {
+        let path = format!("/agents/{name}/settings");
+        assert_eq!(
+            stage.call("operator", "QUERY", &path, Value::Null).await.ok(),
+            expected,
+            "{name}"
+        );
+    }
+}

@@ -10,7 +10,7 @@ use agtp_model::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Deployment, text};
+use super::{Deployment, source, text};
 use crate::{Error, floor, rows::Standing, setup::Programs};
 
 const GENESIS: &str = "genesis.json";
@@ -134,7 +134,7 @@ impl AgentFiles {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Hosting {
     pub(crate) kind: Option<String>,
-    settings: Map<String, Value>,
+    settings: toml::Table,
 }
 
 impl Deployment {
@@ -159,7 +159,7 @@ impl Deployment {
         IdentityDocument::verify(document)
             .and_then(|document| AgentFiles::new(name.clone(), genesis, document, hosting.kind))
             .map(|files| AgentFiles {
-                settings: hosting.settings,
+                settings: source::from_toml_table(hosting.settings),
                 has_document,
                 has_hosting,
                 ..files

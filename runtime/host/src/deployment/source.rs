@@ -8,7 +8,7 @@ use std::{
 use agtp_model::json;
 use agtp_wire::body::Format;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
 use super::{Findings, text};
@@ -45,7 +45,7 @@ impl Source {
             }
         };
         let value = match ending(path).as_str() {
-            "toml" => from_toml(toml::Value::Table(text::parse_toml(path, &text)?)),
+            "toml" => from_toml_table(text::parse_toml(path, &text)?).into(),
             "json" => json::parse(text.as_bytes(), json::DEPTH_DEFAULT)
                 .map_err(|cause| unreadable("JSON", cause.to_string()))?,
             _ => Format::Yaml
@@ -141,6 +141,11 @@ fn names_key(line: &str, key: &str) -> bool {
     !line.trim_start().starts_with('#') && line.match_indices(key).any(is_key_at)
 }
 
+/// Dates and times become RFC 3339 text, which JSON can carry.
+pub(super) fn from_toml_table(table: toml::Table) -> Map<String, Value> {
+    table.into_iter().map(|(key, value)| (key, from_toml(value))).collect()
+}
+
 fn from_toml(value: toml::Value) -> Value {
     match value {
         toml::Value::String(text) => text.into(),
@@ -148,8 +153,13 @@ fn from_toml(value: toml::Value) -> Value {
         toml::Value::Float(number) if number.is_finite() => number.into(),
         toml::Value::Boolean(truth) => truth.into(),
         toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
-        toml::Value::Table(table) => {
-            table.into_iter().map(|(key, value)| (key, from_toml(value))).collect()
+        toml::Value::Table(table) => from_toml_table(table).into(),
+        toml::Value::Datetime(mut moment) => {
+            // TOML lets the seconds be left out, and RFC 3339 does not.
+            if let Some(time) = &mut moment.time {
+                time.second.get_or_insert(0);
+            }
+            moment.to_string().into()
         }
         other => other.to_string().into(),
     }
