@@ -236,3 +236,36 @@ async fn it_reuses_its_connection_and_refetches_a_changed_manifest() {
     drop(stage);
     assert!(client.manifest(&root).await.unwrap()["hosted_agents"].to_string().contains("late"));
 }
+
+#[tokio::test]
+async fn the_client_waits_for_as_long_as_an_endpoint_may_take() {
+    let stage = Stage::with_probe("");
+    let gate = stage.site.path("gate");
+    let held = stage.hold("writer", call("INSERT", TALLIES, json!({"gate": gate})), &gate).await;
+    // Only the client's clock moves.
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(24 * 3600)).await;
+    tokio::time::resume();
+    // A round trip, in which a timer that has run out is noticed.
+    stage.call("reader", "DESCRIBE", "/", Value::Null).await.ok();
+    std::fs::remove_file(gate).unwrap();
+    assert_eq!(held.await.unwrap().expect("the client gave up").ok(), 1);
+}
+
+#[test]
+fn call_gives_up_when_it_is_told_to() {
+    let stage = Stage::with_probe("");
+    let orders = json!({"gate": stage.site.path("gate")}).to_string();
+    let ran = stage.site.run(&[
+        "call",
+        "INSERT",
+        TALLIES,
+        "-d",
+        &orders,
+        "--dir",
+        "DIR",
+        "--timeout",
+        "200ms",
+    ]);
+    assert!(ran.code == Some(1) && ran.stderr.contains("no reply came within 200ms"), "{ran:?}");
+}

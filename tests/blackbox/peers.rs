@@ -300,3 +300,19 @@ async fn delegations_and_sessions_go_on_after_both_hosts_rotate_their_keys() {
     let report = home.site.run(&["audit", "verify", "/", "--dir", "DIR"]).stdout;
     assert!(report.contains("indeterminate") && report.contains("another host holds"), "{report}");
 }
+
+#[tokio::test]
+async fn a_relay_waits_for_the_peers_deadline_and_not_for_its_own_handlers() {
+    let home = with_boss("[limits]\nhandler_seconds = 1\nstall_seconds = 1");
+    let far = with_boss("[limits]\nhandler_seconds = 3");
+    introduce(&home, &far, "agents = ['probe']").await;
+    introduce(&far, &home, "").await;
+    let chain =
+        home.credentials("boss").delegate(far.id("probe"), Default::default(), HOUR, None).unwrap();
+    let orders = json!({"gate": far.site.path("gate")});
+    let task = json!({"method": "INSERT", "path": "/tallies", "parameters": orders});
+    assert_eq!(
+        home.call("boss", "DELEGATE", "/", order(&chain, task)).await.gist(),
+        "550 deadline-exceeded"
+    );
+}

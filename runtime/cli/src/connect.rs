@@ -6,7 +6,7 @@ use std::{
 };
 
 use agtp_client::{Call, Client, ClientBuilder, Credentials, Delegation};
-use agtp_model::{PublicKey, ScopeSet, SecretKey};
+use agtp_model::{Period, PublicKey, ScopeSet, SecretKey};
 use agtp_server::{Deployment, read_text};
 use agtp_wire::{HostPort, Uri, body::Format};
 use clap::{Args, ValueEnum};
@@ -38,6 +38,9 @@ pub(crate) struct HostFlags {
     /// Present this private key in a client certificate, as an auditor that the host lists or as a registrar
     #[arg(long, visible_alias = "registrar-key", value_name = "FILE", conflicts_with = "caller")]
     auditor_key: Option<PathBuf>,
+    /// Give up on a reply after this long, such as 30s [default: wait for the endpoint's deadline]
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Period>,
     /// Call over QUIC, which the host must have on
     #[cfg(feature = "quic")]
     #[arg(long)]
@@ -85,6 +88,9 @@ impl HostFlags {
         }
         if let Some(host) = &self.host {
             builder = builder.home(host.clone());
+        }
+        if let Some(timeout) = self.timeout {
+            builder = builder.timeout(timeout.get());
         }
         #[cfg(feature = "quic")]
         if self.quic {

@@ -18,6 +18,9 @@ use crate::{
     Call, Connection, Credentials, Error, Reply, connection::Dialler, documents, reply, tls,
 };
 
+/// A host answers by its endpoint's deadline, which may be a day away. One that is gone is noticed
+/// much sooner, by keep-alive.
+const TIMEOUT_DEFAULT: Duration = Duration::from_secs(25 * 3600);
 const REPEATS_MAX: u32 = 3;
 const RETRY_AFTER_SECONDS_MAX: u64 = 5;
 const HOSTS_MAX: usize = 256;
@@ -62,7 +65,7 @@ impl ClientBuilder {
         Self { credentials, ..self }
     }
 
-    /// How long to wait for one response. The default is 75 seconds.
+    /// How long to wait for one response. The default, 25 hours, outlasts any endpoint's deadline.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
@@ -84,7 +87,7 @@ impl ClientBuilder {
             home: self.home,
             pinned_keys: (!self.keys.is_empty()).then(|| self.keys.into_iter().collect()),
             credentials: self.credentials,
-            timeout: self.timeout.unwrap_or(Duration::from_secs(75)),
+            timeout: self.timeout.unwrap_or(TIMEOUT_DEFAULT),
             hosts: Mutex::default(),
         })
     }

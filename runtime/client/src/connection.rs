@@ -9,6 +9,7 @@ use std::{
 use agtp_wire::{Decoder, FrameLimits, HostPort, Request, Response};
 use bytes::BytesMut;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -18,6 +19,10 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use crate::Error;
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
+/// A reply may take hours. Probes keep a NAT from dropping the connection meanwhile, and end the
+/// wait if the host's machine is gone.
+const KEEP_ALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(5));
 const REPLY_BYTES_MAX: usize = 128 * 1024 * 1024;
 const READ_BYTES_MIN: usize = 4096;
 
@@ -53,6 +58,7 @@ impl Dialler {
             let name = ServerName::try_from(host.host().to_owned()).map_err(io::Error::other)?;
             let socket = TcpStream::connect((host.host(), host.port())).await?;
             socket.set_nodelay(true)?;
+            SockRef::from(&socket).set_tcp_keepalive(&KEEP_ALIVE)?;
             Ok::<_, io::Error>(Stream::Tcp(Box::new(self.tls.connect(name, socket).await?)))
         };
         let stream = tokio::time::timeout(CONNECT_TIME_MAX, connect)

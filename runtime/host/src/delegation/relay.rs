@@ -14,18 +14,11 @@ pub(super) async fn pass_on(
     task: &DelegationRow,
     outer: &Outer,
 ) -> Called {
-    let (limits, now) = (&host.limits, host.clock.instant());
-    let steps = u32::try_from(task.steps.len()).unwrap_or(u32::MAX);
-    let own = match outer.stated_deadline.is_null() {
-        true => limits
-            .handler_seconds
-            .duration()
-            .saturating_mul(steps)
-            .min(task.deadline.since(host.clock.now())),
-        false => task.deadline.since(host.clock.now()),
-    };
+    let now = host.clock.instant();
+    // Only the peer knows its endpoints' deadlines, so the task's own is the one to wait for.
+    let own = task.deadline.since(host.clock.now());
     // The peer's own word on a missed deadline is worth a short wait.
-    let give_up_at = outer.deadline.unwrap_or(now + own + limits.stall_seconds.duration());
+    let give_up_at = outer.deadline.unwrap_or(now + own + host.limits.stall_seconds.duration());
     let sent = tokio::select! {
         sent = send(host, peer, task, outer) => sent,
         () = host.clock.sleep_until(give_up_at) => Err(Error::TimedOut(give_up_at - now)),

@@ -133,10 +133,7 @@ impl PeerHost {
         let key = keys.signer.public_key();
         if relay.as_ref().is_none_or(|(used, _)| *used != key) {
             let builder = self.builder.clone().credentials(keys.credentials.clone());
-            *relay = Some((
-                key,
-                Arc::new(builder.timeout(agtp_client::Delegation::LIFETIME_MAX).build().ok()?),
-            ));
+            *relay = Some((key, Arc::new(builder.build().ok()?)));
         }
         relay.as_ref().map(|(_, client)| Arc::clone(client))
     }
