@@ -127,11 +127,14 @@ fn the_time_server_runs_behind_scopes() {
     );
 }
 
-/// A chat endpoint that first calls the tool that writes, offered or not, and then answers with
-/// what the tool gave. It reports each request's head and body.
-fn chat_endpoint(requests: usize) -> (String, mpsc::Receiver<(String, Value)>) {
-    let (listener, (report, reports)) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+/// A chat endpoint that gives each request the HTTP response that `answer` makes of its body. It
+/// reports each request's head and body.
+fn chat_endpoint(
+    requests: usize,
+    answer: impl Fn(&Value) -> String + Send + 'static,
+) -> (String, mpsc::Receiver<(String, Value)>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (report, reports) = mpsc::channel();
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
         for socket in listener.incoming().take(requests) {
@@ -143,28 +146,136 @@ fn chat_endpoint(requests: usize) -> (String, mpsc::Receiver<(String, Value)>) {
                 head.lines().find_map(|line| line.strip_prefix("Content-Length: ")).unwrap();
             let body: Value =
                 serde_json::from_reader(socket.by_ref().take(length.parse().unwrap())).unwrap();
-            let call =
-                |function| json!({"tool_calls": [{"index": 0, "id": "1", "function": function}]});
-            let deltas = match body["messages"][2]["content"].as_str() {
-                None => [
-                    call(json!({"name": "set_notes_notes_key", "arguments": r#"{"key": "dr"#})),
-                    call(json!({"arguments": r#"ink", "value": "tea"}"#})),
-                ],
-                Some(result) => [json!({"content": "The tool said "}), json!({"content": result})],
-            };
-            let events: String = deltas
-                .iter()
-                .map(|delta| format!("data: {}\n\n", json!({"choices": [{"delta": delta}]})))
-                .collect();
-            write!(
-                socket.get_mut(),
-                "HTTP/1.0 200 OK\r\n\r\n: a comment\n\n{events}data: [DONE]\n\n"
-            )
-            .unwrap();
+            socket.get_mut().write_all(answer(&body).as_bytes()).unwrap();
             report.send((head, body)).unwrap();
         }
     });
     (address, reports)
+}
+
+fn event(choice: Value) -> String {
+    format!("data: {}\n\n", json!({"choices": [choice]}))
+}
+
+fn whole_stream(deltas: &[Value]) -> String {
+    let events: String = deltas.iter().map(|delta| event(json!({"delta": delta}))).collect();
+    format!("HTTP/1.0 200 OK\r\n\r\n: a comment\n\n{events}data: [DONE]\n\n")
+}
+
+/// First calls the tool that writes, offered or not, and then answers with what the tool gave.
+fn note_tea(request: &Value) -> String {
+    let call = |function| json!({"tool_calls": [{"index": 0, "id": "1", "function": function}]});
+    whole_stream(&match request["messages"][2]["content"].as_str() {
+        None => [
+            call(json!({"name": "set_notes_notes_key", "arguments": r#"{"key": "dr"#})),
+            call(json!({"arguments": r#"ink", "value": "tea"}"#})),
+        ],
+        Some(result) => [json!({"content": "The tool said "}), json!({"content": result})],
+    })
+}
+
+/// The assistant example, serving as its README says, with its model at this address.
+fn assistant(address: &str) -> (Site, Running) {
+    let (folder, readme) = copy_of("assistant");
+    let settings = fs::read_to_string(folder.path("example/assistant.host.toml")).unwrap();
+    folder.write("example/assistant.host.toml", settings.replace("127.0.0.1:11434", address));
+    let (_, host) = follow(&folder, fenced(&readme, "sh")[0].lines());
+    (folder, host.unwrap())
+}
+
+/// The status and body of the assistant's reply.
+fn ask_assistant(folder: &Site, text: &str) -> Value {
+    let question = json!({"text": text}).to_string();
+    let site = folder.path("example/site").display().to_string();
+    let path = "/agents/assistant/questions";
+    let ran = folder.run(&["call", "REPLY", path, "-d", &question, "--dir", &site]);
+    serde_json::from_str(&ran.stdout).unwrap()
+}
+
+#[test]
+fn the_assistant_refuses_an_answer_that_failed_part_way() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let begun = event(json!({"delta": {"content": "The dose is 1"}}));
+    let ending = |end: &str| format!("HTTP/1.0 200 OK\r\n\r\n{begun}{end}\n\ndata: [DONE]\n\n");
+    let finish = |reason| ending(&event(json!({"delta": {}, "finish_reason": reason})));
+    let failures = [
+        ending(r#"data: {"error": {"message": "overloaded"}}"#),
+        ending(r#"data: {"object": "error", "message": "overloaded"}"#),
+        ending(r#"error: {"message": "overloaded"}"#),
+        ending("event: error\ndata: {}"),
+        ending(r#"data: {"choices": [{"del"#),
+        finish("error"),
+        finish("length"),
+        finish("content_filter"),
+        format!("HTTP/1.0 200 OK\r\n\r\n{begun}"),
+        format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nfff\r\n{begun}"),
+    ];
+    // The question is the response to give.
+    let echo = |request: &Value| request["messages"][0]["content"].as_str().unwrap().to_owned();
+    let (address, _requests) = chat_endpoint(failures.len() + 1, echo);
+    let (folder, _host) = assistant(&address);
+    for response in failures {
+        let reply = ask_assistant(&folder, &response);
+        assert_eq!(reply["body"]["reason"], "model_unavailable", "{response}");
+    }
+    assert_eq!(ask_assistant(&folder, &finish("stop"))["body"]["text"], "The dose is 1");
+}
+
+#[test]
+fn the_assistant_keeps_apart_tool_calls_that_share_an_index() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let part = |index: Option<u8>, id: Option<&str>, name: Option<&str>, arguments: &str| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+    let set = Some("set_notes_notes_key");
+    let [a, b] = [r#"{"key": "a", "#, r#"{"key": "b", "#];
+    let rest = r#""value": 1}"#;
+    let in_turn = |index, [first, second]: [Option<&str>; 2]| {
+        [
+            part(index, first, set, a),
+            part(index, None, None, rest),
+            part(index, second, set, b),
+            part(index, None, None, rest),
+        ]
+    };
+    let mixed = |[first, second]: [(u8, Option<&str>); 2]| {
+        [
+            part(Some(first.0), first.1, set, a),
+            part(Some(second.0), second.1, set, b),
+            part(Some(first.0), first.1, None, rest),
+            part(Some(second.0), second.1, None, rest),
+        ]
+    };
+    let streams = [
+        in_turn(Some(0), [Some("x"), Some("y")]),
+        in_turn(Some(0), [None, None]),
+        in_turn(Some(0), [Some("x"), Some("x")]),
+        in_turn(None, [Some("x"), Some("y")]),
+        mixed([(0, Some("x")), (0, Some("y"))]),
+        mixed([(0, None), (1, None)]),
+    ];
+    // The question is the stream to give, and the answer is what the tools gave.
+    let (address, _requests) = chat_endpoint(2 * streams.len(), |request| {
+        let messages = request["messages"].as_array().unwrap();
+        match messages.get(2..) {
+            None => messages[0]["content"].as_str().unwrap().to_owned(),
+            Some(results) => whole_stream(&[json!({"content": json!(results).to_string()})]),
+        }
+    });
+    let (folder, _host) = assistant(&address);
+    for parts in streams {
+        let stream = whole_stream(&parts.map(|part| json!({"tool_calls": [part]})));
+        let reply = ask_assistant(&folder, &stream);
+        let results: Value = serde_json::from_str(reply["body"]["text"].as_str().unwrap()).unwrap();
+        assert_eq!(
+            each(&results, "content"),
+            json!([r#"{"key": "a"}"#, r#"{"key": "b"}"#]),
+            "{stream}"
+        );
+        assert_ne!(results[0]["tool_call_id"], results[1]["tool_call_id"], "{stream}");
+    }
 }
 
 #[test]
@@ -172,7 +283,8 @@ fn the_assistant_streams_and_uses_tools_within_its_callers_scope() {
     if !has("python3", "-V") {
         return;
     }
-    let ((folder, readme), (address, requests)) = (copy_of("assistant"), chat_endpoint(4));
+    let (folder, readme) = copy_of("assistant");
+    let (address, requests) = chat_endpoint(4, note_tea);
     let settings = fs::read_to_string(folder.path("example/assistant.host.toml")).unwrap();
     assert!(settings.contains("127.0.0.1:11434"));
     folder.write("example/assistant.host.toml", settings.replace("127.0.0.1:11434", &address));

@@ -5,6 +5,7 @@ import os
 import re
 import urllib.request
 from collections.abc import Iterator
+from http.client import HTTPException
 from typing import Any
 
 from agtp_host import CallError, Context, Refusal
@@ -13,6 +14,8 @@ Json = dict[str, Any]
 
 STEPS_MAX = 8
 READ_SECONDS_MAX = 120
+# Any other finish_reason, such as "length" or "error", means that the answer was cut short.
+WHOLE_ENDINGS = {"stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence"}
 
 
 def reply(cx: Context) -> Json:
@@ -62,19 +65,57 @@ def ask_model(cx: Context, messages: list[Json], tools: dict[str, Json]) -> Json
     if offered:
         request["tools"] = [{"type": "function", "function": function} for function in offered]
     text = ""
-    calls: dict[int, Json] = {}
+    calls: list[Json] = []
     for delta in deltas(cx, request):
         if delta.get("content"):
             text += delta["content"]
             cx.stream({"text": delta["content"]})
         for part in delta.get("tool_calls") or []:
-            empty = {"id": "", "type": "function", "function": {"name": "", "arguments": ""}}
-            call = calls.setdefault(part.get("index", len(calls)), empty)
-            call["id"] = part.get("id") or call["id"]
-            for field in ("name", "arguments"):
-                call["function"][field] += (part.get("function") or {}).get(field) or ""
+            add_to_calls(calls, part)
     message: Json = {"role": "assistant", "content": text}
-    return {**message, "tool_calls": list(calls.values())} if calls else message
+    return {**message, "tool_calls": to_tool_calls(calls)} if calls else message
+
+
+def add_to_calls(calls: list[Json], part: Json) -> None:
+    """Some servers give every call the same index, or none, so the id and the name count too."""
+    function = part.get("function") or {}
+    index, call_id, name = part.get("index"), part.get("id"), function.get("name") or ""
+    arguments = function.get("arguments") or ""
+    fitting = [
+        call
+        for call in calls
+        if index in (None, call["index"]) and (not call_id or call["id"] in (None, call_id))
+    ]
+    call = fitting[-1] if fitting else None
+    # A part that only repeats its call's id and name begins nothing.
+    begins = name and (arguments or not call_id)
+    if call is None or (begins and is_json(call["arguments"])):
+        call = {"index": index, "id": None, "name": "", "arguments": ""}
+        calls.append(call)
+    call["id"] = call_id or call["id"]
+    call["name"] += "" if name == call["name"] else name
+    call["arguments"] += arguments
+
+
+def is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def to_tool_calls(calls: list[Json]) -> list[Json]:
+    """Each needs an id of its own, by which the model matches it with its result."""
+    ids = [call["id"] for call in calls]
+    return [
+        {
+            "id": call["id"] if call["id"] and ids.count(call["id"]) == 1 else f"tool_{number}",
+            "type": "function",
+            "function": {"name": call["name"], "arguments": call["arguments"]},
+        }
+        for number, call in enumerate(calls)
+    ]
 
 
 def deltas(cx: Context, body: Json) -> Iterator[Json]:
@@ -84,17 +125,31 @@ def deltas(cx: Context, body: Json) -> Iterator[Json]:
     if key := os.environ.get(cx.settings.get("api_key_env", ""), "").strip():
         request.add_unredirected_header("Authorization", f"Bearer {key}")
     cx.settle()  # What the tools gave must be on disk before it leaves the host.
-    has_finished = False
     try:
-        with urllib.request.urlopen(request, timeout=READ_SECONDS_MAX) as events:
-            for line in events:
-                data = line.removeprefix(b"data:").strip() if line.startswith(b"data:") else b""
-                if data == b"[DONE]":
-                    return
-                for choice in json.loads(data or b"{}").get("choices") or []:
-                    has_finished |= bool(choice.get("finish_reason"))
-                    yield choice.get("delta") or {}
-    except OSError as error:
+        with urllib.request.urlopen(request, timeout=READ_SECONDS_MAX) as lines:
+            yield from read_stream(lines)
+    except (OSError, HTTPException, ValueError) as error:
         print(f"the model's endpoint failed: {error}")
+        explanation = "the model gave no whole answer; try again later, or ask for less"
+        raise Refusal("model_unavailable", explanation) from error
+
+
+def read_stream(lines: Iterator[bytes]) -> Iterator[Json]:
+    """The status was 200 before the model began, so a failure shows only in the stream."""
+    has_finished = False
+    for line in lines:
+        field, _, value = (part.strip() for part in line.partition(b":"))
+        if field == b"data" and value == b"[DONE]":
+            return
+        event = json.loads(value) if field == b"data" and value else {}
+        is_error_line = field == b"error" or (field == b"event" and value == b"error")
+        if is_error_line or event.get("error") or event.get("object") == "error":
+            raise ValueError(f"it sent {line[:200]!r}")
+        for choice in event.get("choices") or []:
+            if reason := choice.get("finish_reason"):
+                if reason not in WHOLE_ENDINGS:
+                    raise ValueError(f"its finish_reason is {reason!r}")
+                has_finished = True
+            yield choice.get("delta") or {}
     if not has_finished:
-        raise Refusal("model_unavailable", "the model gave no whole answer; try again later")
+        raise ValueError("its stream ended early")
