@@ -325,3 +325,25 @@ fn a_call_waits_for_a_host_that_is_starting_and_a_repeated_table_is_named() {
     site.write("agtp-server.toml", "[http]\n[http]\n");
     assert_will_not_serve(&site, &["agtp-server.toml:2", "http is further up"]);
 }
+
+#[test]
+fn a_text_file_may_be_utf_8_or_utf_16_with_or_without_a_byte_order_mark() {
+    let site = Site::new("");
+    let owner_of = |name: &str, config: Vec<u8>| {
+        fs::write(site.path("agtp-server.toml"), config).unwrap();
+        site.agent(name, &[]);
+        let genesis = fs::read(site.path(&format!("agents/{name}.genesis.json"))).unwrap();
+        serde_json::from_slice::<Value>(&genesis).unwrap()["owner"].take()
+    };
+    for (number, (mark, end)) in [("", "\r\n"), ("\u{feff}", "\r")].into_iter().enumerate() {
+        let text = format!("{mark}[server]{end}operator = 'Café 🌲'{end}");
+        let little = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for (name, config) in [("little", little), ("big", big), ("narrow", text.into_bytes())] {
+            assert_eq!(owner_of(&format!("{name}{number}"), config), "Café 🌲");
+        }
+    }
+    fs::write(site.path("agtp-server.toml"), b"[server]\noperator = 'Caf\xe9'").unwrap();
+    let refused = site.run(&["agent", "new", "latin", "--dir", "DIR"]);
+    assert_says(&refused, 2, &["agtp-server.toml", "save it as UTF-8"]);
+}

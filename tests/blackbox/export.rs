@@ -285,10 +285,15 @@ async fn an_export_goes_on_from_any_byte_and_reads_the_same_however_it_was_saved
         assert_eq!(verify_lines(&stage.site, &resumed, &[])["verdict"], "intact");
     }
     let windows = format!("\u{feff}{}\r\n\r\n", whole.join(" \r\n"));
-    for saved in
-        [windows.clone().into_bytes(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect()]
-    {
-        fs::write(&path, saved).unwrap();
+    for (saved, can_grow) in [
+        (windows.clone().into_bytes(), true),
+        (windows.encode_utf16().flat_map(u16::to_le_bytes).collect(), false),
+        (windows.encode_utf16().flat_map(u16::to_be_bytes).collect(), false),
+    ] {
+        fs::write(&path, &saved).unwrap();
+        let ran = stage.site.run(&["audit", "export", "/", "--dir", "DIR", "--out", text(&path)]);
+        assert_eq!(ran.code == Some(0), can_grow, "{ran:?}");
+        assert!(can_grow || (ran.stderr.contains("UTF-16") && fs::read(&path).unwrap() == saved));
         assert_eq!(
             stage.site.run(&["audit", "verify", text(&path), "--dir", "DIR"]).json()["verdict"],
             "intact"

@@ -150,17 +150,12 @@ impl<'a> Export<'a> {
             return Ok((None, 0, 0));
         }
         let (mut lines, mut last, mut from) =
-            (Lines::open(path).map_err(Error::at(path))?, None::<Checkpoint>, 0);
+            (Lines::open_undecoded(path).map_err(Error::at(path))?, None::<Checkpoint>, 0);
         let mut kept_bytes = 0;
         while let Some((line, is_whole)) = lines.next().map_err(Error::at(path))? {
             let head =
                 format::is_head(&line).then(|| serde_json::from_str::<Head>(&line).ok()).flatten();
             match (head, serde_json::from_str::<Row<'_>>(&line), &last) {
-                _ if lines.is_wide() => {
-                    return Err(unfit(
-                        "it has been saved as UTF-16, so nothing can be added to it",
-                    ));
-                }
                 (.., Some(_)) if !is_whole && lines.next().map_err(Error::at(path))?.is_none() => {
                     break;
                 }
@@ -180,6 +175,11 @@ impl<'a> Export<'a> {
                     last = is_whole.then_some(head.checkpoint);
                 }
                 (None, Ok(row), Some(_)) => from = row.position.saturating_add(1),
+                (.., None) => {
+                    return Err(unfit(
+                        "it is not an export, or it has been saved as UTF-16, so nothing can be added to it",
+                    ));
+                }
                 _ => return Err(unfit(&format!("line {} is not part of an export", lines.number))),
             }
             kept_bytes = lines.whole_bytes;

@@ -10,6 +10,7 @@ use std::{
 
 use agtp_model::Digest;
 use agtp_wire::log::{Checkpoint, Filter};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const VERSION: u32 = 1;
@@ -53,23 +54,29 @@ pub(crate) fn is_head(line: &str) -> bool {
 
 /// Reads a file of any size by its lines.
 pub(crate) struct Lines {
-    file: BufReader<File>,
-    /// UTF-16, as PowerShell saves it. All that is signed is ASCII, so only the zeros are in the way.
-    is_wide: bool,
+    file: BufReader<Box<dyn Read + Send>>,
     pub(crate) number: u64,
     /// Where the last line ends that has its line break.
     pub(crate) whole_bytes: u64,
 }
 
 impl Lines {
+    /// Reads UTF-8, or UTF-16 as PowerShell saves it.
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        let mut file = BufReader::with_capacity(256 * 1024, File::open(path)?);
-        let is_wide = matches!(file.fill_buf()?, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        Ok(Self { file, is_wide, number: 0, whole_bytes: 0 })
+        Ok(Self::of(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(File::open(path)?)))
     }
 
-    pub(crate) fn is_wide(&self) -> bool {
-        self.is_wide
+    /// Reads the bytes as they are, so that `whole_bytes` is a place in the file.
+    pub(crate) fn open_undecoded(path: &Path) -> io::Result<Self> {
+        Ok(Self::of(File::open(path)?))
+    }
+
+    fn of(file: impl Read + Send + 'static) -> Self {
+        Self {
+            file: BufReader::with_capacity(256 * 1024, Box::new(file)),
+            number: 0,
+            whole_bytes: 0,
+        }
     }
 
     /// The next line that is not blank, and whether it has its line break.
@@ -82,9 +89,6 @@ impl Lines {
             let is_whole = bytes.ends_with(b"\n");
             self.number += 1;
             self.whole_bytes += if is_whole { bytes.len() as u64 } else { 0 };
-            if self.is_wide {
-                bytes = narrow(&bytes);
-            }
             let mut line = String::from_utf8(bytes)
                 .unwrap_or_else(|odd| String::from_utf8_lossy(odd.as_bytes()).into_owned());
             line.truncate(line.trim_end().len());
@@ -94,10 +98,6 @@ impl Lines {
             }
         }
     }
-}
-
-fn narrow(wide: &[u8]) -> Vec<u8> {
-    wide.iter().copied().filter(|byte| !matches!(byte, 0 | 0xfe | 0xff)).collect()
 }
 
 /// One line of an export, in ASCII, so that no change of encoding can harm it.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use agtp_model::json;
+use rlsp_yaml_parser::encoding;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -30,20 +31,10 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
     if bytes.len() as u64 > FILE_BYTES_MAX {
         return Err(Error::file(path, "it is over 64 MiB; check that it is the right file"));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => {
-            String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-        }
-        _ => None,
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text =
-        text.ok_or_else(|| Error::file(path, "it is neither UTF-8 nor UTF-16; save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    // YAML's rule for telling encodings apart needs no byte-order mark, and suits any text file.
+    let text = encoding::decode(&bytes)
+        .map_err(|_| Error::file(path, "it is neither UTF-8 nor UTF-16; save it as UTF-8"))?;
+    Ok(encoding::normalize_line_breaks(text.trim_start_matches('\u{feff}').to_owned()))
 }
 
 pub(super) fn read_json(path: &Path) -> Result<Value, Error> {
