@@ -192,3 +192,39 @@ async fn a_json_log_has_one_object_to_a_line() {
         [&json!("WARN"), &json!(455), &json!(NOTE)]
     );
 }
+
+#[tokio::test]
+async fn metrics_keep_their_names_and_types() {
+    if !has("curl", "--version") {
+        return;
+    }
+    let stage = Stage::new("[admin]\nlisten = '127.0.0.1:0'");
+    let scrape = || get(&format!("{}/metrics", stage.host.others[0]));
+    assert_eq!(scrape().0, 200, "before any response");
+    stage.call("reader", "DESCRIBE", "/", Value::Null).await.ok();
+    let (_, page) = scrape();
+    assert_eq!(
+        Vec::from_iter(page.lines().filter_map(|line| line.strip_prefix("# TYPE agtp_"))),
+        [
+            "responses_total counter",
+            "response_seconds histogram",
+            "unanswered_total counter",
+            "connections gauge",
+            "connections_turned_away_total counter",
+            "awake_agents gauge",
+            "waiting_requests gauge",
+            "waiting_requests_max gauge",
+            "agent_restarts_total counter",
+            "parked_agents gauge",
+            "commit_batches summary",
+            "sync_seconds summary",
+            "log_entries gauge",
+            "disk_free_bytes gauge",
+            "disk_low gauge",
+        ]
+    );
+    let bounds = page.lines().filter_map(|line| line.split_once("{le=\"")?.1.split('"').next());
+    let bounds = Vec::from_iter(bounds);
+    assert_eq!(bounds.len(), 20);
+    assert_eq!([bounds[0], bounds[18], bounds[19]], ["0.000128", "33.554432", "+Inf"]);
+}

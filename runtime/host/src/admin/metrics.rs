@@ -1,108 +1,150 @@
 //! `/metrics`, in Prometheus's text format. No label comes from a request, so the series are few.
 
-use std::{fmt::Display, sync::atomic::Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{directory::Mark, host::Host};
+use agtp_model::Failure;
+use prometheus::{
+    TextEncoder,
+    proto::{
+        Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType, Summary,
+    },
+};
+
+use crate::{directory::Mark, error::internal, host::Host};
 
 pub(super) const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const PARKED_COUNTED_MAX: usize = 1000;
 
-#[derive(Default)]
-struct Page(String);
-
-impl Page {
-    /// Each sample comes with what follows the family's name.
-    fn family<T: Display>(
-        &mut self,
-        (name, kind, help): (&str, &str, &str),
-        samples: impl IntoIterator<Item = (String, T)>,
-    ) {
-        self.0 += &format!("# HELP agtp_{name} {help}\n# TYPE agtp_{name} {kind}\n");
-        self.0.extend(
-            samples.into_iter().map(|(rest, value)| format!("agtp_{name}{rest} {value}\n")),
-        );
-    }
-
-    fn gauge(&mut self, name: &str, help: &str, value: impl Display) {
-        self.family((name, "gauge", help), [(String::new(), value)]);
-    }
-
-    fn counter(&mut self, name: &str, help: &str, value: impl Display) {
-        self.family((name, "counter", help), [(String::new(), value)]);
-    }
-}
-
-pub(super) fn render(host: &Host) -> String {
-    let (mut page, meter) = (Page::default(), &host.meter);
-    let statuses =
-        meter.statuses().map(|(status, count)| (format!("{{status=\"{status}\"}}"), count));
-    page.family(("responses_total", "counter", "Responses that left the host."), statuses);
-    page.family(
-        (
-            "response_seconds",
-            "histogram",
-            "From a request's last byte until its response was durable.",
-        ),
-        latencies(host),
-    );
-    page.counter(
-        "unanswered_total",
-        "Requests closed with no reply, past a limit's allowance of refusals.",
-        meter.unanswered.load(Relaxed),
-    );
-
+pub(super) fn render(host: &Host) -> Result<String, Failure> {
+    let meter = &host.meter;
     let (open, turned_away) = host.places.counts();
-    page.gauge("connections", "Open connections.", open);
-    page.counter(
-        "connections_turned_away_total",
-        "Connections refused or closed to make room.",
-        turned_away,
-    );
-
     let (waiting, longest) = host.registry.queue_depths();
-    page.gauge("awake_agents", "Agents that have an actor.", host.registry.awake_count());
-    page.gauge("waiting_requests", "Requests that are with an agent, waiting or running.", waiting);
-    page.gauge("waiting_requests_max", "The most that are with any one agent.", longest);
-    page.counter(
-        "agent_restarts_total",
-        "Crashes, after each of which an agent went on from its committed state.",
-        meter.crashes.load(Relaxed),
-    );
     let parked = host.store.scan(&Mark::Parked.prefix(), None).take(PARKED_COUNTED_MAX).count();
-    page.gauge("parked_agents", "Agents that crashed too often to be run, up to 1000.", parked);
-
     let store = host.store.statistics();
-    let summary = |sum: f64| [("_sum".to_owned(), sum), ("_count".to_owned(), store.syncs as f64)];
-    page.family(("commit_batches", "summary", "Batches per sync."), summary(store.batches as f64));
-    page.family(
-        ("sync_seconds", "summary", "Time to write and sync a group of batches."),
-        summary(store.sync_time.as_secs_f64()),
-    );
-    page.gauge("log_entries", "Durable records and events.", host.store.size());
-    page.gauge("disk_free_bytes", "Free space on the store's filesystem.", host.disk.free_bytes());
-    page.gauge(
-        "disk_low",
-        "1 while new work is refused for lack of space.",
-        u8::from(host.disk.is_low()),
-    );
-    page.0
+    let mut families = vec![
+        responses(host),
+        latencies(host),
+        counter(
+            "unanswered_total",
+            "Requests closed with no reply, past a limit's allowance of refusals.",
+            meter.unanswered.load(Relaxed),
+        ),
+        gauge("connections", "Open connections.", open as f64),
+        counter(
+            "connections_turned_away_total",
+            "Connections refused or closed to make room.",
+            turned_away,
+        ),
+        gauge("awake_agents", "Agents that have an actor.", host.registry.awake_count() as f64),
+        gauge(
+            "waiting_requests",
+            "Requests that are with an agent, waiting or running.",
+            waiting as f64,
+        ),
+        gauge("waiting_requests_max", "The most that are with any one agent.", longest as f64),
+        counter(
+            "agent_restarts_total",
+            "Crashes, after each of which an agent went on from its committed state.",
+            meter.crashes.load(Relaxed),
+        ),
+        gauge(
+            "parked_agents",
+            "Agents that crashed too often to be run, up to 1000.",
+            parked as f64,
+        ),
+        summary("commit_batches", "Batches per sync.", store.batches as f64, store.syncs),
+        summary(
+            "sync_seconds",
+            "Time to write and sync a group of batches.",
+            store.sync_time.as_secs_f64(),
+            store.syncs,
+        ),
+        gauge("log_entries", "Durable records and events.", host.store.size() as f64),
+        gauge(
+            "disk_free_bytes",
+            "Free space on the store's filesystem.",
+            host.disk.free_bytes() as f64,
+        ),
+        gauge(
+            "disk_low",
+            "1 while new work is refused for lack of space.",
+            host.disk.is_low().into(),
+        ),
+    ];
+    // The encoder refuses a family with no samples, as that of responses is at first.
+    families.retain(|family| !family.get_metric().is_empty());
+    TextEncoder::new().encode_to_string(&families).map_err(internal)
 }
 
-fn latencies(host: &Host) -> Vec<(String, f64)> {
-    let (buckets, mut so_far) = (host.meter.latencies(), 0);
-    let mut samples = Vec::new();
-    for (place, (micros, count)) in buckets.into_iter().enumerate() {
+fn responses(host: &Host) -> MetricFamily {
+    let metrics = host.meter.statuses().map(|(status, count)| {
+        let mut label = LabelPair::default();
+        label.set_name("status".to_owned());
+        label.set_value(status.to_string());
+        let mut metric = counted(count);
+        metric.set_label(vec![label]);
+        metric
+    });
+    family(
+        "responses_total",
+        "Responses that left the host.",
+        MetricType::COUNTER,
+        metrics.collect(),
+    )
+}
+
+fn latencies(host: &Host) -> MetricFamily {
+    let mut so_far = 0;
+    let [bounded @ .., _] = host.meter.latencies().map(|(micros, count)| {
         so_far += count;
-        let bound = if place + 1 == buckets.len() {
-            "+Inf".to_owned()
-        } else {
-            (micros as f64 / 1e6).to_string()
-        };
-        samples.push((format!("_bucket{{le=\"{bound}\"}}"), so_far as f64));
-    }
-    samples.extend([
-        ("_sum".to_owned(), host.meter.latency_micros.load(Relaxed) as f64 / 1e6),
-        ("_count".to_owned(), so_far as f64),
-    ]);
-    samples
+        let mut bucket = Bucket::default();
+        bucket.set_upper_bound(micros as f64 / 1e6);
+        bucket.set_cumulative_count(so_far);
+        bucket
+    });
+    let mut histogram = Histogram::default();
+    // The last bucket has no bound. The encoder writes it from the count.
+    histogram.set_bucket(bounded.into());
+    histogram.set_sample_count(so_far);
+    histogram.set_sample_sum(host.meter.latency_micros.load(Relaxed) as f64 / 1e6);
+    let mut metric = Metric::default();
+    metric.set_histogram(histogram);
+    let help = "From a request's last byte until its response was durable.";
+    family("response_seconds", help, MetricType::HISTOGRAM, vec![metric])
+}
+
+fn counter(name: &str, help: &str, count: u64) -> MetricFamily {
+    family(name, help, MetricType::COUNTER, vec![counted(count)])
+}
+
+fn counted(count: u64) -> Metric {
+    let mut counter = Counter::default();
+    counter.set_value(count as f64);
+    let mut metric = Metric::default();
+    metric.set_counter(counter);
+    metric
+}
+
+fn gauge(name: &str, help: &str, value: f64) -> MetricFamily {
+    let mut gauge = Gauge::default();
+    gauge.set_value(value);
+    family(name, help, MetricType::GAUGE, vec![Metric::from_gauge(gauge)])
+}
+
+fn summary(name: &str, help: &str, sum: f64, count: u64) -> MetricFamily {
+    let mut summary = Summary::default();
+    summary.set_sample_sum(sum);
+    summary.set_sample_count(count);
+    let mut metric = Metric::default();
+    metric.set_summary(summary);
+    family(name, help, MetricType::SUMMARY, vec![metric])
+}
+
+fn family(name: &str, help: &str, kind: MetricType, metrics: Vec<Metric>) -> MetricFamily {
+    let mut family = MetricFamily::default();
+    family.set_name(format!("agtp_{name}"));
+    family.set_help(help.to_owned());
+    family.set_field_type(kind);
+    family.set_metric(metrics);
+    family
 }

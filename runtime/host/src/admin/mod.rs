@@ -110,7 +110,7 @@ async fn answer(
     }
     let unready = |reason, explanation| Err(Failure::new(503, reason, explanation));
     match request.uri().path() {
-        "/metrics" => return Ok((metrics::MEDIA_TYPE, metrics::render(host).into())),
+        "/metrics" => return Ok((metrics::MEDIA_TYPE, metrics::render(host)?.into())),
         "/healthz" | "/readyz" if !host.store.is_open() => {
             return unready("store-closed", "the store takes no commits");
         }
