@@ -48,6 +48,11 @@ impl Batch {
         self.writes.push((ERASURE.to_vec(), Some(Bytes::copy_from_slice(&token))));
     }
 
+    /// Whether it would change nothing.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.writes.is_empty()
+    }
+
     /// About how much memory it takes while it waits.
     pub(crate) fn bytes(&self) -> usize {
         let length = |bytes: Option<&Bytes>| BYTES_PER_ITEM + bytes.map_or(0, Bytes::len);

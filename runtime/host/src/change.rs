@@ -1,6 +1,6 @@
 //! One atomic change to the rows that agents share: sessions, inboxes, escalations, timers.
 //!
-//! From its first read until it commits it holds the one lock on those rows, so it is never
+//! From its first read or write until it commits it holds the one lock on those rows, so it is never
 //! interleaved with another. A turn that touches none of them never takes that lock.
 
 use std::{
@@ -30,7 +30,7 @@ pub(crate) struct Change<'a> {
     /// Use this one: a second view could deadlock.
     pub(crate) view: &'a View<'a>,
     pub(crate) now: Timestamp,
-    /// For what nothing in this change reads back.
+    /// For rows that are not shared, and that nothing in this change reads back.
     pub(crate) batch: Batch,
     writes: BTreeMap<Vec<u8>, Option<Bytes>>,
     consequences: Vec<Consequence>,
@@ -49,9 +49,7 @@ impl Host {
         let view = self.directory.view();
         let mut change = Change::new(self, &view);
         let made = make(&mut change)?;
-        if !(change.writes.is_empty()
-            && change.consequences.is_empty()
-            && change.event_links.is_empty())
+        if !(change.writes.is_empty() && change.consequences.is_empty() && change.batch.is_empty())
         {
             change.commit().map_err(internal)?;
         }
@@ -100,11 +98,15 @@ impl<'a> Change<'a> {
             .collect()
     }
 
+    /// Even a write that follows no read takes the lock. Otherwise it could land between another
+    /// change's read of the row and its commit, and be undone by that.
     pub(crate) fn put(&mut self, key: &[u8], row: &impl Serialize) {
+        self.lock();
         self.writes.insert(key.to_vec(), Some(rows::encode(row)));
     }
 
     pub(crate) fn delete(&mut self, key: &[u8]) {
+        self.lock();
         self.writes.insert(key.to_vec(), None);
     }
 
@@ -203,5 +205,26 @@ impl<'a> Change<'a> {
     /// For a reader that goes to the store itself.
     pub(crate) fn lock(&mut self) {
         self.lock.get_or_insert_with(|| self.host.shared_rows.lock());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::TestHost;
+
+    /// Otherwise a timer that has read an expired reply could delete the fresh one put beside it.
+    #[test]
+    fn a_write_that_follows_no_read_keeps_other_changes_out() {
+        let test_host = TestHost::builder().start();
+        let host = test_host.host();
+        let writes: [fn(&mut super::Change<'_>); 2] =
+            [|change| change.put(b"row", &()), |change| change.delete(b"row")];
+        for write in writes {
+            let is_locked = host.change(|change| {
+                write(change);
+                Ok(change.lock.is_some())
+            });
+            assert_eq!(is_locked, Ok(true));
+        }
     }
 }

@@ -123,6 +123,7 @@ impl Purse {
     /// Under the lock, so that a later commit never has an earlier sum.
     pub(crate) fn stage(&self, change: &mut Change<'_>) {
         if self.is_kept.load(SeqCst) && !self.spent.lock().is_empty() {
+            // Before the sum is read, so that no older sum is written after a newer one.
             change.lock();
             change.put_until(&rows::purse(&self.id), self.spent(), self.until);
         }

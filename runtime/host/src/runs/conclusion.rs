@@ -79,7 +79,7 @@ impl Conclusion {
         };
         change.batch.delete(&rows::running(&run.id));
         slots.into_iter().for_each(|slot| change.batch.delete(&rows::progress_slot(&run.id, slot)));
-        keys.into_iter().for_each(|key| change.batch.delete(&rows::keyed(key.id)));
+        keys.into_iter().for_each(|key| change.delete(&rows::keyed(key.id)));
         if let Some(failure) = outcome.as_ref().err().filter(|_| needs_attention) {
             alert_operator(change, run, failure);
         }

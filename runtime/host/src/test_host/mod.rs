@@ -205,7 +205,7 @@ impl TestHost {
         })
     }
 
-    fn host(&self) -> Arc<Host> {
+    pub(crate) fn host(&self) -> Arc<Host> {
         self.running.lock().as_ref().map(HostThread::host).expect("the test host failed to restart")
     }
 }
