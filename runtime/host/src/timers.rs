@@ -26,6 +26,7 @@ use crate::{
 const FIRED_AT_ONCE_MAX: usize = 64;
 /// The system's time may be set, so no sleep trusts it for longer.
 const SLEEP_MAX: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(crate) struct Timers {
@@ -62,7 +63,7 @@ pub(crate) async fn run(host: Arc<Host>) {
         let mut pause = next.map_or(SLEEP_MAX, |next| next.since(now).min(SLEEP_MAX));
         if pause.is_zero() {
             let worker = Arc::clone(&host);
-            let fired = tokio::task::spawn_blocking(move || worker.change(fire_due)).await;
+            let fired = tokio::task::spawn_blocking(move || fire_due(&worker)).await;
             let is_sound =
                 matches!(fired, Ok(Ok(()))) && host.store.barrier().durable().await.is_ok();
             host.timers.fired.notify_waiters();
@@ -80,21 +81,46 @@ pub(crate) async fn run(host: Arc<Host>) {
 }
 
 fn first(host: &Host) -> Option<Timestamp> {
-    let (key, _) = host.store.scan(rows::TIMERS, None).next()?.ok()?;
-    Some(rows::read_timer(&key)?.0)
+    let (key, _) = host.store.scan_keys(rows::TIMERS, None).next()?.ok()?;
+    Some(rows::read_timer(&key).unwrap_or_default().0)
 }
 
-fn fire_due(change: &mut Change<'_>) -> Result<(), Failure> {
-    for key in change.keys(rows::TIMERS, None, FIRED_AT_ONCE_MAX)? {
-        let (time, row) =
-            rows::read_timer(&key).ok_or_else(|| internal("a timer's key is malformed"))?;
-        if time > change.now {
-            break;
+fn fire_due(host: &Arc<Host>) -> Result<(), Failure> {
+    let now = host.clock.now();
+    let keys = host.store.scan_keys(rows::TIMERS, None).take(FIRED_AT_ONCE_MAX);
+    let mut keys =
+        keys.map(|key| Ok(key.map_err(internal)?.0)).collect::<Result<Vec<_>, Failure>>()?;
+    keys.retain(|key| rows::read_timer(key).is_none_or(|(time, _)| time <= now));
+    if host.change(|change| keys.iter().try_for_each(|key| ring(change, key))).is_ok() {
+        return Ok(());
+    }
+    // One that fails must not hold up the others.
+    for key in &keys {
+        if host.change(|change| ring(change, key)).is_err() {
+            host.change(|change| {
+                put_off(change, key);
+                Ok(())
+            })?;
         }
-        change.delete(&key);
-        fire(change, row)?;
     }
     Ok(())
+}
+
+/// Unless the timer has been cleared since it was listed.
+fn ring(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure> {
+    change.lock();
+    if change.host.store.value_bytes(key).map_err(internal)?.is_none() {
+        return Ok(());
+    }
+    change.delete(key);
+    rows::read_timer(key).map_or(Ok(()), |(_, row)| fire(change, row))
+}
+
+fn put_off(change: &mut Change<'_>, key: &[u8]) {
+    let (_, row) = rows::read_timer(key).unwrap_or_default();
+    tracing::error!(row = %row.escape_ascii(), "a timer failed, and is tried again in an hour");
+    change.delete(key);
+    change.set_timer(change.now.plus(PAUSE_AFTER_FAILURE), row);
 }
 
 /// A timer only says when to look. The row itself says whether anything is due.

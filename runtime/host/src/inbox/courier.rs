@@ -184,8 +184,8 @@ fn take_next(
     let Some(handler) = agent.as_deref().and_then(Agent::inbox_handler) else { return Ok(None) };
     let mut after = None;
     while let Some(place) = change.keys(&rows::inbox(id), after.as_deref(), 1)?.pop() {
-        let row = change.get::<NoticeRow>(&rows::notice(id, &id_at(id, &place)))?;
-        // One that has expired is left to its timer.
+        // One that is unreadable, or has expired, is left to its timer.
+        let row = change.get::<NoticeRow>(&rows::notice(id, &id_at(id, &place))).unwrap_or(None);
         if let Some(NoticeRow { notification, .. }) =
             row.filter(|row| row.notification.expiry > change.now)
         {
