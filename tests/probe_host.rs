@@ -26,6 +26,7 @@ const VISIT: Endpoint<Orders, Option<u64>, Refusal> =
     Endpoint::new("INSERT", "/visits", "Adds one in the session.");
 const PASS_ON: Endpoint<Errand, Value, Refusal> =
     Endpoint::new("SUBMIT", "/errands", "Makes a call, and then follows orders.");
+const REMIND: Endpoint<Alarm, ()> = Endpoint::new("SCHEDULE", "/alarms", "Sets itself a reminder.");
 const UNPACK: Endpoint<Parcel, Value, Refusal> =
     Endpoint::new("PARSE", "/parcels", "Returns a payload, and who sent it.")
         .payload_type("text/x-parcel");
@@ -38,10 +39,27 @@ struct Errand {
     input: Value,
     #[serde(default)]
     on_behalf: bool,
+    /// Followed before the call.
+    #[serde(default)]
+    first: Orders,
+    /// A file that makes the turn fail before its call, for as long as it is there.
+    fail_early_while: Option<PathBuf>,
     /// A file that makes the turn fail after its call, for as long as it is there.
     fail_while: Option<PathBuf>,
     #[serde(flatten)]
     orders: Orders,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Alarm {
+    name: Option<String>,
+    method: String,
+    path: String,
+    #[serde(default)]
+    input: Value,
+    #[serde(default)]
+    after_millis: u64,
+    every_millis: Option<u64>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -124,12 +142,24 @@ impl Probe {
     }
 
     async fn pass_on(&mut self, errand: Errand, cx: &Context) -> Outcome<Value, Refusal> {
+        errand.first.follow().await?;
+        if errand.fail_early_while.is_some_and(|file| file.exists()) {
+            return Err(HandlerError::internal("it was told to fail"));
+        }
         let caller = if errand.on_behalf { cx.on_behalf() } else { cx.as_itself() };
         let answer = caller.send(&errand.method, &errand.path, errand.input).await;
         if errand.fail_while.is_some_and(|file| file.exists()) {
             return Err(HandlerError::internal("it was told to fail"));
         }
         errand.orders.follow().await.map(|()| answer.unwrap_or_else(|error| json!(error.failure())))
+    }
+
+    async fn remind(&mut self, alarm: Alarm, cx: &Context) -> Outcome<()> {
+        let first = Schedule::after(Duration::from_millis(alarm.after_millis));
+        let period = alarm.every_millis.map(Duration::from_millis);
+        let when = period.map_or(first, |period| first.then_every(period));
+        let name = alarm.name.as_deref().unwrap_or("alarm");
+        Ok(cx.remind_at_path(name, when, (&alarm.method, &alarm.path), alarm.input)?)
     }
 
     async fn unpack(&self, parcel: Parcel, cx: &Context) -> Outcome<Value, Refusal> {
@@ -197,6 +227,7 @@ fn main() -> Result<ExitCode, Invalid> {
         .on(NOTIFICATIONS, Probe::take)
         .on(VISIT, Probe::visit)
         .on(PASS_ON, Probe::pass_on)
+        .on(REMIND, Probe::remind)
         .reading(MAIL, Probe::mail)
         .reading(UNPACK, Probe::unpack)
         .reading(READ, Probe::read);

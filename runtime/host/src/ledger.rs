@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use agtp_agent::{
     StateError,
-    hosting::{AgentActor, Clock, Effects, Ledger, Letter, Message, Storage},
+    hosting::{AgentActor, Clock, Effects, Ledger, Letter, Message, Sealing, Storage},
 };
 use agtp_model::{AgentId, AuditId, Failure, SideEffects};
 use agtp_storage::{Entry, Store, Stream};
 use agtp_wire::{HeaderValue, header, signed::PriorAction};
 use bytes::Bytes;
-use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::{
@@ -21,7 +20,7 @@ use crate::{
     governance::purchase,
     host::Host,
     inbox,
-    pipeline::{Exchange, Outgoing, Reply},
+    pipeline::{Exchange, Outgoing, Reply, Standing},
     registry::Permit,
     reminders,
     rows::{self, Owner},
@@ -57,28 +56,47 @@ impl AgentLedger {
 
     /// Whether the request still has all that it was admitted on.
     fn check_standing(&self, view: &View<'_>, exchange: &Exchange) -> Result<(), Failure> {
-        if exchange.is_undo() {
-            return Ok(());
-        }
-        for caller in exchange.record.caller_agent_id.iter().chain(&exchange.record.via_agent_ids) {
-            view.caller(*caller)?.map_or(Ok(()), |caller| caller.may_call())?;
-        }
-        view.known(self.id)?.may_serve()?;
-        let ties = &exchange.ties;
-        ties.chain
-            .as_ref()
-            .map_or(Ok(()), |chain| chain.check_still_holds(view, self.host.clock.now()))?;
-        ties.reminder.as_ref().map_or(Ok(()), |due| due.check_current(&self.host.store))
+        let now = self.host.clock.now();
+        Standing::of(exchange).map_or(Ok(()), |standing| standing.check(view, now))?;
+        exchange.ties.reminder.as_ref().map_or(Ok(()), |due| due.check_current(&self.host.store))
     }
 
+    /// Puts all that a request does into `change`. `turn` has a handler's effects, if one was to run.
     fn stage(
+        &self,
+        turn: Option<Effects>,
+        exchange: &mut Exchange,
+        change: &mut Change<'_>,
+    ) -> Result<(), Failure> {
+        let deed = exchange.deed.take();
+        // A refusal stands, and so does work that has been done, however late it is told.
+        let is_plain_success = exchange.has_succeeded() && !exchange.has_acted_already();
+        if turn.is_some() || deed.is_some() || is_plain_success {
+            self.check_standing(change.view, exchange)?;
+            if let Some(session) = &exchange.ties.session {
+                change.lock();
+                sessions::check_not_ended(&self.host, session.hash())?;
+            }
+        }
+        if let Some(deed) = deed {
+            exchange.check_not_paused(&self.host)?;
+            let reply = deed(change, exchange)?;
+            exchange.answer(&self.host, Ok(reply));
+        }
+        if !exchange.has_succeeded() {
+            change.discard();
+            return Ok(());
+        }
+        self.stage_success(turn.unwrap_or_default(), exchange, change)
+    }
+
+    fn stage_success(
         &self,
         effects: Effects,
         exchange: &Exchange,
         change: &mut Change<'_>,
     ) -> Result<(), Failure> {
         let ties = &exchange.ties;
-        ties.session.as_ref().map_or(Ok(()), |session| session.check_not_ended(change))?;
         ties.delivery.as_ref().map_or(Ok(()), |delivery| delivery.complete(change))?;
         for (key, value) in effects.writes {
             match value {
@@ -202,51 +220,41 @@ impl Ledger for AgentLedger {
         if !self.host.store.is_open() {
             return Err(internal("the store takes no more commits"));
         }
+        let exchange = &ticket.exchange;
         let view = self.host.directory.view();
-        self.check_standing(&view, &ticket.exchange)?;
+        self.check_standing(&view, exchange)?;
+        if let Some(session) = &exchange.ties.session {
+            sessions::check_not_ended(&self.host, session.hash())?;
+        }
+        exchange.check_not_paused(&self.host)?;
         view.known(self.id)?.may_run()
     }
 
-    fn seal(&self, mut ticket: Ticket, outcome: Result<(Value, Effects), Failure>) {
-        let cart = outcome
-            .as_ref()
-            .ok()
-            .and_then(|(output, _)| purchase::quoted_cart(&ticket.exchange.record, output));
-        let (output, effects) = match outcome {
-            Ok((output, effects)) => (Ok(Reply::result(output)), effects),
-            Err(failure) => (Err(failure), Effects::default()),
+    fn seal(&self, mut ticket: Ticket, outcome: Sealing) {
+        let host = &self.host;
+        let exchange = &mut *ticket.exchange;
+        let mut cart = None;
+        let turn = match outcome {
+            Sealing::Succeeded(output, effects) => {
+                cart = purchase::quoted_cart(&exchange.record, &output);
+                exchange.answer(host, Ok(Reply::result(output)));
+                Some(effects)
+            }
+            Sealing::Failed(failure) => {
+                exchange.answer(host, Err(failure));
+                Some(Effects::default())
+            }
+            Sealing::Answered => None,
         };
-        let (host, exchange) = (&self.host, &mut ticket.exchange);
-        exchange.answer(host, output);
         let view = host.directory.view();
-        let _reminders = (!effects.reminders.is_empty() || exchange.ties.reminder.is_some())
-            .then(|| host.reminders.change());
+        let changes_reminders = exchange.ties.reminder.is_some()
+            || turn.as_ref().is_some_and(|effects| !effects.reminders.is_empty());
+        let _reminders = changes_reminders.then(|| host.reminders.change());
         let mut change = Change::new(host, &view);
-        let staged =
-            self.check_standing(&view, exchange).and_then(|()| match exchange.has_succeeded() {
-                true => {
-                    cart.inspect(|cart| purchase::note_quote(&mut change, cart));
-                    self.stage(effects, exchange, &mut change)
-                }
-                false => Ok(()),
-            });
-        if let Err(failure) = staged {
+        cart.inspect(|cart| purchase::note_quote(&mut change, cart));
+        if let Err(failure) = self.stage(turn, exchange, &mut change) {
             change.discard();
             exchange.answer(host, Err(failure));
-        }
-        self.commit(ticket, change);
-    }
-
-    fn seal_answered(&self, mut ticket: Ticket) {
-        let (view, exchange) = (self.host.directory.view(), &mut ticket.exchange);
-        let mut change = Change::new(&self.host, &view);
-        if let Some(deed) = exchange.deed.take() {
-            let outcome =
-                self.check_standing(&view, exchange).and_then(|()| deed(&mut change, exchange));
-            exchange.answer(&self.host, outcome);
-            if !exchange.has_succeeded() {
-                change.discard();
-            }
         }
         self.commit(ticket, change);
     }

@@ -15,7 +15,7 @@ use futures_util::FutureExt;
 use serde_json::Value;
 
 use super::{
-    Binding, Call, Ledger, Writes,
+    Binding, Call, Ledger, Sealing, Writes,
     crashes::{Crashes, Response},
     turn::{self, Ending},
 };
@@ -91,7 +91,7 @@ impl<L: Ledger> AgentActor<L> {
             let is_overload = turn.start_by < turn.deadline;
             self.ledger.seal(
                 turn.ticket,
-                Err(if is_overload { turn::never_began() } else { turn::too_late() }),
+                Sealing::Failed(if is_overload { turn::never_began() } else { turn::too_late() }),
             );
         } else if self.must_wait(&turn) {
             self.ring_by(turn.start_by, cx);
@@ -108,7 +108,7 @@ impl<L: Ledger> AgentActor<L> {
     fn begin(&mut self, turn: Turn<L::Ticket>, cx: &mut Context<Self>) {
         let Turn { binding, handler, input, call, deadline, ticket, .. } = turn;
         if let Err(failure) = self.ledger.may_start(&ticket) {
-            return self.ledger.seal(ticket, Err(failure));
+            return self.ledger.seal(ticket, Sealing::Failed(failure));
         }
         let (was_writer, overlay) = (binding.writes, Rc::<Overlay>::default());
         let view = Rc::downgrade(&overlay);
@@ -138,9 +138,9 @@ impl<L: Ledger> AgentActor<L> {
             Ending::Done(output, effects) => {
                 self.crashes.forgive();
                 self.preserve_for_readers(&effects.writes);
-                self.ledger.seal(ticket, Ok((output, effects)));
+                self.ledger.seal(ticket, Sealing::Succeeded(output, effects));
             }
-            Ending::Failed(failure) => self.ledger.seal(ticket, Err(failure)),
+            Ending::Failed(failure) => self.ledger.seal(ticket, Sealing::Failed(failure)),
             Ending::Crashed => {
                 let now = self.ledger.clock().instant();
                 match self.crashes.note(now, self.ledger.note_crash()) {
@@ -151,7 +151,7 @@ impl<L: Ledger> AgentActor<L> {
                     }
                     Response::Park => self.ledger.park(),
                 }
-                self.ledger.seal(ticket, Err(agtp_model::Failure::internal()));
+                self.ledger.seal(ticket, Sealing::Failed(agtp_model::Failure::internal()));
             }
         }
     }
@@ -205,7 +205,7 @@ impl<L: Ledger> Handler<Answered<L::Ticket>> for AgentActor<L> {
     type Result = ();
 
     fn handle(&mut self, Answered(ticket): Answered<L::Ticket>, _: &mut Context<Self>) {
-        self.ledger.seal_answered(ticket);
+        self.ledger.seal(ticket, Sealing::Answered);
     }
 }
 

@@ -38,6 +38,16 @@ pub struct Effects {
     pub messages: Vec<Message>,
 }
 
+/// How a request has ended.
+pub enum Sealing {
+    /// Its handler gave this output, and these effects.
+    Succeeded(Value, Effects),
+    /// Its turn failed, or never began.
+    Failed(Failure),
+    /// No handler was to run. Its ticket has the answer.
+    Answered,
+}
+
 /// Something that a turn sends if it commits.
 pub struct Message {
     /// The id that its handler was given.
@@ -92,11 +102,8 @@ pub trait Ledger: Storage + 'static {
     /// Refuses a turn whose agent or caller has gone out of service while it waited.
     fn may_start(&self, ticket: &Self::Ticket) -> Result<(), Failure>;
 
-    /// Ends a turn in one step: number, sign and enqueue its record, with its effects.
-    fn seal(&self, ticket: Self::Ticket, outcome: Result<(Value, Effects), Failure>);
-
-    /// Records a response that no handler made.
-    fn seal_answered(&self, ticket: Self::Ticket);
+    /// Ends a request in one step: number, sign and enqueue its record, with its effects.
+    fn seal(&self, ticket: Self::Ticket, outcome: Sealing);
 
     /// Counts a crash, and says how many in a row park the agent.
     fn note_crash(&self) -> u32;

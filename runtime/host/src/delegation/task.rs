@@ -18,6 +18,7 @@ use crate::{
     inbox,
     pipeline::{self, Called, Hosted},
     rows::{self, DelegationRow, TaskStep},
+    sessions,
 };
 
 const COUNTED: &str = "delegations";
@@ -28,6 +29,7 @@ const BACKOFF_MAX: Duration = Duration::from_secs(30);
 pub(crate) struct Outer {
     pub(crate) waiting: Vec<AgentId>,
     pub(crate) deadline: Option<Instant>,
+    pub(crate) session: Option<agtp_model::Digest>,
     /// As its caller wrote it, so that a repeat is the same request at a peer too.
     pub(crate) stated_deadline: Value,
 }
@@ -200,6 +202,9 @@ async fn run_step(
         && let Some(called) = pipeline::recall(host, key).await
     {
         return called;
+    }
+    if let Some(Err(ended)) = outer.session.map(|hash| sessions::check_not_ended(host, hash)) {
+        return Called::unrecorded(ended);
     }
     let inherited = match Inherited::from_row(host, &task.inherited) {
         Ok(inherited) => inherited,

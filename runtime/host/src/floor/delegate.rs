@@ -159,8 +159,9 @@ pub(super) async fn reply(
         ask.peer.hosted().map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
         exchange.deadline,
     );
-    let (outcome, records) =
-        delegation::perform(host, &task, &Outer { waiting, deadline, stated_deadline }).await;
+    let session = exchange.ties.session.as_ref().map(crate::sessions::Entered::hash);
+    let outer = Outer { waiting, deadline, session, stated_deadline };
+    let (outcome, records) = delegation::perform(host, &task, &outer).await;
     exchange.record.prior_actions = records;
     outcome.map(|result| Reply::result(result).did(SideEffects::Committed).into())
 }

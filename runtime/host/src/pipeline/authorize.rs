@@ -41,7 +41,7 @@ pub(super) async fn authority(
                 "it was made for another agent than the caller",
             ));
         }
-        delegated = Some(exchange.ties.chain.insert(chain).scope.clone());
+        delegated = Some(exchange.ties.chain.insert(chain.into()).scope.clone());
     }
     let Some((caller, proof)) = caller else { return Ok(None) };
     // Whoever acts for another has only what that one claimed.

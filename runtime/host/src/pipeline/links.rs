@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Called, Charge, Exchange, Hosted, Outgoing, Peer, TimeAllowed, input};
+use super::{Called, Charge, Exchange, Hosted, Outgoing, Peer, Standing, TimeAllowed, input};
 use crate::{
     directory::Agent,
     error::{internal, invalid},
@@ -27,6 +27,7 @@ use crate::{
     host::{Host, new_id},
     inbox::Recipients,
     rows::Key,
+    sessions::{self, Entered},
 };
 
 pub(crate) struct TurnLinks {
@@ -39,6 +40,8 @@ pub(crate) struct TurnLinks {
     response_id: String,
     task_id: Option<String>,
     chain: Option<String>,
+    standing: Option<Standing>,
+    session: Option<Digest>,
     /// What its calls' keys derive from.
     key: Option<Key>,
     time: TimeAllowed,
@@ -82,6 +85,8 @@ impl TurnLinks {
             response_id: exchange.record.response_id.clone(),
             task_id: exchange.record.task_id.clone(),
             chain: exchange.ties.chain.as_ref().map(|chain| chain.tokens.to_string()),
+            standing: Standing::of(exchange),
+            session: exchange.ties.session.as_ref().map(Entered::hash),
             key: exchange.ties.base_key,
             time,
             format: exchange.format,
@@ -97,7 +102,16 @@ impl TurnLinks {
         self.done.lock().clone()
     }
 
+    /// A turn that its seal is going to refuse must do nothing more that would stand.
+    fn check_may_go_on(&self) -> Result<(), Failure> {
+        if let Some(standing) = &self.standing {
+            standing.check(&self.host.directory.view(), self.now())?;
+        }
+        self.session.map_or(Ok(()), |session| sessions::check_not_ended(&self.host, session))
+    }
+
     fn prepare(&self, outbound: &Outbound) -> Result<Hosted, Failure> {
+        self.check_may_go_on()?;
         let id = self.agent.id();
         let mut hosted = Hosted::itself(id);
         hosted.inherited = self.inherited.clone();
@@ -153,6 +167,7 @@ impl TurnLinks {
     async fn send_chunk(self: Arc<Self>, chunk: Value) -> Result<bool, Failure> {
         let Some(listener) = self.listener.lock().clone() else { return Ok(false) };
         let Ok(place) = listener.reserve().await else { return Ok(false) };
+        self.check_may_go_on()?;
         let (mut response, mut charge) =
             (Response::new(200, self.format.encode(&chunk).into()), Charge::default());
         self.host
@@ -286,7 +301,10 @@ impl Port for TurnLinks {
     }
 
     fn settle(self: Arc<Self>) -> LocalBoxFuture<'static, Result<(), Failure>> {
-        Box::pin(async move { self.host.store.barrier().durable().await.map_err(internal) })
+        Box::pin(async move {
+            self.host.store.barrier().durable().await.map_err(internal)?;
+            self.check_may_go_on()
+        })
     }
 }
 

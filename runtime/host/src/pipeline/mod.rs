@@ -17,6 +17,7 @@ mod outgoing;
 mod peer;
 mod reply;
 mod route;
+mod standing;
 mod throttle;
 mod ties;
 mod time_allowed;
@@ -44,6 +45,7 @@ pub(crate) use peer::{Certificate, Hosted, Peer, StepOf};
 pub(crate) use reply::{Answer, Reply};
 pub(crate) use route::Destination;
 use serde_json::Value;
+pub(crate) use standing::Standing;
 pub(crate) use throttle::{Throttle, network};
 use tokio::sync::{mpsc, oneshot};
 
@@ -171,6 +173,7 @@ async fn decide(
     }
     if !route.is_about_standing {
         target.may_serve()?;
+        exchange.ties.target_in_service = Some(target.id());
     }
     // What is not declared may be a contract (404, 464), or become one.
     let may_negotiate = route.is_admitted

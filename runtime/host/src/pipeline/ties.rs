@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, Authority, Contract, Digest, Failure};
+use agtp_model::{AgentId, Authority, Contract, Digest, Failure, HandlerType};
 use serde_json::{Value, json};
 
 use super::{
@@ -27,7 +27,11 @@ use crate::{
 pub(crate) struct Ties {
     /// Its caller, if one is believed.
     pub(crate) owner: Option<Owner>,
-    pub(crate) chain: Option<Chain>,
+    /// Its target, if that and its caller must be in service for it.
+    pub(super) target_in_service: Option<AgentId>,
+    /// Its target, if a pause of its task holds it up.
+    pausable_at: Option<AgentId>,
+    pub(crate) chain: Option<Arc<Chain>>,
     /// The most that its Agent Certificate lets it claim.
     pub(crate) commitment: Option<agtp_model::ScopeSet>,
     /// The key that it states.
@@ -71,9 +75,11 @@ pub(super) async fn bind(
     let stated = exchange.ties.stated_key.as_ref().filter(|_| exchange.record.step.is_none());
     let chosen = stated.map(|text| Key::chosen(host, &owner, text));
     exchange.ties.base_key = derived.map(|key| key.expiring(host));
-    // A reminder or a notification is itself what makes its turn happen once.
+    // A reminder or a notification moves on with its turn, and so needs no key. A run outlasts a
+    // restart, so the request that is then made again must find it.
     let is_errand = exchange.ties.reminder.is_some() || exchange.ties.delivery.is_some();
-    if let Some(key) = chosen.or(derived).filter(|_| contract.acts() && !is_errand) {
+    let needs_key = contract.acts() && (!is_errand || contract.handler == HandlerType::Composition);
+    if let Some(key) = chosen.or(derived).filter(|_| needs_key) {
         let whole = json!([
             target,
             contract.method,
@@ -111,11 +117,20 @@ pub(super) async fn bind(
     }
     let is_oversight =
         builtin.map_or(matches!(&*contract.method, "ESCALATE"), Builtin::ignores_pause);
-    if let Some(task_id) =
-        exchange.record.task_id.as_deref().filter(|_| !is_oversight && !exchange.is_undo())
-    {
-        escalations::check_not_paused(host, &owner, task_id, target)?;
-    }
+    exchange.ties.pausable_at = (!is_oversight && !exchange.is_undo()).then_some(target);
+    exchange.check_not_paused(host)?;
     exchange.ties.claim.as_ref().map_or(Ok(()), Claim::note_attempt)?;
     Ok(None)
+}
+
+impl Exchange {
+    /// Refuses a request whose task waits for a decision. It is asked again when its work begins.
+    pub(crate) fn check_not_paused(&self, host: &Host) -> Result<(), Failure> {
+        match (&self.ties.owner, &self.record.task_id, self.ties.pausable_at) {
+            (Some(owner), Some(task_id), Some(target)) => {
+                escalations::check_not_paused(host, owner, task_id, target)
+            }
+            _ => Ok(()),
+        }
+    }
 }

@@ -95,7 +95,8 @@ pub(crate) fn stage(
     batch: &mut Batch,
 ) -> Result<(), Failure> {
     let moved_on = fired
-        .filter(|due| !changes.contains_key(&due.name))
+        // A run goes on to its end even if its reminder is set anew meanwhile.
+        .filter(|due| !changes.contains_key(&due.name) && due.check_current(&host.store).is_ok())
         .map(|due| (due.name.clone(), due.next()));
     let changes = changes
         .into_iter()

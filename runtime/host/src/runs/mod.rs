@@ -147,6 +147,7 @@ pub(crate) async fn perform(
         output_schema: contract.output_schema.clone(),
         waiting: hosted.map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
         deadline: exchange.deadline.into_iter().chain(own).min(),
+        session: exchange.ties.session.as_ref().map(crate::sessions::Entered::hash),
         acts: prepared.targets.iter().map(|(target, _)| target.contract().acts()).collect(),
     };
     let (port, halt) = drive(host, run, Some(fresh)).await?;

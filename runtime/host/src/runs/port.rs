@@ -41,6 +41,7 @@ pub(super) struct Fresh {
     pub(super) output_schema: Schema,
     pub(super) waiting: Vec<AgentId>,
     pub(super) deadline: Option<Instant>,
+    pub(super) session: Option<Digest>,
     /// For each step, whether it changes anything. Only such calls use their keys.
     pub(super) acts: Vec<bool>,
 }
@@ -97,6 +98,12 @@ impl RunPort {
         }
         let is_undo = request.slot == Slot::Undo(place)
             || run.record.step.as_ref().is_some_and(|outer| outer.undo);
+        if let Some(session) = self.fresh.as_ref().and_then(|fresh| fresh.session)
+            && !is_undo
+            && let Err(ended) = crate::sessions::check_not_ended(host, session)
+        {
+            return Called::unrecorded(ended);
+        }
         let outer = self.fresh.as_ref().and_then(|fresh| fresh.deadline).filter(|_| !is_undo);
         let own = request.timeout.map(|timeout| host.clock.instant() + timeout);
         let record = &run.record;

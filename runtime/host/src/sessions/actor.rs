@@ -61,10 +61,8 @@ impl Entered {
         [&[rows::IN_SESSION], &self.hash.0[..]].concat()
     }
 
-    /// A turn that outlasts its session leaves nothing in it.
-    pub(crate) fn check_not_ended(&self, change: &mut Change<'_>) -> Result<(), Failure> {
-        let row = change.get::<SessionRow>(&rows::session(self.hash))?;
-        row.and_then(|row| row.ended).map_or(Ok(()), |(reason, _)| Err(super::gone(&reason)))
+    pub(crate) fn hash(&self) -> Digest {
+        self.hash
     }
 }
 

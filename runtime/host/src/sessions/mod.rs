@@ -112,6 +112,13 @@ pub(crate) fn find(change: &mut Change<'_>, id: &str) -> Result<Option<SessionRo
     change.get(&rows::session(Digest::of(id)))
 }
 
+/// Work that outlasts its session begins nothing more, and leaves nothing in it.
+pub(crate) fn check_not_ended(host: &Host, session: Digest) -> Result<(), Failure> {
+    let row: Option<SessionRow> =
+        rows::get(&host.store, &rows::session(session)).map_err(internal)?;
+    row.and_then(|row| row.ended).map_or(Ok(()), |(reason, _)| Err(gone(&reason)))
+}
+
 pub(crate) fn open(change: &mut Change<'_>, row: &mut SessionRow) -> Result<(), Failure> {
     let most = change.host.limits.sessions_per_agent.get();
     if !change.count_up(row.counted_as(), row.owner.agent, most)? {

@@ -93,6 +93,12 @@ impl Exchange {
         is_success(self.response.status)
     }
 
+    /// Whether its work was done before its seal, as a run's or a change of status is.
+    pub(crate) fn has_acted_already(&self) -> bool {
+        self.ties.conclusion.is_some()
+            || (self.side_effects != SideEffects::None && self.record.repeat_of.is_none())
+    }
+
     /// Completes the record, but for its place on the chain, and the response, but for its record.
     pub(crate) fn finish(self, answerer: &Agent, revision: u64) -> (Record, Response, Charge) {
         let Self { mut record, mut response, .. } = self;
