@@ -1,15 +1,14 @@
 //! What a handler knows of its turn, and what it can do beyond its own state.
 
-use std::{cell::RefCell, panic::resume_unwind, time::Duration};
+use std::{cell::RefCell, time::Duration};
 
 use agtp_model::{AgentId, Authority, Cost, Escalation, Notice, Timestamp, fill_path};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
 use crate::{
     CallError, Caller, DeclaredError, Endpoint, Fired, Schedule, State, StateError,
-    hosting::{Call, Effects, Letter, Message, Reminder, ReminderChanges},
+    hosting::{Call, Effects, Lane, Letter, Message, Reminder, ReminderChanges},
 };
 
 const REMINDER_NAME_BYTES_MAX: usize = 256;
@@ -19,7 +18,7 @@ const MESSAGES_MAX: usize = 1000;
 const PERIOD_MIN: Duration = Duration::from_millis(100);
 
 /// Threads that all agents' blocking work may use at once.
-static BLOCKING: Semaphore = Semaphore::const_new(128);
+static BLOCKING: Lane = Lane::new(128);
 
 /// A handler's view of the request and of its own agent. It lasts for one turn.
 pub struct Context {
@@ -210,11 +209,7 @@ impl Context {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let place = BLOCKING.acquire().await;
-        let done = tokio::task::spawn_blocking(move || (work(), place).0).await;
-        done.unwrap_or_else(|error| {
-            resume_unwind(error.try_into_panic().unwrap_or_else(|stopped| Box::new(stopped)))
-        })
+        BLOCKING.run(work).await
     }
 
     pub(crate) fn into_effects(self) -> Result<Effects, StateError> {

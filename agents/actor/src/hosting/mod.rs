@@ -5,6 +5,7 @@
 mod actor;
 mod clock;
 mod crashes;
+mod lane;
 mod turn;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
@@ -17,6 +18,7 @@ use agtp_model::{
 use bytes::Bytes;
 pub use clock::Clock;
 use futures_util::future::LocalBoxFuture;
+pub use lane::{LARGE_ANSWERS, Lane};
 use serde_json::Value;
 
 use crate::{Context, Fired, StateError};

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use agtp_agent::hosting::LARGE_ANSWERS;
 use agtp_model::{Failure, ScopeSet, SideEffects, json};
 use agtp_wire::{Response, body::Format, is_success, signed::PriorAction};
+use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use super::{Hosted, Peer};
+use super::{FREE_BYTES, Hosted, Peer};
 use crate::{error::internal, host::Host};
 
 /// How such a request ended.
@@ -29,18 +31,20 @@ impl Called {
         }
     }
 
-    pub(super) fn read(
-        (status, body): (u16, &[u8]),
+    pub(super) async fn read(
+        status: u16,
+        body: Bytes,
         record: PriorAction,
         side_effects: SideEffects,
     ) -> Self {
-        let outcome = json::parse(body, usize::MAX).map_err(internal).and_then(|body| {
+        let outcome = LARGE_ANSWERS.run_if(body.len() > FREE_BYTES, move || {
+            let body = json::parse(&body, usize::MAX).map_err(internal)?;
             match is_success(status) {
                 true => Ok(body),
                 false => Err(serde_json::from_value(body).map_err(internal)?),
             }
         });
-        Self { outcome, status, record: Some(record), side_effects }
+        Self { outcome: outcome.await, status, record: Some(record), side_effects }
     }
 }
 
@@ -65,8 +69,9 @@ impl Hosted {
             else {
                 return Called::unrecorded(Failure::internal());
             };
-            let Response { status, body, .. } = sealed.outgoing.within_host();
-            Called::read((status, &body), sealed.record, sealed.side_effects)
+            // The reply stays charged for while it waits to be read.
+            let (Response { status, body, .. }, _charge) = sealed.outgoing.within_host();
+            Called::read(status, body, sealed.record, sealed.side_effects).await
         })
     }
 }

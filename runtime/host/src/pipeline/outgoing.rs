@@ -28,8 +28,8 @@ impl Outgoing {
     }
 
     /// For a turn or a reminder, which need not wait: whatever they do is later in the log.
-    pub(crate) fn within_host(self) -> Response {
-        self.response
+    pub(crate) fn within_host(self) -> (Response, Charge) {
+        (self.response, self.charge)
     }
 
     pub(crate) fn add_header(&mut self, name: &'static str, value: HeaderValue) {

@@ -203,7 +203,7 @@ async fn fire(host: &Arc<Host>, due: Arc<Due>) -> Result<(), Failure> {
     let status = match hosted.request(host, (method, &target), body, None) {
         Ok(request) => pipeline::handle(host, &Peer::Hosted(Box::new(hosted)), request, None)
             .await
-            .map_or(500, |sealed| sealed.outgoing.within_host().status),
+            .map_or(500, |sealed| sealed.outgoing.within_host().0.status),
         Err(failure) => failure.status,
     };
     // A success has moved the reminder on in its own batch.

@@ -1,0 +1,109 @@
+//! Brings the rows of an earlier release up to date, once. It also serves a restored backup, whose
+//! rows are as old as the release that made it.
+//!
+//! Each step can be repeated, and the version is written last, so a crash part-way loses nothing.
+
+use std::collections::HashMap;
+
+use agtp_model::{AgentId, Genesis, IdentityDocument, Profile, json};
+use agtp_storage::{Batch, Error, Store};
+use serde::Serialize;
+
+use crate::{
+    directory,
+    rows::{self, AgentRow, Documents},
+    state_size,
+};
+
+const VERSION: u32 = 2;
+const WRITES_PER_BATCH: usize = 1024;
+
+pub(crate) fn run(store: &Store) -> Result<(), Error> {
+    if rows::get(store, rows::VERSION)?.unwrap_or(1) >= VERSION {
+        return Ok(());
+    }
+    let mut writer = Writer { store, batch: Batch::default(), writes: 0 };
+    sum_up_state(&mut writer)?;
+    read_documents_again(&mut writer)?;
+    for word in directory::unused_words(store) {
+        writer.write(&word?, None::<()>)?;
+    }
+    rows::put(&mut writer.batch, rows::VERSION, &VERSION);
+    store.commit(writer.batch)?.wait()
+}
+
+fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), Error> {
+    // An agent's own keys lie together.
+    let mut keys = writer.store.scan_keys(rows::STATE, None).peekable();
+    let mut sum = 0;
+    while let Some((key, bytes)) = keys.next().transpose()? {
+        let Some(agent) = rows::agent_in_state(&key) else { continue };
+        sum += state_size::weight(&key, bytes);
+        if !matches!(keys.peek(), Some(Ok((next, _))) if rows::agent_in_state(next) == Some(agent)) {
+            writer.write(&rows::state_bytes(agent), Some(std::mem::take(&mut sum)))?;
+        }
+    }
+    let mut in_sessions = HashMap::<AgentId, i64>::new();
+    for found in writer.store.scan_keys(rows::SESSION_STATE, None) {
+        let (key, bytes) = found?;
+        if let Some(agent) = rows::agent_in_session_state(&key) {
+            *in_sessions.entry(agent).or_default() += state_size::weight(&key, bytes);
+        }
+    }
+    in_sessions
+        .into_iter()
+        .try_for_each(|(agent, sum)| writer.write(&rows::session_state_bytes(agent), Some(sum)))
+}
+
+/// Profiles now have the inclusion proof and the limits on delegation that their documents state.
+fn read_documents_again(writer: &mut Writer<'_>) -> Result<(), Error> {
+    const NEW_FIELDS: [&str; 3] =
+        ["log_inclusion_proof", "delegation_permitted", "max_delegation_depth"];
+    for found in writer.store.scan(rows::DOCUMENTS, None) {
+        let (key, documents) = found?;
+        let Documents { genesis, identity } = rows::decode(&documents)?;
+        // Checking signatures takes long, and most documents have none of these.
+        let is_affected = |field: &&str| genesis.contains(field) || identity.contains(field);
+        let id = key[rows::DOCUMENTS.len()..].first_chunk().copied().map(AgentId);
+        let Some(id) = id.filter(|_| NEW_FIELDS.iter().any(is_affected)) else { continue };
+        let mut row: AgentRow = rows::expect(writer.store, &rows::agent(id))?;
+        let read = || {
+            let genesis = Genesis::verify(json::parse(genesis.as_bytes(), usize::MAX)?)?;
+            let document = IdentityDocument::verify(json::parse(identity.as_bytes(), usize::MAX)?)?;
+            Profile::new(row.profile.name.clone(), &genesis, &document)
+        };
+        match read() {
+            Ok(fresh) => {
+                row.profile.inclusion_proof = fresh.inclusion_proof;
+                row.profile.delegation_hops_max = fresh.delegation_hops_max;
+            }
+            Err(cause) => {
+                tracing::warn!(agent = %row.profile.name, %cause, "its documents cannot be read, so it may not delegate");
+                row.profile.delegation_hops_max = Some(0);
+            }
+        }
+        writer.write(&rows::agent(id), Some(row))?;
+    }
+    Ok(())
+}
+
+struct Writer<'a> {
+    store: &'a Store,
+    batch: Batch,
+    writes: usize,
+}
+
+impl Writer<'_> {
+    /// `None` removes.
+    fn write(&mut self, key: &[u8], row: Option<impl Serialize>) -> Result<(), Error> {
+        match row {
+            Some(row) => rows::put(&mut self.batch, key, &row),
+            None => self.batch.delete(key),
+        }
+        self.writes += 1;
+        if self.writes.is_multiple_of(WRITES_PER_BATCH) {
+            self.store.commit(std::mem::take(&mut self.batch))?;
+        }
+        Ok(())
+    }
+}
