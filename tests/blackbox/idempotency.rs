@@ -103,3 +103,73 @@ async fn the_hosts_own_actions_take_keys_too() {
     assert_eq!(stage.call_with("writer", KEY, ("NOTIFY", "/"), notice).await.ok(), first);
     assert_eq!(each(&Value::from(stage.inbox("reader").await), "content"), json!(["once"]));
 }
+
+#[tokio::test]
+async fn a_retry_that_fails_tells_of_the_call_that_an_earlier_try_made() {
+    let mut stage = crate::recipes::stage_with("", json!([]));
+    let [early, late, gate] = ["early", "late", "gate"].map(|file| stage.site.path(file));
+    for (key, told) in [("failed", "committed"), ("killed", "unknown")] {
+        let mut errand = json!({"method": "INSERT", "path": "/agents/other/tallies", "fail_early_while": early, "fail_while": late});
+        errand["gate"] = json!((key == "killed").then_some(&gate));
+        let request = call("SUBMIT", "/agents/probe/errands", errand).header(KEY.0, key);
+        if key == "killed" {
+            stage.hold("writer", request.clone(), &gate).await;
+            // Its reply waits until the call is on disk.
+            stage.tally().await;
+            stage = stage.restart();
+        } else {
+            std::fs::write(&late, "").unwrap();
+            assert_eq!(stage.send("writer", &request).await.body()["side_effects"], "committed");
+            std::fs::remove_file(&late).unwrap();
+        }
+        std::fs::write(&early, "").unwrap();
+        for _ in 0..2 {
+            let retry = stage.send("writer", &request).await;
+            assert_eq!((retry.raw().status, &retry.body()["side_effects"]), (500, &json!(told)));
+        }
+        std::fs::remove_file(&early).unwrap();
+    }
+    assert_eq!(stage.call("writer", "QUERY", "/agents/other/tallies", Value::Null).await.ok(), 2);
+}
+
+#[tokio::test]
+async fn a_callers_kept_replies_are_capped_and_no_used_key_runs_twice() {
+    let limits = "[limits]\nkept_reply_bytes_per_caller = 25000\nidempotency_keys_per_caller = 4";
+    let site = probe_site(limits);
+    mirror(&site, "SUBMIT", "/copies", json!({}));
+    let stage = Stage::on(site);
+    let send = async |caller, key: usize| {
+        let body = json!({"value": key.to_string().repeat(10_000)});
+        stage.call_with(caller, (KEY.0, &key.to_string()), ("SUBMIT", "/copies"), body).await
+    };
+    let mut firsts = Vec::new();
+    for key in 0..4 {
+        firsts.push(send("writer", key).await);
+    }
+    for (key, first) in firsts.iter().enumerate() {
+        let (again, record) = (send("writer", key).await, first.record().audit_id());
+        if key < 2 {
+            let told = again.body();
+            assert_eq!(again.gist(), "409 reply-not-kept");
+            assert_eq!(
+                [&told["audit_id"], &told["side_effects"]],
+                [&json!(record), &json!("committed")]
+            );
+        } else {
+            assert_eq!((again.ok(), again.record().repeat_of), (first.ok(), Some(record)));
+        }
+    }
+    assert_eq!(send("writer", 4).await.gist(), "429 too-many-keys");
+    send("reader", 4).await.ok();
+}
+
+#[tokio::test]
+async fn an_expired_key_gives_its_room_back() {
+    let limits = "[limits]\nidempotency_seconds = 1\nidempotency_keys_per_caller = 1";
+    let stage = Stage::with_probe(limits);
+    for key in ["a", "b", "c"] {
+        let send = async || stage.call_with("writer", (KEY.0, key), COUNT, json!({})).await;
+        until(async || send().await.gist() == "200").await;
+    }
+    assert_eq!(stage.tally().await, 3);
+}

@@ -82,6 +82,15 @@ impl<'a> Change<'a> {
         .map_err(internal)
     }
 
+    /// The length of a row, which is not read.
+    pub(crate) fn value_bytes(&mut self, key: &[u8]) -> Result<Option<usize>, Failure> {
+        self.lock();
+        match self.writes.get(key) {
+            Some(written) => Ok(written.as_ref().map(Bytes::len)),
+            None => self.host.store.value_bytes(key).map_err(internal),
+        }
+    }
+
     /// The first keys with a prefix, as they were before this change.
     pub(crate) fn keys(
         &mut self,

@@ -131,6 +131,10 @@ fn fire(change: &mut Change<'_>, row: &[u8]) -> Result<(), Failure> {
         sessions::end_for_retired(change, row)
     } else if row.starts_with(rows::NOTICES) {
         inbox::look_at(change, row)
+    } else if row.starts_with(rows::FAILED) {
+        inbox::expire_failed(change, row)
+    } else if row.starts_with(rows::KEYED) {
+        crate::pipeline::kept_replies::expire(change, row)
     } else if row.starts_with(rows::ESCALATIONS) {
         escalations::look_at(change, row)
     } else {

@@ -31,19 +31,44 @@ impl TryFrom<i64> for Limit {
     }
 }
 
+/// A limit on stored bytes, which may be far above what a [`Limit`] holds.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "i64")]
+pub(crate) struct DiskLimit(u64);
+
+impl DiskLimit {
+    pub(crate) fn get(self) -> u64 {
+        self.0
+    }
+}
+
+impl TryFrom<i64> for DiskLimit {
+    type Error = &'static str;
+
+    fn try_from(number: i64) -> Result<Self, &'static str> {
+        let limit = u64::try_from(number).ok().filter(|bytes| *bytes > 0);
+        limit.map(Self).ok_or("a limit is a whole number of at least 1")
+    }
+}
+
 macro_rules! limits {
-    ($($name:ident = $default:expr,)* ; $($unset:ident,)*) => {
+    ($($name:ident = $default:expr,)* ; $($disk:ident = $bytes:expr,)* ; $($unset:ident,)*) => {
         /// docs/operations.md says what each bounds, and what happens past it.
         #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub(crate) struct Limits {
             $(pub(crate) $name: Limit,)*
+            $(pub(crate) $disk: DiskLimit,)*
             $(pub(crate) $unset: Option<Limit>,)*
         }
 
         impl Default for Limits {
             fn default() -> Self {
-                Self { $($name: const { Limit(NonZeroU32::new($default).expect("no default is 0")) },)* $($unset: None,)* }
+                Self {
+                    $($name: const { Limit(NonZeroU32::new($default).expect("no default is 0")) },)*
+                    $($disk: DiskLimit($bytes),)*
+                    $($unset: None,)*
+                }
             }
         }
     };
@@ -78,6 +103,7 @@ limits! {
     planner_tries = 200_000,
     retention_seconds = 7 * 24 * 3600,
     idempotency_seconds = 24 * 3600,
+    idempotency_keys_per_caller = 10_000_000,
     peer_recheck_seconds = 30,
     crashes_before_parking = 5,
     python_workers = 64,
@@ -89,6 +115,9 @@ limits! {
     signatures_per_caller = 1_000_000,
     signatures_total = 4_000_000,
     name_hold_seconds = NAME_HOLD_SECONDS,
+    ;
+    state_bytes_per_agent = 1024 * 1024 * 1024,
+    kept_reply_bytes_per_caller = 256 * 1024 * 1024,
     ;
     agent_requests_per_second,
     owner_requests_per_second,

@@ -10,12 +10,11 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::SetOnce;
 
-use super::Called;
+use super::{Called, kept_replies};
 use crate::{
     change::Change,
-    error::internal,
     host::Host,
-    rows::{self, Expiring, KeptReply, Key, KeyedRow, Owner},
+    rows::{Account, Expiring, KeptReply, Key, KeyedRow, Owner, RunRow},
 };
 
 /// The keys whose first request has not been sealed yet.
@@ -27,12 +26,23 @@ pub(crate) struct Claim {
     host: Arc<Host>,
     key: Key,
     request: Digest,
+    account: Account,
+    /// What earlier tries of the same request did before they failed.
+    pub(super) earlier_effects: SideEffects,
     declared_errors: Vec<String>,
     goes_outside: bool,
     /// Whether it is a run's, whose steps stand whatever becomes of its response.
     is_a_run: bool,
     /// Whether repeats are waiting for it.
     is_held: bool,
+}
+
+/// Remembers what a keyed request's calls have done, in case it fails and is tried again.
+#[derive(Clone, Copy)]
+pub(super) struct Tries {
+    key: Key,
+    request: Digest,
+    account: Account,
 }
 
 pub(super) enum Use {
@@ -73,6 +83,7 @@ pub(super) async fn take(
     host: &Arc<Host>,
     key: Key,
     request: Digest,
+    account: Account,
     contract: &Contract,
 ) -> Result<Use, Failure> {
     let give_up_at = host.clock.instant() + host.limits.handler_seconds.duration();
@@ -88,27 +99,51 @@ pub(super) async fn take(
     }
     let goes_outside =
         contract.handler == HandlerType::ExternalService && !contract.semantic.is_idempotent;
-    let claim = Claim {
+    let mut claim = Claim {
         host: Arc::clone(host),
         key,
         request,
+        account,
+        earlier_effects: SideEffects::None,
         declared_errors: contract.errors.clone(),
         goes_outside,
         is_a_run: false,
         is_held: true,
     };
-    let row: Option<Expiring<KeyedRow>> =
-        rows::get(&host.store, &rows::keyed(key.id)).map_err(internal)?;
-    match row.filter(|row| row.until > host.clock.now()).map(|row| row.value) {
-        None => Ok(Use::First(claim)),
+    let unexpired = |key: Key| {
+        let row = kept_replies::find(&host.store, key.id)?;
+        Ok::<_, Failure>(row.filter(|row| row.until > host.clock.now()).map(|row| row.value))
+    };
+    match unexpired(key)? {
+        None => {
+            if key.until < Timestamp::NEVER {
+                kept_replies::check_room(host, account)?;
+            }
+            let earlier = unexpired(claim.tries().key)?;
+            claim.earlier_effects = earlier.map_or(SideEffects::None, |row| row.side_effects);
+            Ok(Use::First(claim))
+        }
         Some(first) if first.request != request => Err(Failure::new(
             409,
             "idempotency-conflict",
             "this key was used for a different request; use a new key",
         )),
-        Some(KeyedRow { reply: Some(reply), .. }) => Ok(Use::Repeat(reply)),
+        Some(KeyedRow { reply: Some(mut reply), .. }) => {
+            if let Some(place) = &reply.body_at {
+                reply.body =
+                    kept_replies::body(&host.store, place)?.ok_or_else(|| not_kept(&reply))?;
+            }
+            Ok(Use::Repeat(reply))
+        }
         Some(KeyedRow { reply: None, .. }) => Err(outcome_unknown()),
     }
+}
+
+fn not_kept(reply: &KeptReply) -> Failure {
+    let explanation = "the first request with this key has ended and is not run again, but its reply was dropped to keep within kept_reply_bytes_per_caller; audit_id names its record";
+    let mut failure = Failure::new(409, "reply-not-kept", explanation);
+    failure.side_effects = reply.side_effects;
+    failure.with("first_status", reply.status).with("audit_id", reply.record.1)
 }
 
 /// How the request with this key ended, if one has taken effect. It waits for one that is running.
@@ -117,21 +152,13 @@ pub(crate) async fn recall(host: &Host, key: Key) -> Option<Called> {
     if let Some(holder) = holder {
         holder.wait().await;
     }
-    Some(
-        match rows::get::<Expiring<KeyedRow>>(&host.store, &rows::keyed(key.id))
-            .map_err(internal)
-            .transpose()?
-        {
-            Ok(Expiring {
-                value:
-                    KeyedRow {
-                        reply: Some(KeptReply { status, body, record, side_effects, .. }), ..
-                    },
-                ..
-            }) => Called::read((status, &body), PriorAction::new(record.0, record.1), side_effects),
-            Ok(_) | Err(_) => Called::unrecorded(outcome_unknown()),
-        },
-    )
+    Some(match kept_replies::find(&host.store, key.id).transpose()? {
+        Ok(Expiring { value: KeyedRow { reply: Some(reply), .. }, .. }) => {
+            let record = PriorAction::new(reply.record.0, reply.record.1);
+            Called::read(reply.status, reply.body, record, reply.side_effects).await
+        }
+        Ok(_) | Err(_) => Called::unrecorded(outcome_unknown()),
+    })
 }
 
 fn outcome_unknown() -> Failure {
@@ -155,18 +182,25 @@ impl Claim {
     }
 
     /// For a run that is taken up again. It must be held unless the run has a reply kept already.
-    pub(crate) fn restore(host: &Arc<Host>, (key, request): (Key, Digest), is_held: bool) -> Self {
+    pub(crate) fn restore(host: &Arc<Host>, run: &RunRow, is_held: bool) -> Option<Self> {
+        let (key, request) = run.claim?;
         let is_held = is_held && host.keys_in_use.holder_or_take(key.id).is_none();
         let declared_errors = vec![agtp_recipes::run::FAILED.to_owned()];
-        Self {
+        Some(Self {
             host: Arc::clone(host),
             key,
             request,
+            account: run.owner.account(),
+            earlier_effects: SideEffects::None,
             declared_errors,
             goes_outside: false,
             is_a_run: true,
             is_held,
-        }
+        })
+    }
+
+    pub(super) fn tries(&self) -> Tries {
+        Tries { key: self.base().derive(&[b"tries"]), request: self.request, account: self.account }
     }
 
     /// A call beyond the host cannot commit with its turn, so the attempt is noted beforehand.
@@ -174,13 +208,9 @@ impl Claim {
         if !self.goes_outside {
             return Ok(());
         }
+        let row = KeyedRow::unanswered(self.request, SideEffects::Unknown);
         self.host.change(|change| {
-            change.put_until(
-                &rows::keyed(self.key.id),
-                KeyedRow { request: self.request, reply: None },
-                self.key.until,
-            );
-            Ok(())
+            kept_replies::keep(change, self.key.id, row, self.account, self.key.until)
         })
     }
 
@@ -191,7 +221,7 @@ impl Claim {
         response: &Response,
         reason: &str,
         (record, side_effects): ((AgentId, AuditId), SideEffects),
-    ) {
+    ) -> Result<(), Failure> {
         let is_untried = reason.starts_with("upstream_") && side_effects == SideEffects::None;
         // A run that a limit has stopped keeps its reason, and takes that limit's status.
         let is_declared = (response.status == 422 || self.is_a_run)
@@ -209,32 +239,39 @@ impl Claim {
         } else {
             self.key.until
         };
+        let mut row = KeyedRow::unanswered(self.request, side_effects);
         if is_success(response.status) || is_declared {
             let header = |name| response.headers.get(name).map(String::from);
-            let (media_type, session_id) =
-                (header(header::CONTENT_TYPE).unwrap_or_default(), header(header::SESSION_ID));
-            let reply = KeptReply {
+            row.reply = Some(KeptReply {
                 status: response.status,
                 body: response.body.clone(),
-                media_type,
-                session_id,
+                body_at: None,
+                media_type: header(header::CONTENT_TYPE).unwrap_or_default(),
+                session_id: header(header::SESSION_ID),
                 record,
                 side_effects,
-            };
-            change.put_until(
-                &rows::keyed(self.key.id),
-                KeyedRow { request: self.request, reply: Some(reply) },
-                until,
-            );
-        } else if self.is_a_run {
-            change.put_until(
-                &rows::keyed(self.key.id),
-                KeyedRow { request: self.request, reply: None },
-                until,
-            );
-        } else if self.goes_outside && side_effects == SideEffects::None {
-            change.delete(&rows::keyed(self.key.id));
+            });
         }
+        if row.reply.is_some() || self.is_a_run {
+            self.tries().note(change, SideEffects::None)?;
+            kept_replies::keep(change, self.key.id, row, self.account, until)
+        } else if !self.goes_outside {
+            self.tries().note(change, side_effects)
+        } else if side_effects == SideEffects::None {
+            kept_replies::remove(change, self.key.id)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Tries {
+    pub(super) fn note(self, change: &mut Change<'_>, effects: SideEffects) -> Result<(), Failure> {
+        if effects == SideEffects::None {
+            return kept_replies::remove(change, self.key.id);
+        }
+        let row = KeyedRow::unanswered(self.request, effects);
+        kept_replies::keep(change, self.key.id, row, self.account, self.key.until)
     }
 }
 

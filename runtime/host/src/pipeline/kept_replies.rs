@@ -54,7 +54,8 @@ pub(super) fn keep(
         remove(change, key)?;
         let mut totals: KeptTotals = change.get(&rows::kept_totals(account))?.unwrap_or_default();
         totals.keys += 1;
-        if let Some(reply) = row.reply.as_mut().filter(|reply| reply.body.len() > SMALL_BODY_BYTES) {
+        if let Some(reply) = row.reply.as_mut().filter(|reply| reply.body.len() > SMALL_BODY_BYTES)
+        {
             let place = rows::kept_body(account, change.now, key);
             change.put(&place, &std::mem::take(&mut reply.body));
             totals.body_bytes += change.value_bytes(&place)?.unwrap_or(0) as u64;
@@ -106,7 +107,8 @@ fn make_room(
     let most = change.host.limits.kept_reply_bytes_per_caller.get();
     let mut last = None;
     while totals.body_bytes > most {
-        let Some(oldest) = change.keys(&rows::kept_bodies(account), last.as_deref(), 1)?.pop() else {
+        let Some(oldest) = change.keys(&rows::kept_bodies(account), last.as_deref(), 1)?.pop()
+        else {
             return drop_body(change, totals, newest);
         };
         drop_body(change, totals, last.insert(oldest))?;
@@ -114,7 +116,11 @@ fn make_room(
     Ok(())
 }
 
-fn drop_body(change: &mut Change<'_>, totals: &mut KeptTotals, place: &[u8]) -> Result<(), Failure> {
+fn drop_body(
+    change: &mut Change<'_>,
+    totals: &mut KeptTotals,
+    place: &[u8],
+) -> Result<(), Failure> {
     let bytes = change.value_bytes(place)?.unwrap_or(0);
     totals.body_bytes = totals.body_bytes.saturating_sub(bytes as u64);
     change.delete(place);

@@ -18,7 +18,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Called, Charge, Exchange, Hosted, Outgoing, Peer, Standing, TimeAllowed, input};
+use super::{
+    Called, Charge, Exchange, Hosted, Outgoing, Peer, Standing, TimeAllowed,
+    idempotency::{Claim, Tries},
+    input,
+};
 use crate::{
     directory::Agent,
     error::{internal, invalid},
@@ -44,6 +48,8 @@ pub(crate) struct TurnLinks {
     session: Option<Digest>,
     /// What its calls' keys derive from.
     key: Option<Key>,
+    /// Present if its request has a key, and no earlier try has done anything.
+    first_try: Option<Tries>,
     time: TimeAllowed,
     format: Format,
     inherited: crate::governance::Inherited,
@@ -88,6 +94,12 @@ impl TurnLinks {
             standing: Standing::of(exchange),
             session: exchange.ties.session.as_ref().map(Entered::hash),
             key: exchange.ties.base_key,
+            first_try: exchange
+                .ties
+                .claim
+                .as_ref()
+                .filter(|claim| claim.earlier_effects == SideEffects::None)
+                .map(Claim::tries),
             time,
             format: exchange.format,
             inherited: exchange.inherited.clone(),
@@ -112,6 +124,10 @@ impl TurnLinks {
 
     fn prepare(&self, outbound: &Outbound) -> Result<Hosted, Failure> {
         self.check_may_go_on()?;
+        // A kill would leave the call standing, and no seal to say so.
+        if let Some(tries) = self.first_try.filter(|_| self.done.lock().calls_begun == 0) {
+            self.host.change(|change| tries.note(change, SideEffects::Unknown))?;
+        }
         let id = self.agent.id();
         let mut hosted = Hosted::itself(id);
         hosted.inherited = self.inherited.clone();

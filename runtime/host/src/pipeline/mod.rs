@@ -10,6 +10,7 @@ mod identify;
 mod input;
 mod intake;
 mod internal;
+pub(crate) mod kept_replies;
 mod links;
 mod miss;
 mod nonces;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use agtp_model::{AgentId, Authority, Contract, Digest, Failure, HandlerType};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Exchange, Peer, Reply,
@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     delegation::Chain,
+    error::internal,
     escalations,
     floor::Builtin,
     host::Host,
@@ -80,15 +81,11 @@ pub(super) async fn bind(
     let is_errand = exchange.ties.reminder.is_some() || exchange.ties.delivery.is_some();
     let needs_key = contract.acts() && (!is_errand || contract.handler == HandlerType::Composition);
     if let Some(key) = chosen.or(derived).filter(|_| needs_key) {
-        let whole = json!([
-            target,
-            contract.method,
-            contract.path,
-            exchange.is_enveloped,
-            exchange.record.session_id,
-            input
-        ]);
-        match idempotency::take(host, key, Digest::of(whole.to_string()), contract).await? {
+        let (method, path) = (&contract.method, &contract.path);
+        let whole =
+            (target, method, path, exchange.is_enveloped, &exchange.record.session_id, input);
+        let request = Digest::of(serde_json::to_vec(&whole).map_err(internal)?);
+        match idempotency::take(host, key, request, owner.account(), contract).await? {
             Use::Repeat(reply) => return Ok(Some(exchange.repeat(reply))),
             Use::First(claim) => {
                 (exchange.ties.base_key, exchange.ties.claim) = (Some(claim.base()), Some(claim))

@@ -15,6 +15,10 @@ pub(crate) const TIMERS: &[u8] = b"timer/";
 pub(crate) const SESSIONS: &[u8] = b"session/";
 /// Before an agent and the hash of a session that it takes part in: nothing.
 pub(crate) const SESSIONS_OF: &[u8] = b"sessions-of/";
+/// Before the hash of a session's id, an agent and a key: one value of that agent's state in the session.
+pub(crate) const SESSION_STATE: &[u8] = b"session-state/";
+/// Before a key's id: an [`Expiring`] [`KeyedRow`].
+pub(crate) const KEYED: &[u8] = b"keyed/";
 /// Before an agent and a notification's id: a [`NoticeRow`].
 pub(crate) const NOTICES: &[u8] = b"notice/";
 /// Before an agent, an urgency and an id: nothing. It orders those that can be delivered now.
@@ -42,9 +46,32 @@ pub(crate) fn count(what: &str, agent: AgentId) -> Vec<u8> {
     [b"count/", what.as_bytes(), b"/", &agent.0].concat()
 }
 
-/// An [`Expiring`] [`KeyedRow`].
 pub(crate) fn keyed(key: Digest) -> Vec<u8> {
-    [b"keyed/", &key.0[..]].concat()
+    [KEYED, &key.0[..]].concat()
+}
+
+/// A caller's [`KeptTotals`].
+pub(crate) fn kept_totals(Account { agent, is_proven }: Account) -> Vec<u8> {
+    [b"kept-totals/", &agent.0[..], &[is_proven.into()]].concat()
+}
+
+/// Before a time and a key's id: the body of a large kept reply. So the oldest comes first.
+pub(crate) fn kept_bodies(Account { agent, is_proven }: Account) -> Vec<u8> {
+    [b"kept-body/", &agent.0[..], &[is_proven.into()]].concat()
+}
+
+pub(crate) fn kept_body(account: Account, time: Timestamp, key: Digest) -> Vec<u8> {
+    [&kept_bodies(account)[..], &time.unix_micros().max(0).to_be_bytes(), &key.0].concat()
+}
+
+/// The content of a notification that several agents have.
+pub(crate) fn shared_content(id: &str) -> Vec<u8> {
+    [b"shared-content/", id.as_bytes()].concat()
+}
+
+/// How many inboxes and failed deliveries have that.
+pub(crate) fn shared_content_holders(id: &str) -> Vec<u8> {
+    [b"shared-content-holders/", id.as_bytes()].concat()
 }
 
 pub(crate) fn session(session: Digest) -> Vec<u8> {
@@ -55,9 +82,8 @@ pub(crate) fn sessions_of(agent: AgentId, session: &[u8]) -> Vec<u8> {
     [SESSIONS_OF, &agent.0, session].concat()
 }
 
-/// Before an agent and a key: one value of that agent's state in the session.
 pub(crate) fn session_state(session: &[u8]) -> Vec<u8> {
-    [b"session-state/", session].concat()
+    [SESSION_STATE, session].concat()
 }
 
 /// A suspended session's checkpoint.
@@ -142,10 +168,29 @@ impl Owner {
     pub(crate) fn in_person(agent: AgentId) -> Self {
         Self { agent, is_proven: true, via: Vec::new(), principal: None }
     }
+
+    pub(crate) fn account(&self) -> Account {
+        Account { agent: self.agent, is_proven: self.is_proven }
+    }
+
     /// As a lifecycle event names who acted.
     pub(crate) fn label(&self) -> String {
         if self.is_proven { format!("agent:{}", self.agent) } else { "unproven".to_owned() }
     }
+}
+
+/// Whose limits a kept reply counts against. One who only states an agent's id cannot use up that agent's.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Account {
+    agent: AgentId,
+    is_proven: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct KeptTotals {
+    pub(crate) keys: usize,
+    /// Of the bodies that are kept apart.
+    pub(crate) body_bytes: u64,
 }
 
 /// What makes a request happen once, and how long that must be remembered.
@@ -161,12 +206,26 @@ pub(crate) struct KeyedRow {
     pub(crate) request: Digest,
     /// `None` from when a call beyond the host begins until its outcome is known.
     pub(crate) reply: Option<KeptReply>,
+    /// With no reply: what the request is known to have done.
+    #[serde(default)]
+    pub(crate) side_effects: SideEffects,
+    #[serde(default)]
+    pub(crate) account: Option<Account>,
+}
+
+impl KeyedRow {
+    pub(crate) fn unanswered(request: Digest, side_effects: SideEffects) -> Self {
+        Self { request, reply: None, side_effects, account: None }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct KeptReply {
     pub(crate) status: u16,
     pub(crate) body: Bytes,
+    /// The key of a large body, which is then not here.
+    #[serde(default)]
+    pub(crate) body_at: Option<Bytes>,
     pub(crate) media_type: String,
     /// The `Session-ID` that it issued.
     pub(crate) session_id: Option<String>,
@@ -193,9 +252,15 @@ pub(crate) struct SessionRow {
     pub(crate) timer: Timestamp,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct NoticeRow {
     pub(crate) notification: Notification,
+    /// Whether its content is under [`shared_content`], and not here.
+    #[serde(default)]
+    pub(crate) is_shared: bool,
+    /// How much memory its content takes once it is read.
+    #[serde(default)]
+    pub(crate) weight: usize,
     pub(crate) failures: u32,
     /// While it waits for this, it has no place in the inbox's order.
     pub(crate) next_try: Option<Timestamp>,
@@ -207,6 +272,9 @@ pub(crate) struct FailedDelivery {
     pub(crate) cause: String,
     pub(crate) attempts: u32,
     pub(crate) failed_at: Timestamp,
+    /// As in [`NoticeRow`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_shared: bool,
     pub(crate) notification: Notification,
 }
 

@@ -18,6 +18,8 @@ pub(crate) use synthesis::*;
 
 /// A [`HostRow`].
 pub(crate) const HOST: &[u8] = b"host";
+/// The version of the rows, as a number. The first release wrote none.
+pub(crate) const VERSION: &[u8] = b"rows-version";
 /// A [`Revision`].
 pub(crate) const REVISION: &[u8] = b"revision";
 /// The last second in which a signed request was accepted.
@@ -26,6 +28,13 @@ pub(crate) const LAST_SIGNED: &[u8] = b"last-signed";
 pub(crate) const NAMES: &[u8] = b"name/";
 /// Before an expiry and a hash: a [`NonceRow`].
 pub(crate) const NONCES: &[u8] = b"nonce/";
+
+/// Before an agent: its [`Documents`].
+pub(crate) const DOCUMENTS: &[u8] = b"documents/";
+/// Before an agent and a key: one value of its own state.
+pub(crate) const STATE: &[u8] = b"state/";
+/// The start of every [`term`].
+pub(crate) const TERMS: &[u8] = b"term/";
 
 /// Before a time, an agent and a name: nothing. It orders reminders by when to look at them.
 pub(crate) const DUE: &[u8] = b"due/";
@@ -64,9 +73,8 @@ pub(crate) fn agent(id: AgentId) -> Vec<u8> {
     [b"agent/", &id.0[..]].concat()
 }
 
-/// An agent's [`Documents`].
 pub(crate) fn documents(id: AgentId) -> Vec<u8> {
-    [b"documents/", &id.0[..]].concat()
+    [DOCUMENTS, &id.0[..]].concat()
 }
 
 pub(crate) fn name(name: &str) -> Vec<u8> {
@@ -80,13 +88,32 @@ pub(crate) const IN_SESSION: u8 = b's';
 pub(crate) fn state(id: AgentId, key: &[u8]) -> Vec<u8> {
     match key.strip_prefix(&[IN_SESSION]).and_then(<[_]>::first_chunk::<32>) {
         Some(session) => [&session_state(session), &id.0[..], key].concat(),
-        None => [b"state/", &id.0[..], key].concat(),
+        None => [STATE, &id.0[..], key].concat(),
     }
+}
+
+pub(crate) fn agent_in_state(key: &[u8]) -> Option<AgentId> {
+    key.strip_prefix(STATE)?.first_chunk().copied().map(AgentId)
+}
+
+pub(crate) fn agent_in_session_state(key: &[u8]) -> Option<AgentId> {
+    let (_session, rest) = key.strip_prefix(SESSION_STATE)?.split_first_chunk::<32>()?;
+    rest.first_chunk().copied().map(AgentId)
+}
+
+/// How many bytes an agent's own state takes.
+pub(crate) fn state_bytes(id: AgentId) -> Vec<u8> {
+    [b"state-bytes/", &id.0[..]].concat()
+}
+
+/// How many bytes its state in sessions takes.
+pub(crate) fn session_state_bytes(id: AgentId) -> Vec<u8> {
+    [b"session-state-bytes/", &id.0[..]].concat()
 }
 
 /// Before an agent's name or a group: nothing. It says who in a zone has a word.
 pub(crate) fn term(zone: &str, term: &str) -> Vec<u8> {
-    [b"term/", &Digest::of(zone).0[..8], term.as_bytes(), b"\0"].concat()
+    [TERMS, &Digest::of(zone).0[..8], term.as_bytes(), b"\0"].concat()
 }
 
 /// Before a name: nothing. It lists agents that are described alike.

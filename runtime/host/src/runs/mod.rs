@@ -160,8 +160,7 @@ pub(crate) fn resume_all(host: &Arc<Host>) -> Result<(), agtp_storage::Error> {
     for row in host.store.scan(rows::RUNNING, None) {
         let run: RunRow = rows::decode(&row?.1)?;
         host.runs.0.lock().insert(run.id.clone(), false);
-        let claim =
-            run.claim.filter(|_| !run.has_waited).map(|claim| Claim::restore(host, claim, true));
+        let claim = if run.has_waited { None } else { Claim::restore(host, &run, true) };
         seats.push((Seat { host: Arc::clone(host), id: run.id }, claim));
     }
     seats.into_iter().for_each(|(seat, claim)| host.spawn(move |_| resume(seat, claim)));
@@ -195,7 +194,7 @@ async fn resume(seat: Seat, claim: Option<Claim>) {
     }
     let mut exchange = Exchange::of_run(&host, &port.run);
     exchange.inherited = port.inherited.clone();
-    exchange.ties.claim = claim.or_else(|| Some(Claim::restore(&host, port.run.claim?, false)));
+    exchange.ties.claim = claim.or_else(|| Claim::restore(&host, &port.run, false));
     let outcome = Conclusion::prepare(seat, &port, halt, &mut exchange);
     pipeline::record_late(&host, exchange, outcome).await;
 }

@@ -29,7 +29,13 @@ impl Exchange {
         }
         self.reported.clone_from(&done.cost);
         let outcome = done.overspent.clone().map_or(outcome, Err);
-        let outcome = outcome.map_err(|failure| self.name_the_limit(host, done.explain(failure)));
+        let outcome = outcome.map_err(|failure| {
+            let mut failure = self.name_the_limit(host, done.explain(failure));
+            if let Some(claim) = &self.ties.claim {
+                failure.side_effects = failure.side_effects.and(claim.earlier_effects);
+            }
+            failure
+        });
         (self.side_effects, self.reason) = match &outcome {
             Ok(Reply { side_effects: Some(stated), .. }) => (*stated, Cow::default()),
             Ok(_) if self.acts => (SideEffects::Committed, Cow::default()),
@@ -37,7 +43,7 @@ impl Exchange {
             Err(failure) => (failure.side_effects, failure.reason.clone()),
         };
         let chunks: &StreamHash = &done.chunks;
-        let Reply { status, body, mut headers, .. } =
+        let Reply { status, body, mut headers, side_effects: stated_effects } =
             outcome.unwrap_or_else(|failure| self.describe(&failure));
         let (bytes, media_type) = match body {
             Body::Encoded(bytes, media_type) => (bytes, media_type),
@@ -47,7 +53,13 @@ impl Exchange {
             ),
         };
         self.charge = Charge::default();
-        if let Err(no_room) = host.budget.pool(self.is_proven).grow(&mut self.charge, bytes.len()) {
+        if let Err(mut no_room) =
+            host.budget.pool(self.is_proven).grow(&mut self.charge, bytes.len())
+        {
+            // A turn's writes go with its reply, but a run's or a task's steps stand.
+            if stated_effects.is_some() || self.ties.conclusion.is_some() {
+                no_room.side_effects = self.side_effects;
+            }
             return self.answer(host, Err(no_room));
         }
         headers.push((header::CONTENT_TYPE, HeaderValue::escaped(media_type)));
