@@ -127,7 +127,7 @@ pub(crate) fn raise(
         row.to_json(),
     );
     alert.expiry = deadline;
-    inbox::post(change, row.recipient, alert)?;
+    inbox::post(change, &[row.recipient], alert)?;
     Ok(row)
 }
 
@@ -187,7 +187,7 @@ pub(crate) fn decide(
             (row.recipient, true),
             row.to_json(),
         );
-        inbox::post(change, row.escalator.agent, outcome)?;
+        inbox::post(change, &[row.escalator.agent], outcome)?;
     }
     Ok(row)
 }

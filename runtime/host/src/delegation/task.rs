@@ -156,9 +156,7 @@ async fn run_and_call_back(host: Arc<Host>, task: DelegationRow) {
         );
         #[cfg(feature = "a2a")]
         let outcome = crate::bridges::a2a::label(&task, outcome);
-        task.callback
-            .iter()
-            .try_for_each(|recipient| inbox::post(change, *recipient, outcome.clone()))
+        inbox::post(change, &task.callback, outcome)
     });
 }
 

@@ -88,18 +88,10 @@ pub(super) async fn reply(
                     Decision { verdict, reason: input.reason, attestation, decided_at: change.now },
                 )?;
             }
-            (Target::Notification, stance) => {
-                if let Some(row) = inbox::remove(change, confirmer, &input.target_id)?
-                    .filter(|_| stance == Stance::Rejected)
-                {
-                    inbox::give_up(
-                        change,
-                        confirmer,
-                        row.notification,
-                        ("rejected", row.failures),
-                    )?;
-                }
+            (Target::Notification, Stance::Rejected) => {
+                inbox::fail(change, confirmer, &input.target_id, "rejected")?
             }
+            (Target::Notification, _) => inbox::remove(change, confirmer, &input.target_id)?,
         }
         change.put_until(
             &key,

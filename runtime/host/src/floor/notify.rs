@@ -45,11 +45,12 @@ pub(super) fn list(limit: Limit, ask: &Ask<'_>, exchange: &Exchange) -> Result<A
         cursor.page(change, ("notifications", &rows::inbox(reader)), limit, |change, place| {
             let id = inbox::id_at(reader, place);
             let row = change.get::<NoticeRow>(&rows::notice(reader, &id))?;
-            let Some(NoticeRow { notification, .. }) =
+            let Some(NoticeRow { notification, is_shared, .. }) =
                 row.filter(|row| row.notification.expiry > change.now)
             else {
                 return Ok(None);
             };
+            let notification = inbox::with_content(change, notification, is_shared)?;
             if notification.delivery_guarantee == Guarantee::AtMostOnce {
                 inbox::remove(change, reader, &id)?;
             }
@@ -61,7 +62,12 @@ pub(super) fn list(limit: Limit, ask: &Ask<'_>, exchange: &Exchange) -> Result<A
 pub(super) fn list_failed(limit: Limit, cursor: Cursor) -> Answer {
     Answer::at_seal(move |change, _| {
         cursor.page(change, ("failed_deliveries", rows::FAILED), limit, |change, key| {
-            Ok(change.get_unexpired::<FailedDelivery>(key)?.map(|failed| json!(failed)))
+            let Some(mut failed) = change.get_unexpired::<FailedDelivery>(key)? else {
+                return Ok(None);
+            };
+            let is_shared = std::mem::take(&mut failed.is_shared);
+            failed.notification = inbox::with_content(change, failed.notification, is_shared)?;
+            Ok(Some(json!(failed)))
         })
     })
 }

@@ -166,7 +166,16 @@ async fn deliver_next(host: &Arc<Host>, agent: AgentId) -> Result<bool, Failure>
         return Ok(true);
     };
     host.change(|change| match guarantee {
-        Guarantee::AtMostOnce => give_up(change, agent, notification, (&failure.reason, 1)),
+        Guarantee::AtMostOnce => {
+            let row = NoticeRow {
+                notification,
+                is_shared: false,
+                weight: 0,
+                failures: 1,
+                next_try: None,
+            };
+            give_up(change, agent, row, &failure.reason)
+        }
         // A suspension is no fault of the notification.
         _ if change.view.known(agent)?.may_serve().is_err() => Ok(()),
         _ => note_failure(change, agent, &id, &failure),
@@ -186,9 +195,10 @@ fn take_next(
     while let Some(place) = change.keys(&rows::inbox(id), after.as_deref(), 1)?.pop() {
         // One that is unreadable, or has expired, is left to its timer.
         let row = change.get::<NoticeRow>(&rows::notice(id, &id_at(id, &place))).unwrap_or(None);
-        if let Some(NoticeRow { notification, .. }) =
+        if let Some(NoticeRow { notification, is_shared, .. }) =
             row.filter(|row| row.notification.expiry > change.now)
         {
+            let notification = super::with_content(change, notification, is_shared)?;
             if notification.delivery_guarantee == Guarantee::AtMostOnce {
                 remove(change, id, &notification.notification_id)?;
             }

@@ -1,11 +1,13 @@
 //! Durable inboxes. A notification stays until it is delivered, confirmed or expired.
 
+mod content;
 mod courier;
 mod recipients;
 
 use std::time::Duration;
 
-use agtp_model::{AgentId, Failure, Guarantee, Notice, Notification, Topic, Urgency};
+use agtp_model::{AgentId, Failure, Guarantee, Notice, Notification, Topic, Urgency, json};
+pub(crate) use content::with_content;
 pub(crate) use courier::{Courier, Delivery, ring_all};
 pub(crate) use recipients::{Recipients, agent_named};
 use serde_json::Value;
@@ -13,7 +15,7 @@ use serde_json::Value;
 use crate::{
     change::Change,
     error::{internal, invalid},
-    rows::{self, FailedDelivery, NoticeRow, Owner},
+    rows::{self, Expiring, FailedDelivery, NoticeRow, Owner},
 };
 
 const COUNTED: &str = "notifications";
@@ -37,18 +39,13 @@ pub(crate) fn send(
         Notification::new((id, Topic::Message), from, notice.content, (change.now, expiry));
     (notification.urgency, notification.delivery_guarantee, notification.content_type) =
         (notice.urgency, notice.delivery_guarantee, notice.content_type);
-    let (mut full, most) = (Vec::new(), change.host.limits.notifications_per_agent.get());
+    let most = change.host.limits.notifications_per_agent.get();
     // A flood from those who have proven nothing leaves room for those who have.
     let most = if sender.is_proven { most } else { most.div_ceil(2) };
-    for &recipient in &recipients.agents {
-        if !add(change, recipient, &notification, most)? {
-            if !recipients.is_group {
-                let explanation = "the recipient's inbox is full; try again when it has read some";
-                return Err(Failure::new(503, "inbox-full", explanation).retry_after(30));
-            }
-            give_up(change, recipient, notification.clone(), ("inbox-full", 0))?;
-            full.push(recipient);
-        }
+    let full = add_to_each(change, &recipients.agents, notification, most)?;
+    if !recipients.is_group && !full.is_empty() {
+        let explanation = "the recipient's inbox is full; try again when it has read some";
+        return Err(Failure::new(503, "inbox-full", explanation).retry_after(30));
     }
     Ok((recipients, full))
 }
@@ -71,36 +68,40 @@ pub(crate) fn compose(
 /// Posts what [`compose`] made. Other mail cannot crowd it out: it has as much room again.
 pub(crate) fn post(
     change: &mut Change<'_>,
-    recipient: AgentId,
+    recipients: &[AgentId],
     notification: Notification,
 ) -> Result<(), Failure> {
-    match add(
-        change,
-        recipient,
-        &notification,
-        change.host.limits.notifications_per_agent.get() * 2,
-    )? {
-        true => Ok(()),
-        false => give_up(change, recipient, notification, ("inbox-full", 0)),
-    }
+    let most = change.host.limits.notifications_per_agent.get() * 2;
+    add_to_each(change, recipients, notification, most).map(drop)
 }
 
 /// Takes a notification out of an inbox, if it is there.
-pub(crate) fn remove(
-    change: &mut Change<'_>,
-    agent: AgentId,
-    id: &str,
-) -> Result<Option<NoticeRow>, Failure> {
+pub(crate) fn remove(change: &mut Change<'_>, agent: AgentId, id: &str) -> Result<(), Failure> {
     let key = rows::notice(agent, id);
-    let Some(row) = change.get::<NoticeRow>(&key)? else { return Ok(None) };
+    let Some(row) = change.get::<NoticeRow>(&key)? else { return Ok(()) };
     change.delete(&key);
     change.delete(&rows::inbox_place(agent, row.notification.urgency, id));
     [Some(row.notification.expiry), row.next_try]
         .into_iter()
         .flatten()
         .for_each(|time| change.clear_timer(time, &key));
-    change.count_down(COUNTED, agent)?;
-    Ok(Some(row))
+    if row.is_shared {
+        content::release(change, id)?;
+    }
+    change.count_down(COUNTED, agent)
+}
+
+/// Moves a notification from an inbox to the failed deliveries, if it is there.
+pub(crate) fn fail(
+    change: &mut Change<'_>,
+    agent: AgentId,
+    id: &str,
+    cause: &str,
+) -> Result<(), Failure> {
+    if let Some(row) = change.get(&rows::notice(agent, id))? {
+        give_up(change, agent, row, cause)?;
+    }
+    remove(change, agent, id)
 }
 
 /// The id in one of an inbox's places.
@@ -118,10 +119,11 @@ pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure
             .ok_or_else(|| internal("a notification's key is malformed"))?,
     );
     if row.notification.expiry <= change.now {
-        remove(change, agent, &row.notification.notification_id)?;
-        // An escalation that lapses tells its own agent so.
-        if row.notification.topic != Topic::Escalation {
-            give_up(change, agent, row.notification, ("expired", row.failures))?;
+        let id = &row.notification.notification_id;
+        match row.notification.topic {
+            // An escalation that lapses tells its own agent so.
+            Topic::Escalation => remove(change, agent, id)?,
+            _ => fail(change, agent, id, "expired")?,
         }
     } else if row.next_try.is_some_and(|time| time <= change.now) {
         enqueue(change, agent, &NoticeRow { next_try: None, ..row })?;
@@ -141,8 +143,8 @@ fn note_failure(
     row.failures += 1;
     let may_pass = failure.retryable || matches!(failure.status, 401 | 408 | 500..);
     if !may_pass || row.failures >= change.host.limits.delivery_attempts.0.get() {
-        remove(change, agent, id)?;
-        return give_up(change, agent, row.notification, (&failure.reason, row.failures));
+        give_up(change, agent, row, &failure.reason)?;
+        return remove(change, agent, id);
     }
     let next_try = change
         .now
@@ -153,22 +155,37 @@ fn note_failure(
     Ok(())
 }
 
-fn add(
+/// Returns the agents whose inboxes had `most` already. For those it is a failed delivery.
+fn add_to_each(
     change: &mut Change<'_>,
-    agent: AgentId,
-    notification: &Notification,
+    agents: &[AgentId],
+    mut notification: Notification,
     most: usize,
-) -> Result<bool, Failure> {
-    let has_room = change.count_up(COUNTED, agent, most)?;
-    if has_room {
-        enqueue(
-            change,
-            agent,
-            &NoticeRow { notification: notification.clone(), failures: 0, next_try: None },
-        )?;
-        change.set_timer(notification.expiry, &rows::notice(agent, &notification.notification_id));
+) -> Result<Vec<AgentId>, Failure> {
+    let weight = json::weight(&notification.content);
+    let is_shared = agents.len() > 1;
+    if is_shared {
+        content::share(change, &mut notification);
     }
-    Ok(has_room)
+    let row = NoticeRow { notification, is_shared, weight, failures: 0, next_try: None };
+    let Notification { notification_id: id, expiry, .. } = &row.notification;
+    let mut full = Vec::new();
+    for &agent in agents {
+        if change.count_up(COUNTED, agent, most)? {
+            enqueue(change, agent, &row)?;
+            change.set_timer(*expiry, &rows::notice(agent, id));
+            if is_shared {
+                content::hold(change, id)?;
+            }
+        } else {
+            give_up(change, agent, row.clone(), "inbox-full")?;
+            full.push(agent);
+        }
+    }
+    if is_shared {
+        content::release(change, id)?;
+    }
+    Ok(full)
 }
 
 fn enqueue(change: &mut Change<'_>, agent: AgentId, row: &NoticeRow) -> Result<(), Failure> {
@@ -182,32 +199,44 @@ fn enqueue(change: &mut Change<'_>, agent: AgentId, row: &NoticeRow) -> Result<(
 }
 
 /// Keeps a notification where the operator can see it. The oldest such makes room.
-pub(crate) fn give_up(
+fn give_up(
     change: &mut Change<'_>,
     recipient: AgentId,
-    notification: Notification,
-    (cause, attempts): (&str, u32),
+    NoticeRow { notification, is_shared, failures: attempts, .. }: NoticeRow,
+    cause: &str,
 ) -> Result<(), Failure> {
-    tracing::warn!(%recipient, notification = notification.notification_id, cause, attempts, "a notification was not delivered");
-    let (number, limits) =
-        (change.get(rows::FAILED_LAST)?.unwrap_or(0_u64) + 1, &change.host.limits);
-    let failed = FailedDelivery {
-        recipient,
-        cause: cause.to_owned(),
-        attempts,
-        failed_at: change.now,
-        notification,
-    };
+    let id = notification.notification_id.clone();
+    change.then({
+        let (id, cause) = (id.clone(), cause.to_owned());
+        move |_| tracing::warn!(%recipient, notification = id, cause, attempts, "a notification was not delivered")
+    });
+    if is_shared {
+        content::hold(change, &id)?;
+    }
+    let limits = &change.host.limits;
+    let number = change.get(rows::FAILED_LAST)?.unwrap_or(0_u64) + 1;
+    let cause = cause.to_owned();
+    let failed_at = change.now;
+    let failed = FailedDelivery { recipient, cause, attempts, failed_at, is_shared, notification };
     change.put(rows::FAILED_LAST, &number);
-    change.put_until(
-        &rows::failed(number),
-        failed,
-        change.now.plus(limits.retention_seconds.duration()),
-    );
-    number
-        .checked_sub(limits.failed_deliveries.0.get().into())
-        .inspect(|oldest| change.delete(&rows::failed(*oldest)));
-    Ok(())
+    let until = change.now.plus(limits.retention_seconds.duration());
+    change.put_until(&rows::failed(number), failed, until);
+    let oldest = number.checked_sub(limits.failed_deliveries.0.get().into());
+    oldest.map_or(Ok(()), |oldest| expire_failed(change, &rows::failed(oldest)))
+}
+
+/// Forgets a failed delivery.
+pub(crate) fn expire_failed(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure> {
+    let Some(Expiring { until, value: failed }) = change.get::<Expiring<FailedDelivery>>(key)?
+    else {
+        return Ok(());
+    };
+    change.delete(key);
+    change.clear_timer(until, key);
+    match failed.is_shared {
+        true => content::release(change, &failed.notification.notification_id),
+        false => Ok(()),
+    }
 }
 
 /// Empties an inbox. Its limit bounds the work.
