@@ -3,7 +3,7 @@
 //! Agents with one description, kind and zone form a group, whose words are written once. An
 //! endpoint's words are not stored: they lead to a kind, and a kind is one more word of a group.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use agtp_model::{Digest, Profile, Status, Terms, Tier};
 use agtp_storage::{Batch, Error, Store};
@@ -66,28 +66,50 @@ impl Mark {
 
 /// Brings the index up to changed rows, in their batch.
 pub(super) fn update(store: &Store, changed: &[AgentRow], batch: &mut Batch) -> Result<(), Error> {
-    let mut groups = HashSet::new();
+    let (mut joined, mut left) = (HashSet::new(), HashMap::new());
+    let mut removed = HashSet::new();
     for new in changed {
         let old: Option<AgentRow> = rows::get(store, &rows::agent(new.profile.id))?;
         let (were, are) = (old.as_ref().map(Mark::keys).unwrap_or_default(), Mark::keys(new));
         were.difference(&are).for_each(|key| batch.delete(key));
         are.difference(&were).for_each(|key| rows::put(batch, key, &new.profile.id));
         let (before, after) = (old.as_ref().map(own_keys).unwrap_or_default(), own_keys(new));
-        before.difference(&after).for_each(|key| batch.delete(key));
+        if before == after {
+            continue;
+        }
+        for key in before.difference(&after) {
+            batch.delete(key);
+            removed.insert(key.clone());
+        }
         after.difference(&before).for_each(|key| rows::put(batch, key, &()));
-        let (group, zone) = (group_of(new), zone_of(&new.profile));
-        if before != after && groups.insert(group) {
-            let kind = new.kind.as_deref().map(kind_term);
-            for term in described(&new.profile).into_iter().chain(kind) {
-                rows::put(
-                    batch,
-                    &[&rows::term(zone, &term), &[BY_GROUP][..], &group.0].concat(),
-                    &(),
-                );
-            }
+        if !after.is_empty() && joined.insert(group_of(new)) {
+            group_keys(new).for_each(|key| rows::put(batch, &key, &()));
+        }
+        left.extend(old.map(|old| (group_of(&old), old)));
+    }
+    // A group's words go with its last member.
+    for (group, member) in left.iter().filter(|(group, _)| !joined.contains(*group)) {
+        let mut members = store.scan_keys(&rows::group(&group.0), None);
+        let stays =
+            members.find(|found| !found.as_ref().is_ok_and(|(key, _)| removed.contains(key)));
+        if stays.transpose()?.is_none() {
+            group_keys(member).for_each(|key| batch.delete(&key));
         }
     }
     Ok(())
+}
+
+/// The keys of words whose groups have no member, which the first release left behind.
+pub(crate) fn unused_words(store: &Store) -> impl Iterator<Item = Result<Vec<u8>, Error>> {
+    let unless_used = |found: Result<(Vec<u8>, usize), Error>| {
+        let (key, _) = found?;
+        let after_zone = key.get(rows::term("", "").len() - 1..).unwrap_or_default();
+        let posting = after_zone.splitn(2, |byte| *byte == 0).nth(1).unwrap_or_default();
+        let Some(group) = posting.strip_prefix(&[BY_GROUP]) else { return Ok(None) };
+        let member = store.scan_keys(&rows::group(group), None).next().transpose()?;
+        Ok(member.is_none().then_some(key))
+    };
+    store.scan_keys(rows::TERMS, None).filter_map(move |found| unless_used(found).transpose())
 }
 
 impl Directory {
@@ -180,6 +202,13 @@ fn own_keys(row: &AgentRow) -> BTreeSet<Vec<u8>> {
     let by_name = Terms::each_in(name)
         .map(|term| [&rows::term(zone, &term), &[BY_NAME][..], name.as_bytes()].concat());
     by_name.chain([[&rows::group(&group_of(row).0), name.as_bytes()].concat()]).collect()
+}
+
+/// The keys that lead from words to the group that a row is in.
+fn group_keys(row: &AgentRow) -> impl Iterator<Item = Vec<u8>> {
+    let (group, zone) = (group_of(row), zone_of(&row.profile));
+    let terms = described(&row.profile).into_iter().chain(row.kind.as_deref().map(kind_term));
+    terms.map(move |term| [&rows::term(zone, &term), &[BY_GROUP][..], &group.0].concat())
 }
 
 fn group_of(AgentRow { profile, kind, .. }: &AgentRow) -> Digest {

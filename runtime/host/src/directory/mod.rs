@@ -11,7 +11,7 @@ use agtp_model::{AgentId, Failure, Invalid, Profile, PublicKey, Status, Timestam
 use agtp_storage::{Batch, Error, Store};
 use agtp_wire::log::InclusionProof;
 pub use at_rest::AtRest;
-pub(crate) use index::Mark;
+pub(crate) use index::{Mark, unused_words};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use quick_cache::sync::Cache;
 use serde_json::Value;
