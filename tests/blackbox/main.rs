@@ -64,6 +64,7 @@ mod routing;
 mod runs;
 mod search;
 mod sessions;
+mod state_limit;
 mod stored_formats;
 mod streams;
 mod telemetry;

@@ -100,6 +100,7 @@ async fn check(site: Site) {
             .iter()
             .for_each(|file| fs::remove_file(site.path(file)).unwrap());
         site.run(&["init", "DIR"]).json();
+        site.write("agtp-server.toml", format!("{FOR_EVER}state_bytes_per_agent = 10000000"));
         Stage::on(site)
     });
     for stage in &stages {
@@ -125,6 +126,8 @@ async fn check(site: Site) {
             stage.call("reader", "QUERY", ECHOES, json!({"text": "a"})).await.gist(),
             "410 agent-retired"
         );
+        // Its notes take 9.6 MB already.
+        assert_eq!(stage.call("writer", "SET", NOTE, bulk(0).1).await.gist(), "409 state-full");
         let waiting = stage.call("operator", "QUERY", "/escalations", Value::Null).await.ok();
         stage.call("operator", "CONFIRM", "/", json!({"target_id": waiting["escalations"][0]["escalation_id"], "status": "accepted"})).await.ok();
         until(async || has_note(stage, "approved").await).await;

@@ -108,6 +108,7 @@ impl Host {
             Disk::make_room_to_open(&deployment.data(), config.storage.free_bytes_min);
         }
         let store = Arc::new(Store::open(&deployment.data(), options)?);
+        crate::upgrade::run(&store)?;
         // It may be that of a host that was killed.
         let _ = std::fs::remove_file(deployment.address_file());
         let _ = std::fs::remove_file(deployment.admin_address_file());

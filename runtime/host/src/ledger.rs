@@ -24,7 +24,7 @@ use crate::{
     registry::Permit,
     reminders,
     rows::{self, Owner},
-    sessions,
+    sessions, state_size,
 };
 
 /// A response that has its record, and its place in the log.
@@ -98,12 +98,7 @@ impl AgentLedger {
     ) -> Result<(), Failure> {
         let ties = &exchange.ties;
         ties.delivery.as_ref().map_or(Ok(()), |delivery| delivery.complete(change))?;
-        for (key, value) in effects.writes {
-            match value {
-                Some(value) => change.batch.put(&rows::state(self.id, &key), value),
-                None => change.batch.delete(&rows::state(self.id, &key)),
-            }
-        }
+        state_size::stage(change, self.id, effects.writes)?;
         let itself = Owner::in_person(self.id);
         for Message { id, letter } in effects.messages {
             match letter {
@@ -164,7 +159,7 @@ impl AgentLedger {
         )));
         crate::trace::describe(&span, &record, audit_id);
         if let Some(claim) = &ties.claim {
-            claim.settle(&mut change, &response, &reason, ((self.id, audit_id), side_effects));
+            claim.settle(&mut change, &response, &reason, ((self.id, audit_id), side_effects))?;
         }
         if let Some(conclusion) = &mut ties.conclusion {
             conclusion.stage(&mut change, audit_id);

@@ -36,9 +36,11 @@ mod runs;
 mod server;
 mod sessions;
 mod setup;
+mod state_size;
 mod test_host;
 mod timers;
 mod trace;
+mod upgrade;
 
 pub use backup::{Archived, BackedUp, Restored};
 #[cfg(feature = "mcp")]

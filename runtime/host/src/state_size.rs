@@ -15,7 +15,11 @@ pub(crate) fn weight(key: &[u8], value_bytes: usize) -> i64 {
 }
 
 /// Adds a turn's writes to its change, unless they would grow the state past its limit.
-pub(crate) fn stage(change: &mut Change<'_>, agent: AgentId, writes: Writes) -> Result<(), Failure> {
+pub(crate) fn stage(
+    change: &mut Change<'_>,
+    agent: AgentId,
+    writes: Writes,
+) -> Result<(), Failure> {
     let store = &change.host.store;
     let (mut own_growth, mut session_growth) = (0, 0);
     for (key, value) in writes {

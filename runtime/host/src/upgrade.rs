@@ -39,7 +39,8 @@ fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), Error> {
     while let Some((key, bytes)) = keys.next().transpose()? {
         let Some(agent) = rows::agent_in_state(&key) else { continue };
         sum += state_size::weight(&key, bytes);
-        if !matches!(keys.peek(), Some(Ok((next, _))) if rows::agent_in_state(next) == Some(agent)) {
+        if !matches!(keys.peek(), Some(Ok((next, _))) if rows::agent_in_state(next) == Some(agent))
+        {
             writer.write(&rows::state_bytes(agent), Some(std::mem::take(&mut sum)))?;
         }
     }

@@ -41,6 +41,7 @@ pub(super) async fn reply(
             (EventType::Erased, input.reason, input.actor);
         (event.previous_status, event.new_status) = (Some(Status::Retired), Status::Retired);
         crate::inbox::clear(change, id)?;
+        crate::state_size::forget(change, id);
         change.batch.finish_erasure();
         change.append_event(event)
     })?;
@@ -49,11 +50,10 @@ pub(super) async fn reply(
 
 /// Its own keys, and those that it has in sessions.
 fn erase(host: &Host, agent: AgentId) -> Result<usize, agtp_storage::Error> {
-    let (store, sessions) = (&host.store, rows::session_state(&[]));
-    let is_its_own =
-        |key: &[u8]| key.get(sessions.len() + 32..).is_some_and(|rest| rest.starts_with(&agent.0));
+    let store = &host.store;
+    let is_its_own = |key: &[u8]| rows::agent_in_session_state(key) == Some(agent);
     let in_sessions = store
-        .scan_keys(&sessions, None)
+        .scan_keys(rows::SESSION_STATE, None)
         .filter(|row| row.as_ref().map_or(true, |(key, _)| is_its_own(key)));
     let (mut batch, mut erased) = (Batch::default(), 0);
     for row in store.scan_keys(&rows::state(agent, &[]), None).chain(in_sessions) {

@@ -176,7 +176,7 @@ pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure
     let Some(mut row) = change.get::<SessionRow>(key)? else { return Ok(()) };
     if let Some((_, ended_at)) = row.ended {
         let state = change.keys(&rows::session_state(&row.hash().0), None, CLEARED_AT_ONCE_MAX)?;
-        state.iter().for_each(|key| change.delete(key));
+        state.iter().try_for_each(|key| crate::state_size::remove_from_session(change, key))?;
         let next =
             if state.len() == CLEARED_AT_ONCE_MAX { change.now } else { ended_at.plus(REMEMBERED) };
         if state.is_empty() && next <= change.now {
