@@ -11,7 +11,7 @@ use crate::{Invalid, quote};
 pub const DEPTH_DEFAULT: usize = 64;
 
 /// What a value may weigh once it is read. Small objects take a hundred times their text.
-const WEIGHT_MAX: usize = 128 * 1024 * 1024;
+pub const WEIGHT_MAX: usize = 128 * 1024 * 1024;
 const VALUE_WEIGHT: usize = size_of::<Value>();
 /// A map allocates room for eleven fields at a time.
 const OBJECT_WEIGHT: usize = 640;
@@ -28,6 +28,41 @@ pub fn weight(value: &Value) -> usize {
             }
             _ => 0,
         }
+}
+
+/// Whether [`weight`] is over `most`. It looks no further than it must.
+pub fn is_heavier_than(value: &Value, most: usize) -> bool {
+    fn room_after(value: &Value, room: usize) -> Option<usize> {
+        let room = room.checked_sub(VALUE_WEIGHT)?;
+        match value {
+            Value::String(text) => room.checked_sub(text.len()),
+            Value::Array(items) => items.iter().try_fold(room, |room, item| room_after(item, room)),
+            Value::Object(fields) => {
+                fields.iter().try_fold(room.checked_sub(OBJECT_WEIGHT)?, |room, (key, value)| {
+                    room_after(value, room.checked_sub(key.len())?)
+                })
+            }
+            _ => Some(room),
+        }
+    }
+    room_after(value, most).is_none()
+}
+
+/// At least the [`weight`] of what [`parse`] would make of a text, found without making it.
+pub fn weight_of_text(json: &[u8]) -> usize {
+    let (mut parts, mut in_string, mut is_escaped) = (VALUE_WEIGHT, false, false);
+    for byte in json {
+        match byte {
+            _ if std::mem::take(&mut is_escaped) => {}
+            b'\\' => is_escaped = true,
+            b'"' => in_string = !in_string,
+            _ if in_string => {}
+            b',' | b'[' => parts += VALUE_WEIGHT,
+            b'{' => parts += VALUE_WEIGHT + OBJECT_WEIGHT,
+            _ => {}
+        }
+    }
+    parts.min(WEIGHT_MAX) + json.len()
 }
 
 /// Reads one JSON value.
@@ -233,6 +268,16 @@ mod tests {
             "0.1234567890123456789012",
         ] {
             assert!(parse(sent.as_bytes(), 1).is_err(), "{sent}");
+        }
+    }
+
+    #[test]
+    fn a_text_is_weighed_without_being_read() {
+        for text in ["0", "[]", "[0,1,[2]]", r#"{"a":{"b":"{,\"["},"c":[{}]}"#] {
+            let value = parse(text.as_bytes(), 9).unwrap();
+            let exact = weight(&value);
+            assert!((exact..exact + 4 * VALUE_WEIGHT).contains(&weight_of_text(text.as_bytes())));
+            assert!(is_heavier_than(&value, exact - 1) && !is_heavier_than(&value, exact));
         }
     }
 

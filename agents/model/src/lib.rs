@@ -49,7 +49,7 @@ pub use question::{Answer, AnswerFormat, Answers, Question, Ranking};
 pub use router::{Route, Router};
 pub use schema::Schema;
 pub use scope::{Scope, ScopeSet};
-pub use terms::{Terms, share};
+pub use terms::{Match, Terms, share};
 pub use time::Timestamp;
 pub use trust::{Tier, Trust, TrustClaim, VerificationPath};
 pub use variables::fill_variables;

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Terms;
+use crate::{Match, Terms};
 
 const RESULTS_DEFAULT: usize = 10;
 
@@ -63,6 +63,9 @@ pub struct Answer {
     pub source: String,
     /// The share of the intent's terms that it has.
     pub confidence: f64,
+    /// Whether `content` is null because the answer had no room for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub content_omitted: bool,
 }
 
 /// Keeps the best of the sources that it is shown.
@@ -80,9 +83,20 @@ impl<'q> Ranking<'q> {
         Self { question, wanted: Terms::of_question(&question.intent), best: Vec::new() }
     }
 
+    /// The terms of its question.
+    pub fn wanted(&self) -> &Terms {
+        &self.wanted
+    }
+
     /// Shows it a source, with its terms.
     pub fn consider(&mut self, source: &str, terms: &Terms, content: impl FnOnce() -> Value) {
-        let (confidence, length) = (self.wanted.share_in(terms), terms.len());
+        let found = Match { confidence: self.wanted.share_in(terms), terms: terms.len() };
+        self.consider_match(source, found, content);
+    }
+
+    /// Shows it a source that has been matched against [`wanted`](Self::wanted) already.
+    pub fn consider_match(&mut self, source: &str, found: Match, content: impl FnOnce() -> Value) {
+        let Match { confidence, terms: length } = found;
         let is_enough =
             confidence > 0.0 && confidence >= self.question.confidence_threshold.unwrap_or(0.0);
         let most = self.question.max_results.unwrap_or(RESULTS_DEFAULT);
@@ -92,7 +106,15 @@ impl<'q> Ranking<'q> {
         if is_enough && place < most && self.is_in_scope(source) {
             self.best.insert(
                 place,
-                (Answer { content: content(), source: source.to_owned(), confidence }, length),
+                (
+                    Answer {
+                        content: content(),
+                        source: source.to_owned(),
+                        confidence,
+                        content_omitted: false,
+                    },
+                    length,
+                ),
             );
             self.best.truncate(most);
         }

@@ -1,32 +1,73 @@
 //! JSON Schemas, made from Rust types and compiled once.
 
-use std::{fmt, sync::Arc};
+mod faults;
+mod patterns;
 
-use jsonschema::{
-    Draft, PatternOptions, ValidationError, ValidationOptions, Validator,
-    error::ValidationErrorKind,
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
 };
+
+use jsonschema::{Draft, PatternOptions, ValidationOptions, Validator, ValidatorMap};
 use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
+use self::faults::{Faults, Search};
 use crate::{Failure, Invalid, json};
 
-const FAULTS_REPORTED_MAX: usize = 32;
-const FAULT_CHARS_MAX: usize = 200;
 const STRANGERS_PARTS_MAX: usize = 256;
+/// A value counts as small while its weight, times the rules that may apply to each of its parts,
+/// is within this.
+const SMALL_CHECK_MAX: usize = 1024 * 1024;
+/// For a schema that the host's operator or an author wrote.
+const RULES_PER_VALUE_ABOUT: usize = 8;
 
 /// A compiled Draft 2020-12 schema. It checks formats, and never fetches a `$ref`.
 #[derive(Clone)]
 pub struct Schema {
     document: Arc<Value>,
-    validator: Arc<Validator>,
+    compiled: Arc<Compiled>,
+}
+
+struct Compiled {
+    whole: Validator,
+    /// One for each part of the document, made when a large value first fails.
+    parts: OnceLock<Option<ValidatorMap>>,
+    engine: Engine,
+    small_weight_max: usize,
+}
+
+/// How its patterns are matched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Engine {
+    Linear,
+    /// The same, with a limit on each pattern's size.
+    ForStrangers,
+    Backtracking,
+}
+
+impl Engine {
+    fn options(self) -> ValidationOptions<'static> {
+        let linear = |patterns| jsonschema::options().with_pattern_options(patterns);
+        draft(match self {
+            Self::Linear => linear(PatternOptions::regex()),
+            Self::ForStrangers => linear(PatternOptions::regex().size_limit(256 * 1024)),
+            Self::Backtracking => patterns::with_backtracking(),
+        })
+    }
+}
+
+fn draft(options: ValidationOptions<'static>) -> ValidationOptions<'static> {
+    options.with_draft(Draft::Draft202012).should_validate_formats(true).offline()
 }
 
 impl Schema {
-    /// Compiles a schema as it is.
+    /// Compiles a schema as it is. Its patterns backtrack only if one of them needs that.
     pub fn new(document: Value) -> Result<Self, Invalid> {
-        Self::compile(document, jsonschema::options())
+        let document = Arc::new(document);
+        Self::compile(&document, Engine::Linear, RULES_PER_VALUE_ABOUT)
+            .or_else(|_| Self::compile(&document, Engine::Backtracking, RULES_PER_VALUE_ABOUT))
     }
 
     /// Compiles a caller's schema, if checking a value against it is sure to be cheap.
@@ -57,10 +98,10 @@ impl Schema {
         let mut document = document;
         document.as_object_mut().map(|fields| fields.remove("$schema"));
         match parts(&document) {
-            Some(..=STRANGERS_PARTS_MAX) => Self::compile(
-                document,
-                jsonschema::options()
-                    .with_pattern_options(PatternOptions::regex().size_limit(256 * 1024)),
+            Some(parts @ ..=STRANGERS_PARTS_MAX) => Self::compile(
+                &document.into(),
+                Engine::ForStrangers,
+                parts.max(RULES_PER_VALUE_ABOUT),
             ),
             _ => Err(Invalid(format!(
                 "the schema has a $ref, an unevaluated keyword or over {STRANGERS_PARTS_MAX} parts; write it out more simply"
@@ -68,13 +109,17 @@ impl Schema {
         }
     }
 
-    fn compile(document: Value, options: ValidationOptions) -> Result<Self, Invalid> {
-        let options = options.with_draft(Draft::Draft202012).should_validate_formats(true);
-        let validator = options.offline().build(&document);
-        let validator = validator.map_err(|cause| {
+    fn compile(
+        document: &Arc<Value>,
+        engine: Engine,
+        rules_per_value: usize,
+    ) -> Result<Self, Invalid> {
+        let whole = engine.options().build(document).map_err(|cause| {
             Invalid(format!("the schema is not valid: {:.300}", cause.to_string()))
         })?;
-        Ok(Self { validator: Arc::new(validator), document: Arc::new(document) })
+        let small_weight_max = SMALL_CHECK_MAX / rules_per_value;
+        let compiled = Compiled { whole, parts: OnceLock::new(), engine, small_weight_max };
+        Ok(Self { document: Arc::clone(document), compiled: compiled.into() })
     }
 
     /// The schema of an input: an object, in which no struct at any depth takes unknown fields.
@@ -146,16 +191,47 @@ impl Schema {
         }
     }
 
-    /// A 422 that names each bad field, and quotes no value.
+    /// Whether a pattern of it can take long, even on a short text.
+    pub fn backtracks(&self) -> bool {
+        self.compiled.engine == Engine::Backtracking
+    }
+
+    /// Whether validating this value may take longer than a thread that others share should.
+    pub fn is_slow_for(&self, value: &Value) -> bool {
+        self.backtracks() || json::is_heavier_than(value, self.compiled.small_weight_max)
+    }
+
+    /// A 422 that names the first bad fields, and quotes no value.
     pub fn validate(&self, value: &Value) -> Result<(), Failure> {
-        if self.validator.is_valid(value) {
-            return Ok(());
+        let check = || (!self.compiled.whole.is_valid(value)).then(|| self.find_faults(value));
+        let faults = match patterns::in_time(check) {
+            Some(None) => return Ok(()),
+            Some(Some(faults)) => faults,
+            None => {
+                let mut faults = Faults::default();
+                faults.add("", "takes too long to match against its patterns; send less");
+                faults
+            }
+        };
+        let summary: Vec<_> = faults.0.iter().map(ToString::to_string).collect();
+        Err(Failure::new(422, "invalid-input", summary.join("; ")).with("errors", faults.0))
+    }
+
+    fn find_faults(&self, value: &Value) -> Faults {
+        let mut faults = Faults::default();
+        let Compiled { whole, parts, engine, small_weight_max } = &*self.compiled;
+        let (document, small_weight_max) = (&*self.document, *small_weight_max);
+        if !json::is_heavier_than(value, small_weight_max) {
+            faults.add_all(whole, value, "");
+        } else if let Some(parts) = parts.get_or_init(|| engine.options().build_map(document).ok())
+        {
+            Search { document, parts, small_weight_max, faults: &mut faults }
+                .look("#", value, "", 0);
         }
-        let errors = self.validator.iter_errors(value).take(FAULTS_REPORTED_MAX);
-        let faults: Vec<_> =
-            errors.flat_map(|error| Fault::all_in(&error)).take(FAULTS_REPORTED_MAX).collect();
-        let summary: Vec<_> = faults.iter().map(Fault::to_string).collect();
-        Err(Failure::new(422, "invalid-input", summary.join("; ")).with("errors", faults))
+        if faults.0.is_empty() {
+            faults.add_unlocated("");
+        }
+        faults
     }
 }
 
@@ -175,52 +251,6 @@ fn close(schema: &mut schemars::Schema) {
     }
     if is_struct && !is_spread {
         schema.insert("additionalProperties".into(), false.into());
-    }
-}
-
-#[derive(Serialize)]
-struct Fault {
-    field: String,
-    message: String,
-}
-
-impl Fault {
-    fn all_in(error: &ValidationError<'_>) -> Vec<Self> {
-        let at = error.instance_path().as_str();
-        let fault = |child: &str, message: &str| Self {
-            field: format!("{at}/{child}")
-                .trim_matches('/')
-                .chars()
-                .take(FAULT_CHARS_MAX)
-                .collect(),
-            message: message.chars().take(FAULT_CHARS_MAX).collect(),
-        };
-        match error.kind() {
-            ValidationErrorKind::Required { property } => {
-                vec![fault(property.as_str().unwrap_or_default(), "is missing; add it")]
-            }
-            ValidationErrorKind::AdditionalProperties { unexpected } => {
-                let names = unexpected.iter().take(FAULTS_REPORTED_MAX);
-                names
-                    .map(|name| fault(name, "is not a field of this endpoint; remove it"))
-                    .collect()
-            }
-            ValidationErrorKind::Enum { options } => {
-                vec![fault("", &format!("is not one of {options}"))]
-            }
-            _ => vec![fault("", error.masked_with("").to_string().trim())],
-        }
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}",
-            if self.field.is_empty() { "the value" } else { &self.field },
-            self.message
-        )
     }
 }
 
@@ -269,6 +299,47 @@ mod tests {
         assert_eq!(fields, ["guest/age", "guest/name", "nights", "pets"]);
         assert!(!failure.explanation.contains("secret"));
         assert!(Schema::for_input::<u32>().is_err());
+    }
+
+    fn fields_at_fault(schema: &Schema, value: &Value) -> Vec<String> {
+        let errors = schema.validate(value).unwrap_err().details["errors"].take();
+        let field = |error: &Value| error["field"].as_str().unwrap().to_owned();
+        errors.as_array().unwrap().iter().map(field).collect()
+    }
+
+    #[test]
+    fn faults_are_found_in_a_large_value_too() {
+        let stays = json!({"anyOf": [{"type": "null"}, {"type": "array", "items": {"$ref": "#/$defs/stay"}, "maxItems": 5000}]});
+        let schema = Schema::new(json!({
+            "$defs": {"stay": Schema::for_input::<Stay>().unwrap()},
+            "properties": {"a/b c": stays, "name": {"type": "string"}},
+            "required": ["name"],
+            "additionalProperties": false,
+        }))
+        .unwrap();
+        let mut stays = vec![json!({"nights": 1, "guest": {"name": "x"}}); 5001];
+        stays[4000]["guest"]["name"] = 7.into();
+        let value = json!({"a/b c": stays, "stray": 1});
+        assert!(schema.is_slow_for(&value));
+        assert_eq!(
+            fields_at_fault(&schema, &value),
+            ["name", "a~1b c", "a~1b c/4000/guest/name", "stray"]
+        );
+        let all_wrong = json!({"name": "x", "a/b c": vec![0; 5000]});
+        assert_eq!(fields_at_fault(&schema, &all_wrong).len(), 32);
+    }
+
+    #[test]
+    fn only_a_pattern_that_needs_it_backtracks_and_then_within_limits() {
+        let texts = |pattern| Schema::new(json!({"items": {"pattern": pattern}})).unwrap();
+        assert!(!texts("^(a+)+$").backtracks());
+        let not_blank = texts(r"^(?!\s*$)");
+        assert_eq!(not_blank.validate(&json!(["a", "b".repeat(100_000), 7])), Ok(()));
+        assert_eq!(fields_at_fault(&not_blank, &json!(["a", " "])), ["1"]);
+        // Each of these matches, but only after thousands of steps back.
+        let costly = json!(vec![format!("{}b", "a".repeat(13)); 200_000]);
+        let failure = texts(r"^(?:(a|a)*\1c|a*b)$").validate(&costly).unwrap_err();
+        assert!(failure.explanation.contains("takes too long"), "{failure}");
     }
 
     #[test]

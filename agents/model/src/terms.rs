@@ -1,6 +1,9 @@
 //! Text as the words that a search compares. No model is involved.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashSet},
+    hash::{BuildHasher, RandomState},
+};
 
 use rust_stemmers::{Algorithm, Stemmer};
 use serde_json::Value;
@@ -22,23 +25,41 @@ const FILLER: &[&str] = &[
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Terms(BTreeSet<String>);
 
+/// How well a source matches a question.
+#[derive(Clone, Copy, Debug)]
+pub struct Match {
+    /// The share of the question's terms that it has.
+    pub confidence: f64,
+    /// How many terms it has in all.
+    pub terms: usize,
+}
+
 impl Terms {
     /// The terms of a text.
     pub fn of(text: &str) -> Self {
         Self(Self::each_in(text).collect())
     }
 
-    /// The terms of every key, text and number in a value.
-    pub fn of_json(value: &Value) -> Self {
-        let mut terms = Self::default();
-        terms.add_json(value, true);
-        terms
+    /// How well a source matches these terms, by its name and every key, text and number of its
+    /// content. Of its other terms only a hash is kept, so a large source takes little memory.
+    pub fn match_of(&self, name: &str, content: &Value) -> Match {
+        let hasher = RandomState::new();
+        let (mut distinct, mut found) = (HashSet::new(), 0);
+        let mut note = |text: &str| {
+            for term in Self::each_in(text) {
+                let is_new = distinct.insert(hasher.hash_one(&term));
+                found += usize::from(is_new && self.contains(&term));
+            }
+        };
+        note(name);
+        each_text(content, true, &mut note);
+        Match { confidence: share(found, self.len()), terms: distinct.len() }
     }
 
     /// The terms of a question that is text or a structure, whose keys are only its form.
     pub fn of_question(value: &Value) -> Self {
         let mut terms = Self::default();
-        terms.add_json(value, false);
+        each_text(value, false, &mut |text| terms.add(text));
         terms
     }
 
@@ -86,18 +107,18 @@ impl Terms {
     pub fn share_where(&self, passes: impl Fn(&str) -> bool) -> f64 {
         share(self.iter().filter(|term| passes(term)).count(), self.len())
     }
+}
 
-    fn add_json(&mut self, value: &Value, with_keys: bool) {
-        match value {
-            Value::String(text) => self.add(text),
-            Value::Number(number) => self.add(&number.to_string()),
-            Value::Array(items) => items.iter().for_each(|item| self.add_json(item, with_keys)),
-            Value::Object(fields) => fields.iter().for_each(|(key, value)| {
-                self.add(if with_keys { key } else { "" });
-                self.add_json(value, with_keys);
-            }),
-            Value::Null | Value::Bool(_) => {}
-        }
+fn each_text(value: &Value, with_keys: bool, visit: &mut impl FnMut(&str)) {
+    match value {
+        Value::String(text) => visit(text),
+        Value::Number(number) => visit(&number.to_string()),
+        Value::Array(items) => items.iter().for_each(|item| each_text(item, with_keys, visit)),
+        Value::Object(fields) => fields.iter().for_each(|(key, value)| {
+            visit(if with_keys { key } else { "" });
+            each_text(value, with_keys, visit);
+        }),
+        Value::Null | Value::Bool(_) => {}
     }
 }
 
