@@ -170,3 +170,23 @@ async fn a_plan_orders_real_endpoints_that_the_caller_may_use_and_runs_none() {
     plan("writer", "/", json!({})).await.assert_names("goal");
     assert!(stage.chain(stage.id("notes")).await.is_empty());
 }
+
+#[tokio::test]
+async fn a_search_of_large_notes_ranks_them_all_and_returns_a_bounded_answer() {
+    let stage = Stage::new("");
+    for (key, word, bytes) in [
+        ("a", "heron", 10),
+        ("b", "heron", 7_000_000),
+        ("c", "heron", 7_000_000),
+        ("d", "heron", 100_000),
+        ("e", "crane", 100_000),
+    ] {
+        let value = json!({"value": format!("{word} {}", "x".repeat(bytes))});
+        stage.call("writer", "SET", &format!("/agents/notes/notes/{key}1"), value).await.ok();
+    }
+    let found =
+        stage.call("reader", "QUERY", "/agents/notes", json!({"intent": "herons"})).await.ok();
+    assert_eq!(each(&found["results"], "source"), json!(["a1", "b1", "c1", "d1"]));
+    assert_eq!(each(&found["results"], "content_omitted"), json!([null, null, null, true]));
+    assert_eq!(found["complete"], true);
+}

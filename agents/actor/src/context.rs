@@ -1,8 +1,11 @@
 //! What a handler knows of its turn, and what it can do beyond its own state.
 
-use std::{cell::RefCell, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
 
-use agtp_model::{AgentId, Authority, Cost, Escalation, Notice, Timestamp, fill_path};
+use agtp_model::{AgentId, Authority, Cost, Escalation, Notice, Timestamp, fill_path, json};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -15,6 +18,8 @@ const REMINDER_NAME_BYTES_MAX: usize = 256;
 const REMINDER_INPUT_BYTES_MAX: usize = 16 * 1024;
 const REMINDER_CHANGES_MAX: usize = 10_000;
 const MESSAGES_MAX: usize = 1000;
+/// The memory that a turn's reminders and messages may take until it commits.
+const PENDING_BYTES_MAX: usize = 64 * 1024 * 1024;
 const PERIOD_MIN: Duration = Duration::from_millis(100);
 
 /// Threads that all agents' blocking work may use at once.
@@ -27,12 +32,20 @@ pub struct Context {
     session: Option<State>,
     reminders: RefCell<ReminderChanges>,
     messages: RefCell<Vec<Message>>,
+    pending_bytes: Cell<usize>,
 }
 
 impl Context {
     pub(crate) fn new(call: Call, state: State) -> Self {
         let session = call.session_space.clone().map(|space| state.beside(space));
-        Self { call, state, session, reminders: RefCell::default(), messages: RefCell::default() }
+        Self {
+            call,
+            state,
+            session,
+            reminders: RefCell::default(),
+            messages: RefCell::default(),
+            pending_bytes: Cell::new(0),
+        }
     }
 
     /// The agent that is answering.
@@ -145,22 +158,19 @@ impl Context {
     ) -> Result<(), StateError> {
         let path =
             fill_path(path, &mut input).map_err(|cause| StateError::Reminder(cause.to_string()))?;
-        let (input, workable) =
-            (input.to_string(), self.call.port.check_own_call(method, &path, input));
+        let text = input.to_string();
         let fault = if when.every.is_some_and(|period| period < PERIOD_MIN) {
             "its period is under 100 ms; lengthen it".to_owned()
-        } else if input.len() > REMINDER_INPUT_BYTES_MAX {
+        } else if text.len() > REMINDER_INPUT_BYTES_MAX {
             "its input is over 16 KiB; keep the rest in state".to_owned()
-        } else if let Err(cause) = workable {
+        } else if let Err(cause) = self.call.port.check_own_call(method, &path, input) {
             cause.to_string()
         } else {
-            let reminder = Reminder {
-                method: method.to_owned(),
-                path,
-                input,
-                due: when.first(self.now()),
-                every: when.every,
-            };
+            self.count_pending(path.len() + text.len())?;
+            let (due, counted_from) = when.first(self.now());
+            let method = method.to_owned();
+            let reminder =
+                Reminder { method, path, input: text, due, counted_from, every: when.every };
             return self.change_reminder(name, Some(reminder));
         };
         Err(StateError::Reminder(fault))
@@ -224,6 +234,10 @@ impl Context {
         } else if messages.len() == MESSAGES_MAX {
             return Err(StateError::TooMuch);
         }
+        self.count_pending(json::weight(match &letter {
+            Letter::Notice(notice) => &notice.content,
+            Letter::Escalation(escalation) => &escalation.context,
+        }))?;
         let id = self
             .call
             .port
@@ -231,6 +245,11 @@ impl Context {
             .map_err(|failure| StateError::Message(failure.explanation))?;
         messages.push(Message { id: id.clone(), letter });
         Ok(id)
+    }
+
+    fn count_pending(&self, bytes: usize) -> Result<(), StateError> {
+        let all = self.pending_bytes.get() + bytes;
+        (all <= PENDING_BYTES_MAX).then(|| self.pending_bytes.set(all)).ok_or(StateError::TooMuch)
     }
 
     fn change_reminder(&self, name: &str, reminder: Option<Reminder>) -> Result<(), StateError> {

@@ -40,10 +40,11 @@ impl Schedule {
         Self { every: Some(period), ..self }
     }
 
-    pub(crate) fn first(self, now: Timestamp) -> Timestamp {
+    /// When it first fires, and the time that this is counted from, if it is counted.
+    pub(crate) fn first(self, now: Timestamp) -> (Timestamp, Option<Timestamp>) {
         match self.first {
-            First::After(delay) => now.plus(delay),
-            First::At(moment) => moment,
+            First::After(delay) => (now.plus(delay), Some(now)),
+            First::At(moment) => (moment, None),
         }
     }
 }

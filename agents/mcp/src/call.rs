@@ -7,7 +7,7 @@ use std::{
 
 use agtp_agent::{
     Context,
-    hosting::{Fault, call_of},
+    hosting::{Fault, LARGE_ANSWERS, call_of},
 };
 use agtp_model::{Failure, Schema, SideEffects};
 use rmcp::{
@@ -65,14 +65,21 @@ impl Tool {
             ));
         }
         let mut output = json!({"content": result.content});
-        if let Some(Err(fault)) =
-            self.structure.as_ref().map(|schema| schema.validate(&json!(result.structured_content)))
-        {
-            return Err(fail(
-                "upstream_malformed_response",
-                &format!("sent what its own output schema does not allow: {}", fault.explanation),
-            ));
-        } else if let Some(structured) = result.structured_content {
+        let mut structured = result.structured_content.unwrap_or_default();
+        if let Some(schema) = self.structure.clone() {
+            let is_slow = schema.is_slow_for(&structured);
+            let check = move || schema.validate(&structured).map(|()| structured);
+            structured = LARGE_ANSWERS.run_if(is_slow, check).await.map_err(|fault| {
+                fail(
+                    "upstream_malformed_response",
+                    &format!(
+                        "sent what its own output schema does not allow: {}",
+                        fault.explanation
+                    ),
+                )
+            })?;
+        }
+        if !structured.is_null() {
             output["structuredContent"] = structured;
         }
         Ok(output)

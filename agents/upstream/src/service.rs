@@ -4,7 +4,7 @@ use std::{error::Error, sync::Arc};
 
 use agtp_agent::{
     Context,
-    hosting::{Fault, call_of},
+    hosting::{Fault, LARGE_ANSWERS, call_of},
 };
 use agtp_model::{Contract, Failure, Schema, SideEffects, json};
 use bytes::Bytes;
@@ -13,6 +13,8 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use serde_json::{Map, Value};
 
 use crate::{Upstreams, declaration::Plan};
+
+const SMALL_BODY_BYTES: usize = 64 * 1024;
 
 pub(crate) struct Service {
     upstreams: Upstreams,
@@ -88,20 +90,23 @@ impl Service {
                     self.fail("upstream_connection_error", "broke off its answer", &causes(&*error))
                 }
             })?;
-        let output = match body.to_bytes() {
-            empty if empty.trim_ascii().is_empty() || self.plan.declared.ignore_body => {
-                Map::new().into()
-            }
-            bytes => {
-                self.rename(json::parse_rounding(&bytes, json::DEPTH_DEFAULT).map_err(|cause| {
-                    malformed("did not send JSON that can be passed on", &cause.to_string())
-                })?)
-            }
+        let bytes = body.to_bytes();
+        let output = if bytes.trim_ascii().is_empty() || self.plan.declared.ignore_body {
+            Map::new().into()
+        } else {
+            let is_large = bytes.len() > SMALL_BODY_BYTES;
+            let parse = move || json::parse_rounding(&bytes, json::DEPTH_DEFAULT);
+            self.rename(LARGE_ANSWERS.run_if(is_large, parse).await.map_err(|cause| {
+                malformed("did not send JSON that can be passed on", &cause.to_string())
+            })?)
         };
-        self.output_schema.validate(&output).map_err(|fault| {
+        let schema = self.output_schema.clone();
+        let is_slow = schema.is_slow_for(&output);
+        let check =
+            LARGE_ANSWERS.run_if(is_slow, move || schema.validate(&output).map(|()| output));
+        check.await.map_err(|fault| {
             malformed("sent what the output schema does not allow", &fault.explanation)
-        })?;
-        Ok(output)
+        })
     }
 
     /// Renames an object's fields, or those of each object in an array.

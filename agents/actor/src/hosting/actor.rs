@@ -5,7 +5,7 @@ use std::{
     mem,
     rc::{Rc, Weak},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use actix::{
@@ -20,6 +20,10 @@ use super::{
     turn::{self, Ending},
 };
 use crate::{State, state::Overlay};
+
+/// After this long without a wait, an agent lets the others on its arbiter have a quarter as long.
+const LONG_SPELL: Duration = Duration::from_millis(20);
+const REST_MAX: Duration = Duration::from_millis(50);
 
 /// Runs an agent's turns and seals each onto its chain.
 ///
@@ -102,6 +106,17 @@ impl<L: Ledger> AgentActor<L> {
             self.waiting.insert(place, turn);
         } else {
             self.begin(turn, cx);
+            self.rest_if_long(now, cx);
+        }
+    }
+
+    /// The mailbox is read without a break, so a queue of costly turns would hold the arbiter.
+    fn rest_if_long(&mut self, began: Instant, cx: &mut Context<Self>) {
+        let now = self.ledger.clock().instant();
+        if now - began > LONG_SPELL && self.paused_until.is_none() {
+            let until = now + REST_MAX.min((now - began) / 4);
+            self.paused_until = Some(until);
+            self.ring_by(until, cx);
         }
     }
 

@@ -76,6 +76,8 @@ pub struct Reminder {
     pub input: String,
     /// When it first fires.
     pub due: Timestamp,
+    /// The time that `due` was counted from, unless it was named.
+    pub counted_from: Option<Timestamp>,
     /// Its period, if it repeats.
     pub every: Option<Duration>,
 }

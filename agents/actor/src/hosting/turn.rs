@@ -6,7 +6,7 @@ use agtp_model::Failure;
 use futures_util::FutureExt;
 use serde_json::Value;
 
-use super::{Binding, Clock, Effects, Fault, Handler};
+use super::{Binding, Clock, Effects, Fault, Handler, LARGE_ANSWERS};
 use crate::Context;
 
 pub(super) enum Ending {
@@ -24,19 +24,22 @@ pub(super) async fn run(
     let agent = cx.agent_id();
     // A panic can spoil only `cx`, which is dropped with it.
     let ran = AssertUnwindSafe(handler(input, &cx)).catch_unwind().await;
-    let checked =
-        ran.unwrap_or_else(|panic| Err(Fault::Crashed(message_of(&*panic)))).and_then(|output| {
-            // A handler that blocks its thread cannot be stopped, but its work can be refused.
-            if clock.instant() >= deadline {
-                return Err(Fault::Refused(too_late()));
-            }
-            let valid = binding.contract.output_schema.validate(&output);
-            valid.map_err(|failure| {
-                Fault::Internal(format!("its output breaks its schema: {}", failure.explanation))
-            })?;
-            Ok(Ending::Done(output, cx.into_effects()?))
-        });
-    checked.unwrap_or_else(|fault| match fault {
+    let checked = async {
+        let output = ran.unwrap_or_else(|panic| Err(Fault::Crashed(message_of(&*panic))))?;
+        // A handler that blocks its thread cannot be stopped, but its work can be refused.
+        if clock.instant() >= deadline {
+            return Err(Fault::Refused(too_late()));
+        }
+        // Size alone is no reason to wait for the lane, since no budget covers an output that waits.
+        let schema = binding.contract.output_schema.clone();
+        let check = LARGE_ANSWERS
+            .run_if(schema.backtracks(), move || schema.validate(&output).map(|()| output));
+        let output = check.await.map_err(|failure| {
+            Fault::Internal(format!("its output breaks its schema: {}", failure.explanation))
+        })?;
+        Ok(Ending::Done(output, cx.into_effects()?))
+    };
+    checked.await.unwrap_or_else(|fault| match fault {
         Fault::Refused(failure) => Ending::Failed(failure),
         Fault::Internal(cause) => {
             tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler failed");

@@ -35,7 +35,7 @@ pub enum StateError {
     ReadOnly,
     /// The turn has changed more than one commit may hold.
     #[error(
-        "a turn may change 32 MiB of state and 10,000 reminders, and send 1,000 messages; spread the work over several"
+        "a turn may change 32 MiB of state and 10,000 reminders, and send 1,000 messages, with 64 MiB in those reminders and messages; spread the work over several"
     )]
     TooMuch,
     /// A read-only turn has lasted so long that the state it began with is gone.
@@ -129,6 +129,16 @@ impl State {
         prefix: &str,
         after: Option<&str>,
     ) -> impl Iterator<Item = Result<(String, T), StateError>> + use<'_, T> {
+        let decoded = |(key, value): (String, Bytes)| Ok((key, decode(&value)?));
+        self.scan_stored(prefix, after).map(move |found| found.and_then(decoded))
+    }
+
+    /// The same, with values as they are stored.
+    pub(crate) fn scan_stored(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+    ) -> impl Iterator<Item = Result<(String, Bytes), StateError>> + use<'_> {
         let keyed = |key: &str| [&self.space, key.as_bytes()].concat();
         let (mut after, prefix) =
             (after.filter(|after| *after >= prefix).map(keyed), keyed(prefix));
@@ -136,7 +146,7 @@ impl State {
         std::iter::from_fn(move || {
             let found = (!has_failed).then(|| self.next(&prefix, &mut after))?;
             has_failed = found.is_err();
-            Some(found.transpose()?.and_then(|(key, value)| Ok((key, decode(&value)?))))
+            found.transpose()
         })
     }
 
@@ -217,6 +227,6 @@ fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, StateError> {
         .map_err(|cause| StateError::Encoding(cause.to_string()))
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {
     rmp_serde::from_slice(bytes).map_err(|cause| StateError::Encoding(cause.to_string()))
 }

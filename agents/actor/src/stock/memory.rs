@@ -1,6 +1,6 @@
 //! `memory`: durable notes, each any JSON value under a key.
 
-use agtp_model::{Answers, Invalid, Question, Ranking, Terms};
+use agtp_model::{Answers, Invalid, Question};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,9 +27,6 @@ const SEARCH: Endpoint<Question, Answers> =
     Endpoint::new("QUERY", "/", "Searches the notes for the words of an intent.")
         .outcome("The caller has the notes that match best.")
         .scopes(&["knowledge:query"]);
-
-/// A search reads every note, so past this many it stops and says so.
-const NOTES_SEARCHED_MAX: usize = 100_000;
 
 declare_errors! {
     enum FetchError { NoteNotFound = "no note has this key; SET one first" }
@@ -78,16 +75,7 @@ impl Memory {
     }
 
     async fn search(&self, question: Question, cx: &Context) -> Outcome<Answers> {
-        let (mut ranking, mut notes) = (Ranking::new(&question), cx.state().scan::<Value>(""));
-        for note in notes.by_ref().take(NOTES_SEARCHED_MAX) {
-            let (key, value) = note?;
-            let mut terms = Terms::of_json(&value);
-            terms.add(&key);
-            ranking.consider(&key, &terms, || value);
-            // Other agents share this thread.
-            tokio::task::coop::consume_budget().await;
-        }
-        Ok(ranking.finish(notes.next().is_none()))
+        Ok(super::search::notes(&question, cx.state()).await?)
     }
 
     async fn fetch(&self, Key { key }: Key, cx: &Context) -> Outcome<Content, FetchError> {

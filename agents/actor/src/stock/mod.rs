@@ -2,6 +2,7 @@
 
 mod echo;
 mod memory;
+mod search;
 
 use crate::Kind;
 

@@ -136,8 +136,11 @@ async fn answer_at_once(
             host.work_slowly(is_proven, move |host| Ok(query::reply(host, &agent, &question))).await
         }
         Builtin::Summarize => {
-            let input = typed(input)?;
-            host.work_slowly(is_proven, move |_| summarize::reply(&input)).await
+            let summarize = move || summarize::reply(&typed(input)?);
+            match ask.request.body.len() > crate::pipeline::FREE_BYTES {
+                true => crate::pipeline::body::lane(is_proven).run(summarize).await,
+                false => host.work_slowly(is_proven, |_| summarize()).await,
+            }
         }
         Builtin::Plan => {
             let (input, zone, caller) =
