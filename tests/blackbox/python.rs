@@ -323,3 +323,31 @@ async fn toml_dates_in_settings_reach_a_handler_as_rfc_3339_text() {
         );
     }
 }
+
+#[tokio::test]
+async fn reloads_add_no_workers_while_old_turns_run() {
+    let Some(stage) = trials("[limits]\npython_workers = 4") else { return };
+    let pid = stage.host.process.id();
+    let workers = || {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+        let children = threads.map(|thread| thread.unwrap().path().join("children"));
+        let lists = children.map(|file| std::fs::read_to_string(file).unwrap_or_default());
+        lists.collect::<String>().split_whitespace().count()
+    };
+    // None of these ends until 8 workers have met, which the limit never allows.
+    let mut held = Vec::new();
+    for _ in 0..5 {
+        for agent in ["py", "py", "py2"] {
+            let client = stage.client("operator");
+            let meet = call("QUERY", &format!("/agents/{agent}/meet"), json!({"value": 8}));
+            held.push(tokio::spawn(async move { client.send(&meet).await }));
+        }
+        let met = || std::fs::read_dir(stage.site.path("meeting")).map_or(0, Iterator::count);
+        until(async || met() >= 3).await;
+        assert!(stage.reload().await.contains("INFO reloaded"));
+        // One function gets three of the four, and the newest setup keeps one idle.
+        until(async || workers() <= 4).await;
+        stage.call("operator", "QUERY", "/agents/py2/recall", Value::Null).await.ok();
+    }
+    assert!(held.iter().all(|turn| !turn.is_finished()));
+}

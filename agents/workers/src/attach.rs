@@ -3,13 +3,17 @@
 use std::{
     fs::{self, Permissions},
     io,
-    os::unix::fs::{FileTypeExt, PermissionsExt},
+    os::unix::{
+        fs::{FileTypeExt, PermissionsExt},
+        net::SocketAddr,
+    },
     path::Path,
     sync::Arc,
     time::Duration,
 };
 
 use agtp_model::Invalid;
+use rustix::fs::{Access, access};
 use tokio::{
     net::{UnixListener, UnixStream},
     sync::Semaphore,
@@ -19,7 +23,7 @@ use tokio::{
 use crate::{
     Remote,
     frame::Framed,
-    pool::Pool,
+    pool::{Pool, Worker},
     session::{End, Session},
 };
 
@@ -32,12 +36,8 @@ pub(crate) fn listen(
     endpoints: Vec<Arc<Remote>>,
     server_id: &str,
 ) -> Result<AbortHandle, Invalid> {
-    let listener = bind(path, is_ours).map_err(|cause| {
-        Invalid::new(format!(
-            "cannot open the socket {} ({cause}); choose another [gateway] socket",
-            path.display()
-        ))
-    })?;
+    check_socket(path, is_ours)?;
+    let listener = bind(path).map_err(|cause| cannot_open(path, cause))?;
     let (shared, places) =
         (Arc::new((pool, endpoints, server_id.to_owned())), Arc::new(Semaphore::new(MODULES_MAX)));
     let accepting = tokio::spawn(async move {
@@ -63,10 +63,36 @@ pub(crate) fn listen(
     Ok(accepting.abort_handle())
 }
 
-/// Takes the place of a socket that is our own or that nobody listens on, and of nothing else.
-fn bind(path: &Path, is_ours: bool) -> io::Result<UnixListener> {
-    let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    if is_socket && (is_ours || std::os::unix::net::UnixStream::connect(path).is_err()) {
+/// Refuses a path at which the modules' socket could not be opened. The socket takes the place of one
+/// that is our own or that nobody listens on, and of nothing else.
+pub fn check_socket(path: &Path, is_ours: bool) -> Result<(), Invalid> {
+    SocketAddr::from_pathname(path).map_err(|cause| cannot_open(path, cause))?;
+    let fault = match fs::symlink_metadata(path) {
+        Ok(file) if !file.file_type().is_socket() => "a file or a folder is there",
+        Ok(_) if !is_ours && std::os::unix::net::UnixStream::connect(path).is_ok() => {
+            "another program listens there"
+        }
+        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => "it names a folder",
+        _ if path
+            .parent()
+            .is_none_or(|folder| access(folder.join("."), Access::WRITE_OK).is_err()) =>
+        {
+            "its folder is missing, or cannot be written to"
+        }
+        _ => return Ok(()),
+    };
+    Err(cannot_open(path, fault))
+}
+
+fn cannot_open(path: &Path, cause: impl std::fmt::Display) -> Invalid {
+    Invalid::new(format!(
+        "cannot open the socket {} ({cause}); choose another [gateway] socket",
+        path.display()
+    ))
+}
+
+fn bind(path: &Path) -> io::Result<UnixListener> {
+    if fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket()) {
         fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;
@@ -87,7 +113,7 @@ async fn serve(
     };
     tracing::info!(endpoints = session.serves.len(), "a module has attached");
     pool.count_attached(&session.serves, 1);
-    let end = session.serve(pool, Duration::from_secs(3600), || false).await;
+    let end = session.serve(pool, Worker::Module, Duration::from_secs(3600), || false).await;
     pool.count_attached(&session.serves, -1);
     match end {
         End::Lost(cause) => cause.to_string(),

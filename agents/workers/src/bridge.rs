@@ -82,7 +82,7 @@ async fn find_worker(
     let (label, (taken, mut is_taken)) = (remote.label(), oneshot::channel());
     let python = workers.python.get().filter(|python| python.serves().contains(&label));
     let port = &call_of(cx).port;
-    let seat = python.map(|python| python.seat(cx.agent_id(), port.depth()));
+    let seat = python.map(|python| python.seat(cx.agent_id(), remote, port.depth()));
     workers.pool.submit(Job {
         label: label.clone(),
         seat,

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use agtp_agent::hosting::LARGE_ANSWERS;
 use agtp_model::json;
 use bytes::{Buf, BytesMut};
 use serde::Deserialize;
@@ -9,28 +10,42 @@ use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::UnixStream,
+    task::JoinHandle,
 };
 
 const FRAME_BYTES_MAX: usize = 16 * 1024 * 1024;
 /// A frame wraps a body that may be as deep as any host allows.
 const DEPTH_MAX: usize = 126;
+const SMALL_FRAME_BYTES: usize = 64 * 1024;
 const READ_BYTES_MIN: usize = 4096;
 
 pub(crate) struct Framed {
     stream: UnixStream,
     buffer: BytesMut,
+    /// A large frame that is being read on another thread.
+    parsing: Option<JoinHandle<io::Result<Value>>>,
 }
 
 impl Framed {
     pub(crate) fn new(stream: UnixStream) -> Self {
-        Self { stream, buffer: BytesMut::new() }
+        Self { stream, buffer: BytesMut::new(), parsing: None }
     }
 
     /// It loses nothing if it is cancelled.
     pub(crate) async fn receive(&mut self) -> io::Result<Value> {
         loop {
-            if let Some(frame) = take(&mut self.buffer)? {
-                return Ok(frame);
+            if let Some(parsing) = &mut self.parsing {
+                let frame = parsing.await;
+                self.parsing = None;
+                return frame?;
+            }
+            match split(&mut self.buffer)? {
+                Some(bytes) if bytes.len() <= SMALL_FRAME_BYTES => return parse(&bytes),
+                Some(bytes) => {
+                    self.parsing = Some(tokio::spawn(LARGE_ANSWERS.run(move || parse(&bytes))));
+                    continue;
+                }
+                None => {}
             }
             self.buffer.reserve(READ_BYTES_MIN);
             if self.stream.read_buf(&mut self.buffer).await? == 0 {
@@ -56,7 +71,8 @@ pub(crate) fn encode(frame: &Value) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(crate) fn take(buffer: &mut BytesMut) -> io::Result<Option<Value>> {
+/// Takes the first frame off the buffer, if it is all there.
+pub(crate) fn split(buffer: &mut BytesMut) -> io::Result<Option<BytesMut>> {
     let Some(length) = buffer.first_chunk().map(|length| u32::from_be_bytes(*length) as usize)
     else {
         return Ok(None);
@@ -65,9 +81,12 @@ pub(crate) fn take(buffer: &mut BytesMut) -> io::Result<Option<Value>> {
         return Ok(None);
     }
     buffer.advance(4);
-    let bytes = buffer.split_to(length);
-    match json::parse(&bytes, DEPTH_MAX).or_else(|cause| salvage(&bytes, &cause))? {
-        frame if frame["type"].is_string() => Ok(Some(frame)),
+    Ok(Some(buffer.split_to(length)))
+}
+
+pub(crate) fn parse(bytes: &[u8]) -> io::Result<Value> {
+    match json::parse(bytes, DEPTH_MAX).or_else(|cause| salvage(bytes, &cause))? {
+        frame if frame["type"].is_string() => Ok(frame),
         _ => Err(io::Error::other("a frame has no type")),
     }
 }

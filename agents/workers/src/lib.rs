@@ -20,6 +20,7 @@ use std::{
 
 use agtp_agent::hosting::Handler;
 use agtp_model::{Contract, Invalid};
+pub use attach::check_socket;
 #[doc(hidden)]
 pub use operation::count_operations;
 use parking_lot::Mutex;
@@ -52,6 +53,8 @@ pub struct StartError {
     pub file: Option<PathBuf>,
     /// The cause and the remedy.
     pub fault: Invalid,
+    /// Whether the host can serve all the same.
+    pub is_warning: bool,
 }
 
 /// One deployment's workers. Nothing runs until it is started, or after this is dropped.
@@ -95,8 +98,9 @@ impl Workers {
         })
     }
 
-    /// Starts the first Python worker, which says which functions it has. Unless modules may
-    /// attach, each function that it lacks is a fault. Workers are served on the calling runtime.
+    /// Starts the first Python worker, which says which functions it has. One that it lacks is a
+    /// fault, unless modules may attach and it does not look like Python's.
+    /// Workers are served on the calling runtime.
     pub async fn start_python(
         &self,
         python: Python,
@@ -106,12 +110,14 @@ impl Workers {
         let (endpoints, mut reasons) = (self.not_in_python(), session::Reasons::new());
         if !endpoints.is_empty() && python.handlers().is_dir() {
             let remotes = endpoints.into_iter().map(|(remote, _)| remote).collect();
-            match Supervisor::start(Arc::clone(&self.pool), python, remotes, server_id).await {
+            match Supervisor::start(Arc::clone(&self.pool), python.clone(), remotes, server_id)
+                .await
+            {
                 Ok((supervisor, why_not)) => {
                     reasons = why_not;
                     self.python.get_or_init(|| supervisor);
                 }
-                Err(fault) => return vec![StartError { file: None, fault }],
+                Err(fault) => return vec![StartError { file: None, fault, is_warning: false }],
             }
         }
         let missing = |(remote, file): (Arc<Remote>, _)| {
@@ -119,12 +125,30 @@ impl Workers {
                 .remove(&remote.label())
                 .unwrap_or_else(|| "there is no handlers folder".to_owned());
             let function = agtp_model::quote(&remote.function);
+            let is_warning = has_socket && !python.is_meant_by(&remote.function);
+            let remedy = match is_warning {
+                true => "it answers 503 until a module that has it attaches",
+                false => "correct its name or add it",
+            };
             let fault = format!(
-                "the function {function} is not registered in Rust, and {reason}; correct its name or add it"
+                "the function {function} is not registered in Rust, and {reason}; {remedy}"
             );
-            StartError { file: Some(file), fault: Invalid::new(fault) }
+            StartError { file: Some(file), fault: Invalid::new(fault), is_warning }
         };
-        self.not_in_python().into_iter().filter(|_| !has_socket).map(missing).collect()
+        let mut errors = Vec::from_iter(self.not_in_python().into_iter().map(missing));
+        // With no Python at all, every such function is plainly a module's.
+        errors.retain(|error| !error.is_warning || python.handlers().is_dir());
+        errors
+    }
+
+    /// Has these workers count against the same limits as those that they replace.
+    pub fn share_limits_with(&self, replaced: &Self) {
+        self.pool.share_seats_with(&replaced.pool);
+    }
+
+    /// For workers that have been replaced. They finish the turns that they have, and keep none idle.
+    pub fn retire(&self) {
+        self.pool.retire();
     }
 
     /// Offers modules the endpoints that Python lacks. `is_ours` says that the workers which these

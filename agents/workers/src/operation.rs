@@ -202,7 +202,7 @@ impl Remind {
 /// How many well-formed operations a worker's bytes begin with. It is for the fuzzer.
 pub fn count_operations(bytes: &[u8]) -> usize {
     let mut buffer = bytes.into();
-    std::iter::from_fn(|| frame::take(&mut buffer).ok()?)
+    std::iter::from_fn(|| frame::parse(&frame::split(&mut buffer).ok()??).ok())
         .filter(|frame| Operation::deserialize(frame).is_ok())
         .count()
 }

@@ -25,16 +25,26 @@ pub(crate) struct Job {
     pub(crate) from_worker: mpsc::Sender<Result<Value, String>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Worker {
+    /// The host starts these as they are needed.
+    Python,
+    Module,
+}
+
 #[derive(Default)]
 pub(crate) struct Pool(Mutex<Queues>);
 
 #[derive(Default)]
 struct Queues {
     /// The last to become free is used first, so that spare workers stay idle and are let go.
-    idle: Vec<(Serves, oneshot::Sender<Job>)>,
+    idle: Vec<(Serves, oneshot::Sender<Job>, Worker)>,
     /// Bounded by the agents' own queues.
     waiting: VecDeque<Job>,
-    seats: Seats,
+    /// Shared with the pools of earlier and later setups, so that reloads add no workers.
+    seats: Arc<Mutex<Seats>>,
+    /// Whether a later setup is in service.
+    is_retired: bool,
     /// How many attached modules have each endpoint.
     attached: HashMap<String, usize>,
     is_closed: bool,
@@ -42,27 +52,32 @@ struct Queues {
 
 impl Queues {
     fn match_up(&mut self) {
-        self.idle.retain(|(_, worker)| !worker.is_closed());
+        self.idle.retain(|(_, worker, _)| !worker.is_closed());
         self.waiting.retain(|job| !job.from_worker.is_closed());
-        let worker_for = |this: &Self, job: &Job| {
+        let seats = Arc::clone(&self.seats);
+        let mut seats = seats.lock();
+        let worker_for = |this: &Self, seats: &Seats, job: &Job| {
             this.idle
                 .iter()
-                .rposition(|(serves, _)| serves.contains(&job.label))
-                .filter(|_| this.seats.has_room(job.seat))
+                .rposition(|(serves, ..)| serves.contains(&job.label))
+                .filter(|_| seats.has_room(job.seat))
         };
         while !self.idle.is_empty()
             && let Some((place, worker)) = self
                 .waiting
                 .iter()
                 .enumerate()
-                .find_map(|(place, job)| Some((place, worker_for(self, job)?)))
+                .find_map(|(place, job)| Some((place, worker_for(self, &seats, job)?)))
             && let Some(job) = self.waiting.remove(place)
         {
             let seat = job.seat;
             match self.idle.remove(worker).1.send(job) {
-                Ok(()) => self.seats.take(seat),
+                Ok(()) => seats.take(seat),
                 Err(job) => self.waiting.insert(place, job),
             }
+        }
+        if self.is_retired {
+            self.idle.retain(|(.., worker)| *worker == Worker::Module);
         }
     }
 }
@@ -75,14 +90,26 @@ impl Pool {
     }
 
     /// A free worker's next job. Each must be followed by [`finish`](Self::finish).
-    pub(crate) fn next(&self, serves: &Serves) -> oneshot::Receiver<Job> {
-        let (worker, job) = oneshot::channel();
+    pub(crate) fn next(&self, serves: &Serves, worker: Worker) -> oneshot::Receiver<Job> {
+        let (giver, job) = oneshot::channel();
         let mut queues = self.0.lock();
         if !queues.is_closed {
-            queues.idle.push((Arc::clone(serves), worker));
+            queues.idle.push((Arc::clone(serves), giver, worker));
         }
         queues.match_up();
         job
+    }
+
+    pub(crate) fn share_seats_with(&self, earlier: &Self) {
+        let seats = Arc::clone(&earlier.0.lock().seats);
+        self.0.lock().seats = seats;
+    }
+
+    /// Lets each Python worker go as soon as no job waits for it.
+    pub(crate) fn retire(&self) {
+        let mut queues = self.0.lock();
+        queues.is_retired = true;
+        queues.match_up();
     }
 
     /// Tells every worker that no job will come.
@@ -94,17 +121,19 @@ impl Pool {
 
     pub(crate) fn finish(&self, seat: Option<Seat>) {
         let mut queues = self.0.lock();
-        queues.seats.free(seat);
+        queues.seats.lock().free(seat);
         queues.match_up();
     }
 
     /// Whether this seat is free, and more than `coming` jobs wait only for want of such a worker.
     pub(crate) fn wants_worker(&self, seat: Seat, serves: &Serves, coming: usize) -> bool {
-        let queues = self.0.lock();
-        if !queues.seats.has_room(Some(seat)) {
+        let mut queues = self.0.lock();
+        if !queues.seats.lock().has_room(Some(seat)) {
             return false;
         }
-        let mut seats = queues.seats.clone();
+        // Another setup's pool may have freed the seat.
+        queues.match_up();
+        let mut seats = queues.seats.lock().clone();
         let mut seated = queues.waiting.iter().filter(|job| {
             let could_run = serves.contains(&job.label)
                 && !job.from_worker.is_closed()

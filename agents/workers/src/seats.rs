@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use agtp_model::AgentId;
+use agtp_model::{AgentId, Digest};
 
 /// What a request would occupy.
 ///
@@ -11,30 +11,48 @@ use agtp_model::AgentId;
 #[derive(Clone, Copy)]
 pub(crate) struct Seat {
     agent: AgentId,
+    /// The hash of its function's name, unless the deployment has no other function.
+    function: Option<Digest>,
     depth: usize,
     at_this_depth: usize,
 }
 
+/// Who is counted, at one depth.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Holder {
+    All,
+    Agent(AgentId),
+    Function(Option<Digest>),
+}
+
 impl Seat {
-    pub(crate) fn new(agent: AgentId, depth: usize, at_the_top: usize) -> Self {
+    pub(crate) fn new(
+        agent: AgentId,
+        function: Option<Digest>,
+        depth: usize,
+        at_the_top: usize,
+    ) -> Self {
         let halvings = u32::try_from(depth).unwrap_or(u32::MAX);
-        Self { agent, depth, at_this_depth: at_the_top.checked_shr(halvings).unwrap_or(0).max(1) }
+        let at_this_depth = at_the_top.checked_shr(halvings).unwrap_or(0).max(1);
+        Self { agent, function, depth, at_this_depth }
     }
 
-    /// Who is counted, and how many each may hold: the depth as a whole, and one agent half of it.
-    fn limits(self) -> [(Holder, usize); 2] {
+    /// How many each may hold. One agent has half, and one function leaves an eighth, so neither can
+    /// stop all others by hanging.
+    fn limits(self) -> [((usize, Holder), usize); 3] {
+        let all = self.at_this_depth;
+        let left_for_others = self.function.map_or(0, |_| all.div_ceil(8).min(all - 1));
         [
-            ((self.depth, None), self.at_this_depth),
-            ((self.depth, Some(self.agent)), self.at_this_depth.div_ceil(2)),
+            ((self.depth, Holder::All), all),
+            ((self.depth, Holder::Agent(self.agent)), all.div_ceil(2)),
+            ((self.depth, Holder::Function(self.function)), all - left_for_others),
         ]
     }
 }
 
-type Holder = (usize, Option<AgentId>);
-
 /// The seats that are taken. A request with no seat, as for an attached module, is not limited.
 #[derive(Clone, Default)]
-pub(crate) struct Seats(HashMap<Holder, usize>);
+pub(crate) struct Seats(HashMap<(usize, Holder), usize>);
 
 impl Seats {
     pub(crate) fn has_room(&self, seat: Option<Seat>) -> bool {

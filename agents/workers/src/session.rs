@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use crate::{
     Remote,
     frame::Framed,
-    pool::{Job, Pool, Serves},
+    pool::{Job, Pool, Serves, Worker},
 };
 
 const VERSION: &str = "1.0";
@@ -64,11 +64,12 @@ impl Session {
     pub(crate) async fn serve(
         &mut self,
         pool: &Pool,
+        worker: Worker,
         idle_max: Duration,
         may_rest: impl Fn() -> bool,
     ) -> End {
         loop {
-            let mut next = pool.next(&self.serves);
+            let mut next = pool.next(&self.serves, worker);
             let idle = loop {
                 tokio::select! {
                     biased;

@@ -9,14 +9,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agtp_model::{AgentId, Invalid};
+use agtp_model::{AgentId, Digest, Invalid};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use self::process::Process;
 use crate::{
     Remote,
-    pool::{Pool, Serves},
+    pool::{Pool, Serves, Worker},
     seats::Seat,
     session::{End, Reasons, Session},
 };
@@ -41,6 +41,23 @@ pub struct Python {
 impl Python {
     pub(crate) fn handlers(&self) -> PathBuf {
         self.root.join("handlers")
+    }
+
+    /// Whether `module.function` names a file of `handlers/`, or all but does.
+    pub(crate) fn is_meant_by(&self, function: &str) -> bool {
+        let Some((module, _)) = function.trim_start_matches("handlers.").split_once('.') else {
+            return false;
+        };
+        let slips_max = (module.len() / 3).clamp(1, 2);
+        let files = self.handlers().read_dir().into_iter().flatten().flatten();
+        let mut modules = files.map(|file| file.path()).filter(|path| {
+            path.join("__init__.py").exists()
+                || path.extension().is_some_and(|ending| ending == "py")
+        });
+        modules.any(|path| {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            strsim::damerau_levenshtein(module, &name) <= slips_max
+        })
     }
 }
 
@@ -91,8 +108,10 @@ impl Supervisor {
         &self.serves
     }
 
-    pub(crate) fn seat(&self, agent: AgentId, depth: usize) -> Seat {
-        Seat::new(agent, depth, self.python.workers_max)
+    pub(crate) fn seat(&self, agent: AgentId, remote: &Remote, depth: usize) -> Seat {
+        let has_others = self.endpoints.iter().any(|other| other.function != remote.function);
+        let function = has_others.then(|| Digest::of(&remote.function));
+        Seat::new(agent, function, depth, self.python.workers_max)
     }
 
     /// Starts another worker if one is wanted and allowed. Returns whether any is to be had.
@@ -138,7 +157,9 @@ impl Supervisor {
     }
 
     async fn keep(self: Arc<Self>, process: Process, mut session: Session) {
-        let end = session.serve(&self.pool, IDLE_TIME_MAX, || self.count.lock().alive > 1).await;
+        let end = session
+            .serve(&self.pool, Worker::Python, IDLE_TIME_MAX, || self.count.lock().alive > 1)
+            .await;
         self.count.lock().alive -= 1;
         match end {
             End::Unneeded => {}
