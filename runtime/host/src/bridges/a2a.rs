@@ -24,7 +24,7 @@ pub(crate) fn read_task(task: &Value) -> Option<(TaskStep, Option<String>)> {
             TaskStep {
                 method: "EXECUTE".to_owned(),
                 path: "/".to_owned(),
-                parameters: carrying(task),
+                parameters: carrying(task.clone()),
             },
             id.map(String::from),
         )
@@ -41,8 +41,12 @@ pub(crate) fn label(task: &DelegationRow, mut outcome: Notification) -> Notifica
     outcome
 }
 
-pub(crate) fn carrying(task: &Value) -> Value {
-    json!({"action": ACTION, "payload_type": A2A_TYPE, "payload": task})
+pub(crate) fn carrying(task: Value) -> Value {
+    Value::from_iter([
+        ("action", ACTION.into()),
+        ("payload_type", A2A_TYPE.into()),
+        ("payload", task),
+    ])
 }
 
 /// The A2A Task that a handler's output completes. An output that has no `artifacts` is one.

@@ -57,3 +57,14 @@ pub(crate) fn hosted_protocols(host: &Host, setup: &Setup) -> Vec<Value> {
 /// The `payload_type` of the endpoint that takes an agent's A2A tasks.
 pub(crate) const A2A_TYPE: &str = "application/vnd.a2a+json";
 const ACP_TYPE: &str = "application/vnd.acp+json";
+
+/// A reply's body, for a bridge that wraps it in a message of its own. Wrapping makes several copies,
+/// so a body of very many parts is passed on as text.
+#[cfg(any(feature = "mcp", all(feature = "a2a", feature = "http")))]
+pub(crate) fn read_reply(body: &[u8]) -> serde_json::Value {
+    const PARTS_WEIGHT_MAX: usize = 16 * 1024 * 1024;
+    if agtp_model::json::weight_of_text(body) > body.len() + PARTS_WEIGHT_MAX {
+        return String::from_utf8_lossy(body).into();
+    }
+    serde_json::from_slice(body).unwrap_or_default()
+}

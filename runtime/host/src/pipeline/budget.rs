@@ -17,7 +17,10 @@ pub(crate) struct Budget {
     unproven: Pool,
 }
 
-pub(crate) struct Pool(Arc<Semaphore>);
+pub(crate) struct Pool {
+    free: Arc<Semaphore>,
+    pub(super) bytes: usize,
+}
 
 /// Bytes taken from a pool until this is dropped.
 #[derive(Default)]
@@ -25,7 +28,7 @@ pub(crate) struct Charge(Option<OwnedSemaphorePermit>);
 
 impl Budget {
     pub(crate) fn new(limits: &Limits) -> Self {
-        let pool = |bytes| Pool(Arc::new(Semaphore::new(bytes)));
+        let pool = |bytes| Pool { free: Arc::new(Semaphore::new(bytes)), bytes };
         let bytes = limits.buffered_bytes.get();
         Self { main: pool(bytes - bytes / 4), unproven: pool(bytes / 4) }
     }
@@ -46,7 +49,7 @@ impl Pool {
         }
         let permit = u32::try_from(more)
             .ok()
-            .and_then(|more| Arc::clone(&self.0).try_acquire_many_owned(more).ok());
+            .and_then(|more| Arc::clone(&self.free).try_acquire_many_owned(more).ok());
         let permit = permit.ok_or_else(|| {
             Failure::new(
                 503,
@@ -64,6 +67,15 @@ impl Pool {
 }
 
 impl Charge {
+    /// Gives back what a message of so many bytes does not need.
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
+        let needed = bytes.saturating_sub(FREE_BYTES);
+        if let Some(held) = &mut self.0 {
+            held.split(held.num_permits().saturating_sub(needed));
+        }
+        self.0.take_if(|held| held.num_permits() == 0);
+    }
+
     pub(crate) fn is_free(&self) -> bool {
         self.0.is_none()
     }

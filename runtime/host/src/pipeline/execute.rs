@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Exchange, input, route::Destination};
+use super::{Exchange, body, input, route::Destination};
 use crate::{directory::Agent, error::invalid, floor, host::Host, setup::Setup};
 
 const ACTIONS_LISTED_MAX: usize = 64;
@@ -22,8 +22,10 @@ pub(crate) struct Input {
     /// An endpoint's action, its verb if no other has that, or its verb and path.
     action: String,
     /// The endpoint's input.
+    #[expect(dead_code, reason = "it is here for the schema")]
     parameters: Option<Map<String, Value>>,
     /// Another protocol's message, for the handler of its type.
+    #[expect(dead_code, reason = "it is here for the schema")]
     payload: Option<Value>,
     /// Its media type; by default the request's Content-Type.
     payload_type: Option<String>,
@@ -69,8 +71,14 @@ pub(super) async fn resolve(
         exchange.note_envelope(host, envelope)?;
     }
     let fields = input::with_query(host, request, contract, fields, exchange)?;
-    let Input { action, parameters, payload, payload_type } =
-        floor::typed(input::complete(fields, Vec::new(), &contract.input_schema)?)?;
+    let mut fields =
+        body::validate(&contract.input_schema, fields.into(), exchange.is_proven).await?;
+    // These may be large, and would be built anew if they were read with the rest.
+    let [parameters, payload] =
+        ["parameters", "payload"].map(|name| fields.get_mut(name).map(Value::take));
+    let parameters = parameters.and_then(|parameters| input::object(parameters).ok());
+    let payload = payload.filter(|payload| !payload.is_null());
+    let Input { action, payload_type, .. } = floor::typed(fields)?;
     if let Some(binding) =
         payload.as_ref().and_then(|payload| tool_named(payload, payload_type.as_deref(), offered()))
     {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Contract, Failure, Floor, Schema, json};
+use agtp_agent::Kind;
+use agtp_model::{Contract, Failure, Floor, Invalid, Path, Schema, ScopeSet, json};
 use agtp_wire::{
     Request,
     body::{Envelope, Format, query_pairs},
@@ -10,12 +11,15 @@ use agtp_wire::{
 };
 use serde_json::{Map, Value};
 
-use super::{Exchange, FREE_BYTES, exchange::check_length};
+use super::{Exchange, body, exchange::check_length};
 use crate::{
     error::invalid,
     floor::{Builtin, Builtins, Entry, INVENTORIES},
     host::Host,
 };
+
+/// The host copies and stores a built-in's input on an arbiter, so it takes fewer parts than a handler's.
+const BUILTIN_PARTS_WEIGHT_MAX: usize = 32 * 1024 * 1024;
 
 /// Strangers may call the built-ins, and only registering in bulk needs a large body.
 pub(super) async fn for_builtin(
@@ -56,7 +60,13 @@ pub(super) async fn for_builtin(
         (Builtin::Establish, _) => fields.retain(|name, _| schema.declares(name)),
         _ => {}
     }
-    Ok((entry, complete(fields, captures, schema)?))
+    let input = with_captures(fields, captures, schema)?;
+    if json::is_heavier_than(&input, request.body.len() + BUILTIN_PARTS_WEIGHT_MAX) {
+        let explanation =
+            "this method takes about 50,000 objects or 1,000,000 values at most; send less";
+        return Err(Failure::new(400, "body-too-large", explanation));
+    }
+    Ok((entry, body::validate(schema, input, exchange.is_proven).await?))
 }
 
 /// The deprecated way to choose an inventory: `target` in the body, in place of the path.
@@ -105,7 +115,7 @@ pub(super) async fn for_handler(
             schema.declares(name) || !floor.to.contract.input_schema.declares(name)
         });
     }
-    complete(fields, captures, schema)
+    body::validate(schema, with_captures(fields, captures, schema)?, exchange.is_proven).await
 }
 
 /// A request's fields, where there is no schema to give them types.
@@ -184,8 +194,8 @@ fn take_key(
     Ok(())
 }
 
-/// Adds the path's parameters, and validates the whole.
-pub(super) fn complete(
+/// Adds the path's parameters.
+pub(super) fn with_captures(
     mut fields: Map<String, Value>,
     captures: Vec<(String, String)>,
     schema: &Schema,
@@ -200,9 +210,36 @@ pub(super) fn complete(
             ));
         }
     }
-    let input = Value::Object(fields);
-    schema.validate(&input)?;
-    Ok(input)
+    Ok(fields.into())
+}
+
+/// Refuses a call that an agent of this kind and grant could not make to a path below itself.
+pub(crate) fn check_own_call(
+    kind: Option<&Kind>,
+    grant: &ScopeSet,
+    (method, path): (&str, &str),
+    given: Value,
+) -> Result<(), Invalid> {
+    let unserved =
+        || Invalid::new(format!("this agent has no endpoint {method} {path}; name one of its own"));
+    let parsed = Path::parse(path).map_err(|_| unserved())?;
+    let route = kind.and_then(|kind| kind.router().find(method, parsed.segments()));
+    let contract = &route.ok_or_else(unserved)?.to.contract;
+    let captures = contract.path.captures(parsed.segments());
+    let captures = captures.map(|(name, text)| (name.to_owned(), text.to_string())).collect();
+    if let Some(missing) = grant.lacks(&contract.required_scopes) {
+        return Err(Invalid::new(format!(
+            "{method} {path} needs {missing}, which this agent lacks; grant that, or make the endpoint private and ask no scope"
+        )));
+    }
+    let fields = match given {
+        Value::Object(fields) => fields,
+        Value::Null => Map::new(),
+        _ => return Err(Invalid::new("its input is not an object; give named fields")),
+    };
+    let schema = &contract.input_schema;
+    let checked = with_captures(fields, captures, schema).and_then(|input| schema.validate(&input));
+    checked.map_err(|failure| Invalid::new(failure.explanation))
 }
 
 pub(super) fn object(body: Value) -> Result<Map<String, Value>, Failure> {
@@ -221,22 +258,7 @@ pub(super) async fn read_value(
         return Ok(Map::new().into());
     }
     let format = Format::of(request.headers.get(header::CONTENT_TYPE))?;
-    let (body, is_proven) = (request.body.clone(), exchange.is_proven);
-    let decode = move |host: &Host| Ok(format.decode(&body, host.limits.nesting_depth.get()));
-    let decoded = if request.body.len() > FREE_BYTES {
-        host.work_slowly(is_proven, decode).await
-    } else {
-        decode(host)
-    }?;
-    // Parsed, a body can take a hundred times its length, and it may now wait in a queue.
-    host.budget
-        .pool(is_proven)
-        .grow(&mut exchange.input_charge, decoded.as_ref().map_or(0, json::weight))?;
-    decoded.map_err(|cause| {
-        Failure::new(
-            400,
-            "invalid-body",
-            format!("the body cannot be read: {:.400}", cause.to_string()),
-        )
-    })
+    let parsed = body::parse(host, request.body.clone(), format, exchange.is_proven).await?;
+    exchange.input_charge = parsed.charge;
+    parsed.value.map_err(body::unreadable)
 }

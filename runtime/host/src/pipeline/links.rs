@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use agtp_agent::hosting::{Letter, Outbound, Port};
 use agtp_model::{
-    AgentId, Authority, Cost, Digest, Failure, Invalid, Path, SideEffects, Timestamp, json,
+    AgentId, Authority, Cost, Digest, Failure, Invalid, SideEffects, Timestamp, json,
 };
 use agtp_wire::{
     HeaderValue, Response,
@@ -33,6 +33,9 @@ use crate::{
     rows::Key,
     sessions::{self, Entered},
 };
+
+/// Their inboxes are all written in the turn's seal, under one lock.
+const RECIPIENTS_MAX: usize = 10_000;
 
 pub(crate) struct TurnLinks {
     host: Arc<Host>,
@@ -62,6 +65,8 @@ pub(crate) struct TurnLinks {
 #[derive(Clone, Default)]
 pub(super) struct Done {
     calls_begun: usize,
+    /// Of its notifications, with each member of a group.
+    recipients: usize,
     /// If the turn has a key: how often it has called each method and path.
     repeats: HashMap<Digest, u64>,
     /// What a call beyond the host has done, if there was one.
@@ -216,28 +221,11 @@ impl Port for TurnLinks {
     }
 
     fn check_own_call(&self, method: &str, path: &str, given: Value) -> Result<(), Invalid> {
-        let unserved = || {
-            Invalid::new(format!("this agent has no endpoint {method} {path}; name one of its own"))
-        };
-        let fits = path.len() + "/agents/".len() + 64 <= self.host.limits.path_bytes.get();
-        let parsed = Path::parse(path).ok().filter(|_| fits).ok_or_else(unserved)?;
-        let route =
-            self.agent.kind.as_ref().and_then(|kind| kind.router().find(method, parsed.segments()));
-        let contract = &route.ok_or_else(unserved)?.to.contract;
-        let captures = contract.path.captures(parsed.segments());
-        let captures = captures.map(|(name, text)| (name.to_owned(), text.to_string())).collect();
-        if let Some(missing) = self.agent.profile.grant.lacks(&contract.required_scopes) {
-            return Err(Invalid::new(format!(
-                "{method} {path} needs {missing}, which this agent lacks; grant that, or make the endpoint private and ask no scope"
-            )));
+        if path.len() + "/agents/".len() + 64 > self.host.limits.path_bytes.get() {
+            return Err(Invalid::new("its path is over the host's limit; shorten it"));
         }
-        let fields = match given {
-            Value::Object(fields) => fields,
-            Value::Null => serde_json::Map::new(),
-            _ => return Err(Invalid::new("its input is not an object; give named fields")),
-        };
-        let checked = input::complete(fields, captures, &contract.input_schema);
-        checked.map(drop).map_err(|failure| Invalid::new(failure.explanation))
+        let Agent { kind, profile, .. } = &*self.agent;
+        input::check_own_call(kind.as_deref(), &profile.grant, (method, path), given)
     }
 
     fn check_letter(&self, letter: &Letter) -> Result<String, Failure> {
@@ -245,10 +233,15 @@ impl Port for TurnLinks {
         let (method, content) = match letter {
             Letter::Notice(notice) => {
                 self.inherited.check_recipients(host, &view, &notice.recipient)?;
-                (
-                    "NOTIFY",
-                    Recipients::named(host, &view, &notice.recipient).map(|_| &notice.content)?,
-                )
+                let recipients = Recipients::named(host, &view, &notice.recipient)?.agents.len();
+                let mut done = self.done.lock();
+                if done.recipients + recipients > RECIPIENTS_MAX {
+                    return Err(invalid(format!(
+                        "a turn may notify {RECIPIENTS_MAX} recipients in all; spread the work over several"
+                    )));
+                }
+                done.recipients += recipients;
+                ("NOTIFY", &notice.content)
             }
             Letter::Escalation(escalation) => {
                 self.inherited.check_escalation(host, &view, escalation)?;

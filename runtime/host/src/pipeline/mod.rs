@@ -2,6 +2,7 @@
 //! through [`handle`].
 
 mod authorize;
+pub(crate) mod body;
 mod budget;
 mod exchange;
 mod execute;
@@ -18,6 +19,7 @@ mod outgoing;
 mod peer;
 mod reply;
 mod route;
+mod spans;
 mod standing;
 mod throttle;
 mod ties;
@@ -36,7 +38,7 @@ pub(crate) use exchange::Exchange;
 pub(crate) use execute::Input as ExecuteInput;
 pub(crate) use idempotency::{Claim, KeysInUse, recall};
 pub(crate) use identify::{seems_proven, unnamed, unproven};
-pub(crate) use input::fields_of;
+pub(crate) use input::{check_own_call, fields_of};
 pub(crate) use internal::Called;
 pub(crate) use nonces::Nonces;
 pub(crate) use outgoing::Outgoing;

@@ -4,7 +4,13 @@ use agtp_wire::{HeaderValue, header, is_success};
 use serde_json::{Value, json};
 
 use super::{Answer, reply, visit::Visit};
-use crate::bridges::a2a;
+use crate::{
+    bridges::a2a,
+    pipeline::{
+        FREE_BYTES,
+        body::{self, Parsed},
+    },
+};
 
 const FORWARDED: [&str; 6] = [
     header::AUTHORITY_SCOPE,
@@ -26,19 +32,24 @@ pub(super) async fn card(visit: &Visit, agent: &str) -> Answer {
 }
 
 pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
-    let call = agtp_model::json::parse(&visit.body, visit.visitor.host.limits.nesting_depth.get())
-        .unwrap_or_default();
+    let (mut call, charge) = match visit.parse_body().await {
+        Ok(Parsed { value, charge }) => (value.unwrap_or_default(), charge),
+        Err(no_room) => return visit.visitor.refuse(no_room).await,
+    };
+    let message = call.pointer_mut("/params/message").map(Value::take).unwrap_or_default();
+    let call_id = call.get("id").filter(|id| id.is_string() || id.is_number()).cloned();
     let answer = |key: &str, value: Value| {
-        Some(reply::document(&json!({"jsonrpc": "2.0", "id": call["id"], key: value})))
+        let mut answer = json!({"jsonrpc": "2.0", "id": call_id});
+        answer[key] = value;
+        Some(reply::document(&answer))
     };
     let refuse =
         |code: i32, message: &str| answer("error", json!({"code": code, "message": message}));
-    let message = &call["params"]["message"];
     // In A2A's schema, an empty text is none.
     let field = |name: &str| message[name].as_str().filter(|text| !text.is_empty());
     let id = match (call["method"].as_str(), field("taskId").or(field("messageId"))) {
         (None, _) => return refuse(PARSE_ERROR, "the body is not a JSON-RPC request"),
-        (Some("SendMessage"), Some(id)) => id,
+        (Some("SendMessage"), Some(id)) => &id.to_owned(),
         (Some("SendMessage"), None) => {
             return refuse(INVALID_PARAMS, "the message or its messageId is missing");
         }
@@ -57,12 +68,23 @@ pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
     let context = &field("contextId").map_or_else(crate::host::new_id, String::from);
     request.headers.set(header::TASK_ID, HeaderValue::escaped(id));
     request.headers.set(header::SESSION_ID, HeaderValue::escaped(context));
-    request.body = a2a::carrying(&json!({"id": id, "message": message})).to_string().into();
+    let task = Value::from_iter([("id", json!(id)), ("message", message)]);
+    let write = move || {
+        let text = a2a::carrying(task).to_string();
+        // The pipeline charges for the message anew.
+        drop((call, charge));
+        text.into()
+    };
+    request.body = body::lane(true).run_if(visit.body.len() > FREE_BYTES, write).await;
 
     let (response, _charge) = visit.submit(request).next().await?;
-    let mut body = serde_json::from_slice::<Value>(&response.body).unwrap_or_default();
+    let mut body = crate::bridges::read_reply(&response.body);
     let mut task = match response.status {
-        200 => a2a::completed(id, Some(context), body["result"].take()),
+        200 => a2a::completed(
+            id,
+            Some(context),
+            body.get_mut("result").map(Value::take).unwrap_or(body),
+        ),
         status => {
             let state = match status {
                 _ if is_success(status) => "TASK_STATE_WORKING",

@@ -125,7 +125,7 @@ async fn route(visit: Visit, settings: &super::HttpSection) -> Answer {
     match (&visit.head.method, agent.map(String::from), below) {
         (&Method::GET, None, "/openapi.json") if is_on(true) => documents::openapi(&visit).await,
         #[cfg(feature = "mcp")]
-        (_, None, "/mcp") if is_on(settings.serves_mcp()) => Some(mcp::respond(visit).await),
+        (_, None, "/mcp") if is_on(settings.serves_mcp()) => mcp::respond(visit).await,
         #[cfg(feature = "a2a")]
         (&Method::GET, Some(agent), "/.well-known/agent-card.json")
             if is_on(settings.serves_a2a()) =>

@@ -101,6 +101,14 @@ impl Visit {
         })
     }
 
+    /// Its body as JSON, for a bridge that must look inside.
+    #[cfg(any(feature = "a2a", feature = "mcp"))]
+    pub(super) async fn parse_body(&self) -> Result<pipeline::body::Parsed, Failure> {
+        let is_proven = self.agent.as_ref().is_some_and(|agent| agent.may_call().is_ok());
+        let json = agtp_wire::body::Format::Json;
+        pipeline::body::parse(&self.visitor.host, self.body.clone(), json, is_proven).await
+    }
+
     /// The request as it is, less the headers that do not go on.
     pub(super) async fn forward(self) -> Answer {
         let wants_events = self.head.headers.get(header::ACCEPT).is_some_and(|accept| {

@@ -36,6 +36,11 @@ pub(crate) struct Errand {
 
 /// The way to the pipeline, under one identity.
 pub(crate) trait Door: Send + Sync + 'static {
+    /// A call's arguments, if the door has kept them out of its message.
+    fn arguments(&self) -> Option<Value> {
+        None
+    }
+
     fn send(&self, errand: Errand) -> impl Future<Output = Result<Response, Failure>> + Send;
 }
 
@@ -89,7 +94,8 @@ impl<D: Door> Tools<D> {
         meta: &Value,
     ) -> Result<Option<Value>, Failure> {
         let Some(tool) = self.find(&request.name).await? else { return Ok(None) };
-        let mut body = Value::Object(request.arguments.unwrap_or_default());
+        let in_the_message = || Value::Object(request.arguments.unwrap_or_default());
+        let mut body = self.door.arguments().unwrap_or_else(in_the_message);
         let target = fill_path(&tool.path, &mut body).map_err(crate::error::invalid)?;
         let passed_on = [
             (header::TRACEPARENT, "traceparent"),

@@ -50,16 +50,14 @@ impl Listed {
 
     /// The Audit-ID is in the text too, since few clients show `_meta`.
     pub(super) fn result_of(&self, response: &Response) -> Value {
-        let (mut body, has_succeeded) = (
-            serde_json::from_slice::<Value>(&response.body).unwrap_or_default(),
-            is_success(response.status),
-        );
+        let mut body = crate::bridges::read_reply(&response.body);
+        let has_succeeded = is_success(response.status);
         let [audit_id, record] = [header::AUDIT_ID, header::ATTRIBUTION_RECORD]
             .map(|name| response.headers.get(name).unwrap_or_default());
         let (mut content, structured) =
             match body.get_mut("content").filter(|_| self.is_an_mcp_tool()).map(Value::take) {
                 Some(Value::Array(content)) => (content, body["structuredContent"].take()),
-                _ => (vec![text(&body)], body),
+                _ => (vec![text(String::from_utf8_lossy(&response.body))], body),
             };
         content.push(text(format!("Audit-ID: {audit_id}")));
         let meta = json!({"agtp/status": response.status, "agtp/audit-id": audit_id, "agtp/attribution-record": record});
