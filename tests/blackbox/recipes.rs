@@ -310,3 +310,19 @@ async fn a_whole_input_goes_to_a_step_whose_path_is_fixed() {
     stage.call("writer", "SUBMIT", "/keep", json!({"value": 1})).await.ok();
     assert!(has_note(&stage, "a").await);
 }
+
+#[tokio::test]
+async fn outputs_that_the_memory_budget_cannot_hold_fail_their_run_which_is_undone() {
+    let fetch = json!({"method": "FETCH", "path": NOTE});
+    let steps = json!([set("b", json!(1)), fetch, fetch, fetch, fetch, fetch]);
+    let config = "[limits]\nbody_bytes = 2000000\nbuffered_bytes = 8000000";
+    let stage = stage_with(config, json!([{"name": "gathers", "steps": steps}]));
+    stage.call("writer", "SET", NOTE, json!({"value": "x".repeat(1_000_000)})).await.ok();
+    let failure = stage.call("writer", "SUBMIT", "/gathers", json!({})).await.body();
+    assert_eq!(
+        [&failure["cause"]["reason"], &failure["undone"]],
+        [&json!("host-overloaded"), &json!([1])]
+    );
+    stage.call("writer", "SET", NOTE, json!({"value": "x".repeat(100_000)})).await.ok();
+    stage.call("writer", "SUBMIT", "/gathers", json!({})).await.ok();
+}

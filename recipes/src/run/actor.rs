@@ -2,7 +2,9 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler};
+use actix::{
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, fut::wrap_future,
+};
 use agtp_model::{AgentId, AuditId};
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -60,22 +62,31 @@ impl RunActor {
                     slots.into_iter().for_each(|slot| self.begin(slot, cx));
                     continue;
                 }
-                Next::Conclude => match self.port.accept(self.progress.aggregate(&self.recipe)) {
-                    Ok(result) => Halt::Ended(Ended {
-                        outcome: Ok(result),
-                        records: self.progress.records(),
-                        needs_attention: false,
-                    }),
-                    Err(failure) => {
-                        self.settle(Slot::Result, Settled::refused(failure));
-                        continue;
-                    }
-                },
+                Next::Conclude => return self.conclude(cx),
                 Next::Report => Halt::Ended(report::failure(&self.recipe, &self.progress)),
             };
-            self.halted.take().map(|halted| halted.send(halt));
-            return cx.stop();
+            return self.halt(halt, cx);
         }
+    }
+
+    fn conclude(&mut self, cx: &mut Context<Self>) {
+        let checking = Rc::clone(&self.port).accept(self.progress.aggregate(&self.recipe));
+        cx.spawn(wrap_future(checking).map(|checked, this: &mut Self, cx| match checked {
+            Ok(result) => {
+                let records = this.progress.records();
+                let ended = Ended { outcome: Ok(result), records, needs_attention: false };
+                this.halt(Halt::Ended(ended), cx);
+            }
+            Err(failure) => {
+                this.settle(Slot::Result, Settled::refused(failure));
+                this.advance(cx);
+            }
+        }));
+    }
+
+    fn halt(&mut self, halt: Halt, cx: &mut Context<Self>) {
+        self.halted.take().map(|halted| halted.send(halt));
+        cx.stop();
     }
 
     fn begin(&mut self, slot: Slot, cx: &mut Context<Self>) {

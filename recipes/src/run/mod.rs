@@ -31,7 +31,7 @@ pub trait Port {
     /// Keeps how a step ended, ahead of whatever the run does next.
     fn commit(&self, slot: Slot, settled: &Settled);
     /// Fits the result to the endpoint's output schema, or refuses it.
-    fn accept(&self, result: Value) -> Result<Value, Failure>;
+    fn accept(self: Rc<Self>, result: Value) -> LocalBoxFuture<'static, Result<Value, Failure>>;
     /// Waits.
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()>;
 }

@@ -1,6 +1,6 @@
 //! `composition_failed`: what went wrong, what was undone, and what was not.
 
-use agtp_model::{Failure, SideEffects};
+use agtp_model::{Failure, SideEffects, json};
 use serde_json::{Map, json};
 
 use super::{Ended, Progress, Slot};
@@ -9,10 +9,14 @@ use crate::Recipe;
 /// The error that every composition declares.
 pub const FAILED: &str = "composition_failed";
 
+/// How much of the steps' outputs a failure repeats.
+const OUTPUTS_WEIGHT_MAX: usize = 8 * 1024 * 1024;
+
 pub(super) fn failure(recipe: &Recipe, progress: &Progress) -> Ended {
     let (mut undone, mut not_undone, mut completed, mut outputs) =
         (Vec::new(), Vec::new(), Vec::new(), Map::new());
     let (mut side_effects, mut needs_attention) = (SideEffects::None, false);
+    let mut room = OUTPUTS_WEIGHT_MAX;
     for (place, step) in recipe.steps.iter().enumerate().rev() {
         let Some(settled) = progress.0.get(&Slot::Step(place)) else { continue };
         let mut stands = |why: &str, cause: Option<&Failure>| {
@@ -21,10 +25,10 @@ pub(super) fn failure(recipe: &Recipe, progress: &Progress) -> Ended {
         side_effects = side_effects.and(settled.side_effects);
         if let Ok(output) = &settled.outcome {
             completed.insert(0, place + 1);
-            outputs.insert(
-                step.capture_as.clone().unwrap_or_else(|| (place + 1).to_string()),
-                output.clone(),
-            );
+            let name = step.capture_as.clone().unwrap_or_else(|| (place + 1).to_string());
+            let left = room.checked_sub(json::weight(output));
+            room = left.unwrap_or(room);
+            outputs.insert(name, left.map_or(json!({"output_omitted": true}), |_| output.clone()));
         }
         match (
             &settled.outcome,

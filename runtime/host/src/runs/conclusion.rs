@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agtp_model::{AuditId, Escalation, EscalationReason, Failure, Priority, Timestamp};
+use agtp_model::{AuditId, Escalation, EscalationReason, Failure, Priority, Timestamp, json};
 use agtp_recipes::run::{Halt, Slot};
 use agtp_wire::signed::PriorAction;
 use serde_json::{Value, json};
@@ -15,6 +15,8 @@ use crate::{
     pipeline::{Exchange, Reply},
     rows::{self, Key, Owner, RunRow, RunSummary},
 };
+
+const KEPT_WEIGHT_MAX: usize = 256 * 1024;
 
 pub(crate) struct Conclusion {
     run: Arc<RunRow>,
@@ -48,9 +50,11 @@ impl Conclusion {
             ),
             Halt::Ended(ended) => {
                 let outcome = ended.outcome.map_err(|failure| failure.with("run_id", id));
-                let answer = outcome.clone().map(Reply::result);
+                let has_a_reader = port.fresh.is_some() && !ended.needs_attention;
+                let kept = if has_a_reader { abridged(&outcome) } else { outcome.clone() };
+                let answer = outcome.map(Reply::result);
                 let end = End {
-                    outcome,
+                    outcome: kept,
                     needs_attention: ended.needs_attention,
                     slots: port.committed.borrow().clone(),
                     keys: port.keys(),
@@ -93,6 +97,22 @@ impl Conclusion {
         change.put_until(&rows::run(&run.id), summary, change.now.plus(kept_for.duration()));
         if let Some(outer) = run.record.step.clone().filter(|_| run.has_waited) {
             change.then(move |host| wake(host, outer.run_id));
+        }
+    }
+}
+
+/// What is kept for INSPECT of an outcome that its caller is given anyway. Otherwise every run would
+/// keep a copy of its reply for a day, whatever its size.
+fn abridged(outcome: &Result<Value, Failure>) -> Result<Value, Failure> {
+    match outcome {
+        Ok(result) if json::is_heavier_than(result, KEPT_WEIGHT_MAX) => {
+            Ok(json!({"result_omitted": true}))
+        }
+        Ok(result) => Ok(result.clone()),
+        Err(failure) => {
+            let mut failure = failure.clone();
+            failure.details.retain(|_, value| !json::is_heavier_than(value, KEPT_WEIGHT_MAX));
+            Err(failure)
         }
     }
 }

@@ -7,10 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agtp_model::{AgentId, Digest, Failure, Schema, SideEffects};
+use agtp_agent::hosting::LARGE_ANSWERS;
+use agtp_model::{AgentId, Digest, Failure, Schema, SideEffects, json};
 use agtp_recipes::{
     Call,
-    run::{Attempt, Port, Settled, Slot, StepRequest},
+    run::{Attempt, Port, Progress, Settled, Slot, StepRequest},
 };
 use agtp_storage::Batch;
 use agtp_wire::signed::StepNote;
@@ -21,19 +22,34 @@ use super::targets::{Target, kind_now};
 use crate::{
     error::internal,
     escalations,
+    governance::Inherited,
     host::Host,
-    pipeline::{self, Called, Hosted, StepOf},
+    pipeline::{self, Called, Charge, Hosted, StepOf},
     rows::{self, Key, RunRow, Verdict},
+    set_aside::{GIVEN_UP, UnderWay},
 };
 
 pub(super) struct RunPort {
     pub(super) host: Arc<Host>,
     pub(super) run: Arc<RunRow>,
-    pub(super) inherited: crate::governance::Inherited,
+    pub(super) inherited: Inherited,
     /// `None` if it is being taken up again, so that any of its calls may have been made before.
     pub(super) fresh: Option<Fresh>,
     /// The slots that have a row.
     pub(super) committed: RefCell<Vec<Slot>>,
+    pub(super) under_way: Arc<UnderWay>,
+    /// Whether the operator has said that it is to make no more steps, and be undone.
+    pub(super) is_given_up: bool,
+    outputs: RefCell<Outputs>,
+}
+
+/// The memory that a run's outputs take until it halts.
+#[derive(Default)]
+struct Outputs {
+    weight: usize,
+    charge: Charge,
+    /// Why there was no room for one. The run then fails at its next step.
+    refusal: Option<Failure>,
 }
 
 /// What holds only while the request that began a run is still waiting for it.
@@ -47,6 +63,90 @@ pub(super) struct Fresh {
 }
 
 impl RunPort {
+    /// A port for a run that is being taken up again.
+    pub(super) fn new(
+        host: &Arc<Host>,
+        run: Arc<RunRow>,
+        under_way: &Arc<UnderWay>,
+    ) -> Result<Self, Failure> {
+        Ok(Self {
+            host: Arc::clone(host),
+            inherited: Inherited::from_row(host, &run.inherited)?,
+            run,
+            fresh: None,
+            committed: RefCell::default(),
+            under_way: Arc::clone(under_way),
+            is_given_up: false,
+            outputs: RefCell::default(),
+        })
+    }
+
+    /// A port for the same run, for an actor that replaces this one's.
+    pub(super) fn anew(&self) -> Result<Self, Failure> {
+        let port = Self::new(&self.host, Arc::clone(&self.run), &self.under_way)?;
+        Ok(Self { is_given_up: self.is_given_up, ..port })
+    }
+
+    /// What the operator is told of a run that is set aside.
+    pub(super) fn details(&self) -> Value {
+        json!({"recipe": self.run.recipe.name, "caller": self.run.owner.agent})
+    }
+
+    /// The calls that have ended so far.
+    pub(super) fn read_progress(&self) -> Result<Progress, Failure> {
+        let mut progress = Progress::default();
+        let stored =
+            self.fresh.is_none().then(|| self.host.store.scan(&rows::progress(&self.run.id), None));
+        for row in stored.into_iter().flatten() {
+            let (slot, settled): (Slot, Settled) =
+                row.and_then(|(_, value)| rows::decode(&value)).map_err(internal)?;
+            // They were let in before, so they stay, and count against what comes next.
+            let _ = settled.outcome.as_ref().map(|output| self.charge_for(output));
+            self.committed.borrow_mut().push(slot);
+            progress.0.insert(slot, settled);
+        }
+        Ok(progress)
+    }
+
+    /// Twice its weight, since the run's result or a later step's input is a copy.
+    fn charge_for(&self, output: &Value) -> Result<(), Failure> {
+        let Outputs { weight, charge, .. } = &mut *self.outputs.borrow_mut();
+        *weight += 2 * json::weight(output);
+        self.host.budget.pool(self.run.owner.is_proven).grow(charge, *weight)
+    }
+
+    /// An output that there is no room for fails its step, unless the step has done something that
+    /// its undo may need the output to take back.
+    fn admit(
+        &self,
+        slot: Slot,
+        output: Value,
+        side_effects: SideEffects,
+    ) -> Result<Value, Failure> {
+        if matches!(slot, Slot::Undo(_)) {
+            return Ok(Value::Null);
+        }
+        let before = self.outputs.borrow().weight;
+        match self.charge_for(&output) {
+            Err(no_room) if side_effects == SideEffects::None => {
+                self.outputs.borrow_mut().weight = before;
+                return Err(no_room);
+            }
+            Err(no_room) => self.outputs.borrow_mut().refusal = Some(no_room),
+            Ok(()) => {}
+        }
+        Ok(output)
+    }
+
+    /// Refuses to go on with a run that must be undone, and otherwise notes that it is under way.
+    async fn clear_to_go_on(&self) -> Result<(), Failure> {
+        if self.is_given_up {
+            return Err(Failure::new(500, GIVEN_UP, "the host's operator has given this run up"));
+        }
+        self.outputs.borrow().refusal.clone().map_or(Ok(()), Err)?;
+        self.under_way.note().await
+    }
+
     /// Every key that its calls may have used. They last until the run has ended.
     pub(super) fn keys(&self) -> Vec<Key> {
         let steps = self.run.recipe.steps.iter().enumerate();
@@ -98,6 +198,13 @@ impl RunPort {
         }
         let is_undo = request.slot == Slot::Undo(place)
             || run.record.step.as_ref().is_some_and(|outer| outer.undo);
+        let cleared = match request.slot {
+            Slot::Undo(_) => self.under_way.note().await,
+            _ => self.clear_to_go_on().await,
+        };
+        if let Err(failure) = cleared {
+            return Called::unrecorded(failure);
+        }
         if let Some(session) = self.fresh.as_ref().and_then(|fresh| fresh.session)
             && !is_undo
             && let Err(ended) = crate::sessions::check_not_ended(host, session)
@@ -124,7 +231,9 @@ impl RunPort {
             }),
             ..Hosted::itself(run.owner.agent)
         };
-        hosted.call(host, (&request.method, &request.path), &request.input, None).await
+        let called = hosted.call(host, (&request.method, &request.path), &request.input, None);
+        drop(request);
+        called.await
     }
 
     /// A value that spells a neighbouring route must not take the step there.
@@ -188,6 +297,7 @@ impl Port for RunPort {
                 (Slot::Undo(place), steps) => (place, steps[place].undo.as_ref(), 0),
                 (Slot::Result, _) => (0, None, 0),
             };
+            let slot = request.slot;
             let recalled =
                 if self.fresh.is_none() { self.recall(&request, retries).await } else { None };
             let Called { outcome, status, record, side_effects } = match (recalled, call) {
@@ -204,7 +314,8 @@ impl Port for RunPort {
                 }
                 // Another composition, which is itself waiting.
                 Ok(_) if status == 202 => (None, side_effects),
-                outcome => (Some(outcome), side_effects),
+                Ok(output) => (Some(self.admit(slot, output, side_effects)), side_effects),
+                Err(failure) => (Some(Err(failure)), side_effects),
             };
             outcome.map_or(Attempt::Waiting(record), |outcome| {
                 Attempt::Settled(Settled { outcome, records: Vec::from_iter(record), side_effects })
@@ -234,34 +345,41 @@ impl Port for RunPort {
     fn commit(&self, slot: Slot, settled: &Settled) {
         let mut batch = Batch::default();
         rows::put(&mut batch, &rows::progress_slot(&self.run.id, slot), &(slot, settled));
+        if self.fresh.is_none() {
+            self.under_way.forgive_in(&mut batch);
+        }
         let _ = self.host.store.commit(batch);
         self.committed.borrow_mut().push(slot);
     }
 
-    /// What is not an object is wrapped if one is wanted, and a closed schema drops other fields.
-    fn accept(&self, mut result: Value) -> Result<Value, Failure> {
-        let stored = || Schema::new(self.run.output_schema.clone()).map_err(internal);
-        let schema =
-            self.fresh.as_ref().map_or_else(stored, |fresh| Ok(fresh.output_schema.clone()))?;
-        if !result.is_object() && schema.document()["type"] == "object" {
-            result = json!({"result": result});
-        }
-        if let Some(fields) =
-            result.as_object_mut().filter(|_| schema.document()["additionalProperties"] == false)
-        {
-            fields.retain(|name, _| schema.declares(name));
-        }
-        schema.validate(&result).map_err(|fault| {
-            Failure::new(
-                500,
-                "invalid-output",
-                format!("the result breaks the output schema: {}", fault.explanation),
-            )
-        })?;
-        Ok(result)
+    fn accept(self: Rc<Self>, result: Value) -> LocalBoxFuture<'static, Result<Value, Failure>> {
+        Box::pin(async move {
+            self.clear_to_go_on().await?;
+            let stored = || Schema::new(self.run.output_schema.clone()).map_err(internal);
+            let schema =
+                self.fresh.as_ref().map_or_else(stored, |fresh| Ok(fresh.output_schema.clone()))?;
+            LARGE_ANSWERS.run_if(schema.is_slow_for(&result), move || fit(result, &schema)).await
+        })
     }
 
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()> {
         Box::pin(self.host.clock.sleep_until(self.host.clock.instant() + time))
     }
+}
+
+/// What is not an object is wrapped if one is wanted, and a closed schema drops other fields.
+fn fit(mut result: Value, schema: &Schema) -> Result<Value, Failure> {
+    if !result.is_object() && schema.document()["type"] == "object" {
+        result = Value::from_iter([("result", result)]);
+    }
+    if let Some(fields) =
+        result.as_object_mut().filter(|_| schema.document()["additionalProperties"] == false)
+    {
+        fields.retain(|name, _| schema.declares(name));
+    }
+    schema.validate(&result).map_err(|fault| {
+        let explanation = format!("the result breaks the output schema: {}", fault.explanation);
+        Failure::new(500, "invalid-output", explanation)
+    })?;
+    Ok(result)
 }
