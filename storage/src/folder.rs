@@ -36,7 +36,7 @@ pub(crate) struct Folder {
 pub(crate) struct Format {
     version: u32,
     #[serde(default)]
-    entries_per_epoch: u64,
+    pub(crate) entries_per_epoch: u64,
     /// Of `entries_per_epoch`. Format 1 has none.
     checksum: Option<u32>,
 }
@@ -54,7 +54,7 @@ impl Folder {
 
     /// For a process that rewrites epochs: their folder, their size, and the right to do so.
     pub(crate) fn lock_epochs(root: &Path) -> Result<(PathBuf, u64, File)> {
-        let epochs = root.join("epochs");
+        let epochs = epochs(root);
         let lock = File::open(&epochs)?;
         if !lock_patiently(&lock)? {
             return Err(Error::InUse(epochs));
@@ -108,7 +108,7 @@ impl Folder {
     }
 
     pub(crate) fn epochs(&self) -> PathBuf {
-        self.root.join("epochs")
+        epochs(&self.root)
     }
 
     pub(crate) fn tree(&self) -> PathBuf {
@@ -174,6 +174,10 @@ impl Format {
         let bytes = rmp_serde::to_vec_named(self).map_err(Error::damaged)?;
         files::publish(&root.join("format"), |file| Ok(file.write_all(&bytes)?))
     }
+}
+
+pub(crate) fn epochs(root: &Path) -> PathBuf {
+    root.join("epochs")
 }
 
 pub(crate) fn state(root: &Path) -> PathBuf {

@@ -9,6 +9,7 @@ use crate::{
     Options, Store,
     error::Result,
     folder::{self, Format},
+    history::History,
     live::{self, Access, Live, Space},
 };
 
@@ -55,11 +56,13 @@ impl Reader {
     fn try_to_open(path: &Path) -> Result<Self> {
         let scratch = live::scratch_folder(&env::temp_dir())?;
         let mut state = folder::state(path);
-        if Format::read(path)?.is_first() {
+        let format = Format::read(path)?;
+        if format.is_first() {
             live::convert_format_1(&folder::first_state(path), scratch.path())?;
             state = scratch.path().to_owned();
         }
         let live = Live::open(&state, Access::Read, scratch.path(), Options::default())?;
+        History::count_epochs(folder::epochs(path), &live, format.entries_per_epoch)?;
         Ok(Self { live, _scratch: scratch })
     }
 }

@@ -133,3 +133,62 @@ fn settings_that_are_unfit_for_a_public_address_get_warnings_only_there() {
     let left = each(&site.run(&["check", "DIR"]).json()["warnings"], "file");
     assert_eq!(left, json!([site.path("keys/tls.crt"), site.path("agents/guest.genesis.json")]));
 }
+
+#[test]
+fn check_refuses_what_serve_refuses_whether_or_not_a_host_is_running() {
+    let rename = |site: &Site| {
+        for part in ["genesis.json", "agent.json", "host.toml", "key"] {
+            let [old, new] =
+                ["echo", "parrot"].map(|name| site.path(&format!("agents/{name}.{part}")));
+            std::fs::rename(old, new).unwrap();
+        }
+    };
+    let replace_registrar = |site: &Site| {
+        site.write("keys/registrar.key", agtp_model::SecretKey::generate().to_pem());
+    };
+    let harms: [(fn(&Site), &str); 4] = [
+        (rename, "already that of echo"),
+        (replace_registrar, "not the key that this store was made with"),
+        (
+            |site| site.write("agtp-server.toml", "[gateway]\nsocket = ''"),
+            "choose another [gateway] socket",
+        ),
+        (
+            |site| site.write("agtp-server.toml", "[gateway]\nsocket = 'no/such.sock'"),
+            "folder is missing",
+        ),
+    ];
+    for (harm, words) in harms {
+        let Stage { host, site } = Stage::new("");
+        harm(&site);
+        let assert_refused = || {
+            let checked = site.run(&["check", "DIR"]);
+            assert!(checked.code == Some(1) && checked.stdout.contains(words), "{checked:?}");
+        };
+        assert_refused();
+        drop(host);
+        let before = files_below(&site.path("data"));
+        assert_refused();
+        assert!(files_below(&site.path("data")) == before);
+        assert_will_not_serve(&site, &[words]);
+    }
+}
+
+#[test]
+fn a_socket_for_modules_hides_no_misspelt_python() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let site = Site::new("[gateway]\nsocket = 'modules.sock'");
+    site.write("handlers/shop.py", "def buy(cx): pass");
+    let declare =
+        |function| site.write("endpoints/a.json", endpoint("BUY", "/things", function, json!({})));
+    for misspelt in ["shpo.buy", "shops.buy", "shop.by"] {
+        declare(misspelt);
+        assert_eq!(site.run(&["check", "DIR"]).code, Some(1), "{misspelt}");
+        assert_will_not_serve(&site, &["a.json", "correct its name"]);
+    }
+    declare("billing.charge");
+    let warnings = site.run(&["check", "DIR"]).json()["warnings"].to_string();
+    assert!(warnings.contains("until a module that has it attaches"), "{warnings}");
+}

@@ -93,7 +93,8 @@ impl Deployment {
         let row: HostRow = rows::get(&store, rows::HOST)?.ok_or_else(never_ran)?;
         self.finish_rotation(row.signing_key)?;
         let old = self.signing_key()?;
-        crate::host::check_keys(&row, self, &old, &self.registrar_key()?)?;
+        self.registrar_key()?;
+        crate::setup::check_keys(self, &store)?;
         let next = self.stage_key()?;
         let (mut batch, own, _) =
             hand_over(&store, &Keyring::open(&store, row.agent_id, &old)?, next, Timestamp::now())?;

@@ -11,6 +11,7 @@ mod tree;
 
 use std::{
     collections::{BTreeSet, HashMap},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -49,20 +50,33 @@ pub(crate) struct History {
 }
 
 impl History {
+    /// How many epochs are sealed. The file of each must be there.
+    pub(crate) fn count_epochs(
+        folder: PathBuf,
+        live: &Live,
+        entries_per_epoch: u64,
+    ) -> Result<u64> {
+        let sealed_epochs = live.get_decoded(SEALED_EPOCHS_KEY)?.unwrap_or(0);
+        let epochs = Epochs::new(folder, entries_per_epoch);
+        match (0..sealed_epochs).find(|epoch| !epochs.exists(*epoch)) {
+            Some(lost) => {
+                Err(Error::damaged(format!("{} is missing", epochs.path(lost).display())))
+            }
+            None => Ok(sealed_epochs),
+        }
+    }
+
     /// Reads only the tail, so its cost does not grow with the log.
     pub(crate) fn recover(
         folder: &Folder,
         live: &Live,
         entries_per_epoch: u64,
     ) -> Result<(Self, Heads)> {
-        let sealed_epochs = live.get_decoded(SEALED_EPOCHS_KEY)?.unwrap_or(0);
+        let sealed_epochs = Self::count_epochs(folder.epochs(), live, entries_per_epoch)?;
         let epochs = Epochs::new(folder.epochs(), entries_per_epoch);
         // An epoch's file is written just before it is counted, so one may be ahead.
         if epochs.exists(sealed_epochs + 1) {
             return Err(Error::damaged("its state is older than its epochs"));
-        }
-        if let Some(missing) = (0..sealed_epochs).find(|epoch| !epochs.exists(*epoch)) {
-            return Err(Error::damaged(format!("{} is missing", epochs.path(missing).display())));
         }
         // The tail comes first, since opening the tree or the index may write.
         let mut tail = Vec::new();

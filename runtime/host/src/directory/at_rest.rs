@@ -96,11 +96,9 @@ impl AtRest {
         Ok(Some(Directory::open(Arc::clone(store), Arc::new(setup))?))
     }
 
-    pub(crate) fn stored(&self, name: &AgentName) -> Result<Option<AgentRow>, Error> {
+    fn stored(&self, name: &AgentName) -> Result<Option<AgentRow>, Error> {
         let Some(store) = &self.store else { return Ok(None) };
-        Ok(rows::get(store, &rows::name(name.as_str()))?
-            .map(|id| rows::expect(store, &rows::agent(id)))
-            .transpose()?)
+        Ok((&**store as &dyn rows::Stored).agent_named(name)?)
     }
 
     fn in_files(&self) -> Result<Vec<Agent>, Error> {

@@ -1,6 +1,7 @@
 //! An agent's lifecycle stream: the actor that writes every event after the first.
 
 mod enrol;
+mod newcomers;
 
 use std::sync::Arc;
 
@@ -8,7 +9,8 @@ use actix::{Actor, Context, Handler, Message};
 use agtp_model::{AgentId, AuditId, EventType, Failure, Status, Timestamp, Transition};
 use agtp_storage::{Batch, Entry};
 use agtp_wire::signed::Event;
-pub(crate) use enrol::{Enrolments, Refused, name_is_taken};
+pub(crate) use enrol::Enrolments;
+pub(crate) use newcomers::{Newcomers, name_is_taken};
 
 use crate::{
     error::internal,

@@ -1,24 +1,26 @@
 //! What a deployment would serve, and what would stop it, found without serving it.
 
 use agtp_agent::Library;
-use agtp_model::AgentName;
+use agtp_storage::{Reader, Store};
 use serde_json::Value;
 
-use super::{HOST, Purpose, Setup, whole_path};
-use crate::{AtRest, Deployment, Error, Findings, floor};
+use super::{Candidate, HOST, Purpose, Running, Setup, whole_path};
+use crate::{
+    Deployment, Error, Findings, floor,
+    reminders::{Obstacles, obstacle},
+    rows::{self, AgentRow},
+};
 
 impl Deployment {
     /// Finds every fault, and what is unfit for the configured address or for `listen`. It imports
     /// the Python handlers, so it needs a tokio runtime.
     pub async fn check(&self, library: &Library, listen: Option<std::net::SocketAddr>) -> Findings {
         let mut findings = Findings::default();
-        let setup = Setup::load(self, library, Purpose::Serving, &mut findings);
-        findings.keep(self.signing_key());
-        findings.keep(self.registrar_key());
-        let agents = self.checked_agents(&setup.programs, &mut findings);
+        let candidate = Candidate::read(self, library, &mut findings);
+        let Candidate { setup, agents } = &candidate;
         findings.warnings.extend(setup.warn_of_exposure(
             self,
-            &agents,
+            agents,
             listen.unwrap_or(setup.config.listen()),
         ));
         let packages = crate::governance::Packages::default();
@@ -27,35 +29,24 @@ impl Deployment {
                 packages.check(self, &files.profile.name, &files.document).err()
             }),
         );
-        // A second copy of a server might fight the running one for a lock or a port.
+        let stored = Store::exists(&self.data()).then(|| Reader::open(&self.data()));
+        let stored = findings.keep(stored.transpose().map_err(Error::from)).flatten();
         #[cfg(feature = "mcp")]
-        match self.is_served() {
-            true => findings.skipped.extend(setup.programs.mount_tools()),
-            false => setup.start_tool_servers(None, &Default::default(), &mut findings).await,
-        }
-        if self.is_served() {
-            // Only the running host can see the agents that have no files. What is a fault whether
-            // or not they are there is certain.
-            let (mut without, mut with) = (Findings::default(), Findings::default());
-            setup.check_mounts(&agents, |_| None, &mut without);
-            setup.check_mounts(
-                &agents,
-                |name| agents.iter().all(|files| files.profile.name != *name).then_some(None),
-                &mut with,
-            );
-            let is_certain = |fault: &Error| {
-                with.faults.iter().any(|other| other.to_string() == fault.to_string())
-            };
-            let (certain, unsure): (Vec<_>, Vec<_>) =
-                without.faults.into_iter().partition(is_certain);
-            findings.faults.extend(certain);
-            findings.skipped.extend(without.skipped);
-            findings.warnings.extend(without.warnings.into_iter().chain(unsure));
-        } else if let Some(at_rest) = findings.keep(AtRest::open(self, library)) {
-            let stored = |name: &AgentName| Some(at_rest.stored(name).ok()??.kind);
-            setup.check_mounts(&agents, stored, &mut findings);
-        }
-        setup.start_python(self, "check", &mut findings).await;
+        let tools_changed = Default::default();
+        let trial = candidate.try_out(
+            self,
+            &stored,
+            if self.is_served() { Running::Elsewhere } else { Running::Nothing },
+            #[cfg(feature = "mcp")]
+            &tools_changed,
+            &mut findings,
+        );
+        trial.await;
+        let stranded =
+            stored.and_then(|stored| findings.keep(stranded_reminders(&candidate, &stored)));
+        findings
+            .warnings
+            .extend(stranded.into_iter().flat_map(Obstacles::lines).map(Error::Refused));
         findings
     }
 
@@ -79,4 +70,33 @@ impl Deployment {
         }
         Ok((setup.config.server_id(&self.registrar_key()?.public_key()), endpoints))
     }
+}
+
+/// The stored reminders that could not fire under this candidate.
+fn stranded_reminders(
+    Candidate { setup, agents }: &Candidate,
+    stored: &Reader,
+) -> Result<Obstacles, Error> {
+    let mut obstacles = Obstacles::default();
+    for found in stored.scan(rows::REMINDERS) {
+        let (key, reminder) = found?;
+        let Some((id, name)) = rows::agent_and_name(&key[rows::REMINDERS.len()..]) else {
+            continue;
+        };
+        let Some(row) = stored.get(&rows::agent(id))? else { continue };
+        let mut row: AgentRow = rows::decode(&row)?;
+        if let Ok(place) =
+            agents.binary_search_by(|files| files.profile.name.cmp(&row.profile.name))
+        {
+            row = agents[place].update(&row);
+        }
+        let agent = row.profile.name.as_str();
+        let kind = setup.programs.of(agent, row.kind.as_deref());
+        if let Some(cause) =
+            obstacle(setup, kind.as_deref(), &row.profile.grant, &rows::decode(&reminder)?)
+        {
+            obstacles.add(agent, name, cause);
+        }
+    }
+    Ok(obstacles)
 }

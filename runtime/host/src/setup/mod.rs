@@ -5,6 +5,7 @@ mod catalog_diff;
 mod check;
 mod exposure;
 mod method_policy;
+mod preflight;
 mod programs;
 mod recipes;
 #[cfg(feature = "mcp")]
@@ -18,6 +19,7 @@ use agtp_wire::{HeaderValue, certificate::Authorities};
 use agtp_workers::{Python, StartError};
 pub use catalog_diff::CatalogDiff;
 pub(crate) use method_policy::{MethodPolicy, MethodsSection};
+pub(crate) use preflight::{Candidate, Running, check_keys};
 pub(crate) use programs::{HOST, Programs, whole_path};
 #[cfg(feature = "mcp")]
 pub(crate) use tool_servers::follow as follow_tools;
@@ -152,7 +154,7 @@ impl Setup {
 
     /// An endpoint for an agent that is not there would silently serve nobody. `stored` gives the
     /// kind of an agent that the store has.
-    pub(crate) fn check_mounts(
+    fn check_mounts(
         &self,
         agents: &[AgentFiles],
         stored: impl Fn(&AgentName) -> Option<Option<String>>,
@@ -213,10 +215,10 @@ impl Setup {
         }
     }
 
-    pub(crate) async fn start_python(
+    async fn start_python(
         &self,
         deployment: &Deployment,
-        server_id: &str,
+        replaced: Option<&Self>,
         findings: &mut Findings,
     ) {
         let (config, root) = (&self.config, deployment.root());
@@ -235,17 +237,30 @@ impl Setup {
             workers_max: config.limits.python_workers.get(),
             identity: config.python.uid.zip(config.python.gid),
         };
-        let faults = self
-            .programs
-            .workers
-            .start_python(python, config.gateway.socket.is_some(), server_id)
-            .await;
-        findings.faults.extend(faults.into_iter().map(|StartError { file, fault }| {
-            match file.map(|file| Source::read(&file)) {
+        let workers = &self.programs.workers;
+        replaced.inspect(|replaced| workers.share_limits_with(&replaced.programs.workers));
+        let server_id = self.registrar.map(|key| config.server_id(&key)).unwrap_or_default();
+        let has_socket = config.gateway.socket.is_some();
+        for StartError { file, fault, is_warning } in
+            workers.start_python(python, has_socket, &server_id).await
+        {
+            let list = if is_warning { &mut findings.warnings } else { &mut findings.faults };
+            list.push(match file.map(|file| Source::read(&file)) {
                 Some(Ok((source, _))) => source.fault(&["handler", "function"], fault),
                 _ => Error::Usage(fault.to_string()),
-            }
-        }));
+            });
+        }
+    }
+
+    fn check_socket(&self, deployment: &Deployment, running: Running<'_>) -> Result<(), Error> {
+        let Some(socket) = &self.config.gateway.socket else { return Ok(()) };
+        let is_ours = match running {
+            Running::Nothing => false,
+            Running::Here(old) => old.config.gateway.socket.as_ref() == Some(socket),
+            Running::Elsewhere => true,
+        };
+        agtp_workers::check_socket(&deployment.root().join(socket), is_ours)
+            .map_err(|fault| self.source.fault(&["gateway", "socket"], fault))
     }
 
     pub(crate) fn open_socket(

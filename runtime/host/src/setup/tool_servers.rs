@@ -164,6 +164,8 @@ fn switch(host: &Host) -> Result<(), Error> {
         Batch::default(),
         (Arc::clone(&setup), crate::floor::setup_digest(host, &setup)),
     )?;
+    // A failure is logged, and the next list tries again.
+    let _ = crate::reminders::review_held(host);
     setup.programs.tool_servers.iter().try_for_each(|(name, bridged)| {
         let file = offer_file(&host.deployment, name);
         let offer = bridged.server.lock().offer();

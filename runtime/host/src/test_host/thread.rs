@@ -53,6 +53,6 @@ impl Drop for HostThread {
             drop(stop);
             let _ = thread.join();
         }
-        let _ = self.host.store.close();
+        let _ = self.host.close_store();
     }
 }
