@@ -58,6 +58,11 @@ impl Timers {
 pub(crate) async fn run(host: Arc<Host>) {
     loop {
         host.disk.room().await;
+        if host.clock_watch.is_set_back(host.clock.now()) {
+            let worker = Arc::clone(&host);
+            // A failure is logged, and this is tried again at the next look.
+            let _ = tokio::task::spawn_blocking(move || crate::clock_watch::correct(&worker)).await;
+        }
         host.timers.wakes_at.store(i64::MAX, SeqCst);
         let (now, next) = (host.clock.now(), first(&host));
         let mut pause = next.map_or(SLEEP_MAX, |next| next.since(now).min(SLEEP_MAX));

@@ -1,8 +1,8 @@
 //! Makes each signed request good for one use, across restarts too.
 //!
-//! Nonces live in memory until their signatures expire. A restart forgets them, so the host then
-//! refuses everything signed up to the last second in which it accepted a signature. Only those
-//! dated later than that, by a caller's fast clock, need to be stored.
+//! Nonces live in memory until their signatures expire. The host remembers which seconds the
+//! forgotten ones were dated, and refuses those seconds for good, whatever the clock does. A restart
+//! forgets them all, but for those dated ahead by a caller's fast clock, which are stored.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -14,7 +14,7 @@ use agtp_storage::{Batch, Error, Store};
 use agtp_wire::signed::{SIGNATURE_WINDOW_SECONDS, SignedRequest};
 use parking_lot::Mutex;
 
-use super::identify::unproven;
+use super::{identify::unproven, spans::Spans};
 use crate::{
     deployment::Limits,
     error::internal,
@@ -32,9 +32,13 @@ pub(crate) struct Nonces {
 
 #[derive(Default)]
 struct Seen {
-    /// Signatures dated before this are refused. It never falls, even if the clock does.
-    oldest_accepted: i64,
-    last_signed: i64,
+    /// Signatures dated in these seconds are refused.
+    forgotten: Spans,
+    /// What `forgotten` will be after a restart. It is stored.
+    used: Spans,
+    /// The second in which the host started.
+    started: i64,
+    last_swept: i64,
     nonces: HashSet<Nonce>,
     counts: HashMap<AgentId, usize>,
     by_second: BTreeMap<i64, Second>,
@@ -50,18 +54,15 @@ impl Nonces {
     /// After a restart within a second of the last signed request, this waits for that second to
     /// end, so that no fresh signature is taken for an old one.
     pub(crate) fn recover(store: &Store, limits: &Limits) -> Result<Self, Error> {
-        let last_signed = rows::get(store, rows::LAST_SIGNED)?.unwrap_or(0);
+        let used: Spans = rows::get(store, rows::SIGNED_SECONDS)?.unwrap_or_default();
         let now = Timestamp::now();
-        if now.unix_seconds() == last_signed {
+        if used.contains(now.unix_seconds()) {
             std::thread::sleep(Duration::from_micros(
                 1_000_000 - now.unix_micros().unsigned_abs() % 1_000_000,
             ));
         }
-        let mut seen = Seen {
-            oldest_accepted: now.unix_seconds().max(last_signed + 1),
-            last_signed,
-            ..Seen::default()
-        };
+        let started = now.unix_seconds();
+        let mut seen = Seen { forgotten: used.clone(), used, started, ..Seen::default() };
         for row in store.scan(rows::NONCES, None) {
             let NonceRow { caller, nonce, issued_at } = rows::decode(&row?.1)?;
             seen.add(caller, shorten(nonce), issued_at).stored.push(shorten(nonce));
@@ -83,9 +84,11 @@ impl Nonces {
     ) -> Result<(), Failure> {
         let (nonce, issued_at) = (shorten(signed.nonce), signed.issued_at);
         let mut seen = self.seen.lock();
-        if issued_at < seen.oldest_accepted {
+        // A store that was restored knows nothing of the signatures just before this start.
+        let is_from_before = issued_at < seen.started && seen.started <= now;
+        if is_from_before || seen.forgotten.contains(issued_at) {
             return Err(unproven(
-                "the Request-Signature is dated before this host started; sign the request again",
+                "the Request-Signature is dated before this host started, or at a time that its clock has shown before; sign the request again",
             ));
         }
         if seen.nonces.contains(&nonce) {
@@ -93,7 +96,8 @@ impl Nonces {
                 "the Request-Signature has been used before; sign each request anew",
             ));
         }
-        let mut batch = (now > seen.last_signed).then(|| seen.advance_to(now));
+        let mut batch = Batch::default();
+        let mut has_new_second = now != seen.last_swept && seen.sweep(now, &mut batch);
         let is_full = seen.nonces.len() >= self.total_max
             || seen.counts.get(&caller).is_some_and(|&n| n >= self.per_caller_max);
         if !is_full {
@@ -101,10 +105,18 @@ impl Nonces {
             if issued_at > now {
                 second.stored.push(nonce);
                 let row = NonceRow { caller, nonce: signed.nonce, issued_at };
-                rows::put(batch.get_or_insert_default(), &key(issued_at, &nonce), &row);
+                rows::put(&mut batch, &key(issued_at, &nonce), &row);
+            } else if !seen.used.contains(issued_at) {
+                seen.used.add(issued_at, now);
+                has_new_second = true;
             }
         }
-        batch.map(|batch| store.commit(batch)).transpose().map_err(internal)?;
+        if has_new_second {
+            rows::put(&mut batch, rows::SIGNED_SECONDS, &seen.used);
+        }
+        if !batch.is_empty() {
+            store.commit(batch).map_err(internal)?;
+        }
         if is_full {
             let explanation = "too many recent signatures to remember; slow down, or prove the key by client certificate";
             return Err(Failure::new(429, "signature-rate-exceeded", explanation).retry_after(5));
@@ -122,18 +134,22 @@ impl Seen {
         second
     }
 
-    /// Forgets what has expired, and returns the store's share of that.
-    fn advance_to(&mut self, now: i64) -> Batch {
-        let mut batch = Batch::default();
-        self.last_signed = now;
-        self.oldest_accepted = self.oldest_accepted.max(now - SIGNATURE_WINDOW_SECONDS);
-        rows::put(&mut batch, rows::LAST_SIGNED, &now);
-        while let Some(entry) = self
-            .by_second
-            .first_entry()
-            .filter(|entry| *entry.key() < now - SIGNATURE_WINDOW_SECONDS)
-        {
-            let (issued_at, Second { by_caller, stored }) = entry.remove_entry();
+    /// Forgets what lies outside the window, on either side. Returns whether `used` has grown.
+    fn sweep(&mut self, now: i64, batch: &mut Batch) -> bool {
+        self.last_swept = now;
+        if now < self.started {
+            // The clock has been set back, so the start is no longer a bound.
+            self.started = i64::MIN;
+        }
+        let is_outside =
+            |second: &i64, _: &mut Second| (second - now).abs() > SIGNATURE_WINDOW_SECONDS;
+        let mut has_grown = false;
+        for (issued_at, Second { by_caller, stored }) in self.by_second.extract_if(.., is_outside) {
+            self.forgotten.add(issued_at, now);
+            if !self.used.contains(issued_at) {
+                self.used.add(issued_at, now);
+                has_grown = true;
+            }
             stored.iter().for_each(|nonce| batch.delete(&key(issued_at, nonce)));
             for (caller, nonces) in by_caller {
                 nonces.iter().for_each(|nonce| _ = self.nonces.remove(nonce));
@@ -142,7 +158,7 @@ impl Seen {
                 self.counts.extend((left > 0).then_some((caller, left)));
             }
         }
-        batch
+        has_grown
     }
 }
 
