@@ -71,3 +71,101 @@ async fn a_reminders_run_that_a_kill_interrupts_is_not_begun_again() {
         (json!(["completed"]), json!(1))
     );
 }
+
+#[tokio::test]
+async fn a_reminder_whose_endpoint_is_renamed_waits_for_it_and_the_operator_is_told() {
+    let site = probe_site("");
+    site.agent("probe", &["--kind", "probe"]);
+    let mount = |site: &Site, path| {
+        site.write(
+            "endpoints/bell.json",
+            endpoint("SET", path, "spend", json!({"agent": "probe"})),
+        );
+    };
+    mount(&site, "/bells");
+    let stage = Stage::on(site);
+    let gate = stage.site.path("gate");
+    // The first keeps the second from firing until the endpoint has gone.
+    let first =
+        json!({"name": "first", "method": "QUERY", "path": "/tallies", "input": {"gate": gate}});
+    remind(&stage, "probe", first).await;
+    until(async || gate.exists()).await;
+    remind(&stage, "probe", json!({"name": "ring", "method": "SET", "path": "/bells"})).await;
+
+    mount(&stage.site, "/gongs");
+    let warnings = stage.site.run(&["check", "DIR"]).json()["warnings"].to_string();
+    assert!(warnings.contains("ring") && warnings.contains("SET /bells"), "{warnings}");
+    assert!(stage.reload().await.contains("INFO reloaded"));
+    std::fs::remove_file(&gate).unwrap();
+    until(async || each(&json!(reminders_of(&stage, "probe").await), "held") == json!([true]))
+        .await;
+    until(async || stage.site.log().contains("a reminder cannot fire")).await;
+
+    let stage = stage.restart();
+    assert_eq!(reminders_of(&stage, "probe").await[0]["name"], "ring");
+    mount(&stage.site, "/bells");
+    stage.reload().await;
+    until(async || reminders_of(&stage, "probe").await.is_empty()).await;
+    let head = json!({"target": "chain_head", "agent_id": stage.id("probe")});
+    let last = stage.call("operator", "INSPECT", "/", head).await.ok()["audit_id"].take();
+    let record = crate::recipes::record(&stage, serde_json::from_value(last).unwrap()).await;
+    assert_eq!([&record["reminder"]["name"], &record["status"]], [&json!("ring"), &json!(200)]);
+}
+
+const HANGING: &str = "
+import time
+
+def hang(cx):
+    time.sleep(3600)
+
+def tick(cx):
+    cx.state.put('ticked', True)
+
+def ticked(cx):
+    return cx.state.get('ticked', False)
+
+def start(cx):
+    cx.remind('alarm', 'SET', cx.input['value'], after=0)
+    if cx.input['value'] == '/hang':
+        cx.notify(cx.agent_id, {})
+";
+
+#[tokio::test]
+async fn a_handler_that_hangs_for_many_agents_starves_no_other() {
+    const HUNG: usize = 600;
+    if !has("python3", "-V") {
+        return;
+    }
+    let limits = "[limits]\npython_workers = 4\nhandler_seconds = 600";
+    let site = probe_site(&format!("{limits}\n[templates.many]\nkind = 'many'\nquota = 1000"));
+    site.agent("probe", &["--kind", "probe"]);
+    site.write("handlers/many.py", HANGING);
+    for (method, path, function) in [
+        ("SET", "/hang", "hang"),
+        ("NOTIFY", "/", "hang"),
+        ("SET", "/tick", "tick"),
+        ("QUERY", "/tick", "ticked"),
+        ("SET", "/alarms", "start"),
+    ] {
+        let file = endpoint(method, path, &format!("many.{function}"), json!({"kind": "many"}));
+        site.write(&format!("endpoints/{method}-{function}.json"), file);
+    }
+    let stage = Stage::on(site);
+    let key = agtp_model::SecretKey::generate().public_key();
+    let agents = (0..=HUNG).map(|number| json!({"name": format!("a{number}"), "public_key": key}));
+    let many = json!({"template": "many", "agents": Vec::from_iter(agents)});
+    stage.call("operator", "REGISTER", "/agents", many).await.ok();
+    let operator = stage.client("operator+cert");
+    let send = async |method, path: &str, body| {
+        soon(operator.send(&call(method, path, body))).await.unwrap().ok()
+    };
+    for number in 0..HUNG {
+        send("SET", &format!("/agents/a{number}/alarms"), json!({"value": "/hang"})).await;
+    }
+
+    send("SET", &format!("/agents/a{HUNG}/alarms"), json!({"value": "/tick"})).await;
+    until(async || send("QUERY", &format!("/agents/a{HUNG}/tick"), Value::Null).await == true)
+        .await;
+    send("NOTIFY", "/agents/probe", json!({"content": {}})).await;
+    until(async || stage.tally().await == 1).await;
+}

@@ -218,6 +218,7 @@ async fn metrics_keep_their_names_and_types() {
             "parked_agents gauge",
             "commit_batches summary",
             "sync_seconds summary",
+            "held_reminders gauge",
             "log_entries gauge",
             "disk_free_bytes gauge",
             "disk_low gauge",

@@ -13,13 +13,13 @@ use prometheus::{
 use crate::{directory::Mark, error::internal, host::Host};
 
 pub(super) const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-const PARKED_COUNTED_MAX: usize = 1000;
+const COUNTED_MAX: usize = 1000;
 
 pub(super) fn render(host: &Host) -> Result<String, Failure> {
     let meter = &host.meter;
     let (open, turned_away) = host.places.counts();
     let (waiting, longest) = host.registry.queue_depths();
-    let parked = host.store.scan(&Mark::Parked.prefix(), None).take(PARKED_COUNTED_MAX).count();
+    let parked = host.store.scan(&Mark::Parked.prefix(), None).take(COUNTED_MAX).count();
     let store = host.store.statistics();
     let mut families = vec![
         responses(host),
@@ -58,6 +58,11 @@ pub(super) fn render(host: &Host) -> Result<String, Failure> {
             "Time to write and sync a group of batches.",
             store.sync_time.as_secs_f64(),
             store.syncs,
+        ),
+        gauge(
+            "held_reminders",
+            "Reminders that wait for their endpoint or for the operator, up to 1000.",
+            host.store.scan_keys(crate::rows::HELD, None).take(COUNTED_MAX).count() as f64,
         ),
         gauge("log_entries", "Durable records and events.", host.store.size() as f64),
         gauge(

@@ -2,14 +2,14 @@
 //! the most urgent first.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
 use agtp_model::{AgentId, Digest, Failure, Guarantee, Notification, Urgency};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::{give_up, id_at, note_failure, remove};
 use crate::{
@@ -17,27 +17,39 @@ use crate::{
     directory::Agent,
     error::internal,
     host::Host,
-    pipeline::Hosted,
+    pipeline::{FREE_BYTES, Hosted},
     rows::{self, Key, NoticeRow},
+    set_aside::{GIVEN_UP, UnderWay, Work},
+    slots::{HandlerId, SLOW_AFTER, Slots},
 };
 
-/// Agents that may each have one delivery under way.
-const BUSY_MAX: usize = 256;
+/// What the large notifications that are being delivered may weigh together.
+const WEIGHT_MAX: u32 = 32 * 1024 * 1024;
 /// After so many in a row, other agents get their turn.
 const ROUND_MAX: usize = 64;
 
-#[derive(Default)]
 pub(crate) struct Courier {
     rounds: Mutex<Rounds>,
     ended: Notify,
+    memory: Semaphore,
+}
+
+impl Default for Courier {
+    fn default() -> Self {
+        let memory = Semaphore::new(WEIGHT_MAX as usize);
+        Self { rounds: Mutex::default(), ended: Notify::new(), memory }
+    }
 }
 
 #[derive(Default)]
 struct Rounds {
-    /// Agents that may have mail. Each is in `waiting` too, unless it is busy.
+    /// Agents that may have mail. Each is in `waiting` or `put_off` too, unless it is busy.
     rung: HashSet<AgentId>,
     waiting: VecDeque<AgentId>,
-    busy: HashSet<AgentId>,
+    /// Agents whose handler was stuck when their turn came.
+    put_off: HashMap<HandlerId, VecDeque<AgentId>>,
+    slots: Slots,
+    will_look_again: bool,
     is_draining: bool,
 }
 
@@ -60,7 +72,7 @@ impl Courier {
     /// Says that an agent may have mail that it can take.
     pub(crate) fn ring(&self, host: &Arc<Host>, agent: AgentId) {
         let mut rounds = self.rounds.lock();
-        if rounds.rung.insert(agent) && !rounds.busy.contains(&agent) {
+        if rounds.rung.insert(agent) && !rounds.slots.is_busy(agent) {
             rounds.waiting.push_back(agent);
         }
         rounds.start(host);
@@ -75,7 +87,7 @@ impl Courier {
     pub(crate) async fn idle(&self) {
         loop {
             let ended = self.ended.notified();
-            if self.rounds.lock().busy.is_empty() {
+            if self.rounds.lock().slots.is_empty() {
                 return;
             }
             ended.await;
@@ -85,13 +97,31 @@ impl Courier {
 
 impl Rounds {
     fn start(&mut self, host: &Arc<Host>) {
-        while self.busy.len() < BUSY_MAX
-            && !self.is_draining
+        if self.is_draining || (self.waiting.is_empty() && self.put_off.is_empty()) {
+            return;
+        }
+        let mut room = self.slots.room();
+        let stuck = if self.put_off.is_empty() { HashSet::new() } else { self.slots.stuck() };
+        for (_, agents) in self.put_off.iter_mut().filter(|(handler, _)| !stuck.contains(handler)) {
+            self.waiting.extend(agents.drain(..agents.len().min(room)));
+        }
+        self.put_off.retain(|_, agents| !agents.is_empty());
+        while room > 0
             && let Some(agent) = self.waiting.pop_front()
         {
+            room -= 1;
             self.rung.remove(&agent);
-            self.busy.insert(agent);
+            self.slots.occupy(agent, None);
             host.spawn(move |host| round(host, agent));
+        }
+        // There is room again once those under way count as slow.
+        if !self.waiting.is_empty() && !std::mem::replace(&mut self.will_look_again, true) {
+            host.spawn(async |host| {
+                tokio::time::sleep(SLOW_AFTER / 4).await;
+                let mut rounds = host.courier.rounds.lock();
+                rounds.will_look_again = false;
+                rounds.start(&host);
+            });
         }
     }
 }
@@ -119,18 +149,23 @@ async fn round(host: Arc<Host>, agent: AgentId) {
         () = host.disk.room() => {}
         _ = host.stopping.wait() => {}
     }
+    let found = host.directory.view().agent(agent).unwrap_or(None);
+    let handler = found.as_deref().and_then(Agent::inbox_handler).map(HandlerId::of);
+    let stuck =
+        handler.filter(|handler| host.courier.rounds.lock().slots.stuck().contains(handler));
     let mut delivered = 0;
-    while delivered < ROUND_MAX
-        && !host.courier.rounds.lock().is_draining
-        && deliver_next(&host, agent).await == Ok(true)
-    {
+    while stuck.is_none() && delivered < ROUND_MAX && begin_next(&host, agent, handler) {
+        if deliver_next(&host, agent).await != Ok(true) {
+            break;
+        }
         delivered += 1;
     }
-    // The courier must not run ahead of the disk without bound.
-    let has_more = delivered == ROUND_MAX && host.store.barrier().durable().await.is_ok();
     let mut rounds = host.courier.rounds.lock();
-    rounds.busy.remove(&agent);
-    if has_more || rounds.rung.contains(&agent) {
+    rounds.slots.free(agent);
+    if let Some(handler) = stuck {
+        rounds.rung.insert(agent);
+        rounds.put_off.entry(handler).or_default().push_back(agent);
+    } else if delivered == ROUND_MAX || rounds.rung.contains(&agent) {
         rounds.rung.insert(agent);
         rounds.waiting.push_back(agent);
     }
@@ -138,17 +173,31 @@ async fn round(host: Arc<Host>, agent: AgentId) {
     host.courier.ended.notify_waiters();
 }
 
+/// Returns whether another delivery may begin.
+fn begin_next(host: &Host, agent: AgentId, handler: Option<HandlerId>) -> bool {
+    let mut rounds = host.courier.rounds.lock();
+    rounds.slots.occupy(agent, handler);
+    !rounds.is_draining
+}
+
 /// Returns whether there may be more to do.
 async fn deliver_next(host: &Arc<Host>, agent: AgentId) -> Result<bool, Failure> {
-    let Some((notification, input)) = host.change(|change| take_next(change, agent))? else {
+    let Some((id, weight)) = host.change(|change| find_next(change, agent))? else {
         return Ok(false);
     };
-    let Notification {
-        notification_id: id, delivery_guarantee: guarantee, expiry, urgency, ..
-    } = notification.clone();
-    if guarantee == Guarantee::AtMostOnce {
-        host.store.barrier().durable().await.map_err(internal)?;
-    }
+    let weight = weight.saturating_sub(FREE_BYTES).min(WEIGHT_MAX as usize) as u32;
+    let _memory = match weight {
+        0 => None,
+        _ => Some(host.courier.memory.acquire_many(weight).await.map_err(internal)?),
+    };
+    let work = Work::Notification { agent_id: agent, notification_id: id.clone() };
+    let Some((notification, input)) = host.change(|change| take(change, agent, &id, &work))? else {
+        return Ok(true);
+    };
+    // This also waits for the last delivery, and for the removal of one that is made at most once.
+    let under_way = UnderWay::new(host, &work);
+    under_way.note().await?;
+    let Notification { delivery_guarantee: guarantee, expiry, urgency, .. } = notification;
     let key =
         Key { id: Digest::of_parts(&[b"notification", &agent.0, id.as_bytes()]), until: expiry };
     let hosted = Hosted {
@@ -160,11 +209,9 @@ async fn deliver_next(host: &Arc<Host>, agent: AgentId) -> Result<bool, Failure>
         })),
         ..Hosted::itself(agent)
     };
-    let Err(failure) =
-        hosted.call(host, ("NOTIFY", &format!("/agents/{agent}")), &input, None).await.outcome
-    else {
-        return Ok(true);
-    };
+    let called = hosted.call(host, ("NOTIFY", &format!("/agents/{agent}")), &input, None);
+    drop(input);
+    let Err(failure) = called.await.outcome else { return Ok(true) };
     host.change(|change| match guarantee {
         Guarantee::AtMostOnce => {
             let row = NoticeRow {
@@ -183,32 +230,45 @@ async fn deliver_next(host: &Arc<Host>, agent: AgentId) -> Result<bool, Failure>
     Ok(true)
 }
 
-/// The next notification, and those of its fields that the handler declares.
-fn take_next(
-    change: &mut Change<'_>,
-    id: AgentId,
-) -> Result<Option<(Notification, Value)>, Failure> {
+/// The id and the weight of the next notification, if the agent can take one.
+fn find_next(change: &mut Change<'_>, id: AgentId) -> Result<Option<(String, usize)>, Failure> {
     let agent =
         change.view.agent(id)?.filter(|agent| agent.may_serve().and(agent.may_run()).is_ok());
-    let Some(handler) = agent.as_deref().and_then(Agent::inbox_handler) else { return Ok(None) };
+    if agent.as_deref().and_then(Agent::inbox_handler).is_none() {
+        return Ok(None);
+    }
     let mut after = None;
     while let Some(place) = change.keys(&rows::inbox(id), after.as_deref(), 1)?.pop() {
         // One that is unreadable, or has expired, is left to its timer.
         let row = change.get::<NoticeRow>(&rows::notice(id, &id_at(id, &place))).unwrap_or(None);
-        if let Some(NoticeRow { notification, is_shared, .. }) =
-            row.filter(|row| row.notification.expiry > change.now)
-        {
-            let notification = super::with_content(change, notification, is_shared)?;
-            if notification.delivery_guarantee == Guarantee::AtMostOnce {
-                remove(change, id, &notification.notification_id)?;
-            }
-            let mut input = json!(notification);
-            if let Some(fields) = input.as_object_mut() {
-                fields.retain(|name, _| handler.contract.input_schema.declares(name));
-            }
-            return Ok(Some((notification, input)));
+        if let Some(row) = row.filter(|row| row.notification.expiry > change.now) {
+            return Ok(Some((row.notification.notification_id, row.weight)));
         }
         after = Some(place);
     }
     Ok(None)
+}
+
+/// A notification, and those of its fields that the handler declares. `None` if it has gone.
+fn take(
+    change: &mut Change<'_>,
+    agent: AgentId,
+    id: &str,
+    work: &Work,
+) -> Result<Option<(Notification, Value)>, Failure> {
+    if work.has_crashed_too_often(change)? {
+        return super::fail(change, agent, id, GIVEN_UP).map(|()| None);
+    }
+    let row = change.get::<NoticeRow>(&rows::notice(agent, id))?;
+    let recipient = change.view.known(agent)?;
+    let Some((row, handler)) = row.zip(recipient.inbox_handler()) else { return Ok(None) };
+    let notification = super::with_content(change, row.notification, row.is_shared)?;
+    if notification.delivery_guarantee == Guarantee::AtMostOnce {
+        remove(change, agent, id)?;
+    }
+    let mut input = json!(notification);
+    if let Some(fields) = input.as_object_mut() {
+        fields.retain(|name, _| handler.contract.input_schema.declares(name));
+    }
+    Ok(Some((notification, input)))
 }

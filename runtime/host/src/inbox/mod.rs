@@ -4,7 +4,7 @@ mod content;
 mod courier;
 mod recipients;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use agtp_model::{AgentId, Failure, Guarantee, Notice, Notification, Topic, Urgency, json};
 pub(crate) use content::with_content;
@@ -15,6 +15,7 @@ use serde_json::Value;
 use crate::{
     change::Change,
     error::{internal, invalid},
+    host::Host,
     rows::{self, Expiring, FailedDelivery, NoticeRow, Owner},
 };
 
@@ -127,6 +128,27 @@ pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure
         }
     } else if row.next_try.is_some_and(|time| time <= change.now) {
         enqueue(change, agent, &NoticeRow { next_try: None, ..row })?;
+    }
+    Ok(())
+}
+
+/// After the clock is set back, ends each pause that was counted from a later time.
+pub(crate) fn count_anew(host: &Arc<Host>) -> Result<(), Failure> {
+    let latest = host.clock.now().plus(BACKOFF_MAX);
+    for found in host.store.scan_keys(rows::TIMERS, Some(&rows::timer(latest, &[]))) {
+        let (timer, _) = found.map_err(internal)?;
+        let Some((time, key)) = rows::read_timer(&timer) else { continue };
+        let Some((agent, _)) = key.strip_prefix(rows::NOTICES).and_then(rows::agent_and_name)
+        else {
+            continue;
+        };
+        host.change(|change| match change.get::<NoticeRow>(key).unwrap_or(None) {
+            Some(row) if row.next_try == Some(time) => {
+                change.clear_timer(time, key);
+                enqueue(change, agent, &NoticeRow { next_try: None, ..row })
+            }
+            _ => Ok(()),
+        })?;
     }
     Ok(())
 }

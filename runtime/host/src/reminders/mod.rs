@@ -1,5 +1,6 @@
 //! Reminders as rows: set, replaced and moved on in the same batch as a turn.
 
+mod holding;
 mod scheduler;
 
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use agtp_agent::hosting::{Reminder, ReminderChanges};
 use agtp_model::{AgentId, Digest, Failure, Timestamp};
 use agtp_storage::{Batch, Error, Store};
+pub(crate) use holding::{Obstacles, obstacle, release, review_held};
 pub(crate) use scheduler::{Reminders, run};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +34,9 @@ pub struct ReminderSummary {
     pub every_seconds: Option<f64>,
     /// How often it has failed since it fell due.
     pub failures: u32,
+    /// Whether it has fallen due, and waits for its endpoint or for the operator.
+    #[serde(default)]
+    pub held: bool,
 }
 
 /// A reminder that is being fired.
@@ -77,12 +82,19 @@ impl Due {
     }
 
     /// What is left of it after this time. It keeps to its beat, however late this time was.
-    fn next(&self) -> Option<ReminderRow> {
-        let due = self
-            .row
-            .due
-            .plus(Duration::from_micros(self.row.every_micros?.saturating_mul(self.missed + 1)));
-        Some(ReminderRow { due, next_try: due, failures: 0, traceparent: None, ..self.row.clone() })
+    fn next(&self, now: Timestamp) -> Option<ReminderRow> {
+        let period = Duration::from_micros(self.row.every_micros?);
+        let passed = Duration::from_micros(self.row.every_micros?.saturating_mul(self.missed + 1));
+        // It is more than a period ahead only if the clock has been set back.
+        let due = self.row.due.plus(passed).min(now.plus(period));
+        Some(ReminderRow {
+            due,
+            next_try: due,
+            failures: 0,
+            traceparent: None,
+            counted_from: Some(now),
+            ..self.row.clone()
+        })
     }
 }
 
@@ -97,7 +109,7 @@ pub(crate) fn stage(
     let moved_on = fired
         // A run goes on to its end even if its reminder is set anew meanwhile.
         .filter(|due| !changes.contains_key(&due.name) && due.check_current(&host.store).is_ok())
-        .map(|due| (due.name.clone(), due.next()));
+        .map(|due| (due.name.clone(), due.next(host.clock.now())));
     let changes = changes
         .into_iter()
         .map(|(name, reminder)| (name, reminder.map(|reminder| new_row(reminder, traceparent))))
@@ -118,6 +130,7 @@ pub(crate) fn stage(
 pub(crate) fn resume(store: &Store, agent: AgentId, batch: &mut Batch) -> Result<(), Error> {
     all(store, agent)?
         .iter()
+        .filter(|(_, row)| !row.is_held)
         .for_each(|(name, row)| rows::put(batch, &rows::due(row.next_try, agent, name), &()));
     Ok(())
 }
@@ -132,11 +145,47 @@ pub(crate) fn count(store: &Store, agent: AgentId) -> Result<usize, Error> {
 }
 
 pub(crate) fn list(store: &Store, agent: AgentId) -> Result<Vec<ReminderSummary>, Error> {
-    let summary = |(name, ReminderRow { method, path, due, every_micros, failures, .. })| {
-        let every_seconds = every_micros.map(|micros| Duration::from_micros(micros).as_secs_f64());
-        ReminderSummary { name, method, path, due, every_seconds, failures }
-    };
+    let summary =
+        |(name, ReminderRow { method, path, due, every_micros, failures, is_held, .. })| {
+            let every_seconds =
+                every_micros.map(|micros| Duration::from_micros(micros).as_secs_f64());
+            ReminderSummary { name, method, path, due, every_seconds, failures, held: is_held }
+        };
     Ok(all(store, agent)?.into_iter().map(summary).collect())
+}
+
+/// After the clock is set back, moves each reminder that was counted from a later time.
+pub(crate) fn count_anew(host: &Host) -> Result<(), Error> {
+    for found in host.store.scan_keys(rows::REMINDERS, None) {
+        let (key, _) = found?;
+        let Some((agent, name)) = rows::agent_and_name(&key[rows::REMINDERS.len()..]) else {
+            continue;
+        };
+        let _view = host.directory.view();
+        let _changing = host.reminders.change();
+        let row = rows::get::<ReminderRow>(&host.store, &key).unwrap_or(None);
+        if let Some(moved) = row.and_then(|row| counted_anew(row, host.clock.now())) {
+            let mut batch = Batch::default();
+            replace(&host.store, agent, [(name.to_owned(), Some(moved))].into_iter(), &mut batch)?;
+            host.store.commit(batch)?;
+        }
+    }
+    Ok(())
+}
+
+/// `None` if it is right as it is.
+fn counted_anew(mut row: ReminderRow, now: Timestamp) -> Option<ReminderRow> {
+    if row.failures > 0 && row.next_try.since(now) > scheduler::PAUSE_MAX {
+        // It has been tried, so its key must stay the same, and that follows from `due`.
+        return Some(ReminderRow { next_try: now, ..row });
+    }
+    let delay = row.due.since(row.counted_from.filter(|from| *from > now)?);
+    let ahead = row.due.since(now).as_micros() as u64;
+    row.due = match row.every_micros.filter(|period| delay.as_micros() <= u128::from(*period)) {
+        Some(period) => now.plus(Duration::from_micros(ahead.checked_rem(period)?)),
+        None => now.plus(delay),
+    };
+    Some(ReminderRow { next_try: row.due, counted_from: Some(now), ..row })
 }
 
 fn all(store: &Store, agent: AgentId) -> Result<Vec<(String, ReminderRow)>, Error> {
@@ -160,12 +209,12 @@ fn replace(
     for (name, new) in changes {
         let key = rows::reminder(agent, &name);
         if let Some(old) = rows::get::<ReminderRow>(store, &key)? {
-            batch.delete(&rows::due(old.next_try, agent, &name));
+            batch.delete(&place(agent, &name, &old));
             batch.delete(&key);
             after = after.saturating_sub(1);
         }
         if let Some(new) = new {
-            rows::put(batch, &rows::due(new.next_try, agent, &name), &());
+            rows::put(batch, &place(agent, &name, &new), &());
             rows::put(batch, &key, &new);
             after += 1;
         }
@@ -176,8 +225,13 @@ fn replace(
     Ok((before, after))
 }
 
+/// Its key in the index of due times, or among the held.
+fn place(agent: AgentId, name: &str, row: &ReminderRow) -> Vec<u8> {
+    if row.is_held { rows::held(agent, name) } else { rows::due(row.next_try, agent, name) }
+}
+
 fn new_row(
-    Reminder { method, path, input, due, every }: Reminder,
+    Reminder { method, path, input, due, counted_from, every }: Reminder,
     traceparent: Option<&str>,
 ) -> ReminderRow {
     let every_micros = every.map(|period| period.as_micros().try_into().unwrap_or(u64::MAX));
@@ -191,5 +245,7 @@ fn new_row(
         next_try: due,
         failures: 0,
         traceparent: traceparent.map(String::from),
+        counted_from,
+        is_held: false,
     }
 }

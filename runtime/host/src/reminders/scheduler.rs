@@ -2,33 +2,37 @@
 //! index, so reminders that are not due cost no memory.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use agtp_model::{AgentId, Failure, Timestamp};
+use agtp_model::{AgentId, Failure, Path, Timestamp};
 use agtp_storage::Batch;
 use agtp_wire::is_success;
 use parking_lot::{Mutex, MutexGuard};
+use serde_json::json;
 use tokio::sync::Notify;
 
-use super::{Due, replace};
+use super::{Due, holding, replace};
 use crate::{
+    directory::Agent,
     error::internal,
     governance::Inherited,
     host::Host,
     pipeline::{self, Hosted, Peer},
     rows::{self, ReminderRow},
+    set_aside::{Course, UnderWay, Work},
+    slots::{FRESH_MAX, HandlerId, SLOW_AFTER, Slots},
 };
 
-/// Agents that may each have one reminder under way.
-const FIRING_MAX: usize = 256;
 /// How many of one agent's reminders a sweep hands out, to be fired in a row.
 const ROW_MAX: usize = 256;
 /// A sweep that reads more entries than this is followed by a rest of three times its length.
-const SWEEP_ENTRIES_FREE: usize = 4 * FIRING_MAX;
+const SWEEP_ENTRIES_FREE: usize = 4 * FRESH_MAX;
 const TRIES_MAX: u32 = 8;
+/// Longer than any pause between two tries.
+pub(super) const PAUSE_MAX: Duration = Duration::from_secs(1 << TRIES_MAX);
 /// The system's time may be set, so no sleep trusts it for longer.
 const SLEEP_MAX: Duration = Duration::from_secs(10);
 
@@ -42,7 +46,7 @@ pub(crate) struct Reminders {
 
 #[derive(Default)]
 struct Firing {
-    agents: HashSet<AgentId>,
+    slots: Slots,
     is_draining: bool,
 }
 
@@ -68,7 +72,7 @@ impl Reminders {
     /// Fires no more, and waits for those under way.
     pub(crate) async fn drain(&self) {
         self.firing.lock().is_draining = true;
-        self.until(|| self.firing.lock().agents.is_empty()).await;
+        self.until(|| self.firing.lock().slots.is_empty()).await;
     }
 
     /// Waits until every reminder that was due by `time` has had its turn.
@@ -104,7 +108,7 @@ pub(crate) async fn run(host: Arc<Host>) {
         for (agent, names) in due {
             let mut firing = host.reminders.firing.lock();
             if !firing.is_draining {
-                firing.agents.insert(agent);
+                firing.slots.occupy(agent, None);
                 host.spawn(move |host| fire_in_a_row(host, agent, names));
             }
         }
@@ -129,18 +133,25 @@ struct Sweep {
 }
 
 fn sweep(host: &Host) -> Result<Sweep, Failure> {
-    let (now, mut found) = (host.clock.now(), Sweep::default());
-    let busy = host.reminders.firing.lock().agents.clone();
-    for entry in host.store.scan(rows::DUE, None) {
+    let now = host.clock.now();
+    let firing = host.reminders.firing.lock();
+    let (busy, room, stuck) = (firing.slots.agents(), firing.slots.room(), firing.slots.stuck());
+    drop(firing);
+    let mut found = Sweep::default();
+    for entry in host.store.scan_keys(rows::DUE, None) {
         let (key, _) = entry.map_err(internal)?;
-        let (time, agent, name) =
-            rows::read_due(&key).ok_or_else(|| internal("a reminder's key is malformed"))?;
-        if time > now || busy.len() + found.due.len() == FIRING_MAX {
-            found.next = (time > now).then_some(time);
+        let Some((time, agent, name)) = rows::read_due(&key) else { continue };
+        if time > now || found.due.len() == room {
+            // With no room, there is some again once those under way count as slow.
+            found.next = Some(if time > now { time } else { now.plus(SLOW_AFTER / 4) });
             break;
         }
         found.entries += 1;
-        if !busy.contains(&agent) {
+        let is_stuck = || {
+            let row = rows::get(&host.store, &rows::reminder(agent, name)).ok()??;
+            Some(stuck.contains(&handler_of(&*host.directory.view().agent(agent).ok()??, &row)?))
+        };
+        if !busy.contains(&agent) && (stuck.is_empty() || is_stuck() != Some(true)) {
             let names = found.due.entry(agent).or_default();
             names.extend((names.len() < ROW_MAX).then(|| (time, name.to_owned())));
         }
@@ -148,45 +159,76 @@ fn sweep(host: &Host) -> Result<Sweep, Failure> {
     Ok(found)
 }
 
+fn handler_of(agent: &Agent, row: &ReminderRow) -> Option<HandlerId> {
+    let path = Path::parse(&row.path).ok()?;
+    Some(HandlerId::of(&agent.kind.as_ref()?.router().find(&row.method, path.segments())?.to))
+}
+
 async fn fire_in_a_row(host: Arc<Host>, agent: AgentId, names: Vec<(Timestamp, String)>) {
     for (time, name) in names {
         if host.reminders.firing.lock().is_draining || host.disk.is_low() {
             break;
         }
-        let fired = match take(&host, agent, &name, time) {
-            Ok(Some(row)) => {
-                fire(&host, Arc::new(Due::new(agent, name, row, host.clock.now()))).await
-            }
-            other => other.map(drop),
-        };
-        if fired.is_err() {
+        if fire_if_due(&host, agent, name, time).await.is_err() {
             tokio::time::sleep(SLEEP_MAX).await;
             break;
         }
     }
-    host.reminders.firing.lock().agents.remove(&agent);
+    host.reminders.firing.lock().slots.free(agent);
     host.reminders.look_again();
 }
 
-/// The reminder, if its agent can run. If not it leaves the index, until the agent is resumed.
+async fn fire_if_due(
+    host: &Arc<Host>,
+    agent: AgentId,
+    name: String,
+    time: Timestamp,
+) -> Result<(), Failure> {
+    let Some((row, handler)) = take(host, agent, &name, time)? else { return Ok(()) };
+    host.reminders.firing.lock().slots.occupy(agent, handler);
+    let work = Work::Reminder { agent_id: agent, name: name.clone(), token: row.token.to_string() };
+    let details = json!({"method": row.method, "path": row.path});
+    let due = Arc::new(Due::new(agent, name, row, host.clock.now()));
+    let under_way = UnderWay::new(host, &work);
+    match under_way.course(details)? {
+        Course::Go => {
+            // This also waits for the last one's turn, so reminders never run ahead of the disk.
+            under_way.note().await?;
+            fire(host, due).await
+        }
+        Course::GiveUp => replace_if_current(host, &due, None),
+        Course::Wait => {
+            replace_if_current(host, &due, Some(ReminderRow { is_held: true, ..due.row.clone() }))?;
+            // The operator may have answered just before it was held.
+            if work.is_decided(host)? {
+                work.wake(host);
+            }
+            Ok(())
+        }
+    }
+}
+
+/// The reminder, if it is as the index said and its agent can run. If not, it leaves the index.
+/// An agent's are put back when it is resumed.
 fn take(
     host: &Host,
-    agent: AgentId,
+    id: AgentId,
     name: &str,
     time: Timestamp,
-) -> Result<Option<ReminderRow>, Failure> {
+) -> Result<Option<(ReminderRow, Option<HandlerId>)>, Failure> {
     let view = host.directory.view();
-    let (standing, row) = (
-        view.known(agent)?,
-        rows::get::<ReminderRow>(&host.store, &rows::reminder(agent, name)).map_err(internal)?,
-    );
-    if standing.may_serve().and(standing.may_run()).is_ok() {
-        return Ok(
-            row.filter(|row| rows::due(row.next_try, agent, name) == rows::due(time, agent, name))
-        );
+    let _changing = host.reminders.changing.lock();
+    let (agent, place) = (view.known(id)?, rows::due(time, id, name));
+    let row = rows::get::<ReminderRow>(&host.store, &rows::reminder(id, name)).map_err(internal);
+    if let Ok(Some(row)) = row
+        && super::place(id, name, &row) == place
+        && agent.may_serve().and(agent.may_run()).is_ok()
+    {
+        let handler = handler_of(&agent, &row);
+        return Ok(Some((row, handler)));
     }
-    let (_changing, mut batch) = (host.reminders.change(), Batch::default());
-    batch.delete(&rows::due(time, agent, name));
+    let mut batch = Batch::default();
+    batch.delete(&place);
     host.store.commit(batch).map(|_| None).map_err(internal)
 }
 
@@ -210,23 +252,45 @@ async fn fire(host: &Arc<Host>, due: Arc<Due>) -> Result<(), Failure> {
     if is_success(status) { Ok(()) } else { note_failure(host, &due, status) }
 }
 
-/// What may pass is tried again after 1, 2, 4… seconds. What will not counts as having fired.
+/// One that its agent cannot call waits for a setup in which it can. What may pass is tried again
+/// after 1, 2, 4… seconds, and what will not counts as having fired.
 fn note_failure(host: &Host, due: &Due, status: u16) -> Result<(), Failure> {
     let view = host.directory.view();
-    let (_changing, agent) = (host.reminders.change(), view.known(due.agent)?);
-    if due.check_current(&host.store).is_err() || agent.may_serve().and(agent.may_run()).is_err() {
+    let agent = view.known(due.agent)?;
+    if agent.may_serve().and(agent.may_run()).is_err() {
         return Ok(());
     }
+    let (name, now) = (&agent.profile.name, host.clock.now());
+    let obstacle =
+        holding::obstacle(&host.setup(), agent.kind.as_deref(), &agent.profile.grant, &due.row);
+    if let Some(cause) = obstacle {
+        tracing::warn!(agent = %name, reminder = ?due.name, ?cause, "a reminder cannot fire, and waits until it can");
+        return commit_if_current(
+            host,
+            due,
+            Some(ReminderRow { is_held: true, ..due.row.clone() }),
+        );
+    }
     let failures = due.row.failures + 1;
-    // A 401 here was for a suspension that has ended since.
-    let tries_again = matches!(status, 401 | 408 | 500..) && failures < TRIES_MAX;
-    tracing::warn!(agent = %agent.profile.name, reminder = ?due.name, status, tries_again, "a reminder failed");
-    let next_try = host.clock.now().plus(Duration::from_secs(1 << due.row.failures));
-    let next = if tries_again {
-        Some(ReminderRow { failures, next_try, ..due.row.clone() })
-    } else {
-        due.next()
-    };
+    // A 401 here was for a suspension that has ended since, and a 404 or 405 for a setup that has gone.
+    let tries_again = matches!(status, 401 | 404 | 405 | 408 | 500..) && failures < TRIES_MAX;
+    tracing::warn!(agent = %name, reminder = ?due.name, status, tries_again, "a reminder failed");
+    let next_try = now.plus(Duration::from_secs(1 << due.row.failures));
+    let again = ReminderRow { failures, next_try, ..due.row.clone() };
+    commit_if_current(host, due, if tries_again { Some(again) } else { due.next(now) })
+}
+
+fn replace_if_current(host: &Host, due: &Due, next: Option<ReminderRow>) -> Result<(), Failure> {
+    let _view = host.directory.view();
+    commit_if_current(host, due, next)
+}
+
+/// Call it within a view. It does nothing if a turn has cancelled or replaced the reminder.
+fn commit_if_current(host: &Host, due: &Due, next: Option<ReminderRow>) -> Result<(), Failure> {
+    let _changing = host.reminders.change();
+    if due.check_current(&host.store).is_err() {
+        return Ok(());
+    }
     let mut batch = Batch::default();
     replace(&host.store, due.agent, [(due.name.clone(), next)].into_iter(), &mut batch)
         .map_err(internal)?;

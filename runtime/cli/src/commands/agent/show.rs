@@ -89,10 +89,11 @@ fn endpoint(endpoint: &Value) -> String {
 }
 
 fn reminder(
-    ReminderSummary { name, method, path, due, every_seconds, failures, .. }: &ReminderSummary,
+    ReminderSummary { name, method, path, due, every_seconds, failures, held, .. }: &ReminderSummary,
 ) -> String {
     let every =
         every_seconds.map(|seconds| format!(", then every {seconds} s")).unwrap_or_default();
     let failed = if *failures > 0 { format!(" (failed {failures} times)") } else { String::new() };
-    format!("{name}: {method} {path} at {due}{every}{failed}")
+    let held = if *held { " (held: it cannot fire, and the host's log says why)" } else { "" };
+    format!("{name}: {method} {path} at {due}{every}{failed}{held}")
 }
