@@ -60,10 +60,12 @@ impl Host {
 impl<'a> Change<'a> {
     pub(crate) fn new(host: &'a Arc<Host>, view: &'a View<'a>) -> Self {
         let (batch, writes, consequences) = Default::default();
+        let now = host.clock.now();
+        host.clock_watch.note(&host.store, now);
         Self {
             host,
             view,
-            now: host.clock.now(),
+            now,
             batch,
             writes,
             consequences,

@@ -12,6 +12,7 @@ use crate::{
     host::{Host, new_id},
     inbox,
     rows::{self, Decision, EscalationRow, Owner, Pause, Verdict},
+    set_aside::Work,
 };
 
 const RECIPIENT_DEFAULT: &str = "operator";
@@ -23,6 +24,8 @@ pub(crate) enum Origin {
     Request { task_id: String, run: Option<String> },
     /// The host, which has no task to pause and no inbox.
     Host,
+    /// The host, about work that waits for the decision.
+    SetAside(Work),
     /// A handler, with its turn's caller and task.
     Turn { caller: Owner, task_id: Option<String> },
 }
@@ -67,7 +70,7 @@ pub(crate) fn raise(
                 json!([escalator, task_id, run, reason, context, recipient, priority]).to_string(),
             ))
         }
-        Origin::Turn { .. } | Origin::Host => None,
+        Origin::Turn { .. } | Origin::Host | Origin::SetAside(_) => None,
     };
     if let Some(fingerprint) = fingerprint
         && let Some(earlier) = change.get::<String>(&rows::escalated(fingerprint))?
@@ -83,10 +86,11 @@ pub(crate) fn raise(
             format!("this agent has {most} escalations pending; wait until some are decided");
         return Err(Failure::new(429, "too-many-escalations", explanation).retry_after(60));
     }
+    let set_aside = if let Origin::SetAside(work) = &origin { Some(work.clone()) } else { None };
     let (paused, task_id, only_at, run) = match origin {
         Origin::Request { task_id, run } => (escalator.clone(), Some(task_id), None, run),
         Origin::Turn { caller, task_id } => (caller, task_id, Some(escalator.agent), None),
-        Origin::Host => (escalator.clone(), None, None, None),
+        Origin::Host | Origin::SetAside(_) => (escalator.clone(), None, None, None),
     };
     if let Some(task_id) = &task_id {
         let key = rows::pauses(paused.agent, task_id);
@@ -112,6 +116,7 @@ pub(crate) fn raise(
         context,
         fingerprint,
         run,
+        set_aside,
         created_at: change.now,
         deadline,
         decision: None,
@@ -180,6 +185,8 @@ pub(crate) fn decide(
     // The outcome of a step is its run's. The caller's handler must not take it for one of its own.
     if let Some(run) = row.run.clone() {
         change.then(move |host| crate::runs::wake(host, run));
+    } else if let Some(work) = row.set_aside.clone() {
+        change.then(move |host| work.wake(host));
     } else if row.escalator.agent != change.host.agent_id || row.pauses.is_some() {
         let outcome = inbox::compose(
             change,

@@ -15,6 +15,7 @@ use tokio::sync::{Semaphore, SetOnce};
 
 use crate::{
     AgentFiles, Deployment, Error, Findings,
+    clock_watch::ClockWatch,
     deployment::{Config, EventFormat, Limits},
     directory::Directory,
     disk::Disk,
@@ -32,7 +33,7 @@ use crate::{
     reminders::Reminders,
     rows::{self, HostRow},
     runs::{self, Runs},
-    setup::{HOST, Purpose, Setup},
+    setup::{Candidate, HOST, Running, Setup, check_keys},
     timers::Timers,
 };
 
@@ -51,6 +52,7 @@ pub(crate) struct Host {
     pub(crate) meter: Meter,
     pub(crate) registrar: SecretKey,
     pub(crate) clock: Clock,
+    pub(crate) clock_watch: ClockWatch,
     pub(crate) store: Arc<Store>,
     pub(crate) directory: Directory,
     pub(crate) registry: Registry,
@@ -91,15 +93,10 @@ impl Host {
         clock: Clock,
     ) -> Result<Arc<Self>, Error> {
         let mut findings = Findings::default();
-        let setup = Arc::new(Setup::load(deployment, library, Purpose::Serving, &mut findings));
-        let keys =
-            (findings.keep(deployment.signing_key()), findings.keep(deployment.registrar_key()));
-        let agents = deployment.checked_agents(&setup.programs, &mut findings);
+        let candidate = Candidate::read(deployment, library, &mut findings);
         findings.settle()?;
-        let (config, Some(mut signing_key), Some(registrar)) = (&setup.config, keys.0, keys.1)
-        else {
-            return Err(Error::Usage("the host's keys cannot be read".to_owned()));
-        };
+        let (setup, registrar) = (&candidate.setup, deployment.registrar_key()?);
+        let config = &setup.config;
 
         let mut options = Options::default();
         options.durability = config.storage.durability;
@@ -114,12 +111,12 @@ impl Host {
         let _ = std::fs::remove_file(deployment.admin_address_file());
 
         let server_id = config.server_id(&registrar.public_key());
-        let (agent_id, newborn) = match rows::get::<HostRow>(&store, rows::HOST)? {
-            Some(row) => {
-                deployment.finish_rotation(row.signing_key)?;
-                signing_key = deployment.signing_key()?;
-                (check_keys(&row, deployment, &signing_key, &registrar)?, None)
-            }
+        check_keys(deployment, &*store)?;
+        let row = rows::get::<HostRow>(&store, rows::HOST)?;
+        row.iter().try_for_each(|row| deployment.finish_rotation(row.signing_key))?;
+        let signing_key = deployment.signing_key()?;
+        let (agent_id, newborn) = match row {
+            Some(row) => (row.agent_id, None),
             None => {
                 let files =
                     issue_own_agent(config, &server_id, signing_key.public_key(), &registrar)?;
@@ -140,7 +137,7 @@ impl Host {
             compiled: Compiled::default(),
             attempts: Attempts::default(),
             registrar,
-            directory: Directory::open(Arc::clone(&store), Arc::clone(&setup))?,
+            directory: Directory::open(Arc::clone(&store), Arc::clone(setup))?,
             registry: Registry::start(&config.limits, &clock),
             reminders: Reminders::default(),
             manifest: ManifestCache::default(),
@@ -160,18 +157,16 @@ impl Host {
             stopping: SetOnce::new(),
             slow_work: SLOW_WORK_MAX.map(Semaphore::new),
             clock,
+            clock_watch: ClockWatch::open(&store)?,
             store,
             limits: config.limits,
         });
         newborn.map_or(Ok(()), |files| host.enrol_own_agent(&files))?;
         let mut findings = Findings::default();
-        #[cfg(feature = "mcp")]
-        setup.start_tool_servers(None, &host.tools_changed, &mut findings).await;
-        host.check_mounts(&setup, &agents, &mut findings);
-        setup.start_python(deployment, &host.server_id, &mut findings).await;
+        host.try_out(&candidate, Running::Nothing, &mut findings).await;
         findings.settle()?;
         setup.open_socket(deployment, &host.server_id, None)?;
-        host.install(deployment, setup, &agents)?;
+        host.install(&candidate)?;
         Ok(host)
     }
 
@@ -183,8 +178,21 @@ impl Host {
         actix_rt::spawn(crate::timers::run(Arc::clone(self)));
         #[cfg(feature = "mcp")]
         actix_rt::spawn(crate::setup::follow_tools(Arc::clone(self)));
-        crate::inbox::ring_all(self);
+        self.offer_waiting_work();
         Ok(crate::delegation::resume_all(self)?)
+    }
+
+    /// For a new setup, which may have the endpoints that notifications and reminders wait for.
+    pub(crate) fn offer_waiting_work(self: &Arc<Self>) {
+        crate::inbox::ring_all(self);
+        // A failure is logged, and the next setup tries again.
+        let _ = crate::reminders::review_held(self);
+    }
+
+    /// Ends a life that is no crash.
+    pub(crate) fn close_store(&self) -> Result<(), agtp_storage::Error> {
+        let forgotten = crate::set_aside::forget_all(&self.store);
+        self.store.close().and(forgotten)
     }
 
     /// Runs work that nobody waits for, on one of the arbiters.
@@ -245,27 +253,6 @@ impl Host {
 /// An id for something that the host stores. Later ones sort after earlier ones.
 pub(crate) fn new_id() -> String {
     uuid::Uuid::now_v7().to_string()
-}
-
-/// With another key, the host would sign links that its own history does not verify with.
-pub(crate) fn check_keys(
-    row: &HostRow,
-    deployment: &Deployment,
-    signing: &SecretKey,
-    registrar: &SecretKey,
-) -> Result<AgentId, Error> {
-    for (file, key, stored) in
-        [("signing.key", signing, row.signing_key), ("registrar.key", registrar, row.registrar_key)]
-    {
-        if key.public_key() != stored {
-            let fault = format!(
-                "it is not the key that this store was made with; restore the one with the id {}",
-                stored.key_id()
-            );
-            return Err(Error::file(&deployment.key_file(file), fault));
-        }
-    }
-    Ok(row.agent_id)
 }
 
 fn issue_own_agent(

@@ -93,7 +93,7 @@ impl Server {
 
         let reload_on_request = async {
             while hangup.recv().await.is_some() {
-                match host.reload(&self.deployment, &self.library).await {
+                match host.reload(&self.library).await {
                     Ok(()) => tracing::info!("reloaded"),
                     Err(cause) => {
                         tracing::error!(cause = ?cause.to_string(), "the reload was refused, and the old set is still serving")
@@ -120,7 +120,7 @@ impl Server {
         };
         let outcome = tokio::select! {
             failed = host.store.ended() => failed,
-            () = stop_gently => host.store.close(),
+            () = stop_gently => host.close_store(),
         };
         // A file that stays behind does no harm: readers also check the store's lock.
         let _ = fs::remove_file(address_file);

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use agtp_model::{AgentId, Genesis, IdentityDocument, Profile, json};
 use agtp_storage::{Batch, Error, Store};
+use agtp_wire::signed::SIGNATURE_WINDOW_SECONDS;
 use serde::Serialize;
 
 use crate::{
@@ -25,11 +26,20 @@ pub(crate) fn run(store: &Store) -> Result<(), Error> {
     let mut writer = Writer { store, batch: Batch::default(), writes: 0 };
     sum_up_state(&mut writer)?;
     read_documents_again(&mut writer)?;
+    keep_last_signed(&mut writer)?;
     for word in directory::unused_words(store) {
         writer.write(&word?, None::<()>)?;
     }
     rows::put(&mut writer.batch, rows::VERSION, &VERSION);
     store.commit(writer.batch)?.wait()
+}
+
+/// The first release kept only the last second in which it accepted a signature.
+fn keep_last_signed(writer: &mut Writer<'_>) -> Result<(), Error> {
+    const LAST_SIGNED: &[u8] = b"last-signed";
+    let Some(last) = rows::get::<i64>(writer.store, LAST_SIGNED)? else { return Ok(()) };
+    writer.write(rows::SIGNED_SECONDS, Some([(last - SIGNATURE_WINDOW_SECONDS, last)]))?;
+    writer.write(LAST_SIGNED, None::<()>)
 }
 
 fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), Error> {

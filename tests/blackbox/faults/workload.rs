@@ -1,6 +1,6 @@
 //! Callers that write, move money, notify, revoke and compact, and know what the host must then hold.
 
-use std::{cell::Cell, collections::HashSet};
+use std::{cell::Cell, collections::HashSet, time::Duration};
 
 use agtp_client::{Call, Client, Reply};
 use agtp_model::{AuditId, SecretKey};
@@ -17,6 +17,7 @@ pub(super) struct Workload {
     callers: Vec<Caller>,
     auditor: Auditor,
     pub(super) acknowledged: u64,
+    approved: u64,
 }
 
 struct Caller {
@@ -82,6 +83,7 @@ impl Workload {
             callers: (0..CALLERS).map(caller).collect(),
             auditor: Auditor::default(),
             acknowledged: 0,
+            approved: 0,
         }
     }
 
@@ -102,6 +104,27 @@ impl Workload {
     /// All that was acknowledged is there. What was in doubt is asked for again, and has then happened once.
     pub(super) async fn check(&mut self, stage: &Stage) {
         let clients = Self::clients(stage);
+        // Kills in a row may have set a run aside, though it was not to blame.
+        let mut approved = 0;
+        let approve = async {
+            loop {
+                let list = clients[0].send(&call("QUERY", "/escalations", Value::Null)).await;
+                for waiting in list.unwrap().ok()["escalations"].as_array().unwrap() {
+                    let yes = json!({"target_id": waiting["escalation_id"], "status": "accepted"});
+                    clients[0].send(&call("CONFIRM", "/", yes)).await.unwrap().ok();
+                    approved += 1;
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::select! {
+            () = approve => {}
+            () = self.check_with(stage, &clients) => {}
+        }
+        self.approved += approved;
+    }
+
+    async fn check_with(&mut self, stage: &Stage, clients: &[Client; 2]) {
         let ask = async |method, path: &str| {
             clients[0].send(&call(method, path, Value::Null)).await.unwrap()
         };
@@ -122,9 +145,13 @@ impl Workload {
                 );
             }
             caller.rechecked = caller.revoked.len();
-            if caller.in_doubt.is_some() {
-                caller.act(&clients).await.expect("the host is up");
-            }
+            until(async || {
+                if caller.in_doubt.is_some() {
+                    caller.act(clients).await.expect("the host is up");
+                }
+                caller.in_doubt.is_none()
+            })
+            .await;
         }))
         .await;
 
@@ -173,8 +200,8 @@ impl Workload {
         assert_eq!(stage.verify(&["--whole"])["verdict"], "intact");
         let revoked: usize = self.callers.iter().map(|caller| caller.revoked.len()).sum();
         format!(
-            "{} acknowledged requests, {} entries, {revoked} revocations",
-            self.acknowledged, self.auditor.size
+            "{} acknowledged requests, {} entries, {} set aside, {revoked} revocations",
+            self.acknowledged, self.auditor.size, self.approved
         )
     }
 }
@@ -193,7 +220,10 @@ impl Caller {
             }
             Err(other) => panic!("{deed:?}: {other}"),
         };
-        self.note_down(deed, &reply);
+        // A run that is set aside stays in doubt until the operator has let it go on.
+        if reply.gist() != "202" {
+            self.note_down(deed, &reply);
+        }
         Some(())
     }
 

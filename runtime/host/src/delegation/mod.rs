@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use agtp_model::{Failure, ScopeSet, Timestamp};
 use agtp_wire::signed::{Delegation, Member};
-pub(crate) use task::{Outer, perform, resume_all, start};
+pub(crate) use task::{Outer, perform, resume_all, start, wake};
 
 use crate::{
     directory::{Agent, View},

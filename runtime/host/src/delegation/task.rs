@@ -13,12 +13,14 @@ use serde_json::{Value, json};
 use super::relay;
 use crate::{
     change::Change,
+    error::internal,
     governance::Inherited,
     host::Host,
     inbox,
     pipeline::{self, Called, Hosted},
     rows::{self, DelegationRow, TaskStep},
     sessions,
+    set_aside::{Course, GIVEN_UP, UnderWay, Work},
 };
 
 const COUNTED: &str = "delegations";
@@ -114,6 +116,15 @@ pub(crate) fn resume_all(host: &Arc<Host>) -> Result<(), agtp_storage::Error> {
     Ok(())
 }
 
+/// Has a task that was set aside look at the operator's answer.
+pub(crate) fn wake(host: &Arc<Host>, id: String) {
+    host.spawn(async move |host| {
+        if let Ok(Some(task)) = rows::get(&host.store, &rows::delegation(&id)).map_err(internal) {
+            run_and_call_back(host, task).await;
+        }
+    });
+}
+
 /// A 550, with what the target said.
 pub(super) fn failed(task: &DelegationRow, cause: Failure) -> Failure {
     let reason = match &*cause.reason {
@@ -132,7 +143,19 @@ pub(super) fn failed(task: &DelegationRow, cause: Failure) -> Failure {
 /// If the store is closing, this changes nothing, and the next start takes the task up again.
 async fn run_and_call_back(host: Arc<Host>, task: DelegationRow) {
     let outer = Outer { stated_deadline: json!(task.deadline), ..Outer::default() };
-    let mut content = match perform(&host, &task, &outer).await.0 {
+    let work = Work::Delegation { delegation_id: task.id.clone() };
+    let details = json!({"delegator": task.delegator, "target": task.chain.delegate()});
+    let under_way = UnderWay::new(&host, &work);
+    let outcome = match under_way.course(details) {
+        Ok(Course::Go) if under_way.note().await.is_ok() => perform(&host, &task, &outer).await.0,
+        Ok(Course::GiveUp) => {
+            let mut cause = Failure::new(500, GIVEN_UP, "the host's operator has given it up");
+            cause.side_effects = SideEffects::Unknown;
+            Err(failed(&task, cause))
+        }
+        _ => return,
+    };
+    let mut content = match outcome {
         Ok(result) => result,
         Err(failure) => {
             json!({"delegation_id": task.id, "target_agent_id": task.chain.delegate(), "status": "failed", "failure": failure})
@@ -143,6 +166,10 @@ async fn run_and_call_back(host: Arc<Host>, task: DelegationRow) {
         content = json!({"delegation_id": task.id, "target_agent_id": task.chain.delegate(), "status": content["status"], "result_omitted": true});
     }
     let _ = host.change(|change| {
+        // An operator's answer just as the host starts has it taken up twice.
+        if change.value_bytes(&rows::delegation(&task.id))?.is_none() {
+            return Ok(());
+        }
         change.delete(&rows::delegation(&task.id));
         change.count_down(COUNTED, task.delegator)?;
         (1..=task.steps.len() as u64)

@@ -17,6 +17,7 @@ use crate::{
     error::internal,
     host::Host,
     rows::{self, ProposalRow},
+    set_aside::{GIVEN_UP, UnderWay, Work},
 };
 
 const COUNTED: &str = "proposals";
@@ -154,7 +155,19 @@ pub(crate) fn resume_all(host: &Arc<Host>) -> Result<(), agtp_storage::Error> {
 
 async fn settle(host: Arc<Host>, row: ProposalRow) {
     let (id, holder) = (row.id.clone(), row.holder.clone());
-    let evaluated = host.work_slowly(holder.is_proven, move |host| evaluate(host, &row)).await;
+    let work = Work::Proposal { proposal_id: id.clone() };
+    let under_way = UnderWay::new(&host, &work);
+    let evaluated = match host.change(|change| work.has_crashed_too_often(change)) {
+        Ok(true) => Err(Failure::new(
+            500,
+            GIVEN_UP,
+            "the host crashed three times while it looked at this proposal; send a simpler one",
+        )),
+        Ok(false) if under_way.note().await.is_ok() => {
+            host.work_slowly(holder.is_proven, move |host| evaluate(host, &row)).await
+        }
+        _ => return,
+    };
     let settled = host.change(|change| {
         let answer = evaluated.and_then(|approved| approved.grant(change));
         change.delete(&rows::proposing(&id));

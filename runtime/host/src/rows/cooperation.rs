@@ -293,6 +293,9 @@ pub(crate) struct EscalationRow {
     pub(crate) fingerprint: Option<Digest>,
     /// The run that waits for it.
     pub(crate) run: Option<String>,
+    /// The work that has been set aside until it is decided.
+    #[serde(default)]
+    pub(crate) set_aside: Option<crate::set_aside::Work>,
     pub(crate) created_at: Timestamp,
     pub(crate) deadline: Timestamp,
     pub(crate) decision: Option<Decision>,

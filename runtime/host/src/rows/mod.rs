@@ -7,8 +7,8 @@ mod cooperation;
 mod governance;
 mod synthesis;
 
-use agtp_model::{AgentId, Digest, Profile, PublicKey, Status, Timestamp};
-use agtp_storage::{Batch, Error, Store, Stream};
+use agtp_model::{AgentId, AgentName, Digest, Profile, PublicKey, Status, Timestamp};
+use agtp_storage::{Batch, Error, Reader, Store, Stream};
 use bytes::Bytes;
 pub(crate) use cooperation::*;
 pub(crate) use governance::*;
@@ -22,8 +22,16 @@ pub(crate) const HOST: &[u8] = b"host";
 pub(crate) const VERSION: &[u8] = b"rows-version";
 /// A [`Revision`].
 pub(crate) const REVISION: &[u8] = b"revision";
-/// The last second in which a signed request was accepted.
-pub(crate) const LAST_SIGNED: &[u8] = b"last-signed";
+/// The seconds that accepted signatures were dated, but for those under [`NONCES`].
+pub(crate) const SIGNED_SECONDS: &[u8] = b"signed-seconds";
+/// About the latest time at which anything was changed.
+pub(crate) const LATEST_TIME: &[u8] = b"latest-time";
+/// Before a piece of work: in how many lives of the host it has been begun, and has not ended.
+pub(crate) const UNDER_WAY: &[u8] = b"under-way/";
+/// Before an agent and a name: a [`ReminderRow`].
+pub(crate) const REMINDERS: &[u8] = b"reminder/";
+/// Before an agent and a name: nothing. That reminder is held, and is not under [`DUE`].
+pub(crate) const HELD: &[u8] = b"held/";
 /// Before a name: the agent's id.
 pub(crate) const NAMES: &[u8] = b"name/";
 /// Before an expiry and a hash: a [`NonceRow`].
@@ -45,17 +53,31 @@ pub(crate) fn due(time: Timestamp, id: AgentId, name: &str) -> Vec<u8> {
 
 pub(crate) fn read_due(key: &[u8]) -> Option<(Timestamp, AgentId, &str)> {
     let (time, rest) = key.strip_prefix(DUE)?.split_first_chunk()?;
-    let (id, name) = rest.split_first_chunk()?;
-    Some((
-        Timestamp::from_unix_micros(i64::from_be_bytes(*time)),
-        AgentId(*id),
-        str::from_utf8(name).ok()?,
-    ))
+    let (id, name) = agent_and_name(rest)?;
+    Some((Timestamp::from_unix_micros(i64::from_be_bytes(*time)), id, name))
 }
 
-/// A [`ReminderRow`].
+/// Reads the end of a key.
+pub(crate) fn agent_and_name(end: &[u8]) -> Option<(AgentId, &str)> {
+    let (id, name) = end.split_first_chunk()?;
+    Some((AgentId(*id), str::from_utf8(name).ok()?))
+}
+
 pub(crate) fn reminder(id: AgentId, name: &str) -> Vec<u8> {
-    [b"reminder/", &id.0[..], name.as_bytes()].concat()
+    [REMINDERS, &id.0[..], name.as_bytes()].concat()
+}
+
+pub(crate) fn held(id: AgentId, name: &str) -> Vec<u8> {
+    [HELD, &id.0[..], name.as_bytes()].concat()
+}
+
+pub(crate) fn under_way(work: &[u8]) -> Vec<u8> {
+    [UNDER_WAY, work].concat()
+}
+
+/// The id of the escalation that asks the operator about this work.
+pub(crate) fn set_aside(work: &[u8]) -> Vec<u8> {
+    [b"set-aside/", work].concat()
 }
 
 /// How many reminders an agent has.
@@ -178,6 +200,12 @@ pub(crate) struct ReminderRow {
     pub(crate) failures: u32,
     /// The span of the turn that set it. Only its first firing goes on with that trace.
     pub(crate) traceparent: Option<String>,
+    /// What the clock said when `due` was worked out from it. `None` if its agent named the time.
+    #[serde(default)]
+    pub(crate) counted_from: Option<Timestamp>,
+    /// Whether it waits for its endpoint, or for the operator.
+    #[serde(default)]
+    pub(crate) is_held: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -219,6 +247,34 @@ pub(crate) struct NonceRow {
     pub(crate) caller: AgentId,
     pub(crate) nonce: Digest,
     pub(crate) issued_at: i64,
+}
+
+/// Rows that can be read: an open store's, or those of a store that is only looked at.
+pub(crate) trait Stored: Sync {
+    fn bytes(&self, key: &[u8]) -> Result<Option<Bytes>, Error>;
+}
+
+impl Stored for Store {
+    fn bytes(&self, key: &[u8]) -> Result<Option<Bytes>, Error> {
+        self.get(key)
+    }
+}
+
+/// `None` for a deployment that has no store yet.
+impl Stored for Option<Reader> {
+    fn bytes(&self, key: &[u8]) -> Result<Option<Bytes>, Error> {
+        self.as_ref().map_or(Ok(None), |reader| reader.get(key))
+    }
+}
+
+impl dyn Stored + '_ {
+    pub(crate) fn row<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, Error> {
+        self.bytes(key)?.map(|bytes| decode(&bytes)).transpose()
+    }
+
+    pub(crate) fn agent_named(&self, agent_name: &AgentName) -> Result<Option<AgentRow>, Error> {
+        self.row(&name(agent_name.as_str()))?.map_or(Ok(None), |id| self.row(&agent(id)))
+    }
 }
 
 pub(crate) fn get<T: DeserializeOwned>(store: &Store, key: &[u8]) -> Result<Option<T>, Error> {

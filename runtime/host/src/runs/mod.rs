@@ -5,13 +5,13 @@ mod conclusion;
 mod port;
 mod targets;
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc};
+use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use agtp_agent::hosting::Binding;
 use agtp_model::{AgentId, Authority, Failure, Timestamp};
 use agtp_recipes::{
     Recipe,
-    run::{self, Halt, Progress},
+    run::{self, Halt},
 };
 use agtp_storage::Batch;
 pub(crate) use conclusion::Conclusion;
@@ -22,10 +22,10 @@ pub(crate) use targets::{KindOf, Nested, Prepared, declared_scopes, price_of};
 use self::port::{Fresh, RunPort};
 use crate::{
     error::internal,
-    governance::Inherited,
     host::{Host, new_id},
     pipeline::{self, Claim, Exchange, Peer, Reply},
     rows::{self, Expiring, RunRow},
+    set_aside::{Course, UnderWay, Work},
     setup::Setup,
 };
 
@@ -39,6 +39,23 @@ pub(crate) struct Runs(Mutex<HashMap<String, bool>>);
 struct Seat {
     host: Arc<Host>,
     id: String,
+    /// Taken when this is dropped, so that it has ended before a next driver notes its own.
+    under_way: Option<Arc<UnderWay>>,
+}
+
+impl Seat {
+    fn new(host: &Arc<Host>, id: String) -> Self {
+        Self { host: Arc::clone(host), id, under_way: None }
+    }
+
+    fn work(&self) -> Work {
+        Work::Run { run_id: self.id.clone() }
+    }
+
+    fn under_way(&mut self) -> Arc<UnderWay> {
+        let work = self.work();
+        Arc::clone(self.under_way.get_or_insert_with(|| UnderWay::new(&self.host, &work).into()))
+    }
 }
 
 /// A recipe that a caller has all the scope for.
@@ -134,7 +151,9 @@ pub(crate) async fn perform(
         started_at: host.clock.now(),
     });
     host.runs.0.lock().insert(run.id.clone(), false);
-    let (seat, mut batch) = (Seat { host: Arc::clone(host), id: run.id.clone() }, Batch::default());
+    let mut seat = Seat::new(host, run.id.clone());
+    let mut batch = Batch::default();
+    seat.under_way().note_in(&mut batch);
     rows::put(&mut batch, &rows::running(&run.id), &run);
     rows::put(
         &mut batch,
@@ -150,7 +169,9 @@ pub(crate) async fn perform(
         session: exchange.ties.session.as_ref().map(crate::sessions::Entered::hash),
         acts: prepared.targets.iter().map(|(target, _)| target.contract().acts()).collect(),
     };
-    let (port, halt) = drive(host, run, Some(fresh)).await?;
+    let mut port = RunPort::new(host, run, &seat.under_way())?;
+    port.fresh = Some(fresh);
+    let (port, halt) = drive(port, &seat.work()).await?;
     Conclusion::prepare(seat, &port, halt, exchange)
 }
 
@@ -161,7 +182,7 @@ pub(crate) fn resume_all(host: &Arc<Host>) -> Result<(), agtp_storage::Error> {
         let run: RunRow = rows::decode(&row?.1)?;
         host.runs.0.lock().insert(run.id.clone(), false);
         let claim = if run.has_waited { None } else { Claim::restore(host, &run, true) };
-        seats.push((Seat { host: Arc::clone(host), id: run.id }, claim));
+        seats.push((Seat::new(host, run.id), claim));
     }
     seats.into_iter().for_each(|(seat, claim)| host.spawn(move |_| resume(seat, claim)));
     Ok(())
@@ -175,20 +196,15 @@ pub(crate) fn wake(host: &Arc<Host>, id: String) {
     } else {
         runs.insert(id.clone(), false);
         drop(runs);
-        let seat = Seat { host: Arc::clone(host), id };
+        let seat = Seat::new(host, id);
         host.spawn(move |_| resume(seat, None));
     }
 }
 
 /// Nobody is waiting for its response, but that is recorded and kept like any other.
-async fn resume(seat: Seat, claim: Option<Claim>) {
+async fn resume(mut seat: Seat, claim: Option<Claim>) {
     let host = Arc::clone(&seat.host);
-    let Ok(Some(run)) =
-        rows::get::<RunRow>(&host.store, &rows::running(&seat.id)).map_err(internal)
-    else {
-        return;
-    };
-    let Ok((port, halt)) = drive(&host, Arc::new(run), None).await else { return };
+    let Ok(Some((port, halt))) = take_up(&mut seat).await else { return };
     if port.run.has_waited && matches!(halt, Halt::Waiting(_)) {
         return;
     }
@@ -199,47 +215,48 @@ async fn resume(seat: Seat, claim: Option<Claim>) {
     pipeline::record_late(&host, exchange, outcome).await;
 }
 
+/// Drives a stored run, unless it has ended. One that is set aside halts as if for an approval.
+async fn take_up(seat: &mut Seat) -> Result<Option<(Rc<RunPort>, Halt)>, Failure> {
+    let (host, work) = (Arc::clone(&seat.host), seat.work());
+    let row = rows::get::<RunRow>(&host.store, &rows::running(&seat.id)).map_err(internal)?;
+    let Some(run) = row.map(Arc::new) else { return Ok(None) };
+    let mut port = RunPort::new(&host, run, &seat.under_way())?;
+    match port.under_way.course(port.details())? {
+        Course::Wait => return Ok(Some((port.into(), Halt::Waiting(Vec::new())))),
+        Course::GiveUp => port.is_given_up = true,
+        // One that only waits for an approval is noted when it goes on, so no crash counts against it.
+        Course::Go if work.crashes(&host.store)? == 0 => {}
+        Course::Go => port.under_way.note().await?,
+    }
+    drive(port, &work).await.map(Some)
+}
+
 /// An actor that crashes is replaced by one that starts from what was committed.
-async fn drive(
-    host: &Arc<Host>,
-    run: Arc<RunRow>,
-    mut fresh: Option<Fresh>,
-) -> Result<(Rc<RunPort>, Halt), Failure> {
+async fn drive(mut port: RunPort, work: &Work) -> Result<(Rc<RunPort>, Halt), Failure> {
     for _ in 0..=RESTARTS_MAX {
-        let mut progress = Progress::default();
-        for row in fresh
-            .is_none()
-            .then(|| host.store.scan(&rows::progress(&run.id), None))
-            .into_iter()
-            .flatten()
-        {
-            let (slot, settled) =
-                row.and_then(|(_, value)| rows::decode(&value)).map_err(internal)?;
-            progress.0.insert(slot, settled);
-        }
-        let committed = RefCell::new(progress.0.keys().copied().collect());
-        let port = Rc::new(RunPort {
-            host: Arc::clone(host),
-            run: Arc::clone(&run),
-            inherited: Inherited::from_row(host, &run.inherited)?,
-            fresh: fresh.take(),
-            committed,
-        });
-        if let Some(halt) =
-            run::drive(Arc::clone(&run.recipe), run.input.clone(), progress, Rc::clone(&port) as _)
-                .await
-        {
-            return Ok((port, halt));
+        let next = port.anew()?;
+        let Ok(progress) = port.read_progress() else { break };
+        let (run, driven) = (Arc::clone(&port.run), Rc::new(std::mem::replace(&mut port, next)));
+        let driving = run::drive(
+            Arc::clone(&run.recipe),
+            run.input.clone(),
+            progress,
+            Rc::clone(&driven) as _,
+        );
+        if let Some(halt) = driving.await {
+            return Ok((driven, halt));
         }
     }
-    let mut failure =
-        internal(format!("the run {} keeps crashing, and waits for the next start", run.id));
-    failure.side_effects = agtp_model::SideEffects::Unknown;
-    Err(failure)
+    port.host.change(|change| {
+        work.ask_operator(change, port.details());
+        Ok(())
+    })?;
+    Ok((port.into(), Halt::Waiting(Vec::new())))
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
+        self.under_way.take().inspect(|under_way| under_way.end());
         let has_news = self.host.runs.0.lock().remove(&self.id) == Some(true);
         if has_news && self.host.store.is_open() {
             wake(&self.host, std::mem::take(&mut self.id));
