@@ -1,6 +1,7 @@
 //! The thread that decides when to compact.
 
 use std::{
+    mem,
     sync::mpsc::{Receiver, RecvTimeoutError},
     time::{Duration, Instant},
 };
@@ -19,7 +20,10 @@ pub(crate) fn run(shared: &Shared, writer: &Receiver<()>) -> Result<()> {
         let is_for_erasure = last_for_erasure.is_none_or(|last| last.elapsed() >= ERASURES_APART)
             && live.has_erasure_to_finish()?;
         let began = Instant::now();
-        if (is_for_erasure || live.is_mostly_dead()) && compact_if_room(shared, Depth::Whole)? {
+        let is_wanted = is_for_erasure || live.is_mostly_dead();
+        let is_done = is_wanted && compact_if_room(shared, Depth::Whole)?;
+        report_room(shared, is_wanted && !is_done);
+        if is_done {
             last_for_erasure = is_for_erasure.then_some(began).or(last_for_erasure);
         } else if live.has_too_many_changes() {
             compact_if_room(shared, Depth::Recent)?;
@@ -33,5 +37,13 @@ fn compact_if_room(shared: &Shared, depth: Depth) -> Result<bool> {
     match shared.compact(depth) {
         Err(Error::NoRoomToCompact(_)) => Ok(false),
         outcome => outcome.map(|()| true),
+    }
+}
+
+fn report_room(shared: &Shared, lacks_room: bool) {
+    let lacked = mem::replace(&mut shared.statistics.lock().lacks_room_to_compact, lacks_room);
+    if lacks_room && !lacked {
+        let cause = Error::NoRoomToCompact(shared.live.size().live_bytes);
+        tracing::warn!(%cause, "a compaction waits, so erased and removed bytes stay on disk");
     }
 }

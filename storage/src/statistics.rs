@@ -14,6 +14,8 @@ pub struct Statistics {
     pub sync_time: Duration,
     /// How many compactions of the whole state have ended.
     pub compactions: u64,
+    /// Whether one is due now, and waits for free disk.
+    pub lacks_room_to_compact: bool,
 }
 
 /// How large the saved keys and values are. The log's epochs are not counted.

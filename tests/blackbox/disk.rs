@@ -87,3 +87,19 @@ async fn a_disk_that_another_program_fills_to_the_last_byte_still_gives_receipts
     }
     assert_eq!(stage.call("reader", "FETCH", NOTE, Value::Null).await.ok()["value"], 1);
 }
+
+#[tokio::test]
+async fn an_erasure_that_has_no_room_to_compact_says_so_and_is_finished_later() {
+    let Some((stage, disk)) = on_a_small_disk() else { return };
+    let gauge = || get(&format!("{}/metrics", stage.host.others[0])).1;
+    stage.call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
+    stage.call("registrar", "REVOKE", "/agents/notes", json!({"reason": "done"})).await.ok();
+    // This leaves less than a compaction needs, even once the reserve has been given up.
+    let free = agtp_storage::free_bytes(&disk).unwrap() as usize;
+    fs::write(disk.join("ballast"), vec![1; free - (4 << 20)]).unwrap();
+    stage.call("registrar", "PURGE", "/agents/notes/state", json!({"reason": "asked"})).await.ok();
+    until(async || gauge().contains("agtp_compaction_lacks_room 1")).await;
+    until(async || stage.site.log().contains("a compaction waits")).await;
+    fs::remove_file(disk.join("ballast")).unwrap();
+    until(async || gauge().contains("agtp_compaction_lacks_room 0")).await;
+}

@@ -222,6 +222,7 @@ async fn metrics_keep_their_names_and_types() {
             "log_entries gauge",
             "disk_free_bytes gauge",
             "disk_low gauge",
+            "compaction_lacks_room gauge",
         ]
     );
     let bounds = page.lines().filter_map(|line| line.split_once("{le=\"")?.1.split('"').next());

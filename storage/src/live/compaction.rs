@@ -23,6 +23,8 @@ const DEAD_BYTES_ALLOWED: u64 = 16 * 1024 * 1024;
 /// A table joins a merge unless it is over this many times all the newer layers together. So there
 /// are few tables, and a byte is rewritten only a few times.
 const SIZE_RATIO: u64 = 2;
+/// A merge looks at the free disk each time that it has written this much.
+const BYTES_PER_MEASURE: u64 = 4 * 1024 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Depth {
@@ -56,27 +58,15 @@ impl Live {
     /// It gives up with [`Error::Closed`] once `goes_on` says no.
     pub(crate) fn compact(&self, depth: Depth, goes_on: impl Fn() -> bool) -> Result<()> {
         let _alone = self.compacting.lock();
-        let erasure = self.get(ERASURE)?;
+        // What an interrupted compaction froze is merged first, so that no crashes can pile them up.
+        if depth == Depth::Recent || self.has_frozen_changes() {
+            self.merge_layers(Depth::Recent, &goes_on)?;
+        }
         if depth == Depth::Whole {
+            let erasure = self.get(ERASURE)?;
             self.check_room(self.size().live_bytes)?;
             self.wipe_journal()?;
-        }
-        let (number, parts) = self.with_manifest(|manifest| self.freeze(manifest, depth))??;
-        let has_the_oldest = parts.len() == self.layers.read().below.len();
-
-        let file = ExtentFile::create(table_path(&self.folder, number))?;
-        let root = merge(&parts, has_the_oldest, TableWriter::new(Arc::clone(&file)), goes_on)
-            .inspect_err(|_| drop(files::remove(&file.path)))?;
-        files::sync(&self.folder)?;
-        let table = Table { number, file, root, cache: Arc::clone(&self.cache) };
-        self.with_manifest(|manifest| {
-            self.layers.write().below.splice(..parts.len(), [Layer::Table(table.into())]);
-            self.publish(manifest)
-        })?;
-        for part in parts {
-            files::remove(&part.file().path)?;
-        }
-        if depth == Depth::Whole {
+            self.merge_layers(Depth::Whole, &goes_on)?;
             // Only now, so that after a crash before this the erasure still counts as unfinished.
             files::sync(&self.folder)?;
             self.with_manifest(|manifest| {
@@ -85,6 +75,33 @@ impl Live {
             })?;
         }
         Ok(())
+    }
+
+    fn merge_layers(&self, depth: Depth, goes_on: impl Fn() -> bool) -> Result<()> {
+        let (number, parts) = self.with_manifest(|manifest| self.freeze(manifest, depth))??;
+        let has_the_oldest = parts.len() == self.layers.read().below.len();
+
+        let file = ExtentFile::create(table_path(&self.folder, number))?;
+        let mut measured_at = 0;
+        let may_go_on = || {
+            // Commits, or another program, may have taken the room since it was counted.
+            if file.length() >= measured_at + BYTES_PER_MEASURE {
+                measured_at = file.length();
+                if !files::has_room(&self.folder, 0) {
+                    return Err(Error::NoRoomToCompact(self.size().live_bytes));
+                }
+            }
+            goes_on().then_some(()).ok_or(Error::Closed)
+        };
+        let root = merge(&parts, has_the_oldest, TableWriter::new(Arc::clone(&file)), may_go_on)
+            .inspect_err(|_| drop(files::remove(&file.path)))?;
+        files::sync(&self.folder)?;
+        let table = Table { number, file, root, cache: Arc::clone(&self.cache) };
+        self.with_manifest(|manifest| {
+            self.layers.write().below.splice(..parts.len(), [Layer::Table(table.into())]);
+            self.publish(manifest)
+        })?;
+        parts.iter().try_for_each(|part| files::remove(&part.file().path))
     }
 
     /// Has both of the journal's files emptied. Each must be saved first.
@@ -110,8 +127,7 @@ impl Live {
         if depth == Depth::Whole {
             self.move_to_layers(manifest, u64::MAX)?;
         }
-        // What an interrupted compaction froze is merged first, so that no crashes can pile them up.
-        let freezes = depth == Depth::Whole || !self.has_frozen_changes();
+        let freezes = !self.has_frozen_changes();
         let layers = self.layers.read().clone();
         let mut parts = Vec::new();
         let mut bytes = 0;
@@ -155,13 +171,11 @@ fn merge(
     newest_first: &[Layer],
     has_the_oldest: bool,
     mut table: TableWriter,
-    goes_on: impl Fn() -> bool,
+    mut may_go_on: impl FnMut() -> Result<()>,
 ) -> Result<Root> {
     let mut fronts = newest_first.iter().map(|part| part.next(&[])).collect::<Result<Vec<_>>>()?;
     while let Some(key) = fronts.iter().flatten().map(|(key, _)| key).min().cloned() {
-        if !goes_on() {
-            return Err(Error::Closed);
-        }
+        may_go_on()?;
         let mut newest = None;
         for (front, part) in fronts.iter_mut().zip(newest_first) {
             if let Some((_, value)) = front.take_if(|(its_key, _)| *its_key == key) {

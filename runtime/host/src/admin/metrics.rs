@@ -75,6 +75,11 @@ pub(super) fn render(host: &Host) -> Result<String, Failure> {
             "1 while new work is refused for lack of space.",
             host.disk.is_low().into(),
         ),
+        gauge(
+            "compaction_lacks_room",
+            "1 while a compaction is due and waits for free space, so erased bytes may remain.",
+            store.lacks_room_to_compact.into(),
+        ),
     ];
     // The encoder refuses a family with no samples, as that of responses is at first.
     families.retain(|family| !family.get_metric().is_empty());
