@@ -57,6 +57,9 @@ pub enum Error {
     /// A compaction writes what is live again before it removes anything.
     #[error("the disk has no room for a second copy of the live state, {} MiB; free that much and 24 MiB more", .0.div_ceil(1024 * 1024))]
     NoRoomToCompact(u64),
+    /// Another process saved the store at each try to read it.
+    #[error("the running host changed its store too fast for it to be read; try again")]
+    Busy,
     /// The store takes no more batches.
     #[error("the store is closed")]
     Closed,

@@ -112,7 +112,7 @@ impl Folder {
     }
 
     pub(crate) fn tree(&self) -> PathBuf {
-        self.root.join("tree")
+        tree(&self.root)
     }
 
     pub(crate) fn index(&self) -> PathBuf {
@@ -178,6 +178,10 @@ impl Format {
 
 pub(crate) fn epochs(root: &Path) -> PathBuf {
     root.join("epochs")
+}
+
+pub(crate) fn tree(root: &Path) -> PathBuf {
+    root.join("tree")
 }
 
 pub(crate) fn state(root: &Path) -> PathBuf {

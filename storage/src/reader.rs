@@ -62,7 +62,7 @@ impl Reader {
             state = scratch.path().to_owned();
         }
         let live = Live::open(&state, Access::Read, scratch.path(), Options::default())?;
-        History::count_epochs(folder::epochs(path), &live, format.entries_per_epoch)?;
+        History::check(path, &live, format.entries_per_epoch)?;
         Ok(Self { live, _scratch: scratch })
     }
 }

@@ -11,7 +11,7 @@ mod tree;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    path::PathBuf,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -28,7 +28,12 @@ pub use proof::Snapshot;
 pub use tree::TreeHash;
 
 use self::{epoch::Epochs, index::Index, run::Pointer, tree::Tree};
-use crate::{Entry, EntryId, Error, Head, Stream, error::Result, folder::Folder, live::Live};
+use crate::{
+    Entry, EntryId, Error, Head, Stream,
+    error::Result,
+    folder::{self, Folder},
+    live::Live,
+};
 
 pub(crate) const SEALED_EPOCHS_KEY: &[u8] = b"Mepochs";
 const BLOCKS_CACHED: usize = 128;
@@ -50,20 +55,15 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// How many epochs are sealed. The file of each must be there.
-    pub(crate) fn count_epochs(
-        folder: PathBuf,
-        live: &Live,
-        entries_per_epoch: u64,
-    ) -> Result<u64> {
-        let sealed_epochs = live.get_decoded(SEALED_EPOCHS_KEY)?.unwrap_or(0);
-        let epochs = Epochs::new(folder, entries_per_epoch);
-        match (0..sealed_epochs).find(|epoch| !epochs.exists(*epoch)) {
-            Some(lost) => {
-                Err(Error::damaged(format!("{} is missing", epochs.path(lost).display())))
-            }
-            None => Ok(sealed_epochs),
+    /// Refuses what [`recover`](Self::recover) would, short of rebuilding anything.
+    pub(crate) fn check(root: &Path, live: &Live, entries_per_epoch: u64) -> Result<()> {
+        let epochs = Epochs::new(folder::epochs(root), entries_per_epoch);
+        let (sealed_epochs, _) = read_tail(&epochs, live, entries_per_epoch)?;
+        // A running host seals more while its state is read.
+        if !Folder::is_locked(root) {
+            check_not_ahead(&epochs, sealed_epochs)?;
         }
+        Tree::check(&folder::tree(root), epochs.blocks(sealed_epochs).start)
     }
 
     /// Reads only the tail, so its cost does not grow with the log.
@@ -72,25 +72,10 @@ impl History {
         live: &Live,
         entries_per_epoch: u64,
     ) -> Result<(Self, Heads)> {
-        let sealed_epochs = Self::count_epochs(folder.epochs(), live, entries_per_epoch)?;
         let epochs = Epochs::new(folder.epochs(), entries_per_epoch);
-        // An epoch's file is written just before it is counted, so one may be ahead.
-        if epochs.exists(sealed_epochs + 1) {
-            return Err(Error::damaged("its state is older than its epochs"));
-        }
         // The tail comes first, since opening the tree or the index may write.
-        let mut tail = Vec::new();
-        let mut end = sealed_epochs * entries_per_epoch;
-        loop {
-            let block = tail::read_block(live, end / ENTRIES_PER_BLOCK)?;
-            end += block.len() as u64;
-            let is_last = (block.len() as u64) < ENTRIES_PER_BLOCK;
-            tail.extend(block.into_iter().map(|entry| identify(entry.archived())));
-            if is_last {
-                break;
-            }
-        }
-        tail::check_ends_at(live, end)?;
+        let (sealed_epochs, tail) = read_tail(&epochs, live, entries_per_epoch)?;
+        check_not_ahead(&epochs, sealed_epochs)?;
         let history = Self {
             entries_per_epoch,
             len: AtomicU64::new(sealed_epochs * entries_per_epoch),
@@ -252,5 +237,38 @@ fn identify(entry: Entry) -> (Entry, EntryId) {
 fn note_heads(heads: &mut Heads, entries: &[(Entry, EntryId)]) {
     for (entry, id) in entries {
         heads.insert(entry.stream, Head { sequence: entry.sequence, id: *id });
+    }
+}
+
+/// How many epochs are sealed, and the entries after them. The file of each epoch must be there.
+fn read_tail(
+    epochs: &Epochs,
+    live: &Live,
+    entries_per_epoch: u64,
+) -> Result<(u64, Vec<(Entry, EntryId)>)> {
+    let sealed_epochs = live.get_decoded(SEALED_EPOCHS_KEY)?.unwrap_or(0);
+    if let Some(lost) = (0..sealed_epochs).find(|epoch| !epochs.exists(*epoch)) {
+        return Err(Error::damaged(format!("{} is missing", epochs.path(lost).display())));
+    }
+    let mut tail = Vec::new();
+    let mut end = sealed_epochs * entries_per_epoch;
+    loop {
+        let block = tail::read_block(live, end / ENTRIES_PER_BLOCK)?;
+        end += block.len() as u64;
+        let is_last = (block.len() as u64) < ENTRIES_PER_BLOCK;
+        tail.extend(block.into_iter().map(|entry| identify(entry.archived())));
+        if is_last {
+            break;
+        }
+    }
+    tail::check_ends_at(live, end)?;
+    Ok((sealed_epochs, tail))
+}
+
+/// An epoch's file is written just before it is counted, so one may be ahead.
+fn check_not_ahead(epochs: &Epochs, sealed_epochs: u64) -> Result<()> {
+    match epochs.exists(sealed_epochs + 1) {
+        true => Err(Error::damaged("its state is older than its epochs")),
+        false => Ok(()),
     }
 }

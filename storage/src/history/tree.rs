@@ -42,8 +42,7 @@ impl Tree {
         blocks: u64,
         read_ids: impl Fn(u64) -> Result<Vec<EntryId>>,
     ) -> Result<Self> {
-        let stored = hashes_in(blocks);
-        if !path.metadata().is_ok_and(|file| file.len() >= stored * HASH_BYTES) {
+        if !has_all(path, blocks) {
             files::publish(path, |file| {
                 let mut growth = Growth::default();
                 (0..blocks).try_for_each(|block| {
@@ -55,9 +54,21 @@ impl Tree {
                 })
             })?;
         }
-        let leaves = blocks * ENTRIES_PER_BLOCK;
+        Self::read(File::options().read(true).write(true).open(path)?, path, blocks)
+    }
+
+    /// Refuses a file that [`open`](Self::open) would.
+    pub(super) fn check(path: &Path, blocks: u64) -> Result<()> {
+        if has_all(path, blocks) {
+            Self::read(File::open(path)?, path, blocks)?;
+        }
+        Ok(())
+    }
+
+    fn read(file: File, path: &Path, blocks: u64) -> Result<Self> {
+        let (leaves, stored) = (blocks * ENTRIES_PER_BLOCK, hashes_in(blocks));
         let tree = Self {
-            file: File::options().read(true).write(true).open(path)?,
+            file,
             path: path.to_owned(),
             growth: RwLock::new(Growth { leaves, stored, ..Growth::default() }),
         };
@@ -142,4 +153,8 @@ pub(super) fn leaf(id: &EntryId) -> TreeHash {
 
 pub(super) fn node(left: &TreeHash, right: &TreeHash) -> TreeHash {
     Sha256::new().chain_update([1]).chain_update(left).chain_update(right).finalize().into()
+}
+
+fn has_all(path: &Path, blocks: u64) -> bool {
+    path.metadata().is_ok_and(|file| file.len() >= hashes_in(blocks) * HASH_BYTES)
 }

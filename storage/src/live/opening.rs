@@ -57,6 +57,10 @@ impl Live {
     ) -> Result<Self> {
         let reached = Reached::read(folder);
         let manifest = Manifest::read(folder)?;
+        // To a reader, what the writer replaces meanwhile looks like damage.
+        let has_changed =
+            || access == Access::Read && Manifest::read(folder).is_ok_and(|now| now != manifest);
+        let or_busy = |error| if has_changed() { Error::Busy } else { error };
         let mut unsaved = Unsaved { committed: manifest.saved, ..Unsaved::default() };
         let journal = Journal::open(
             folder,
@@ -65,15 +69,17 @@ impl Live {
             options.entries_per_epoch,
             manifest.saved..=reached,
             |serial, writes| unsaved.add(serial, writes),
-        )?;
+        )
+        .map_err(or_busy)?;
+        if has_changed() {
+            return Err(Error::Busy);
+        }
         if access == Access::Write && !files::has_room(folder, SLED_DISK_BYTES) {
             remove_files(folder, |name| name.starts_with(database::PREFIX))?;
         }
         let cache = Arc::default();
-        let layers = Layers::open(folder, &manifest.layers, access, scratch, &cache)?;
-        if access == Access::Read && Manifest::read(folder)?.saved != manifest.saved {
-            return Err(Error::damaged("its journal was written over while it was read"));
-        }
+        let layers =
+            Layers::open(folder, &manifest.layers, access, scratch, &cache).map_err(or_busy)?;
         let is_synced = options.durability == Durability::Synced;
         Ok(Self {
             folder: folder.to_owned(),

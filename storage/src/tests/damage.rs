@@ -81,7 +81,10 @@ fn a_flipped_bit_or_a_cut_file_gives_the_right_value_or_a_refusal() {
             }
             let copy = tempfile::tempdir().unwrap();
             write_files(copy.path(), &files);
-            match open(copy.path()) {
+            let is_readable = crate::Reader::open(copy.path()).is_ok();
+            let opened = open(copy.path());
+            assert_eq!(is_readable, opened.is_ok(), "{name:?}, at {place}");
+            match opened {
                 Ok(store) => refusals += usize::from(read_everything(&store).is_err()),
                 Err(_) => {
                     assert!(all_files(copy.path()) == files, "a failed open has changed something");
