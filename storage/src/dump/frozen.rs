@@ -1,7 +1,10 @@
 //! The values as they were when a dump began. The writer keeps the old value of each key that it
 //! changes before the dump has come to it.
 
-use std::ops::{Bound, RangeBounds};
+use std::{
+    collections::BTreeMap,
+    ops::{Bound, RangeBounds},
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -9,7 +12,7 @@ use parking_lot::Mutex;
 use crate::{
     Error,
     error::Result,
-    live::{Live, Space, Writes},
+    live::{Live, Space, Value, Writes},
 };
 
 const KEPT_BYTES_MAX: usize = 256 * 1024 * 1024;
@@ -20,7 +23,8 @@ pub(crate) struct Frozen(Mutex<Option<Kept>>);
 struct Kept {
     /// Where the keys begin that the dump has yet to read. `None` once it has read them all.
     unread: Option<Bound<Vec<u8>>>,
-    old: Writes,
+    /// A large value is not read until the dump comes to it.
+    old: BTreeMap<Vec<u8>, Option<Value>>,
     bytes: usize,
     is_overtaken: bool,
 }
@@ -32,7 +36,7 @@ impl Frozen {
             return Err(Error::DumpUnderWay);
         }
         let unread = Some(super::first_value());
-        *kept = Some(Kept { unread, old: Writes::new(), bytes: 0, is_overtaken: false });
+        *kept = Some(Kept { unread, old: BTreeMap::new(), bytes: 0, is_overtaken: false });
         Ok(())
     }
 
@@ -47,13 +51,13 @@ impl Frozen {
         let unread = (kept.unread.clone().unwrap_or(Bound::Unbounded), Bound::Unbounded);
         for key in writes.keys().filter(|key| unread.contains(*key)) {
             if !kept.old.contains_key(key) {
-                let old = live.get(key)?;
+                let old = live.find(key)?;
                 kept.bytes += weight(key, &old);
                 kept.old.insert(key.clone(), old);
             }
         }
         if kept.bytes > KEPT_BYTES_MAX {
-            *kept = Kept { unread: None, old: Writes::new(), bytes: 0, is_overtaken: true };
+            *kept = Kept { unread: None, old: BTreeMap::new(), bytes: 0, is_overtaken: true };
         }
         Ok(())
     }
@@ -71,12 +75,12 @@ impl Frozen {
                     kept.bytes -= weight(old.key(), old.get());
                     old.remove_entry()
                 }
-                (None, Some((key, value))) => (key, Some(value.read()?)),
+                (None, Some((key, value))) => (key, Some(value)),
                 (None, None) => break,
             };
             kept.unread = Some(Bound::Excluded(key.clone()));
             if let Some(value) = value {
-                return Ok(Some((key, value)));
+                return Ok(Some((key, value.read()?)));
             }
         }
         kept.unread = None;
@@ -84,6 +88,6 @@ impl Frozen {
     }
 }
 
-fn weight(key: &[u8], value: &Option<Bytes>) -> usize {
-    super::ITEM_BYTES + key.len() + value.as_ref().map_or(0, Bytes::len)
+fn weight(key: &[u8], value: &Option<Value>) -> usize {
+    super::ITEM_BYTES + key.len() + value.as_ref().map_or(0, Value::len)
 }
