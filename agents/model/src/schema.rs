@@ -13,7 +13,10 @@ use schemars::{JsonSchema, generate::SchemaSettings, transform::RecursiveTransfo
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use self::faults::{Faults, Search};
+use self::{
+    faults::{Faults, Search},
+    patterns::Budget,
+};
 use crate::{Failure, Invalid, json};
 
 const STRANGERS_PARTS_MAX: usize = 256;
@@ -203,18 +206,24 @@ impl Schema {
 
     /// A 422 that names the first bad fields, and quotes no value.
     pub fn validate(&self, value: &Value) -> Result<(), Failure> {
-        let check = || (!self.compiled.whole.is_valid(value)).then(|| self.find_faults(value));
-        let faults = match patterns::in_time(check) {
-            Some(None) => return Ok(()),
-            Some(Some(faults)) => faults,
-            None => {
-                let mut faults = Faults::default();
-                faults.add("", "takes too long to match against its patterns; send less");
-                faults
-            }
-        };
-        let summary: Vec<_> = faults.0.iter().map(ToString::to_string).collect();
-        Err(Failure::new(422, "invalid-input", summary.join("; ")).with("errors", faults.0))
+        self.validate_within(Budget::FULL, value).unwrap_or_else(|| {
+            let mut faults = Faults::default();
+            faults.add("", "takes too long to match against its patterns; send less");
+            Err(refusal(faults))
+        })
+    }
+
+    /// For an early word on a small value that will be validated again. It passes one whose
+    /// patterns take more than a moment.
+    pub fn validate_briefly(&self, value: &Value) -> Result<(), Failure> {
+        self.validate_within(Budget::BRIEF, value).unwrap_or(Ok(()))
+    }
+
+    fn validate_within(&self, budget: Budget, value: &Value) -> Option<Result<(), Failure>> {
+        budget.run(|| match self.compiled.whole.is_valid(value) {
+            true => Ok(()),
+            false => Err(refusal(self.find_faults(value))),
+        })
     }
 
     fn find_faults(&self, value: &Value) -> Faults {
@@ -233,6 +242,11 @@ impl Schema {
         }
         faults
     }
+}
+
+fn refusal(faults: Faults) -> Failure {
+    let summary: Vec<_> = faults.0.iter().map(ToString::to_string).collect();
+    Failure::new(422, "invalid-input", summary.join("; ")).with("errors", faults.0)
 }
 
 /// Closes a struct's object. One that is spread over alternatives (a flattened enum) or is such
@@ -340,6 +354,19 @@ mod tests {
         let costly = json!(vec![format!("{}b", "a".repeat(13)); 200_000]);
         let failure = texts(r"^(?:(a|a)*\1c|a*b)$").validate(&costly).unwrap_err();
         assert!(failure.explanation.contains("takes too long"), "{failure}");
+    }
+
+    #[test]
+    fn a_match_that_is_cut_short_counts_neither_way() {
+        let forbids = Schema::new(json!({"not": {"pattern": r"^(?:(a|a)*\1c|a*b)$"}})).unwrap();
+        let forbidden = json!(format!("{}b", "a".repeat(40)));
+        let failure = forbids.validate(&forbidden).unwrap_err();
+        assert!(failure.explanation.contains("takes too long"), "{failure}");
+        assert_eq!(forbids.validate_briefly(&forbidden), Ok(()));
+        assert!(forbids.validate_briefly(&json!("ab")).is_err());
+        // It steps back once for each character.
+        let lacks_a_word = Schema::new(json!({"pattern": "^(?:(?!secret).)*$"})).unwrap();
+        assert_eq!(lacks_a_word.validate(&json!("plain ".repeat(5000))), Ok(()));
     }
 
     #[test]

@@ -6,45 +6,60 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jsonschema::{Keyword, PatternOptions, ValidationError, ValidationOptions, Validator};
+use jsonschema::{
+    Keyword, PatternOptions, ValidationError, ValidationOptions, Validator,
+    error::ValidationErrorKind,
+};
 use serde_json::{Value, json};
 
-/// For all the texts of one value.
-const TIME_MAX: Duration = Duration::from_secs(1);
-/// One step back may read the whole text again, so a long text gets fewer.
-const SHORT_TEXT_BYTES_MAX: usize = 4096;
-const STEPS_BACK_IN_SHORT_TEXT: usize = 100_000;
-const STEPS_BACK_IN_LONG_TEXT: usize = 200;
+/// How many steps back a match may take, fewest first.
+const STEPS_BACK: [usize; 4] = [256, 4096, 32_768, 131_072];
+/// For `patternProperties`, whose matches the library makes by itself and nothing times.
+const STEPS_BACK_IN_A_NAME: usize = 1024;
+
+/// What the patterns of one check may take.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    /// For all its texts. With none left, the check has no answer.
+    time: Duration,
+    /// For one text. A step back may read all of it again, so a long text gets fewer steps.
+    steps_times_bytes: usize,
+}
+
+impl Budget {
+    pub(super) const FULL: Self = Self { time: Duration::from_secs(1), steps_times_bytes: 1 << 30 };
+    pub(super) const BRIEF: Self = Self { time: Duration::from_millis(5), steps_times_bytes: 0 };
+
+    /// Runs one check. `None` means that a pattern was not matched to its end, so that the answer
+    /// cannot be trusted either way.
+    pub(super) fn run<T>(self, check: impl FnOnce() -> T) -> Option<T> {
+        LEFT.set(self);
+        let answer = check();
+        (!LEFT.get().time.is_zero()).then_some(answer)
+    }
+}
 
 thread_local! {
-    /// What matching has taken in the check that this thread is making.
-    static SPENT: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// Of the check that this thread is making.
+    static LEFT: Cell<Budget> = const { Cell::new(Budget::FULL) };
 }
 
 struct Pattern {
     text: String,
-    for_short: Validator,
-    for_long: Validator,
+    /// One for each of [`STEPS_BACK`].
+    validators: Vec<Validator>,
 }
 
 /// Options with which any pattern compiles.
 pub(super) fn with_backtracking() -> ValidationOptions<'static> {
-    limited(STEPS_BACK_IN_SHORT_TEXT).with_keyword("pattern", |_, pattern, _| {
+    limited(STEPS_BACK_IN_A_NAME).with_keyword("pattern", |_, pattern, _| {
         let schema = json!({"pattern": pattern});
-        let compile = |steps| limited(steps).build(&schema);
+        let validators = STEPS_BACK.iter().map(|steps| limited(*steps).build(&schema));
         Ok(Box::new(Pattern {
             text: pattern.as_str().unwrap_or_default().to_owned(),
-            for_short: compile(STEPS_BACK_IN_SHORT_TEXT)?,
-            for_long: compile(STEPS_BACK_IN_LONG_TEXT)?,
+            validators: validators.collect::<Result<_, _>>()?,
         }))
     })
-}
-
-/// Runs one check. `None` means that its patterns took too long, so its answer cannot be trusted.
-pub(super) fn in_time<T>(check: impl FnOnce() -> T) -> Option<T> {
-    SPENT.set(Duration::ZERO);
-    let answer = check();
-    (SPENT.get() < TIME_MAX).then_some(answer)
 }
 
 fn limited(steps: usize) -> ValidationOptions<'static> {
@@ -61,11 +76,18 @@ impl<'i> Keyword<'i> for Pattern {
 
     fn is_valid(&self, instance: &'i Value) -> bool {
         let Value::String(text) = instance else { return true };
-        let validator =
-            if text.len() <= SHORT_TEXT_BYTES_MAX { &self.for_short } else { &self.for_long };
-        let began = Instant::now();
-        let matches = SPENT.get() < TIME_MAX && validator.is_valid(instance);
-        SPENT.set(SPENT.get() + began.elapsed());
-        matches
+        let (left, began) = (LEFT.get(), Instant::now());
+        if left.time.is_zero() {
+            return false;
+        }
+        let is_affordable = |steps: &usize| steps * text.len() <= left.steps_times_bytes;
+        let validator = &self.validators[STEPS_BACK.iter().rposition(is_affordable).unwrap_or(0)];
+        let outcome = validator.validate(instance);
+        let time = match outcome.as_ref().map_err(ValidationError::kind) {
+            Err(ValidationErrorKind::BacktrackLimitExceeded { .. }) => Duration::ZERO,
+            _ => left.time.saturating_sub(began.elapsed()),
+        };
+        LEFT.set(Budget { time, ..left });
+        outcome.is_ok()
     }
 }

@@ -238,7 +238,8 @@ pub(crate) fn check_own_call(
         _ => return Err(Invalid::new("its input is not an object; give named fields")),
     };
     let schema = &contract.input_schema;
-    let checked = with_captures(fields, captures, schema).and_then(|input| schema.validate(&input));
+    let checked =
+        with_captures(fields, captures, schema).and_then(|input| schema.validate_briefly(&input));
     checked.map_err(|failure| Invalid::new(failure.explanation))
 }
 
