@@ -18,7 +18,7 @@ pub(crate) async fn reminders_of(stage: &Stage, agent: &str) -> Vec<Value> {
 }
 
 /// The agent `other` has `SUBMIT /counts`, and `quiet` a `NOTIFY /`, that run a recipe which counts on `probe`.
-async fn stage_with_compositions() -> Stage {
+pub(crate) async fn stage_with_compositions() -> Stage {
     let steps = json!([count(json!({"gate": "$input.value"}))]);
     let recipes =
         json!([{"name": "counts", "steps": steps}, {"name": "plain", "steps": [count(json!({}))]}]);
@@ -110,6 +110,28 @@ async fn a_reminder_whose_endpoint_is_renamed_waits_for_it_and_the_operator_is_t
     let last = stage.call("operator", "INSPECT", "/", head).await.ok()["audit_id"].take();
     let record = crate::recipes::record(&stage, serde_json::from_value(last).unwrap()).await;
     assert_eq!([&record["reminder"]["name"], &record["status"]], [&json!("ring"), &json!(200)]);
+}
+
+#[tokio::test]
+async fn the_hosts_own_method_does_not_stand_in_for_a_reminders_endpoint() {
+    let site = probe_site("");
+    site.agent("probe", &["--kind", "probe"]);
+    let mut file = endpoint(
+        "SUMMARIZE",
+        "/",
+        "mirror",
+        json!({"agent": "probe", "input_schema":
+        {"type": "object", "properties": {"source": {}}}}),
+    );
+    file["semantic"]["impact"] = json!("informational");
+    site.write("endpoints/own.json", file);
+    let stage = Stage::on(site);
+    let alarm = json!({"method": "SUMMARIZE", "path": "/", "input": {"source": "A text."},
+        "every_millis": 100});
+    remind(&stage, "probe", alarm).await;
+    std::fs::remove_file(stage.site.path("endpoints/own.json")).unwrap();
+    assert!(stage.reload().await.contains("INFO reloaded"));
+    until(async || reminders_of(&stage, "probe").await[0]["held"] == true).await;
 }
 
 const HANGING: &str = "

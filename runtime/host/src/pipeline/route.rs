@@ -105,8 +105,7 @@ impl Route {
             .ok()
             .and_then(|agent| agent.kind.as_deref())
             .map(agtp_agent::Kind::router);
-        let is_delivery = exchange.ties.delivery.is_some();
-        let is_errand = is_delivery || exchange.ties.reminder.is_some();
+        let is_errand = exchange.ties.delivery.is_some() || exchange.ties.reminder.is_some();
         let handler = |method: &str| {
             handlers?.find(method, below).filter(|route| is_errand || !route.to.is_private)
         };
@@ -134,8 +133,9 @@ impl Route {
             catalog.deprecation(method).filter(|_| method != dealiased).map(Deprecation::warning),
         );
         let is_admitted = !is_barred && policy.admits(method);
+        // A reminder or a notification is for its agent's own endpoint, even one that has gone.
         let gives_way =
-            |builtin: Builtin| (builtin.is_a_default() || is_delivery) && handler(method).is_some();
+            |builtin: Builtin| is_errand || (builtin.is_a_default() && handler(method).is_some());
         let builtin = builtins.find(method, path.segments());
         let builtin = builtin.filter(|route| {
             is_admitted

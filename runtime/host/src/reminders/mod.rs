@@ -3,7 +3,7 @@
 mod holding;
 mod scheduler;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use agtp_agent::hosting::{Reminder, ReminderChanges};
 use agtp_model::{AgentId, Digest, Failure, Timestamp};
@@ -106,14 +106,22 @@ pub(crate) fn stage(
     fired: Option<&Due>,
     batch: &mut Batch,
 ) -> Result<(), Failure> {
-    let moved_on = fired
-        // A run goes on to its end even if its reminder is set anew meanwhile.
-        .filter(|due| !changes.contains_key(&due.name) && due.check_current(&host.store).is_ok())
-        .map(|due| (due.name.clone(), due.next(host.clock.now())));
-    let changes = changes
+    // A run goes on to its end even if its reminder is set anew meanwhile.
+    let fired = fired.filter(|due| due.check_current(&host.store).is_ok());
+    let mut changes: BTreeMap<_, _> = changes
         .into_iter()
         .map(|(name, reminder)| (name, reminder.map(|reminder| new_row(reminder, traceparent))))
-        .chain(moved_on);
+        .collect();
+    if let Some(due) = fired {
+        let (name, next) = (due.name.clone(), due.next(host.clock.now()));
+        if due.agent == agent {
+            changes.entry(name).or_insert(next);
+        } else {
+            // The method policy has redirected it.
+            replace(&host.store, due.agent, [(name, next)].into_iter(), batch).map_err(internal)?;
+        }
+    }
+    let changes = changes.into_iter();
     let (before, after) = replace(&host.store, agent, changes, batch).map_err(internal)?;
     let most = host.limits.reminders_per_agent.get();
     if after > most.max(before) {

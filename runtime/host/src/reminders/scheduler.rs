@@ -7,7 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agtp_model::{AgentId, Failure, Path, Timestamp};
+use agtp_agent::hosting::Binding;
+use agtp_model::{AgentId, Failure, HandlerType, Path, Timestamp};
 use agtp_storage::Batch;
 use agtp_wire::is_success;
 use parking_lot::{Mutex, MutexGuard};
@@ -149,7 +150,8 @@ fn sweep(host: &Host) -> Result<Sweep, Failure> {
         found.entries += 1;
         let is_stuck = || {
             let row = rows::get(&host.store, &rows::reminder(agent, name)).ok()??;
-            Some(stuck.contains(&handler_of(&*host.directory.view().agent(agent).ok()??, &row)?))
+            let endpoint = endpoint_of(&*host.directory.view().agent(agent).ok()??, &row)?;
+            Some(stuck.contains(&HandlerId::of(&endpoint)))
         };
         if !busy.contains(&agent) && (stuck.is_empty() || is_stuck() != Some(true)) {
             let names = found.due.entry(agent).or_default();
@@ -159,9 +161,9 @@ fn sweep(host: &Host) -> Result<Sweep, Failure> {
     Ok(found)
 }
 
-fn handler_of(agent: &Agent, row: &ReminderRow) -> Option<HandlerId> {
+fn endpoint_of(agent: &Agent, row: &ReminderRow) -> Option<Arc<Binding>> {
     let path = Path::parse(&row.path).ok()?;
-    Some(HandlerId::of(&agent.kind.as_ref()?.router().find(&row.method, path.segments())?.to))
+    Some(Arc::clone(&agent.kind.as_ref()?.router().find(&row.method, path.segments())?.to))
 }
 
 async fn fire_in_a_row(host: Arc<Host>, agent: AgentId, names: Vec<(Timestamp, String)>) {
@@ -184,19 +186,25 @@ async fn fire_if_due(
     name: String,
     time: Timestamp,
 ) -> Result<(), Failure> {
-    let Some((row, handler)) = take(host, agent, &name, time)? else { return Ok(()) };
-    host.reminders.firing.lock().slots.occupy(agent, handler);
+    let Some((row, endpoint)) = take(host, agent, &name, time)? else { return Ok(()) };
+    host.reminders.firing.lock().slots.occupy(agent, endpoint.as_deref().map(HandlerId::of));
+    let is_a_run = endpoint.is_some_and(|to| to.contract.handler == HandlerType::Composition);
     let work = Work::Reminder { agent_id: agent, name: name.clone(), token: row.token.to_string() };
     let details = json!({"method": row.method, "path": row.path});
     let due = Arc::new(Due::new(agent, name, row, host.clock.now()));
     let under_way = UnderWay::new(host, &work);
     match under_way.course(details)? {
+        // Either waits for the last one's turn, so reminders never run ahead of the disk.
+        Course::Go if is_a_run => {
+            // A run counts its own crashes, and the reminder's key leads to it again.
+            host.store.barrier().durable().await.map_err(internal)?;
+            fire(host, due).await
+        }
         Course::Go => {
-            // This also waits for the last one's turn, so reminders never run ahead of the disk.
             under_way.note().await?;
             fire(host, due).await
         }
-        Course::GiveUp => replace_if_current(host, &due, None),
+        Course::GiveUp => replace_if_current(host, &due, due.next(host.clock.now())),
         Course::Wait => {
             replace_if_current(host, &due, Some(ReminderRow { is_held: true, ..due.row.clone() }))?;
             // The operator may have answered just before it was held.
@@ -215,7 +223,7 @@ fn take(
     id: AgentId,
     name: &str,
     time: Timestamp,
-) -> Result<Option<(ReminderRow, Option<HandlerId>)>, Failure> {
+) -> Result<Option<(ReminderRow, Option<Arc<Binding>>)>, Failure> {
     let view = host.directory.view();
     let _changing = host.reminders.changing.lock();
     let (agent, place) = (view.known(id)?, rows::due(time, id, name));
@@ -224,8 +232,8 @@ fn take(
         && super::place(id, name, &row) == place
         && agent.may_serve().and(agent.may_run()).is_ok()
     {
-        let handler = handler_of(&agent, &row);
-        return Ok(Some((row, handler)));
+        let endpoint = endpoint_of(&agent, &row);
+        return Ok(Some((row, endpoint)));
     }
     let mut batch = Batch::default();
     batch.delete(&place);
