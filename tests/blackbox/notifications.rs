@@ -228,3 +228,17 @@ async fn a_thousand_exactly_once_notifications_are_each_applied_once_through_kil
     applied.sort_unstable();
     assert_eq!((applied, kills, failed(&stage).await), ((0..1000).collect(), 8, json!([])));
 }
+
+#[tokio::test]
+async fn a_handler_that_hangs_on_large_notifications_keeps_no_other_from_its_own() {
+    let stage = Stage::with_probe("[limits]\nhandler_seconds = 600");
+    let heavy = vec![json!([0]); 60_000];
+    for number in 0..4 {
+        let (name, gate) = (format!("hung{number}"), stage.site.path(&format!("gate{number}")));
+        stage.site.agent(&name, &["--kind", "probe"]);
+        assert!(stage.reload().await.contains("INFO reloaded"));
+        let content = json!({"content": {"gate": gate, "heavy": heavy}});
+        stage.call("writer", "NOTIFY", &format!("/agents/{name}"), content).await.ok();
+        until(async || gate.exists()).await;
+    }
+}

@@ -3,6 +3,7 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
+    pin::pin,
     sync::Arc,
 };
 
@@ -186,7 +187,7 @@ async fn deliver_next(host: &Arc<Host>, agent: AgentId) -> Result<bool, Failure>
         return Ok(false);
     };
     let weight = weight.saturating_sub(FREE_BYTES).min(WEIGHT_MAX as usize) as u32;
-    let _memory = match weight {
+    let memory = match weight {
         0 => None,
         _ => Some(host.courier.memory.acquire_many(weight).await.map_err(internal)?),
     };
@@ -210,12 +211,22 @@ async fn deliver_next(host: &Arc<Host>, agent: AgentId) -> Result<bool, Failure>
         ..Hosted::itself(agent)
     };
     let called = hosted.call(host, ("NOTIFY", &format!("/agents/{agent}")), &input, None);
-    drop(input);
-    let Err(failure) = called.await.outcome else { return Ok(true) };
-    host.change(|change| match guarantee {
-        Guarantee::AtMostOnce => {
+    // Encoded, it takes no more memory than it did on the wire, however long its handler takes.
+    let only_copy = (guarantee == Guarantee::AtMostOnce).then(|| rows::encode(&notification));
+    drop((input, notification));
+    let mut called = pin!(called);
+    // A handler that hangs must not keep other agents from their large notifications.
+    let early = tokio::time::timeout(SLOW_AFTER, &mut called).await;
+    drop(memory);
+    let called = match early {
+        Ok(called) => called,
+        Err(_slow) => called.await,
+    };
+    let Err(failure) = called.outcome else { return Ok(true) };
+    host.change(|change| match only_copy {
+        Some(notification) => {
             let row = NoticeRow {
-                notification,
+                notification: rows::decode(&notification).map_err(internal)?,
                 is_shared: false,
                 weight: 0,
                 failures: 1,
@@ -224,8 +235,8 @@ async fn deliver_next(host: &Arc<Host>, agent: AgentId) -> Result<bool, Failure>
             give_up(change, agent, row, &failure.reason)
         }
         // A suspension is no fault of the notification.
-        _ if change.view.known(agent)?.may_serve().is_err() => Ok(()),
-        _ => note_failure(change, agent, &id, &failure),
+        None if change.view.known(agent)?.may_serve().is_err() => Ok(()),
+        None => note_failure(change, agent, &id, &failure),
     })?;
     Ok(true)
 }
