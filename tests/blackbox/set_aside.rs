@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     harness::*,
     recipes::{count, has_note, set, stage_with},
-    reminders::{remind, reminders_of},
+    reminders::{remind, reminders_of, stage_with_compositions},
 };
 
 /// Kills the host three times, each while a handler waits at the gate.
@@ -78,6 +78,35 @@ async fn a_reminder_is_held_until_the_operator_lets_it_fire() {
     open(&gate).await;
     until(async || reminders_of(&stage, "probe").await.is_empty()).await;
     assert_eq!(stage.tally().await, 1);
+}
+
+#[tokio::test]
+async fn a_repeating_reminder_that_is_given_up_once_keeps_its_later_times() {
+    let stage = Stage::with_probe("");
+    let gate = stage.site.path("gate");
+    let mut alarm = json!({"method": "INSERT", "path": "/tallies", "input": {"gate": gate}});
+    alarm["every_millis"] = 200.into();
+    remind(&stage, "probe", alarm).await;
+    let stage = crash_thrice(stage, &gate).await;
+    decide(&stage, "reject", &asked(&stage, "reminder").await);
+    open(&gate).await;
+    until(async || stage.tally().await == 1).await;
+}
+
+#[tokio::test]
+async fn a_reminders_run_is_set_aside_once_and_runs_once() {
+    let stage = stage_with_compositions().await;
+    let gate = stage.site.path("gate");
+    let alarm = json!({"method": "SUBMIT", "path": "/counts", "input": {"value": gate}});
+    remind(&stage, "other", alarm).await;
+    let stage = crash_thrice(stage, &gate).await;
+    let id = asked(&stage, "run").await;
+    decide(&stage, "approve", &id);
+    open(&gate).await;
+    until(async || stage.tally().await == 1).await;
+    until(async || reminders_of(&stage, "other").await.is_empty()).await;
+    let pending = stage.call("operator", "QUERY", "/escalations", Value::Null).await.ok();
+    assert_eq!((&pending["escalations"], stage.tally().await), (&json!([]), json!(1)));
 }
 
 #[tokio::test]

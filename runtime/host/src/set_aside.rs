@@ -183,6 +183,11 @@ impl UnderWay {
         self.is_noted.get_or_try_init(write).await.copied().map_err(internal)
     }
 
+    /// For work that halts short of its end, so that it is still given up when it goes on.
+    pub(crate) fn keep_answer(&self) {
+        self.is_given_up.store(false, SeqCst);
+    }
+
     /// Dropping it does this too.
     pub(crate) fn end(&self) {
         let is_given_up = self.is_given_up.load(SeqCst);

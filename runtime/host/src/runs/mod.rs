@@ -223,12 +223,19 @@ async fn take_up(seat: &mut Seat) -> Result<Option<(Rc<RunPort>, Halt)>, Failure
     let mut port = RunPort::new(&host, run, &seat.under_way())?;
     match port.under_way.course(port.details())? {
         Course::Wait => return Ok(Some((port.into(), Halt::Waiting(Vec::new())))),
-        Course::GiveUp => port.is_given_up = true,
+        Course::GiveUp => {
+            port.is_given_up = true;
+            port.under_way.note().await?;
+        }
         // One that only waits for an approval is noted when it goes on, so no crash counts against it.
         Course::Go if work.crashes(&host.store)? == 0 => {}
         Course::Go => port.under_way.note().await?,
     }
-    drive(port, &work).await.map(Some)
+    let driven = drive(port, &work).await;
+    if !matches!(driven, Ok((_, Halt::Ended(_)))) {
+        seat.under_way().keep_answer();
+    }
+    driven.map(Some)
 }
 
 /// An actor that crashes is replaced by one that starts from what was committed.
