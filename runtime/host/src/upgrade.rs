@@ -20,8 +20,10 @@ const VERSION: u32 = 2;
 const WRITES_PER_BATCH: usize = 1024;
 
 pub(crate) fn run(store: &Store) -> Result<(), Error> {
-    if rows::get(store, rows::VERSION)?.unwrap_or(1) >= VERSION {
-        return Ok(());
+    match rows::get(store, rows::VERSION)?.unwrap_or(1) {
+        ..VERSION => {}
+        VERSION => return Ok(()),
+        found => return Err(Error::NewerFormat { found, known: VERSION }),
     }
     let mut writer = Writer { store, batch: Batch::default(), writes: 0 };
     sum_up_state(&mut writer)?;
@@ -66,17 +68,20 @@ fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), Error> {
         .try_for_each(|(agent, sum)| writer.write(&rows::session_state_bytes(agent), Some(sum)))
 }
 
-/// Profiles now have the inclusion proof and the limits on delegation that their documents state.
+/// Profiles now have the inclusion proof and the limits on delegation that their documents state,
+/// and no tier that their Genesis does not.
 fn read_documents_again(writer: &mut Writer<'_>) -> Result<(), Error> {
     const NEW_FIELDS: [&str; 3] =
         ["log_inclusion_proof", "delegation_permitted", "max_delegation_depth"];
     for found in writer.store.scan(rows::DOCUMENTS, None) {
         let (key, documents) = found?;
         let Documents { genesis, identity } = rows::decode(&documents)?;
-        // Checking signatures takes long, and most documents have none of these.
-        let is_affected = |field: &&str| genesis.contains(field) || identity.contains(field);
+        // Checking signatures takes long, and most documents are not affected.
+        let is_stated = |field: &&str| genesis.contains(field) || identity.contains(field);
+        let is_affected = NEW_FIELDS.iter().any(is_stated)
+            || !["trust_tier", "verification_path"].iter().all(|field| genesis.contains(field));
         let id = key[rows::DOCUMENTS.len()..].first_chunk().copied().map(AgentId);
-        let Some(id) = id.filter(|_| NEW_FIELDS.iter().any(is_affected)) else { continue };
+        let Some(id) = id.filter(|_| is_affected) else { continue };
         let mut row: AgentRow = rows::expect(writer.store, &rows::agent(id))?;
         let read = || {
             let genesis = Genesis::verify(json::parse(genesis.as_bytes(), usize::MAX)?)?;
@@ -85,6 +90,7 @@ fn read_documents_again(writer: &mut Writer<'_>) -> Result<(), Error> {
         };
         match read() {
             Ok(fresh) => {
+                row.profile.trust = fresh.trust;
                 row.profile.inclusion_proof = fresh.inclusion_proof;
                 row.profile.delegation_hops_max = fresh.delegation_hops_max;
             }
