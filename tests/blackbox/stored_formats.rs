@@ -66,6 +66,8 @@ async fn fill() -> Site {
     let [export, backup] =
         ["export", "backup"].map(|file| stage.site.path(file).display().to_string());
     stage.site.run(&["audit", "export", "/", "--out", &export, "--dir", "DIR"]).json();
+    // The log names the paths of the machine that wrote it, which no fixture should keep.
+    fs::remove_file(stage.site.path("host.log")).unwrap();
     stage.site.run(&["backup", "DIR", "--out", &backup]).json();
     until(async || stage.site.path("data/index/0000000001-0000000002.run").exists()).await;
     let archive = stage.site.path("archive").display().to_string();
@@ -138,7 +140,7 @@ async fn check(site: Site) {
 async fn what_this_version_stores_opens() {
     let site = fill().await;
     if let Some(file) = std::env::var_os("AGTP_WRITE_FIXTURE") {
-        ["data/reserve", "data/address", "host.log"]
+        ["data/reserve", "data/address"]
             .iter()
             .for_each(|file| fs::remove_file(site.path(file)).unwrap());
         let mut tar = tar::Builder::new(
