@@ -14,6 +14,11 @@ const KINDS: usize = 8;
 const STALLED_READER: usize = 3;
 const LARGE: &str = "/agents/notes/notes/large";
 
+pub(super) fn serve_capped(site: Site) -> Stage {
+    let command = serve_under(&site, "prlimit", [format!("--data={MEMORY_CAP}")]);
+    Stage { host: site.start(command), site }
+}
+
 pub(super) async fn prepare(stage: &Stage) {
     stage.call("writer", "SET", LARGE, json!({"value": "x".repeat(4_000_000)})).await.ok();
 }
@@ -57,11 +62,7 @@ async fn a_good_caller_is_served_throughout() {
     if !has("prlimit", "--version") {
         return;
     }
-    let site = cast(Site::new(""));
-    let stage = Stage {
-        host: site.start(serve_under(&site, "prlimit", [format!("--data={MEMORY_CAP}")])),
-        site,
-    };
+    let stage = serve_capped(cast(Site::new("")));
     prepare(&stage).await;
     let (rounds, reader, mut open) =
         (short_or_long(40, 600), stage.client("reader+cert"), Vec::new());

@@ -3,6 +3,7 @@
 
 mod abuse;
 mod auditor;
+mod costly_inputs;
 mod damage;
 mod disk_errors;
 mod kills;
