@@ -9,23 +9,24 @@ use std::{
 use crate::{Error, error::Result, live::Depth, store::Shared};
 
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
-/// Each rewrites all the state, so erasures that come close together share one.
-const ERASURES_APART: Duration = Duration::from_secs(300);
+/// Each compaction rewrites all the state, so one for an erasure is followed by a rest of this many
+/// times its length. Erasures that come meanwhile share the next.
+const REST_RATIO: u32 = 10;
+const REST_MAX: Duration = Duration::from_secs(300);
 
 /// Runs until the writer stops.
 pub(crate) fn run(shared: &Shared, writer: &Receiver<()>) -> Result<()> {
     let live = &shared.live;
-    let mut last_for_erasure: Option<Instant> = None;
+    let mut rests_until = Instant::now();
     while writer.recv_timeout(LOOK_PERIOD) != Err(RecvTimeoutError::Disconnected) {
-        let is_for_erasure = last_for_erasure.is_none_or(|last| last.elapsed() >= ERASURES_APART)
-            && live.has_erasure_to_finish()?;
         let began = Instant::now();
+        let is_for_erasure = began >= rests_until && live.has_erasure_to_finish()?;
         let is_wanted = is_for_erasure || live.is_mostly_dead();
         let is_done = is_wanted && compact_if_room(shared, Depth::Whole)?;
         report_room(shared, is_wanted && !is_done);
-        if is_done {
-            last_for_erasure = is_for_erasure.then_some(began).or(last_for_erasure);
-        } else if live.has_too_many_changes() {
+        if is_done && is_for_erasure {
+            rests_until = Instant::now() + (began.elapsed() * REST_RATIO).min(REST_MAX);
+        } else if !is_done && live.has_too_many_changes() {
             compact_if_room(shared, Depth::Recent)?;
         }
     }

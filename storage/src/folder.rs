@@ -95,6 +95,7 @@ impl Folder {
             let converted = self.convert(&state).and_then(|()| open());
             let opened = converted.inspect_err(|_| drop(files::remove(&state)))?;
             Format::current(format.entries_per_epoch).publish(&self.root)?;
+            tracing::info!("converted the store to the current format");
             opened
         } else {
             open()?

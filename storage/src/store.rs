@@ -345,7 +345,10 @@ impl Shared {
 
     pub(crate) fn compact(&self, depth: Depth) -> Result<()> {
         self.live.compact(depth, || !self.is_ending.load(Relaxed))?;
-        self.statistics.lock().compactions += u64::from(depth == Depth::Whole);
+        if depth == Depth::Whole {
+            self.statistics.lock().compactions += 1;
+            tracing::info!(live_bytes = self.live.size().live_bytes, "compacted the store");
+        }
         Ok(())
     }
 

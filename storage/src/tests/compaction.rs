@@ -75,6 +75,20 @@ fn an_erasure_is_finished_even_after_a_restart() {
 }
 
 #[test]
+fn a_small_store_finishes_one_erasure_soon_after_another() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for _ in 0..2 {
+        put(&store, "secret", SECRET.into());
+        let mut batch = removal(["secret".to_owned()]);
+        batch.finish_erasure();
+        store.commit(batch).unwrap().wait().unwrap();
+        until(|| !store.has_erasure_to_finish());
+        assert!(!holds_the_secret(folder.path()));
+    }
+}
+
+#[test]
 fn a_store_that_is_mostly_dead_compacts_itself() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
