@@ -61,3 +61,32 @@ async fn signed_callers_and_reminders_go_on_once_the_clock_is_corrected() {
         assert_eq!(reminders_of(&stage, "probe").await.len(), 1);
     }
 }
+
+#[tokio::test]
+async fn a_reminder_that_finds_no_room_at_its_last_try_is_held() {
+    if !has("faketime", "--version") {
+        return;
+    }
+    let site = probe_site("[limits]\nstate_bytes_per_agent = 1000");
+    site.agent("probe", &["--kind", "probe"]);
+    site.write(
+        "endpoints/bell.json",
+        endpoint("SET", "/bells", "spend", json!({"agent": "probe"})),
+    );
+    set_offset(&site, "+0");
+    let host = site.start(shifted(&site, &["serve", "DIR", "--listen", "127.0.0.1:0"]));
+    let (stage, input) = (Stage { host, site }, json!({"value": "x".repeat(2000)}));
+    remind(&stage, "probe", json!({"method": "SET", "path": "/bells", "input": input})).await;
+    let tries = || stage.site.log().matches("a reminder failed").count();
+    let far_off =
+        json!({"name": "z", "method": "QUERY", "path": "/tallies", "after_millis": 1e9 as u64});
+    until(async || {
+        set_offset(&stage.site, &format!("+{}", 100 * tries()));
+        // Setting any reminder has the scheduler read the clock.
+        stage.call("writer+cert", "SCHEDULE", "/agents/probe/alarms", far_off.clone()).await.ok();
+        let all = stage.call("operator+cert", "DISCOVER", "/agents/probe/reminders", Value::Null);
+        all.await.ok()[0]["held"] == true
+    })
+    .await;
+    assert_eq!(tries(), 8);
+}

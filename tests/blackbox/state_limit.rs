@@ -3,7 +3,10 @@
 use agtp_storage::Reader;
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use crate::{
+    harness::*,
+    reminders::{remind, reminders_of},
+};
 
 async fn set(stage: &Stage, key: &str, bytes: usize) -> String {
     let value = json!({"value": "x".repeat(bytes)});
@@ -24,6 +27,9 @@ async fn a_full_agent_refuses_growth_and_still_reads_and_removes() {
     assert_eq!(set(&stage, "3", 10_000).await, "409 state-full");
     assert_eq!(set(&stage, "2", 20_000).await, "409 state-full");
 
+    let shown = stage.site.run(&["agent", "show", "notes", "--dir", "DIR"]).json();
+    assert!((20_000..21_000).contains(&shown["state_bytes"].as_u64().unwrap()), "{shown}");
+
     stage.site.write("agtp-server.toml", "[limits]\nstate_bytes_per_agent = 12000");
     let stage = stage.restart();
     let fetched = stage.call("reader", "FETCH", &format!("{NOTE}2"), Value::Null).await.ok();
@@ -34,6 +40,27 @@ async fn a_full_agent_refuses_growth_and_still_reads_and_removes() {
     );
     stage.call("writer", "REMOVE", &format!("{NOTE}1"), Value::Null).await.ok();
     assert_eq!(set(&stage, "3", 1000).await, "200");
+}
+
+#[tokio::test]
+async fn a_reminder_that_finds_no_room_fires_once_there_is_some() {
+    let site = probe_site("[limits]\nstate_bytes_per_agent = 1000");
+    site.agent("probe", &["--kind", "probe"]);
+    site.write(
+        "endpoints/bell.json",
+        endpoint("SET", "/bells", "spend", json!({"agent": "probe"})),
+    );
+    let stage = Stage::on(site);
+    let input = json!({"value": "x".repeat(2000)});
+    remind(&stage, "probe", json!({"method": "SET", "path": "/bells", "input": input})).await;
+    until(async || stage.site.log().contains("state-full")).await;
+    assert_eq!(reminders_of(&stage, "probe").await.len(), 1);
+
+    stage.site.write("agtp-server.toml", "");
+    let stage = stage.restart();
+    until(async || reminders_of(&stage, "probe").await.is_empty()).await;
+    let shown = stage.site.run(&["agent", "show", "probe", "--dir", "DIR"]).json();
+    assert!(shown["state_bytes"].as_u64().unwrap() > 2000, "{shown}");
 }
 
 #[tokio::test]

@@ -9,6 +9,8 @@ use agtp_storage::Store;
 
 use crate::{change::Change, error::internal, rows};
 
+pub(crate) const FULL: &str = "state-full";
+
 /// What a key and its value count as, given their lengths in the store.
 pub(crate) fn weight(key: &[u8], value_bytes: usize) -> i64 {
     (key.len() + value_bytes) as i64
@@ -60,6 +62,13 @@ pub(crate) fn remove_from_session(change: &mut Change<'_>, key: &[u8]) -> Result
     }
 }
 
+/// What counts against an agent's limit now.
+pub(crate) fn of(store: &Store, agent: AgentId) -> Result<u64, agtp_storage::Error> {
+    let sum = |key: Vec<u8>| rows::get::<i64>(store, &key).map(Option::unwrap_or_default);
+    let bytes = sum(rows::state_bytes(agent))? + sum(rows::session_state_bytes(agent))?;
+    Ok(bytes.try_into().unwrap_or(0))
+}
+
 /// For an agent whose state has been erased.
 pub(crate) fn forget(change: &mut Change<'_>, agent: AgentId) {
     change.delete(&rows::state_bytes(agent));
@@ -86,7 +95,7 @@ fn check_limit(bytes: i64, most: u64) -> Result<(), Failure> {
         let explanation = format!(
             "the agent's state would take over {most} bytes, so nothing was written; remove some of it, or ask the operator to raise state_bytes_per_agent"
         );
-        return Err(Failure::new(409, "state-full", explanation));
+        return Err(Failure::new(409, FULL, explanation));
     }
     Ok(())
 }

@@ -41,6 +41,9 @@ pub struct AgentSummary {
     /// How many reminders it has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reminders: Option<usize>,
+    /// How much state it has, as `state_bytes_per_agent` counts it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_bytes: Option<u64>,
 }
 
 impl Agent {
@@ -58,6 +61,7 @@ impl Agent {
             awake: None,
             parked: None,
             reminders: None,
+            state_bytes: None,
         }
     }
 
@@ -66,7 +70,8 @@ impl Agent {
         store: &Store,
         is_awake: bool,
     ) -> Result<AgentSummary, Error> {
-        Ok(self.summary_with(reminders::count(store, self.id())?, is_awake))
+        let summary = self.summary_with(reminders::count(store, self.id())?, is_awake);
+        Ok(AgentSummary { state_bytes: Some(crate::state_size::of(store, self.id())?), ..summary })
     }
 
     pub(super) fn summary_with(&self, reminders: usize, is_awake: bool) -> AgentSummary {

@@ -12,6 +12,7 @@ use agtp_model::{AgentId, Failure, HandlerType, Path, Timestamp};
 use agtp_storage::Batch;
 use agtp_wire::is_success;
 use parking_lot::{Mutex, MutexGuard};
+use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -25,6 +26,7 @@ use crate::{
     rows::{self, ReminderRow},
     set_aside::{Course, UnderWay, Work},
     slots::{FRESH_MAX, HandlerId, SLOW_AFTER, Slots},
+    state_size,
 };
 
 /// How many of one agent's reminders a sweep hands out, to be fired in a row.
@@ -250,19 +252,34 @@ async fn fire(host: &Arc<Host>, due: Arc<Due>) -> Result<(), Failure> {
         ..Hosted::itself(due.agent)
     };
     let body = if input == "null" { Vec::new() } else { input.clone().into_bytes() };
-    let status = match hosted.request(host, (method, &target), body, None) {
-        Ok(request) => pipeline::handle(host, &Peer::Hosted(Box::new(hosted)), request, None)
-            .await
-            .map_or(500, |sealed| sealed.outgoing.within_host().0.status),
-        Err(failure) => failure.status,
+    let (status, reason) = match hosted.request(host, (method, &target), body, None) {
+        Ok(request) => {
+            let peer = Peer::Hosted(Box::new(hosted));
+            let sealed = pipeline::handle(host, &peer, request, None).await;
+            match sealed.map(|sealed| sealed.outgoing.within_host().0) {
+                // A success has moved the reminder on in its own batch.
+                Some(response) if is_success(response.status) => return Ok(()),
+                Some(response) => (response.status, reason_in(&response.body)),
+                None => (500, String::new()),
+            }
+        }
+        Err(failure) => (failure.status, failure.reason.into()),
     };
-    // A success has moved the reminder on in its own batch.
-    if is_success(status) { Ok(()) } else { note_failure(host, &due, status) }
+    note_failure(host, &due, status, &reason)
+}
+
+/// The rest of a failure may be large, so it is passed over.
+fn reason_in(body: &[u8]) -> String {
+    #[derive(Deserialize)]
+    struct Reason {
+        reason: String,
+    }
+    serde_json::from_slice(body).map(|Reason { reason }| reason).unwrap_or_default()
 }
 
 /// One that its agent cannot call waits for a setup in which it can. What may pass is tried again
 /// after 1, 2, 4… seconds, and what will not counts as having fired.
-fn note_failure(host: &Host, due: &Due, status: u16) -> Result<(), Failure> {
+fn note_failure(host: &Host, due: &Due, status: u16, reason: &str) -> Result<(), Failure> {
     let view = host.directory.view();
     let agent = view.known(due.agent)?;
     if agent.may_serve().and(agent.may_run()).is_err() {
@@ -279,13 +296,20 @@ fn note_failure(host: &Host, due: &Due, status: u16) -> Result<(), Failure> {
             Some(ReminderRow { is_held: true, ..due.row.clone() }),
         );
     }
-    let failures = due.row.failures + 1;
+    let (failures, lacks_room) = (due.row.failures + 1, reason == state_size::FULL);
     // A 401 here was for a suspension that has ended since, and a 404 or 405 for a setup that has gone.
-    let tries_again = matches!(status, 401 | 404 | 405 | 408 | 500..) && failures < TRIES_MAX;
-    tracing::warn!(agent = %name, reminder = ?due.name, status, tries_again, "a reminder failed");
-    let next_try = now.plus(Duration::from_secs(1 << due.row.failures));
-    let again = ReminderRow { failures, next_try, ..due.row.clone() };
-    commit_if_current(host, due, if tries_again { Some(again) } else { due.next(now) })
+    let may_pass = lacks_room || matches!(status, 401 | 404 | 405 | 408 | 500..);
+    let tries_again = may_pass && failures < TRIES_MAX;
+    tracing::warn!(agent = %name, reminder = ?due.name, status, ?reason, tries_again, "a reminder failed");
+    let next = if tries_again {
+        let next_try = now.plus(Duration::from_secs(1 << due.row.failures));
+        Some(ReminderRow { failures, next_try, ..due.row.clone() })
+    } else {
+        // One that has no next time waits for a start or a reload, which may raise the limit.
+        let held = || ReminderRow { is_held: true, ..due.row.clone() };
+        due.next(now).or_else(|| lacks_room.then(held))
+    };
+    commit_if_current(host, due, next)
 }
 
 fn replace_if_current(host: &Host, due: &Due, next: Option<ReminderRow>) -> Result<(), Failure> {

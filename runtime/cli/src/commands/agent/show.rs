@@ -2,6 +2,7 @@
 
 use agtp_model::ScopeSet;
 use agtp_server::{AgentSummary, ReminderSummary};
+use indicatif::HumanBytes;
 use serde_json::Value;
 
 use crate::output::table;
@@ -41,6 +42,7 @@ pub(super) fn one(
             format!("tier {}, {}{warning}", u8::from(trust.trust_tier), trust.verification_path),
         ),
         ("kind", kind(agent)),
+        ("state", HumanBytes(agent.state_bytes.unwrap_or(0)).to_string()),
         (
             "scope",
             agent
@@ -94,6 +96,6 @@ fn reminder(
     let every =
         every_seconds.map(|seconds| format!(", then every {seconds} s")).unwrap_or_default();
     let failed = if *failures > 0 { format!(" (failed {failures} times)") } else { String::new() };
-    let held = if *held { " (held: it cannot fire, and the host's log says why)" } else { "" };
+    let held = if *held { " (held: the log or `escalation list` says why)" } else { "" };
     format!("{name}: {method} {path} at {due}{every}{failed}{held}")
 }
