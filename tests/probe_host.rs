@@ -10,6 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+/// As in `agtp-host`, so that the campaigns measure the memory that it would take.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 declare_errors! {
     enum Refusal { NotToday = "it was told to refuse" }
 }
