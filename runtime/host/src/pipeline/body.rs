@@ -45,8 +45,7 @@ pub(crate) async fn parse(
                 Format::Json => json::weight_of_text(&body),
                 _ => (body.len() * YAML_WEIGHT_PER_BYTE).min(json::WEIGHT_MAX),
             };
-            // An estimate alone must not refuse what an idle host has room for.
-            pool.grow(&mut charge, most.min(pool.bytes.saturating_sub(body.len())))?;
+            charge = pool.charge_estimate(most, &body)?;
         }
         let value = format.decode(&body, host.limits.nesting_depth.get());
         let weight = value.as_ref().map_or(0, json::weight);

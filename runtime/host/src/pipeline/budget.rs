@@ -39,6 +39,14 @@ impl Budget {
 }
 
 impl Pool {
+    /// A charge for the most that `body` may weigh once it is parsed. An estimate alone must not
+    /// refuse what an idle host has room for.
+    pub(super) fn charge_estimate(&self, weight: usize, body: &[u8]) -> Result<Charge, Failure> {
+        let mut charge = Charge::default();
+        self.grow(&mut charge, weight.min(self.bytes.saturating_sub(body.len())))?;
+        Ok(charge)
+    }
+
     /// Makes `charge` cover a message of so many bytes.
     pub(crate) fn grow(&self, charge: &mut Charge, bytes: usize) -> Result<(), Failure> {
         let more = bytes.saturating_sub(

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use super::{FREE_BYTES, Hosted, Peer};
+use super::{Charge, FREE_BYTES, Hosted, Peer};
 use crate::{error::internal, host::Host};
 
 /// How such a request ended.
@@ -71,7 +71,21 @@ impl Hosted {
             };
             // The reply stays charged for while it waits to be read.
             let (Response { status, body, .. }, _charge) = sealed.outgoing.within_host();
-            Called::read(status, body, sealed.record, sealed.side_effects).await
+            let (record, side_effects) = (sealed.record, sealed.side_effects);
+            match charge_for_parsing(&host, &body) {
+                Err(no_room) if side_effects == SideEffects::None => {
+                    Called { outcome: Err(no_room), status, record: Some(record), side_effects }
+                }
+                // The caller must learn of what has been done, even with no room.
+                _charge => Called::read(status, body, record, side_effects).await,
+            }
         })
+    }
+}
+
+fn charge_for_parsing(host: &Host, body: &[u8]) -> Result<Charge, Failure> {
+    match body.len() > FREE_BYTES {
+        true => host.budget.pool(true).charge_estimate(json::weight_of_text(body), body),
+        false => Ok(Charge::default()),
     }
 }
