@@ -100,6 +100,11 @@ impl State {
         self.read_as(&self.stored_key(key)?)
     }
 
+    /// The same, for a value that is only to be passed on.
+    pub(crate) fn get_encoded(&self, key: &str) -> Result<Option<Encoded>, StateError> {
+        Ok(self.read(&self.stored_key(key)?)?.map(Encoded))
+    }
+
     /// Whether a key has a value.
     pub fn contains(&self, key: &str) -> Result<bool, StateError> {
         Ok(self.read(&self.stored_key(key)?)?.is_some())
@@ -225,6 +230,15 @@ fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, StateError> {
     rmp_serde::to_vec_named(value)
         .map(Bytes::from)
         .map_err(|cause| StateError::Encoding(cause.to_string()))
+}
+
+/// A value as it is stored. It serializes with no decoded copy, which could be thirty times as large.
+pub(crate) struct Encoded(Bytes);
+
+impl Serialize for Encoded {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        serde_transcode::transcode(&mut rmp_serde::Deserializer::from_read_ref(&self.0), to)
+    }
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Context, Endpoint, Kind, Outcome, declare_errors};
+use crate::{Context, Endpoint, Kind, Outcome, declare_errors, state::Encoded};
 
 const SET: Endpoint<Note, Key> = Endpoint::new("SET", "/notes/{key}", "Keeps a note under a key.")
     .outcome("The key holds the value, in place of any earlier one.")
@@ -50,7 +50,8 @@ struct Note {
 
 #[derive(Serialize, JsonSchema)]
 struct Content {
-    value: Value,
+    #[schemars(with = "Value")]
+    value: Encoded,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -79,7 +80,7 @@ impl Memory {
     }
 
     async fn fetch(&self, Key { key }: Key, cx: &Context) -> Outcome<Content, FetchError> {
-        Ok(Content { value: cx.state().get(&key.0)?.ok_or(FetchError::NoteNotFound)? })
+        Ok(Content { value: cx.state().get_encoded(&key.0)?.ok_or(FetchError::NoteNotFound)? })
     }
 }
 
