@@ -21,6 +21,7 @@ use crate::{harness::*, negotiation::id_of, recipes::compose, support::kibibytes
 
 /// Enough that some share each arbiter with the agents under load.
 const NEIGHBOURS: usize = 6;
+const INVALID_OUTPUT: &str = "500 invalid-output";
 const OVERLOADED: &str = "503 host-overloaded";
 
 /// Just under the default `body_bytes`. An unoptimised build gets an eighth.
@@ -170,8 +171,10 @@ async fn mcp_calls(stage: &Stage) {
 
 /// Each reads a note that is a long list of numbers.
 async fn outputs(stage: &Stage) {
-    let set = with_body("SET", NOTE, "value", &list_of("0", bytes() - 100));
-    stage.send("writer+cert", &set).await.ok();
+    let set = async |bytes| {
+        stage.send("writer+cert", &with_body("SET", NOTE, "value", &list_of("0", bytes))).await.ok()
+    };
+    set(bytes() - 100).await;
     trial(stage, "FETCH", press(stage, call("FETCH", NOTE, Value::Null), "200")).await;
 
     let semantic = endpoint("ARCHIVE", "/memos", "", json!({}))["semantic"].take();
@@ -180,7 +183,13 @@ async fn outputs(stage: &Stage) {
     let contract = id_of(&stage.call("writer", "PROPOSE", "/", json!({"endpoint": wish})).await);
     let under_contract =
         call("ARCHIVE", "/memos", json!({})).header("Contract-Synthesized", &contract);
-    trial(stage, "a contract's output", press(stage, under_contract, "500 invalid-output")).await;
+    trial(stage, "a contract's output", async {
+        // A run has no room for 8 MB of numbers, so only the shorter list reaches the schema.
+        press(stage, under_contract.clone(), short_or_long(INVALID_OUTPUT, OVERLOADED)).await;
+        set(bytes() * 5 / 8).await;
+        press(stage, under_contract, INVALID_OUTPUT).await;
+    })
+    .await;
 
     let gather = call("SUBMIT", "/heaps", json!({}));
     trial(stage, "a recipe's outputs", press(stage, gather, OVERLOADED)).await;
@@ -196,7 +205,15 @@ async fn large_notes(stage: &Stage) {
     })
     .await;
     let query = call("QUERY", "/agents/notes", json!({"intent": "W0000001"}));
-    trial(stage, "QUERY of a memory", press(stage, query, "200")).await;
+    trial(stage, "QUERY of a memory", async {
+        let send = async || stage.send("writer+cert", &query).await.gist();
+        assert_eq!(send().await, "200");
+        // Each reads all the notes, and they take turns, so several at once may run out of time.
+        for gist in join_all((0..short_or_long(2, 8)).map(|_| send())).await {
+            assert!(["200", "408 deadline-exceeded"].contains(&&*gist), "{gist}");
+        }
+    })
+    .await;
     trial(stage, "removing them", async {
         let remove =
             async |path| client.send(&call("REMOVE", path, Value::Null)).await.unwrap().ok();
