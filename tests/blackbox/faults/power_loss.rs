@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use agtp_client::Connection;
 use agtp_model::AuditId;
 use futures_util::future::join_all;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
@@ -53,7 +54,8 @@ async fn every_reply_that_has_left_rests_on_what_was_synced() {
     let mut lives = Vec::new();
     for _ in 0..LIVES {
         let stage = start_traced(site);
-        work(&stage, requests_each, &mut seen, &mut dice).await;
+        // They stay open until the kill, since the host's answer to a close would count as a reply.
+        let _connections = work(&stage, requests_each, &mut seen, &mut dice).await;
         let events;
         (site, events) = kill_traced(stage).await;
         lives.push(events);
@@ -116,7 +118,7 @@ pub(crate) async fn cut_a_start(site: Site, dice: &mut SmallRng) -> Site {
     site
 }
 
-/// Each caller's socket, with minus the number of its handshake's sends. Each reply is one more.
+/// Each caller's socket, with -1 for its handshake's send. Each reply is one more.
 fn callers_sockets(events: &[Event], requests_each: usize) -> Vec<(PathBuf, isize)> {
     let mut sockets: Vec<(PathBuf, isize)> = Vec::new();
     for event in events {
@@ -128,7 +130,7 @@ fn callers_sockets(events: &[Event], requests_each: usize) -> Vec<(PathBuf, isiz
     }
     // Callers connected in order, and before the registrar.
     sockets.truncate(CALLERS);
-    assert!(sockets.iter().all(|(_, count)| (-4..0).contains(count)), "{sockets:?}");
+    assert!(sockets.iter().all(|(_, count)| *count == -1), "{sockets:?}");
     sockets
 }
 
@@ -167,7 +169,12 @@ async fn kill_traced(Stage { host, site }: Stage) -> (Site, Vec<Event>) {
 }
 
 /// Callers write, remove and read side by side, and one has the store compacted half-way.
-async fn work(stage: &Stage, requests_each: usize, seen: &mut [Vec<Seen>], dice: &mut SmallRng) {
+async fn work(
+    stage: &Stage,
+    requests_each: usize,
+    seen: &mut [Vec<Seen>],
+    dice: &mut SmallRng,
+) -> Vec<Connection> {
     let credentials = stage.credentials("writer+cert");
     let mut callers = Vec::new();
     for (caller, seen) in seen.iter_mut().enumerate() {
@@ -199,6 +206,7 @@ async fn work(stage: &Stage, requests_each: usize, seen: &mut [Vec<Seen>], dice:
         }
     }))
     .await;
+    callers.into_iter().map(|(_, _, connection, _)| connection).collect()
 }
 
 /// For each caller: the requests whose replies had begun to leave, and the rest.
@@ -212,12 +220,18 @@ async fn check(stage: &Stage, callers: impl Iterator<Item = (&[Seen], &[Seen])>)
         for (path, value) in
             HashMap::<_, _>::from_iter(acknowledged.iter().map(|write| (&write.path, &write.value)))
         {
-            let found =
-                reader.send(&call("FETCH", path, Value::Null)).await.unwrap().body()["value"]
-                    .take();
+            let reply = reader.send(&call("FETCH", path, Value::Null)).await.unwrap();
+            let found = reply.body()["value"].take();
             let is_the_next =
                 rest.first().is_some_and(|next| (&next.path, &next.value) == (path, &found));
-            assert!(found == *value || is_the_next, "{path} is not as it was last written");
+            assert!(
+                found == *value || is_the_next,
+                "{path} gives {} with write {}, not {}, after {} replies",
+                reply.gist(),
+                found[0],
+                value[0],
+                acknowledged.len()
+            );
         }
     }
 }
