@@ -1,9 +1,14 @@
 //! A bit is flipped, or a file cut short, anywhere under `data/`. Each answer must then be the right
-//! one or a refusal, and a start that fails must change nothing.
+//! one or a refusal, and a store that does not open must be left as it was.
 
-use std::{collections::HashSet, fs, path::Path};
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use agtp_model::AuditId;
+use agtp_storage::{Options, Store};
 use rand::{RngExt, rngs::SmallRng};
 use serde_json::{Value, json};
 
@@ -32,7 +37,7 @@ async fn fill(stage: &Stage) -> HashSet<AuditId> {
         if version == 0 {
             stage.site.run(&["compact", "DIR"]).json();
         } else if version == 2 {
-            let is_saved = |(name, bytes): (&std::path::PathBuf, &Vec<u8>)| {
+            let is_saved = |(name, bytes): (&PathBuf, &Vec<u8>)| {
                 name.extension().is_some_and(|ending| ending == "changes") && bytes.len() > 1 << 20
             };
             until(async || files_below(&stage.site.path("data/state")).iter().any(is_saved)).await;
@@ -52,6 +57,14 @@ fn harm(path: &Path, dice: &mut SmallRng) {
         false => bytes[place] ^= 1 << dice.random_range(0..8),
     }
     fs::write(path, bytes).unwrap();
+}
+
+fn lay_out<'a>(data: &Path, files: impl IntoIterator<Item = (&'a PathBuf, &'a Vec<u8>)>) {
+    fs::remove_dir_all(data).unwrap();
+    for (name, bytes) in files {
+        fs::create_dir_all(data.join(name).parent().unwrap()).unwrap();
+        fs::write(data.join(name), bytes).unwrap();
+    }
 }
 
 /// Returns whether anything was refused. A host that finds damage by itself may stop at any time.
@@ -100,11 +113,7 @@ async fn damage_gives_the_right_answer_or_a_refusal() {
     let rounds = names.len() * short_or_long(1, 60);
     let (mut failed_starts, mut failed_reads) = (0, 0);
     for name in names.iter().cycle().take(rounds) {
-        fs::remove_dir_all(&data).unwrap();
-        for (name, bytes) in &sound {
-            fs::create_dir_all(data.join(name).parent().unwrap()).unwrap();
-            fs::write(data.join(name), bytes).unwrap();
-        }
+        lay_out(&data, &sound);
         harm(&data.join(name), &mut dice);
         let harmed = files_below(&data);
         site = match site.try_to_start(site.command(&["serve", "DIR", "--listen", "127.0.0.1:0"])) {
@@ -115,7 +124,12 @@ async fn damage_gives_the_right_answer_or_a_refusal() {
             }
             Err(status) => {
                 assert_eq!(status.code(), Some(1), "{name:?}: {}", site.log());
-                assert!(files_below(&data) == harmed, "a failed start changed {name:?}'s store");
+                if files_below(&data) != harmed {
+                    // The host reads its own history once the store is open, and may find it there.
+                    lay_out(&data, &harmed);
+                    let opened = Store::open(&data, Options::default());
+                    assert!(opened.is_ok(), "a failed open changed a store with a bad {name:?}");
+                }
                 failed_starts += 1;
                 site
             }
