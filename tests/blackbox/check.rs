@@ -146,7 +146,8 @@ fn check_refuses_what_serve_refuses_whether_or_not_a_host_is_running() {
     let replace_registrar = |site: &Site| {
         site.write("keys/registrar.key", agtp_model::SecretKey::generate().to_pem());
     };
-    let harms: [(fn(&Site), &str); 4] = [
+    type Harm = fn(&Site);
+    let harms: [(Harm, &str); 4] = [
         (rename, "already that of echo"),
         (replace_registrar, "not the key that this store was made with"),
         (

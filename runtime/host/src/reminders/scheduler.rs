@@ -188,7 +188,7 @@ async fn fire_if_due(
     name: String,
     time: Timestamp,
 ) -> Result<(), Failure> {
-    let Some((row, endpoint)) = take(host, agent, &name, time)? else { return Ok(()) };
+    let Some(Taken { row, endpoint }) = take(host, agent, &name, time)? else { return Ok(()) };
     host.reminders.firing.lock().slots.occupy(agent, endpoint.as_deref().map(HandlerId::of));
     let is_a_run = endpoint.is_some_and(|to| to.contract.handler == HandlerType::Composition);
     let work = Work::Reminder { agent_id: agent, name: name.clone(), token: row.token.to_string() };
@@ -218,14 +218,14 @@ async fn fire_if_due(
     }
 }
 
+struct Taken {
+    row: ReminderRow,
+    endpoint: Option<Arc<Binding>>,
+}
+
 /// The reminder, if it is as the index said and its agent can run. If not, it leaves the index.
 /// An agent's are put back when it is resumed.
-fn take(
-    host: &Host,
-    id: AgentId,
-    name: &str,
-    time: Timestamp,
-) -> Result<Option<(ReminderRow, Option<Arc<Binding>>)>, Failure> {
+fn take(host: &Host, id: AgentId, name: &str, time: Timestamp) -> Result<Option<Taken>, Failure> {
     let view = host.directory.view();
     let _changing = host.reminders.changing.lock();
     let (agent, place) = (view.known(id)?, rows::due(time, id, name));
@@ -235,7 +235,7 @@ fn take(
         && agent.may_serve().and(agent.may_run()).is_ok()
     {
         let endpoint = endpoint_of(&agent, &row);
-        return Ok(Some((row, endpoint)));
+        return Ok(Some(Taken { row, endpoint }));
     }
     let mut batch = Batch::default();
     batch.delete(&place);
