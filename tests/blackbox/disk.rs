@@ -2,6 +2,7 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
+use agtp_model::Timestamp;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -78,6 +79,9 @@ async fn a_disk_that_another_program_fills_to_the_last_byte_still_gives_receipts
     for _ in 0..2 {
         stage.call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
         assert!(fs::write(disk.join("ballast"), vec![1; 96 << 20]).is_err());
+        // The first signature of each second is noted in the store.
+        let second = Timestamp::now().unix_seconds();
+        until(async || Timestamp::now().unix_seconds() > second).await;
         assert_eq!(
             stage.call("writer", "SET", NOTE, json!({"value": 2})).await.gist(),
             "503 disk-full"

@@ -42,6 +42,17 @@ struct Reading {
     refusals_left: [u32; 2],
 }
 
+impl Reading {
+    fn can_answer(&self) -> bool {
+        !self.is_low || self.free >= BYTES_TO_ANSWER
+    }
+}
+
+fn refusal() -> Failure {
+    let explanation = "this host's disk is nearly full, so it takes no new work and nothing was done; it goes on once its operator has made room";
+    Failure::new(503, "disk-full", explanation).retry_after(30)
+}
+
 impl Disk {
     /// Opening the store writes too.
     pub(crate) fn make_room_to_open(folder: &Path, floor: u64) {
@@ -83,7 +94,7 @@ impl Disk {
     /// still revoke, erase and back up.
     pub(crate) fn check(&self, sender: Sender) -> Option<Result<(), Failure>> {
         let mut reading = self.read();
-        if reading.is_low && reading.free < BYTES_TO_ANSWER {
+        if !reading.can_answer() {
             return None;
         } else if !reading.is_low || sender == Sender::OwnRegistrar {
             return Some(Ok(()));
@@ -93,8 +104,12 @@ impl Disk {
         if sender == Sender::OtherRegistrar {
             return Some(Ok(()));
         }
-        let explanation = "this host's disk is nearly full, so it takes no new work and nothing was done; it goes on once its operator has made room";
-        Some(Err(Failure::new(503, "disk-full", explanation).retry_after(30)))
+        Some(Err(refusal()))
+    }
+
+    /// For what a request writes before [`check`](Self::check). It gives up the reserve if need be.
+    pub(crate) fn check_early(&self) -> Result<(), Failure> {
+        self.read().can_answer().then_some(()).ok_or_else(refusal)
     }
 
     fn read(&self) -> MutexGuard<'_, Reading> {

@@ -182,6 +182,7 @@ fn prove(
                 .map_err(|cause| unproven(format!("the Request-Signature is refused: {cause}")))?;
             // A retired agent's requests never run, so they need take no room.
             if agent.standing.status != Status::Retired {
+                host.disk.check_early()?;
                 host.nonces.spend(&host.store, agent.id(), signed, now.unix_seconds())?;
             }
             Proof::Signature
