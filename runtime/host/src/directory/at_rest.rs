@@ -121,7 +121,7 @@ impl AtRest {
     }
 
     fn summary(&self, agent: &Agent) -> Result<AgentSummary, Error> {
-        Ok(self.store.as_ref().map_or(Ok(agent.summary_with(0, false)), |store| {
+        Ok(self.store.as_ref().map_or(Ok(agent.summary_with(0, 0, false)), |store| {
             agent.operators_summary(store, false)
         })?)
     }

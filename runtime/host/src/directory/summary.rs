@@ -70,17 +70,24 @@ impl Agent {
         store: &Store,
         is_awake: bool,
     ) -> Result<AgentSummary, Error> {
-        let summary = self.summary_with(reminders::count(store, self.id())?, is_awake);
-        Ok(AgentSummary { state_bytes: Some(crate::state_size::of(store, self.id())?), ..summary })
+        let (reminders, state_bytes) =
+            (reminders::count(store, self.id())?, crate::state_size::of(store, self.id())?);
+        Ok(self.summary_with(reminders, state_bytes, is_awake))
     }
 
-    pub(super) fn summary_with(&self, reminders: usize, is_awake: bool) -> AgentSummary {
+    pub(super) fn summary_with(
+        &self,
+        reminders: usize,
+        state_bytes: u64,
+        is_awake: bool,
+    ) -> AgentSummary {
         AgentSummary {
             kind: self.kind_name.clone(),
             scope: Some(self.profile.grant.clone()),
             awake: Some(is_awake),
             parked: Some(self.standing.is_parked),
             reminders: Some(reminders),
+            state_bytes: Some(state_bytes),
             ..self.summary()
         }
     }
