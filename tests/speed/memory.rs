@@ -108,7 +108,7 @@ fn per_connection() -> f64 {
     })
 }
 
-/// With its row in the directory's cache, and the pages that sled has read for it. Those stay
+/// With its row in the directory's cache, and the blocks that the store has read for it. Those stay
 /// when the cap puts it to sleep again.
 fn per_woken_agent(awake_max: usize) -> f64 {
     let site = site();
