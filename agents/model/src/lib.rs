@@ -52,7 +52,7 @@ pub use scope::{Scope, ScopeSet};
 pub use terms::{Match, Terms, share};
 pub use time::Timestamp;
 pub use trust::{Tier, Trust, TrustClaim, VerificationPath};
-pub use variables::fill_variables;
+pub use variables::{fill_table, fill_variables};
 
 /// Text or a document that is not what it should be. The message names the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

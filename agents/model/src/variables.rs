@@ -1,6 +1,10 @@
 //! `${NAME}` in a setting, which keeps a secret out of its file.
 
-use crate::Invalid;
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{Invalid, quote};
 
 /// Puts each variable's value in its place. An error continues a sentence about the setting.
 #[doc(hidden)]
@@ -18,4 +22,22 @@ pub fn fill_variables(
         (text, template) = (text + before + variable(wanted).ok_or_else(unset)?.trim(), after);
     }
     Ok(text + template)
+}
+
+/// Reads the setting `key`, which is null or a table of such texts. No error quotes a value.
+#[doc(hidden)]
+pub fn fill_table(
+    key: &str,
+    table: &Value,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<BTreeMap<String, String>, Invalid> {
+    let table: Option<BTreeMap<String, String>> =
+        serde_json::from_value(table.clone()).map_err(|_| {
+            Invalid(format!("{key} is not a table of texts; write it like {{ NAME = \"value\" }}"))
+        })?;
+    let fill = |(name, template): (String, String)| match fill_variables(&template, &variable) {
+        Ok(value) => Ok((name, value)),
+        Err(cause) => Err(Invalid(format!("{} {cause}", quote(&name)))),
+    };
+    table.into_iter().flatten().map(fill).collect()
 }

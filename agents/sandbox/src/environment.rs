@@ -1,0 +1,116 @@
+//! A child's environment: a few of the host's variables, and those that its settings declare.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+
+use crate::{Launcher, Mode, scratch::Scratch};
+
+/// Passed on, as are the locale's `LC_` variables and the proxies.
+const INHERITED: [&str; 6] = ["PATH", "LANG", "LANGUAGE", "TZ", "TZDIR", "PYENV_VERSION"];
+/// In either case.
+const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+/// Passed on, and what they name may be read.
+pub(crate) const CERTIFICATE_PATHS: [&str; 5] = [
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+];
+/// Shorter values would be found in any text.
+const SECRET_BYTES_MIN: usize = 6;
+
+/// The values of a child's environment that must not reach the log.
+#[derive(Clone)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    /// What a child has printed, as text that the log may have.
+    pub fn mask(&self, printed: &[u8]) -> String {
+        let text = String::from_utf8_lossy(printed).into_owned();
+        self.0.iter().fold(text, |text, secret| text.replace(secret, "…"))
+    }
+}
+
+impl Launcher {
+    /// What to keep out of the log.
+    pub fn secrets(&self) -> Secrets {
+        let declared =
+            self.env.iter().filter(|(name, _)| !name.ends_with("PATH") && *name != "HOME");
+        let proxies = env::vars_os().filter(|(name, _)| is_a_proxy(&name.to_string_lossy()));
+        let with_passwords =
+            proxies.filter_map(|(_, url)| url.into_string().ok()).filter(|url| url.contains('@'));
+        let all = declared.map(|(_, value)| value.clone()).chain(with_passwords);
+        Secrets(all.filter(|value| value.len() >= SECRET_BYTES_MIN).collect())
+    }
+
+    /// Gives it one more variable, of the host's own making.
+    #[must_use]
+    pub fn with_variable(mut self, name: &str, value: String) -> Self {
+        self.env.insert(name.to_owned(), value);
+        self
+    }
+
+    pub(crate) fn environment(&self, scratch: &Scratch) -> BTreeMap<String, OsString> {
+        let is_inherited = |name: &str| {
+            INHERITED.contains(&name)
+                || CERTIFICATE_PATHS.contains(&name)
+                || name.starts_with("LC_")
+                || is_a_proxy(name)
+        };
+        let hosts =
+            env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        let mut all = BTreeMap::from_iter(hosts.filter(|(name, _)| is_inherited(name)));
+        all.extend(python_user_base().map(|base| ("PYTHONUSERBASE".to_owned(), base.into())));
+        all.extend(self.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        for (name, own) in [("HOME", &scratch.home), ("TMPDIR", &scratch.temporary)] {
+            if !all.get(name).is_some_and(|declared| self.can_use(Path::new(declared))) {
+                all.insert(name.to_owned(), own.into());
+            }
+        }
+        all
+    }
+
+    /// A home folder of which nothing is granted would only make the child fail.
+    fn can_use(&self, folder: &Path) -> bool {
+        let mut granted = self.read.iter().chain(&self.write);
+        let folder = self.sandbox.folder.join(folder);
+        self.sandbox.mode == Mode::Off
+            || granted.any(|path| path.starts_with(&folder) || folder.starts_with(path))
+    }
+}
+
+/// Reads `env`, in which `${NAME}` is a variable of the host's.
+pub(crate) fn declared(table: &Value) -> Result<BTreeMap<String, String>, String> {
+    let variables = agtp_model::fill_table("env", table, |name| env::var(name).ok())
+        .map_err(|cause| cause.to_string())?;
+    // The shell that starts a child would drop any other name.
+    let is_fit = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    match variables.keys().find(|name| !is_fit(name)) {
+        Some(name) => Err(format!(
+            "{} is not a variable's name; use letters, digits and _",
+            agtp_model::quote(name)
+        )),
+        None => Ok(variables),
+    }
+}
+
+/// Where `pip install --user` has put packages, if it has. Python would look in the child's new home.
+pub(crate) fn python_user_base() -> Option<PathBuf> {
+    let stated = env::var_os("PYTHONUSERBASE").map(PathBuf::from);
+    let base = stated.or_else(|| Some(env::home_dir()?.join(".local")))?;
+    crate::installation::site_packages(&base).next().map(|_| base.clone())
+}
+
+fn is_a_proxy(name: &str) -> bool {
+    PROXIES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
+}
