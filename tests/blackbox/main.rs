@@ -63,6 +63,7 @@ mod reminders;
 mod retention;
 mod routing;
 mod runs;
+mod sandbox;
 mod search;
 mod sessions;
 mod set_aside;

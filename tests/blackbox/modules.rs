@@ -50,6 +50,25 @@ impl Module {
     }
 }
 
+/// Before Linux 7.1, only this keeps a confined child from the socket.
+#[tokio::test]
+async fn a_process_that_is_marked_as_a_confined_child_cannot_attach() {
+    if !has("python3", "-V") || !has("prlimit", "--version") {
+        return;
+    }
+    let site = Site::new("[gateway]\nsocket = 'm'");
+    site.write("confined.py", include_str!("handlers/confined.py"));
+    let mut serve = site.command(&["serve", ".", "--listen", "127.0.0.1:0"]);
+    serve.current_dir(site.dir());
+    let _host = site.start(serve);
+    let attach = |limit: &str| {
+        let mut command = std::process::Command::new("prlimit");
+        command.args([limit, "python3", "-Bc", "import confined; confined.attach()"]);
+        Ran::of(command.current_dir(site.dir())).code
+    };
+    assert_eq!([attach("--locks=1"), attach("--locks=0")], [Some(0), Some(1)]);
+}
+
 #[tokio::test]
 async fn a_module_serves_under_the_turns_identity_and_no_other() {
     let site = cast(Site::new("[gateway]\nsocket = 'm'"));

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
+const MEETING: &str = ".scratch/python/home/meeting";
+
 /// A host whose agents `py` and `py2` have the functions of `handlers/trials.py`.
 pub(crate) fn trials(config: &str) -> Option<Stage> {
     has("python3", "-V").then(|| {
@@ -82,7 +84,7 @@ async fn whatever_a_handler_does_costs_one_request_and_shows_in_the_log() {
     let (client, meet) =
         (stage.client("reader"), call("QUERY", "/agents/py/meet", json!({"value": 2})));
     let bystander = tokio::spawn(async move { client.send(&meet).await.unwrap().ok() });
-    until(async || stage.site.path("meeting").exists()).await;
+    until(async || stage.site.path(MEETING).exists()).await;
     for (deed, expected, logged) in [
         ("print", "200", "raw bytes"),
         ("raise", "500 internal-error", "raise ValueError(\"an inner detail\")"),
@@ -108,7 +110,7 @@ async fn whatever_a_handler_does_costs_one_request_and_shows_in_the_log() {
         assert_eq!(recall(&stage).await["count"], 1, "{deed}");
     }
     assert!(!stage.site.log().contains('\u{1b}'));
-    stage.site.write("meeting/last", "");
+    stage.site.write(&format!("{MEETING}/last"), "");
     assert_eq!(soon(bystander).await.unwrap(), "met");
 }
 
@@ -135,7 +137,7 @@ async fn one_agent_cannot_take_every_worker_nor_a_call_wait_for_its_callers() {
     tokio::select! {
         _ = stalled => panic!("nobody else came to the meeting"),
         () = async {
-            until(async || stage.site.path("meeting").exists()).await;
+            until(async || stage.site.path(MEETING).exists()).await;
             stage.call("reader", "QUERY", "/agents/py2/recall", Value::Null).await.ok();
             stage.site.agent("py3", &["--kind", "trials"]);
             // This takes the last seat, and then needs one more.
@@ -169,7 +171,7 @@ async fn with_every_worker_stalled_a_request_is_turned_away_to_try_again() {
     tokio::select! {
         _ = ask(&stage, "QUERY", "meet", 99.into()) => panic!("nobody else came to the meeting"),
         () = async {
-            until(async || stage.site.path("meeting").exists()).await;
+            until(async || stage.site.path(MEETING).exists()).await;
             let request = call("SET", "/agents/py2/misbehave", json!({"value": 0})).to_request(&stage.credentials("reader")).unwrap();
             let refused = stage.connect("reader").await.exchange(&request).await.unwrap();
             assert_eq!((refused.gist().as_str(), &refused.body()["retryable"]), ("503 worker-unavailable", &json!(true)));
@@ -342,7 +344,7 @@ async fn reloads_add_no_workers_while_old_turns_run() {
             let meet = call("QUERY", &format!("/agents/{agent}/meet"), json!({"value": 8}));
             held.push(tokio::spawn(async move { client.send(&meet).await }));
         }
-        let met = || std::fs::read_dir(stage.site.path("meeting")).map_or(0, Iterator::count);
+        let met = || std::fs::read_dir(stage.site.path(MEETING)).map_or(0, Iterator::count);
         until(async || met() >= 3).await;
         assert!(stage.reload().await.contains("INFO reloaded"));
         // One function gets three of the four, and the newest setup keeps one idle.

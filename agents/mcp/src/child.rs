@@ -6,20 +6,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+use agtp_sandbox::{Launcher, Secrets, Streams};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream},
-    process::{ChildStdin, Command},
+    net::unix::pipe,
+    process::Command,
 };
-
-use crate::settings::Launch;
 
 /// The SDK's own limit. The rest of a longer line is passed over.
 const LINE_BYTES_MAX: u64 = 16 * 1024 * 1024;
 const LINES_PER_MINUTE_MAX: u32 = 600;
-/// Shorter values would be found in any text.
-const SECRET_BYTES_MIN: usize = 6;
 /// Waits in the server's process group for its own input to end, which it does however the host
 /// goes. The server's has then ended too, and it gets MCP's two more chances to leave.
 const WATCH: &str = "trap '' TERM; read _; sleep 2; kill -TERM 0; sleep 2; kill -KILL 0";
@@ -34,30 +32,22 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub(crate) fn spawn(
+    pub(crate) async fn spawn(
         name: &str,
-        launch: &Launch,
-    ) -> io::Result<(Self, (DuplexStream, ChildStdin))> {
-        let mut command = Command::new(&launch.program);
-        command.args(&launch.args).env_clear().envs(&launch.env).current_dir(&launch.folder);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        if let Some((user, group)) = launch.identity {
-            command.uid(user).gid(group);
-        }
-        // In its own group, so that Ctrl-C lets the host drain first.
-        let mut process = command.process_group(0).spawn()?;
-        let (Some(input), Some(output), Some(errors)) =
-            (process.stdin.take(), process.stdout.take(), process.stderr.take())
-        else {
+        launcher: &Launcher,
+    ) -> io::Result<(Self, (DuplexStream, pipe::Sender))> {
+        let (theirs, mut input) = io::pipe()?;
+        let streams =
+            Streams { stdin: theirs.into(), stdout: Stdio::piped(), stderr: Stdio::piped() };
+        let mut process = launcher.spawn(streams, &mut input).await?;
+        let input = pipe::Sender::from_owned_fd(input.into())?;
+        let (Some(output), Some(errors)) = (process.stdout.take(), process.stderr.take()) else {
             return Err(io::Error::other("it has no pipes"));
         };
         let (messages, sifted) = tokio::io::duplex(64 * 1024);
-        let secrets = launch.env.iter().filter(|(name, value)| {
-            value.len() >= SECRET_BYTES_MIN && !["HOME", "PATH"].contains(&name.as_str())
-        });
         let log = Log {
             agent: name.to_owned(),
-            secrets: secrets.map(|(_, value)| value.clone()).collect(),
+            secrets: launcher.secrets(),
             since: Instant::now(),
             lines: 0,
         };
@@ -102,7 +92,7 @@ impl Drop for Child {
 #[derive(Clone)]
 struct Log {
     agent: String,
-    secrets: Vec<String>,
+    secrets: Secrets,
     since: Instant,
     lines: u32,
 }
@@ -114,12 +104,7 @@ impl Log {
         }
         if self.lines < LINES_PER_MINUTE_MAX {
             self.lines += 1;
-            let line = self
-                .secrets
-                .iter()
-                .fold(String::from_utf8_lossy(line).into_owned(), |line, secret| {
-                    line.replace(secret, "…")
-                });
+            let line = self.secrets.mask(line);
             tracing::info!(agent = self.agent, line = ?format!("{:.1000}", line.trim_end()), "an MCP server printed");
         }
     }

@@ -56,12 +56,14 @@ pub(crate) async fn open(shared: &Arc<Shared>) -> Result<Session, String> {
 async fn open_by(shared: &Arc<Shared>, handshake: ClientLifecycleMode) -> Result<Session, Refused> {
     let listener = Listener(Arc::clone(shared));
     match &shared.plan.reach {
-        Reach::Command(launch) => {
-            let (child, pipes) = Child::spawn(&shared.name, launch)
+        Reach::Unprepared => Err(Refused::Other("it was loaded only to be listed".to_owned())),
+        Reach::Command(launcher) => {
+            let (child, pipes) = Child::spawn(&shared.name, launcher)
+                .await
                 .map_err(|cause| Refused::Other(format!("it cannot be run ({cause})")))?;
             let service = listener.serve_with_lifecycle(pipes, handshake).await.map_err(|cause| match cause {
                 ClientInitializeError::JsonRpcError(_) => Refused::Handshake(cause.to_string()),
-                _ => Refused::Other(format!("it ended or failed before its handshake ({cause}); the log has what it printed")),
+                _ => Refused::Other(format!("it ended or failed before its handshake ({cause}); the log has what it printed. If it lacks a file or a variable, grant that in read, write or env")),
             })?;
             Ok(Session { service, child: Some(child) })
         }

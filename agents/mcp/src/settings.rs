@@ -2,15 +2,16 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
     time::Duration,
 };
 
-use agtp_model::{ScopeSet, quote};
+use agtp_model::{AgentName, ScopeSet, quote};
+use agtp_sandbox::{ChildSettings, Fault, Launcher, Sandbox};
 use http::{HeaderName, HeaderValue, Uri};
 use serde::Deserialize;
 use serde_json::Value;
+
+const EITHER_OR: &str = "[settings] takes a command, with any args, env, read, write, and uid with gid, or else a url, with any headers; give one of the two";
 
 /// As the operator writes them.
 #[derive(Default, Deserialize)]
@@ -20,6 +21,8 @@ pub struct Settings {
     args: Vec<String>,
     /// Untyped, like `headers`, so that no error quotes a secret.
     env: Value,
+    read: Vec<String>,
+    write: Vec<String>,
     uid: Option<u32>,
     gid: Option<u32>,
     url: Option<String>,
@@ -42,40 +45,34 @@ pub struct Plan {
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Reach {
-    Command(Launch),
+    Command(Box<Launcher>),
+    /// A command that is not to be run.
+    Unprepared,
     Url(String, HashMap<HeaderName, HeaderValue>),
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Launch {
-    pub(crate) program: PathBuf,
-    pub(crate) args: Vec<String>,
-    pub(crate) env: BTreeMap<String, String>,
-    pub(crate) folder: PathBuf,
-    pub(crate) identity: Option<(u32, u32)>,
-}
-
-/// The key to blame, and what is wrong.
-type Fault = (&'static str, String);
-
 impl Settings {
-    /// `folder` is the deployment's, as a whole path. Without `is_to_run`, no program and no
-    /// variable is looked for.
-    pub fn check(self, folder: &Path, is_to_run: bool) -> Result<Plan, Fault> {
+    /// Without a sandbox it is only to be listed, so no program and no variable is looked for.
+    pub fn check(self, name: &AgentName, sandbox: Option<&Sandbox>) -> Result<Plan, Fault> {
         let scope =
             |key, text: &str| text.parse::<ScopeSet>().map_err(|cause| (key, cause.to_string()));
-        let reach = match (self.command.as_deref().map(str::trim), &self.url) {
-            (Some(command), None) if self.headers.is_null() && self.uid.is_some() == self.gid.is_some() => Reach::Command(Launch {
-                program: if is_to_run { find_program(command, folder)? } else { command.into() },
-                env: texts("env", &self.env, is_to_run)?,
-                args: self.args,
-                folder: folder.to_owned(),
-                identity: self.uid.zip(self.gid),
-            }),
-            (None, Some(url)) if self.env.is_null() && self.args.is_empty() => {
-                Reach::Url(check_url(url.trim())?, headers(texts("headers", &self.headers, is_to_run)?)?)
+        let is_for_a_command = !self.env.is_null()
+            || [&self.args, &self.read, &self.write].iter().any(|list| !list.is_empty());
+        let reach = match (&self.command, &self.url) {
+            (Some(command), None)
+                if self.headers.is_null() && self.uid.is_some() == self.gid.is_some() =>
+            {
+                match sandbox {
+                    Some(sandbox) => {
+                        Reach::Command(Box::new(self.prepare(name, command.trim(), sandbox)?))
+                    }
+                    None => Reach::Unprepared,
+                }
             }
-            _ => return Err(("settings", "[settings] takes a command, with any args, env, and uid with gid, or else a url, with any headers; give one of the two".to_owned())),
+            (None, Some(url)) if !is_for_a_command => {
+                Reach::Url(check_url(url.trim())?, headers(&self.headers, sandbox.is_some())?)
+            }
+            _ => return Err(("settings", EITHER_OR.to_owned())),
         };
         let timeout = match self.timeout_seconds.unwrap_or(50.0) {
             seconds @ 0.1..=86_400.0 => Duration::from_secs_f64(seconds),
@@ -99,6 +96,31 @@ impl Settings {
             timeout,
         })
     }
+
+    fn prepare(
+        &self,
+        name: &AgentName,
+        command: &str,
+        sandbox: &Sandbox,
+    ) -> Result<Launcher, Fault> {
+        let child = ChildSettings {
+            name: &format!("mcp-{name}"),
+            command: command.as_ref(),
+            args: &self.args,
+            code: None,
+            env: &self.env,
+            read: &self.read,
+            write: &self.write,
+            identity: self.uid.zip(self.gid),
+        };
+        sandbox.prepare(child).map_err(|fault| match fault {
+            ("command", cause) => (
+                "command",
+                format!("{cause}; install it or give its path, and put its arguments in args"),
+            ),
+            other => other,
+        })
+    }
 }
 
 impl Plan {
@@ -106,20 +128,6 @@ impl Plan {
     pub fn has_url(&self) -> bool {
         matches!(self.reach, Reach::Url(..))
     }
-}
-
-/// On the host's `PATH`, which the child does not get.
-fn find_program(command: &str, folder: &Path) -> Result<PathBuf, Fault> {
-    let places = match command.contains('/') {
-        true => vec![folder.to_owned()],
-        false => std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect(),
-    };
-    let can_run = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    places.iter().filter_map(|place| std::path::absolute(place.join(command)).ok()).find(can_run).ok_or_else(|| {
-        ("command", format!("there is no program {}; install it or give its path, and put its arguments in args", quote(command)))
-    })
 }
 
 fn check_url(url: &str) -> Result<String, Fault> {
@@ -136,7 +144,11 @@ fn check_url(url: &str) -> Result<String, Fault> {
     ))
 }
 
-fn headers(texts: BTreeMap<String, String>) -> Result<HashMap<HeaderName, HeaderValue>, Fault> {
+fn headers(table: &Value, is_to_run: bool) -> Result<HashMap<HeaderName, HeaderValue>, Fault> {
+    let variable =
+        |name: &str| if is_to_run { std::env::var(name).ok() } else { Some(String::new()) };
+    let texts = agtp_model::fill_table("headers", table, variable)
+        .map_err(|cause| ("headers", cause.to_string()))?;
     let header = |(name, value): (String, String)| {
         let both = name.parse::<HeaderName>().ok().zip(value.trim().parse::<HeaderValue>().ok());
         let (name, mut value) = both.ok_or_else(|| {
@@ -146,25 +158,4 @@ fn headers(texts: BTreeMap<String, String>) -> Result<HashMap<HeaderName, Header
         Ok((name, value))
     };
     texts.into_iter().map(header).collect()
-}
-
-/// A table of texts, in which `${NAME}` is a variable of the host's.
-fn texts(
-    key: &'static str,
-    table: &Value,
-    is_to_run: bool,
-) -> Result<BTreeMap<String, String>, Fault> {
-    let table: Option<BTreeMap<String, String>> =
-        serde_json::from_value(table.clone()).map_err(|_| {
-            (key, format!("{key} is not a table of texts; write it like {{ NAME = \"value\" }}"))
-        })?;
-    let variable =
-        |name: &str| if is_to_run { std::env::var(name).ok() } else { Some(String::new()) };
-    let fill = |(name, template): (String, String)| match agtp_model::fill_variables(
-        &template, variable,
-    ) {
-        Ok(value) => Ok((name, value)),
-        Err(cause) => Err((key, format!("{} {cause}", quote(&name)))),
-    };
-    table.into_iter().flatten().map(fill).collect()
 }

@@ -60,7 +60,7 @@ impl Shared {
                     "…"
                 )
             ),
-            Reach::Command(_) => format!("{:.500}", cause.to_string()),
+            Reach::Command(_) | Reach::Unprepared => format!("{:.500}", cause.to_string()),
         }
     }
 

@@ -53,7 +53,7 @@ impl Launcher {
     /// Gives it one more variable, of the host's own making.
     #[must_use]
     pub fn with_variable(mut self, name: &str, value: String) -> Self {
-        self.env.insert(name.to_owned(), value);
+        self.added_env.insert(name.to_owned(), value);
         self
     }
 
@@ -68,7 +68,8 @@ impl Launcher {
             env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
         let mut all = BTreeMap::from_iter(hosts.filter(|(name, _)| is_inherited(name)));
         all.extend(python_user_base().map(|base| ("PYTHONUSERBASE".to_owned(), base.into())));
-        all.extend(self.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        let stated = self.env.iter().chain(&self.added_env);
+        all.extend(stated.map(|(name, value)| (name.clone(), value.into())));
         for (name, own) in [("HOME", &scratch.home), ("TMPDIR", &scratch.temporary)] {
             if !all.get(name).is_some_and(|declared| self.can_use(Path::new(declared))) {
                 all.insert(name.to_owned(), own.into());

@@ -36,7 +36,6 @@ pub enum Mode {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sandbox {
     mode: Mode,
-    /// The deployment's folder, in which children run.
     folder: PathBuf,
     /// What no setting can grant, with every link resolved.
     protected: Vec<PathBuf>,
@@ -71,6 +70,7 @@ pub struct Launcher {
     args: Vec<String>,
     code: Option<PathBuf>,
     env: BTreeMap<String, String>,
+    added_env: BTreeMap<String, String>,
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
     identity: Option<(u32, u32)>,
@@ -94,6 +94,11 @@ impl Sandbox {
         Self { mode, folder, protected }
     }
 
+    /// The deployment's folder, in which children run.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// Checks that such a child can be started.
     pub fn prepare(&self, child: ChildSettings<'_>) -> Result<Launcher, Fault> {
         let program = installation::find_program(child.command, &self.folder).ok_or_else(|| {
@@ -114,6 +119,7 @@ impl Sandbox {
             args: child.args.to_vec(),
             code: child.code,
             env: environment::declared(child.env).map_err(|cause| ("env", cause))?,
+            added_env: BTreeMap::new(),
             read: paths("read", child.read)?,
             write: paths("write", child.write)?,
             identity: child.identity,

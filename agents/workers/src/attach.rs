@@ -15,7 +15,7 @@ use std::{
 use agtp_model::Invalid;
 use rustix::fs::{Access, access};
 use tokio::{
-    net::{UnixListener, UnixStream},
+    net::{UnixListener, UnixStream, unix::UCred},
     sync::Semaphore,
     task::AbortHandle,
 };
@@ -47,9 +47,7 @@ pub(crate) fn listen(
                 continue;
             };
             // The file's mode is set just after it is made, so the user is checked as well.
-            let is_ours = stream
-                .peer_cred()
-                .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw());
+            let is_ours = stream.peer_cred().is_ok_and(|peer| may_attach(&peer));
             if let (true, Ok(place)) = (is_ours, Arc::clone(&places).try_acquire_owned()) {
                 let shared = Arc::clone(&shared);
                 tokio::spawn(async move {
@@ -61,6 +59,12 @@ pub(crate) fn listen(
         }
     });
     Ok(accepting.abort_handle())
+}
+
+/// A process of the host's user, but none of the host's own children.
+fn may_attach(peer: &UCred) -> bool {
+    peer.uid() == rustix::process::geteuid().as_raw()
+        && !peer.pid().is_some_and(agtp_sandbox::is_confined)
 }
 
 /// Refuses a path at which the modules' socket could not be opened. The socket takes the place of one

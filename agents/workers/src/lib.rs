@@ -24,7 +24,7 @@ pub use attach::check_socket;
 #[doc(hidden)]
 pub use operation::count_operations;
 use parking_lot::Mutex;
-pub use python::Python;
+pub use python::{Python, PythonSettings};
 use serde_json::{Value, json};
 
 use crate::{pool::Pool, python::Supervisor};
@@ -49,12 +49,21 @@ impl Remote {
 /// Why the workers cannot start.
 #[derive(Debug)]
 pub struct StartError {
-    /// The file of the endpoint that is to blame, if one is.
-    pub file: Option<PathBuf>,
+    /// Where the fault is, if that is known.
+    pub blame: Option<Blame>,
     /// The cause and the remedy.
     pub fault: Invalid,
     /// Whether the host can serve all the same.
     pub is_warning: bool,
+}
+
+/// What an operator must change.
+#[derive(Debug)]
+pub enum Blame {
+    /// The file of an endpoint.
+    Endpoint(PathBuf),
+    /// A key of `[python]`.
+    Setting(&'static str),
 }
 
 /// One deployment's workers. Nothing runs until it is started, or after this is dropped.
@@ -110,14 +119,20 @@ impl Workers {
         let (endpoints, mut reasons) = (self.not_in_python(), session::Reasons::new());
         if !endpoints.is_empty() && python.handlers().is_dir() {
             let remotes = endpoints.into_iter().map(|(remote, _)| remote).collect();
-            match Supervisor::start(Arc::clone(&self.pool), python.clone(), remotes, server_id)
-                .await
-            {
+            let launcher = match python.prepare() {
+                Ok(launcher) => launcher,
+                Err((key, cause)) => {
+                    let (blame, fault) = (Some(Blame::Setting(key)), Invalid::new(cause));
+                    return vec![StartError { blame, fault, is_warning: false }];
+                }
+            };
+            let pool = Arc::clone(&self.pool);
+            match Supervisor::start(pool, &python, launcher, remotes, server_id).await {
                 Ok((supervisor, why_not)) => {
                     reasons = why_not;
                     self.python.get_or_init(|| supervisor);
                 }
-                Err(fault) => return vec![StartError { file: None, fault, is_warning: false }],
+                Err(fault) => return vec![StartError { blame: None, fault, is_warning: false }],
             }
         }
         let missing = |(remote, file): (Arc<Remote>, _)| {
@@ -133,7 +148,11 @@ impl Workers {
             let fault = format!(
                 "the function {function} is not registered in Rust, and {reason}; {remedy}"
             );
-            StartError { file: Some(file), fault: Invalid::new(fault), is_warning }
+            StartError {
+                blame: Some(Blame::Endpoint(file)),
+                fault: Invalid::new(fault),
+                is_warning,
+            }
         };
         let mut errors = Vec::from_iter(self.not_in_python().into_iter().map(missing));
         // With no Python at all, every such function is plainly a module's.

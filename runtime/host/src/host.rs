@@ -106,6 +106,7 @@ impl Host {
         }
         let store = Arc::new(Store::open(&deployment.data(), options)?);
         crate::upgrade::run(&store)?;
+        agtp_sandbox::clear_temporary_files(deployment.root());
         // It may be that of a host that was killed.
         let _ = std::fs::remove_file(deployment.address_file());
         let _ = std::fs::remove_file(deployment.admin_address_file());

@@ -81,7 +81,7 @@ async fn tools_run_behind_scopes_and_schemas_and_the_child_has_only_what_it_is_g
     run(&stage, "add", json!({"a": 1, "b": 2, "c": 3})).await.assert_names("c");
     let seen = about(&stage).await;
     assert_eq!(seen["calls"], json!(["about"]), "no refused call reached it");
-    assert_eq!(with(seen["env"].clone(), json!({"LC_CTYPE": null})), json!({"GIVEN": "a hunter2"}));
+    assert_eq!(json!([seen["env"]["GIVEN"], seen["env"]["SECRET"]]), json!(["a hunter2", null]));
 
     let numbers = json!({"a": 1, "b": 2});
     for body in [

@@ -101,7 +101,7 @@ def plunge(cx):
 
 def meet(cx):
     """Ends only when so many of these are running at once."""
-    folder = Path("meeting")
+    folder = Path.home() / "meeting"
     folder.mkdir(exist_ok=True)
     (folder / str(os.getpid())).touch()
     while len(list(folder.iterdir())) < cx.input["value"]:

@@ -29,6 +29,11 @@ class Snapshot(MetaPathFinder):
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         file = _file_of(name)
+        if file is None and name == "handlers":
+            # Python would have to list the deployment folder to find it, which a worker may not.
+            package = ModuleSpec(name, None, is_package=True)
+            package.submodule_search_locations = [str(self._root / name)]
+            return package
         if file is None:
             return None
         source, place = _sources[file], str(self._root / file)
@@ -97,7 +102,18 @@ def shared_version(modules: Iterable[ModuleType]) -> Version | None:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".encode(errors="replace").decode()[:2000]
+    text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()[:2000]
+    return text + _remedy(error)
+
+
+def _remedy(error: BaseException) -> str:
+    """For what the sandbox may have caused."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(error, KeyError) and frames and frames[-1].f_globals is vars(os):
+        return " (a worker has only the variables that [python] env declares)"
+    if isinstance(error, PermissionError):
+        return " (a worker is confined: grant the path in [python] read or write)"
+    return ""
 
 
 def _load(module: str) -> ModuleType:

@@ -1,6 +1,7 @@
 //! The Python workers: started when requests wait, replaced when lost, let go when idle.
 
 mod process;
+mod settings;
 mod sources;
 
 use std::{
@@ -10,10 +11,12 @@ use std::{
 };
 
 use agtp_model::{AgentId, Digest, Invalid};
+use agtp_sandbox::{Fault, Launcher, Sandbox};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use self::process::Process;
+pub use self::settings::PythonSettings;
 use crate::{
     Remote,
     pool::{Pool, Serves, Worker},
@@ -28,19 +31,21 @@ const PAUSE_AFTER_FAILED_START: Duration = Duration::from_secs(1);
 /// How to run Python.
 #[derive(Clone, Debug)]
 pub struct Python {
-    /// The program.
-    pub interpreter: PathBuf,
-    /// The deployment folder, in which workers run.
-    pub root: PathBuf,
+    /// What the operator has said.
+    pub settings: PythonSettings,
+    /// What confines the workers.
+    pub sandbox: Sandbox,
     /// How many requests may run at once.
     pub workers_max: usize,
-    /// The user and group to run as, if not the host's.
-    pub identity: Option<(u32, u32)>,
 }
 
 impl Python {
     pub(crate) fn handlers(&self) -> PathBuf {
-        self.root.join("handlers")
+        self.sandbox.folder().join("handlers")
+    }
+
+    pub(crate) fn prepare(&self) -> Result<Launcher, Fault> {
+        self.settings.prepare(&self.sandbox, self.handlers())
     }
 
     /// Whether `module.function` names a file of `handlers/`, or all but does.
@@ -63,7 +68,8 @@ impl Python {
 
 pub(crate) struct Supervisor {
     pool: Arc<Pool>,
-    python: Python,
+    launcher: Launcher,
+    workers_max: usize,
     sources: Vec<u8>,
     endpoints: Vec<Arc<Remote>>,
     server_id: String,
@@ -83,17 +89,19 @@ impl Supervisor {
     /// Starts the first worker, and returns why it lacks the endpoints that it does.
     pub(crate) async fn start(
         pool: Arc<Pool>,
-        python: Python,
+        python: &Python,
+        launcher: Launcher,
         endpoints: Vec<Arc<Remote>>,
         server_id: &str,
     ) -> Result<(Arc<Self>, Reasons), Invalid> {
-        let sources = sources::snapshot(&python.root)?;
+        let sources = sources::snapshot(python.sandbox.folder())?;
         let (process, session, reasons) =
-            Process::start(&python, &sources, &endpoints, server_id).await?;
+            Process::start(&launcher, &sources, &endpoints, server_id).await?;
         let supervisor = Arc::new(Self {
             pool,
             sources,
-            python,
+            launcher,
+            workers_max: python.workers_max,
             endpoints,
             server_id: server_id.to_owned(),
             serves: Arc::clone(&session.serves),
@@ -111,7 +119,7 @@ impl Supervisor {
     pub(crate) fn seat(&self, agent: AgentId, remote: &Remote, depth: usize) -> Seat {
         let has_others = self.endpoints.iter().any(|other| other.function != remote.function);
         let function = has_others.then(|| Digest::of(&remote.function));
-        Seat::new(agent, function, depth, self.python.workers_max)
+        Seat::new(agent, function, depth, self.workers_max)
     }
 
     /// Starts another worker if one is wanted and allowed. Returns whether any is to be had.
@@ -130,18 +138,19 @@ impl Supervisor {
     }
 
     async fn add(self: Arc<Self>) {
-        let started = Process::start(&self.python, &self.sources, &self.endpoints, &self.server_id)
-            .await
-            .and_then(|(process, session, reasons)| {
-                // A module may define other functions from one import to the next.
-                match self.serves.difference(&session.serves).next() {
-                    Some(label) => Err(Invalid::new(format!(
-                        "{label} has lost its function: {}",
-                        reasons.get(label).map_or("", String::as_str)
-                    ))),
-                    None => Ok((process, session)),
-                }
-            });
+        let started =
+            Process::start(&self.launcher, &self.sources, &self.endpoints, &self.server_id)
+                .await
+                .and_then(|(process, session, reasons)| {
+                    // A module may define other functions from one import to the next.
+                    match self.serves.difference(&session.serves).next() {
+                        Some(label) => Err(Invalid::new(format!(
+                            "{label} has lost its function: {}",
+                            reasons.get(label).map_or("", String::as_str)
+                        ))),
+                        None => Ok((process, session)),
+                    }
+                });
         {
             let mut count = self.count.lock();
             count.starting -= 1;

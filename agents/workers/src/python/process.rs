@@ -1,35 +1,23 @@
-//! One Python process. It gets the embedded package in its environment, and its end of a private
-//! socket as standard input.
+//! One Python process. It gets its end of a private socket as standard input.
 
 use std::{io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
 
 use agtp_model::Invalid;
+use agtp_sandbox::{Launcher, Secrets, Streams};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::{UnixStream, unix::pipe},
-    process::{Child, Command},
+    process::Child,
     time::timeout,
 };
 
-use super::Python;
 use crate::{
     Remote,
     frame::Framed,
     session::{Reasons, Session},
 };
 
-const BOOTSTRAP: &str = include_str!("bootstrap.py");
-/// Each after those that it imports.
-const PACKAGE: [(&str, &str); 6] = [
-    ("agtp_host._errors", include_str!("../../python/agtp_host/_errors.py")),
-    ("agtp_host._context", include_str!("../../python/agtp_host/_context.py")),
-    ("agtp_host", include_str!("../../python/agtp_host/__init__.py")),
-    ("agtp_host._running", include_str!("../../python/agtp_host/_running.py")),
-    ("agtp_host._loading", include_str!("../../python/agtp_host/_loading.py")),
-    ("agtp_host._worker", include_str!("../../python/agtp_host/_worker.py")),
-];
 const LINE_BYTES_MAX: u64 = 8192;
 const START_TIME_MAX: Duration = Duration::from_secs(60);
 const LAST_WORDS: Duration = Duration::from_millis(300);
@@ -39,15 +27,14 @@ pub(super) struct Process(Child);
 
 impl Process {
     pub(super) async fn start(
-        python: &Python,
+        launcher: &Launcher,
         sources: &[u8],
         endpoints: &[Arc<Remote>],
         server_id: &str,
     ) -> Result<(Self, Session, Reasons), Invalid> {
-        let interpreter = python.interpreter.display();
-        let (process, mut framed) = Self::spawn(python).map_err(|cause| {
-            Invalid::new(format!("cannot run {interpreter} ({cause}); install Python 3.10 or later, or set [python] interpreter"))
-        })?;
+        let (process, mut framed) = Self::spawn(launcher)
+            .await
+            .map_err(|cause| Invalid::new(format!("cannot run Python: {cause}")))?;
         let opened = async {
             timeout(START_TIME_MAX, framed.send_encoded(sources)).await??;
             Session::open(framed, endpoints, server_id).await
@@ -57,7 +44,7 @@ impl Process {
             Err(cause) => {
                 process.report_loss(&cause).await;
                 Err(Invalid::new(format!(
-                    "the Python handlers did not load in {interpreter}: {cause}; the log has any traceback"
+                    "the Python handlers did not load: {cause}; the log has any traceback"
                 )))
             }
         }
@@ -84,24 +71,17 @@ impl Process {
         tracing::warn!(pid, cause = ?cause.to_string(), status = status.map(tracing::field::display), "a Python worker was lost");
     }
 
-    fn spawn(python: &Python) -> io::Result<(Self, Framed)> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    async fn spawn(launcher: &Launcher) -> io::Result<(Self, Framed)> {
+        let (mut ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let (printed, printer) = io::pipe()?;
-        let mut command = Command::new(&python.interpreter);
-        command.args(["-u", "-B", "-c", BOOTSTRAP]).current_dir(&python.root);
-        command
-            .env("AGTP_HOST_PACKAGE", json!(PACKAGE).to_string())
-            .env("PYTHONIOENCODING", "utf-8:backslashreplace");
-        command
-            .stdin(Stdio::from(OwnedFd::from(theirs)))
-            .stdout(printer.try_clone()?)
-            .stderr(printer);
-        if let Some((user, group)) = python.identity {
-            command.uid(user).gid(group);
-        }
-        // In its own group, so that Ctrl-C lets the host drain it.
-        let process = Self(command.process_group(0).spawn()?);
-        tokio::spawn(log_lines(pipe::Receiver::from_owned_fd(printed.into())?, process.0.id()));
+        let streams = Streams {
+            stdin: Stdio::from(OwnedFd::from(theirs)),
+            stdout: printer.try_clone()?.into(),
+            stderr: printer.into(),
+        };
+        let process = Self(launcher.spawn(streams, &mut ours).await?);
+        let printed = pipe::Receiver::from_owned_fd(printed.into())?;
+        tokio::spawn(log_lines(printed, process.0.id(), launcher.secrets()));
         ours.set_nonblocking(true)?;
         Ok((process, Framed::new(UnixStream::from_std(ours)?)))
     }
@@ -123,10 +103,10 @@ impl Drop for Process {
     }
 }
 
-async fn log_lines(printed: pipe::Receiver, pid: Option<u32>) {
+async fn log_lines(printed: pipe::Receiver, pid: Option<u32>, secrets: Secrets) {
     let (mut printed, mut line) = (BufReader::new(printed), Vec::new());
     while let Ok(1..) = (&mut printed).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await {
-        let text = String::from_utf8_lossy(&line).trim_end().replace(char::is_control, "\u{fffd}");
+        let text = secrets.mask(&line).trim_end().replace(char::is_control, "\u{fffd}");
         tracing::warn!("python {}: {text}", pid.unwrap_or_default());
         line.clear();
     }

@@ -165,7 +165,9 @@ impl Writer<'_> {
         names.sort();
         for name in names {
             let (path, text) = (below.join(&name), name.to_string_lossy());
-            if path == Path::new("data") || text == "__pycache__" || text.starts_with(".tmp") {
+            let is_the_hosts =
+                ["data", agtp_sandbox::SCRATCH_FOLDER].iter().any(|own| path == Path::new(own));
+            if is_the_hosts || text == "__pycache__" || text.starts_with(".tmp") {
                 continue;
             }
             let whole = root.join(&path);

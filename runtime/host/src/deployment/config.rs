@@ -10,6 +10,7 @@ use std::{
 use agtp_model::{AgentName, Digest, PublicKey, Scope, ScopeSet};
 use agtp_storage::Durability;
 use agtp_wire::PORT_DEFAULT;
+use agtp_workers::PythonSettings;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -46,7 +47,8 @@ pub(crate) struct Config {
     pub(crate) http: HttpSection,
     pub(crate) storage: Storage,
     pub(crate) limits: Limits,
-    pub(crate) python: PythonSection,
+    pub(crate) python: PythonSettings,
+    pub(crate) sandbox: SandboxSection,
     pub(crate) gateway: Gateway,
     pub(crate) templates: BTreeMap<String, Template>,
     pub(crate) groups: BTreeMap<String, BTreeSet<AgentName>>,
@@ -105,10 +107,8 @@ impl BuiltinsSection {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct PythonSection {
-    pub(crate) interpreter: Option<PathBuf>,
-    pub(crate) uid: Option<u32>,
-    pub(crate) gid: Option<u32>,
+pub(crate) struct SandboxSection {
+    pub(crate) mode: agtp_sandbox::Mode,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -292,7 +292,7 @@ impl Config {
                 "[server] operator is the default owner of agents; give 1 to 256 bytes",
             );
         }
-        if self.python.uid.is_some() != self.python.gid.is_some() {
+        if self.python.has_half_an_identity() {
             refuse(&["python"], "[python] has only one of uid and gid; give both");
         }
         for (name, template) in &self.templates {

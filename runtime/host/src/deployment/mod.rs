@@ -10,6 +10,7 @@ mod keys;
 mod limits;
 mod reference;
 mod rotation;
+mod sandbox;
 mod source;
 mod text;
 

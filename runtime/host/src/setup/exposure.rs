@@ -22,7 +22,6 @@ impl Setup {
         if !is_public(listen) && !config.admin.listen.is_some_and(is_public) {
             return Vec::new();
         }
-        let runs_python = deployment.root().join("handlers").is_dir();
         let settings = [
             (
                 config.policies.caller_proof == CallerProof::Optional,
@@ -65,9 +64,9 @@ impl Setup {
                 "/metrics needs no token; keep [admin] listen on loopback or a private network",
             ),
             (
-                runs_python && config.python.uid.is_none(),
-                "python",
-                "Python handlers can read keys/; set [python] uid and gid, unless you trust them all",
+                config.sandbox.mode == agtp_sandbox::Mode::Off,
+                "sandbox",
+                "Python handlers and MCP servers of the host's user can read keys/; remove [sandbox] mode",
             ),
         ];
         let found = settings.into_iter().filter(|(applies, ..)| *applies);

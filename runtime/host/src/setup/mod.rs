@@ -16,11 +16,12 @@ use std::collections::BTreeSet;
 use agtp_agent::Library;
 use agtp_model::{AgentName, Catalog};
 use agtp_wire::{HeaderValue, certificate::Authorities};
-use agtp_workers::{Python, StartError};
+use agtp_workers::{Blame, Python, StartError};
 pub use catalog_diff::CatalogDiff;
 pub(crate) use method_policy::{MethodPolicy, MethodsSection};
 pub(crate) use preflight::{Candidate, Running, check_keys};
 pub(crate) use programs::{HOST, Programs, whole_path};
+pub(crate) use recipes::RECIPES_FILE;
 #[cfg(feature = "mcp")]
 pub(crate) use tool_servers::follow as follow_tools;
 
@@ -221,32 +222,26 @@ impl Setup {
         replaced: Option<&Self>,
         findings: &mut Findings,
     ) {
-        let (config, root) = (&self.config, deployment.root());
-        let Some(root) =
-            findings.keep(std::path::absolute(root).map_err(|cause| Error::file(root, cause)))
-        else {
-            return;
-        };
-        // A bare name is looked up on PATH, and any other path from the deployment.
-        let interpreter = config.python.interpreter.clone().unwrap_or("python3".into());
-        let interpreter =
-            if interpreter.components().count() > 1 { root.join(interpreter) } else { interpreter };
+        let config = &self.config;
+        let Some(sandbox) = findings.keep(deployment.sandbox(config)) else { return };
         let python = Python {
-            interpreter,
-            root,
+            settings: config.python.clone(),
+            sandbox,
             workers_max: config.limits.python_workers.get(),
-            identity: config.python.uid.zip(config.python.gid),
         };
         let workers = &self.programs.workers;
         replaced.inspect(|replaced| workers.share_limits_with(&replaced.programs.workers));
         let server_id = self.registrar.map(|key| config.server_id(&key)).unwrap_or_default();
         let has_socket = config.gateway.socket.is_some();
-        for StartError { file, fault, is_warning } in
+        for StartError { blame, fault, is_warning } in
             workers.start_python(python, has_socket, &server_id).await
         {
             let list = if is_warning { &mut findings.warnings } else { &mut findings.faults };
-            list.push(match file.map(|file| Source::read(&file)) {
-                Some(Ok((source, _))) => source.fault(&["handler", "function"], fault),
+            list.push(match blame {
+                Some(Blame::Setting(key)) => self.source.fault(&["python", key], fault),
+                Some(Blame::Endpoint(file)) if let Ok((source, _)) = Source::read(&file) => {
+                    source.fault(&["handler", "function"], fault)
+                }
                 _ => Error::Usage(fault.to_string()),
             });
         }

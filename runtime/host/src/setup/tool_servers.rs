@@ -61,10 +61,11 @@ impl Programs {
                 continue;
             };
             let server = || {
-                let folder = std::path::absolute(deployment.root())
-                    .map_err(|cause| Error::file(deployment.root(), cause))?;
+                let sandbox = (purpose == Purpose::Serving)
+                    .then(|| deployment.sandbox(config))
+                    .transpose()?;
                 let plan = settings
-                    .check(&folder, purpose == Purpose::Serving)
+                    .check(&name, sandbox.as_ref())
                     .map_err(|(key, fault)| source.fault(&[key], fault))?;
                 let tls = (purpose == Purpose::Serving && plan.has_url())
                     .then(|| deployment.https_client(config))
