@@ -6,6 +6,7 @@ mod child;
 mod endpoints;
 mod link;
 mod offer;
+mod output;
 mod settings;
 mod supervisor;
 

@@ -242,3 +242,15 @@ fn settings_that_name_no_server_are_faults_on_their_line() {
         assert_will_not_serve(&site, words);
     }
 }
+
+#[tokio::test]
+async fn a_result_that_is_too_large_is_refused_and_none_of_it_is_logged() {
+    let Some(site) = site_with_child(json!({})) else { return };
+    let stage = Stage::on(site);
+    let refused = run(&stage, "fetch", Value::Null).await;
+    assert_eq!(refused.gist(), "422 upstream_error");
+    assert!(refused.body().to_string().contains("over 16 MiB"), "{}", refused.body());
+    assert_eq!(about(&stage).await["calls"], json!(["fetch", "about"]));
+    until(async || stage.site.log().contains("over 16 MiB")).await;
+    assert!(!stage.site.log().contains("private"));
+}

@@ -51,6 +51,8 @@ async def call_tool(cx, params):
             result = {"sum": params.arguments["a"] + params.arguments["b"]}
         case "babble":
             os.write(real_output, b'a banner\n\xff{"not": "a message"}\nwith no line break')
+        case "fetch":
+            result = {"page": "private " * 1_200_000}
         case "crash":
             os._exit(3)
         case "hang":
