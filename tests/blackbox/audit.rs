@@ -9,7 +9,7 @@ use crate::harness::*;
 async fn inspect_finds_each_record_by_id_by_head_and_by_page() {
     let stage = Stage::new("");
     let inspect = |body| call("INSPECT", "/", body);
-    let (notes, auditor) = (stage.id("notes"), stage.client("anonymous"));
+    let (notes, auditor) = (stage.id("notes"), stage.client("operator"));
     let head = inspect(json!({"target": "chain_head", "agent_id": notes}));
     assert_eq!(auditor.send(&head).await.unwrap().gist(), "404 chain-head-not-found");
     let mut receipts = Vec::new();

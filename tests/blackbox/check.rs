@@ -110,7 +110,7 @@ async fn a_reference_folder_is_completed_by_init_and_serves() {
 #[test]
 fn settings_that_are_unfit_for_a_public_address_get_warnings_only_there() {
     let site = cast(Site::new(
-        "[policies]\ncaller_proof = 'optional'\n[audit]\nlifecycle_auth = 'open'\n[storage]\ndurability = 'process'",
+        "[policies]\ncaller_proof = 'optional'\n[audit]\nlifecycle_auth = 'open'\nread_acl = 'public'\n[storage]\ndurability = 'process'",
     ));
     assert_eq!(site.run(&["check", "DIR"]).json()["warnings"], json!([]));
     let warnings =

@@ -151,7 +151,7 @@ async fn the_verifier_names_a_dropped_swapped_or_cut_record() {
         stage.call("reader", "QUERY", ECHOES, json!({"text": ""})).await.ok();
     }
     let real = async |target| {
-        stage.call("anonymous", "INSPECT", "/agents/echo", json!({"target": target})).await.ok()
+        stage.call("operator", "INSPECT", "/agents/echo", json!({"target": target})).await.ok()
     };
     let (records, mut all) = (real("chain").await["records"].take(), real("chain_head").await);
     all["events"] = real("lifecycle").await["events"].take();

@@ -184,7 +184,7 @@ impl Stage {
     pub(crate) async fn chain(&self, agent: AgentId) -> HashSet<AuditId> {
         let mut ids = HashSet::new();
         let report = self
-            .client("anonymous")
+            .client("registrar")
             .verify_chains(&uri("/"), agent, |id, _| assert!(ids.insert(id)))
             .await;
         assert_eq!(report.unwrap().verdict, Verdict::Intact);

@@ -375,3 +375,55 @@ async fn read_access_holds_on_every_target_and_refusals_tell_nothing() {
         "intact"
     );
 }
+
+#[tokio::test]
+async fn by_default_a_record_is_for_its_parties_and_events_and_proofs_are_for_anyone() {
+    let site = cast(Site::new(""));
+    crate::recipes::compose(
+        &site,
+        json!([{"name": "trip", "steps": [crate::recipes::set("a", json!(1))]}]),
+    );
+    let stage = Stage::on(site);
+    let receipt = stage.call("writer", "SET", NOTE, json!({"value": 1})).await.record().audit_id();
+    let run = stage.call("writer", "SUBMIT", "/trip", json!({})).await.record().run_id.clone();
+    let event =
+        stage.call("registrar", "DEPRECATE", "/agents/echo", Value::Null).await.ok()["audit_id"]
+            .take();
+    let (notes, writer) = (stage.id("notes"), stage.id("writer"));
+    let everyone = ["anonymous", "guest", "reader", "writer", "notes"];
+    let questions: [(Value, &[&str]); 14] = [
+        (json!({"target": "checkpoint"}), &everyone),
+        (json!({"target": "consistency", "from": 1}), &everyone),
+        (json!({"target": "inclusion", "audit_id": receipt}), &everyone),
+        (json!({"target": "lifecycle", "agent_id": notes}), &everyone),
+        (json!({"target": "audit", "audit_id": event}), &everyone),
+        (json!({"target": "log", "kind": "event"}), &everyone),
+        (json!({"target": "audit", "audit_id": receipt}), &["writer", "notes"]),
+        (json!({"target": "chain", "agent_id": notes}), &["notes"]),
+        (json!({"target": "chain_head", "agent_id": notes}), &["notes"]),
+        (json!({"target": "log", "agent_id": notes}), &["notes"]),
+        (json!({"target": "log", "caller_agent_id": writer}), &["writer"]),
+        (json!({"target": "run", "run_id": run}), &["writer"]),
+        (json!({"target": "log", "kind": "record"}), &[]),
+        (json!({"target": "log"}), &[]),
+    ];
+    for (question, readers) in &questions {
+        stage.call("operator", "INSPECT", "/", question.clone()).await.ok();
+        for caller in everyone {
+            let expected = match caller {
+                _ if readers.contains(&caller) => "200",
+                "anonymous" | "guest" => "401 inspect-unauthenticated",
+                _ => "403 inspect-forbidden",
+            };
+            assert_eq!(
+                stage.call(caller, "INSPECT", "/", question.clone()).await.gist(),
+                expected,
+                "{caller} {question}"
+            );
+        }
+    }
+    let verify = ["audit", "verify", "/", "--dir", "DIR", "--as", "anonymous"];
+    assert!(stage.site.run(&verify).stderr.contains("read_acl_operator_keys"));
+    stage.configure("[audit]\nread_acl = 'public'").await;
+    assert_eq!(stage.site.run(&verify).json()["verdict"], "intact");
+}

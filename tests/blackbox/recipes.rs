@@ -40,7 +40,7 @@ pub(crate) async fn has_note(stage: &Stage, key: &str) -> bool {
 
 pub(crate) async fn record(stage: &Stage, audit_id: agtp_model::AuditId) -> Value {
     stage
-        .call("anonymous", "INSPECT", "/", json!({"target": "audit", "audit_id": audit_id}))
+        .call("operator", "INSPECT", "/", json!({"target": "audit", "audit_id": audit_id}))
         .await
         .ok()["payload"]
         .take()

@@ -61,7 +61,7 @@ async fn a_slow_reader_holds_the_handler_back_and_a_hang_up_still_leaves_the_rec
     let sent = recall(&stage).await["own"].as_u64().unwrap();
     assert!(sent < 1000, "{sent} chunks were buffered");
     let chain =
-        stage.call("anonymous", "INSPECT", "/agents/py?target=chain", Value::Null).await.ok();
+        stage.call("operator", "INSPECT", "/agents/py?target=chain", Value::Null).await.ok();
     let records = chain["records"].as_array().unwrap().iter().map(|record| {
         Jws::parse(record["jws"].as_str().unwrap()).unwrap().unverified_payload().unwrap()
     });

@@ -197,7 +197,7 @@ async fn a_caller_who_hangs_up_still_leaves_a_finished_turn() {
     std::fs::remove_file(gate).unwrap();
     until(async || count(&stage).await == 1).await;
     let chain =
-        stage.call("anonymous", "INSPECT", "/agents/probe?target=chain", Value::Null).await.ok();
+        stage.call("operator", "INSPECT", "/agents/probe?target=chain", Value::Null).await.ok();
     let records = chain["records"].as_array().unwrap().iter().map(|record| &record["payload"]);
     assert!(
         records

@@ -222,10 +222,12 @@ pub(crate) enum EventFormat {
     Cose,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ReadAcl {
+    /// Anyone reads events, checkpoints and proofs, and only its parties a record.
     #[default]
+    Parties,
     Public,
     AgentOnly,
     OperatorOnly,

@@ -191,7 +191,7 @@ async fn answer_at_once(
                 typed::<identity::Input>(input)?.format.unwrap_or_default()
             };
             let may_inspect = inspect::Viewer::admit(host, &ask, exchange)
-                .and_then(|viewer| viewer.require_own(agent.id()))
+                .and_then(|viewer| viewer.require_records_of(agent.id()))
                 .is_ok();
             host.work_slowly(is_proven, move |host| match view {
                 identity::View::Status => identity::status(host, (&agent, may_inspect), format),

@@ -98,6 +98,9 @@ pub(crate) struct RunRow {
 pub(crate) struct RunSummary {
     pub(crate) id: String,
     pub(crate) owner: Owner,
+    /// The agent whose endpoint it serves.
+    #[serde(default)]
+    pub(crate) answered_by: Option<AgentId>,
     pub(crate) lineage: Lineage,
     pub(crate) request_id: String,
     pub(crate) started_at: Timestamp,

@@ -137,6 +137,7 @@ impl RunRow {
         RunSummary {
             id: self.id.clone(),
             owner: self.owner.clone(),
+            answered_by: Some(self.record.agent_id),
             lineage: self.recipe.lineage(),
             request_id: self.record.request_id.clone(),
             started_at: self.started_at,

@@ -34,9 +34,9 @@ impl Setup {
                 "anyone can revoke any agent; set lifecycle_auth = \"genesis_issuer\"",
             ),
             (
-                matches!(config.audit.read_acl, ReadAcl::Public),
+                config.audit.read_acl == ReadAcl::Public,
                 "read_acl",
-                "anyone can read who called what; set [audit] read_acl, unless the log is meant to be public",
+                "anyone can read who called what; remove [audit] read_acl, unless the log is meant to be public",
             ),
             (
                 config.storage.durability != Durability::Synced,

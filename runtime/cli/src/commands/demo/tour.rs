@@ -93,7 +93,9 @@ impl Tour {
         expect(recalled == note, "the contract gave another note")?;
         self.call("writer", "RETRIEVE", "/memories/greeting", None, 404).await?;
 
-        self.chapter("An auditor with only the public key verifies every chain through INSPECT");
+        self.chapter(
+            "An auditor reads every chain through INSPECT, and verifies it with the public key",
+        );
         self.audit().await?;
         Ok(host)
     }
@@ -184,7 +186,7 @@ impl Tour {
     }
 
     async fn audit(&mut self) -> Result<(), Stop> {
-        let (auditor, root) = (connect::local(&self.deployment, "anonymous")?, "/".parse()?);
+        let (auditor, root) = (connect::local(&self.deployment, "operator")?, "/".parse()?);
         let given = self.receipts.len();
         // Whatever the host answers itself, its receipt names the host's own agent.
         let own = auditor.send(&Call::new("DESCRIBE", "/".parse()?)).await?.record().agent_id;

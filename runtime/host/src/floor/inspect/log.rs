@@ -136,7 +136,7 @@ impl Input {
         filter
     }
 
-    fn filter(&self) -> Filter {
+    pub(super) fn filter(&self) -> Filter {
         let mut filter = self.times();
         (filter.agent_id, filter.kind, filter.caller_agent_id) =
             (self.agent_id, self.kind, self.caller_agent_id);

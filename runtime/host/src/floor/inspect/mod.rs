@@ -97,20 +97,21 @@ pub(super) async fn reply(
 ) -> Result<Reply, Failure> {
     let viewer = Viewer::admit(host, ask, exchange)?;
     let mut input: Input = typed(input)?;
-    let is_named = input.agent_id.is_some() || ask.target.is_some();
+    let named = input.agent_id.or(ask.target.as_ref().map(|agent| agent.id()));
+    // Before the look-up, so that a refusal does not say whether the agent exists.
+    match (input.target, named) {
+        (Target::ChainHead | Target::Chain, Some(agent)) => viewer.require_records_of(agent)?,
+        (Target::Lifecycle, Some(agent)) => viewer.require_events_of(agent)?,
+        (Target::Log, _) => {
+            input.agent_id = named;
+            viewer.require_entries(&input.filter())?;
+        }
+        _ => {}
+    }
     if matches!(input.target, Target::ChainHead | Target::Lifecycle | Target::Chain)
-        || (input.target == Target::Log && is_named)
+        || (input.target == Target::Log && named.is_some())
     {
-        // Before the look-up, so that a refusal does not say whether the agent exists.
-        input
-            .agent_id
-            .iter()
-            .copied()
-            .chain(ask.target.as_ref().map(|agent| agent.id()))
-            .try_for_each(|agent| viewer.require_own(agent))?;
         input.agent_id = Some(subject(host, ask, input.agent_id, exchange)?.id());
-    } else if input.target == Target::Log {
-        viewer.require_all()?;
     }
     if input.target == Target::Log && input.wait {
         log::wait_for_news(host, &input, exchange.is_proven).await?;
@@ -121,14 +122,16 @@ pub(super) async fn reply(
 
 fn read(host: &Host, input: &Input, viewer: &Viewer, cursor: &Cursor) -> Result<Reply, Failure> {
     let agent = || input.agent_id.ok_or_else(|| missing("agent_id"));
-    let entry = || viewer.entry(host, input.audit_id.ok_or_else(|| missing("audit_id"))?);
+    let audit_id = || input.audit_id.ok_or_else(|| missing("audit_id"));
     match input.target {
-        Target::Audit => crate::history::present(entry()?).map(Reply::result),
+        Target::Audit => {
+            crate::history::present(viewer.entry(host, audit_id()?)?).map(Reply::result)
+        }
         Target::ChainHead => chains::head(host, agent()?),
         Target::Chain => chains::records(host, agent()?, input, cursor),
         Target::Lifecycle => chains::events(host, agent()?, input, cursor),
         Target::Checkpoint => log::checkpoint(host),
-        Target::Inclusion => log::inclusion(host, entry()?.0, input),
+        Target::Inclusion => log::inclusion(host, viewer.position(host, audit_id()?)?, input),
         Target::Consistency => log::consistency(host, input),
         Target::Log => log::entries(host, input, cursor),
         Target::Run => match &input.run_id {

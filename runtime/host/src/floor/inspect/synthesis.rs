@@ -20,7 +20,7 @@ pub(super) fn run(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failu
     let row: Option<Expiring<RunSummary>> =
         rows::get(&host.store, &rows::run(id)).map_err(internal)?;
     let run = viewer
-        .only_if_own(row, |own, row| row.value.owner.agent == own)?
+        .only_if_own(row, |row| is_a_party(viewer, &row.value))?
         .ok_or_else(|| {
             Failure::new(
                 404,
@@ -52,7 +52,9 @@ pub(super) fn runs(
     let all = host
         .store
         .scan(&prefix, after.as_deref())
-        .map(|pair| rows::decode::<Expiring<RunSummary>>(&pair?.1).map(|row| outline(&row.value)));
+        .map(|pair| rows::decode::<Expiring<RunSummary>>(&pair?.1).map(|row| row.value))
+        .filter(|run| run.as_ref().map_or(true, |run| is_a_party(viewer, run)))
+        .map(|run| run.map(|run| outline(&run)));
     let (page, next) = page::take(all, Some(limit)).map_err(internal)?;
     let last = next.and(page.last()).and_then(|last| last["run_id"].as_str().map(String::from));
     Ok(Reply::result(json!({"runs": page})).with(header::CONTINUATION_TOKEN, last))
@@ -60,7 +62,9 @@ pub(super) fn runs(
 
 pub(super) fn contract(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
     let row = viewer
-        .only_if_own(contracts::find(host, id)?, |own, row| row.holder.agent == own)?
+        .only_if_own(contracts::find(host, id)?, |row| {
+            viewer.may_see(&row.holder) || viewer.is(row.holder.agent)
+        })?
         .ok_or_else(contracts::not_found)?;
     let mut shown = if viewer.may_see(&row.holder) { row.offer() } else { row.summary() };
     shown["state"] = row.state(host.clock.now()).into();
@@ -80,9 +84,17 @@ pub(super) fn attempt(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, F
         )
     };
     viewer
-        .only_if_own(host.attempts.find(id), |own, attempt| attempt["agent_id"] == json!(own))?
+        .only_if_own(host.attempts.find(id), |attempt| {
+            viewer.caller.as_ref().is_some_and(|caller| attempt["agent_id"] == json!(caller.agent))
+        })?
         .map(Reply::result)
         .ok_or_else(unknown)
+}
+
+fn is_a_party(viewer: &Viewer, run: &RunSummary) -> bool {
+    viewer.may_see(&run.owner)
+        || viewer.is(run.owner.agent)
+        || run.answered_by.is_some_and(|agent| viewer.is(agent))
 }
 
 fn outline(run: &RunSummary) -> Value {

@@ -222,6 +222,11 @@ impl Exchange {
         self.record.caller_key.filter(|_| self.record.caller_agent_id.is_none())
     }
 
+    /// Whether its caller is a client of the HTTP gateway, also where a step or an agent acts for that.
+    pub(crate) fn is_over_http(&self) -> bool {
+        self.record.caller_proof == Some(Proof::Gateway)
+    }
+
     /// Its caller, for a method that needs one.
     pub(crate) fn owner(&self) -> Result<Owner, Failure> {
         self.ties.owner.clone().ok_or_else(unnamed)
