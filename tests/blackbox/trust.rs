@@ -263,3 +263,19 @@ async fn another_registrars_tier_1_needs_an_inclusion_proof_that_holds() {
         "{logged}"
     );
 }
+
+#[tokio::test]
+async fn an_identity_document_shows_only_the_fields_of_the_drafts_and_those_marked_public() {
+    let site = cast(Site::new(""));
+    let extra = json!({"api_key": "hunter2", "homepage": "https://example.com", "escalation_policy": "ask"});
+    edit_document(&site, "notes", extra);
+    let stage = Stage::on(site);
+    let shown = async || {
+        let document = stage.client("anonymous").identity(&uri("/agents/notes")).await.unwrap();
+        ["api_key", "homepage", "escalation_policy"]
+            .map(|field| document.document().contains_key(field))
+    };
+    assert_eq!(shown().await, [false, false, true]);
+    stage.configure("[agents]\npublic_fields = ['homepage']").await;
+    assert_eq!(shown().await, [false, true, true]);
+}

@@ -283,7 +283,12 @@ impl Deployment {
                 standing: &Standing::new(profile.issued_at),
                 trust: &profile.trust.resolve(new.log_anchored),
             };
-            files.document = subject.identity_document(&files.document, &server_id, &registrar)?;
+            files.document = subject.identity_document(
+                &files.document,
+                &config.agents.public_fields,
+                &server_id,
+                &registrar,
+            )?;
             Ok(files)
         };
         let files = issue().map_err(|cause: Invalid| Error::Usage(cause.to_string()))?;

@@ -74,6 +74,8 @@ pub(crate) struct AgentsSection {
     pub(crate) disclosure: Disclosure,
     #[serde(alias = "disclosure_notice")]
     pub(crate) notice: Option<String>,
+    /// The fields of Identity Documents that are served, beside those that the drafts define.
+    pub(crate) public_fields: BTreeSet<String>,
 }
 
 /// Who is told which agents there are.

@@ -24,6 +24,14 @@ use crate::{
     rows::{self, Documents, Standing},
 };
 
+/// The fields that the drafts define, and last those that the reference implementation's client reads.
+const PUBLIC_FIELDS: &str = "agtp_version document_type document_version agent_id name description principal \
+    principal_id issuer agent_public_key issued_at updated_at status methods capabilities scopes_accepted trust_score \
+    trust_score_computed_at trust_score_dimensions trust_tier verification_path trust_warning trust_explanation owner_id \
+    role org_domain governance_zone cert_fingerprint cert_status dns_anchor_record log_inclusion_proof log_uri \
+    package_format package_integrity_hash audit_log_uri escalation_policy delegation_permitted max_delegation_depth \
+    pricing_manifest_uri version wildcards skills requires";
+
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Input {
     pub(super) format: Option<View>,
@@ -68,10 +76,12 @@ impl<'a> Subject<'a> {
     }
 
     /// The stated document, with its gaps filled and the host's present knowledge put in, signed
-    /// anew. One that another registrar signed is returned as it is.
+    /// anew. Of its other fields, it keeps those in `also_public`. One that another registrar signed is
+    /// returned as it is, since that registrar has published it.
     pub(crate) fn identity_document(
         &self,
         stated: &IdentityDocument,
+        also_public: &BTreeSet<String>,
         server_id: &str,
         registrar: &SecretKey,
     ) -> Result<IdentityDocument, Invalid> {
@@ -113,7 +123,11 @@ impl<'a> Subject<'a> {
             "verification_path": trust.verification_path,
             "trust_warning": trust.trust_warning,
         });
-        let layers = [defaults.as_object(), Some(stated.document()), present.as_object()];
+        let mut public = stated.document().clone();
+        public.retain(|field, _| {
+            PUBLIC_FIELDS.split(' ').any(|known| known == field) || also_public.contains(field)
+        });
+        let layers = [defaults.as_object(), Some(&public), present.as_object()];
         let mut document: serde_json::Map<_, _> =
             layers.into_iter().flatten().flat_map(Clone::clone).collect();
         document.retain(|_, value| !value.is_null());
@@ -163,6 +177,7 @@ pub(super) fn reply(
 pub(crate) fn document(host: &Host, agent: &Agent) -> Result<Value, Failure> {
     let document = Subject::of(agent).identity_document(
         &stated(host, agent)?,
+        &host.setup().config.agents.public_fields,
         &host.server_id,
         &host.registrar,
     );
