@@ -189,3 +189,17 @@ async fn a_flood_without_proof_gets_a_few_429s_and_then_nothing() {
     }
     until(async || stage.site.log().contains("had their share of refusals")).await;
 }
+
+#[tokio::test]
+async fn a_signature_over_a_bare_path_proves_no_request_with_a_query() {
+    let stage = Stage::new("");
+    let signed =
+        call("QUERY", ECHOES, Value::Null).to_request(&stage.credentials("writer")).unwrap();
+    let mut bytes = Vec::new();
+    signed.encode(&mut bytes);
+    let altered =
+        String::from_utf8(bytes).unwrap().replacen(ECHOES, &format!("{ECHOES}?text=added"), 1);
+    let refused = stage.raw(altered).await;
+    assert_eq!(refused.gist(), "401 possession-unproven");
+    assert!(refused.body().to_string().contains("with its query"));
+}

@@ -77,7 +77,7 @@ pub fn verify_request(
             signed.aid == agent && jws.key_id() == Some(&agent.to_string()),
         ),
         ("its m must be the method", signed.m == actual.m),
-        ("its p must be the path", signed.p == actual.p || signed.p == request.path()),
+        ("its p must be the path with its query, which is input too", signed.p == actual.p),
         ("its as must be the Authority-Scope", signed.scope == actual.scope),
         ("its dc must be the hash of the Delegation-Chain", signed.dc == actual.dc),
         ("its bd must be the hash of the body", signed.bd == actual.bd),
@@ -129,6 +129,18 @@ mod tests {
         assert!(holds(&request, agent, 300) && holds(&request, agent, -300));
         assert!(!holds(&request, agent, 301) && !holds(&request, agent, -301));
         assert!(!holds(&request, AgentId::of("other"), 0));
+        let mut bare = build("SET", "/a", "a:b", "{}");
+        sign_request(
+            &mut bare,
+            agent,
+            &Signer::named(&key, &agent.to_string()),
+            Timestamp::default(),
+        );
+        let of_bare = bare.headers.get(header::REQUEST_SIGNATURE).unwrap();
+        assert!(
+            verify_request(of_bare, &request, (agent, &key.public_key()), Timestamp::default())
+                .is_err()
+        );
         for changed in [
             build("FETCH", "/a?b=1", "a:b", "{}"),
             build("SET", "/a?b=2", "a:b", "{}"),
