@@ -5,15 +5,14 @@ use std::{
     net::TcpStream,
     path::Path,
     process::Command,
+    time::Duration,
 };
 
-use agtp_model::{SecretKey, Timestamp};
-use agtp_wire::signed::Signer;
+use agtp_server::TokenKind;
 use serde_json::{Value, json};
 
 use crate::{
     delegation::{HOUR, order},
-    export::signing_key,
     harness::*,
     recipes::{set, stage_with},
 };
@@ -38,12 +37,9 @@ async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() 
         response
     };
     let status = |line: &str, token: &str| fetch(line, token)[9..12].to_owned();
-    let signed = |key: &SecretKey, seconds: i64| {
-        let claims =
-            json!({"aud": "agtp-host-console", "exp": Timestamp::now().unix_seconds() + seconds});
-        Signer::new(key).sign(claims.to_string().as_bytes())
-    };
-    let registrar = stage.deployment().registrar_key().unwrap();
+    let of_gateway = stage.deployment().issue_token(TokenKind::Gateway, None, HOUR).unwrap();
+    let expired = stage.deployment().issue_token(TokenKind::Console, None, Duration::ZERO).unwrap();
+    until(async || status("GET /api/host", &expired) == "401").await;
     for page in [
         "host",
         "agents",
@@ -53,9 +49,8 @@ async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() 
         "tree?id=x",
     ] {
         let line = format!("GET /api/{page}");
-        for wrong in [String::new(), signed(&registrar, -1), signed(&signing_key(&stage.site), 600)]
-        {
-            assert_eq!(status(&line, &wrong), "401", "{page}");
+        for wrong in ["", &expired, &of_gateway, &token[..token.len() - 2]] {
+            assert_eq!(status(&line, wrong), "401", "{page}");
         }
         assert_eq!(
             status(&line, token),
@@ -134,4 +129,37 @@ async fn every_page_works_in_chromium_and_agents_text_stays_text() {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/blackbox/outsiders/browse.py");
     let seen: Value = Ran::of(Command::new("python3").arg(script).arg(orders.to_string())).json();
     assert_eq!(seen, json!(["agents", "agent", "chain", "tree", "escalations", "live"]));
+}
+
+#[test]
+fn revoking_ends_every_earlier_link_even_while_no_host_runs() {
+    if !has("curl", "--version") {
+        return;
+    }
+    let status = |stage: &Stage, link: &str| {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-s",
+            "--noproxy",
+            "*",
+            "-o",
+            "/dev/null",
+            "-w",
+            "%{http_code}",
+            "--oauth2-bearer",
+        ]);
+        curl.arg(link.split_once("token=").unwrap().1)
+            .arg(format!("{}/api/host", stage.host.others[0]));
+        Ran::of(&mut curl).stdout
+    };
+    let stage = Stage::new(ADMIN);
+    let first = link(&stage);
+    let second = stage.site.run(&["console", "DIR", "--revoke"]).json()["url"].take();
+    let second = second.as_str().unwrap();
+    assert_eq!([status(&stage, &first), status(&stage, second)], ["401", "200"]);
+    let stage = stage.restart();
+    assert_eq!(status(&stage, second), "200");
+    drop(stage.host);
+    stage.site.run(&["console", "DIR", "--revoke"]).json();
+    assert_eq!(status(&Stage::on(stage.site), second), "401");
 }

@@ -4,6 +4,7 @@
 //! an agent that the `registry` woke, and is sealed by a `ledger`. What the operator's files
 //! decide is the `setup`.
 
+mod access_tokens;
 mod admin;
 mod backup;
 mod bridges;
@@ -45,6 +46,7 @@ mod timers;
 mod trace;
 mod upgrade;
 
+pub use access_tokens::TokenKind;
 pub use backup::{Archived, BackedUp, Restored};
 #[cfg(feature = "mcp")]
 #[doc(hidden)]

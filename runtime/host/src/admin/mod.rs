@@ -123,11 +123,8 @@ async fn answer(
         "/healthz" | "/readyz" => return Ok(("text/plain", "ok\n".into())),
         _ => {}
     }
-    let bearer = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    token::check(host, bearer)?;
+    let authorization = request.headers().get(header::AUTHORIZATION);
+    token::check(host, authorization.and_then(|value| value.to_str().ok()).unwrap_or_default())?;
     let uri = request.uri().clone();
     let data = host
         .work_slowly(true, move |host| api::read(host, uri.path(), uri.query().unwrap_or_default()))

@@ -1,25 +1,12 @@
-//! The console's token: the registrar's signed word that its bearer may look, until a time.
+//! The link to the console, and the check of its token.
 
 use std::{fs, net::SocketAddr, time::Duration};
 
-use agtp_model::{Failure, Timestamp};
-use agtp_wire::signed::{Jws, Signer};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use agtp_model::Failure;
 
-use crate::{Deployment, Error, deployment::reachable, host::Host};
-
-#[derive(Serialize, Deserialize)]
-struct Claims {
-    aud: Audience,
-    exp: i64,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Audience {
-    #[serde(rename = "agtp-host-console")]
-    Console,
-}
+use crate::{
+    Deployment, Error, TokenKind, access_tokens::bearer, deployment::reachable, host::Host,
+};
 
 impl Deployment {
     /// A link that opens the running host's console, for so long. Its token is in the fragment,
@@ -37,24 +24,19 @@ impl Deployment {
         let address = address.ok_or_else(|| {
             Error::Refused("the console is off; set listen = \"127.0.0.1:4481\" under [admin] in agtp-server.toml, and restart".to_owned())
         })?;
-        let claims =
-            Claims { aud: Audience::Console, exp: Timestamp::now().plus(lifetime).unix_seconds() };
-        let token = Signer::new(&self.registrar_key()?).sign(json!(claims).to_string().as_bytes());
+        let token = self.issue_token(TokenKind::Console, None, lifetime)?;
         let scheme = crate::net::web::url(address).replace(&address.to_string(), "");
         Ok(format!("{scheme}{}/#token={token}", reachable(address)))
     }
 }
 
-pub(super) fn check(host: &Host, token: Option<&str>) -> Result<(), Failure> {
-    let claims = token.and_then(|token| {
-        Jws::parse(token).ok()?.verify::<Claims>(&host.registrar.public_key()).ok()
-    });
-    match claims {
-        Some(claims) if claims.exp > Timestamp::now().unix_seconds() => Ok(()),
-        _ => Err(Failure::new(
+pub(super) fn check(host: &Host, authorization: &str) -> Result<(), Failure> {
+    match host.deployment.check_token(TokenKind::Console, bearer(authorization)) {
+        Some(_) => Ok(()),
+        None => Err(Failure::new(
             401,
             "token-required",
-            "the token is missing, wrong or expired; open the link that `agtp-host console DIR` prints",
+            "the token is missing, wrong, expired or revoked; open the link that `agtp-host console DIR` prints",
         )),
     }
 }

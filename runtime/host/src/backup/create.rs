@@ -166,7 +166,9 @@ impl Writer<'_> {
         for name in names {
             let (path, text) = (below.join(&name), name.to_string_lossy());
             let is_the_hosts =
-                ["data", agtp_sandbox::SCRATCH_FOLDER].iter().any(|own| path == Path::new(own));
+                ["data", agtp_sandbox::SCRATCH_FOLDER, crate::access_tokens::SECRETS_FOLDER]
+                    .iter()
+                    .any(|own| path == Path::new(own));
             if is_the_hosts || text == "__pycache__" || text.starts_with(".tmp") {
                 continue;
             }

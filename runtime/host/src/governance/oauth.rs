@@ -11,12 +11,12 @@ use serde_json::Value;
 use super::jwks::Jwks;
 use crate::{
     Deployment, Findings,
+    access_tokens::{PRINCIPAL_BYTES_MAX, bearer},
     deployment::{Config, Limit, Source},
     pipeline::{Exchange, Peer},
     setup::Setup,
 };
 
-const PRINCIPAL_BYTES_MAX: usize = 256;
 const LEEWAY_SECONDS: u16 = 30;
 const REFRESH_DEFAULT: Duration = Duration::from_secs(300);
 
@@ -128,10 +128,7 @@ impl Oauth {
                 format!("the bearer token is refused: {cause}; get a new one"),
             )
         };
-        let token = authorization
-            .split_once(' ')
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let token = token.map(|(_, token)| token.trim()).unwrap_or_default();
+        let token = bearer(authorization);
         let header =
             jsonwebtoken::decode_header(token).map_err(|_| invalid("it is not a signed JWT"))?;
         if !self.rules.algorithms.contains(&header.alg) || header.crit.is_some() {
