@@ -121,6 +121,12 @@ impl Stage {
         assert!(logged.contains("INFO reloaded"), "{logged}");
     }
 
+    /// A token for the HTTP gateway.
+    pub(crate) fn gateway_token(&self, flags: &[&str]) -> String {
+        let made = self.site.run(&[&["token", "gateway", "--dir", "DIR"], flags].concat()).json();
+        made["token"].as_str().unwrap().to_owned()
+    }
+
     /// The whole log's report, whatever its verdict.
     pub(crate) fn verify(&self, flags: &[&str]) -> Value {
         let ran = self.site.run(&[&["audit", "verify", "/", "--dir", "DIR"], flags].concat());

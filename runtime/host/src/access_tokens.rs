@@ -99,6 +99,12 @@ pub(crate) fn bearer(authorization: &str) -> &str {
     parts.map_or("", |(_, token)| token.trim())
 }
 
+/// Whether it has the form of the host's own. No OAuth token may have this algorithm.
+#[cfg(feature = "http")]
+pub(crate) fn is_own(token: &str) -> bool {
+    jsonwebtoken::decode_header(token).is_ok_and(|header| header.alg == ALGORITHM)
+}
+
 fn read_secret(file: &Path) -> io::Result<[u8; SECRET_BYTES]> {
     fs::read(file)?.try_into().map_err(|_| io::Error::other("it is damaged"))
 }

@@ -100,7 +100,11 @@ async fn the_sdk_finds_an_agent_by_its_card_and_gets_a_task_with_a_receipt() {
         run_outsider(
             &python,
             "a2a_client.py",
-            &[&format!("{}/agents/clerk", stage.host.others[0]), "hello"],
+            &[
+                &format!("{}/agents/clerk", stage.host.others[0]),
+                &stage.gateway_token(&[]),
+                "hello",
+            ],
         )
     };
     let task = send();

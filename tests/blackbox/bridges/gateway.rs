@@ -3,7 +3,7 @@
 use agtp_model::Digest;
 use serde_json::{Value, json};
 
-use super::{HTTP, curl, protocols};
+use super::{HTTP, NO_TOKEN, curl, protocols};
 use crate::{
     harness::*,
     oauth::{OAUTH, provider},
@@ -176,7 +176,8 @@ fn a_stream_is_server_sent_events_that_end_with_the_receipt() {
 fn a_gateway_that_others_can_reach_needs_a_token_and_keeps_principals_apart() {
     for open in [HTTP.replace("127.0.0.1", "0.0.0.0"), format!("{HTTP}hosts = ['agents.example']")]
     {
-        assert_will_not_serve(&Site::new(&open), &["agtp-server.toml:2", "[policies.oauth]"]);
+        let site = Site::new(&open.replace("[http]", "[http]\nauth = 'none'"));
+        assert_will_not_serve(&site, &["agtp-server.toml:2", "loopback"]);
     }
     assert_will_not_serve(&Site::new(HTTP), &["agent new writer"]);
     let site =
@@ -192,7 +193,7 @@ fn a_gateway_that_others_can_reach_needs_a_token_and_keeps_principals_apart() {
             json!({"value": 1}),
         )
     };
-    let nameless = curl(&stage, ("GET", NOTE), &[], Value::Null);
+    let nameless = curl(&stage, ("GET", NOTE), &[NO_TOKEN], Value::Null);
     assert_eq!(
         (nameless.gist().as_str(), nameless.header("www-authenticate")),
         ("401 oauth-required", "Bearer")
@@ -253,4 +254,64 @@ fn off_loopback_it_speaks_only_tls() {
         [fetch("https", token), fetch("https", "none"), fetch("http", token)],
         ["200", "401", "000"]
     );
+}
+
+#[tokio::test]
+async fn even_on_loopback_only_discovery_needs_no_token_and_tokens_can_be_revoked() {
+    if !has("curl", "--version") {
+        return;
+    }
+    let stage = Stage::new(HTTP);
+    let echo = format!("{ECHOES}?text=a");
+    let with_token = |token: &str| {
+        curl(&stage, ("GET", &echo), &[&format!("Authorization: Bearer {token}")], Value::Null)
+    };
+    for line in [
+        ("GET", &*echo),
+        ("GET", "/notifications"),
+        ("PUT", NOTE),
+        ("POST", "/mcp"),
+        ("POST", "/agents/echo/a2a"),
+    ] {
+        let refused = curl(&stage, line, &[NO_TOKEN], Value::Null);
+        assert_eq!(refused.gist(), "401 token-required", "{line:?}");
+        assert!(refused.text.contains("agtp-host token gateway"));
+    }
+    for path in ["/", "/agents", "/agents/notes", "/openapi.json", "/.well-known/agtp"] {
+        assert_eq!(curl(&stage, ("GET", path), &[NO_TOKEN], Value::Null).status, 200, "{path}");
+    }
+    assert_eq!(
+        curl(&stage, ("GET", "/agents"), &[NO_TOKEN], Value::Null).record()["caller_proof"],
+        "anonymous"
+    );
+
+    let (pats, brief) =
+        (stage.gateway_token(&["--principal", "pat"]), stage.gateway_token(&["--ttl", "1ms"]));
+    assert_eq!(with_token(&pats).record()["principal_id"], "pat");
+    until(async || with_token(&brief).gist() == "401 token-invalid").await;
+    let anothers = Stage::new("").gateway_token(&[]);
+    let fresh = stage.gateway_token(&["--revoke"]);
+    for refused in [&*pats, &anothers, "nonsense"] {
+        assert_eq!(with_token(refused).gist(), "401 token-invalid");
+    }
+    assert_eq!(with_token(&fresh).gist(), "200");
+    assert!(!stage.site.log().contains(&fresh));
+
+    stage.configure(format!("{HTTP}auth = 'none'")).await;
+    assert_eq!(curl(&stage, ("GET", &echo), &[NO_TOKEN], Value::Null).gist(), "200");
+}
+
+#[test]
+fn with_oauth_on_loopback_a_client_needs_an_access_token_or_the_hosts_own() {
+    let site = cast(Site::new(&format!("{HTTP}{OAUTH}jwks = 'jwks.json'")));
+    let Some(made) = provider(&site).filter(|_| has("curl", "--version")) else { return };
+    let stage = Stage::on(site);
+    let gist = |header: &str| {
+        curl(&stage, ("GET", &format!("{ECHOES}?text=a")), &[header], Value::Null).gist()
+    };
+    let bearing =
+        |token: &Value| gist(&format!("Authorization: Bearer {}", token.as_str().unwrap()));
+    assert_eq!(gist(NO_TOKEN), "401 oauth-required");
+    assert_eq!(bearing(&made["bad"]["ID token"]), "401 oauth-invalid");
+    assert_eq!([bearing(&made["other"]), bearing(&stage.gateway_token(&[]).into())], ["200"; 2]);
 }

@@ -46,7 +46,10 @@ impl Fetched {
     }
 }
 
-/// A request to the gateway. A null body is none.
+/// Has curl send no token.
+const NO_TOKEN: &str = "Authorization:";
+
+/// A request to the gateway, with a new token unless `headers` has its own. A null body is none.
 fn curl(stage: &Stage, (method, path): (&str, &str), headers: &[&str], body: Value) -> Fetched {
     let url = format!("{}{path}", stage.host.others[0].replace("0.0.0.0", "localhost"));
     let mut command = Command::new("curl");
@@ -64,6 +67,9 @@ fn curl(stage: &Stage, (method, path): (&str, &str), headers: &[&str], body: Val
         .arg("--cacert")
         .arg(stage.site.path("keys/tls.crt"))
         .args(headers.iter().flat_map(|header| ["-H", header]));
+    if !headers.iter().any(|header| header.starts_with(NO_TOKEN)) {
+        command.args(["--oauth2-bearer", &stage.gateway_token(&[])]);
+    }
     if !body.is_null() {
         command.args(["-H", "Content-Type: application/json", "-d", &body.to_string()]);
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{HTTP, curl, mcp_client, mcp_command};
+use super::{HTTP, NO_TOKEN, curl, mcp_client, mcp_command};
 use crate::{
     harness::*,
     oauth::{OAUTH, provider},
@@ -26,7 +26,7 @@ async fn a_client_sees_what_its_agent_may_call_with_schemas_and_hints() {
         assert!(reader["results"][0]["error"].as_str().unwrap().contains("no such tool"));
         assert_eq!(reader["results"][1]["_meta"]["agtp/status"], 455);
 
-        let writer = mcp_client(&python, mode, &calls, &[&url]);
+        let writer = mcp_client(&python, mode, &calls, &[&url, &stage.gateway_token(&[])]);
         assert_eq!((names(&writer).len(), &writer["results"][1]["isError"]), (6, &json!(false)));
         let hints = |name: &str| {
             ["readOnlyHint", "destructiveHint"]
@@ -65,14 +65,14 @@ async fn over_http_a_call_is_its_tokens_principals() {
         cast(Site::new(&format!("{HTTP}hosts = ['agents.example']\n{OAUTH}jwks = 'jwks.json'")));
     let (Some(made), Some(python)) = (provider(&site), python_with("mcp")) else { return };
     let stage = Stage::on(site);
-    assert_eq!(curl(&stage, ("POST", "/mcp"), &[], json!({})).gist(), "401 oauth-required");
+    assert_eq!(curl(&stage, ("POST", "/mcp"), &[NO_TOKEN], json!({})).gist(), "401 oauth-required");
     let mut client = outsider(&python, "mcp_client.py");
     client.args([
         "auto",
         r#"[["echo__query_echoes", {"text": "a"}]]"#,
         &format!("{}/mcp", stage.host.others[0]),
     ]);
-    let seen = Ran::of(client.env("TOKEN", made["other"].as_str().unwrap())).json();
+    let seen = Ran::of(client.arg(made["other"].as_str().unwrap())).json();
     let audit_id = seen["results"][0]["_meta"]["agtp/audit-id"].as_str().unwrap().parse().unwrap();
     assert_eq!(recipes::record(&stage, audit_id).await["principal_id"], "sam");
 }

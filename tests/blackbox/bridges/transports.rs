@@ -81,7 +81,7 @@ async fn every_transport_gives_the_same_results_refusals_and_chain() {
         calls.iter().map(|(.., tool, input)| json!([tool, input])).collect(),
         format!("{}/mcp", stage.host.others[0]),
     );
-    for server in [&mcp_command(&stage.site, "writer")[..], &[&url]] {
+    for server in [&mcp_command(&stage.site, "writer")[..], &[&url, &stage.gateway_token(&[])]] {
         let results = mcp_client(&python, "auto", &tools, server)["results"].take();
         seen.push(Vec::from_iter(results.as_array().unwrap().iter().map(|result| {
             let body: Value =

@@ -152,8 +152,10 @@ async fn mcp_calls(stage: &Stage) {
         r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"host__submit_anything","arguments":{arguments}}}}}"#
     );
     stage.site.write("message.json", message);
+    let token = stage.gateway_token(&[]);
     let post = || {
         let mut curl = Command::new("curl");
+        curl.args(["--oauth2-bearer", &token]);
         curl.args(["-sS", "--noproxy", "*", "-H", "Accept: application/json, text/event-stream"])
             .args(["-H", "Content-Type: application/json", "--data-binary", "@message.json"])
             .arg(format!("{}/mcp", stage.host.others[0]))

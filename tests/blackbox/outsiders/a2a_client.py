@@ -1,4 +1,4 @@
-"""The A2A SDK as a client: `a2a_client.py URL TEXT` reads a card, and sends its agent text."""
+"""The A2A SDK as a client: `a2a_client.py URL TOKEN TEXT` reads a card, and sends its agent text."""
 
 import asyncio
 import json
@@ -10,8 +10,9 @@ from a2a.types import Message, Part, Role, SendMessageRequest
 from google.protobuf.json_format import MessageToDict
 
 
-async def main(url, text):
-    async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
+async def main(url, token, text):
+    headers = {"Authorization": f"Bearer {token}"}
+    async with httpx.AsyncClient(headers=headers, trust_env=False, timeout=60) as http:
         client = await create_client(url, ClientConfig(httpx_client=http))
         message = Message(message_id="m-1", role=Role.ROLE_USER, parts=[Part(text=text)])
         async for response in client.send_message(SendMessageRequest(message=message)):

@@ -29,13 +29,19 @@ def tokens():
     }
     good = {"iss": "https://idp.example", "aud": "host", "sub": "pat", "exp": time.time() + 600}
 
-    def sign(algorithm="ES256", key=None, kid=None, **changes):
+    def sign(algorithm="ES256", key=None, kid=None, media_type="JWT", **changes):
         claims = {name: value for name, value in {**good, **changes}.items() if value is not None}
-        return jwt.encode(claims, key or keys.get(algorithm), algorithm, {"kid": kid or algorithm})
+        header = {"kid": kid or algorithm, "typ": media_type}
+        return jwt.encode(claims, key or keys.get(algorithm), algorithm, header)
 
     return {
         "keys": public,
-        "good": {name: sign(name) for name in keys},
+        "good": {
+            **{name: sign(name) for name in keys},
+            "RFC 9068": sign(media_type="at+jwt", auth_time=1),
+            "Keycloak": sign(typ="Bearer", nonce="n", sid="s"),
+            "with a scope": sign(scope="openid", auth_time=1),
+        },
         "other": sign(sub="sam"),
         "bad": {
             "expired": sign(exp=time.time() - 600),
@@ -48,6 +54,12 @@ def tokens():
             "forged": sign(key=ec.generate_private_key(ec.SECP256R1())),
             "unlisted algorithm": sign("PS256", keys["RS256"], "RS256"),
             "public key as a secret": sign("HS256", public["ES256"]["x"], "ES256"),
+            "ID token": sign(nonce="n"),
+            "ID token with a scope": sign(at_hash="h", scope="openid"),
+            "Cognito's ID token": sign(token_use="id"),
+            "Keycloak's refresh token": sign(typ="Refresh", scope="openid"),
+            "logout token": sign(events={"http://schemas.openid.net/event/backchannel-logout": {}}),
+            "typed logout token": sign(media_type="logout+jwt"),
             "unsigned": sign("none"),
             "not a token": "opaque",
         },

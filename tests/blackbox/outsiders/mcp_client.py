@@ -1,7 +1,6 @@
-"""The official SDK as a client: `mcp_client.py MODE CALLS URL|COMMAND…` lists, and then calls."""
+"""The official SDK as a client: `mcp_client.py MODE CALLS URL TOKEN|COMMAND…` lists, then calls."""
 
 import json
-import os
 import sys
 
 import anyio
@@ -16,8 +15,7 @@ def plain(model):
 
 async def main(mode, calls, first, *rest):
     if first.startswith("http"):
-        token = os.environ.get("TOKEN")
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        headers = {"Authorization": f"Bearer {rest[0]}"}
         http = httpx2.AsyncClient(headers=headers, trust_env=False, timeout=60)
         server = streamable_http_client(first, http_client=http)
     else:

@@ -50,7 +50,7 @@ pub(crate) enum Command {
     /// Issue and check Agent Certificates
     #[command(subcommand)]
     Cert(cert::Cert),
-    /// Make delegation tokens and Governance Tokens
+    /// Make delegation tokens, Governance Tokens and the HTTP gateway's tokens
     #[command(subcommand)]
     Token(token::Token),
     /// Turn a negotiated contract into files

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use agtp_client::Credentials;
 use agtp_model::{AgentId, AgentName, Period, ScopeSet, Timestamp};
-use agtp_server::Deployment;
+use agtp_server::{Deployment, TokenKind};
 use agtp_wire::signed::{GovernanceToken, Signer};
 use clap::Subcommand;
 use serde_json::json;
@@ -48,6 +48,21 @@ pub(crate) enum Token {
         #[arg(long, value_name = "FILE")]
         signing_key: Option<PathBuf>,
     },
+    /// Print a bearer token with which an HTTP client acts as the gateway's agent. No host need be running
+    Gateway {
+        /// The deployment folder
+        #[arg(long)]
+        dir: PathBuf,
+        /// Whom its calls are recorded for. Each principal has its own sessions, inbox and escalations
+        #[arg(long, value_name = "NAME")]
+        principal: Option<String>,
+        /// How long it lasts
+        #[arg(long, value_name = "TIME", default_value = "90d")]
+        ttl: Period,
+        /// End every earlier gateway token first, whatever its principal
+        #[arg(long)]
+        revoke: bool,
+    },
 }
 
 impl Token {
@@ -77,6 +92,15 @@ impl Token {
                 let parties = (&*deployment.server_id()?, id_of(&deployment, &caller)?);
                 let token =
                     GovernanceToken::allow(parties, &request, &Signer::new(&key), Timestamp::now());
+                output.result(&json!({"token": token}), || vec![token.clone()]);
+            }
+            Self::Gateway { dir, principal, ttl, revoke } => {
+                let deployment = Deployment::open(dir)?;
+                if revoke {
+                    deployment.revoke_tokens(TokenKind::Gateway)?;
+                    output.note("Every earlier gateway token has ended.");
+                }
+                let token = deployment.issue_token(TokenKind::Gateway, principal, ttl.get())?;
                 output.result(&json!({"token": token}), || vec![token.clone()]);
             }
         }

@@ -93,7 +93,8 @@ pub(crate) fn card(host: &Host, agent: &Agent) -> Result<Value, Failure> {
         "defaultOutputModes": ["text/plain", "application/json"],
         "skills": Vec::from_iter(skills),
     });
-    if setup.oauth.is_some() {
+    let http = &setup.config.http;
+    if setup.oauth.is_some() || (http.listen.is_some() && http.needs_token(None)) {
         card["securitySchemes"] = json!({"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer", "bearerFormat": "JWT"}}});
     }
     Ok(card)

@@ -13,6 +13,7 @@ pub(crate) struct HttpSection {
     pub(crate) listen: Option<SocketAddr>,
     /// Whom HTTP clients call as. By default `gateway`, and with no such agent nobody.
     pub(crate) agent: Option<AgentName>,
+    pub(crate) auth: Auth,
     /// The values of `Host` under which others reach it. The first is the one that it publishes.
     pub(crate) hosts: Vec<String>,
     pub(crate) origins: Vec<String>,
@@ -20,7 +21,20 @@ pub(crate) struct HttpSection {
     a2a: Option<bool>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Auth {
+    #[default]
+    Token,
+    None,
+}
+
 impl HttpSection {
+    /// A reload may change the settings under a listener, so its own address is asked about too.
+    pub(crate) fn needs_token(&self, bound: Option<SocketAddr>) -> bool {
+        self.auth == Auth::Token || bound.is_some_and(|bound| self.is_public(bound))
+    }
+
     pub(crate) fn agent(&self) -> AgentName {
         self.agent.clone().unwrap_or_else(|| "gateway".parse().expect("a valid name"))
     }
@@ -66,11 +80,10 @@ impl Config {
                 );
             }
         }
-        if http.listen.is_some_and(|listen| http.is_public(listen)) && !self.policies.oauth.is_on()
-        {
+        if http.auth == Auth::None && http.needs_token(http.listen) {
             refuse(
-                &["http", "listen"],
-                "anyone could act as the gateway's agent; set [policies.oauth], or listen on loopback with no hosts",
+                &["http", "auth"],
+                "anyone could act as the gateway's agent; remove auth = \"none\", or listen on loopback with no hosts",
             );
         }
         if http.hosts.iter().any(|host| host.is_empty() || host.contains(['/', '@', '*', ' '])) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use agtp_model::{Catalog, Failure, Proof};
 use agtp_wire::{Request, header};
-use jsonwebtoken::{Algorithm, AlgorithmFamily, Validation, errors::ErrorKind};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, Header, Validation, errors::ErrorKind};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -141,6 +141,9 @@ impl Oauth {
             cause = match jsonwebtoken::decode::<Value>(token, &key, &rules)
                 .map_err(|error| error.into_kind())
             {
+                Ok(token) if !is_an_access_token(&header, &token.claims) => {
+                    "it is an ID, logout or refresh token, and only an access token counts"
+                }
                 Ok(token) => match token.claims[&self.claim].as_str() {
                     Some(principal) if (1..=PRINCIPAL_BYTES_MAX).contains(&principal.len()) => {
                         return Ok(principal.to_owned());
@@ -157,6 +160,30 @@ impl Oauth {
             };
         }
         Err(invalid(cause))
+    }
+}
+
+/// An issuer signs its other tokens with the same keys, and often for the same audience. Few say what they
+/// are (RFC 9068), so a token is also judged by the claims that only OpenID Connect's have.
+fn is_an_access_token(header: &Header, claims: &Value) -> bool {
+    let lower = |text: Option<&str>| text.map(str::to_ascii_lowercase);
+    let media_type = lower(header.typ.as_deref());
+    // Cognito writes token_use, and Keycloak typ.
+    let stated_use = lower(claims["token_use"].as_str().or(claims["typ"].as_str()));
+    let has = |names: &[&str]| names.iter().any(|name| !claims[name].is_null());
+    if has(&["events", "at_hash", "c_hash"]) {
+        return false;
+    }
+    match (
+        media_type.as_deref().map(|name| name.trim_start_matches("application/")),
+        stated_use.as_deref(),
+    ) {
+        (_, Some("id" | "logout" | "refresh" | "offline")) => false,
+        (Some("at+jwt"), _) | (None | Some("jwt" | "jose"), Some("access" | "bearer")) => true,
+        (None | Some("jwt" | "jose"), _) => {
+            has(&["scope", "scp"]) || !has(&["nonce", "auth_time", "sid"])
+        }
+        _ => false,
     }
 }
 

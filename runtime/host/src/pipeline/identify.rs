@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     deployment::CallerProof, directory::Agent, governance::certificates, host::Host, peers::Found,
-    rows::Owner,
+    rows::Owner, setup::Setup,
 };
 
 /// What a request shows of its sender. Whether that is a refusal depends on the route.
@@ -81,12 +81,15 @@ impl Identity {
     pub(super) fn admit(
         self,
         route: &Route,
+        peer: &Peer,
         exchange: &Exchange,
     ) -> Result<Option<(Arc<Agent>, Proof)>, Failure> {
         let policies = &route.setup.config.policies;
         let is_closed = route.access == Access::Discovery
             && !policies.anonymous_discovery
             && !exchange.is_proven;
+        let lacks_token = matches!(peer, Peer::Gateway(gateway) if !gateway.has_token)
+            && route.setup.config.http.needs_token(None);
         let refusal = match self {
             Self::Rejected(failure) => return Err(failure),
             Self::Named(agent, proof) if exchange.ties.owner.is_some() => {
@@ -99,6 +102,7 @@ impl Identity {
                 "this agent has a key; sign the request with it, or present it in a TLS client certificate",
             ),
             Self::Unknown => unknown(),
+            Self::Unnamed if lacks_token => token_required(&route.setup),
             Self::Unnamed if is_closed => Failure::new(
                 262,
                 "anonymous-discovery-disabled",
@@ -226,6 +230,15 @@ pub(crate) fn unnamed() -> Failure {
         401,
         "agent-unauthenticated",
         "the request names no caller; send the Agent-ID of an agent of this host",
+    )
+}
+
+pub(crate) fn token_required(setup: &Setup) -> Failure {
+    Failure::new(
+        401,
+        if setup.oauth.is_some() { "oauth-required" } else { "token-required" },
+        "this gateway needs a token; send Authorization: Bearer with one from its OAuth issuer, or from \
+         `agtp-host token gateway --dir DIR`. On loopback, its operator can set [http] auth = \"none\"",
     )
 }
 

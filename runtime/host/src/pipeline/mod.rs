@@ -37,6 +37,8 @@ pub(crate) use budget::{Budget, Charge, FREE_BYTES};
 pub(crate) use exchange::Exchange;
 pub(crate) use execute::Input as ExecuteInput;
 pub(crate) use idempotency::{Claim, KeysInUse, recall};
+#[cfg(feature = "http")]
+pub(crate) use identify::token_required;
 pub(crate) use identify::{seems_proven, unnamed, unproven};
 pub(crate) use input::{check_own_call, fields_of};
 pub(crate) use internal::Called;
@@ -167,7 +169,7 @@ async fn decide(
     exchange.aim_at(route.target.as_ref().ok());
 
     // The caller and its principal (401), the target (404, 458, 503, 410) and the endpoint (404, 405).
-    let caller = identity.admit(&route, exchange)?;
+    let caller = identity.admit(&route, peer, exchange)?;
     oauth::check(&route.setup, peer, request, exchange).await?;
     certificates::check_zone(peer, exchange)?;
     let target = route.target?;

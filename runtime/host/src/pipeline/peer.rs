@@ -24,11 +24,13 @@ pub(crate) enum Peer {
     Hosted(Box<Hosted>),
 }
 
-/// A request that the HTTP listener makes as its own agent, for a client that it has let in.
+/// A request that the HTTP listener makes: as its own agent for a client that it has let in, and
+/// otherwise as nobody.
 pub(crate) struct Gateway {
     pub(crate) address: IpAddr,
     pub(crate) principal: Option<String>,
     pub(crate) http_method: String,
+    pub(crate) has_token: bool,
 }
 
 /// A client certificate counts only for the key that its holder has proven to have.

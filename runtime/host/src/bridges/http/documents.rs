@@ -28,7 +28,7 @@ pub(super) fn bootstrap(Visitor { host, .. }: &Visitor, Setup { config, .. }: &S
     }))
 }
 
-/// From the manifest as the gateway's agent is shown it.
+/// From the manifest as this client is shown it.
 pub(super) async fn openapi(visit: &Visit) -> Answer {
     let host = &visit.visitor.host;
     let manifest =
@@ -49,7 +49,7 @@ pub(super) async fn openapi(visit: &Visit) -> Answer {
             &host.server_id,
             &Vec::from_iter(listed.cloned()),
             &url,
-            setup.oauth.is_some(),
+            setup.config.http.needs_token(None) || setup.oauth.is_some(),
         )))
     };
     host.work_slowly(false, export).await.ok()

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "a2a")]
 mod a2a;
+mod client;
 mod documents;
 mod guard;
 #[cfg(feature = "mcp")]

@@ -12,7 +12,7 @@ use hyper::{
 };
 use tokio::sync::mpsc;
 
-use super::{Answer, Visitor, reply};
+use super::{Answer, Visitor, client::Client, reply};
 use crate::{
     directory::Agent,
     net,
@@ -52,7 +52,7 @@ pub(super) struct Visit {
     pub(super) visitor: Arc<Visitor>,
     pub(super) head: Parts,
     pub(super) body: Bytes,
-    /// `None` if the host has no agent for the gateway.
+    /// `None` for a stranger, and if the host has no agent for the gateway.
     agent: Option<Arc<Agent>>,
     principal: Option<String>,
     charge: Arc<Charge>,
@@ -66,28 +66,19 @@ pub(super) struct Replies {
 }
 
 impl Visit {
-    /// The token comes before the body, so that a stranger's is never read.
+    /// The token comes before the body, so that a stranger's is read only for discovery.
     pub(super) async fn admit(
         visitor: &Arc<Visitor>,
         setup: &Setup,
         request: hyper::Request<Incoming>,
     ) -> Result<Self, Failure> {
-        let (host, (head, body), settings) =
-            (&visitor.host, request.into_parts(), &setup.config.http);
-        let principal = match (&setup.oauth, head.headers.get(header::AUTHORIZATION)) {
-            (Some(oauth), Some(token)) => {
-                Some(oauth.principal(token.to_str().unwrap_or_default()).await?)
+        let (host, (head, body)) = (&visitor.host, request.into_parts());
+        let (agent, principal) = match Client::identify(visitor, setup, &head).await? {
+            Client::Stranger => (None, None),
+            Client::Admitted { principal } => {
+                (host.directory.view().named(setup.config.http.agent().as_str())?, principal)
             }
-            _ if settings.is_public(visitor.bound) => {
-                return Err(Failure::new(
-                    401,
-                    "oauth-required",
-                    "this gateway needs a principal; send Authorization: Bearer with a token",
-                ));
-            }
-            _ => None,
         };
-        let agent = host.directory.view().named(settings.agent().as_str())?;
         let is_proven = agent.as_ref().is_some_and(|agent| agent.may_call().is_ok());
         agent.iter().filter(|_| is_proven).for_each(|agent| visitor.place.prove(agent.id(), false));
         let (body, charge) = read(visitor, body, is_proven).await?;
@@ -189,14 +180,12 @@ impl Visit {
     pub(super) fn submit(&self, request: Request) -> Replies {
         let (visitor, held) = (Arc::clone(&self.visitor), Arc::clone(&self.charge));
         let address = visitor.address.ip();
-        let peer = match self.agent {
-            Some(_) => Peer::Gateway(Box::new(Gateway {
-                address,
-                principal: self.principal.clone(),
-                http_method: self.head.method.to_string(),
-            })),
-            None => Peer::stranger(address),
-        };
+        let peer = Peer::Gateway(Box::new(Gateway {
+            address,
+            principal: self.principal.clone(),
+            http_method: self.head.method.to_string(),
+            has_token: self.head.headers.contains_key(header::AUTHORIZATION),
+        }));
         let (listener, waiting) = mpsc::channel(CHUNKS_WAITING_MAX);
         self.visitor.host.spawn(async move |host| {
             if let Some(sealed) =

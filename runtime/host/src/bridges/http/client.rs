@@ -1,0 +1,60 @@
+//! Who an HTTP client is, by its bearer token.
+
+use agtp_model::Failure;
+use agtp_wire::header;
+use hyper::{Method, http::request::Parts};
+
+use super::{Visitor, visit::AGTP_METHOD};
+use crate::{TokenKind, access_tokens, pipeline::token_required, setup::Setup};
+
+pub(super) enum Client {
+    /// It has no token, and may discover what anyone may.
+    Stranger,
+    /// It acts as the gateway's agent.
+    Admitted { principal: Option<String> },
+}
+
+impl Client {
+    /// No refusal quotes any of the token.
+    pub(super) async fn identify(
+        visitor: &Visitor,
+        setup: &Setup,
+        head: &Parts,
+    ) -> Result<Self, Failure> {
+        let authorization =
+            head.headers.get(header::AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
+        let token = access_tokens::bearer(authorization.unwrap_or_default());
+        let principal = match (authorization, &setup.oauth) {
+            _ if access_tokens::is_own(token) => {
+                visitor
+                    .host
+                    .deployment
+                    .check_token(TokenKind::Gateway, token)
+                    .ok_or_else(|| invalid(setup))?
+                    .principal
+            }
+            (Some(authorization), Some(oauth)) => Some(oauth.principal(authorization).await?),
+            _ if !setup.config.http.needs_token(Some(visitor.bound)) => None,
+            (Some(_), None) => return Err(invalid(setup)),
+            (None, _) if may_be_discovery(head) => return Ok(Self::Stranger),
+            (None, _) => return Err(token_required(setup)),
+        };
+        Ok(Self::Admitted { principal })
+    }
+}
+
+/// The pipeline has the last word. This spares it what can only be refused.
+fn may_be_discovery(head: &Parts) -> bool {
+    match head.headers.get(AGTP_METHOD) {
+        Some(verb) => verb == "DISCOVER" || verb == "DESCRIBE" || verb == "INSPECT",
+        None => [Method::GET, Method::HEAD].contains(&head.method) && head.uri.path() != "/mcp",
+    }
+}
+
+fn invalid(setup: &Setup) -> Failure {
+    Failure::new(
+        401,
+        if setup.oauth.is_some() { "oauth-invalid" } else { "token-invalid" },
+        "the bearer token is wrong, expired or revoked; get a new one, such as from `agtp-host token gateway --dir DIR`",
+    )
+}
