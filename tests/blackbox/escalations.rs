@@ -108,7 +108,7 @@ async fn a_task_is_paused_until_its_recipient_and_nobody_else_decides() {
 }
 
 #[tokio::test]
-async fn a_deadline_ends_the_pause_and_the_agent_is_told() {
+async fn a_deadline_blocks_the_task_and_the_agent_is_told() {
     let stage = Stage::new("");
     let id = stage
         .call("writer", "ESCALATE", "/", doubt(json!({"deadline": 0.2, "recipient": "reader"})))
@@ -124,7 +124,7 @@ async fn a_deadline_ends_the_pause_and_the_agent_is_told() {
             .is_some_and(|told| told["content"]["status"] == "expired")
     })
     .await;
-    work(&stage, "writer").await.ok();
+    assert_eq!(work(&stage, "writer").await.gist(), "409 task-rejected");
     assert_eq!(confirm(&stage, "reader", &id, "accepted").await.gist(), "409 already-resolved");
     assert_ne!(
         stage.call("writer", "ESCALATE", "/", doubt(json!({"recipient": "reader"}))).await.body()["escalation_id"],
@@ -310,4 +310,32 @@ async fn a_handler_that_confirms_its_own_mail_keeps_its_writes() {
     confirm(&stage, "probe", &id, "accepted").await.ok();
     std::fs::remove_file(gate).unwrap();
     until(async || stage.tally().await == 1).await;
+}
+
+#[tokio::test]
+async fn a_rejected_task_stays_blocked_until_a_later_escalation_of_it_is_accepted() {
+    let stage = Stage::new("");
+    let raise = async |stage: &Stage, context: &str| {
+        stage.call("writer", "ESCALATE", "/", doubt(json!({"context": context}))).await.body()["escalation_id"].take()
+    };
+    let (earlier, refused) =
+        (raise(&stage, "something small").await, raise(&stage, "everything").await);
+    confirm(&stage, "operator", &refused, "rejected").await.ok();
+    confirm(&stage, "operator", &earlier, "accepted").await.ok();
+    let stage = stage.restart();
+    let blocked = work(&stage, "writer").await;
+    assert_eq!(
+        (blocked.gist().as_str(), &blocked.body()["escalation_id"]),
+        ("409 task-rejected", &refused)
+    );
+    work(&stage, "reader").await.ok();
+
+    for (context, status, then) in
+        [("half", "rejected", "409 task-rejected"), ("a tenth", "accepted", "200")]
+    {
+        let later = raise(&stage, context).await;
+        assert_eq!(work(&stage, "writer").await.gist(), "409 task-paused");
+        confirm(&stage, "operator", &later, status).await.ok();
+        assert_eq!(work(&stage, "writer").await.gist(), then);
+    }
 }

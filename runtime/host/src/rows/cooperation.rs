@@ -325,6 +325,9 @@ pub(crate) struct Pause {
     pub(crate) holds_the_proven: bool,
     /// A handler can pause only the requests to its own agent.
     pub(crate) only_at: Option<AgentId>,
+    /// When its escalation was rejected or expired. It then has no end, and no timer.
+    #[serde(default)]
+    pub(crate) refused_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

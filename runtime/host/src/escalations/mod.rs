@@ -1,14 +1,17 @@
 //! Escalations: raised, pending while their task is paused, and then decided or expired.
 
+mod pauses;
+
 use std::{sync::Arc, time::Duration};
 
-use agtp_model::{AgentId, Digest, Escalation, Failure, Timestamp, Topic, quote};
+use agtp_model::{Digest, Escalation, Failure, Timestamp, Topic};
+pub(crate) use pauses::check_not_paused;
 use serde_json::{Value, json};
 
 use crate::{
     change::Change,
     directory::{Agent, View},
-    error::{internal, invalid},
+    error::invalid,
     host::{Host, new_id},
     inbox,
     rows::{self, Decision, EscalationRow, Owner, Pause, Verdict},
@@ -93,15 +96,14 @@ pub(crate) fn raise(
         Origin::Host | Origin::SetAside(_) => (escalator.clone(), None, None, None),
     };
     if let Some(task_id) = &task_id {
-        let key = rows::pauses(paused.agent, task_id);
-        let mut pauses: Vec<Pause> = change.get(&key)?.unwrap_or_default();
-        pauses.push(Pause {
+        let pause = Pause {
             escalation: id.clone(),
             deadline,
             holds_the_proven: paused.is_proven,
             only_at,
-        });
-        change.put(&key, &pauses);
+            refused_at: None,
+        };
+        pauses::begin(change, paused.agent, task_id, pause)?;
     }
     let Escalation { reason, priority, context, .. } = escalation;
     let row = EscalationRow {
@@ -162,19 +164,14 @@ pub(crate) fn find(change: &mut Change<'_>, id: &str) -> Result<Option<Escalatio
     }
 }
 
-/// Ends the pause, and tells the agent that escalated.
+/// Frees or blocks the task, and tells the agent that escalated.
 pub(crate) fn decide(
     change: &mut Change<'_>,
     mut row: EscalationRow,
     decision: Decision,
 ) -> Result<EscalationRow, Failure> {
-    if let Some((caller, task_id)) = row.pauses.zip(row.task_id.as_ref()) {
-        let key = rows::pauses(caller, task_id);
-        let mut pauses: Vec<Pause> = change.get(&key)?.unwrap_or_default();
-        pauses.retain(|pause| pause.escalation != row.id);
-        if pauses.is_empty() { change.delete(&key) } else { change.put(&key, &pauses) }
-    }
     row.decision = Some(decision);
+    pauses::end(change, &row)?;
     let key = rows::escalation(&row.id);
     change.put(&key, &row);
     change.clear_timer(row.deadline, &key);
@@ -212,32 +209,6 @@ pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure
         change.delete(&index);
     }
     Ok(())
-}
-
-/// Refuses a request whose task waits for a decision.
-pub(crate) fn check_not_paused(
-    host: &Host,
-    caller: &Owner,
-    task_id: &str,
-    target: AgentId,
-) -> Result<(), Failure> {
-    let pauses: Vec<Pause> = rows::get(&host.store, &rows::pauses(caller.agent, task_id))
-        .map_err(internal)?
-        .unwrap_or_default();
-    let holds = |pause: &&Pause| {
-        (pause.holds_the_proven || !caller.is_proven)
-            && pause.only_at.is_none_or(|agent| agent == target)
-            && pause.deadline > host.clock.now()
-    };
-    pauses.iter().find(holds).map_or(Ok(()), |pause| {
-        let explanation = format!(
-            "the task {} waits for an escalation to be decided; send this again after that",
-            quote(task_id)
-        );
-        Err(Failure::new(409, "task-paused", explanation)
-            .with("escalation_id", &pause.escalation)
-            .with("deadline", pause.deadline))
-    })
 }
 
 /// Not the escalation's own, so that acknowledging the notification decides nothing.

@@ -1,0 +1,91 @@
+//! What an escalation does to its task. The task is paused until the decision, and after anything but
+//! an acceptance it stays blocked.
+
+use agtp_model::{AgentId, Failure, quote};
+
+use crate::{
+    change::Change,
+    error::internal,
+    host::Host,
+    rows::{self, EscalationRow, Owner, Pause, Verdict},
+};
+
+pub(super) fn begin(
+    change: &mut Change<'_>,
+    holder: AgentId,
+    task_id: &str,
+    pause: Pause,
+) -> Result<(), Failure> {
+    let key = rows::pauses(holder, task_id);
+    let mut pauses: Vec<Pause> = change.get(&key)?.unwrap_or_default();
+    pauses.push(pause);
+    change.put(&key, &pauses);
+    Ok(())
+}
+
+/// For an escalation that has just been decided.
+pub(super) fn end(change: &mut Change<'_>, row: &EscalationRow) -> Result<(), Failure> {
+    let Some((holder, task_id)) = row.pauses.zip(row.task_id.as_ref()) else { return Ok(()) };
+    let key = rows::pauses(holder, task_id);
+    let mut pauses: Vec<Pause> = change.get(&key)?.unwrap_or_default();
+    let Some(own) = pauses.extract_if(.., |pause| pause.escalation == row.id).last() else {
+        return Ok(());
+    };
+    if row.verdict() == Some(Verdict::Accepted) {
+        // Only one that was raised after a refusal can overrule it.
+        pauses.retain(|other| {
+            !(own.covers(other) && other.refused_at.is_some_and(|time| time <= row.created_at))
+        });
+    } else if row.run.is_none() {
+        // A run's approval has a task of its own, which ends with the step.
+        pauses.retain(|other| !(own.covers(other) && other.refused_at.is_some()));
+        pauses.push(Pause { refused_at: Some(change.now.min(row.deadline)), ..own });
+    }
+    if pauses.is_empty() {
+        change.delete(&key)
+    } else {
+        change.put(&key, &pauses)
+    }
+    Ok(())
+}
+
+/// Refuses a request whose task waits for a decision, or has been refused.
+pub(crate) fn check_not_paused(
+    host: &Host,
+    caller: &Owner,
+    task_id: &str,
+    target: AgentId,
+) -> Result<(), Failure> {
+    let mut pauses: Vec<Pause> = rows::get(&host.store, &rows::pauses(caller.agent, task_id))
+        .map_err(internal)?
+        .unwrap_or_default();
+    pauses.retain(|pause| {
+        (pause.holds_the_proven || !caller.is_proven)
+            && pause.only_at.is_none_or(|agent| agent == target)
+    });
+    let is_pending =
+        |pause: &&Pause| pause.refused_at.is_none() && pause.deadline > host.clock.now();
+    let task = quote(task_id);
+    if let Some(pause) = pauses.iter().find(is_pending) {
+        let explanation = format!(
+            "the task {task} waits for an escalation to be decided; send this again after that"
+        );
+        return Err(Failure::new(409, "task-paused", explanation)
+            .with("escalation_id", &pause.escalation)
+            .with("deadline", pause.deadline));
+    }
+    pauses.last().map_or(Ok(()), |pause| {
+        let explanation = format!(
+            "an escalation of the task {task} was rejected or has expired; ESCALATE it again with a new context, and go on once that is accepted"
+        );
+        Err(Failure::new(409, "task-rejected", explanation).with("escalation_id", &pause.escalation))
+    })
+}
+
+impl Pause {
+    /// Whether it holds up every request that the other does.
+    fn covers(&self, other: &Self) -> bool {
+        (self.holds_the_proven || !other.holds_the_proven)
+            && self.only_at.is_none_or(|agent| other.only_at == Some(agent))
+    }
+}
