@@ -339,3 +339,53 @@ async fn a_rejected_task_stays_blocked_until_a_later_escalation_of_it_is_accepte
         assert_eq!(work(&stage, "writer").await.gist(), then);
     }
 }
+
+#[tokio::test]
+async fn nobody_but_an_operator_approves_its_own_work() {
+    let Some(stage) = crate::python::trials("") else { return };
+    for (caller, gist) in [("writer", "403 self-approval"), ("operator", "202")] {
+        for recipient in [caller.to_owned(), stage.id(caller).to_string()] {
+            assert_eq!(
+                stage
+                    .call(caller, "ESCALATE", "/", doubt(json!({"recipient": recipient})))
+                    .await
+                    .gist(),
+                gist
+            );
+        }
+    }
+    for (recipient, is_refused) in [("py", true), ("reader", true), ("writer", false)] {
+        let said = stage
+            .call("reader", "SET", "/agents/py/attempt", json!({"value": {"ask": recipient}}))
+            .await
+            .ok();
+        assert_eq!(
+            said.to_string().contains("approves its own work"),
+            is_refused,
+            "{recipient}: {said}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_recipes_approver_is_neither_its_callers_choice_nor_its_caller() {
+    let site = cast(Site::new(""));
+    let asking = |input: Value| {
+        crate::recipes::compose(
+            &site,
+            json!([{"name": "ask", "steps": [{"method": "ESCALATE", "input": input}]}]),
+        )
+    };
+    let to = |recipient| json!({"reason": "scope_limit", "context": {}, "recipient": recipient});
+    for input in [to("$input.value"), json!("$input.value")] {
+        asking(input);
+        assert_will_not_serve(&site, &["agtp-recipes.toml", "their own approver"]);
+    }
+    asking(to("writer"));
+    let stage = Stage::on(site);
+    assert_eq!(
+        stage.call("writer", "SUBMIT", "/ask", json!({})).await.body()["cause"]["reason"],
+        "self-approval"
+    );
+    assert_eq!(stage.call("reader", "SUBMIT", "/ask", json!({})).await.gist(), "202");
+}

@@ -83,6 +83,8 @@ def attempt(cx):
                 cx.remind("r", "SET", "/tick", {"colour": 1}, after=timedelta(hours=1))
             case "forbidden reminder":
                 cx.remind("r", "SET", "/vault", after=1)
+            case {"ask": recipient}:
+                cx.escalate("scope_limit", {}, recipient=recipient)
             case "register":
                 key = "11qYAYKxCrfVS_7TyWQHOg7hcvPapiMlrwIaaPcHURo"
                 applicant = {"template": "any", "name": "mine", "public_key": key}

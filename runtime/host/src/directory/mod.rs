@@ -84,6 +84,14 @@ impl Agent {
         Ok(())
     }
 
+    /// Whether it is granted an operator's power here, whatever one request claims.
+    pub(crate) fn is_operator(&self) -> bool {
+        let grant = &self.profile.grant;
+        self.visit
+            .as_ref()
+            .map_or(grant.holds_inspect_all(), |visit| visit.reach(grant).holds_inspect_all())
+    }
+
     pub(crate) fn id(&self) -> AgentId {
         self.profile.id
     }

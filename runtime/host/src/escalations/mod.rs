@@ -4,7 +4,7 @@ mod pauses;
 
 use std::{sync::Arc, time::Duration};
 
-use agtp_model::{Digest, Escalation, Failure, Timestamp, Topic};
+use agtp_model::{AgentId, Digest, Escalation, Failure, Timestamp, Topic};
 pub(crate) use pauses::check_not_paused;
 use serde_json::{Value, json};
 
@@ -33,11 +33,13 @@ pub(crate) enum Origin {
     Turn { caller: Owner, task_id: Option<String> },
 }
 
-/// Its recipient and deadline, if it could be raised now.
+/// Its recipient and deadline, if it could be raised now. `parties` are the agent that escalates, the
+/// caller whose work it is, and those that act for that caller.
 pub(crate) fn terms(
     host: &Host,
     view: &View<'_>,
     escalation: &Escalation,
+    parties: &[AgentId],
 ) -> Result<(Arc<Agent>, Timestamp), Failure> {
     let recipient = inbox::agent_named(
         host,
@@ -48,6 +50,11 @@ pub(crate) fn terms(
         return Err(invalid(
             "recipient has no key, so it could never CONFIRM; name an agent that has one",
         ));
+    }
+    if parties.contains(&recipient.id()) && !recipient.is_operator() {
+        let explanation =
+            "nobody but an operator approves its own work; name another recipient, or none";
+        return Err(Failure::new(403, "self-approval", explanation));
     }
     let now = host.clock.now();
     let deadline =
@@ -82,7 +89,9 @@ pub(crate) fn raise(
     {
         return Ok(earlier);
     }
-    let (recipient, deadline) = terms(change.host, change.view, &escalation)?;
+    let caller = if let Origin::Turn { caller, .. } = &origin { caller } else { escalator };
+    let parties = [&[escalator.agent, caller.agent][..], &caller.via].concat();
+    let (recipient, deadline) = terms(change.host, change.view, &escalation, &parties)?;
     let most = change.host.limits.escalations_per_agent.get();
     if !change.count_up(counted(escalator), escalator.agent, most)? {
         let explanation =

@@ -245,10 +245,9 @@ impl Port for TurnLinks {
             }
             Letter::Escalation(escalation) => {
                 self.inherited.check_escalation(host, &view, escalation)?;
-                (
-                    "ESCALATE",
-                    escalations::terms(host, &view, escalation).map(|_| &escalation.context)?,
-                )
+                let parties = [&[self.agent.id(), self.caller.id()][..], &self.via].concat();
+                escalations::terms(host, &view, escalation, &parties)?;
+                ("ESCALATE", &escalation.context)
             }
         };
         let (text, most) = (content.to_string(), Builtin::Notify.body_bytes_max(true));
