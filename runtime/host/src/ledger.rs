@@ -106,6 +106,7 @@ impl AgentLedger {
                 Letter::Escalation(escalation) => {
                     let origin = Origin::Turn {
                         caller: exchange.owner()?,
+                        is_over_http: exchange.is_over_http(),
                         task_id: exchange.record.task_id.clone(),
                     };
                     escalations::raise(change, id, (&itself, origin), escalation)?;

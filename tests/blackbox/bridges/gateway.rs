@@ -315,3 +315,81 @@ fn with_oauth_on_loopback_a_client_needs_an_access_token_or_the_hosts_own() {
     assert_eq!(bearing(&made["bad"]["ID token"]), "401 oauth-invalid");
     assert_eq!([bearing(&made["other"]), bearing(&stage.gateway_token(&[]).into())], ["200"; 2]);
 }
+
+#[tokio::test]
+async fn each_principal_has_its_own_inbox_escalations_pauses_and_records() {
+    if !has("curl", "--version") {
+        return;
+    }
+    let stage = Stage::new(HTTP);
+    let [pat, sam, plain] = [&["--principal", "pat@example.com"][..], &["--principal", "sam"], &[]]
+        .map(|flags| format!("Authorization: Bearer {}", stage.gateway_token(flags)));
+    let send = |client: &str, method: &str, path: &str, body: Value| {
+        curl(
+            &stage,
+            ("POST", path),
+            &[client, &format!("AGTP-Method: {method}"), "Task-ID: t"],
+            body,
+        )
+    };
+    let listed = |client: &str, what: &str, field: &str| {
+        each(&send(client, "QUERY", &format!("/{what}"), Value::Null).body()[what], field)
+    };
+    let all = |ask: &dyn Fn(&str) -> Value| json!([&pat, &sam, &plain].map(|client| ask(client)));
+    let work = |client: &str| json!(send(client, "QUERY", ECHOES, json!({"text": ""})).status);
+
+    let doubt = json!({"task_id": "t", "reason": "scope_limit", "context": {}});
+    let id = send(&pat, "ESCALATE", "/", doubt.clone()).body()["escalation_id"].take();
+    assert_eq!(all(&work), json!([409, 200, 200]));
+    let path = format!("/escalations/{}", id.as_str().unwrap());
+    assert_eq!(
+        all(&|client| json!(send(client, "QUERY", &path, Value::Null).status)),
+        json!([200, 404, 404])
+    );
+    stage
+        .call("operator", "CONFIRM", "/", json!({"target_id": id, "status": "accepted"}))
+        .await
+        .ok();
+    send(&plain, "ESCALATE", "/", doubt.clone());
+    assert_eq!(all(&work), json!([200, 200, 409]));
+
+    stage
+        .call("reader", "NOTIFY", "/", json!({"recipient": "sam@writer", "content": 1}))
+        .await
+        .ok();
+    send(&sam, "NOTIFY", "/agents/writer", json!({"content": 2}));
+    assert_eq!(
+        all(&|client| listed(client, "notifications", "topic")),
+        json!([["escalation_outcome"], ["message", "message"], []])
+    );
+    let sams = json!({"target_id": listed(&sam, "notifications", "notification_id")[0], "status": "accepted"});
+    assert_eq!(
+        [&pat, &sam].map(|client| send(client, "CONFIRM", "/", sams.clone()).status),
+        [404, 200]
+    );
+
+    let to_pat = with(doubt, json!({"recipient": "pat@example.com@writer"}));
+    assert_eq!(send(&sam, "ESCALATE", "/", to_pat.clone()).gist(), "403 self-approval");
+    let id = stage.call("reader", "ESCALATE", "/", to_pat).await.body()["escalation_id"].take();
+    assert_eq!(
+        all(&|client| listed(client, "escalations", "escalation_id")),
+        json!([[id], [], []])
+    );
+    let decision = json!({"target_id": id, "status": "accepted"});
+    assert_eq!(
+        all(&|client| json!(send(client, "CONFIRM", "/", decision.clone()).status)),
+        json!([200, 403, 403])
+    );
+
+    let receipt = send(&pat, "QUERY", ECHOES, json!({"text": ""})).header("audit-id").to_owned();
+    let question = json!({"target": "audit", "audit_id": receipt});
+    assert_eq!(
+        all(&|client| json!(send(client, "INSPECT", "/", question.clone()).status)),
+        json!([200, 403, 403])
+    );
+    let elsewhere = json!({"recipient": "sam@reader", "content": 1});
+    assert_eq!(
+        stage.call("reader", "NOTIFY", "/", elsewhere).await.gist(),
+        "404 recipient-not-found"
+    );
+}

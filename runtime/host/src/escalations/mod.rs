@@ -2,7 +2,7 @@
 
 mod pauses;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use agtp_model::{AgentId, Digest, Escalation, Failure, Timestamp, Topic};
 pub(crate) use pauses::check_not_paused;
@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use crate::{
     change::Change,
-    directory::{Agent, View},
+    directory::View,
     error::invalid,
     host::{Host, new_id},
-    inbox,
+    inbox::{self, Recipient, mailbox},
     rows::{self, Decision, EscalationRow, Owner, Pause, Verdict},
     set_aside::Work,
 };
@@ -24,13 +24,13 @@ const WAIT_DEFAULT: Duration = Duration::from_secs(24 * 3600);
 /// Where an escalation comes from.
 pub(crate) enum Origin {
     /// An ESCALATE about one of its sender's own tasks. It may be a step of a run.
-    Request { task_id: String, run: Option<String> },
+    Request { task_id: String, run: Option<String>, is_over_http: bool },
     /// The host, which has no task to pause and no inbox.
     Host,
     /// The host, about work that waits for the decision.
     SetAside(Work),
     /// A handler, with its turn's caller and task.
-    Turn { caller: Owner, task_id: Option<String> },
+    Turn { caller: Owner, task_id: Option<String>, is_over_http: bool },
 }
 
 /// Its recipient and deadline, if it could be raised now. `parties` are the agent that escalates, the
@@ -40,18 +40,15 @@ pub(crate) fn terms(
     view: &View<'_>,
     escalation: &Escalation,
     parties: &[AgentId],
-) -> Result<(Arc<Agent>, Timestamp), Failure> {
-    let recipient = inbox::agent_named(
-        host,
-        view,
-        escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT),
-    )?;
-    if recipient.profile.public_key.is_none() {
+) -> Result<(Recipient, Timestamp), Failure> {
+    let recipient =
+        Recipient::named(host, view, escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT))?;
+    if recipient.agent.profile.public_key.is_none() {
         return Err(invalid(
             "recipient has no key, so it could never CONFIRM; name an agent that has one",
         ));
     }
-    if parties.contains(&recipient.id()) && !recipient.is_operator() {
+    if parties.contains(&recipient.agent.id()) && !recipient.agent.is_operator() {
         let explanation =
             "nobody but an operator approves its own work; name another recipient, or none";
         return Err(Failure::new(403, "self-approval", explanation));
@@ -74,7 +71,7 @@ pub(crate) fn raise(
     escalation: Escalation,
 ) -> Result<EscalationRow, Failure> {
     let fingerprint = match &origin {
-        Origin::Request { task_id, run } => {
+        Origin::Request { task_id, run, .. } => {
             let Escalation { reason, context, recipient, priority, .. } = &escalation;
             Some(Digest::of(
                 json!([escalator, task_id, run, reason, context, recipient, priority]).to_string(),
@@ -93,34 +90,40 @@ pub(crate) fn raise(
     let parties = [&[escalator.agent, caller.agent][..], &caller.via].concat();
     let (recipient, deadline) = terms(change.host, change.view, &escalation, &parties)?;
     let most = change.host.limits.escalations_per_agent.get();
-    if !change.count_up(counted(escalator), escalator.agent, most)? {
+    let is_over_http = matches!(origin, Origin::Request { is_over_http: true, .. });
+    if !mailbox::count_up(change, counted(escalator), mailbox_of(escalator, is_over_http), most)? {
         let explanation =
             format!("this agent has {most} escalations pending; wait until some are decided");
         return Err(Failure::new(429, "too-many-escalations", explanation).retry_after(60));
     }
     let set_aside = if let Origin::SetAside(work) = &origin { Some(work.clone()) } else { None };
-    let (paused, task_id, only_at, run) = match origin {
-        Origin::Request { task_id, run } => (escalator.clone(), Some(task_id), None, run),
-        Origin::Turn { caller, task_id } => (caller, task_id, Some(escalator.agent), None),
-        Origin::Host | Origin::SetAside(_) => (escalator.clone(), None, None, None),
+    let holds_the_proven = caller.is_proven;
+    let (holder, task_id, only_at, run) = match origin {
+        Origin::Request { task_id, run, is_over_http } => {
+            (pauses::holder(escalator, is_over_http), Some(task_id), None, run)
+        }
+        Origin::Turn { caller, task_id, is_over_http } => {
+            (pauses::holder(&caller, is_over_http), task_id, Some(escalator.agent), None)
+        }
+        Origin::Host | Origin::SetAside(_) => (escalator.agent, None, None, None),
     };
     if let Some(task_id) = &task_id {
-        let pause = Pause {
-            escalation: id.clone(),
-            deadline,
-            holds_the_proven: paused.is_proven,
-            only_at,
-            refused_at: None,
-        };
-        pauses::begin(change, paused.agent, task_id, pause)?;
+        let pause =
+            Pause { escalation: id.clone(), deadline, holds_the_proven, only_at, refused_at: None };
+        pauses::begin(change, holder, task_id, pause)?;
     }
     let Escalation { reason, priority, context, .. } = escalation;
     let row = EscalationRow {
         id,
         escalator: escalator.clone(),
-        recipient: recipient.id(),
-        recipient_name: recipient.profile.name.to_string(),
-        pauses: task_id.as_ref().map(|_| paused.agent),
+        is_over_http,
+        recipient: recipient.agent.id(),
+        recipient_name: match &recipient.principal {
+            Some(principal) => format!("{principal}@{}", recipient.agent.profile.name),
+            None => recipient.agent.profile.name.to_string(),
+        },
+        recipient_principal: recipient.principal,
+        pauses: task_id.as_ref().map(|_| holder),
         task_id,
         reason,
         priority,
@@ -134,7 +137,7 @@ pub(crate) fn raise(
     };
     fingerprint.inspect(|fingerprint| change.put(&rows::escalated(*fingerprint), &row.id));
     change.put(&rows::escalation(&row.id), &row);
-    change.put(&rows::pending_place(row.recipient, priority, &row.id), &());
+    change.put(&rows::pending_place(row.recipients_mailbox(), priority, &row.id), &());
     change.set_timer(deadline, &rows::escalation(&row.id));
     let mut alert = inbox::compose(
         change,
@@ -143,7 +146,7 @@ pub(crate) fn raise(
         row.to_json(),
     );
     alert.expiry = deadline;
-    inbox::post(change, &[row.recipient], alert)?;
+    inbox::post(change, &[row.recipients_mailbox()], alert)?;
     Ok(row)
 }
 
@@ -185,9 +188,9 @@ pub(crate) fn decide(
     change.put(&key, &row);
     change.clear_timer(row.deadline, &key);
     change.set_timer(change.now.plus(change.host.limits.retention_seconds.duration()), &key);
-    change.delete(&rows::pending_place(row.recipient, row.priority, &row.id));
-    change.count_down(counted(&row.escalator), row.escalator.agent)?;
-    inbox::remove(change, row.recipient, &alert_id(&row.id))?;
+    change.delete(&rows::pending_place(row.recipients_mailbox(), row.priority, &row.id));
+    mailbox::count_down(change, counted(&row.escalator), row.escalators_mailbox())?;
+    inbox::remove(change, row.recipients_mailbox(), &alert_id(&row.id))?;
     // The outcome of a step is its run's. The caller's handler must not take it for one of its own.
     if let Some(run) = row.run.clone() {
         change.then(move |host| crate::runs::wake(host, run));
@@ -200,7 +203,7 @@ pub(crate) fn decide(
             (row.recipient, true),
             row.to_json(),
         );
-        inbox::post(change, &[row.escalator.agent], outcome)?;
+        inbox::post(change, &[row.escalators_mailbox()], outcome)?;
     }
     Ok(row)
 }
@@ -230,7 +233,19 @@ fn counted(escalator: &Owner) -> &'static str {
     if escalator.is_proven { "escalations" } else { "unproven-escalations" }
 }
 
+fn mailbox_of(escalator: &Owner, is_over_http: bool) -> AgentId {
+    mailbox::of(escalator.agent, escalator.principal.as_deref().filter(|_| is_over_http))
+}
+
 impl EscalationRow {
+    pub(crate) fn escalators_mailbox(&self) -> AgentId {
+        mailbox_of(&self.escalator, self.is_over_http)
+    }
+
+    pub(crate) fn recipients_mailbox(&self) -> AgentId {
+        mailbox::of(self.recipient, self.recipient_principal.as_deref())
+    }
+
     pub(crate) fn verdict(&self) -> Option<Verdict> {
         self.decision.as_ref().map(|decision| decision.verdict)
     }
@@ -253,6 +268,9 @@ impl EscalationRow {
             "created_at": self.created_at,
             "deadline": self.deadline,
         });
+        if let Some(principal) = &self.escalator.principal {
+            all["principal_id"] = json!(principal);
+        }
         if let Some(Decision { reason, attestation, decided_at, .. }) = &self.decision {
             (all["decision_reason"], all["attestation"], all["decided_at"]) =
                 (json!(reason), json!(attestation), json!(decided_at));

@@ -7,8 +7,16 @@ use crate::{
     change::Change,
     error::internal,
     host::Host,
+    inbox::mailbox,
     rows::{self, EscalationRow, Owner, Pause, Verdict},
 };
+
+/// Under whom a caller's pauses are kept. Each client of the gateway has tasks of its own, even one that
+/// has no principal.
+pub(super) fn holder(caller: &Owner, is_over_http: bool) -> AgentId {
+    let client = is_over_http.then(|| caller.principal.as_deref().unwrap_or_default());
+    mailbox::of(caller.agent, client)
+}
 
 pub(super) fn begin(
     change: &mut Change<'_>,
@@ -53,12 +61,18 @@ pub(super) fn end(change: &mut Change<'_>, row: &EscalationRow) -> Result<(), Fa
 pub(crate) fn check_not_paused(
     host: &Host,
     caller: &Owner,
+    is_over_http: bool,
     task_id: &str,
     target: AgentId,
 ) -> Result<(), Failure> {
-    let mut pauses: Vec<Pause> = rows::get(&host.store, &rows::pauses(caller.agent, task_id))
-        .map_err(internal)?
-        .unwrap_or_default();
+    // What the gateway's agent pauses with its own key binds all of its clients.
+    let holders = [caller.agent].into_iter().chain(is_over_http.then(|| holder(caller, true)));
+    let mut pauses = Vec::new();
+    for holder in holders {
+        let stored: Option<Vec<Pause>> =
+            rows::get(&host.store, &rows::pauses(holder, task_id)).map_err(internal)?;
+        pauses.extend(stored.unwrap_or_default());
+    }
     pauses.retain(|pause| {
         (pause.holds_the_proven || !caller.is_proven)
             && pause.only_at.is_none_or(|agent| agent == target)

@@ -8,6 +8,7 @@ use agtp_wire::Request;
 use crate::{
     directory::Agent,
     host::Host,
+    inbox::mailbox,
     pipeline::{Exchange, Peer, unnamed, unproven},
 };
 
@@ -36,12 +37,13 @@ impl Ask<'_> {
         refuse_stand_in(exchange).and_then(|()| self.proven())
     }
 
-    /// The agent that may read its own mail. Only a keyless one need prove nothing.
-    pub(super) fn reader(&self, exchange: &Exchange) -> Result<AgentId, Failure> {
-        match self.agent.as_ref().filter(|agent| agent.profile.public_key.is_none()) {
+    /// The mailbox that the caller may read. Only a keyless agent need prove nothing.
+    pub(super) fn mailbox(&self, exchange: &Exchange) -> Result<AgentId, Failure> {
+        let reader = match self.agent.as_ref().filter(|agent| agent.profile.public_key.is_none()) {
             Some(keyless) => refuse_stand_in(exchange).map(|()| keyless.id()),
             None => self.in_person(exchange).map(Authority::id),
-        }
+        };
+        Ok(mailbox::of(reader?, exchange.http_principal()))
     }
 
     /// The zone that it searches in. An id that is not proven gains no other than the host's.

@@ -13,7 +13,7 @@ use crate::{
     error::internal,
     escalations,
     host::{Host, new_id},
-    inbox,
+    inbox::{self, mailbox},
     pipeline::{Answer, Exchange, Reply},
     rows::{self, Decision, EscalationRow, NoticeRow, Verdict},
 };
@@ -52,7 +52,9 @@ pub(super) async fn reply(
     ask: &Ask<'_>,
     exchange: &Exchange,
 ) -> Result<Answer, Failure> {
-    let confirmer = ask.in_person(exchange)?.id();
+    let agent = ask.in_person(exchange)?.id();
+    let principal = exchange.http_principal().map(String::from);
+    let confirmer = mailbox::of(agent, principal.as_deref());
     let is_a_record = match input.target_id.parse::<AuditId>() {
         Ok(id) => {
             host.work_slowly(true, move |host| {
@@ -75,7 +77,7 @@ pub(super) async fn reply(
         }
         let target =
             if is_a_record { Target::Record } else { find(change, confirmer, &input.target_id)? };
-        let receipt = attest(change, confirmer, &target, &input);
+        let receipt = attest(change, agent, principal, &target, &input);
         match (target, input.status) {
             (Target::Record, _) | (_, Stance::Deferred) => {}
             (Target::Escalation(row), stance) => {
@@ -104,7 +106,7 @@ pub(super) async fn reply(
 
 fn find(change: &mut Change<'_>, confirmer: AgentId, id: &str) -> Result<Target, Failure> {
     match escalations::find(change, id)? {
-        Some(row) if row.recipient != confirmer => Err(Failure::new(
+        Some(row) if row.recipients_mailbox() != confirmer => Err(Failure::new(
             403,
             "not-the-recipient",
             "only an escalation's recipient decides it; call as that agent",
@@ -122,7 +124,13 @@ fn find(change: &mut Change<'_>, confirmer: AgentId, id: &str) -> Result<Target,
 }
 
 /// The receipt: a statement, and that statement signed.
-fn attest(change: &Change<'_>, confirmer: AgentId, target: &Target, input: &Input) -> Value {
+fn attest(
+    change: &Change<'_>,
+    confirmer: AgentId,
+    principal: Option<String>,
+    target: &Target,
+    input: &Input,
+) -> Value {
     let target_type = match target {
         Target::Escalation(_) => "escalation",
         Target::Notification => "notification",
@@ -140,6 +148,9 @@ fn attest(change: &Change<'_>, confirmer: AgentId, target: &Target, input: &Inpu
         "timestamp": change.now,
         "server_id": change.host.server_id,
     });
+    if let Some(principal) = principal {
+        statement["principal_id"] = principal.into();
+    }
     statement["attestation"] =
         change.host.keys().signer.sign(&canonical::to_bytes(&statement)).into();
     statement

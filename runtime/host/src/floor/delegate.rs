@@ -17,7 +17,7 @@ use crate::{
     directory::{self, Agent},
     error::invalid,
     host::{Host, new_id},
-    inbox::Recipients,
+    inbox::{Recipient, Recipients},
     peers::{Address, Found, Place},
     pipeline::{Answer, Exchange, Reply},
     rows::{DelegationRow, Key, TaskStep},
@@ -113,9 +113,10 @@ pub(super) async fn reply(
     let deadline = input
         .deadline
         .map_or(chain.expires_at, |deadline| deadline.moment(now).min(chain.expires_at));
+    let meant = |text| Recipient::as_meant(host, text, delegator, exchange.http_principal());
     let callback =
-        input.callback.map(|callback| find_callback(host, &callback, delegator)).transpose()?;
-    callback.iter().flatten().try_for_each(|id| {
+        input.callback.map(|text| find_callback(host, &meant(text), delegator)).transpose()?;
+    callback.iter().flat_map(|callback| &callback.agents).try_for_each(|id| {
         host.directory
             .view()
             .caller(*id)?
@@ -140,7 +141,7 @@ pub(super) async fn reply(
         task_id: exchange.record.task_id.clone(),
         parent_response_id: exchange.record.response_id.clone(),
         deadline,
-        callback: callback.unwrap_or_default(),
+        callback: callback.map(|callback| callback.mailboxes()).unwrap_or_default(),
         inherited: exchange.inherited.to_row(host),
     };
     if deadline <= now {
@@ -286,17 +287,17 @@ async fn find_target(host: &Host, text: &str) -> Result<Arc<Agent>, Failure> {
     }
 }
 
-fn find_callback(host: &Host, text: &str, delegator: AgentId) -> Result<Vec<AgentId>, Failure> {
+fn find_callback(host: &Host, text: &str, delegator: AgentId) -> Result<Recipients, Failure> {
     // A visitor has an inbox here too, but no name.
     let setup = host.setup();
     if Address::read(host, &setup, text)
         .local_label()
         .is_some_and(|label| label.parse() == Ok(delegator))
     {
-        return Ok(vec![delegator]);
+        return Ok(Recipients::one(delegator));
     }
     let recipients = Recipients::named(host, &host.directory.view(), text);
-    recipients.map(|recipients| recipients.agents).map_err(|mut failure| {
+    recipients.map_err(|mut failure| {
         failure.explanation = format!("callback: {}", failure.explanation);
         failure
     })

@@ -47,7 +47,7 @@ pub(super) fn raise(
         let row = escalations::raise(
             change,
             new_id(),
-            (&escalator, Origin::Request { task_id, run }),
+            (&escalator, Origin::Request { task_id, run, is_over_http: exchange.is_over_http() }),
             escalation,
         )?;
         let receipt = json!({"escalation_id": row.id, "routed_to": row.recipient_name, "status": row.status(),
@@ -58,7 +58,7 @@ pub(super) fn raise(
 
 /// What waits for the caller's decision, the most urgent first.
 pub(super) fn list(limit: Limit, ask: &Ask<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
-    let (pending, cursor) = (rows::pending(ask.reader(exchange)?), Cursor::of(ask.request));
+    let (pending, cursor) = (rows::pending(ask.mailbox(exchange)?), Cursor::of(ask.request));
     Ok(Answer::at_seal(move |change, _| {
         cursor.page(change, ("escalations", &pending), limit, |change, place| {
             let row =
@@ -70,10 +70,10 @@ pub(super) fn list(limit: Limit, ask: &Ask<'_>, exchange: &Exchange) -> Result<A
 
 /// One escalation, to its recipient or to the agent that raised it.
 pub(super) fn show(One { id }: One, ask: &Ask<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
-    let reader = ask.reader(exchange)?;
+    let reader = ask.mailbox(exchange)?;
     Ok(Answer::at_seal(move |change, _| {
         let row = escalations::find(change, &id)?
-            .filter(|row| [row.recipient, row.escalator.agent].contains(&reader));
+            .filter(|row| [row.recipients_mailbox(), row.escalators_mailbox()].contains(&reader));
         row.map(|row| Reply::result(row.to_json())).ok_or_else(|| {
             Failure::new(
                 404,

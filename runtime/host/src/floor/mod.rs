@@ -69,7 +69,7 @@ pub(crate) async fn answer(
         Builtin::Escalations => escalate::list(typed(input)?, &ask, exchange),
         Builtin::Escalation => escalate::show(typed(input)?, &ask, exchange),
         Builtin::Confirm => confirm::reply(host, typed(input)?, &ask, exchange).await,
-        Builtin::Notify => notify::send(typed(input)?, exchange),
+        Builtin::Notify => notify::send(host, typed(input)?, exchange),
         Builtin::Notifications => notify::list(typed(input)?, &ask, exchange),
         Builtin::FailedDeliveries => {
             operate::require_operator(Audience::of(host, &ask), &ask)?;

@@ -8,14 +8,20 @@ use super::{
     page::{Cursor, Limit},
 };
 use crate::{
-    host::new_id,
-    inbox,
+    host::{Host, new_id},
+    inbox::{self, Recipient},
     pipeline::{Answer, Exchange, Reply},
     rows::{self, FailedDelivery, NoticeRow},
 };
 
-pub(super) fn send(notice: Notice, exchange: &Exchange) -> Result<Answer, Failure> {
+pub(super) fn send(
+    host: &Host,
+    mut notice: Notice,
+    exchange: &Exchange,
+) -> Result<Answer, Failure> {
     let sender = super::refuse_stand_in(exchange).and_then(|()| exchange.owner())?;
+    notice.recipient =
+        Recipient::as_meant(host, notice.recipient, sender.agent, exchange.http_principal());
     Ok(Answer::at_seal(move |change, exchange| {
         exchange.inherited.check_recipients(change.host, change.view, &notice.recipient)?;
         let (id, guarantee) = (new_id(), notice.delivery_guarantee);
@@ -33,8 +39,12 @@ pub(super) fn send(notice: Notice, exchange: &Exchange) -> Result<Answer, Failur
 
 /// What may be delivered at most once leaves the inbox as it is read.
 pub(super) fn list(limit: Limit, ask: &Ask<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
-    let (reader, cursor) = (ask.reader(exchange)?, Cursor::of(ask.request));
-    if ask.target.as_ref().is_some_and(|target| target.id() != reader) {
+    let (reader, cursor) = (ask.mailbox(exchange)?, Cursor::of(ask.request));
+    if ask
+        .target
+        .as_ref()
+        .is_some_and(|target| Some(target.id()) != exchange.record.caller_agent_id)
+    {
         return Err(Failure::new(
             403,
             "not-your-inbox",

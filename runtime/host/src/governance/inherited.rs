@@ -90,7 +90,7 @@ impl Inherited {
     ) -> Result<(), Failure> {
         let named = escalation.recipient.as_ref().filter(|_| self.zone.is_some());
         named.map_or(Ok(()), |named| {
-            self.check_zone(&*crate::inbox::agent_named(host, view, named)?)
+            self.check_zone(&crate::inbox::Recipient::named(host, view, named)?.agent)
         })
     }
 

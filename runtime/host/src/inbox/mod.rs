@@ -2,6 +2,7 @@
 
 mod content;
 mod courier;
+pub(crate) mod mailbox;
 mod recipients;
 
 use std::{sync::Arc, time::Duration};
@@ -9,7 +10,7 @@ use std::{sync::Arc, time::Duration};
 use agtp_model::{AgentId, Failure, Guarantee, Notice, Notification, Topic, Urgency, json};
 pub(crate) use content::with_content;
 pub(crate) use courier::{Courier, Delivery, ring_all};
-pub(crate) use recipients::{Recipients, agent_named};
+pub(crate) use recipients::{Recipient, Recipients};
 use serde_json::Value;
 
 use crate::{
@@ -43,7 +44,7 @@ pub(crate) fn send(
     let most = change.host.limits.notifications_per_agent.get();
     // A flood from those who have proven nothing leaves room for those who have.
     let most = if sender.is_proven { most } else { most.div_ceil(2) };
-    let full = add_to_each(change, &recipients.agents, notification, most)?;
+    let full = add_to_each(change, &recipients.mailboxes(), notification, most)?;
     if !recipients.is_group && !full.is_empty() {
         let explanation = "the recipient's inbox is full; try again when it has read some";
         return Err(Failure::new(503, "inbox-full", explanation).retry_after(30));
@@ -89,7 +90,7 @@ pub(crate) fn remove(change: &mut Change<'_>, agent: AgentId, id: &str) -> Resul
     if row.is_shared {
         content::release(change, id)?;
     }
-    change.count_down(COUNTED, agent)
+    mailbox::count_down(change, COUNTED, agent)
 }
 
 /// Moves a notification from an inbox to the failed deliveries, if it is there.
@@ -193,7 +194,7 @@ fn add_to_each(
     let Notification { notification_id: id, expiry, .. } = &row.notification;
     let mut full = Vec::new();
     for &agent in agents {
-        if change.count_up(COUNTED, agent, most)? {
+        if mailbox::count_up(change, COUNTED, agent, most)? {
             enqueue(change, agent, &row)?;
             change.set_timer(*expiry, &rows::notice(agent, id));
             if is_shared {
@@ -261,11 +262,14 @@ pub(crate) fn expire_failed(change: &mut Change<'_>, key: &[u8]) -> Result<(), F
     }
 }
 
-/// Empties an inbox. Its limit bounds the work.
+/// Empties an agent's inbox, and those of its principals. Their limits bound the work.
 pub(crate) fn clear(change: &mut Change<'_>, agent: AgentId) -> Result<(), Failure> {
-    let prefix = rows::notice(agent, "");
-    for key in change.keys(&prefix, None, usize::MAX)? {
-        remove(change, agent, &String::from_utf8_lossy(&key[prefix.len()..]))?;
+    for prefix in [&agent.0[..], &mailbox::prefix(agent)] {
+        for key in change.keys(&[rows::NOTICES, prefix].concat(), None, usize::MAX)? {
+            if let Some((mailbox, id)) = rows::agent_and_name(&key[rows::NOTICES.len()..]) {
+                remove(change, mailbox, id)?;
+            }
+        }
     }
     Ok(())
 }

@@ -125,7 +125,7 @@ impl Exchange {
     pub(crate) fn check_not_paused(&self, host: &Host) -> Result<(), Failure> {
         match (&self.ties.owner, &self.record.task_id, self.ties.pausable_at) {
             (Some(owner), Some(task_id), Some(target)) => {
-                escalations::check_not_paused(host, owner, task_id, target)
+                escalations::check_not_paused(host, owner, self.is_over_http(), task_id, target)
             }
             _ => Ok(()),
         }

@@ -282,10 +282,15 @@ pub(crate) struct FailedDelivery {
 pub(crate) struct EscalationRow {
     pub(crate) id: String,
     pub(crate) escalator: Owner,
+    /// Whether that is a client of the HTTP gateway.
+    #[serde(default)]
+    pub(crate) is_over_http: bool,
     pub(crate) recipient: AgentId,
+    #[serde(default)]
+    pub(crate) recipient_principal: Option<String>,
     pub(crate) recipient_name: String,
     pub(crate) task_id: Option<String>,
-    /// The caller whose task it pauses.
+    /// Under whom its task's pause is kept.
     pub(crate) pauses: Option<AgentId>,
     pub(crate) reason: EscalationReason,
     pub(crate) priority: Priority,

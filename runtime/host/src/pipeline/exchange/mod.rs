@@ -227,6 +227,11 @@ impl Exchange {
         self.record.caller_proof == Some(Proof::Gateway)
     }
 
+    /// The principal of such a client, which has a mailbox of its own.
+    pub(crate) fn http_principal(&self) -> Option<&str> {
+        self.inherited.principal.as_deref().filter(|_| self.is_over_http())
+    }
+
     /// Its caller, for a method that needs one.
     pub(crate) fn owner(&self) -> Result<Owner, Failure> {
         self.ties.owner.clone().ok_or_else(unnamed)
