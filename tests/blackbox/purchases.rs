@@ -142,3 +142,40 @@ async fn a_cart_must_have_been_quoted_and_an_intent_assertion_works_once() {
     assert_eq!(assert(json!({})).await.record().intent_assertion_jti.as_deref(), Some("one"));
     assert_eq!(assert(json!({})).await.gist(), "403 intent-assertion-invalid");
 }
+
+#[tokio::test]
+async fn consent_to_one_thing_buys_no_other() {
+    let stage = stage();
+    stage
+        .call("buyer", "QUOTE", "/agents/shop/carts", json!({"cart_digest": "sha256:abc"}))
+        .await
+        .ok();
+    let signer = Signer::new(&stage.deployment().registrar_key().unwrap());
+    let tea = format!(
+        "sha256:{}",
+        agtp_model::Digest::of(r#"{"input":{"value":"tea"},"path":"/goods"}"#)
+    );
+    let cases = [
+        (&*tea, json!({"value": "a yacht"}), false, "403 intent-assertion-invalid"),
+        (&tea, json!({}), true, "403 intent-assertion-invalid"),
+        (&tea, json!({"value": "tea"}), false, "200"),
+        ("sha256:abc", json!({}), false, "403 intent-assertion-invalid"),
+        ("sha256:abc", json!({"value": "a yacht"}), true, "403 intent-assertion-invalid"),
+        ("sha256:abc", json!({}), true, "200"),
+    ];
+    for (number, (item_digest, input, has_cart, gist)) in cases.into_iter().enumerate() {
+        let claims = json!({"jti": number.to_string(), "sub": "pat", "aud": stage.id("shop"), "agent_id": stage.id("buyer"),
+            "exp": Timestamp::now().unix_seconds() + 300, "item_digest": item_digest});
+        let mut purchase =
+            verified(&stage, GOODS, with(input, json!({"principal_id": "pat"}))).await;
+        if has_cart {
+            purchase = purchase.header("Cart-Digest", "sha256:abc");
+        }
+        let assertion = signer.sign(claims.to_string().as_bytes());
+        assert_eq!(
+            stage.send("buyer", &purchase.header("Intent-Assertion", &assertion)).await.gist(),
+            gist,
+            "{number}"
+        );
+    }
+}

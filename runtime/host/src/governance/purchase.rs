@@ -5,7 +5,7 @@ use std::time::Duration;
 use agtp_model::{AgentId, Cost, Digest, Failure, Status, Tier, Timestamp, canonical};
 use agtp_wire::header;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Governed, Purse,
@@ -25,6 +25,7 @@ struct Intent {
     agent_id: AgentId,
     exp: i64,
     nbf: Option<i64>,
+    item_digest: Option<String>,
     amount_ceiling: Option<Money>,
 }
 
@@ -155,6 +156,7 @@ pub(super) fn check_terms(
     if let Some((_, fault)) = checks.iter().find(|(holds, _)| !holds) {
         return Err(Kind::Intent.refuse(fault));
     }
+    intent.item_digest.map_or(Ok(()), |consented| check_item(on, input, &consented))?;
     if let Some(Money { value, currency }) = intent.amount_ceiling {
         let value = value.as_str().map_or_else(|| value.to_string(), String::from);
         let ceiling: Cost = format!("financial={value}{currency}")
@@ -168,6 +170,22 @@ pub(super) fn check_terms(
             ));
     }
     Ok(Some(Unused { jti: intent.jti, kind: Kind::Intent, expires_at: intent.exp }))
+}
+
+/// The digest is that of the endpoint and its input, or else that of the quoted cart. A cart says what is
+/// bought only if the input says nothing more.
+fn check_item(on: Governed<'_>, input: &Value, consented: &str) -> Result<(), Failure> {
+    let mut item = input.as_object().cloned().unwrap_or_default();
+    item.remove("principal_id");
+    let is_the_cart = on.request.headers.get(header::CART_DIGEST) == Some(consented)
+        && item.iter().all(|(field, value)| field == "cart_digest" && value == consented);
+    let own = Digest::of(canonical::to_bytes(&json!({"path": on.contract.path, "input": item})));
+    if is_the_cart || consented.trim_start_matches("sha256:").parse() == Ok(own) {
+        return Ok(());
+    }
+    Err(Kind::Intent
+        .refuse("its item_digest is not that of this purchase")
+        .with("item_digest", format!("sha256:{own}")))
 }
 
 /// The row for the `cart_digest` that a merchant's QUOTE handler is giving a buyer.
