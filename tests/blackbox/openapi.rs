@@ -9,7 +9,16 @@ use crate::{
 
 fn import(site: &Site, document: &std::path::Path, url: &str) -> Ran {
     let (document, out) = (document.to_str().unwrap(), site.path("endpoints"));
-    site.run(&["openapi", "import", document, "--out", out.to_str().unwrap(), "--base-url", url])
+    site.run(&[
+        "openapi",
+        "import",
+        document,
+        "--out",
+        out.to_str().unwrap(),
+        "--base-url",
+        url,
+        "--no-scope",
+    ])
 }
 
 #[tokio::test]
@@ -111,4 +120,39 @@ async fn an_awkward_document_is_converted_as_far_as_it_can_be_and_exported_again
         (&json!("3.1.0"), "CANCEL CREATE FETCH QUERY QUERY REMOVE SET")
     );
     assert!(!exported.to_string().contains(&backend.url));
+}
+
+#[tokio::test]
+async fn an_import_needs_a_scope_from_its_title_unless_told_otherwise() {
+    let site = cast(Site::new(TRUST));
+    let backend = Backend::start(&site, |_| Some((200, "{}".to_owned()))).await;
+    let scopes = |title: &str, out: &str| {
+        let paths = json!({"/pets": {"get": {"responses": {"200": {"description": "ok"}}}}});
+        site.write(
+            "api.json",
+            json!({"openapi": "3.1.0", "info": {"title": title}, "paths": paths}),
+        );
+        let mut import = site.command(&[
+            "openapi",
+            "import",
+            "api.json",
+            "--json",
+            "--out",
+            out,
+            "--base-url",
+            &backend.url,
+        ]);
+        Ran::of(import.current_dir(site.dir())).json()["scopes"].take()
+    };
+    assert_eq!(
+        scopes("Pet Store API (v2)", "endpoints"),
+        json!(["pet-store-v2-api:read", "pet-store-v2-api:write"])
+    );
+    assert_eq!(scopes("Knowledge", "first")[1], "knowledge-api:write");
+    assert_ne!(scopes("宠物", "second"), scopes("银行", "third"));
+    site.agent("keeper", &["--scope", "pet-store-v2-api:read"]);
+    let stage = Stage::on(site);
+    for (caller, gist) in [("writer", "455 scope-exceeded"), ("keeper", "200")] {
+        assert_eq!(stage.call(caller, "QUERY", "/pets", Value::Null).await.gist(), gist);
+    }
 }

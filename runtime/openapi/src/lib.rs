@@ -8,3 +8,4 @@ mod schemas;
 
 pub use export::{export, export_for_gateway};
 pub use import::{Converted, Import, LeftOut, Options, import};
+pub use naming::scope_domain;

@@ -79,3 +79,20 @@ pub(crate) fn identifier(text: &str) -> String {
         text.chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
     if name.is_empty() { "_".to_owned() } else { name }
 }
+
+/// The domain of a scope that no agent has by chance, from a document's title: `Pet Store` gives
+/// `pet-store-api`. The ending keeps a title such as `Knowledge` from a scope that means something else.
+pub fn scope_domain(document: &serde_json::Value) -> String {
+    const WORDS_MAX: usize = 6;
+    let title = document["info"]["title"].as_str().unwrap_or_default();
+    let lower = format!("{title:.200}").to_lowercase();
+    let words = lower
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !["", "api"].contains(word));
+    let mut domain = words.take(WORDS_MAX).collect::<Vec<_>>().join("-");
+    // Titles in other scripts must not all come to one scope.
+    if domain.is_empty() || lower.contains(|c: char| c.is_alphanumeric() && !c.is_ascii()) {
+        domain = format!("{domain}-{:.8}", agtp_model::Digest::of(title));
+    }
+    format!("{}-api", domain.trim_start_matches('-'))
+}

@@ -7,7 +7,7 @@ use std::{
 
 use agtp_agent::Library;
 use agtp_model::AgentName;
-use agtp_openapi::{Converted, Options};
+use agtp_openapi::{Converted, Import, Options, scope_domain};
 use agtp_server::{Deployment, read_document};
 use agtp_wire::body::Format;
 use clap::Subcommand;
@@ -33,9 +33,12 @@ pub(crate) enum Openapi {
         /// Mount the endpoints on this agent [default: the host's own]
         #[arg(long, value_name = "NAME")]
         agent: Option<AgentName>,
-        /// Have them need the scope DOMAIN:read or DOMAIN:write
+        /// Have them need the scope DOMAIN:read or DOMAIN:write [default: from the document's title]
         #[arg(long, value_name = "DOMAIN")]
         scope: Option<String>,
+        /// Let any agent of the host call them, with the host's credentials
+        #[arg(long, conflicts_with = "scope")]
+        no_scope: bool,
     },
     /// Print a deployment's endpoints as an OpenAPI 3.1 document
     Export {
@@ -47,11 +50,16 @@ pub(crate) enum Openapi {
 impl Openapi {
     pub(super) fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
         match self {
-            Self::Import { file, out, base_url, agent, scope } => {
+            Self::Import { file, out, base_url, agent, scope, no_scope } => {
+                let document = read_document(&file)?;
                 let mut options = Options::default();
-                (options.base_url, options.agent, options.scope_domain) =
-                    (base_url, agent.map(|name| name.to_string()), scope);
-                import(&file, &out, &options, output)
+                options.base_url = base_url;
+                options.agent = agent.map(|name| name.to_string());
+                options.scope_domain =
+                    (!no_scope).then(|| scope.unwrap_or_else(|| scope_domain(&document)));
+                let import = agtp_openapi::import(&document, &options)
+                    .map_err(|cause| Stop::Usage(format!("{}: {cause}", file.display())))?;
+                write(&import, &out, options.scope_domain.as_deref(), output)
             }
             Self::Export { dir } => {
                 let (server_id, endpoints) = Deployment::open(dir)?.endpoints(library)?;
@@ -64,9 +72,12 @@ impl Openapi {
 }
 
 /// It overwrites nothing, so that an operator's review is never lost.
-fn import(file: &Path, out: &Path, options: &Options, output: Output) -> Result<(), Stop> {
-    let import = agtp_openapi::import(&read_document(file)?, options)
-        .map_err(|cause| Stop::Usage(format!("{}: {cause}", file.display())))?;
+fn write(
+    import: &Import,
+    out: &Path,
+    scope_domain: Option<&str>,
+    output: Output,
+) -> Result<(), Stop> {
     let files: Vec<_> = import.converted.iter().map(|converted| render(converted, out)).collect();
     if let Some((path, _)) = files.iter().find(|(path, text)| {
         path.exists() && !fs::read_to_string(path).is_ok_and(|old| old == *text)
@@ -87,7 +98,10 @@ fn import(file: &Path, out: &Path, options: &Options, output: Output) -> Result<
 
     let written =
         || import.converted.iter().zip(files.iter().map(|(path, _)| path.display().to_string()));
+    let scopes =
+        scope_domain.map(|domain| ["read", "write"].map(|action| format!("{domain}:{action}")));
     let report = json!({
+        "scopes": scopes.iter().flatten().collect::<Vec<_>>(),
         "converted": written().map(|(each, file)| json!({"operation": each.operation, "method": each.endpoint["method"], "path": each.endpoint["path"], "file": file, "review": each.review})).collect::<Value>(),
         "left_out": import.left_out.iter().map(|each| json!({"operation": each.operation, "why": each.why})).collect::<Value>(),
     });
@@ -104,7 +118,11 @@ fn import(file: &Path, out: &Path, options: &Options, output: Output) -> Result<
             files.len(),
             import.left_out.len()
         );
-        converted.chain(left_out).chain([total]).collect()
+        let access = match &scopes {
+            Some([read, write]) => format!("Callers need the scope {read} or {write}. --scope names another, and --no-scope none."),
+            None => "They need no scope, so any agent of the host may call them.".to_owned(),
+        };
+        converted.chain(left_out).chain([total, access]).collect()
     });
     if files.is_empty() { Err(Stop::Reported) } else { Ok(()) }
 }
