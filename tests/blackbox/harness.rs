@@ -200,6 +200,7 @@ impl Stage {
 
 pub(crate) fn cast(site: Site) -> Site {
     site.agent("notes", &["--kind", "memory"]);
+    site.write("agents/notes.host.toml", "kind = 'memory'\ncallers = ['writer']\n");
     site.agent("echo", &["--kind", "echo"]);
     site.agent("writer", &["--scope", "knowledge:write,knowledge:query", "--owner", "Example Ltd"]);
     site.agent("reader", &["--scope", "knowledge:query"]);

@@ -17,6 +17,11 @@ const LIMITS: &str = "[limits]\npeer_recheck_seconds = 1\n";
 pub(crate) async fn pair(more: &str) -> (Stage, Stage) {
     let (home, far) = (with_boss(LIMITS), with_boss(LIMITS));
     far.site.agent("ledger", &["--kind", "memory"]);
+    let visitors = ["boss", "operator", "reader", "writer"].map(|name| home.id(name));
+    far.site.write(
+        "agents/ledger.host.toml",
+        format!("kind = 'memory'\ncallers = {}", json!(visitors)),
+    );
     far.site.agent("tally", &["--kind", "probe"]);
     introduce(&home, &far, "agents = ['ledger', 'tally']").await;
     introduce(&far, &home, more).await;

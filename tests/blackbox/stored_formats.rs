@@ -102,6 +102,8 @@ async fn check(site: Site) {
             .iter()
             .for_each(|file| fs::remove_file(site.path(file)).unwrap());
         site.run(&["init", "DIR"]).json();
+        // `writer` has another owner.
+        site.write("agents/notes.host.toml", "kind = 'memory'\ncallers = ['writer']");
         site.write("agtp-server.toml", format!("{FOR_EVER}state_bytes_per_agent = 10000000"));
         Stage::on(site)
     });

@@ -15,6 +15,13 @@ pub(crate) fn adopt(site: &Site, registrar: &Site, name: &str, flags: &[&str]) {
     }
 }
 
+/// Adds another deployment's registrar to `[trust] issuers`.
+pub(crate) fn trust(site: &Site, registrar: &Site) {
+    let key = Deployment::open(registrar.dir()).unwrap().registrar_key().unwrap().public_key();
+    let config = std::fs::read_to_string(site.path("agtp-server.toml")).unwrap();
+    site.write("agtp-server.toml", format!("{config}\n[trust]\nissuers = ['{key}']\n"));
+}
+
 /// Changes an Identity Document as an operator would.
 pub(crate) fn edit_document(site: &Site, name: &str, changes: Value) {
     let file = format!("agents/{name}.agent.json");
@@ -278,4 +285,47 @@ async fn an_identity_document_shows_only_the_fields_of_the_drafts_and_those_mark
     assert_eq!(shown().await, [false, false, true]);
     stage.configure("[agents]\npublic_fields = ['homepage']").await;
     assert_eq!(shown().await, [false, true, true]);
+}
+
+#[tokio::test]
+async fn a_memory_agent_serves_its_owners_agents_operators_and_those_that_it_lists() {
+    let (site, other) = (Site::new(""), Site::new(""));
+    trust(&site, &other);
+    site.agent("diary", &["--kind", "memory", "--owner", "Acme"]);
+    let callers = ["colleague", "named", "known", "partner", "outsider", "namesake", "operator"];
+    let flags = |owner| ["--scope", "knowledge:query", "--owner", owner];
+    let owners = ["Acme", "Other", "Other", "Partner Ltd", "Other"];
+    let ids = Vec::from_iter(
+        callers.iter().zip(owners).map(|(name, owner)| site.agent(name, &flags(owner))),
+    );
+    adopt(&site, &other, "namesake", &flags("Acme"));
+    let stage = Stage::on(site);
+    let served = async || {
+        let mut served = Vec::new();
+        for caller in callers {
+            let asked =
+                stage.call(caller, "QUERY", "/agents/diary", json!({"intent": "anything"})).await;
+            let tools = stage
+                .call(caller, "DISCOVER", "/agents/diary/tools?callable=true", Value::Null)
+                .await
+                .ok();
+            assert_eq!(
+                asked.gist(),
+                if tools == json!([]) { "403 caller-not-allowed" } else { "200" },
+                "{caller}"
+            );
+            served.extend((asked.gist() == "200").then_some(caller));
+        }
+        served
+    };
+    assert_eq!(served().await, ["colleague", "operator"]);
+    let list = format!(
+        "kind = 'memory'\ncallers = ['named', '{}', 'owner:Partner Ltd', 'owner:Acme']",
+        ids[2]
+    );
+    stage.site.write("agents/diary.host.toml", list);
+    stage.reload().await;
+    assert_eq!(served().await, ["colleague", "named", "known", "partner", "operator"]);
+    stage.site.write("agents/diary.host.toml", "kind = 'memory'\ncallers = ['Partner Ltd']");
+    assert!(stage.reload().await.contains("diary.host.toml:2"));
 }

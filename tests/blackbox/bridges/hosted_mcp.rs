@@ -15,6 +15,7 @@ fn site_with(settings: Value) -> Site {
     let site = cast(Site::new(""));
     site.agent("box", &["--kind", "mcp"]);
     site.agent("user", &["--scope", "mcp:tools:execute,documents:query"]);
+    site.agent("outsider", &["--scope", "mcp:tools:execute", "--owner", "Other"]);
     site.write(
         "agents/box.host.toml",
         toml::to_string(&json!({"kind": "mcp", "settings": settings})).unwrap(),
@@ -76,6 +77,10 @@ async fn tools_run_behind_scopes_and_schemas_and_the_child_has_only_what_it_is_g
     assert_eq!(
         run(&stage, "fetch", Value::Null).await.body()["missing_scopes"],
         json!(["web:fetch"])
+    );
+    assert_eq!(
+        stage.call("outsider", "EXECUTE", "/agents/box/tools/about", Value::Null).await.gist(),
+        "403 caller-not-allowed"
     );
     run(&stage, "add", json!({"a": 1, "b": "two"})).await.assert_names("b");
     run(&stage, "add", json!({"a": 1, "b": 2, "c": 3})).await.assert_names("c");

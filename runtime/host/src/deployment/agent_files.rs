@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Deployment, source, text};
-use crate::{Error, floor, rows::Standing, setup::Programs};
+use crate::{Error, floor, governance::callers::AllowedCaller, rows::Standing, setup::Programs};
 
 const GENESIS: &str = "genesis.json";
 const DOCUMENT: &str = "agent.json";
@@ -78,6 +78,7 @@ pub struct AgentFiles {
     /// Its kind.
     pub kind: Option<String>,
     pub(crate) settings: Map<String, Value>,
+    pub(crate) callers: Option<Vec<AllowedCaller>>,
     /// A file that is absent changes nothing of what the store holds.
     pub(crate) has_document: bool,
     pub(crate) has_hosting: bool,
@@ -97,6 +98,7 @@ impl AgentFiles {
             document,
             kind,
             settings: Map::new(),
+            callers: None,
             has_document: true,
             has_hosting: true,
         })
@@ -134,6 +136,7 @@ impl AgentFiles {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Hosting {
     pub(crate) kind: Option<String>,
+    callers: Option<Vec<AllowedCaller>>,
     settings: toml::Table,
 }
 
@@ -160,6 +163,7 @@ impl Deployment {
             .and_then(|document| AgentFiles::new(name.clone(), genesis, document, hosting.kind))
             .map(|files| AgentFiles {
                 settings: source::from_toml_table(hosting.settings),
+                callers: hosting.callers,
                 has_document,
                 has_hosting,
                 ..files
@@ -221,6 +225,12 @@ impl Deployment {
                 findings.warnings.push(Error::file(
                     &self.agent_file(&files.profile.name, DOCUMENT),
                     "its role is unknown, and counts as agent; write agent or merchant",
+                ));
+            }
+            if files.settings.contains_key("callers") && files.callers.is_none() {
+                findings.warnings.push(Error::file(
+                    &self.agent_file(&files.profile.name, HOSTING),
+                    "under [settings], callers is only a value for its handlers; to say whom it serves, move that line above [settings]",
                 ));
             }
             if let Err(cause) = files.document.delegation_hops_max() {

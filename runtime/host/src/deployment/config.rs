@@ -17,7 +17,9 @@ use serde_json::{Map, Value};
 use super::{Findings, Limit, Limits, Source, reference};
 use crate::{
     bridges::HttpSection,
-    governance::{GovernanceSection, certificates::MtlsSection, oauth::OauthSection},
+    governance::{
+        GovernanceSection, callers::AllowedCaller, certificates::MtlsSection, oauth::OauthSection,
+    },
     negotiation::{RcnsSection, SynthesisSection},
     peers::PeerSection,
     setup::MethodsSection,
@@ -135,6 +137,7 @@ pub(crate) struct Template {
     pub(crate) name_prefix: String,
     /// How many agents one sponsor may register from it.
     pub(crate) quota: Limit,
+    pub(crate) callers: Option<Vec<AllowedCaller>>,
     #[serde(default)]
     pub(crate) settings: Map<String, Value>,
 }

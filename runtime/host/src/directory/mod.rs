@@ -19,6 +19,7 @@ pub use summary::AgentSummary;
 
 use crate::{
     error::internal,
+    governance::callers::AllowedCaller,
     peers::Visit,
     reminders,
     rows::{self, AgentRow, Revision, Standing},
@@ -33,6 +34,7 @@ pub(crate) struct Agent {
     pub(crate) standing: Standing,
     pub(crate) trust: Trust,
     pub(crate) settings: Arc<Value>,
+    pub(crate) callers: Option<Vec<AllowedCaller>>,
     pub(crate) kind_name: Option<String>,
     /// What it serves. `None` also if this program lacks the kind that it names.
     pub(crate) kind: Option<Arc<Kind>>,
@@ -42,7 +44,7 @@ pub(crate) struct Agent {
 
 impl Agent {
     fn new(row: AgentRow, setup: &Setup) -> Self {
-        let AgentRow { profile, kind: kind_name, settings, standing, .. } = row;
+        let AgentRow { profile, kind: kind_name, settings, callers, standing, .. } = row;
         let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref());
         let trust = profile.trust.resolve(setup.vouches_for(&profile));
         Self {
@@ -50,6 +52,7 @@ impl Agent {
             standing,
             trust,
             settings: Arc::new(settings.into()),
+            callers,
             kind_name,
             kind,
             visit: None,
@@ -65,6 +68,7 @@ impl Agent {
             standing,
             trust,
             settings: Arc::default(),
+            callers: None,
             kind_name: None,
             kind: None,
             visit: Some(visit),

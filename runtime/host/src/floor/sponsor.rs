@@ -130,6 +130,7 @@ fn issue(
     let mut files = AgentFiles::issue(&terms, description, template.kind.clone(), &host.registrar)
         .map_err(invalid)?;
     files.settings.clone_from(&template.settings);
+    files.callers.clone_from(&template.callers);
     files.check_name().map_err(invalid)?;
     Ok(files)
 }

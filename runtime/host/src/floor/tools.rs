@@ -1,14 +1,15 @@
 //! `DISCOVER /tools`: endpoints as a model's tools, each with a name that is its own.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use agtp_agent::hosting::{Binding, Work};
-use agtp_model::{Authority, Contract, Digest, Failure, Tier};
+use agtp_model::{Authority, Contract, Digest, Failure};
 use serde_json::{Value, json};
 
 use super::Ask;
 use crate::{
     directory::Agent,
+    governance::callers,
     host::Host,
     pipeline::{Exchange, unnamed},
     runs::Prepared,
@@ -22,14 +23,14 @@ const AGENT_BYTES_MAX: usize = 48;
 /// Whom a list is cut down for.
 pub(super) struct Caller {
     authority: Authority,
-    tier: Tier,
+    agent: Arc<Agent>,
     inherited: crate::governance::Inherited,
 }
 
 impl Caller {
     pub(super) fn of(ask: &Ask<'_>, exchange: &Exchange) -> Result<Self, Failure> {
         let (authority, agent) = ask.caller.clone().zip(ask.agent.as_ref()).ok_or_else(unnamed)?;
-        Ok(Self { authority, tier: agent.trust.trust_tier, inherited: exchange.inherited.clone() })
+        Ok(Self { authority, agent: Arc::clone(agent), inherited: exchange.inherited.clone() })
     }
 
     /// With no other headers than this request has.
@@ -40,10 +41,12 @@ impl Caller {
         Binding { contract, work, .. }: &Binding,
     ) -> bool {
         let holds = |needed| self.authority.scope().lacks(needed).is_none();
-        let has_tier = |least| self.authority.proof().is_proven() && self.tier <= least;
+        let has_tier =
+            |least| self.authority.proof().is_proven() && self.agent.trust.trust_tier <= least;
         let needs_principal =
             setup.oauth.as_ref().is_some_and(|oauth| oauth.required_on.contains(&contract.method));
         holds(&contract.required_scopes)
+            && callers::check(host, agent, &self.agent, self.authority.proof()).is_ok()
             && contract.min_trust_tier.is_none_or(has_tier)
             && (self.authority.principal().is_some() || !needs_principal)
             && !contract.requires_governance_token

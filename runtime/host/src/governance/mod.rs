@@ -1,6 +1,7 @@
 //! What a request must meet beyond its scope. The pipeline calls these checks, and they note what
 //! they find in its record.
 
+pub(crate) mod callers;
 pub(crate) mod certificates;
 mod inherited;
 mod jwks;
@@ -34,14 +35,16 @@ pub(crate) struct Governed<'a> {
     pub(crate) setup: &'a Setup,
     pub(crate) peer: &'a Peer,
     pub(crate) request: &'a Request,
+    pub(crate) caller: &'a Agent,
     pub(crate) target: &'a Agent,
     pub(crate) contract: &'a Contract,
 }
 
 impl Governed<'_> {
-    /// The principal (401), the caller's tier (403), the zone (457) and the merchant (458).
+    /// The principal (401), the caller and its tier (403), the zone (457) and the merchant (458).
     pub(crate) fn admit(self, caller: &Authority, exchange: &mut Exchange) -> Result<(), Failure> {
         oauth::require(self.setup, &self.contract.method, self.peer, exchange)?;
+        callers::check(self.host, self.target, self.caller, caller.proof())?;
         self.check_tier(caller, exchange)?;
         // A composition does nothing itself, and each of its steps is checked.
         if self.contract.handler != agtp_model::HandlerType::Composition {

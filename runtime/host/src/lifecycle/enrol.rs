@@ -154,6 +154,7 @@ impl AgentFiles {
             profile: self.profile.clone(),
             kind: self.kind.clone(),
             settings: self.settings.clone(),
+            callers: self.callers.clone(),
             sponsor,
             standing,
         }
@@ -167,6 +168,7 @@ impl AgentFiles {
         }
         if self.has_hosting {
             (row.kind, row.settings) = (self.kind.clone(), self.settings.clone());
+            row.callers.clone_from(&self.callers);
         }
         row
     }

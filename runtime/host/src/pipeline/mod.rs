@@ -275,8 +275,16 @@ async fn decide(
                 &contract.required_scopes,
                 route.setup.config.policies.scope_required_for_invocation,
             )?;
-            let governed =
-                Governed { host, setup: &route.setup, peer, request, target: &target, contract };
+            let agent = agent.ok_or_else(unnamed)?;
+            let governed = Governed {
+                host,
+                setup: &route.setup,
+                peer,
+                request,
+                caller: &agent,
+                target: &target,
+                contract,
+            };
             governed.admit(&caller, exchange)?;
             let work = match &binding.work {
                 Work::Handler(handler) => {

@@ -181,6 +181,9 @@ pub(crate) struct AgentRow {
     pub(crate) profile: Profile,
     pub(crate) kind: Option<String>,
     pub(crate) settings: Map<String, Value>,
+    /// Whom it serves beside its own owner's agents, if its operator has said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) callers: Option<Vec<crate::governance::callers::AllowedCaller>>,
     /// The agent that registered it from a template.
     pub(crate) sponsor: Option<AgentId>,
     pub(crate) standing: Standing,
