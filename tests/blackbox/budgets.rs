@@ -1,4 +1,4 @@
-//! `TTL`, `Budget-Limit` and `AGTP-Zone-ID` hold for all the work that is done for a request.
+//! `TTL`, `Budget-Limit` and zones hold for all the work that is done for a request.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ fn spend(cost: &str) -> Value {
 }
 
 fn stage(recipes: Value) -> Stage {
-    let site = probe_site("");
+    let site = probe_site("[zones]\ncrossings = { default = ['retail'] }");
     site.agent("probe", &["--kind", "probe"]);
     site.agent("abroad", &["--kind", "probe", "--zone", "retail"]);
     site.agent("boss", &["--scope", "agents:delegate,knowledge:query"]);
@@ -213,4 +213,70 @@ async fn a_budget_goes_with_a_task_to_another_host_and_the_rest_comes_back() {
     };
     assert_eq!(costs(&send("tokens=100").await)[1], "tokens=60");
     assert_eq!(send("tokens=59").await.raw().status, 456);
+}
+
+#[tokio::test]
+async fn an_agents_own_zone_binds_it_with_no_header_until_a_crossing_is_listed() {
+    let site = probe_site("");
+    site.agent("probe", &["--kind", "probe"]);
+    site.agent("clerk", &["--kind", "probe", "--zone", "retail"]);
+    let stage = Stage::on(site);
+    let echo = json!({"method": "QUERY", "path": ECHOES, "input": {"text": "a"}});
+    let to_echo = async |caller| {
+        let notice = json!({"recipient": "echo", "content": 1});
+        let alarm =
+            json!({"task_id": "t", "reason": "scope_limit", "context": {}, "recipient": "reader"});
+        [
+            stage.call(caller, "QUERY", ECHOES, echo["input"].clone()).await.gist(),
+            stage.call(caller, "NOTIFY", "/", notice).await.gist(),
+            stage.call(caller, "ESCALATE", "/", alarm).await.gist().replace("202", "200"),
+        ]
+    };
+    // The operator is in every zone, but the agent that it asks is not.
+    let through_clerk = async |on_behalf: bool| {
+        let errand = with(echo.clone(), json!({"on_behalf": on_behalf}));
+        stage.call("operator", "SUBMIT", "/agents/clerk/errands", errand).await.ok()["reason"]
+            .take()
+    };
+    assert_eq!(to_echo("clerk").await, ["457 zone-violation"; 3]);
+    assert_eq!([through_clerk(false).await, through_clerk(true).await], ["zone-violation"; 2]);
+    stage.call("clerk", "DESCRIBE", "/agents/echo", Value::Null).await.ok();
+    let alarm =
+        json!({"task_id": "u", "reason": "scope_limit", "context": {}, "recipient": "operator"});
+    assert_eq!(stage.call("clerk", "ESCALATE", "/", alarm).await.gist(), "202");
+
+    stage.configure("[zones]\ncrossings = { retail = ['zone:default'] }").await;
+    assert_eq!(to_echo("clerk").await, ["200"; 3]);
+    assert_eq!(through_clerk(true).await, Value::Null);
+    let back = stage.call("reader", "QUERY", "/agents/clerk/tallies", Value::Null).await;
+    assert!(
+        back.gist() == "457 zone-violation"
+            && back.body().to_string().contains("[zones] crossings")
+    );
+}
+
+#[tokio::test]
+async fn a_reminder_stays_in_its_agents_zone() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let site = cast(Site::new(""));
+    site.agent("clerk", &["--zone", "retail"]);
+    let handlers = "from agtp_host import CallError\n\
+        def later(cx):\n    cx.remind('r', 'SET', '/reach', after=0)\n\
+        def reach(cx):\n    try:\n        cx.call('QUERY', '/agents/echo/echoes', {'text': 'a'})\n    \
+        except CallError as error:\n        print('the reminder got', error.status)\n";
+    site.write("handlers/clerk.py", handlers);
+    for name in ["later", "reach"] {
+        let declared = endpoint(
+            "SET",
+            &format!("/{name}"),
+            &format!("clerk.{name}"),
+            json!({"agent": "clerk"}),
+        );
+        site.write(&format!("endpoints/{name}.json"), declared);
+    }
+    let stage = Stage::on(site);
+    stage.call("operator", "SET", "/agents/clerk/later", Value::Null).await.ok();
+    until(async || stage.site.log().contains("the reminder got 457")).await;
 }

@@ -35,7 +35,7 @@ pub struct NewAgent {
     pub owner: Option<String>,
     /// What it does.
     pub description: Option<String>,
-    /// Its governance zone, to which its searches are limited. The default is `zone:default`.
+    /// Its governance zone, to which its calls and searches are limited. The default is `zone:default`.
     pub zone: Option<String>,
     /// Its organization's domain.
     pub domain: Option<String>,

@@ -19,6 +19,7 @@ use crate::{
     bridges::HttpSection,
     governance::{
         GovernanceSection, callers::AllowedCaller, certificates::MtlsSection, oauth::OauthSection,
+        zones::ZonesSection,
     },
     negotiation::{RcnsSection, SynthesisSection},
     peers::PeerSection,
@@ -43,6 +44,7 @@ pub(crate) struct Config {
     pub(crate) server: ServerSection,
     pub(crate) policies: Policies,
     pub(crate) trust: TrustSection,
+    pub(crate) zones: ZonesSection,
     pub(crate) mtls: MtlsSection,
     pub(crate) audit: Audit,
     pub(crate) admin: Admin,

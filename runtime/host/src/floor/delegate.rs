@@ -16,6 +16,7 @@ use crate::{
     delegation::{self, Chain, Outer},
     directory::{self, Agent},
     error::invalid,
+    governance::ZoneLimits,
     host::{Host, new_id},
     inbox::{Recipient, Recipients},
     peers::{Address, Found, Place},
@@ -81,7 +82,8 @@ pub(super) async fn reply(
     }
     exchange.aim_at(Some(&target));
     target.may_serve()?;
-    exchange.inherited.check_zone(&target)?;
+    let zones = ZoneLimits::of(host, &host.directory.view(), exchange)?;
+    zones.check(host, &target)?;
     let steps = match read_foreign_task(host, &input.task, exchange)? {
         Some(step) => vec![step],
         None => read_steps(host, input.task, &target)?,
@@ -116,12 +118,9 @@ pub(super) async fn reply(
     let meant = |text| Recipient::as_meant(host, text, delegator, exchange.http_principal());
     let callback =
         input.callback.map(|text| find_callback(host, &meant(text), delegator)).transpose()?;
-    callback.iter().flat_map(|callback| &callback.agents).try_for_each(|id| {
-        host.directory
-            .view()
-            .caller(*id)?
-            .map_or(Ok(()), |recipient| exchange.inherited.check_zone(&recipient))
-    })?;
+    if let Some(callback) = &callback {
+        zones.check_recipients(host, &host.directory.view(), &callback.agents)?;
+    }
     let (id, is_own) = (new_id(), delegator == caller.id());
     let own_key = Key::lasting(Digest::of_parts(&[b"delegation", id.as_bytes()]));
     let task = DelegationRow {

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     escalations::{self, Origin},
+    governance::ZoneLimits,
     host::new_id,
     pipeline::{Answer, Exchange, Reply},
     rows,
@@ -43,7 +44,11 @@ pub(super) fn raise(
         super::refuse_stand_in(exchange)?;
     }
     Ok(Answer::at_seal(move |change, exchange| {
-        exchange.inherited.check_escalation(change.host, change.view, &escalation)?;
+        ZoneLimits::of(change.host, change.view, exchange)?.check_escalation(
+            change.host,
+            change.view,
+            &escalation,
+        )?;
         let row = escalations::raise(
             change,
             new_id(),

@@ -160,7 +160,7 @@ async fn answer_at_once(
             let listing = match (builtin, callable) {
                 (Builtin::Methods, _) => discover::Listing::Methods,
                 (_, Some(true)) => {
-                    discover::Listing::Tools(Some(tools::Caller::of(&ask, exchange)?))
+                    discover::Listing::Tools(Some(tools::Caller::of(host, &ask, exchange)?))
                 }
                 _ => discover::Listing::Tools(None),
             };

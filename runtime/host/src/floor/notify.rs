@@ -8,8 +8,9 @@ use super::{
     page::{Cursor, Limit},
 };
 use crate::{
+    governance::ZoneLimits,
     host::{Host, new_id},
-    inbox::{self, Recipient},
+    inbox::{self, Recipient, Recipients},
     pipeline::{Answer, Exchange, Reply},
     rows::{self, FailedDelivery, NoticeRow},
 };
@@ -23,7 +24,9 @@ pub(super) fn send(
     notice.recipient =
         Recipient::as_meant(host, notice.recipient, sender.agent, exchange.http_principal());
     Ok(Answer::at_seal(move |change, exchange| {
-        exchange.inherited.check_recipients(change.host, change.view, &notice.recipient)?;
+        let (host, view) = (change.host, change.view);
+        let agents = Recipients::named(host, view, &notice.recipient)?.agents;
+        ZoneLimits::of(host, view, exchange)?.check_recipients(host, view, &agents)?;
         let (id, guarantee) = (new_id(), notice.delivery_guarantee);
         let (mut recipients, full) = inbox::send(change, id.clone(), &sender, notice)?;
         if let ([only], false) = (&recipients.agents[..], recipients.is_group) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Ask;
 use crate::{
     directory::Agent,
-    governance::callers,
+    governance::{ZoneLimits, callers},
     host::Host,
     pipeline::{Exchange, unnamed},
     runs::Prepared,
@@ -24,13 +24,17 @@ const AGENT_BYTES_MAX: usize = 48;
 pub(super) struct Caller {
     authority: Authority,
     agent: Arc<Agent>,
-    inherited: crate::governance::Inherited,
+    zones: ZoneLimits,
 }
 
 impl Caller {
-    pub(super) fn of(ask: &Ask<'_>, exchange: &Exchange) -> Result<Self, Failure> {
+    pub(super) fn of(host: &Host, ask: &Ask<'_>, exchange: &Exchange) -> Result<Self, Failure> {
         let (authority, agent) = ask.caller.clone().zip(ask.agent.as_ref()).ok_or_else(unnamed)?;
-        Ok(Self { authority, agent: Arc::clone(agent), inherited: exchange.inherited.clone() })
+        Ok(Self {
+            authority,
+            agent: Arc::clone(agent),
+            zones: ZoneLimits::of(host, &host.directory.view(), exchange)?,
+        })
     }
 
     /// With no other headers than this request has.
@@ -52,7 +56,8 @@ impl Caller {
             && !contract.requires_governance_token
             && !contract.is_a_purchase()
             && match work {
-                Work::Handler(_) => self.inherited.check_zone(agent).is_ok(),
+                Work::Handler(_) => self.zones.check(host, agent).is_ok(),
+                Work::Recipe(_) if self.zones.check_composition(host, agent).is_err() => false,
                 Work::Recipe(name) => setup
                     .recipes
                     .get(name)

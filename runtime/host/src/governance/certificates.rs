@@ -91,5 +91,11 @@ pub(crate) fn check_holds(
 pub(crate) fn check_zone(peer: &Peer, exchange: &Exchange) -> Result<(), Failure> {
     let Peer::Remote { vouched: Some(vouched), .. } = peer else { return Ok(()) };
     let zone = vouched.certificate.governance_zone.as_ref();
-    zone.map_or(Ok(()), |zone| exchange.inherited.check_zone_named(zone, "the Agent Certificate"))
+    zone.map_or(Ok(()), |zone| {
+        super::zones::check_stated(
+            exchange.inherited.zone.as_deref(),
+            zone,
+            "the Agent Certificate",
+        )
+    })
 }

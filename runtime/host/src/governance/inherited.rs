@@ -5,8 +5,8 @@ use std::sync::Arc;
 use agtp_model::Failure;
 use agtp_wire::{Request, header};
 
-use super::Purse;
-use crate::{directory::Agent, host::Host, rows::InheritedRow};
+use super::{Purse, zones::bare};
+use crate::{host::Host, rows::InheritedRow};
 
 #[derive(Clone, Default)]
 pub(crate) struct Inherited {
@@ -49,51 +49,6 @@ impl Inherited {
         Ok(())
     }
 
-    pub(crate) fn check_zone(&self, agent: &Agent) -> Result<(), Failure> {
-        self.check_zone_named(agent.zone(), agent.profile.name.as_str())
-    }
-
-    pub(super) fn check_zone_named(&self, zone: &str, whose: &str) -> Result<(), Failure> {
-        match &self.zone {
-            Some(own) if bare(own) != bare(zone) => {
-                let explanation = format!(
-                    "{whose} is outside the zone that AGTP-Zone-ID names; stay within it, or name another"
-                );
-                Err(Failure::new(457, "zone-violation", explanation).with("zone_id", own))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// For a notification's recipients, which may be a group.
-    pub(crate) fn check_recipients(
-        &self,
-        host: &Host,
-        view: &crate::directory::View<'_>,
-        named: &str,
-    ) -> Result<(), Failure> {
-        if self.zone.is_none() {
-            return Ok(());
-        }
-        let recipients = crate::inbox::Recipients::named(host, view, named)?.agents;
-        recipients
-            .into_iter()
-            .try_for_each(|id| view.caller(id)?.map_or(Ok(()), |agent| self.check_zone(&agent)))
-    }
-
-    /// The default recipient is the host's overseer, whom every zone can reach.
-    pub(crate) fn check_escalation(
-        &self,
-        host: &Host,
-        view: &crate::directory::View<'_>,
-        escalation: &agtp_model::Escalation,
-    ) -> Result<(), Failure> {
-        let named = escalation.recipient.as_ref().filter(|_| self.zone.is_some());
-        named.map_or(Ok(()), |named| {
-            self.check_zone(&crate::inbox::Recipient::named(host, view, named)?.agent)
-        })
-    }
-
     /// An undo must be made, wherever it leads and whatever it costs.
     pub(crate) fn for_an_undo(&self) -> Self {
         Self { zone: None, purse: None, ..self.clone() }
@@ -115,8 +70,4 @@ impl Inherited {
         let purse = purse.map(|purse| host.purses.find(&host.store, purse)).transpose()?;
         Ok(Self { principal, zone, purse, traceparent })
     }
-}
-
-fn bare(zone: &str) -> &str {
-    zone.strip_prefix("zone:").unwrap_or(zone)
 }

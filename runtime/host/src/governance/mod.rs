@@ -10,6 +10,7 @@ mod package;
 pub(crate) mod purchase;
 mod purse;
 mod tokens;
+pub(crate) mod zones;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ pub(crate) use package::Packages;
 pub(crate) use purse::{Purse, Purses};
 use serde_json::Value;
 pub(crate) use tokens::GovernanceSection;
+pub(crate) use zones::ZoneLimits;
 
 use crate::{
     directory::Agent,
@@ -46,9 +48,12 @@ impl Governed<'_> {
         oauth::require(self.setup, &self.contract.method, self.peer, exchange)?;
         callers::check(self.host, self.target, self.caller, caller.proof())?;
         self.check_tier(caller, exchange)?;
-        // A composition does nothing itself, and each of its steps is checked.
-        if self.contract.handler != agtp_model::HandlerType::Composition {
-            exchange.inherited.check_zone(self.target)?;
+        let zones = ZoneLimits::of(self.host, &self.host.directory.view(), exchange)?;
+        match self.contract.handler {
+            agtp_model::HandlerType::Composition => {
+                zones.check_composition(self.host, self.target)?
+            }
+            _ => zones.check(self.host, self.target)?,
         }
         if self.contract.is_a_purchase() {
             caller.authorize(&self.contract.all_scopes(), false)?;

@@ -28,6 +28,7 @@ use crate::{
     error::{internal, invalid},
     escalations,
     floor::Builtin,
+    governance::ZoneLimits,
     host::{Host, new_id},
     inbox::Recipients,
     rows::Key,
@@ -230,10 +231,12 @@ impl Port for TurnLinks {
 
     fn check_letter(&self, letter: &Letter) -> Result<String, Failure> {
         let (host, view) = (&self.host, self.host.directory.view());
+        let zones = ZoneLimits::of_sender(host, &self.agent, self.inherited.zone.clone());
         let (method, content) = match letter {
             Letter::Notice(notice) => {
-                self.inherited.check_recipients(host, &view, &notice.recipient)?;
-                let recipients = Recipients::named(host, &view, &notice.recipient)?.agents.len();
+                let agents = Recipients::named(host, &view, &notice.recipient)?.agents;
+                zones.check_recipients(host, &view, &agents)?;
+                let recipients = agents.len();
                 let mut done = self.done.lock();
                 if done.recipients + recipients > RECIPIENTS_MAX {
                     return Err(invalid(format!(
@@ -244,7 +247,7 @@ impl Port for TurnLinks {
                 ("NOTIFY", &notice.content)
             }
             Letter::Escalation(escalation) => {
-                self.inherited.check_escalation(host, &view, escalation)?;
+                zones.check_escalation(host, &view, escalation)?;
                 let parties = [&[self.agent.id(), self.caller.id()][..], &self.via].concat();
                 escalations::terms(host, &view, escalation, &parties)?;
                 ("ESCALATE", &escalation.context)

@@ -57,14 +57,14 @@ use tokio::sync::{mpsc, oneshot};
 use self::{
     identify::Identity,
     links::TurnLinks,
-    route::Route,
+    route::{Access, Route},
     ties::{Checked, Ties},
     time_allowed::TimeAllowed,
 };
 use crate::{
     directory::Agent,
     floor::{self, Ask, Builtin},
-    governance::{Governed, certificates, oauth, purchase},
+    governance::{Governed, ZoneLimits, certificates, oauth, purchase},
     host::Host,
     ledger::{AgentLedger, Sealed, Ticket},
     negotiation::{self, gate},
@@ -237,7 +237,11 @@ async fn decide(
                 floor::authorize_delegation(agent, caller)?;
             }
             if target.id() != host.agent_id {
-                exchange.inherited.check_zone(&target)?;
+                let zones = ZoneLimits::of(host, &host.directory.view(), exchange)?;
+                match route.access {
+                    Access::Agent => zones.check(host, &target)?,
+                    Access::Discovery | Access::Open => zones.check_public(&target)?,
+                }
             }
             let (entry, input) =
                 input::for_builtin(host, request, (entry, captures), exchange).await?;
