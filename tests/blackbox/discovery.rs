@@ -199,6 +199,7 @@ async fn an_agent_with_no_history_has_a_neutral_trust_score() {
     sign_zero("notes", &site);
     crate::trust::edit_document(&site, "writer", json!({"trust_score": 0.0}));
     crate::trust::edit_document(&site, "guest", json!({"trust_score": null}));
+    crate::trust::trust(&site, &other);
     crate::trust::adopt(&site, &other, "foreign", &[]);
     sign_zero("foreign", &other);
     let stage = Stage::on(site);

@@ -153,6 +153,7 @@ async fn incomplete_or_misdirected_requests_change_nothing() {
 #[tokio::test]
 async fn a_registrar_has_no_say_over_anothers_agents_unless_the_host_is_open() {
     let (site, elsewhere) = (Site::new(""), Site::new(""));
+    crate::trust::trust(&site, &elsewhere);
     elsewhere.agent("visitor", &[]);
     for file in ["agents/visitor.genesis.json", "agents/visitor.agent.json"] {
         std::fs::copy(elsewhere.path(file), site.path(file)).unwrap();
@@ -165,8 +166,8 @@ async fn a_registrar_has_no_say_over_anothers_agents_unless_the_host_is_open() {
         client(&stage.site, &stage.host.address, agtp_client::Credentials::registrar(its_own));
     assert_eq!(its_own.send(&suspend).await.unwrap().ok()["status"], "suspended");
 
-    std::fs::write(stage.site.path("agtp-server.toml"), "[audit]\nlifecycle_auth = 'open'")
-        .unwrap();
+    stage.site.write("agtp-server.toml", "[audit]\nlifecycle_auth = 'open'");
+    crate::trust::trust(&stage.site, &elsewhere);
     let stage = stage.restart();
     let event =
         stage.call("anonymous", "REINSTATE", "/agents/visitor", Value::Null).await.ok()["audit_id"]

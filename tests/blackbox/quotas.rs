@@ -56,6 +56,7 @@ async fn an_owners_agents_share_its_rate_and_another_registrars_do_not() {
     let (site, elsewhere) =
         (cast(Site::new("[limits]\nowner_requests_per_second = 1")), Site::new(""));
     site.agent("colleague", &["--owner", "Example Ltd"]);
+    crate::trust::trust(&site, &elsewhere);
     crate::trust::adopt(&site, &elsewhere, "namesake", &["--owner", "Example Ltd"]);
     let stage = Stage::on(site);
     until(async || {

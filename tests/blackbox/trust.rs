@@ -329,3 +329,22 @@ async fn a_memory_agent_serves_its_owners_agents_operators_and_those_that_it_lis
     stage.site.write("agents/diary.host.toml", "kind = 'memory'\ncallers = ['Partner Ltd']");
     assert!(stage.reload().await.contains("diary.host.toml:2"));
 }
+
+#[tokio::test]
+async fn an_agent_of_an_issuer_that_nobody_listed_is_a_fault_and_cannot_call() {
+    let (site, other) = (cast(Site::new("")), Site::new(""));
+    adopt(&site, &other, "intruder", &["--scope", "*:*,inspect:all"]);
+    assert_will_not_serve(&site, &["intruder.genesis.json", "[trust] issuers"]);
+    trust(&site, &other);
+    let stage = Stage::on(site);
+    let intruder = stage.client("intruder");
+    let echo = call("QUERY", ECHOES, json!({"text": "a"}));
+    intruder.send(&echo).await.unwrap().ok();
+
+    // The store keeps it when its files go.
+    stage.deployment().discard_agent(&"intruder".parse().unwrap()).unwrap();
+    stage.configure("").await;
+    assert_eq!(intruder.send(&echo).await.unwrap().gist(), "401 issuer-not-trusted");
+    let log = intruder.send(&call("INSPECT", "/?target=log", Value::Null)).await.unwrap();
+    assert_eq!(log.gist(), "403 inspect-forbidden");
+}

@@ -33,6 +33,8 @@ pub(crate) struct Agent {
     pub(crate) profile: Profile,
     pub(crate) standing: Standing,
     pub(crate) trust: Trust,
+    /// One that is in the store stays there when its issuer leaves `[trust] issuers`.
+    has_trusted_issuer: bool,
     pub(crate) settings: Arc<Value>,
     pub(crate) callers: Option<Vec<AllowedCaller>>,
     pub(crate) kind_name: Option<String>,
@@ -48,6 +50,7 @@ impl Agent {
         let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref());
         let trust = profile.trust.resolve(setup.vouches_for(&profile));
         Self {
+            has_trusted_issuer: setup.trusts(&profile.issuer),
             profile,
             standing,
             trust,
@@ -67,6 +70,7 @@ impl Agent {
             profile,
             standing,
             trust,
+            has_trusted_issuer: true,
             settings: Arc::default(),
             callers: None,
             kind_name: None,
@@ -105,7 +109,15 @@ impl Agent {
     }
 
     pub(crate) fn may_call(&self) -> Result<(), Failure> {
-        self.in_service(401, 401)
+        self.in_service(401, 401)?;
+        if !self.has_trusted_issuer {
+            let Profile { name, issuer, .. } = &self.profile;
+            let explanation = format!(
+                "this host does not trust the issuer of {name}; its operator can add \"{issuer}\" to [trust] issuers"
+            );
+            return Err(Failure::new(401, "issuer-not-trusted", explanation));
+        }
+        Ok(())
     }
 
     fn in_service(&self, if_suspended: u16, if_retired: u16) -> Result<(), Failure> {

@@ -279,6 +279,11 @@ fn read_catalog(path: &std::path::Path) -> Result<Catalog, Error> {
 }
 
 impl Setup {
+    /// Whether a Genesis from this issuer counts here.
+    pub(crate) fn trusts(&self, issuer: &agtp_model::PublicKey) -> bool {
+        self.registrar == Some(*issuer) || self.config.trust.issuers.contains(issuer)
+    }
+
     /// Whether a hosted agent's claim to Tier 1 is believed. The host's log has the issue of every
     /// agent that it hosts, so its own registrar's word that one is anchored there needs no other.
     pub(crate) fn vouches_for(&self, profile: &agtp_model::Profile) -> bool {

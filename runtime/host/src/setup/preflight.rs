@@ -40,6 +40,19 @@ impl Candidate {
         findings.keep(deployment.signing_key());
         findings.keep(deployment.registrar_key());
         let agents = deployment.checked_agents(&setup.programs, findings);
+        // Without the registrar's key, which has been reported, every agent would look foreign.
+        let foreign = agents
+            .iter()
+            .filter(|files| setup.registrar.is_some() && !setup.trusts(&files.profile.issuer));
+        for AgentFiles { profile, .. } in foreign {
+            let fault = format!(
+                "its issuer is not this host's registrar, and so could grant it any scope; if you trust that issuer, add \"{}\" to [trust] issuers, and otherwise remove this agent's files",
+                profile.issuer
+            );
+            findings
+                .faults
+                .push(Error::file(&deployment.agent_file(&profile.name, "genesis.json"), fault));
+        }
         Self { setup: Arc::new(setup), agents }
     }
 
