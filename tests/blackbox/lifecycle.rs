@@ -151,7 +151,7 @@ async fn incomplete_or_misdirected_requests_change_nothing() {
 }
 
 #[tokio::test]
-async fn a_registrar_has_no_say_over_anothers_agents_unless_the_host_is_open() {
+async fn another_registrar_changes_its_own_agents_and_anyone_may_if_the_host_is_open() {
     let (site, elsewhere) = (Site::new(""), Site::new(""));
     crate::trust::trust(&site, &elsewhere);
     elsewhere.agent("visitor", &[]);
@@ -160,7 +160,6 @@ async fn a_registrar_has_no_say_over_anothers_agents_unless_the_host_is_open() {
     }
     let stage = Stage::on(site);
     let suspend = call("DEACTIVATE", "/agents/visitor", Value::Null);
-    assert_eq!(stage.send("registrar", &suspend).await.gist(), "403 genesis-issuer-mismatch");
     let its_own = agtp_server::Deployment::open(elsewhere.dir()).unwrap().registrar_key().unwrap();
     let its_own =
         client(&stage.site, &stage.host.address, agtp_client::Credentials::registrar(its_own));

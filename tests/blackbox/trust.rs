@@ -125,7 +125,7 @@ async fn a_name_passes_on_only_after_its_hold_and_never_with_its_history() {
 }
 
 #[tokio::test]
-async fn no_registrar_touches_anothers_agents_even_in_one_domain() {
+async fn another_registrar_touches_only_its_own_agents_even_in_one_domain() {
     let (site, other) = (cast(Site::new("")), Site::new(""));
     let key = Deployment::open(other.dir()).unwrap().registrar_key().unwrap();
     site.write("agtp-server.toml", format!("[trust]\nissuers = ['{}']", key.public_key()));
@@ -149,10 +149,6 @@ async fn no_registrar_touches_anothers_agents_even_in_one_domain() {
             |name| call(method, &format!("/agents/{name}{below}"), json!({"reason": "mine"}));
         assert_eq!(
             theirs.send(&order("ours")).await.unwrap().gist(),
-            "403 genesis-issuer-mismatch"
-        );
-        assert_eq!(
-            stage.send("registrar", &order("till")).await.gist(),
             "403 genesis-issuer-mismatch"
         );
     }
@@ -347,4 +343,46 @@ async fn an_agent_of_an_issuer_that_nobody_listed_is_a_fault_and_cannot_call() {
     assert_eq!(intruder.send(&echo).await.unwrap().gist(), "401 issuer-not-trusted");
     let log = intruder.send(&call("INSPECT", "/?target=log", Value::Null)).await.unwrap();
     assert_eq!(log.gist(), "403 inspect-forbidden");
+}
+
+#[tokio::test]
+async fn the_host_can_bar_any_agent_and_neither_registrar_undoes_the_others_word() {
+    let (site, other) = (cast(Site::new("")), Site::new(""));
+    trust(&site, &other);
+    adopt(&site, &other, "till", &[]);
+    let stage = Stage::on(site);
+    let key = Deployment::open(other.dir()).unwrap().registrar_key().unwrap();
+    let (host, issuer) = (
+        stage.client("registrar"),
+        client(&stage.site, &stage.host.address, Credentials::registrar(key)),
+    );
+    for (step, (registrar, method, outcome, may_call)) in [
+        (&host, "DEACTIVATE", "agent-lifecycle-suspended", false),
+        (&issuer, "REINSTATE", "agent-barred", false),
+        (&host, "REINSTATE", "agent-lifecycle-reinstated", true),
+        (&issuer, "DEACTIVATE", "agent-lifecycle-suspended", false),
+        (&host, "REINSTATE", "genesis-issuer-mismatch", false),
+        (&host, "DEACTIVATE", "agent-barred", false),
+        (&host, "REINSTATE", "agent-unbarred", false),
+        (&issuer, "REINSTATE", "agent-lifecycle-reinstated", true),
+        (&host, "DEPRECATE", "genesis-issuer-mismatch", true),
+        (&issuer, "DEPRECATE", "agent-lifecycle-deprecated", true),
+        (&host, "DEACTIVATE", "agent-barred", false),
+        (&host, "REINSTATE", "agent-unbarred", true),
+        (&host, "REVOKE", "agent-genesis-revoked", false),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let body = registrar
+            .send(&call(method, "/agents/till", json!({"reason": "r"})))
+            .await
+            .unwrap()
+            .body();
+        assert_eq!(body.get("event_type").unwrap_or(&body["reason"]), outcome, "{step}");
+        let called = stage.call("till", "QUERY", ECHOES, json!({"text": "a"})).await;
+        assert_eq!(called.raw().status, if may_call { 200 } else { 401 }, "{step}");
+    }
+    stage.call("registrar", "PURGE", "/agents/till/state", Value::Null).await.ok();
+    assert_eq!(stage.verify(&["--whole"])["verdict"], "intact");
 }

@@ -58,6 +58,12 @@ pub enum EventType {
     /// It was retired.
     #[serde(rename = "agent-genesis-revoked")]
     Revoked,
+    /// Its host barred it, though it was suspended or deprecated. Barring an active one is a suspension.
+    #[serde(rename = "agent-barred")]
+    Barred,
+    /// Its host lifted the bar, and it is suspended or deprecated as it was before.
+    #[serde(rename = "agent-unbarred")]
+    Unbarred,
     /// After its retirement, its state was erased.
     #[serde(rename = "agent-state-erased")]
     Erased,

@@ -113,6 +113,10 @@ fn is_legal((from, to): (Option<Status>, Status), facts: &Facts) -> bool {
             to == Status::Active && stated.is_none_or(|stated| stated == EventType::Issued)
         }
         (Some(from), Some(stated)) if stated.keeps_status() => from == to,
+        (Some(from), Some(EventType::Barred)) => from != Status::Retired && to == Status::Suspended,
+        (Some(from), Some(EventType::Unbarred)) => {
+            from == Status::Suspended && to != Status::Retired
+        }
         (Some(from), stated) => {
             matches!(Transition::between(from, to), Ok(Transition::Event(due)) if stated.is_none_or(|stated| stated == due))
         }

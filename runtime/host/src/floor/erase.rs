@@ -26,7 +26,7 @@ pub(super) async fn reply(
 ) -> Result<Answer, Failure> {
     let agent = subject(host, ask, input.agent_id, exchange)?;
     let (id, authorized_by) =
-        (agent.id(), transition::require_issuer(ask, &agent.profile.issuer, exchange)?);
+        (agent.id(), transition::require_issuer_or_host(host, ask, &agent, exchange)?);
     if agent.standing.status != Status::Retired {
         return Err(Failure::new(
             409,

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::{Ask, missing, subject};
 use crate::{
     deployment::LifecycleAuth,
+    directory::Agent,
     error::internal,
     host::Host,
     lifecycle::{Change, Changed, LifecycleStream},
@@ -56,7 +57,8 @@ pub(super) async fn reply(
         require_certificate(ask)?;
     }
     let agent = agent?;
-    let authorized_by = match (require_issuer(ask, &agent.profile.issuer, exchange), &ask.caller) {
+    let is_by_host = is_by_host(host, ask, &agent);
+    let authorized_by = match (require_issuer_or_host(host, ask, &agent, exchange), &ask.caller) {
         (Ok(issuer), _) => issuer,
         (Err(refusal), _) if is_guarded => return Err(refusal),
         (Err(_), Some(caller)) if caller.proof().is_proven() => format!("agent:{}", caller.id()),
@@ -77,6 +79,7 @@ pub(super) async fn reply(
     let change = Change {
         wanted,
         authorized_by,
+        is_by_host,
         reason,
         actor,
         successor: input.successor_agent_id,
@@ -101,6 +104,26 @@ pub(super) async fn apply(
     let stream =
         host.admit::<LifecycleStream>(agent, host.limits.waiting_requests_per_agent.get()).await?;
     stream.address.send(change).await.map_err(internal)?
+}
+
+/// Whether the host's registrar is asking about an agent that another has issued.
+fn is_by_host(host: &Host, ask: &Ask<'_>, agent: &Agent) -> bool {
+    let registrar = host.registrar.public_key();
+    ask.peer.key() == Some(registrar) && agent.profile.issuer != registrar
+}
+
+pub(super) fn require_issuer_or_host(
+    host: &Host,
+    ask: &Ask<'_>,
+    agent: &Agent,
+    exchange: &mut Exchange,
+) -> Result<String, Failure> {
+    let key = if is_by_host(host, ask, agent) {
+        host.registrar.public_key()
+    } else {
+        agent.profile.issuer
+    };
+    require_issuer(ask, &key, exchange)
 }
 
 /// Checks that the client's certificate has `issuer`'s key, and returns how events name it.

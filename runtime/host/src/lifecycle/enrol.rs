@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, AuditId, Status, Transition};
+use agtp_model::{AgentId, AuditId};
 use agtp_storage::{Batch, Error};
 use agtp_wire::signed::Event;
 use serde_json::json;
 
 use super::{
-    Change, append, apply,
+    Change, Step, append, apply,
     newcomers::{Import, Newcomers, Refused},
 };
 use crate::{
@@ -93,12 +93,12 @@ impl<'h> Enrolments<'h> {
         );
         // An agent that was out of service elsewhere does not come back by moving here.
         let wanted = files.document.status();
-        if let Ok(Transition::Event(event_type)) = Transition::between(Status::Active, wanted) {
+        if let Ok(Some(step)) = Step::towards(wanted, &row.standing, false) {
             let reason = Some("the status in its Identity Document".to_owned());
             apply(
                 host,
                 &mut row,
-                (event_type, Change { wanted, authorized_by, reason, ..Change::default() }),
+                (step, Change { wanted, authorized_by, reason, ..Change::default() }),
                 (first, 2),
                 &mut self.batch,
             );

@@ -222,6 +222,9 @@ pub(crate) struct Standing {
     pub(crate) successor: Option<AgentId>,
     /// Whether it has crashed too often. This is the host's own doing, and no lifecycle status.
     pub(crate) is_parked: bool,
+    /// While the host has suspended another registrar's agent: the status that it had before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) barred_from: Option<Status>,
 }
 
 impl Standing {
@@ -233,6 +236,7 @@ impl Standing {
             updated_at: now,
             successor: None,
             is_parked: false,
+            barred_from: None,
         }
     }
 }
