@@ -3,6 +3,7 @@
 use std::{
     fs,
     os::unix::fs::PermissionsExt,
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -196,4 +197,52 @@ fn completions_name_the_commands() {
                 .contains("suspend-domain")
         );
     }
+}
+
+#[tokio::test]
+async fn an_encrypted_backup_is_an_age_file_that_only_its_recipients_can_restore() {
+    if !has("age", "--version") {
+        return;
+    }
+    let stage = Stage::new("");
+    stage.call("writer", "SET", NOTE, json!({"value": "kept"})).await.ok();
+    let shelf = tempfile::tempdir().unwrap();
+    let on_shelf = |name: &str| shelf.path().join(name).to_str().unwrap().to_owned();
+    let keygen = |arguments: &[&str]| Ran::of(Command::new("age-keygen").args(arguments)).stdout;
+    let [ours, spare, other, file] = ["ours", "spare", "other", "backup.age"].map(on_shelf);
+    let [first, second, _] =
+        [&ours, &spare, &other].map(|key| keygen(&["-o", key]) + &keygen(&["-y", key]));
+    let secret = fs::read_to_string(&ours).unwrap().lines().last().unwrap().to_owned();
+    let mistaken = stage.site.run(&["backup", "DIR", "--out", &file, "--encrypt-to", &secret]);
+    assert!(mistaken.stderr.contains("age1") && !mistaken.stderr.contains(&secret), "{mistaken:?}");
+    stage
+        .site
+        .run(&["backup", "DIR", "--out", &file, "--encrypt-to", &first, "--encrypt-to", &second])
+        .json();
+    let bytes = fs::read(&file).unwrap();
+    assert!(!String::from_utf8_lossy(&bytes).contains("PRIVATE KEY"));
+    assert!(
+        Ran::of(Command::new("age").args(["-d", "-i", &spare, &file]))
+            .stdout
+            .contains("PRIVATE KEY")
+    );
+
+    let copy = empty_site(&stage.site);
+    let restore =
+        |file: &str, flags: &[&str]| copy.run(&[&["restore", file, "DIR"], flags].concat());
+    assert!(restore(&file, &[]).stderr.contains("--identity"));
+    assert!(restore(&file, &["--identity", &other]).stderr.contains("another identity"));
+    fs::write(on_shelf("cut"), &bytes[..bytes.len() / 2]).unwrap();
+    assert!(restore(&on_shelf("cut"), &["--identity", &ours]).stderr.contains("damaged"));
+    // As Notepad saves it.
+    fs::write(
+        &ours,
+        format!("\u{feff}{}", fs::read_to_string(&ours).unwrap().replace('\n', "\r\n")),
+    )
+    .unwrap();
+    restore(&file, &["--identity", &ours]).json();
+    assert_eq!(
+        Stage::on(copy).call("reader", "FETCH", NOTE, Value::Null).await.ok()["value"],
+        "kept"
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use agtp_server::Deployment;
+use agtp_server::{BackupOptions, Deployment, RestoreOptions};
 use clap::Args;
 use serde_json::json;
 
@@ -18,6 +18,9 @@ pub(crate) struct Backup {
     /// Leave the private keys out. Without them the backup can be restored, but not served
     #[arg(long)]
     without_keys: bool,
+    /// Write an age file that this public key (age1…) can read. It may be repeated
+    #[arg(long, value_name = "RECIPIENT")]
+    encrypt_to: Vec<String>,
 }
 
 #[derive(Args)]
@@ -29,6 +32,9 @@ pub(crate) struct Restore {
     /// Refuse a backup that this key has not sealed: a file, or base64url. `backup` prints it
     #[arg(long, value_name = "PUBLIC_KEY", allow_hyphen_values = true)]
     sealed_by: Option<String>,
+    /// The age private key that reads an encrypted backup
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
 }
 
 impl Backup {
@@ -36,13 +42,20 @@ impl Backup {
         let deployment = Deployment::open(self.dir)?;
         let running =
             deployment.is_served().then(|| connect::local(&deployment, "registrar")).transpose()?;
-        let done = deployment.back_up(&self.out, !self.without_keys, running.as_ref()).await?;
+        let encrypt_to = self
+            .encrypt_to
+            .iter()
+            .map(|key| key.parse())
+            .collect::<Result<_, agtp_server::Error>>()?;
+        let options = BackupOptions { with_keys: !self.without_keys, encrypt_to };
+        let done = deployment.back_up(&self.out, options, running.as_ref()).await?;
         output.result(&json!(done), || {
             let keys = match done.private_keys {
                 0 => "It has no key file; keep a copy of those elsewhere.".to_owned(),
-                count => {
-                    format!("It has {count} private keys, unencrypted; guard it as you do keys/.")
+                count if self.encrypt_to.is_empty() => {
+                    format!("It has {count} private keys, unencrypted; guard it as you do keys/, or use --encrypt-to.")
                 }
+                count => format!("It is encrypted, with its {count} private keys; `restore` needs --identity."),
             };
             let left_out = done.left_out.iter().map(|path| format!("left out: {}", path.display()));
             left_out
@@ -67,11 +80,9 @@ impl Backup {
 
 impl Restore {
     pub(super) fn run(self, output: Output) -> Result<(), Stop> {
-        let done = Deployment::restore(
-            &self.file,
-            &self.dir,
-            self.sealed_by.as_deref().map(connect::read_key).transpose()?,
-        )?;
+        let sealed_by = self.sealed_by.as_deref().map(connect::read_key).transpose()?;
+        let options = RestoreOptions { sealed_by, identity: self.identity };
+        let done = Deployment::restore(&self.file, &self.dir, options)?;
         output.result(&json!(done), || {
             let mut lines = vec![
                 format!("Verified and restored {} as of {}, with a log of {} entries.", self.dir.display(), done.made_at, done.size),

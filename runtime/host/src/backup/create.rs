@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufWriter},
+    io,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -13,11 +13,22 @@ use agtp_storage::{Options, Store};
 use agtp_wire::{header, signed::Signer};
 use serde::Serialize;
 
-use super::{CHUNKS, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION, VERSION_FILE};
+use super::{
+    BackupRecipient, CHUNKS, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION,
+    VERSION_FILE, encryption::Sink,
+};
 use crate::{Deployment, Error};
 
 const DEPTH_MAX: usize = 16;
 const KEY_FILE_ENDINGS: [&str; 5] = ["key", "der", "p8", "p12", "pfx"];
+
+/// How to write a backup.
+pub struct BackupOptions {
+    /// Whether it has the private keys.
+    pub with_keys: bool,
+    /// Who can read it. With nobody here, it is not encrypted.
+    pub encrypt_to: Vec<BackupRecipient>,
+}
 
 /// What went into a backup.
 #[derive(Debug, Serialize)]
@@ -36,7 +47,7 @@ pub struct BackedUp {
 }
 
 struct Writer<'a> {
-    tar: tar::Builder<BufWriter<&'a File>>,
+    tar: tar::Builder<Sink<'a>>,
     out: &'a Path,
     contents: Contents,
     chunks: u64,
@@ -51,7 +62,7 @@ impl Deployment {
     pub async fn back_up(
         &self,
         out: &Path,
-        with_keys: bool,
+        BackupOptions { with_keys, encrypt_to }: BackupOptions,
         running: Option<&Client>,
     ) -> Result<BackedUp, Error> {
         if out.exists() {
@@ -70,7 +81,7 @@ impl Deployment {
         let (folder, signing_key) =
             (Path::new(".").join(out).with_file_name("."), self.signing_public_key()?);
         let draft = tempfile::NamedTempFile::new_in(&folder).map_err(unwritable)?;
-        let tar = tar::Builder::new(BufWriter::new(draft.as_file()));
+        let tar = tar::Builder::new(Sink::new(draft.as_file(), &encrypt_to)?);
         let mut writer = Writer {
             tar,
             out,
@@ -118,7 +129,7 @@ impl Deployment {
 
 impl Writer<'_> {
     fn finish(self) -> io::Result<BackedUp> {
-        self.tar.into_inner()?.into_inner()?.sync_all().map(|()| self.report)
+        self.tar.into_inner()?.finish().map(|()| self.report)
     }
 
     async fn add_from_host(&mut self, registrar: &Client) -> Result<(), Error> {

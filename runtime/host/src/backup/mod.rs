@@ -5,12 +5,14 @@
 
 mod archive;
 mod create;
+mod encryption;
 mod restore;
 
 use agtp_model::{Digest, Timestamp};
 pub use archive::Archived;
-pub use create::BackedUp;
-pub use restore::Restored;
+pub use create::{BackedUp, BackupOptions};
+pub use encryption::BackupRecipient;
+pub use restore::{RestoreOptions, Restored};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -42,4 +44,11 @@ impl Contents {
     fn digest(&self) -> Digest {
         Digest(self.0.clone().finalize().into())
     }
+}
+
+fn damaged(backup: &std::path::Path, cause: &str) -> crate::Error {
+    crate::Error::Refused(format!(
+        "{} is no backup, or is damaged ({cause}); use another copy",
+        backup.display()
+    ))
 }

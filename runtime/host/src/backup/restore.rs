@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, Read},
+    io::{self, Read},
     path::{Component, Path, PathBuf},
 };
 
@@ -11,12 +11,22 @@ use agtp_storage::Loader;
 use agtp_wire::signed::Jws;
 use serde::Serialize;
 
-use super::{CHUNKS, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION, VERSION_FILE};
+use super::{
+    CHUNKS, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION, VERSION_FILE, encryption,
+};
 use crate::{
     Deployment, Error,
     deployment::{CONFIG_FILE, create_file},
     rows::{self, HostRow},
 };
+
+/// How to restore a backup.
+pub struct RestoreOptions {
+    /// Without it, a backup's seal shows that it is whole, but not who made it.
+    pub sealed_by: Option<PublicKey>,
+    /// The age identity that decrypts it.
+    pub identity: Option<PathBuf>,
+}
 
 /// What a backup held.
 #[derive(Debug, Serialize)]
@@ -35,17 +45,14 @@ pub struct Restored {
 }
 
 impl Deployment {
-    /// Restores a backup into a folder that is new or empty. Without `sealed_by`, its seal shows
-    /// that it is whole, but not who made it.
+    /// Restores a backup into a folder that is new or empty.
     pub fn restore(
         backup: &Path,
         root: &Path,
-        sealed_by: Option<PublicKey>,
+        RestoreOptions { sealed_by, identity }: RestoreOptions,
     ) -> Result<Restored, Error> {
         let unwritable = |cause| Error::unwritable(root, &cause);
-        let file = File::open(backup).map_err(|cause| {
-            Error::file(backup, format!("it cannot be read ({cause}); check the path"))
-        })?;
+        let file = encryption::open(backup, identity.as_deref())?;
         let is_new = !root.exists();
         fs::create_dir_all(root).map_err(unwritable)?;
         if names_in(root).map_err(unwritable)?.iter().any(|name| name != "lost+found") {
@@ -74,14 +81,9 @@ impl Deployment {
     }
 }
 
-fn unpack((backup, file): (&Path, File), into: &Path) -> Result<Restored, Error> {
-    let damaged = |cause: &str| {
-        Error::Refused(format!(
-            "{} is no backup, or is damaged ({cause}); use another copy",
-            backup.display()
-        ))
-    };
-    let (mut tar, mut contents) = (tar::Archive::new(BufReader::new(file)), Contents::default());
+fn unpack((backup, file): (&Path, impl Read), into: &Path) -> Result<Restored, Error> {
+    let damaged = |cause: &str| super::damaged(backup, cause);
+    let (mut tar, mut contents) = (tar::Archive::new(file), Contents::default());
     let (mut loader, mut seal) = (Loader::new(&into.join("data"))?, None);
     for (place, member) in tar.entries().map_err(|_| damaged("it is not a tar file"))?.enumerate() {
         let (name, mode, content) =
