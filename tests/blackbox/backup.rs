@@ -64,7 +64,10 @@ async fn a_backup_under_load_restores_to_a_host_whose_state_agrees_with_its_chai
     load.into_iter().for_each(|thread| thread.join().unwrap());
 
     let copy = empty_site(&stage.site);
-    assert!(copy.run(&["restore", &file, "DIR"]).json()["size"].as_u64().unwrap() < size_after);
+    assert!(
+        copy.run(&["restore", "--accept-loss", &file, "DIR"]).json()["size"].as_u64().unwrap()
+            < size_after
+    );
     let copy = Stage::on(copy);
     let report =
         copy.verify(&["--whole", "--checkpoint", stage.site.path("before").to_str().unwrap()]);
@@ -113,7 +116,11 @@ async fn a_restore_overwrites_nothing_refuses_damage_and_can_do_without_keys() {
     );
     assert_eq!(fs::metadata(&whole).unwrap().permissions().mode() & 0o777, 0o600);
     assert!(site.run(&["backup", "DIR", "--out", &whole]).stderr.contains("exists"));
-    assert!(site.run(&["restore", &whole, "DIR"]).stderr.contains("overwrites nothing"));
+    assert!(
+        site.run(&["restore", "--accept-loss", &whole, "DIR"])
+            .stderr
+            .contains("overwrites nothing")
+    );
 
     let (copy, bytes) = (empty_site(&site), fs::read(&whole).unwrap());
     let flipped = |near: &[u8], offset: usize| {
@@ -129,7 +136,7 @@ async fn a_restore_overwrites_nothing_refuses_damage_and_can_do_without_keys() {
         b"a letter".to_vec(),
     ] {
         fs::write(&damaged, bytes).unwrap();
-        let ran = copy.run(&["restore", &damaged, "DIR"]);
+        let ran = copy.run(&["restore", "--accept-loss", &damaged, "DIR"]);
         assert!(
             ran.code == Some(1) && ran.stderr.contains("damaged") && !copy.dir().exists(),
             "{ran:?}"
@@ -139,7 +146,8 @@ async fn a_restore_overwrites_nothing_refuses_damage_and_can_do_without_keys() {
 
     site.run(&["backup", "DIR", "--out", &keyless, "--without-keys"]).json();
     assert!(!String::from_utf8_lossy(&fs::read(&keyless).unwrap()).contains("PRIVATE KEY"));
-    let missing = copy.run(&["restore", &keyless, "DIR"]).json()["missing_keys"].take();
+    let missing =
+        copy.run(&["restore", "--accept-loss", &keyless, "DIR"]).json()["missing_keys"].take();
     assert_will_not_serve(&copy, &["signing.key", "missing"]);
     for key in missing
         .as_array()
@@ -177,12 +185,19 @@ fn a_backup_follows_no_link_into_the_store_knows_keys_and_can_be_held_to_its_sea
     let (copy, stranger) =
         (empty_site(&site), agtp_model::SecretKey::generate().public_key().to_string());
     assert!(
-        copy.run(&["restore", &file, "DIR", "--sealed-by", &stranger])
+        copy.run(&["restore", "--accept-loss", &file, "DIR", "--sealed-by", &stranger])
             .stderr
             .contains("another key")
     );
-    copy.run(&["restore", &file, "DIR", "--sealed-by", done["registrar_key"].as_str().unwrap()])
-        .json();
+    copy.run(&[
+        "restore",
+        "--accept-loss",
+        &file,
+        "DIR",
+        "--sealed-by",
+        done["registrar_key"].as_str().unwrap(),
+    ])
+    .json();
 
     fs::remove_file(site.path("keys/signing.key")).unwrap();
     assert!(site.run(&["backup", "DIR", "--out", &other]).stderr.contains("signing.key"));
@@ -228,8 +243,9 @@ async fn an_encrypted_backup_is_an_age_file_that_only_its_recipients_can_restore
     );
 
     let copy = empty_site(&stage.site);
-    let restore =
-        |file: &str, flags: &[&str]| copy.run(&[&["restore", file, "DIR"], flags].concat());
+    let restore = |file: &str, flags: &[&str]| {
+        copy.run(&[&["restore", "--accept-loss", file, "DIR"], flags].concat())
+    };
     assert!(restore(&file, &[]).stderr.contains("--identity"));
     assert!(restore(&file, &["--identity", &other]).stderr.contains("another identity"));
     fs::write(on_shelf("cut"), &bytes[..bytes.len() / 2]).unwrap();

@@ -60,6 +60,7 @@ mod recipes;
 mod registration;
 mod reload;
 mod reminders;
+mod restore;
 mod retention;
 mod routing;
 mod runs;

@@ -20,7 +20,7 @@ fn wish(method: &str, path: &str, impact: &str, input: Value, output: Value) -> 
 }
 
 /// `ARCHIVE /memos`, which the recipe `memo` answers.
-fn memo() -> Value {
+pub(crate) fn memo() -> Value {
     wish(
         "ARCHIVE",
         "/memos",

@@ -62,7 +62,7 @@ async fn archived_records_leave_what_verifies_and_come_back_whole() {
 
     let (file, copy) = (format!("{shelf}/backup"), format!("{shelf}/copy"));
     stage.site.run(&["backup", "DIR", "--out", &file]).json();
-    stage.site.run(&["restore", &file, &copy]).json();
+    stage.site.run(&["restore", "--accept-loss", &file, &copy]).json();
     let elsewhere = tempfile::tempdir().unwrap();
     assert_eq!(
         stage

@@ -95,7 +95,7 @@ async fn check(site: Site) {
         2
     );
     let restored = empty_site(&site);
-    restored.run(&["restore", &backup, "DIR"]).json();
+    restored.run(&["restore", "--accept-loss", &backup, "DIR"]).json();
     let stages = [restored, site].map(|site| {
         // Its own certificate may have expired.
         ["keys/tls.crt", "keys/tls.key"]

@@ -67,6 +67,9 @@ pub enum EventType {
     /// After its retirement, its state was erased.
     #[serde(rename = "agent-state-erased")]
     Erased,
+    /// The host, whose own agent this is, was restored from a backup.
+    #[serde(rename = "host-restored")]
+    Restored,
     /// It was given a contract.
     #[serde(rename = "rcns_propose_accepted")]
     ContractAccepted,
@@ -83,7 +86,11 @@ impl EventType {
     pub fn keeps_status(self) -> bool {
         matches!(
             self,
-            Self::Erased | Self::ContractAccepted | Self::ContractRevoked | Self::ContractReleased
+            Self::Erased
+                | Self::Restored
+                | Self::ContractAccepted
+                | Self::ContractRevoked
+                | Self::ContractReleased
         )
     }
 }

@@ -3,12 +3,14 @@
 
 mod export;
 mod format;
+mod later_events;
 mod spreadsheet;
 mod verify;
 
 use std::{io, path::PathBuf};
 
 pub use export::{Export, Exported};
+pub use later_events::{LaterLog, later_events};
 pub use verify::{AgentReport, Evidence, Finding, Report, Verdict, check_bodies, verify};
 
 /// Why a file could not be written or read. What is wrong with its content is in a [`Report`].

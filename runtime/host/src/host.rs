@@ -166,6 +166,8 @@ impl Host {
         let mut findings = Findings::default();
         host.try_out(&candidate, Running::Nothing, &mut findings).await;
         findings.settle()?;
+        crate::backup::finish_restore(&host)
+            .map_err(|failure| Error::Refused(failure.explanation))?;
         setup.open_socket(deployment, &host.server_id, None)?;
         host.install(&candidate)?;
         Ok(host)

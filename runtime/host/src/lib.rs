@@ -47,7 +47,9 @@ mod trace;
 mod upgrade;
 
 pub use access_tokens::TokenKind;
-pub use backup::{Archived, BackedUp, BackupOptions, BackupRecipient, RestoreOptions, Restored};
+pub use backup::{
+    Archived, BackedUp, BackupOptions, BackupRecipient, CaughtUp, RestoreOptions, Restored,
+};
 #[cfg(feature = "mcp")]
 #[doc(hidden)]
 pub use bridges::mcp::serve_mcp_on_stdio;

@@ -246,6 +246,10 @@ impl<'a> Audit<'a> {
     fn apply_entry(&mut self, entry: &Checked) -> io::Result<()> {
         self.findings.signature(entry.place, entry.signature.clone());
         self.findings.archived += u64::from(entry.is_archived());
+        if let Some(restore) = entry.facts.restore {
+            self.findings.restores += 1;
+            self.findings.last_restore = Some(restore);
+        }
         self.coverage.check_place(entry, &mut self.findings);
         self.chains.add(entry, self.coverage.extent(), &mut self.findings);
         self.coverage.add(entry, &mut self.findings);

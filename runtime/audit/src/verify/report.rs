@@ -5,7 +5,7 @@ use std::fmt;
 use agtp_model::{AgentId, AuditId, Status};
 use agtp_wire::{
     log::{Checkpoint, Filter},
-    signed::{KeySet, Unverified},
+    signed::{KeySet, Restore, Unverified},
 };
 use serde::Serialize;
 
@@ -42,6 +42,8 @@ pub struct Report {
     pub events: u64,
     /// How many changes of key were.
     pub rotations: u64,
+    /// How often the host was restored from a backup.
+    pub restores: u64,
     /// The checkpoint that the file ends at. Without one, a verdict rests on trust in its holder.
     pub checkpoint: Option<Checkpoint>,
     /// The filter that the file states, if it has one. Nobody signs it.
@@ -96,6 +98,8 @@ pub(super) struct Findings {
     pub(super) priors_outside: u64,
     pub(super) archived: u64,
     pub(super) has_loose_events: bool,
+    pub(super) restores: u64,
+    pub(super) last_restore: Option<Restore>,
 }
 
 impl Findings {
@@ -142,7 +146,11 @@ impl Findings {
             "what {} archived records say; the host has given only their ids",
             self.archived
         );
+        let lost = self.last_restore.map(|Restore { backup, backup_made_at, .. }| {
+            format!("what the host did between its backup of {backup_made_at}, at {} entries, and its restore from that", backup.size)
+        });
         let limits = [
+            (lost.is_some(), lost.as_deref().unwrap_or_default()),
             (self.archived > 0, archived.as_str()),
             (
                 checkpoint.is_some() && !has_saved_evidence,
@@ -181,6 +189,7 @@ impl Findings {
             archived: self.archived,
             events: agents.iter().map(|agent| agent.events).sum(),
             rotations,
+            restores: self.restores,
             not_proven: limits
                 .into_iter()
                 .filter(|(applies, _)| *applies)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use agtp_server::{BackupOptions, Deployment, RestoreOptions};
+use agtp_server::{BackupOptions, CaughtUp, Deployment, RestoreOptions};
 use clap::Args;
 use serde_json::json;
 
@@ -35,6 +35,12 @@ pub(crate) struct Restore {
     /// The age private key that reads an encrypted backup
     #[arg(long, value_name = "FILE")]
     identity: Option<PathBuf>,
+    /// Verify this later export of the log, and apply its revocations, suspensions and erasures again
+    #[arg(long, value_name = "EXPORT")]
+    catch_up: Option<PathBuf>,
+    /// Restore with no later export. Agents that were revoked since the backup come back
+    #[arg(long, conflicts_with = "catch_up")]
+    accept_loss: bool,
 }
 
 impl Backup {
@@ -80,18 +86,49 @@ impl Backup {
 
 impl Restore {
     pub(super) fn run(self, output: Output) -> Result<(), Stop> {
+        if self.catch_up.is_none() && !self.accept_loss {
+            return Err(Stop::Usage(
+                "a restore brings back the agents that were revoked, suspended or erased since the backup; \
+                 give --catch-up with a later export of the log, or --accept-loss".to_owned(),
+            ));
+        }
         let sealed_by = self.sealed_by.as_deref().map(connect::read_key).transpose()?;
-        let options = RestoreOptions { sealed_by, identity: self.identity };
+        let options =
+            RestoreOptions { sealed_by, identity: self.identity, catch_up: self.catch_up };
         let done = Deployment::restore(&self.file, &self.dir, options)?;
         output.result(&json!(done), || {
             let mut lines = vec![
-                format!("Verified and restored {} as of {}, with a log of {} entries.", self.dir.display(), done.made_at, done.size),
+                format!(
+                    "Verified and restored {} as of {}, with a log of {} entries.",
+                    self.dir.display(),
+                    done.made_at,
+                    done.size
+                ),
                 format!("Its root is {}, and its seal is by {}.", done.root, done.registrar_key),
-                "Whatever came later is not there, revocations and erasures included; repeat those before it serves.".to_owned(),
             ];
-            lines.extend(done.missing_keys.iter().map(|key| format!("The backup lacks {}; copy it in before the host serves.", key.display())));
+            lines.extend(describe_loss(done.caught_up.as_ref()));
+            lines.extend(done.missing_keys.iter().map(|key| {
+                format!("The backup lacks {}; copy it in before the host serves.", key.display())
+            }));
             lines
         });
         Ok(())
     }
+}
+
+fn describe_loss(caught_up: Option<&CaughtUp>) -> Vec<String> {
+    let Some(CaughtUp { log, revoked, suspended, erased, contracts_ended, key_rotations, .. }) =
+        caught_up
+    else {
+        return vec!["Whatever came later is not there, revocations and erasures included; repeat those before you let callers in.".to_owned()];
+    };
+    let counts = format!(
+        "Caught up to {} entries. Agents revoked: {}, suspended: {}, erased: {}. Contracts ended: {contracts_ended}. All other later work is lost.",
+        log.size,
+        revoked.len(),
+        suspended.len(),
+        erased.len()
+    );
+    let rotated = "The signing key was rotated after the backup, and this host has the earlier one; run `agtp-host key rotate` before it serves.";
+    [counts].into_iter().chain((*key_rotations > 0).then(|| rotated.to_owned())).collect()
 }

@@ -4,12 +4,15 @@
 //! which the registrar signs for all that came before.
 
 mod archive;
+mod catch_up;
 mod create;
 mod encryption;
 mod restore;
 
 use agtp_model::{Digest, Timestamp};
 pub use archive::Archived;
+pub use catch_up::CaughtUp;
+pub(crate) use catch_up::finish_restore;
 pub use create::{BackedUp, BackupOptions};
 pub use encryption::BackupRecipient;
 pub use restore::{RestoreOptions, Restored};

@@ -7,12 +7,14 @@ use std::{
 };
 
 use agtp_model::{Digest, PublicKey, Timestamp};
-use agtp_storage::Loader;
-use agtp_wire::signed::Jws;
+use agtp_storage::{Loader, Store};
+use agtp_wire::signed::{Jws, LogHead, Restore};
 use serde::Serialize;
 
 use super::{
-    CHUNKS, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION, VERSION_FILE, encryption,
+    CHUNKS, CaughtUp, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION, VERSION_FILE,
+    catch_up::{note_later_events, note_restore},
+    encryption,
 };
 use crate::{
     Deployment, Error,
@@ -26,6 +28,8 @@ pub struct RestoreOptions {
     pub sealed_by: Option<PublicKey>,
     /// The age identity that decrypts it.
     pub identity: Option<PathBuf>,
+    /// A later export of the log. Without one, all that came after the backup is lost.
+    pub catch_up: Option<PathBuf>,
 }
 
 /// What a backup held.
@@ -42,6 +46,8 @@ pub struct Restored {
     pub registrar_key: PublicKey,
     /// The host's own keys that it lacks, and that must be put back before it serves.
     pub missing_keys: Vec<PathBuf>,
+    /// What is applied again from a later export.
+    pub caught_up: Option<CaughtUp>,
 }
 
 impl Deployment {
@@ -49,7 +55,7 @@ impl Deployment {
     pub fn restore(
         backup: &Path,
         root: &Path,
-        RestoreOptions { sealed_by, identity }: RestoreOptions,
+        RestoreOptions { sealed_by, identity, catch_up }: RestoreOptions,
     ) -> Result<Restored, Error> {
         let unwritable = |cause| Error::unwritable(root, &cause);
         let file = encryption::open(backup, identity.as_deref())?;
@@ -67,7 +73,7 @@ impl Deployment {
                 .prefix(".restoring")
                 .tempdir_in(root)
                 .map_err(unwritable)?;
-            let restored = unpack((backup, file), staging.path())?;
+            let (mut restored, store) = unpack((backup, file), staging.path())?;
             if sealed_by.is_some_and(|key| key != restored.registrar_key) {
                 return Err(Error::Refused(format!(
                     "{} is sealed by another key, {}; find out who made it",
@@ -75,13 +81,23 @@ impl Deployment {
                     restored.registrar_key
                 )));
             }
+            let head = LogHead { root: restored.root, size: restored.size };
+            restored.caught_up =
+                catch_up.map(|export| note_later_events(&store, head, &export)).transpose()?;
+            let caught_up_to = restored.caught_up.as_ref().map(|caught_up| caught_up.log);
+            note_restore(
+                &store,
+                Restore { backup: head, backup_made_at: restored.made_at, caught_up_to },
+            )?;
+            store.close()?;
+            drop(store);
             put_in_place(staging.path(), root).map(|()| restored).map_err(unwritable)
         };
         restore().inspect_err(|_| _ = is_new.then(|| fs::remove_dir(root)))
     }
 }
 
-fn unpack((backup, file): (&Path, impl Read), into: &Path) -> Result<Restored, Error> {
+fn unpack((backup, file): (&Path, impl Read), into: &Path) -> Result<(Restored, Store), Error> {
     let damaged = |cause: &str| super::damaged(backup, cause);
     let (mut tar, mut contents) = (tar::Archive::new(file), Contents::default());
     let (mut loader, mut seal) = (Loader::new(&into.join("data"))?, None);
@@ -128,9 +144,18 @@ fn unpack((backup, file): (&Path, impl Read), into: &Path) -> Result<Restored, E
         ["keys/signing.key", "keys/registrar.key", "keys/tls.key"].map(PathBuf::from),
     );
     let root = Digest(store.snapshot(size)?.root()?);
-    store.close()?;
     let missing_keys = keys.into_iter().filter(|key| !into.join(key).exists()).collect();
-    Ok(Restored { made_at: seal.made_at, size, root, registrar_key, missing_keys })
+    Ok((
+        Restored {
+            made_at: seal.made_at,
+            size,
+            root,
+            registrar_key,
+            missing_keys,
+            caught_up: None,
+        },
+        store,
+    ))
 }
 
 fn read(member: tar::Entry<'_, impl Read>) -> io::Result<(PathBuf, u32, Vec<u8>)> {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Agent, AgentSummary, Directory};
 use crate::{
     Deployment, Error, ReminderSummary, reminders,
-    rows::{self, AgentRow, Standing},
+    rows::{self, AgentRow, LostChanges, Standing},
     setup::Setup,
 };
 
@@ -121,8 +121,10 @@ impl AtRest {
     }
 
     fn summary(&self, agent: &Agent) -> Result<AgentSummary, Error> {
-        Ok(self.store.as_ref().map_or(Ok(agent.summary_with(0, 0, false)), |store| {
-            agent.operators_summary(store, false)
-        })?)
+        let Some(store) = &self.store else { return Ok(agent.summary_with(0, 0, false)) };
+        let mut summary = agent.operators_summary(store, false)?;
+        let lost: Option<LostChanges> = rows::get(store, &rows::lost_changes(agent.id()))?;
+        summary.status = lost.and_then(|lost| lost.status()).unwrap_or(summary.status);
+        Ok(summary)
     }
 }

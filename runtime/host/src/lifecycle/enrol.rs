@@ -15,7 +15,7 @@ use crate::{
     AgentFiles,
     directory::Edit,
     host::Host,
-    rows::{self, AgentRow, Documents, Standing},
+    rows::{self, AgentRow, Documents, LostChanges, Standing},
 };
 
 /// Agents that are added together or not at all. No other agent changes meanwhile.
@@ -59,7 +59,7 @@ impl<'h> Enrolments<'h> {
         sponsor: Option<AgentId>,
     ) -> Result<AuditId, Refused> {
         let former = self.newcomers.check_new(files, sponsor)?;
-        Ok(self.add_checked(files, sponsor, former))
+        Ok(self.add_checked(files, sponsor, former)?)
     }
 
     /// `former` is the name's last holder, under its next name.
@@ -68,7 +68,7 @@ impl<'h> Enrolments<'h> {
         files: &AgentFiles,
         sponsor: Option<AgentId>,
         former: Option<AgentRow>,
-    ) -> AuditId {
+    ) -> Result<AuditId, Error> {
         let (host, now) = (self.host, self.host.clock.now());
         let (id, name) = (files.profile.id, &files.profile.name);
         if let Some(former) = former {
@@ -91,20 +91,28 @@ impl<'h> Enrolments<'h> {
             &Event::first(id, &host.server_id, authorized_by.clone(), now),
             &mut self.batch,
         );
-        // An agent that was out of service elsewhere does not come back by moving here.
-        let wanted = files.document.status();
-        if let Ok(Some(step)) = Step::towards(wanted, &row.standing, false) {
-            let reason = Some("the status in its Identity Document".to_owned());
-            apply(
-                host,
-                &mut row,
-                (step, Change { wanted, authorized_by, reason, ..Change::default() }),
-                (first, 2),
-                &mut self.batch,
-            );
+        // An agent that was out of service does not come back by moving here, or by a restore.
+        let lost: Option<LostChanges> = rows::get(&host.store, &rows::lost_changes(id))?;
+        let change = match lost.and_then(|lost| lost.status) {
+            Some(event) => {
+                self.batch.delete(&rows::lost_changes(id));
+                Change::again(host, &files.profile, event)
+            }
+            None => {
+                let reason = Some("the status in its Identity Document".to_owned());
+                Change {
+                    wanted: files.document.status(),
+                    authorized_by,
+                    reason,
+                    ..Change::default()
+                }
+            }
+        };
+        if let Ok(Some(step)) = Step::towards(change.wanted, &row.standing, change.is_by_host) {
+            apply(host, &mut row, (step, change), (first, 2), &mut self.batch);
         }
         self.changed.push(row);
-        first
+        Ok(first)
     }
 
     /// Adds an agent, or brings the store up to its files. A known agent keeps its status.
@@ -113,7 +121,7 @@ impl<'h> Enrolments<'h> {
         let stored = match self.newcomers.check_import(files)? {
             Import::Known(stored) => stored,
             Import::New(former) => {
-                self.add_checked(files, None, former);
+                self.add_checked(files, None, former)?;
                 return Ok(());
             }
         };

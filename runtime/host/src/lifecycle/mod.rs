@@ -1,13 +1,14 @@
 //! An agent's lifecycle stream: the actor that writes every event after the first.
 
 mod enrol;
+pub(crate) mod erasure;
 mod newcomers;
 mod step;
 
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message};
-use agtp_model::{AgentId, AuditId, EventType, Failure, Status, Timestamp};
+use agtp_model::{AgentId, AuditId, EventType, Failure, Profile, Status, Timestamp};
 use agtp_storage::{Batch, Entry};
 use agtp_wire::signed::Event;
 pub(crate) use enrol::Enrolments;
@@ -33,6 +34,26 @@ pub(crate) struct Change {
     pub(crate) actor: Option<String>,
     pub(crate) successor: Option<AgentId>,
     pub(crate) migration_deadline: Option<Timestamp>,
+}
+
+impl Change {
+    /// What an event said that a restore has lost.
+    pub(crate) fn again(host: &Host, agent: &Profile, event: Event) -> Self {
+        let registrar = host.registrar.public_key();
+        let is_hosts = event.authorized_by == format!("key:{}", registrar.fingerprint());
+        Self {
+            wanted: event.new_status,
+            // When a bar is lifted, the status that is left is the issuer's.
+            is_by_host: is_hosts
+                && agent.issuer != registrar
+                && event.event_type != EventType::Unbarred,
+            authorized_by: event.authorized_by,
+            reason: event.reason,
+            actor: event.actor,
+            successor: event.successor_agent_id,
+            migration_deadline: event.migration_deadline,
+        }
+    }
 }
 
 pub(crate) struct Changed {

@@ -5,6 +5,7 @@
 
 mod cooperation;
 mod governance;
+mod restore;
 mod synthesis;
 
 use agtp_model::{AgentId, AgentName, Digest, Profile, PublicKey, Status, Timestamp};
@@ -12,6 +13,7 @@ use agtp_storage::{Batch, Error, Reader, Store, Stream};
 use bytes::Bytes;
 pub(crate) use cooperation::*;
 pub(crate) use governance::*;
+pub(crate) use restore::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 pub(crate) use synthesis::*;

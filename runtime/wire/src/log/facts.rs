@@ -3,7 +3,7 @@
 use agtp_model::{AgentId, AuditId, EventType, PublicKey, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::signed::PriorAction;
+use crate::signed::{PriorAction, Restore};
 
 /// What an entry of the log is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,8 @@ pub struct Facts {
     pub event_type: Option<EventType>,
     /// Present if the entry only stands in for this record, which its host has archived.
     pub archived_audit_id: Option<AuditId>,
+    /// What the host was restored from, if the event says that it was.
+    pub restore: Option<Restore>,
     /// The key that a rotation hands over to.
     pub next_key: Option<PublicKey>,
     previous_status: Option<Status>,

@@ -1,6 +1,6 @@
 //! The lifecycle event: a signed change of an agent's status, or of its contracts.
 
-use agtp_model::{AgentId, AuditId, EventType, Lineage, Status, Timestamp};
+use agtp_model::{AgentId, AuditId, Digest, EventType, Lineage, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Signer;
@@ -45,6 +45,9 @@ pub struct Event {
     pub previous_status: Option<Status>,
     /// Why, as the request said.
     pub reason: Option<String>,
+    /// What the host was restored from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
     /// Its number among the agent's events, from 1.
     pub sequence: u64,
     /// The host that signed it.
@@ -52,6 +55,27 @@ pub struct Event {
     /// Whom to call in place of a deprecated agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successor_agent_id: Option<AgentId>,
+}
+
+/// A restore from a backup. Whatever the log had after the backup's is no longer in it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restore {
+    /// The backup's log.
+    pub backup: LogHead,
+    /// When the backup was made.
+    pub backup_made_at: Timestamp,
+    /// The later log whose revocations, suspensions and erasures were applied again. Without one, the
+    /// operator accepted their loss.
+    pub caught_up_to: Option<LogHead>,
+}
+
+/// A log at one length.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogHead {
+    /// Its Merkle root.
+    pub root: Digest,
+    /// How many entries it has.
+    pub size: u64,
 }
 
 impl Event {
@@ -78,6 +102,7 @@ impl Event {
             previous_audit_id: AuditId::default(),
             previous_status: None,
             reason: None,
+            restore: None,
             sequence: 1,
             server_id: server_id.to_owned(),
             successor_agent_id: None,

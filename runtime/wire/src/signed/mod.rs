@@ -22,7 +22,7 @@ pub use documents::{
     verify_namespace,
 };
 pub use entry::{SignedEntry, Unverified};
-pub use event::Event;
+pub use event::{Event, LogHead, Restore};
 pub use governance::GovernanceToken;
 pub use jws::{Jws, Signer, Verified};
 pub use keys::KeySet;
