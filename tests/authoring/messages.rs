@@ -89,8 +89,9 @@ async fn messages_commit_with_their_turn_and_the_outcome_comes_back() {
     host.caller("staff").send("NOTIFY", "/agents/office", forged).await.unwrap();
     operator.send("CONFIRM", "/", json!({"target_id": id, "status": "rejected"})).await.unwrap();
     host.restart_after(Duration::from_secs(601)).await;
+    assert_eq!(gist(staff.call("office", OUTCOMES, Nothing {}).await), "409 task-rejected");
     assert_eq!(
-        staff.call("office", OUTCOMES, Nothing {}).await,
+        host.caller("staff").call("office", OUTCOMES, Nothing {}).await,
         Ok(Ok(vec![json!([900, "rejected"]), json!([5, "expired"])]))
     );
 

@@ -96,6 +96,11 @@ async fn a_handler_cannot_reach_a_local_agent_by_another_hosts_uri() {
 async fn a_uri_with_a_peers_host_never_reaches_a_local_namesake() {
     let (home, far) = pair("").await;
     introduce(&home, &far, "agents = ['notes', 'ledger']").await;
+    far.site.write(
+        "agents/notes.host.toml",
+        format!("kind = 'memory'\ncallers = ['{}']", home.id("boss")),
+    );
+    far.reload().await;
     let delegate = async |to, uri: String| {
         let scope = "knowledge:write".parse().unwrap();
         let chain = home.credentials("boss").delegate(to, scope, HOUR, None).unwrap();

@@ -68,8 +68,8 @@ async fn inspect_finds_each_record_by_id_by_head_and_by_page() {
 }
 
 #[tokio::test]
-async fn audit_verify_needs_only_the_hosts_public_files() {
-    let stage = Stage::new("");
+async fn verifying_a_public_log_needs_only_the_hosts_public_files() {
+    let stage = Stage::new("[audit]\nread_acl = 'public'");
     stage.call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
     let [certificate, key] = ["keys/tls.crt", "keys/signing.pub"]
         .map(|file| stage.site.path(file).display().to_string());

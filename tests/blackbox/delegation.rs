@@ -52,7 +52,7 @@ async fn a_task_runs_on_the_target_with_only_the_narrowed_scope() {
     );
     let step = stage
         .call(
-            "anonymous",
+            "operator",
             "INSPECT",
             "/",
             json!({"target": "audit", "audit_id": done.ok()["steps"][0]["audit_id"]}),

@@ -141,7 +141,7 @@ async fn an_agent_has_an_identity_document_a_genesis_and_a_status() {
     }
 
     stage.call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
-    let status = client.status(&notes).await.unwrap();
+    let status = stage.client("notes").status(&notes).await.unwrap();
     assert_eq!([&status["lifecycle_state"], &status["last_action_method"]], ["Active", "SET"]);
 }
 

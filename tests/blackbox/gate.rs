@@ -38,7 +38,7 @@ async fn each_lock_of_the_gate_refuses_in_its_own_way() {
     let untrusted = knock("dealer", "/memos").await;
     let attempt = stage
         .call(
-            "anonymous",
+            "operator",
             "INSPECT",
             "/",
             json!({"target": "rcns-attempt", "attempt_id": untrusted.header("RCNS-Attempt-Id")}),

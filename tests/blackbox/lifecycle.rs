@@ -78,7 +78,8 @@ async fn status_holds_on_open_connections_and_across_a_restart() {
         "Revoked"
     );
     assert_eq!(
-        stage.call("reader", "INSPECT", "/agents/echo?target=chain_head", Value::Null).await.ok()["sequence"],
+        stage.call("operator", "INSPECT", "/agents/echo?target=chain_head", Value::Null).await.ok()
+            ["sequence"],
         2
     );
     let namespace =

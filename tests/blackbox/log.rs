@@ -44,7 +44,7 @@ async fn every_receipt_is_proven_in_every_later_checkpoint() {
         (json!({"target": "log", "from": u64::MAX}), "200"),
         (json!({"target": "log", "since": "soon"}), "422 invalid-input"),
     ] {
-        assert_eq!(stage.call("anonymous", "INSPECT", "/", body).await.gist(), expected);
+        assert_eq!(stage.call("operator", "INSPECT", "/", body).await.gist(), expected);
     }
 }
 

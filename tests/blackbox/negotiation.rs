@@ -283,7 +283,8 @@ async fn a_contract_is_its_holders_keeps_its_version_and_ends_in_each_way() {
     let inspect = async |caller, id: &str| {
         stage.call(caller, "INSPECT", "/", json!({"target": "contract", "synthesis_id": id})).await
     };
-    let shown = inspect("anonymous", &ids[0]).await.ok();
+    assert_eq!(inspect("reader", &ids[0]).await.gist(), "403 inspect-forbidden");
+    let shown = inspect("writer", &ids[0]).await.ok();
     assert_eq!((&shown["state"], shown.get("recipe")), (&json!("active"), None));
     let record = json!(**ran.record());
     ["synthesis_id", "contract_hash", "negotiation_origin"]

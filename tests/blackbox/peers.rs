@@ -74,7 +74,7 @@ async fn a_delegation_crosses_two_hosts_and_three_agents() {
     for step in [&by_itself.ok()["steps"][0], &nested["result"]["steps"][0]] {
         let record = far
             .call(
-                "anonymous",
+                "operator",
                 "INSPECT",
                 "/",
                 json!({"target": "audit", "audit_id": step["audit_id"]}),

@@ -41,6 +41,7 @@ async fn a_reload_switches_everything_or_nothing_and_drops_no_connection() {
     std::fs::remove_file(stage.site.path("endpoints/QUERY-old.json")).unwrap();
     mirror(&stage.site, "QUERY", "/new", json!({}));
     stage.site.write("agtp-server.toml", "policies.methods.disallow = ['FETCH']");
+    crate::trust::trust(&stage.site, &other);
     stage.site.write("endpoints/broken.toml", "[endpoint");
     assert!(stage.reload().await.contains("broken.toml:1"));
     assert_eq!((survey().await, version().await), (vec![200, 404, 422, 404], first));

@@ -43,7 +43,7 @@ async fn archived_records_leave_what_verifies_and_come_back_whole() {
     let (id, auditor) = (first.record().audit_id(), stage.client("reader"));
     let look_up = async || {
         stage
-            .call("reader", "INSPECT", "/", json!({"target": "audit", "audit_id": id}))
+            .call("operator", "INSPECT", "/", json!({"target": "audit", "audit_id": id}))
             .await
             .gist()
     };

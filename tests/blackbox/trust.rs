@@ -109,7 +109,7 @@ async fn a_name_passes_on_only_after_its_hold_and_never_with_its_history() {
     );
     assert_eq!((renew(&stage, "echo").code, renew(&stage, "notes").code), (Some(1), Some(0)));
 
-    assert_eq!(stage.call("writer", "FETCH", NOTE, Value::Null).await.gist(), "422 note_not_found");
+    assert_eq!(stage.call("reader", "FETCH", NOTE, Value::Null).await.gist(), "422 note_not_found");
     let stage = stage.restart();
     assert_eq!(
         stage.call("writer", "DESCRIBE", "/agents/notes", Value::Null).await.ok()["agent_id"],

@@ -27,8 +27,7 @@ fn key(folder: &Path, file: &str) -> PublicKey {
 /// A deployment with the reference's three agents.
 fn with_reference_agents(folder: &Path, config: &str) -> Site {
     let issuers = ["hazel", "juniper", "rowan"].map(|name| {
-        document(folder, &format!("reference/agents/{name}.genesis.json"))["issuer_public_key"]
-            .take()
+        document(folder, &format!("agents/{name}.genesis.json"))["issuer_public_key"].take()
     });
     let site = Site::new(&format!("{config}\n[trust]\nissuers = {}", json!(issuers)));
     for file in fs::read_dir(folder.join("reference/agents")).unwrap().map(Result::unwrap) {

@@ -105,6 +105,7 @@ fn around_programs(folder: &Path) -> Vec<PathBuf> {
     if name == "shims" {
         // pyenv keeps itself and every version beside these.
         paths.push(prefix.to_owned());
+        paths.extend(entries(&prefix.join("versions")).flat_map(|version| packages_of(&version)));
     } else if name == "bin" {
         paths.extend(packages_of(prefix));
         let settings = prefix.join("pyvenv.cfg");

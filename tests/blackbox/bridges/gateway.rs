@@ -350,8 +350,12 @@ async fn each_principal_has_its_own_inbox_escalations_pauses_and_records() {
         .call("operator", "CONFIRM", "/", json!({"target_id": id, "status": "accepted"}))
         .await
         .ok();
-    send(&plain, "ESCALATE", "/", doubt.clone());
+    let id = send(&plain, "ESCALATE", "/", doubt.clone()).body()["escalation_id"].take();
     assert_eq!(all(&work), json!([200, 200, 409]));
+    stage
+        .call("operator", "CONFIRM", "/", json!({"target_id": id, "status": "accepted"}))
+        .await
+        .ok();
 
     stage
         .call("reader", "NOTIFY", "/", json!({"recipient": "sam@writer", "content": 1}))
@@ -360,7 +364,7 @@ async fn each_principal_has_its_own_inbox_escalations_pauses_and_records() {
     send(&sam, "NOTIFY", "/agents/writer", json!({"content": 2}));
     assert_eq!(
         all(&|client| listed(client, "notifications", "topic")),
-        json!([["escalation_outcome"], ["message", "message"], []])
+        json!([["escalation_outcome"], ["message", "message"], ["escalation_outcome"]])
     );
     let sams = json!({"target_id": listed(&sam, "notifications", "notification_id")[0], "status": "accepted"});
     assert_eq!(

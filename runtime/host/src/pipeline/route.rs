@@ -183,7 +183,7 @@ impl Route {
             Err(miss.explain(caller.map(|caller| &**caller), target.as_deref().ok()))
         };
 
-        let access = match (&destination, floor) {
+        let access = match (&destination, Floor::named(method)) {
             (Ok(Destination::Handler(..)), _) => Access::Agent,
             (_, Some(Floor::Discover | Floor::Describe)) => Access::Discovery,
             (Ok(Destination::Builtin(entry, _)), _) if entry.builtin.is_open() => Access::Open,

@@ -40,19 +40,6 @@ impl Candidate {
         findings.keep(deployment.signing_key());
         findings.keep(deployment.registrar_key());
         let agents = deployment.checked_agents(&setup.programs, findings);
-        // Without the registrar's key, which has been reported, every agent would look foreign.
-        let foreign = agents
-            .iter()
-            .filter(|files| setup.registrar.is_some() && !setup.trusts(&files.profile.issuer));
-        for AgentFiles { profile, .. } in foreign {
-            let fault = format!(
-                "its issuer is not this host's registrar, and so could grant it any scope; if you trust that issuer, add \"{}\" to [trust] issuers, and otherwise remove this agent's files",
-                profile.issuer
-            );
-            findings
-                .faults
-                .push(Error::file(&deployment.agent_file(&profile.name, "genesis.json"), fault));
-        }
         Self { setup: Arc::new(setup), agents }
     }
 
@@ -73,7 +60,10 @@ impl Candidate {
             Running::Elsewhere => findings.skipped.extend(setup.programs.mount_tools()),
             _ => setup.start_tool_servers(replaced, tools_changed, findings).await,
         }
-        findings.keep(check_keys(deployment, stored));
+        // Under a missing or wrong registrar key, every agent would look foreign.
+        if findings.keep(check_keys(deployment, stored)).is_some() && setup.registrar.is_some() {
+            self.check_issuers(deployment, findings);
+        }
         let mut newcomers = Newcomers::new(stored, setup.config.limits, Timestamp::now());
         for files in &self.agents {
             let checked = newcomers.check_import(files);
@@ -83,6 +73,20 @@ impl Candidate {
         setup.check_mounts(&self.agents, stored_kind, findings);
         setup.start_python(deployment, replaced, findings).await;
         findings.keep(setup.check_socket(deployment, running));
+    }
+
+    fn check_issuers(&self, deployment: &Deployment, findings: &mut Findings) {
+        for AgentFiles { profile, .. } in
+            self.agents.iter().filter(|files| !self.setup.trusts(&files.profile.issuer))
+        {
+            let fault = format!(
+                "its issuer is not this host's registrar, and so could grant it any scope; if you trust that issuer, add \"{}\" to [trust] issuers, and otherwise remove this agent's files",
+                profile.issuer
+            );
+            findings
+                .faults
+                .push(Error::file(&deployment.agent_file(&profile.name, "genesis.json"), fault));
+        }
     }
 }
 
