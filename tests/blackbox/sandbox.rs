@@ -89,7 +89,7 @@ async fn with_the_sandbox_off_only_the_environment_and_the_capabilities_are_with
     let allowed = seen["allowed"].take();
     assert_eq!(with(seen, json!({})), with(confined(), json!({"allowed": null})));
     // Without its capabilities, root cannot read the environment of a process that has them.
-    assert!(allowed.as_array().unwrap().len() >= 19, "{allowed}");
+    assert!(allowed.as_array().unwrap().len() >= 20, "{allowed}");
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     fs,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -54,6 +54,8 @@ pub(crate) struct Grants<'a> {
     sandbox: &'a Sandbox,
     pub(crate) readable: BTreeSet<PathBuf>,
     pub(crate) writable: BTreeSet<PathBuf>,
+    /// Whether `write` names a Unix socket itself. The child could make one in any folder.
+    pub(crate) has_a_socket: bool,
 }
 
 impl<'a> Grants<'a> {
@@ -67,6 +69,10 @@ impl<'a> Grants<'a> {
         let mut grants = Self {
             sandbox: &child.sandbox,
             readable: BTreeSet::new(),
+            has_a_socket: child
+                .write
+                .iter()
+                .any(|path| path.metadata().is_ok_and(|file| file.file_type().is_socket())),
             writable: own.filter_map(|path| path.canonicalize().ok()).collect(),
         };
         // Outer folders first, so that a link which the child has put in one is not followed.
@@ -139,7 +145,9 @@ fn find_private(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
     for path in entries(folder) {
         match path.symlink_metadata() {
             Ok(file) if file.permissions().mode() & 0o004 == 0 => {
-                found.extend(rustix::fs::access(&path, Access::READ_OK).is_ok().then_some(path));
+                // A group may be able to open the files of a folder that it cannot list.
+                let needed = if file.is_dir() { Access::EXEC_OK } else { Access::READ_OK };
+                found.extend(rustix::fs::access(&path, needed).is_ok().then_some(path));
             }
             Ok(file) if file.is_dir() && depth > 1 => find_private(&path, depth - 1, found),
             _ => {}

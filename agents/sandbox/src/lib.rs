@@ -7,6 +7,7 @@ mod installation;
 mod restrict;
 mod scratch;
 mod spawn;
+mod system_calls;
 
 use std::{
     collections::BTreeMap,

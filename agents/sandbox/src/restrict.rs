@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
+    RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, path_beneath_rules,
 };
 use rustix::{
     fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
@@ -12,7 +12,10 @@ use rustix::{
     thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs},
 };
 
-use crate::grants::{Grants, NAME_SERVICES};
+use crate::{
+    grants::{Grants, NAME_SERVICES},
+    system_calls,
+};
 
 /// The newest rights that are withheld, where the kernel has them.
 const NEWEST: ABI = ABI::V9;
@@ -55,7 +58,12 @@ pub(crate) fn confine(grants: &Grants<'_>, identity: Option<(u32, u32)>) -> io::
             .add_rules(path_beneath_rules(NAME_SERVICES, AccessFs::ResolveUnix))?
             .restrict_self()
     };
-    restrict().map(drop).map_err(io::Error::other)
+    let status = restrict().map_err(io::Error::other)?;
+    if is_another_user(identity) {
+        return Ok(());
+    }
+    // Before Linux 7.1, Landlock cannot tell one Unix socket from another, so it is all or none.
+    system_calls::restrict(status.ruleset == RulesetStatus::FullyEnforced || grants.has_a_socket)
 }
 
 /// Keeps only what a change of user takes. Those two go at `exec`, since none is ambient any more, and
@@ -73,8 +81,8 @@ pub(crate) fn drop_privileges(identity: Option<(u32, u32)>) -> io::Result<()> {
     Ok(set_no_new_privs(true)?)
 }
 
-/// Before Linux 7.1, Landlock lets a child connect to any socket of its user, so the host must be able to
-/// tell its children from other processes. It sets a limit that Linux no longer uses to 0. They hand that
+/// Before Linux 7.1, a child that is granted one socket can connect to any of its user's, so the host must
+/// be able to tell its children from other processes. It sets a limit that Linux no longer uses to 0. They hand that
 /// down, and cannot raise it. A child of another user is told by its uid.
 pub(crate) fn mark(child: Pid, identity: Option<(u32, u32)>) -> io::Result<()> {
     if !is_another_user(identity) {

@@ -6,6 +6,7 @@ The host runs it as a handler, and as an MCP server's program, which prints the 
 import ctypes
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -57,6 +58,7 @@ def report():
         "read the host's environment": Path(f"/proc/{host}/environ").read_bytes,
         "read the host's arguments": Path(f"/proc/{host}/cmdline").read_bytes,
         "signal the host": lambda: os.kill(host, 0),
+        "limit the host": lambda: resource.prlimit(host, resource.RLIMIT_CPU),
         "attach": attach,
         "read granted": Path("library/book").read_bytes,
         "write read-only": lambda: open("library/book", "a").close(),
