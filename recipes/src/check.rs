@@ -38,7 +38,9 @@ impl Bound<'_> {
                         .map(|fault| format!("its undo: {fault}")),
                 );
             }
-            if step.call.is_approval() && takes_recipient_from(&step.call.input, input) {
+            if step.call.is_approval()
+                && takes_recipient_from(&step.call.input, input_schema.map(Shape::of))
+            {
                 found.push("it takes recipient from the input, so callers would choose their own approver; name the agent here".to_owned());
             }
             if step.retries > Some(0) && !endpoint.semantic.is_idempotent {
@@ -243,12 +245,14 @@ impl Bound<'_> {
     }
 }
 
-fn takes_recipient_from(template: &Value, input: Shape<'_>) -> bool {
+/// An input that is passed on whole can be judged only by its schema.
+fn takes_recipient_from(template: &Value, input: Option<Shape<'_>>) -> bool {
     let Some(whole) = Reference::in_value(template) else {
         return Reference::in_value(&template["recipient"]).is_some_and(|own| own.root == "input");
     };
     let mut way = whole.below.iter().copied().chain(["recipient"]);
-    whole.root == "input" && way.try_fold(input, |shape, part| shape.part(part)).is_some()
+    whole.root == "input"
+        && input.and_then(|input| way.try_fold(input, |shape, part| shape.part(part))).is_some()
 }
 
 fn below_agent(path: &str) -> impl Iterator<Item = &str> {

@@ -329,6 +329,10 @@ async fn a_rejected_task_stays_blocked_until_a_later_escalation_of_it_is_accepte
         ("409 task-rejected", &refused)
     );
     work(&stage, "reader").await.ok();
+    let friendly =
+        stage.call("writer", "ESCALATE", "/", doubt(json!({"recipient": "reader"}))).await;
+    confirm(&stage, "reader", &friendly.body()["escalation_id"], "accepted").await.ok();
+    assert_eq!(work(&stage, "writer").await.gist(), "409 task-rejected");
 
     for (context, status, then) in
         [("half", "rejected", "409 task-rejected"), ("a tenth", "accepted", "200")]
@@ -379,7 +383,7 @@ async fn a_recipes_approver_is_neither_its_callers_choice_nor_its_caller() {
     let to = |recipient| json!({"reason": "scope_limit", "context": {}, "recipient": recipient});
     for input in [to("$input.value"), json!("$input.value")] {
         asking(input);
-        assert_will_not_serve(&site, &["agtp-recipes.toml", "their own approver"]);
+        assert_will_not_serve(&site, &["their own approver"]);
     }
     asking(to("writer"));
     let stage = Stage::on(site);

@@ -373,8 +373,8 @@ async fn each_principal_has_its_own_inbox_escalations_pauses_and_records() {
     );
 
     let to_pat = with(doubt, json!({"recipient": "pat@example.com@writer"}));
-    assert_eq!(send(&sam, "ESCALATE", "/", to_pat.clone()).gist(), "403 self-approval");
-    let id = stage.call("reader", "ESCALATE", "/", to_pat).await.body()["escalation_id"].take();
+    assert_eq!(send(&pat, "ESCALATE", "/", to_pat.clone()).gist(), "403 self-approval");
+    let id = send(&sam, "ESCALATE", "/", to_pat).body()["escalation_id"].take();
     assert_eq!(
         all(&|client| listed(client, "escalations", "escalation_id")),
         json!([[id], [], []])

@@ -34,12 +34,13 @@ pub(crate) enum Origin {
 }
 
 /// Its recipient and deadline, if it could be raised now. `parties` are the agent that escalates, the
-/// caller whose work it is, and those that act for that caller.
+/// caller whose work it is, and those that act for that caller. `principal` is the caller's.
 pub(crate) fn terms(
     host: &Host,
     view: &View<'_>,
     escalation: &Escalation,
     parties: &[AgentId],
+    principal: Option<&str>,
 ) -> Result<(Recipient, Timestamp), Failure> {
     let recipient =
         Recipient::named(host, view, escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT))?;
@@ -48,10 +49,12 @@ pub(crate) fn terms(
             "recipient has no key, so it could never CONFIRM; name an agent that has one",
         ));
     }
-    if parties.contains(&recipient.agent.id()) && !recipient.agent.is_operator() {
-        let explanation =
-            "nobody but an operator approves its own work; name another recipient, or none";
-        return Err(Failure::new(403, "self-approval", explanation));
+    let is_a_party = match recipient.principal.as_deref() {
+        Some(named) => principal == Some(named),
+        None => parties.contains(&recipient.agent.id()) && !recipient.agent.is_operator(),
+    };
+    if is_a_party {
+        return Err(self_approval());
     }
     let now = host.clock.now();
     let deadline =
@@ -88,7 +91,8 @@ pub(crate) fn raise(
     }
     let caller = if let Origin::Turn { caller, .. } = &origin { caller } else { escalator };
     let parties = [&[escalator.agent, caller.agent][..], &caller.via].concat();
-    let (recipient, deadline) = terms(change.host, change.view, &escalation, &parties)?;
+    let (recipient, deadline) =
+        terms(change.host, change.view, &escalation, &parties, caller.principal.as_deref())?;
     let most = change.host.limits.escalations_per_agent.get();
     let is_over_http = matches!(origin, Origin::Request { is_over_http: true, .. });
     if !mailbox::count_up(change, counted(escalator), mailbox_of(escalator, is_over_http), most)? {
@@ -109,7 +113,7 @@ pub(crate) fn raise(
     };
     if let Some(task_id) = &task_id {
         let pause =
-            Pause { escalation: id.clone(), deadline, holds_the_proven, only_at, refused_at: None };
+            Pause { escalation: id.clone(), deadline, holds_the_proven, only_at, refusal: None };
         pauses::begin(change, holder, task_id, pause)?;
     }
     let Escalation { reason, priority, context, .. } = escalation;
@@ -221,6 +225,11 @@ pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure
         change.delete(&index);
     }
     Ok(())
+}
+
+pub(crate) fn self_approval() -> Failure {
+    let explanation = "nobody but an operator approves its own work; escalate to another recipient";
+    Failure::new(403, "self-approval", explanation)
 }
 
 /// Not the escalation's own, so that acknowledging the notification decides nothing.

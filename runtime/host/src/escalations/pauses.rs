@@ -8,7 +8,7 @@ use crate::{
     error::internal,
     host::Host,
     inbox::mailbox,
-    rows::{self, EscalationRow, Owner, Pause, Verdict},
+    rows::{self, EscalationRow, Owner, Pause, Refusal, Verdict},
 };
 
 /// Under whom a caller's pauses are kept. Each client of the gateway has tasks of its own, even one that
@@ -39,15 +39,21 @@ pub(super) fn end(change: &mut Change<'_>, row: &EscalationRow) -> Result<(), Fa
     let Some(own) = pauses.extract_if(.., |pause| pause.escalation == row.id).last() else {
         return Ok(());
     };
+    let recipient = row.recipients_mailbox();
     if row.verdict() == Some(Verdict::Accepted) {
-        // Only one that was raised after a refusal can overrule it.
-        pauses.retain(|other| {
-            !(own.covers(other) && other.refused_at.is_some_and(|time| time <= row.created_at))
-        });
+        // A refusal is overruled only later, and not by just anyone whom the refused may choose.
+        let is_operator = change.view.known(row.recipient)?.is_operator();
+        let overrules = |refusal: Refusal| {
+            refusal.at <= row.created_at && (is_operator || refusal.by == recipient)
+        };
+        pauses.retain(|other| !(own.covers(other) && other.refusal.is_some_and(overrules)));
     } else if row.run.is_none() {
         // A run's approval has a task of its own, which ends with the step.
-        pauses.retain(|other| !(own.covers(other) && other.refused_at.is_some()));
-        pauses.push(Pause { refused_at: Some(change.now.min(row.deadline)), ..own });
+        pauses.retain(|other| {
+            !(own.covers(other) && other.refusal.is_some_and(|earlier| earlier.by == recipient))
+        });
+        let refusal = Refusal { at: change.now.min(row.deadline), by: recipient };
+        pauses.push(Pause { refusal: Some(refusal), ..own });
     }
     if pauses.is_empty() {
         change.delete(&key)
@@ -77,8 +83,7 @@ pub(crate) fn check_not_paused(
         (pause.holds_the_proven || !caller.is_proven)
             && pause.only_at.is_none_or(|agent| agent == target)
     });
-    let is_pending =
-        |pause: &&Pause| pause.refused_at.is_none() && pause.deadline > host.clock.now();
+    let is_pending = |pause: &&Pause| pause.refusal.is_none() && pause.deadline > host.clock.now();
     let task = quote(task_id);
     if let Some(pause) = pauses.iter().find(is_pending) {
         let explanation = format!(
@@ -90,7 +95,7 @@ pub(crate) fn check_not_paused(
     }
     pauses.last().map_or(Ok(()), |pause| {
         let explanation = format!(
-            "an escalation of the task {task} was rejected or has expired; ESCALATE it again with a new context, and go on once that is accepted"
+            "an escalation of the task {task} was rejected or has expired; ESCALATE it again with a new context, to the same recipient or an operator, and go on once that is accepted"
         );
         Err(Failure::new(409, "task-rejected", explanation).with("escalation_id", &pause.escalation))
     })

@@ -112,6 +112,13 @@ fn find(change: &mut Change<'_>, confirmer: AgentId, id: &str) -> Result<Target,
             "only an escalation's recipient decides it; call as that agent",
         )),
         Some(row) if row.decision.is_some() => Err(already(&row.status())),
+        // An earlier release let such an escalation be raised.
+        Some(row)
+            if row.escalators_mailbox() == confirmer
+                && !change.view.known(row.recipient)?.is_operator() =>
+        {
+            Err(escalations::self_approval())
+        }
         Some(row) => Ok(Target::Escalation(Box::new(row))),
         None if change.get::<NoticeRow>(&rows::notice(confirmer, id))?.is_some() => {
             Ok(Target::Notification)

@@ -56,7 +56,7 @@ pub(super) fn raise(
             escalation,
         )?;
         let receipt = json!({"escalation_id": row.id, "routed_to": row.recipient_name, "status": row.status(),
-            "task_id": row.task_id, "task_paused": row.decision.is_none(), "estimated_review_by": row.deadline});
+            "task_id": row.task_id, "task_paused": row.verdict() != Some(rows::Verdict::Accepted), "estimated_review_by": row.deadline});
         Ok(Reply::result(receipt).status(202))
     }))
 }

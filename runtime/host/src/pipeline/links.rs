@@ -249,7 +249,13 @@ impl Port for TurnLinks {
             Letter::Escalation(escalation) => {
                 zones.check_escalation(host, &view, escalation)?;
                 let parties = [&[self.agent.id(), self.caller.id()][..], &self.via].concat();
-                escalations::terms(host, &view, escalation, &parties)?;
+                escalations::terms(
+                    host,
+                    &view,
+                    escalation,
+                    &parties,
+                    self.inherited.principal.as_deref(),
+                )?;
                 ("ESCALATE", &escalation.context)
             }
         };

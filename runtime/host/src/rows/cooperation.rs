@@ -330,9 +330,16 @@ pub(crate) struct Pause {
     pub(crate) holds_the_proven: bool,
     /// A handler can pause only the requests to its own agent.
     pub(crate) only_at: Option<AgentId>,
-    /// When its escalation was rejected or expired. It then has no end, and no timer.
+    /// Present once its escalation is rejected or has expired. It then has no end, and no timer.
     #[serde(default)]
-    pub(crate) refused_at: Option<Timestamp>,
+    pub(crate) refusal: Option<Refusal>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    pub(crate) at: Timestamp,
+    /// The mailbox of the escalation's recipient.
+    pub(crate) by: AgentId,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
