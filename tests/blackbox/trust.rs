@@ -386,3 +386,24 @@ async fn the_host_can_bar_any_agent_and_neither_registrar_undoes_the_others_word
     stage.call("registrar", "PURGE", "/agents/till/state", Value::Null).await.ok();
     assert_eq!(stage.verify(&["--whole"])["verdict"], "intact");
 }
+
+#[tokio::test]
+async fn a_templates_callers_hold_for_the_agents_that_it_has_made_already() {
+    let template = "[templates.diary]\nkind = 'memory'\nquota = 1\n";
+    let stage = Stage::new(template);
+    let key = agtp_model::SecretKey::generate().public_key();
+    stage
+        .call(
+            "operator",
+            "REGISTER",
+            "/agents",
+            json!({"template": "diary", "name": "made", "public_key": key}),
+        )
+        .await
+        .ok();
+    let write =
+        async || stage.call("writer", "SET", "/agents/made/notes/a", json!({"value": 1})).await;
+    assert!(write().await.body()["explanation"].as_str().unwrap().contains("its template"));
+    stage.configure(format!("{template}callers = ['writer']")).await;
+    write().await.ok();
+}

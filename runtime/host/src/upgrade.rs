@@ -29,6 +29,9 @@ pub(crate) fn run(store: &Store) -> Result<(), Error> {
     sum_up_state(&mut writer)?;
     read_documents_again(&mut writer)?;
     keep_last_signed(&mut writer)?;
+    // The next step reads the rows which the ones before it wrote.
+    store.commit(std::mem::take(&mut writer.batch))?;
+    name_templates(&mut writer)?;
     for word in directory::unused_words(store) {
         writer.write(&word?, None::<()>)?;
     }
@@ -42,6 +45,24 @@ fn keep_last_signed(writer: &mut Writer<'_>) -> Result<(), Error> {
     let Some(last) = rows::get::<i64>(writer.store, LAST_SIGNED)? else { return Ok(()) };
     writer.write(rows::SIGNED_SECONDS, Some([(last - SIGNATURE_WINDOW_SECONDS, last)]))?;
     writer.write(LAST_SIGNED, None::<()>)
+}
+
+/// A template's `callers` now holds for its agents. Only the quotas say which templates a sponsor used.
+fn name_templates(writer: &mut Writer<'_>) -> Result<(), Error> {
+    let mut used = HashMap::<AgentId, Vec<String>>::new();
+    for found in writer.store.scan_keys(rows::QUOTAS, None) {
+        if let Some((sponsor, template)) = rows::agent_and_name(&found?.0[rows::QUOTAS.len()..]) {
+            used.entry(sponsor).or_default().push(template.to_owned());
+        }
+    }
+    for found in writer.store.scan(rows::AGENTS, None) {
+        let (key, row) = found?;
+        let row: AgentRow = rows::decode(&row)?;
+        if let Some(templates) = row.sponsor.and_then(|sponsor| used.get(&sponsor)).cloned() {
+            writer.write(&key, Some(AgentRow { templates, ..row }))?;
+        }
+    }
+    Ok(())
 }
 
 fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), Error> {

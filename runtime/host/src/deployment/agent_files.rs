@@ -79,6 +79,8 @@ pub struct AgentFiles {
     pub kind: Option<String>,
     pub(crate) settings: Map<String, Value>,
     pub(crate) callers: Option<Vec<AllowedCaller>>,
+    /// The template that it is made from, in place of files.
+    pub(crate) template: Option<String>,
     /// A file that is absent changes nothing of what the store holds.
     pub(crate) has_document: bool,
     pub(crate) has_hosting: bool,
@@ -99,6 +101,7 @@ impl AgentFiles {
             kind,
             settings: Map::new(),
             callers: None,
+            template: None,
             has_document: true,
             has_hosting: true,
         })

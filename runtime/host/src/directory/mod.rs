@@ -19,7 +19,7 @@ pub use summary::AgentSummary;
 
 use crate::{
     error::internal,
-    governance::callers::AllowedCaller,
+    governance::callers::{self, AllowedCaller},
     peers::Visit,
     reminders,
     rows::{self, AgentRow, Revision, Standing},
@@ -37,6 +37,7 @@ pub(crate) struct Agent {
     has_trusted_issuer: bool,
     pub(crate) settings: Arc<Value>,
     pub(crate) callers: Option<Vec<AllowedCaller>>,
+    pub(crate) sponsor: Option<AgentId>,
     pub(crate) kind_name: Option<String>,
     /// What it serves. `None` also if this program lacks the kind that it names.
     pub(crate) kind: Option<Arc<Kind>>,
@@ -46,7 +47,8 @@ pub(crate) struct Agent {
 
 impl Agent {
     fn new(row: AgentRow, setup: &Setup) -> Self {
-        let AgentRow { profile, kind: kind_name, settings, callers, standing, .. } = row;
+        let callers = callers::listed_for(&row, &setup.config);
+        let AgentRow { profile, kind: kind_name, settings, sponsor, standing, .. } = row;
         let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref());
         let trust = profile.trust.resolve(setup.vouches_for(&profile));
         Self {
@@ -56,6 +58,7 @@ impl Agent {
             trust,
             settings: Arc::new(settings.into()),
             callers,
+            sponsor,
             kind_name,
             kind,
             visit: None,
@@ -73,6 +76,7 @@ impl Agent {
             has_trusted_issuer: true,
             settings: Arc::default(),
             callers: None,
+            sponsor: None,
             kind_name: None,
             kind: None,
             visit: Some(visit),

@@ -61,7 +61,8 @@ pub(super) fn register(
     let parent = host.directory.view().known(sponsor.id())?;
     let issued =
         applicants.iter().map(|applicant| issue(host, (sponsor, &parent), template, applicant));
-    let issued = issued.collect::<Result<Vec<_>, _>>()?;
+    let mut issued = issued.collect::<Result<Vec<_>, _>>()?;
+    issued.iter_mut().for_each(|files| files.template = Some(name.to_owned()));
 
     let mut enrolments = Enrolments::begin(host, format!("agent:{}", sponsor.id()));
     // Issuing takes a while, and a suspension holds from the moment that it is acknowledged.
@@ -130,7 +131,6 @@ fn issue(
     let mut files = AgentFiles::issue(&terms, description, template.kind.clone(), &host.registrar)
         .map_err(invalid)?;
     files.settings.clone_from(&template.settings);
-    files.callers.clone_from(&template.callers);
     files.check_name().map_err(invalid)?;
     Ok(files)
 }

@@ -4,7 +4,7 @@
 use agtp_model::{AgentId, AgentName, Failure, Invalid, Proof, quote};
 use serde::{Deserialize, Serialize};
 
-use crate::{directory::Agent, host::Host};
+use crate::{deployment::Config, directory::Agent, host::Host, rows::AgentRow};
 
 /// These serve only their own owner's agents unless `callers` lists more.
 const PRIVATE_KINDS: [&str; 2] = ["memory", "mcp"];
@@ -17,6 +17,18 @@ pub(crate) enum AllowedCaller {
     Name(AgentName),
     Id(AgentId),
     Owner(String),
+}
+
+/// Its own list, or its template's as that stands now. If it may be from any of several templates, only
+/// those whom they all list.
+pub(crate) fn listed_for(row: &AgentRow, config: &Config) -> Option<Vec<AllowedCaller>> {
+    let templates = row.templates.iter().map(|name| config.templates.get(name));
+    let mut lists = templates.map(|template| template?.callers.as_ref());
+    let Some(first) = lists.next() else { return row.callers.clone() };
+    let is_in_all = |caller: &&AllowedCaller| {
+        lists.clone().all(|list| list.is_some_and(|list| list.contains(caller)))
+    };
+    Some(first?.iter().filter(is_in_all).cloned().collect())
 }
 
 /// Only the caller counts. It has chosen to lend its scope to whoever acts for it.
@@ -41,14 +53,19 @@ pub(crate) fn check(
         }
     };
     if (ours.issuer == theirs.issuer && ours.owner == theirs.owner)
+        || target.sponsor == Some(theirs.id)
         || (proof.is_proven() && caller.is_operator())
         || target.callers.iter().flatten().any(is_listed)
     {
         return Ok(());
     }
     let (name, id) = (&ours.name, theirs.id);
+    let place = match target.sponsor {
+        Some(_) => "its template in agtp-server.toml".to_owned(),
+        None => format!("agents/{name}.host.toml, above [settings]"),
+    };
     let explanation = format!(
-        "{name} serves only its own owner's agents; its operator can add callers = [\"{id}\"] to agents/{name}.host.toml, above [settings]"
+        "{name} serves only its own owner's agents; its operator can add callers = [\"{id}\"] to {place}"
     );
     Err(Failure::new(403, "caller-not-allowed", explanation))
 }

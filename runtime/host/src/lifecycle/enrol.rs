@@ -164,6 +164,7 @@ impl AgentFiles {
             settings: self.settings.clone(),
             callers: self.callers.clone(),
             sponsor,
+            templates: Vec::from_iter(self.template.clone()),
             standing,
         }
     }

@@ -39,6 +39,10 @@ pub(crate) const NAMES: &[u8] = b"name/";
 /// Before an expiry and a hash: a [`NonceRow`].
 pub(crate) const NONCES: &[u8] = b"nonce/";
 
+/// Before an agent: its [`AgentRow`].
+pub(crate) const AGENTS: &[u8] = b"agent/";
+/// The start of every [`quota`].
+pub(crate) const QUOTAS: &[u8] = b"quota/";
 /// Before an agent: its [`Documents`].
 pub(crate) const DOCUMENTS: &[u8] = b"documents/";
 /// Before an agent and a key: one value of its own state.
@@ -89,12 +93,12 @@ pub(crate) fn reminder_count(id: AgentId) -> Vec<u8> {
 
 /// How many agents a sponsor has registered from a template.
 pub(crate) fn quota(sponsor: AgentId, template: &str) -> Vec<u8> {
-    [b"quota/", &sponsor.0[..], template.as_bytes()].concat()
+    [QUOTAS, &sponsor.0[..], template.as_bytes()].concat()
 }
 
 /// An [`AgentRow`].
 pub(crate) fn agent(id: AgentId) -> Vec<u8> {
-    [b"agent/", &id.0[..]].concat()
+    [AGENTS, &id.0[..]].concat()
 }
 
 pub(crate) fn documents(id: AgentId) -> Vec<u8> {
@@ -188,6 +192,9 @@ pub(crate) struct AgentRow {
     pub(crate) callers: Option<Vec<crate::governance::callers::AllowedCaller>>,
     /// The agent that registered it from a template.
     pub(crate) sponsor: Option<AgentId>,
+    /// That template. The first release did not say, so its agents have each that their sponsor used.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) templates: Vec<String>,
     pub(crate) standing: Standing,
 }
 
