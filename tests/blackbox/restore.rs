@@ -36,12 +36,26 @@ async fn catching_up_applies_later_revocations_suspensions_and_erasures_again() 
     let (site, other) = (cast(Site::new("")), Site::new(""));
     trust(&site, &other);
     adopt(&site, &other, "foreign", &[]);
+    adopt(&site, &other, "lapsed", &["--domain", "lapsed.example"]);
     let stage = Stage::on(site);
     let secret = "a note that must stay erased";
     stage.call("writer", "SET", NOTE, json!({"value": secret})).await.ok();
     stage.site.run(&["key", "rotate", "DIR"]).json();
     let backup = back_up(&stage);
     stage.site.agent("newcomer", &[]);
+    let theirs = other.path("keys/registrar.key").display().to_string();
+    stage
+        .site
+        .run(&[
+            "agent",
+            "suspend-domain",
+            "lapsed.example",
+            "--dir",
+            "DIR",
+            "--registrar-key",
+            &theirs,
+        ])
+        .json();
     for (method, path) in [
         ("REVOKE", "writer"),
         ("REVOKE", "newcomer"),
@@ -49,6 +63,7 @@ async fn catching_up_applies_later_revocations_suspensions_and_erasures_again() 
         ("PURGE", "notes/state"),
         ("DEACTIVATE", "reader"),
         ("DEACTIVATE", "foreign"),
+        ("DEACTIVATE", "lapsed"),
         ("DEACTIVATE", "echo"),
         ("REINSTATE", "echo"),
     ] {
@@ -87,11 +102,13 @@ async fn catching_up_applies_later_revocations_suspensions_and_erasures_again() 
         each(&events(&copy, copy.id("notes")).await, "event_type"),
         json!(["agent-state-erased", "agent-genesis-revoked", "agent-genesis-issued"])
     );
-    // It is barred by the host again, and not suspended by its issuer.
-    assert_eq!(
-        copy.call("registrar", "REINSTATE", "/agents/foreign", Value::Null).await.ok()["status"],
-        "active"
-    );
+    // The host can lift its own bar, and not an issuer's suspension beneath it.
+    for (path, status) in [("/agents/foreign", "active"), ("/agents/lapsed", "suspended")] {
+        assert_eq!(
+            copy.call("registrar", "REINSTATE", path, Value::Null).await.ok()["status"],
+            status
+        );
+    }
 
     let own = events(&copy, copy.host_id().await).await;
     assert_eq!(each(&own, "event_type"), json!(["host-restored", "agent-genesis-issued"]));

@@ -64,11 +64,16 @@ pub(super) fn note_later_events(
             let agent = agents.entry(event.agent_id).or_default();
             agent.erasure = Some(event);
         }
+        (EventType::Barred | EventType::Unbarred, _) => {
+            let agent = agents.entry(event.agent_id).or_default();
+            agent.bar = (event.event_type == EventType::Barred).then_some(event);
+        }
         (other, _) if other.keeps_status() => {}
         _ if event.new_status == Status::Active => drop(agents.remove(&event.agent_id)),
         _ => {
             let agent = agents.entry(event.agent_id).or_default();
             agent.status = Some(event);
+            agent.bar = None;
         }
     };
     let later = agtp_audit::later_events(export, first_key(store)?, backup, note)
@@ -160,7 +165,7 @@ fn end_contract(host: &Arc<Host>, key: &[u8], event: Event) -> Result<(), Failur
 
 fn change_agent(host: &Arc<Host>, row: &AgentRow, lost: LostChanges) -> Result<(), Failure> {
     let id = row.profile.id;
-    if let Some(event) = lost.status {
+    for event in lost.changes_of_status().cloned() {
         // The only refusals are of an agent that the backup has further out of service.
         match lifecycle::change_status(
             host,

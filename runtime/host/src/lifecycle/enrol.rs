@@ -93,23 +93,21 @@ impl<'h> Enrolments<'h> {
         );
         // An agent that was out of service does not come back by moving here, or by a restore.
         let lost: Option<LostChanges> = rows::get(&host.store, &rows::lost_changes(id))?;
-        let change = match lost.and_then(|lost| lost.status) {
-            Some(event) => {
-                self.batch.delete(&rows::lost_changes(id));
-                Change::again(host, &files.profile, event)
+        let reason = Some("the status in its Identity Document".to_owned());
+        let stated =
+            Change { wanted: files.document.status(), authorized_by, reason, ..Change::default() };
+        let events = lost.iter().flat_map(LostChanges::changes_of_status).cloned();
+        let mut link = (first, 2);
+        for change in [stated]
+            .into_iter()
+            .chain(events.map(|event| Change::again(host, &files.profile, event)))
+        {
+            if let Ok(Some(step)) = Step::towards(change.wanted, &row.standing, change.is_by_host) {
+                link = (apply(host, &mut row, (step, change), link, &mut self.batch), link.1 + 1);
             }
-            None => {
-                let reason = Some("the status in its Identity Document".to_owned());
-                Change {
-                    wanted: files.document.status(),
-                    authorized_by,
-                    reason,
-                    ..Change::default()
-                }
-            }
-        };
-        if let Ok(Some(step)) = Step::towards(change.wanted, &row.standing, change.is_by_host) {
-            apply(host, &mut row, (step, change), (first, 2), &mut self.batch);
+        }
+        if lost.is_some() {
+            self.batch.delete(&rows::lost_changes(id));
         }
         self.changed.push(row);
         Ok(first)

@@ -43,10 +43,7 @@ impl Change {
         let is_hosts = event.authorized_by == format!("key:{}", registrar.fingerprint());
         Self {
             wanted: event.new_status,
-            // When a bar is lifted, the status that is left is the issuer's.
-            is_by_host: is_hosts
-                && agent.issuer != registrar
-                && event.event_type != EventType::Unbarred,
+            is_by_host: is_hosts && agent.issuer != registrar,
             authorized_by: event.authorized_by,
             reason: event.reason,
             actor: event.actor,

@@ -24,11 +24,18 @@ pub(crate) fn lost_ending(contract: &str) -> Vec<u8> {
 pub(crate) struct LostChanges {
     /// The event that gave it its last status, unless that is active.
     pub(crate) status: Option<Event>,
+    /// The host's bar on top of that.
+    pub(crate) bar: Option<Event>,
     pub(crate) erasure: Option<Event>,
 }
 
 impl LostChanges {
     pub(crate) fn status(&self) -> Option<Status> {
-        self.status.as_ref().map(|event| event.new_status)
+        self.changes_of_status().last().map(|event| event.new_status)
+    }
+
+    /// In their order.
+    pub(crate) fn changes_of_status(&self) -> impl Iterator<Item = &Event> {
+        self.status.iter().chain(&self.bar)
     }
 }
