@@ -59,7 +59,11 @@ async fn a_python_handler_reaches_only_what_is_granted() {
     }
     let stage = start(site(GRANTS, ""));
     assert_eq!(report(&stage).await, confined());
-    for (deed, remedy) in [("variable", "[python] env"), ("file", "[python] read or write")] {
+    for (deed, remedy) in [
+        ("variable", "[python] env"),
+        ("file", "[python] read or write"),
+        ("quote", "cause=\"ValueError: a bad key"),
+    ] {
         assert_eq!(
             stage.call("reader", "QUERY", "/limits", json!({"value": deed})).await.raw().status,
             500
@@ -67,6 +71,7 @@ async fn a_python_handler_reaches_only_what_is_granted() {
         until(async || stage.site.log().contains(remedy)).await;
     }
     until(async || stage.site.log().contains("it was given …")).await;
+    assert!(!stage.site.log().contains("hunter2"));
 
     let count =
         |folder| fs::read_dir(stage.site.path(".scratch/python").join(folder)).unwrap().count();

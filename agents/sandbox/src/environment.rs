@@ -27,7 +27,7 @@ pub(crate) const CERTIFICATE_PATHS: [&str; 5] = [
 const SECRET_BYTES_MIN: usize = 6;
 
 /// The values of a child's environment that must not reach the log.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Secrets(Vec<String>);
 
 impl Secrets {

@@ -4,6 +4,7 @@ use std::io;
 
 use agtp_agent::hosting::LARGE_ANSWERS;
 use agtp_model::json;
+use agtp_sandbox::Secrets;
 use bytes::{Buf, BytesMut};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -24,15 +25,36 @@ pub(crate) struct Framed {
     buffer: BytesMut,
     /// A large frame that is being read on another thread.
     parsing: Option<JoinHandle<io::Result<Value>>>,
+    secrets: Secrets,
 }
 
 impl Framed {
     pub(crate) fn new(stream: UnixStream) -> Self {
-        Self { stream, buffer: BytesMut::new(), parsing: None }
+        Self { stream, buffer: BytesMut::new(), parsing: None, secrets: Secrets::default() }
+    }
+
+    /// A worker's errors go to the log, and may quote these.
+    pub(crate) fn masking(self, secrets: Secrets) -> Self {
+        Self { secrets, ..self }
     }
 
     /// It loses nothing if it is cancelled.
     pub(crate) async fn receive(&mut self) -> io::Result<Value> {
+        let mut frame = self.next_frame().await?;
+        let mask = |text: Option<&mut Value>| {
+            if let Some(Value::String(text)) = text {
+                *text = self.secrets.mask(text.as_bytes());
+            }
+        };
+        if frame["type"] == "error" {
+            mask(frame.get_mut("message"));
+        } else if let Some(Value::Array(errors)) = frame.get_mut("errors") {
+            errors.iter_mut().for_each(|error| mask(error.get_mut("detail")));
+        }
+        Ok(frame)
+    }
+
+    async fn next_frame(&mut self) -> io::Result<Value> {
         loop {
             if let Some(parsing) = &mut self.parsing {
                 let frame = parsing.await;

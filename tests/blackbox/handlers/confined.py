@@ -91,6 +91,8 @@ def handle(cx):
     match cx.input.get("value"):
         case "variable":
             return os.environ["SECRET"]
+        case "quote":
+            raise ValueError(f"a bad key: {os.environ['GIVEN']}")
         case "file":
             return Path("notes.txt").read_text()
     print("it was given", os.environ.get("GIVEN"))

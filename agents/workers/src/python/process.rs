@@ -83,7 +83,7 @@ impl Process {
         let printed = pipe::Receiver::from_owned_fd(printed.into())?;
         tokio::spawn(log_lines(printed, process.0.id(), launcher.secrets()));
         ours.set_nonblocking(true)?;
-        Ok((process, Framed::new(UnixStream::from_std(ours)?)))
+        Ok((process, Framed::new(UnixStream::from_std(ours)?).masking(launcher.secrets())))
     }
 
     /// `None` once it has been waited for, when the id may be another's.
