@@ -96,6 +96,7 @@ async fn a_run_keeps_its_recipe_and_only_its_caller_and_the_operator_see_its_res
     })
     .await;
     assert_eq!((has_note(&stage, "old").await, has_note(&stage, "new").await), (true, false));
+    stage.configure("[audit]\nread_acl = 'public'").await;
     for (caller, sees) in
         [("writer", true), ("operator", true), ("reader", false), ("anonymous", false)]
     {

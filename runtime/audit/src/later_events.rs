@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use agtp_model::Timestamp;
 use agtp_wire::{
     log::{Facts, Kind, merkle},
     signed::{Event, KeySet, LogHead, SignedEntry},
@@ -16,6 +17,8 @@ use crate::{
 pub struct LaterLog {
     /// Where it ends.
     pub head: LogHead,
+    /// When its last entry was signed.
+    pub last_signed_at: Timestamp,
     /// How often the signing key was rotated after the earlier log.
     pub rotations: u64,
 }
@@ -43,6 +46,7 @@ pub fn later_events(
 
     let mut lines = Lines::open(path).map_err(Error::at(path))?;
     let (mut tree, mut size, mut rotations) = (merkle::Frontier::default(), 0, 0);
+    let mut last_signed_at = Timestamp::default();
     while let Some((line, _)) = lines.next().map_err(Error::at(path))? {
         if format::is_head(&line) {
             continue;
@@ -52,6 +56,7 @@ pub fn later_events(
         let facts: Facts = entry.payload().map_err(|cause| unfit(&cause))?;
         tree.push(merkle::leaf(facts.archived_audit_id.unwrap_or(entry.audit_id())));
         size += 1;
+        last_signed_at = facts.issued_at;
         if size == earlier.size && tree.root() != earlier.root {
             return Err(unfit(
                 &"it does not begin with the backup's log; give an export of the host that was backed up",
@@ -76,5 +81,5 @@ pub fn later_events(
             &"it is unfinished, or its checkpoint is not this host's; use another export",
         ));
     }
-    Ok(LaterLog { head: LogHead { root: checkpoint.root(), size }, rotations })
+    Ok(LaterLog { head: LogHead { root: checkpoint.root(), size }, last_signed_at, rotations })
 }

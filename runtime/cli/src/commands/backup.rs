@@ -117,13 +117,21 @@ impl Restore {
 }
 
 fn describe_loss(caught_up: Option<&CaughtUp>) -> Vec<String> {
-    let Some(CaughtUp { log, revoked, suspended, erased, contracts_ended, key_rotations, .. }) =
-        caught_up
+    let Some(CaughtUp {
+        log,
+        as_of,
+        revoked,
+        suspended,
+        erased,
+        contracts_ended,
+        key_rotations,
+        ..
+    }) = caught_up
     else {
         return vec!["Whatever came later is not there, revocations and erasures included; repeat those before you let callers in.".to_owned()];
     };
     let counts = format!(
-        "Caught up to {} entries. Agents revoked: {}, suspended: {}, erased: {}. Contracts ended: {contracts_ended}. All other later work is lost.",
+        "Caught up to {as_of}, at {} entries. Agents revoked: {}, suspended: {}, erased: {}. Contracts ended: {contracts_ended}. All other later work is lost.",
         log.size,
         revoked.len(),
         suspended.len(),

@@ -60,7 +60,7 @@ pub(crate) enum Token {
         #[arg(long, value_name = "TIME", default_value = "90d")]
         ttl: Period,
         /// End every earlier gateway token first, whatever its principal
-        #[arg(long)]
+        #[arg(long, conflicts_with = "principal")]
         revoke: bool,
     },
 }

@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use agtp_model::{AgentId, EventType, Failure, Status};
+use agtp_model::{AgentId, EventType, Failure, Status, Timestamp};
 use agtp_storage::{Batch, Store};
 use agtp_wire::signed::{Event, Jws, KeySet, LogHead, Restore, Rotation};
 use serde::Serialize;
@@ -27,6 +27,8 @@ use crate::{
 pub struct CaughtUp {
     /// Where its log ends.
     pub log: LogHead,
+    /// When the last entry of that was signed. Whatever came later is still lost.
+    pub as_of: Timestamp,
     /// The agents that were revoked.
     pub revoked: Vec<AgentId>,
     /// Those that were left suspended.
@@ -98,6 +100,7 @@ pub(super) fn note_later_events(
     }
     Ok(CaughtUp {
         log: later.head,
+        as_of: later.last_signed_at,
         revoked: those(&|lost| lost.status() == Some(Status::Retired)),
         suspended: those(&|lost| lost.status() == Some(Status::Suspended)),
         erased,
