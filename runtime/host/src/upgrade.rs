@@ -145,3 +145,27 @@ impl Writer<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::TestHost;
+
+    /// No fixture has an agent from a template.
+    #[test]
+    fn an_agent_from_a_template_gets_those_that_its_sponsor_has_used() {
+        let test_host = TestHost::builder().grant("made", "").start();
+        let store = &test_host.host().store;
+        let sponsor = test_host.id("operator");
+        let key = rows::agent(test_host.id("made"));
+        let row = AgentRow { sponsor: Some(sponsor), ..rows::expect(store, &key).unwrap() };
+        let mut batch = Batch::default();
+        rows::put(&mut batch, &key, &row);
+        rows::put(&mut batch, &rows::quota(sponsor, "diary"), &1);
+        rows::put(&mut batch, &rows::quota(AgentId::of("another"), "ledger"), &1);
+        batch.delete(rows::VERSION);
+        store.commit(batch).unwrap();
+        run(store).unwrap();
+        assert_eq!(rows::expect::<AgentRow>(store, &key).unwrap().templates, ["diary"]);
+    }
+}
