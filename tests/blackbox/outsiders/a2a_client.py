@@ -1,4 +1,4 @@
-"""The A2A SDK as a client: `a2a_client.py URL TOKEN TEXT` reads a card, and sends its agent text."""
+"""The A2A SDK as a client: `a2a_client.py URL TOKEN TEXT` reads a card, and sends text."""
 
 import asyncio
 import json
