@@ -250,10 +250,10 @@ async fn an_encrypted_backup_is_an_age_file_that_only_its_recipients_can_restore
     assert!(restore(&file, &["--identity", &other]).stderr.contains("another identity"));
     fs::write(on_shelf("cut"), &bytes[..bytes.len() / 2]).unwrap();
     assert!(restore(&on_shelf("cut"), &["--identity", &ours]).stderr.contains("damaged"));
-    // As Notepad saves it.
+    // As Notepad saves it, after a careless paste.
     fs::write(
         &ours,
-        format!("\u{feff}{}", fs::read_to_string(&ours).unwrap().replace('\n', "\r\n")),
+        format!("\u{feff}{}", fs::read_to_string(&ours).unwrap().replace('\n', " \r\n")),
     )
     .unwrap();
     restore(&file, &["--identity", &ours]).json();

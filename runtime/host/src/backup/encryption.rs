@@ -98,7 +98,9 @@ pub(super) fn open(backup: &Path, identity: Option<&Path>) -> Result<Box<dyn Rea
     let identity = identity.ok_or_else(|| {
         Error::file(backup, "it is encrypted; give the file with its private key as --identity")
     })?;
-    let keys = IdentityFile::from_buffer(read_text(identity)?.as_bytes())
+    // Pasting a key often adds spaces, which age does not take.
+    let text = read_text(identity)?.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+    let keys = IdentityFile::from_buffer(text.as_bytes())
         .ok()
         .and_then(|file| file.into_identities().ok());
     let keys = keys.filter(|keys| !keys.is_empty()).ok_or_else(|| {
