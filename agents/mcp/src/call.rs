@@ -9,7 +9,7 @@ use agtp_agent::{
     Context,
     hosting::{Fault, LARGE_ANSWERS, call_of},
 };
-use agtp_model::{Failure, Schema, SideEffects};
+use agtp_model::{Failure, Reason, Schema, SideEffects};
 use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{CallToolResponse, ReadResourceResponse},
@@ -22,10 +22,10 @@ use crate::{ToolServer, supervisor::Link};
 
 pub(crate) const ERRORS: [&str; 5] = [
     "tool_error",
-    "upstream_error",
-    "upstream_timeout",
-    "upstream_connection_error",
-    "upstream_malformed_response",
+    Reason::UpstreamError.as_str(),
+    Reason::UpstreamTimeout.as_str(),
+    Reason::UpstreamConnectionError.as_str(),
+    Reason::UpstreamMalformedResponse.as_str(),
 ];
 /// How long a request waits for a server that is being started again.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -71,7 +71,7 @@ impl Tool {
             let check = move || schema.validate(&structured).map(|()| structured);
             structured = LARGE_ANSWERS.run_if(is_slow, check).await.map_err(|fault| {
                 fail(
-                    "upstream_malformed_response",
+                    Reason::UpstreamMalformedResponse,
                     &format!(
                         "sent what its own output schema does not allow: {}",
                         fault.explanation
@@ -130,14 +130,14 @@ impl ToolServer {
             shared.answers.fetch_add(1, Relaxed);
             suspicion.0 = None;
         }
-        answer.map_err(|_| fail("upstream_timeout", "did not answer in time"))?.map_err(|cause| match cause {
-            ServiceError::McpError(error) => fail("upstream_error", &format!("answered error {}: {:.500}", error.code.0, error.message)),
+        answer.map_err(|_| fail(Reason::UpstreamTimeout, "did not answer in time"))?.map_err(|cause| match cause {
+            ServiceError::McpError(error) => fail(Reason::UpstreamError, &format!("answered error {}: {:.500}", error.code.0, error.message)),
             ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. } | ServiceError::ResponseTooLarge { .. } => {
-                fail("upstream_malformed_response", "sent what cannot be read, or is too large")
+                fail(Reason::UpstreamMalformedResponse, "sent what cannot be read, or is too large")
             }
             cause => {
                 tracing::warn!(agent = shared.name, cause = ?shared.without_url(cause), "a call to an MCP server was cut off");
-                fail("upstream_connection_error", "was lost during the call")
+                fail(Reason::UpstreamConnectionError, "was lost during the call")
             }
         })
     }
@@ -156,9 +156,9 @@ fn typed<T: DeserializeOwned>(params: Value) -> Result<T, Fault> {
 }
 
 fn wants_more() -> Fault {
-    fail("upstream_error", "asked for input or began a task, which this host does not carry")
+    fail(Reason::UpstreamError, "asked for input or began a task, which this host does not carry")
 }
 
-fn fail(reason: &'static str, what: &str) -> Fault {
+fn fail(reason: Reason, what: &str) -> Fault {
     Fault::Refused(Failure::new(422, reason, format!("the MCP server behind this agent {what}")))
 }

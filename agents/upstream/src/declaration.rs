@@ -2,18 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use agtp_model::{Contract, quote};
+use agtp_model::{Contract, Reason, quote};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::Deserialize;
-
-/// The errors that every such endpoint must declare.
-pub const UPSTREAM_ERRORS: [&str; 5] = [
-    "upstream_timeout",
-    "upstream_connection_error",
-    "upstream_malformed_response",
-    "upstream_authentication_failed",
-    "upstream_error",
-];
 
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 /// The client sets these, and they decide where a request goes or ends.
@@ -162,7 +153,8 @@ impl Declaration {
     }
 
     fn check_names(&self, contract: &Contract, faults: &mut Vec<Fault>) {
-        let undeclared: Vec<_> = UPSTREAM_ERRORS
+        let undeclared: Vec<_> = Reason::UPSTREAM
+            .map(Reason::as_str)
             .into_iter()
             .filter(|error| !contract.errors.iter().any(|each| each == error))
             .collect();

@@ -6,7 +6,7 @@ use agtp_agent::{
     Context,
     hosting::{Fault, LARGE_ANSWERS, call_of},
 };
-use agtp_model::{Contract, Failure, Schema, SideEffects, json};
+use agtp_model::{Contract, Failure, Reason, Schema, SideEffects, json};
 use bytes::Bytes;
 use http::Request;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -42,7 +42,9 @@ impl Service {
         let answer =
             tokio::time::timeout(self.plan.declared.timeout(), self.exchange(request, &note)).await;
         answer
-            .unwrap_or_else(|_| Err(self.fail("upstream_timeout", "did not answer in time", "")))
+            .unwrap_or_else(|_| {
+                Err(self.fail(Reason::UpstreamTimeout, "did not answer in time", ""))
+            })
             .map_err(Fault::Refused)
     }
 
@@ -56,7 +58,7 @@ impl Service {
             if error.is_connect() {
                 note(SideEffects::None);
             }
-            self.fail("upstream_connection_error", "could not be reached", &causes(&error))
+            self.fail(Reason::UpstreamConnectionError, "could not be reached", &causes(&error))
         })?;
         let status = response.status().as_u16();
         match status {
@@ -72,23 +74,26 @@ impl Service {
                     format!("the service behind this endpoint answered {status}"),
                 ),
                 (None, 401 | 403) => self.fail(
-                    "upstream_authentication_failed",
+                    Reason::UpstreamAuthenticationFailed,
                     "refused the host's credentials",
                     "",
                 ),
-                (None, _) => self.fail("upstream_error", &format!("answered {status}"), ""),
+                (None, _) => self.fail(Reason::UpstreamError, &format!("answered {status}"), ""),
             };
             return Err(failure.with("upstream_status", status));
         }
-        let malformed = |what, cause: &str| self.fail("upstream_malformed_response", what, cause);
+        let malformed =
+            |what, cause: &str| self.fail(Reason::UpstreamMalformedResponse, what, cause);
         let body = Limited::new(response.into_body(), self.upstreams.response_bytes_max)
             .collect()
             .await
             .map_err(|error| match error.is::<LengthLimitError>() {
                 true => malformed("sent more than this host accepts", ""),
-                false => {
-                    self.fail("upstream_connection_error", "broke off its answer", &causes(&*error))
-                }
+                false => self.fail(
+                    Reason::UpstreamConnectionError,
+                    "broke off its answer",
+                    &causes(&*error),
+                ),
             })?;
         let bytes = body.to_bytes();
         let output = if bytes.trim_ascii().is_empty() || self.plan.declared.ignore_body {
@@ -129,8 +134,13 @@ impl Service {
     }
 
     /// The cause is for the operator alone.
-    fn fail(&self, reason: &'static str, what: &str, cause: &str) -> Failure {
-        tracing::warn!(endpoint = self.label, reason, cause, "an external service {what}");
+    fn fail(&self, reason: Reason, what: &str, cause: &str) -> Failure {
+        tracing::warn!(
+            endpoint = self.label,
+            reason = reason.as_str(),
+            cause,
+            "an external service {what}"
+        );
         Failure::new(422, reason, format!("the service behind this endpoint {what}"))
     }
 }

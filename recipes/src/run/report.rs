@@ -7,7 +7,7 @@ use super::{Ended, Progress, Slot};
 use crate::Recipe;
 
 /// The error that every composition declares.
-pub const FAILED: &str = "composition_failed";
+pub const FAILED: &str = agtp_model::Reason::CompositionFailed.as_str();
 
 /// How much of the steps' outputs a failure repeats.
 const OUTPUTS_WEIGHT_MAX: usize = 8 * 1024 * 1024;

@@ -1,18 +1,16 @@
 //! The actor of one step or undo. It tries its call as often as is safe, and tells its run.
 
-use std::{rc::Rc, time::Duration};
+use std::rc::Rc;
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Message, Recipient,
     fut::wrap_future,
 };
-use agtp_model::{AgentId, AuditId, Failure, SideEffects};
+use agtp_model::{AgentId, AuditId, Failure, RetryPolicy, SideEffects};
 
 use super::{Attempt, Port, Slot, StepRequest};
 
 const UNDO_RETRIES: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const PAUSE_MAX: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub(super) enum Tries {
@@ -73,9 +71,10 @@ impl StepActor {
                 Tries::Step(_) => 0,
                 Tries::Undo => UNDO_RETRIES,
             };
+            let may_pass = |failure: &Failure| RetryPolicy::STEP.is_worth_retrying(failure);
             if self.failures < retries && settled.outcome.as_ref().is_err_and(may_pass) {
-                let pause = self.port.sleep((FIRST_PAUSE * (1 << self.failures)).min(PAUSE_MAX));
                 self.failures += 1;
+                let pause = self.port.sleep(RetryPolicy::STEP.pause_after(self.failures));
                 self.request.attempt += u32::from(matches!(self.tries, Tries::Step(_)));
                 cx.spawn(wrap_future(pause).map(|(), this: &mut Self, cx| this.attempt(cx)));
                 return;
@@ -94,16 +93,4 @@ impl Actor for StepActor {
     fn started(&mut self, cx: &mut Context<Self>) {
         self.attempt(cx);
     }
-}
-
-fn may_pass(failure: &Failure) -> bool {
-    let is_upstream_down = failure
-        .details
-        .get("upstream_status")
-        .and_then(|status| status.as_u64())
-        .is_some_and(|status| status >= 500 || status == 429);
-    failure.retryable
-        || is_upstream_down
-        || matches!(failure.status, 408 | 500 | 503)
-        || matches!(&*failure.reason, "upstream_timeout" | "upstream_connection_error")
 }

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use agtp_model::{Catalog, Contract, Impact, Invalid, Router, Schema, Template};
-use agtp_upstream::UPSTREAM_ERRORS;
+use agtp_model::{Catalog, Contract, Impact, Invalid, Reason, Router, Schema, Template};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -224,7 +223,8 @@ impl Operation<'_> {
         );
 
         let error_map = self.error_map();
-        let errors: BTreeSet<_> = UPSTREAM_ERRORS
+        let errors: BTreeSet<_> = Reason::UPSTREAM
+            .map(Reason::as_str)
             .into_iter()
             .chain(error_map.values().filter_map(Value::as_str))
             .collect();

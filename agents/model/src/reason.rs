@@ -1,0 +1,81 @@
+//! The reasons of failures that the host itself acts on. Any other reason is only passed along.
+
+use std::borrow::Cow;
+
+use crate::Failure;
+
+/// A failure's `reason`, where that decides what the host does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// A call would have had to wait for a turn that is waiting for it.
+    CallCycle,
+    /// Calls or recipes are nested too deeply.
+    CallDepthExceeded,
+    /// A delegation token has expired, or is not valid yet.
+    ChainExpired,
+    /// A run failed, and its steps were undone.
+    CompositionFailed,
+    /// The time for a request or a task ran out.
+    DeadlineExceeded,
+    /// Another host could not be asked.
+    PeerUnreachable,
+    /// An agent's state is at its limit.
+    StateFull,
+    /// An upstream service refused the host's credentials.
+    UpstreamAuthenticationFailed,
+    /// An upstream service could not be reached, or broke off.
+    UpstreamConnectionError,
+    /// An upstream service answered with an error.
+    UpstreamError,
+    /// An upstream service's answer could not be read.
+    UpstreamMalformedResponse,
+    /// An upstream service did not answer in time.
+    UpstreamTimeout,
+}
+
+impl Reason {
+    /// The ways in which a call to an HTTP API or an MCP server can fail.
+    pub const UPSTREAM: [Self; 5] = [
+        Self::UpstreamTimeout,
+        Self::UpstreamConnectionError,
+        Self::UpstreamMalformedResponse,
+        Self::UpstreamAuthenticationFailed,
+        Self::UpstreamError,
+    ];
+
+    /// As a response spells it.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::CallCycle => "call-cycle",
+            Self::CallDepthExceeded => "call-depth-exceeded",
+            Self::ChainExpired => "chain-expired",
+            Self::CompositionFailed => "composition_failed",
+            Self::DeadlineExceeded => "deadline-exceeded",
+            Self::PeerUnreachable => "peer-unreachable",
+            Self::StateFull => "state-full",
+            Self::UpstreamAuthenticationFailed => "upstream_authentication_failed",
+            Self::UpstreamConnectionError => "upstream_connection_error",
+            Self::UpstreamError => "upstream_error",
+            Self::UpstreamMalformedResponse => "upstream_malformed_response",
+            Self::UpstreamTimeout => "upstream_timeout",
+        }
+    }
+}
+
+impl From<Reason> for Cow<'static, str> {
+    fn from(reason: Reason) -> Self {
+        reason.as_str().into()
+    }
+}
+
+impl Failure {
+    /// Whether it has this reason.
+    pub fn is(&self, reason: Reason) -> bool {
+        self.reason == reason.as_str()
+    }
+
+    /// Whether it has one of these reasons.
+    pub fn is_any_of(&self, reasons: &[Reason]) -> bool {
+        reasons.iter().any(|reason| self.is(*reason))
+    }
+}
