@@ -111,8 +111,9 @@ impl RunActor {
                     input,
                     timeout,
                 };
-                StepActor::new(Rc::clone(&self.port), request, tries, cx.address().recipient())
-                    .start();
+                let step =
+                    StepActor::new(Rc::clone(&self.port), request, tries, cx.address().recipient());
+                super::start(&*self.port, step);
                 self.under_way += 1;
             }
             Err(failure) => self.settle(slot, Settled::refused(failure)),

@@ -10,7 +10,7 @@ mod step;
 
 use std::{rc::Rc, time::Duration};
 
-use actix::Actor;
+use actix::{Actor, Context};
 use agtp_model::{AgentId, AuditId, Failure};
 use futures_util::future::LocalBoxFuture;
 pub use progress::{Progress, Settled, Slot};
@@ -32,6 +32,8 @@ pub trait Port {
     fn commit(&self, slot: Slot, settled: &Settled);
     /// Fits the result to the endpoint's output schema, or refuses it.
     fn accept(self: Rc<Self>, result: Value) -> LocalBoxFuture<'static, Result<Value, Failure>>;
+    /// Runs one of the run's actors on this thread, until it stops or the host ends it.
+    fn spawn(&self, actor: LocalBoxFuture<'static, ()>);
     /// Waits.
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()>;
 }
@@ -87,6 +89,10 @@ pub async fn drive(
     port: Rc<dyn Port>,
 ) -> Option<Halt> {
     let (halted, halt) = oneshot::channel();
-    actor::RunActor::new(recipe, input, progress, port, halted).start();
+    start(&*port, actor::RunActor::new(recipe, input, progress, Rc::clone(&port), halted));
     halt.await.ok()
+}
+
+fn start<A: Actor<Context = Context<A>>>(port: &dyn Port, actor: A) {
+    port.spawn(Box::pin(Context::new().into_future(actor)));
 }

@@ -362,6 +362,10 @@ impl Port for RunPort {
         })
     }
 
+    fn spawn(&self, actor: LocalBoxFuture<'static, ()>) {
+        actix_rt::spawn(actor);
+    }
+
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()> {
         Box::pin(self.host.clock.sleep_until(self.host.clock.instant() + time))
     }
