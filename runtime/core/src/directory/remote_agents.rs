@@ -1,0 +1,172 @@
+//! Agents of other hosts: resolved by their Genesis, and believed only for a short time.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use agtp_client::{Call, Error};
+use agtp_model::{
+    AgentId, AgentName, Failure, IdentityDocument, Invalid, Profile, ScopeSet, Status,
+};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use quick_cache::sync::Cache;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use super::{LOOK_UP_TIME_MAX, PeerHost, Peers};
+use crate::{directory::Agent, host::Host, setup::Setup};
+
+const REMEMBERED_MAX: usize = 16_384;
+/// Anyone can make up an id, so only this many that are new are looked up at once.
+const STRANGERS_AT_ONCE_MAX: usize = 32;
+const MISS_REMEMBERED: Duration = Duration::from_secs(1);
+
+pub(super) struct Visitors {
+    /// Each with the moment until which it holds.
+    seen: Cache<AgentId, (Found, Instant)>,
+    /// The last word on each, which outlives its entry in `seen`.
+    known: Cache<AgentId, Arc<Agent>>,
+    strangers: Semaphore,
+}
+
+impl Default for Visitors {
+    fn default() -> Self {
+        Self {
+            seen: Cache::new(REMEMBERED_MAX),
+            known: Cache::new(REMEMBERED_MAX),
+            strangers: Semaphore::new(STRANGERS_AT_ONCE_MAX),
+        }
+    }
+}
+
+/// How an agent of another host is known here.
+pub(crate) struct Visit {
+    pub(crate) peer: String,
+    /// Whether it is that host's own agent, which may pass on its agents' delegations.
+    pub(crate) is_its_host: bool,
+    limit: Option<ScopeSet>,
+}
+
+impl Visit {
+    /// What its authority comes to here. Another host's operator is not this one's.
+    pub(crate) fn reach(&self, scope: &ScopeSet) -> ScopeSet {
+        self.limit.as_ref().map_or_else(|| scope.without_inspect_all(), |limit| scope.within(limit))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Found {
+    Agent(Arc<Agent>),
+    Nobody,
+    /// A peer that may have it could not be asked.
+    Unavailable,
+}
+
+impl Host {
+    /// An agent of this host, or else of a peer.
+    pub(crate) async fn resolve(&self, id: AgentId) -> Result<Found, Failure> {
+        let (local, setup) = (self.directory.view().agent(id)?, self.setup());
+        Ok(match local {
+            Some(agent) => Found::Agent(agent),
+            None if setup.peers.is_empty() => Found::Nobody,
+            None => Box::pin(setup.peers.find(self, &setup, id)).await,
+        })
+    }
+}
+
+impl Peers {
+    /// A visitor as it was when last asked for.
+    pub(crate) fn last_seen(&self, id: AgentId) -> Option<Arc<Agent>> {
+        self.visitors.known.get(&id)
+    }
+
+    async fn find(&self, host: &Host, setup: &Setup, id: AgentId) -> Found {
+        let (seen, began) = (&self.visitors.seen, host.clock.instant());
+        seen.remove_if(&id, |(_, until)| *until <= began);
+        let ask = async {
+            let found = self.ask(setup, id).await;
+            Ok::<_, Infallible>(match &found {
+                Found::Agent(agent) => {
+                    self.visitors.known.insert(id, Arc::clone(agent));
+                    (found, began + host.limits.peer_recheck_seconds.duration())
+                }
+                _ => (found, host.clock.instant() + MISS_REMEMBERED),
+            })
+        };
+        let Ok((found, _)) = seen.get_or_insert_async(&id, ask).await;
+        found
+    }
+
+    /// Only its own host speaks for an agent that has been seen before.
+    async fn ask(&self, setup: &Setup, id: AgentId) -> Found {
+        if let Some(home) =
+            self.last_seen(id).and_then(|agent| self.named(&agent.visit.as_ref()?.peer))
+        {
+            return home.look_up(setup, id).await;
+        }
+        let Ok(_place) = self.visitors.strangers.try_acquire() else { return Found::Unavailable };
+        let mut answers: FuturesUnordered<_> =
+            self.hosts.iter().map(|peer| peer.look_up(setup, id)).collect();
+        let mut otherwise = Found::Nobody;
+        while let Some(found) = answers.next().await {
+            match found {
+                Found::Agent(_) => return found,
+                Found::Unavailable => otherwise = found,
+                Found::Nobody => {}
+            }
+        }
+        otherwise
+    }
+}
+
+impl PeerHost {
+    async fn look_up(&self, setup: &Setup, id: AgentId) -> Found {
+        let fetched = tokio::time::timeout(LOOK_UP_TIME_MAX, self.fetch(setup, id)).await;
+        match fetched.unwrap_or(Err(Error::TimedOut(LOOK_UP_TIME_MAX))) {
+            Ok(Some(agent)) => Found::Agent(Arc::new(agent)),
+            Ok(None) => Found::Nobody,
+            Err(Error::Refused(failure)) if failure.status == 404 => Found::Nobody,
+            Err(cause) => {
+                tracing::warn!(peer = self.name, cause = ?cause.to_string(), "a peer could not be asked about an agent");
+                Found::Unavailable
+            }
+        }
+    }
+
+    async fn fetch(&self, setup: &Setup, id: AgentId) -> Result<Option<Agent>, Error> {
+        #[derive(Deserialize)]
+        struct Standing {
+            agent_label: AgentName,
+            status: Status,
+        }
+
+        let uri = format!("/agents/{id}").parse()?;
+        let genesis = self.asker.genesis(&uri).await?;
+        if !setup.config.trust.issuers.contains(&genesis.issuer()) {
+            tracing::warn!(peer = self.name, agent = %id, issuer = %genesis.issuer(), "an agent's issuer is not in [trust] issuers");
+            return Ok(None);
+        }
+        let reply = self
+            .asker
+            .send(&Call::new("DISCOVER", uri.with_target(&format!("/agents/{id}/status"))?))
+            .await?
+            .success()?;
+        let Standing { agent_label, status } =
+            serde_json::from_value(reply.json()?).map_err(Invalid::new)?;
+        let document = match status {
+            Status::Active | Status::Deprecated => self.asker.identity(&uri).await?,
+            Status::Suspended | Status::Retired => {
+                IdentityDocument::verify(json!({"agent_id": id}))?
+            }
+        };
+        let visit = Visit {
+            peer: self.name.clone(),
+            is_its_host: reply.record().agent_id == id,
+            limit: self.declared.scope.clone(),
+        };
+        Ok(Some(Agent::visitor(Profile::new(agent_label, &genesis, &document)?, status, visit)))
+    }
+}

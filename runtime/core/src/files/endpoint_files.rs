@@ -1,0 +1,366 @@
+//! The files in `endpoints/`: one endpoint each, in TOML, JSON or YAML.
+
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use agtp_model::{AgentName, Catalog, Contract, HandlerType, Schema, Semantic, Template, quote};
+use agtp_recipes::run::FAILED;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::{
+    Findings,
+    reference::{self, InputFields},
+    source::{Source, ending},
+    text,
+};
+use crate::Error;
+
+const KEYS: [&str; 22] = [
+    "min_trust_tier",
+    "requires_governance_token",
+    "price",
+    "action",
+    "payload_type",
+    "method",
+    "path",
+    "description",
+    "semantic",
+    "input_schema",
+    "output_schema",
+    "input",
+    "output",
+    "errors",
+    "handler",
+    "required_scopes",
+    "namespace",
+    "deprecated",
+    "agent",
+    "kind",
+    "timeout_seconds",
+    "private",
+];
+
+/// Who serves an endpoint.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Owner {
+    /// First, so that kinds are whole before agents build on them.
+    Kind(String),
+    Agent(AgentName),
+    Host,
+}
+
+/// A checked endpoint, and what is to run it.
+pub(crate) struct EndpointFile {
+    pub(crate) source: Source,
+    pub(crate) owner: Owner,
+    pub(crate) contract: Contract,
+    pub(crate) realizer: Realizer,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) is_private: bool,
+}
+
+pub(crate) enum Realizer {
+    Function(String),
+    Recipe(String),
+    Upstream(Box<agtp_upstream::Declaration>),
+}
+
+/// Hidden files and an editor's locks and backups are not ours. Anything else that is passed over
+/// gets a warning.
+pub(crate) fn endpoint_paths(root: &Path, findings: &mut Findings) -> Result<Vec<PathBuf>, Error> {
+    let folder = root.join("endpoints");
+    let listed = fs::read_dir(&folder)
+        .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
+    let mut paths = match listed {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
+        listed => listed.map_err(|cause| {
+            Error::file(&folder, format!("it cannot be listed ({cause}); check its permissions"))
+        })?,
+    };
+    paths.retain(|path| {
+        let (name, ending) = (path.file_name().unwrap_or_default().to_string_lossy(), ending(path));
+        let is_litter = name.starts_with(['.', '~', '#']) || name.ends_with('~') || matches!(ending.as_str(), "bak" | "orig" | "swp" | "tmp" | "md");
+        let is_ours = !path.is_dir() && matches!(ending.as_str(), "toml" | "json" | "yaml" | "yml");
+        if !is_litter && !is_ours {
+            findings.warnings.push(Error::file(path, "it is not read; an endpoint file lies directly in endpoints/, and ends with .toml, .json or .yaml"));
+        }
+        is_ours && !is_litter
+    });
+    paths.sort();
+    Ok(paths)
+}
+
+/// An endpoint file's fields, which may be under `endpoint`.
+pub(crate) fn read_fields(path: &Path) -> Result<(Source, Map<String, Value>), Error> {
+    let (source, value) = Source::read(path)?;
+    let Value::Object(mut fields) = value else {
+        return Err(source.fault(&[], "it holds no endpoint; give it named fields, or remove it"));
+    };
+    match (fields.remove("endpoint"), fields.keys().next()) {
+        (None, _) => Ok((source, fields)),
+        (Some(Value::Object(fields)), None) => Ok((source, fields)),
+        (Some(Value::Object(_)), Some(stray)) => Err(source.fault(
+            &[stray],
+            format!("{} is outside [endpoint]; move it under that", quote(stray)),
+        )),
+        (Some(_), _) => Err(source.fault(
+            &["endpoint"],
+            "endpoint is not one table; give each endpoint a file of its own",
+        )),
+    }
+}
+
+impl EndpointFile {
+    /// The endpoint, if it has no fault.
+    pub(crate) fn read(path: &Path, catalog: &Catalog, findings: &mut Findings) -> Option<Self> {
+        let (source, fields) = findings.keep(read_fields(path))?;
+        let earlier = findings.faults.len();
+        let file = Reader { source: &source, fields, findings }.endpoint(catalog);
+        file.filter(|_| findings.faults.len() == earlier)
+    }
+}
+
+struct Reader<'a> {
+    source: &'a Source,
+    fields: Map<String, Value>,
+    findings: &'a mut Findings,
+}
+
+impl Reader<'_> {
+    /// Every part is read before any is needed, so that all faults are found.
+    fn endpoint(mut self, catalog: &Catalog) -> Option<EndpointFile> {
+        for unknown in self.fields.keys().filter(|key| !KEYS.contains(&key.as_str())) {
+            let message =
+                format!("unknown field `{unknown}`, expected one of `{}`", KEYS.join("`, `"));
+            self.findings.faults.push(self.source.fault(&[unknown], text::advise(&message)));
+        }
+        let method = self.method(catalog);
+        let path = self
+            .required::<String>("path")
+            .and_then(|path| self.check("path", Template::parse(path.trim(), catalog)));
+        let (description, semantic) = (self.required::<String>("description"), self.semantic());
+        // A file with field lists leaves out the list that would be empty.
+        if ["input", "output"].iter().any(|key| self.fields.contains_key(*key)) {
+            for (listed, whole, empty) in
+                [("input", "input_schema", json!({})), ("output", "output_schema", json!([]))]
+            {
+                if !self.fields.contains_key(whole) {
+                    self.fields.entry(listed).or_insert(empty);
+                }
+            }
+        }
+        let (input, output, owner) = (self.input_schema(), self.output_schema(), self.owner());
+        if let Some(list) =
+            self.fields.get_mut("errors").and_then(|errors| errors.get_mut("list")).map(Value::take)
+        {
+            self.fields["errors"] = list;
+        }
+        let (errors, scopes) = (self.optional("errors"), self.optional("required_scopes"));
+        let (namespace, deprecated) = (self.optional("namespace"), self.optional("deprecated"));
+        let (timeout, is_private, realizer) =
+            (self.timeout(), self.optional("private"), self.realizer());
+
+        let (action, payload_type) = (self.optional("action"), self.optional("payload_type"));
+        let (min_trust_tier, price) = (self.optional("min_trust_tier"), self.optional("price"));
+        let is_governed = self.optional("requires_governance_token");
+        let semantic = semantic?;
+        let contract = Contract::new(
+            (&method?, path?.as_str()),
+            &description?,
+            semantic.impact,
+            (input?, output?),
+            catalog,
+        );
+        let (mut contract, realizer) = (self.check("path", contract)?, realizer?);
+        (contract.semantic, contract.namespace, contract.deprecated) =
+            (semantic, namespace, deprecated);
+        (contract.errors, contract.required_scopes) =
+            (errors.unwrap_or_default(), scopes.unwrap_or_default());
+        (contract.action, contract.payload_type) =
+            (action.unwrap_or(contract.action), payload_type);
+        (contract.min_trust_tier, contract.price) = (min_trust_tier, price.unwrap_or_default());
+        contract.requires_governance_token = is_governed.unwrap_or(false);
+        contract.handler = match realizer {
+            Realizer::Function(_) => HandlerType::RegisteredFunction,
+            Realizer::Recipe(_) => HandlerType::Composition,
+            Realizer::Upstream(_) => HandlerType::ExternalService,
+        };
+        if contract.handler == HandlerType::Composition
+            && !contract.errors.iter().any(|error| error == FAILED)
+        {
+            self.refuse::<()>(
+                "errors",
+                format!("a composition may fail with {FAILED}; add that to errors"),
+            );
+        }
+        Some(EndpointFile {
+            source: self.source.clone(),
+            owner: owner?,
+            contract,
+            realizer,
+            timeout,
+            is_private: is_private.unwrap_or(false),
+        })
+    }
+
+    /// Under another catalog than the standard one, a verb that it lacks counts as removed.
+    fn method(&mut self, catalog: &Catalog) -> Option<String> {
+        let method = self.required::<String>("method")?.trim().to_ascii_uppercase();
+        if catalog.contains(&method) {
+            return Some(method);
+        }
+        let remedy = catalog.suggest(&method);
+        let fault = format!(
+            "{} is not in the method catalog, version {}; use {}",
+            quote(&method),
+            catalog.version(),
+            remedy.unwrap_or("one of its verbs, or list it in [policies.methods] custom")
+        );
+        let standard = Catalog::standard();
+        if remedy.is_none()
+            && (standard.contains(&method) || catalog.version() != standard.version())
+        {
+            self.findings.skipped.push(
+                self.source
+                    .fault(&["method"], format!("{fault}. Until then this endpoint is skipped")),
+            );
+            return None;
+        }
+        self.refuse("method", fault)
+    }
+
+    fn semantic(&mut self) -> Option<Semantic> {
+        let semantic: Semantic = self.required("semantic")?;
+        if !(0.0..=1.0).contains(&semantic.confidence) {
+            self.refuse::<()>(
+                "confidence",
+                "confidence is out of range; give a number from 0 to 1",
+            );
+        }
+        Some(semantic)
+    }
+
+    fn input_schema(&mut self) -> Option<Schema> {
+        let (key, mut schema) =
+            self.either_form("input", "input_schema", |fields: InputFields| fields.schema())?;
+        let is_strict = schema.as_object_mut().is_some_and(|schema| {
+            *schema.entry("additionalProperties").or_insert(false.into()) == false
+                && schema.get("type").is_some_and(|name| name == "object")
+        });
+        if !is_strict {
+            return self.refuse(key, "input_schema must refuse unknown fields; give it type = \"object\", and additionalProperties = false or none");
+        }
+        self.check(key, Schema::new(schema).map_err(|cause| format!("{key}: {cause}")))
+    }
+
+    fn output_schema(&mut self) -> Option<Schema> {
+        let (key, schema) = self.either_form("output", "output_schema", |fields| {
+            reference::object_of(fields, Vec::new())
+        })?;
+        self.check(key, Schema::new(schema).map_err(|cause| format!("{key}: {cause}")))
+    }
+
+    /// A schema, given whole or as a list of fields.
+    fn either_form<L: DeserializeOwned>(
+        &mut self,
+        listed: &'static str,
+        whole: &'static str,
+        convert: impl FnOnce(L) -> Result<Value, agtp_model::Invalid>,
+    ) -> Option<(&'static str, Value)> {
+        match (self.fields.contains_key(listed), self.fields.remove(whole)) {
+            (true, Some(_)) => {
+                self.refuse(listed, format!("it has both {listed} and {whole}; keep one"))
+            }
+            (true, None) => self
+                .optional(listed)
+                .and_then(|fields| self.check(listed, convert(fields)))
+                .map(|schema| (listed, schema)),
+            (false, Some(schema)) => Some((whole, schema)),
+            (false, None) => self.refuse(
+                "endpoint",
+                format!("missing field `{whole}`; add it, if only as {{ type = \"object\" }}"),
+            ),
+        }
+    }
+
+    fn owner(&mut self) -> Option<Owner> {
+        match (self.optional("agent"), self.optional::<AgentName>("kind")) {
+            (Some(_), Some(_)) => self.refuse("kind", "it has both agent and kind; keep one"),
+            (Some(agent), None) => Some(Owner::Agent(agent)),
+            (None, Some(kind)) => Some(Owner::Kind(kind.to_string())),
+            (None, None) => Some(Owner::Host),
+        }
+    }
+
+    fn timeout(&mut self) -> Option<Duration> {
+        match self.optional("timeout_seconds")? {
+            seconds @ 0.001..=86_400.0 => Some(Duration::from_secs_f64(seconds)),
+            _ => self.refuse(
+                "timeout_seconds",
+                "timeout_seconds is out of range; give more than 0, and a day at most",
+            ),
+        }
+    }
+
+    fn realizer(&mut self) -> Option<Realizer> {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Registered {
+            #[serde(alias = "reference")]
+            function: String,
+        }
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Composed {
+            #[serde(alias = "reference")]
+            recipe: String,
+        }
+        let mut handler: Map<String, Value> = self.required("handler")?;
+        match handler.remove("type").as_ref().and_then(Value::as_str).map(str::trim) {
+            Some("registered_function") => {
+                let Registered { function } = self.source.typed(&["handler"], handler.into(), self.findings)?;
+                Some(Realizer::Function(function.trim().to_owned()))
+            }
+            Some("external_service") => {
+                if let Some(url) = handler.remove("reference") {
+                    handler.entry("url").or_insert(url);
+                }
+                // The parser would quote what it found there, which may be a secret.
+                if handler.get("headers").is_some_and(|headers| headers.as_object().is_none_or(|headers| !headers.values().all(Value::is_string))) {
+                    return self.refuse("headers", "headers is not a table of texts; write it like { Accept = \"application/json\" }");
+                }
+                self.source.typed(&["handler"], handler.into(), self.findings).map(Realizer::Upstream)
+            }
+                        Some("composition") => {
+                let Composed { recipe } = self.source.typed(&["handler"], handler.into(), self.findings)?;
+                Some(Realizer::Recipe(recipe.trim().to_owned()))
+            }
+            _ => self.refuse("handler", "the handler's type is missing or unknown; use registered_function, composition or external_service"),
+        }
+    }
+
+    fn optional<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+        let value = self.fields.remove(key).filter(|value| !value.is_null())?;
+        self.source.typed(&[key], value, self.findings)
+    }
+
+    fn required<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+        if self.fields.get(key).is_none_or(Value::is_null) {
+            return self.refuse("endpoint", format!("missing field `{key}`; add it"));
+        }
+        self.optional(key)
+    }
+
+    fn check<T>(&mut self, key: &str, outcome: Result<T, impl ToString>) -> Option<T> {
+        self.findings.keep(outcome.map_err(|cause| self.source.fault(&[key], cause)))
+    }
+
+    fn refuse<T>(&mut self, key: &str, fault: impl ToString) -> Option<T> {
+        self.check(key, Err(fault))
+    }
+}

@@ -1,0 +1,77 @@
+//! Counts the replies that leave the host, and how long each took to become durable.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+
+/// Each bucket ends at twice the one before: from 128 microseconds to over a minute.
+const BUCKETS: usize = 20;
+const FIRST_BOUND_MICROS: u64 = 128;
+const STATUSES: usize = 600;
+
+/// Totals since the start. Whoever wants a rate takes the difference of two readings.
+pub(crate) struct Meter {
+    latencies: [AtomicU64; BUCKETS],
+    statuses: [AtomicU64; STATUSES],
+    pub(crate) latency_micros: AtomicU64,
+    /// Requests whose connection was closed with no reply and no record.
+    pub(crate) unanswered: AtomicU64,
+    pub(crate) crashes: AtomicU64,
+}
+
+impl Default for Meter {
+    fn default() -> Self {
+        let (latencies, latency_micros, unanswered, crashes) = Default::default();
+        Self {
+            latencies,
+            statuses: [const { AtomicU64::new(0) }; STATUSES],
+            latency_micros,
+            unanswered,
+            crashes,
+        }
+    }
+}
+
+impl Meter {
+    pub(crate) fn note(&self, status: u16, latency: Duration) {
+        let micros = u64::try_from(latency.as_micros()).unwrap_or(u64::MAX);
+        let bucket = (micros / FIRST_BOUND_MICROS)
+            .checked_ilog2()
+            .map_or(0, |doublings| doublings as usize + 1);
+        self.latencies[bucket.min(BUCKETS - 1)].fetch_add(1, Relaxed);
+        self.latency_micros.fetch_add(micros, Relaxed);
+        self.statuses[usize::from(status).min(STATUSES - 1)].fetch_add(1, Relaxed);
+    }
+
+    /// Each bucket's bound in microseconds, and its count. The last takes all that is longer too.
+    pub(crate) fn latencies(&self) -> [(u64, u64); BUCKETS] {
+        std::array::from_fn(|bucket| {
+            (FIRST_BOUND_MICROS << bucket, self.latencies[bucket].load(Relaxed))
+        })
+    }
+
+    /// Those that have been given, with their counts.
+    pub(crate) fn statuses(&self) -> impl Iterator<Item = (u16, u64)> {
+        (0..)
+            .zip(&self.statuses)
+            .map(|(status, count)| (status, count.load(Relaxed)))
+            .filter(|(_, count)| *count > 0)
+    }
+
+    /// For the console.
+    pub(crate) fn reading(&self) -> Value {
+        let buckets =
+            self.latencies().map(|(bound, count)| json!({"under_micros": bound, "count": count}));
+        let sum = |wanted: fn(u16) -> bool| {
+            self.statuses()
+                .filter(|(status, _)| wanted(*status))
+                .map(|(_, count)| count)
+                .sum::<u64>()
+        };
+        let refusals = sum(|status| status < 500 && !agtp_wire::is_success(status));
+        json!({"latencies": buckets, "refusals": refusals, "failures": sum(|status| status >= 500)})
+    }
+}

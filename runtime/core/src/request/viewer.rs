@@ -1,0 +1,173 @@
+//! Who is looking, and what `[audit] read_acl` lets them read.
+
+use agtp_model::{AgentId, AuditId, Failure, Proof};
+use agtp_storage::Entry;
+use agtp_wire::{
+    log::{Filter, Kind},
+    signed::Record,
+};
+
+use crate::{
+    deployment::ReadAcl,
+    error::internal,
+    floor::{Ask, Audience},
+    history,
+    host::Host,
+    pipeline::Exchange,
+    rows::{self, Owner},
+};
+
+/// A caller that may read something. An agent that is out of service is nobody.
+pub(in crate::floor) struct Viewer {
+    pub(super) caller: Option<Owner>,
+    pub(super) is_operator: bool,
+    /// The host's, or `Public` for one who may read everything.
+    mode: ReadAcl,
+    /// The caller, if it has proven its own key and nobody acts for it.
+    in_person: Option<AgentId>,
+    is_over_http: bool,
+    has_proof: bool,
+}
+
+impl Viewer {
+    pub(in crate::floor) fn admit(
+        host: &Host,
+        ask: &Ask<'_>,
+        exchange: &Exchange,
+    ) -> Result<Self, Failure> {
+        let setup = host.setup();
+        let is_operator = Audience::of(host, ask) == Audience::Operator;
+        let agent = ask.agent.as_ref().filter(|agent| agent.may_call().is_ok());
+        let caller = exchange.ties.owner.clone().filter(|_| agent.is_some());
+        let is_itself =
+            caller.as_ref().is_some_and(|caller| caller.is_proven && caller.via.is_empty());
+        let in_person = agent.filter(|_| is_itself && !exchange.is_over_http());
+        let mut keys =
+            ask.peer.key().into_iter().chain(in_person.and_then(|agent| agent.profile.public_key));
+        let is_listed =
+            keys.any(|key| setup.config.audit.read_acl_operator_keys.contains(&key.fingerprint()));
+        let viewer = Self {
+            caller,
+            is_operator,
+            mode: if is_operator || is_listed {
+                ReadAcl::Public
+            } else {
+                setup.config.audit.read_acl
+            },
+            in_person: in_person.map(|agent| agent.id()),
+            is_over_http: exchange.is_over_http(),
+            has_proof: ask.peer.key().is_some() || ask.proven().is_ok(),
+        };
+        let may_read_something = match viewer.mode {
+            ReadAcl::Public | ReadAcl::Parties => true,
+            ReadAcl::AgentOnly => viewer.in_person.is_some(),
+            ReadAcl::OperatorOnly => false,
+        };
+        viewer.require(may_read_something).map(|()| viewer)
+    }
+
+    pub(in crate::floor) fn require_records_of(&self, agent: AgentId) -> Result<(), Failure> {
+        self.require(self.is(agent))
+    }
+
+    pub(super) fn require_events_of(&self, agent: AgentId) -> Result<(), Failure> {
+        self.require(self.mode == ReadAcl::Parties || self.is(agent))
+    }
+
+    /// Refuses unless it may read every entry that passes the filter.
+    pub(super) fn require_entries(&self, filter: &Filter) -> Result<(), Failure> {
+        let has_no_records = filter.kind.is_some_and(|kind| kind != Kind::Record);
+        let mut parties = [filter.agent_id, filter.caller_agent_id].into_iter().flatten();
+        self.require(
+            (self.mode == ReadAcl::Parties && has_no_records)
+                || parties.any(|agent| self.is(agent)),
+        )
+    }
+
+    /// Under `agent_only`, what is another's and what is not there get the same refusal.
+    pub(super) fn only_if_own<T>(
+        &self,
+        found: Option<T>,
+        is_own: impl FnOnce(&T) -> bool,
+    ) -> Result<Option<T>, Failure> {
+        self.require(found.as_ref().map_or(self.mode == ReadAcl::Parties, is_own)).map(|()| found)
+    }
+
+    pub(super) fn entry(&self, host: &Host, id: AuditId) -> Result<(u64, Entry), Failure> {
+        let may_read = |(_, entry): &(u64, Entry)| {
+            let agent = AgentId(entry.stream.owner);
+            (self.mode == ReadAcl::Parties && entry.stream != rows::records(agent))
+                || self.is(agent)
+                || history::payload(entry).is_ok_and(|record| self.made(&record))
+        };
+        self.only_if_own(host.store.find(&id.0).map_err(internal)?, may_read)?.ok_or_else(not_found)
+    }
+
+    /// For a proof, which has only hashes.
+    pub(super) fn position(&self, host: &Host, id: AuditId) -> Result<u64, Failure> {
+        let found = match self.mode {
+            ReadAcl::Parties => host.store.find(&id.0).map_err(internal)?.ok_or_else(not_found),
+            _ => self.entry(host, id),
+        };
+        found.map(|(position, _)| position)
+    }
+
+    pub(super) fn is(&self, agent: AgentId) -> bool {
+        self.in_person == Some(agent)
+    }
+
+    /// Whether it may see what was made for an owner. An agent in person also sees what others
+    /// did for it.
+    pub(super) fn may_see(&self, owner: &Owner) -> bool {
+        let is_own = |caller: &Owner| {
+            caller == owner || (self.is(owner.agent) && caller.principal.is_none())
+        };
+        self.is_operator || self.caller.as_ref().is_some_and(is_own)
+    }
+
+    /// Whether a record names it as the caller. The gateway's clients are told apart by their principals.
+    fn made(&self, record: &Record) -> bool {
+        let is_this_client = |caller: &Owner| {
+            self.is_over_http
+                && caller.via.is_empty()
+                && record.caller_proof == Some(Proof::Gateway)
+                && record.caller_agent_id == Some(caller.agent)
+                && record.principal_id == caller.principal
+        };
+        record.caller_agent_id.is_some_and(|caller| self.is(caller))
+            || self.caller.as_ref().is_some_and(is_this_client)
+    }
+
+    fn require(&self, is_allowed: bool) -> Result<(), Failure> {
+        let explanation = match self.mode {
+            _ if is_allowed => return Ok(()),
+            ReadAcl::Public => return Ok(()),
+            ReadAcl::Parties => {
+                "a record is read by the agent that answered, its caller, operators and listed auditors; prove that you are one, \
+                 or have the operator add your key to [audit] read_acl_operator_keys, or set read_acl = \"public\""
+            }
+            _ if !self.has_proof => {
+                "this host does not show its records to everyone; sign the request, or present a client certificate"
+            }
+            ReadAcl::AgentOnly => {
+                "an agent in service may read only what is its own; ask for that, or as an operator"
+            }
+            ReadAcl::OperatorOnly => {
+                "only operators and the auditors that they list may read this host's records; ask its operator"
+            }
+        };
+        let refusal = match self.has_proof {
+            true => Failure::new(403, "inspect-forbidden", explanation),
+            false => Failure::new(401, "inspect-unauthenticated", explanation),
+        };
+        Err(refusal.with("read_acl", self.mode))
+    }
+}
+
+fn not_found() -> Failure {
+    Failure::new(
+        404,
+        "audit-record-not-found",
+        "this host has no record or event with that Audit-ID; check it, and the host",
+    )
+}

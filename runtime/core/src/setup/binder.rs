@@ -1,0 +1,203 @@
+//! Joins an endpoint file to what runs it: a Rust function, a worker or an upstream.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::HashMap,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use agtp_agent::{
+    Kind, Library,
+    hosting::{Binding, Handler, Work},
+};
+use agtp_upstream::{Declaration, Upstreams};
+use agtp_workers::Workers;
+
+use super::{
+    Purpose,
+    recipes::{Composition, RECIPES_FILE, Recipes},
+    whole_path,
+};
+use crate::{
+    Deployment, Error, Findings,
+    deployment::{Config, EndpointFile, Owner, Realizer},
+};
+
+/// So that an upstream's own timeout comes before its turn's deadline.
+const UPSTREAM_MARGIN: Duration = Duration::from_secs(5);
+
+pub(super) struct Binder<'a> {
+    deployment: &'a Deployment,
+    library: &'a Library,
+    config: &'a Config,
+    recipes: &'a Recipes,
+    purpose: Purpose,
+    workers: Arc<Workers>,
+    pub(super) compositions: RefCell<Vec<Composition>>,
+    /// Made when first needed, since it reads the system's roots.
+    upstreams: OnceCell<Option<Upstreams>>,
+    /// The file of each endpoint so far, by owner, method and path.
+    files: RefCell<HashMap<[String; 3], PathBuf>>,
+}
+
+impl<'a> Binder<'a> {
+    pub(super) fn new(
+        deployment: &'a Deployment,
+        library: &'a Library,
+        (config, recipes): (&'a Config, &'a Recipes),
+        purpose: Purpose,
+        workers: Arc<Workers>,
+    ) -> Self {
+        Self {
+            recipes,
+            compositions: RefCell::default(),
+            deployment,
+            library,
+            config,
+            purpose,
+            workers,
+            upstreams: OnceCell::new(),
+            files: RefCell::default(),
+        }
+    }
+
+    /// `owners` are the labels of its agent or kind, and of the kind that this extends.
+    pub(super) fn mount(
+        &self,
+        kind: &mut Kind,
+        file: EndpointFile,
+        owners: &[String],
+        findings: &mut Findings,
+    ) {
+        let (path, is_hosts) = (file.contract.path.as_str(), file.owner == Owner::Host);
+        let overrides = is_hosts && self.config.policies.builtins.has(&file.contract.method, path);
+        if is_hosts
+            && !overrides
+            && path
+                .split('/')
+                .nth(1)
+                .is_some_and(|first| first == "agents" || first.starts_with('{'))
+        {
+            let fault = "the host's own endpoints cannot be under /agents, or begin with a parameter; set agent = \"NAME\"";
+            return findings.faults.push(file.source.fault(&["path"], fault));
+        }
+        let builtins = crate::floor::Builtins::standard().router();
+        let taken = builtins
+            .rival(&file.contract.method, &file.contract.path)
+            .filter(|_| is_hosts && file.contract.method == "QUERY" && path != "/");
+        if let Some(builtin) = taken {
+            return findings.faults.push(file.source.fault(
+                &["path"],
+                format!("the host answers QUERY {} itself; choose another path", builtin.template),
+            ));
+        }
+        let key = |owner: &String, path: &str| {
+            [owner.clone(), file.contract.method.clone(), path.to_owned()]
+        };
+        let rival = kind.router().rival(&file.contract.method, &file.contract.path);
+        let rivals_file = rival.and_then(|rival| {
+            owners.iter().find_map(|owner| {
+                self.files.borrow().get(&key(owner, rival.template.as_str())).cloned()
+            })
+        });
+        let also_see = rivals_file
+            .map(|other| format!(". The other is in {}", other.display()))
+            .unwrap_or_default();
+        self.files.borrow_mut().entry(key(&owners[0], path)).or_insert(file.source.path.clone());
+        // An upstream call touches no state, so such calls run side by side.
+        let (work, writes, timeout) = match &file.realizer {
+            Realizer::Function(name) => (
+                findings.keep(self.function(&file, name, owners)).map(Work::Handler),
+                file.contract.acts(),
+                file.timeout,
+            ),
+            Realizer::Recipe(name) => (self.recipe(&file, name, findings), false, file.timeout),
+            Realizer::Upstream(declared) => (
+                self.upstream(&file, declared, findings).map(Work::Handler),
+                false,
+                file.timeout.or(Some(declared.timeout().saturating_add(UPSTREAM_MARGIN))),
+            ),
+        };
+        let Some(work) = work else { return };
+        let (method, template) = (file.contract.method.clone(), file.contract.path.clone());
+        let EndpointFile { source, contract, is_private, .. } = file;
+        let mounted =
+            kind.mount(Binding { contract, writes, timeout, is_private, work }, overrides);
+        if let (Ok(()), Some(route)) = (&mounted, kind.router().rival(&method, &template))
+            && let Work::Recipe(recipe) = &route.to.work
+        {
+            self.compositions.borrow_mut().push(Composition {
+                source: source.clone(),
+                binding: Arc::clone(&route.to),
+                recipe: recipe.clone(),
+            });
+        }
+        findings
+            .keep(mounted.map_err(|cause| source.fault(&["path"], format!("{cause}{also_see}"))));
+    }
+
+    fn recipe(&self, file: &EndpointFile, name: &str, findings: &mut Findings) -> Option<Work> {
+        if self.recipes.get(name).is_none()
+            && !self.recipes.left_out.contains(name)
+            && !self.recipes.is_unreadable
+        {
+            let fault =
+                format!("there is no recipe {}; add it to {RECIPES_FILE}", agtp_model::quote(name));
+            findings.faults.push(file.source.fault(&["handler", "recipe"], fault));
+        }
+        self.recipes.get(name).map(|_| Work::Recipe(name.to_owned()))
+    }
+
+    fn function(
+        &self,
+        file: &EndpointFile,
+        name: &str,
+        owners: &[String],
+    ) -> Result<Handler, Error> {
+        let Some((handler, errors)) = self.library.registered(name) else {
+            let path = whole_path(&owners[0], file.contract.path.as_str());
+            return Ok(self.workers.bind(
+                (&file.source.path, name),
+                (path, owners),
+                &file.contract,
+            ));
+        };
+        match errors.iter().find(|error| !file.contract.errors.contains(error)) {
+            Some(error) => Err(file
+                .source
+                .fault(&["errors"], format!("{name} may refuse with {error}; add that to errors"))),
+            None => Ok(Arc::clone(handler)),
+        }
+    }
+
+    fn upstream(
+        &self,
+        file: &EndpointFile,
+        declared: &Declaration,
+        findings: &mut Findings,
+    ) -> Option<Handler> {
+        let upstreams = self.upstreams.get_or_init(|| findings.keep(self.pool())).as_ref()?;
+        let variable = |name: &str| match self.purpose {
+            Purpose::Serving => std::env::var(name).ok(),
+            Purpose::Looking => Some("unread".to_owned()),
+        };
+        let report = |faults: Vec<(&str, String)>| {
+            findings.faults.extend(
+                faults.into_iter().map(|(key, fault)| file.source.fault(&["handler", key], fault)),
+            )
+        };
+        upstreams.bind(declared.clone(), &file.contract, variable).map_err(report).ok()
+    }
+
+    fn pool(&self) -> Result<Upstreams, Error> {
+        let unread = Config::default();
+        let tls = self.deployment.https_client(if self.purpose == Purpose::Serving {
+            self.config
+        } else {
+            &unread
+        })?;
+        Ok(Upstreams::new(tls, self.config.limits.upstream_response_bytes.get()))
+    }
+}

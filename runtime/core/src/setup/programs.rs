@@ -1,0 +1,196 @@
+//! What each agent serves: the program's kinds, with the endpoint files mounted on them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use agtp_agent::{Kind, Library};
+use agtp_model::{AgentName, Catalog, Invalid, quote};
+use agtp_workers::Workers;
+use parking_lot::RwLock;
+use serde_json::{Map, Value};
+
+use super::{
+    Purpose,
+    binder::Binder,
+    recipes::{Composition, Recipes},
+};
+use crate::{
+    Deployment, Error, Findings,
+    deployment::{Config, EndpointFile, Owner, Source, endpoint_paths},
+};
+
+/// The name of the host's own agent.
+pub(crate) const HOST: &str = "host";
+
+pub(crate) struct Programs {
+    kinds: BTreeMap<String, Arc<Kind>>,
+    /// By agent: its kind's endpoints and its own, and one of the files that gave it those.
+    /// Only an MCP server's change while the setup is in service.
+    pub(super) agents: BTreeMap<String, (RwLock<Arc<Kind>>, Source)>,
+    #[cfg(feature = "mcp")]
+    pub(super) tool_servers: super::tool_servers::ToolServers,
+    pub(crate) workers: Arc<Workers>,
+    pub(super) compositions: Vec<Composition>,
+}
+
+impl Programs {
+    /// An endpoint whose function is not in the library is left to a worker, which is not started.
+    pub(super) fn load(
+        deployment: &Deployment,
+        library: &Library,
+        (config, catalog, recipes): (&Config, &Catalog, &Recipes),
+        purpose: Purpose,
+        findings: &mut Findings,
+    ) -> Self {
+        let within_catalog = |(name, kind): (&String, &Arc<Kind>)| {
+            for route in
+                kind.router().routes().iter().filter(|route| !catalog.contains(&route.method))
+            {
+                let warning = format!(
+                    "the catalog lacks {}, so the kind {name} does not serve it at {}",
+                    route.method,
+                    route.template.as_str()
+                );
+                findings.warnings.push(Error::file(&deployment.config_file(), warning));
+            }
+            (
+                name.clone(),
+                Arc::new(Kind::extending(name, Some(kind), |verb| catalog.contains(verb))),
+            )
+        };
+        let mut programs = Self {
+            kinds: library.kinds().iter().map(within_catalog).collect(),
+            agents: BTreeMap::new(),
+            workers: Arc::default(),
+            compositions: Vec::new(),
+            #[cfg(feature = "mcp")]
+            tool_servers: BTreeMap::new(),
+        };
+        #[cfg(feature = "mcp")]
+        programs.kinds.insert(
+            agtp_mcp::KIND.to_owned(),
+            Arc::new(Kind::extending(agtp_mcp::KIND, None, |_| true)),
+        );
+        let mut by_owner: BTreeMap<Owner, Vec<EndpointFile>> = BTreeMap::new();
+        let paths = endpoint_paths(deployment.root(), findings);
+        let paths = findings.keep(paths).unwrap_or_default();
+        for file in paths.iter().filter_map(|path| EndpointFile::read(path, catalog, findings)) {
+            by_owner.entry(file.owner.clone()).or_default().push(file);
+        }
+        let binder = Binder::new(
+            deployment,
+            library,
+            (config, recipes),
+            purpose,
+            Arc::clone(&programs.workers),
+        );
+        for (owner, files) in by_owner {
+            // A kind's endpoints are on many agents, so workers know them by this label.
+            let (label, base) = match &owner {
+                Owner::Kind(kind) => (format!("{{{kind}}}"), Some(kind.clone())),
+                Owner::Agent(name) => (name.to_string(), kind_in_files(deployment, name)),
+                Owner::Host => (HOST.to_owned(), None),
+            };
+            let extended =
+                base.iter().map(|kind| format!("{{{kind}}}")).filter(|kind| *kind != label);
+            let owners: Vec<_> = [label.clone()].into_iter().chain(extended).collect();
+            let (name, blamed) = (base.unwrap_or_default(), files[0].source.clone());
+            let mut kind =
+                Kind::extending(&name, programs.kinds.get(&name).map(|base| &**base), |_| true);
+            for file in files {
+                binder.mount(&mut kind, file, &owners, findings);
+            }
+            match owner {
+                Owner::Kind(name) => drop(programs.kinds.insert(name, Arc::new(kind))),
+                _ => drop(programs.agents.insert(label, (Arc::new(kind).into(), blamed))),
+            }
+        }
+        programs.compositions = binder.compositions.take();
+        #[cfg(feature = "mcp")]
+        programs.load_tool_servers(deployment, config, purpose, findings);
+        let own = programs.of(HOST, None);
+        for path in config.policies.builtins.overridden.iter().filter(|path| {
+            let routes = own.as_ref().map_or(&[][..], |own| own.router().routes());
+            !routes
+                .iter()
+                .any(|route| route.method == "DISCOVER" && route.template.as_str() == *path)
+        }) {
+            let fault = format!(
+                "override names {}, but no endpoint file has DISCOVER there; add one, or take it out",
+                quote(path)
+            );
+            findings.faults.push(Error::file(&deployment.config_file(), fault));
+        }
+        programs
+    }
+
+    pub(crate) fn of(&self, agent: &str, kind: Option<&str>) -> Option<Arc<Kind>> {
+        let own = self.agents.get(agent).map(|(own, _)| Arc::clone(&own.read()));
+        own.filter(|own| own.name() == kind.unwrap_or_default())
+            .or_else(|| self.kinds.get(kind?).cloned())
+    }
+
+    pub(crate) fn kind(&self, name: Option<&str>) -> Result<Option<&Arc<Kind>>, Invalid> {
+        let Some(name) = name else { return Ok(None) };
+        self.kinds.get(name).map(Some).ok_or_else(|| {
+            let known: Vec<_> = self.kinds.keys().map(String::as_str).collect();
+            Invalid::new(format!(
+                "there is no kind {}; use one of {}",
+                quote(name),
+                known.join(", ")
+            ))
+        })
+    }
+
+    pub(crate) fn check(
+        &self,
+        kind: Option<&str>,
+        settings: &Map<String, Value>,
+    ) -> Result<(), Invalid> {
+        self.kind(kind)?.map_or(Ok(()), |kind| kind.check_settings(&settings.clone().into()))
+    }
+
+    /// Every kind, and every agent that has endpoints of its own, by name.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&str, Arc<Kind>)> {
+        let agents =
+            self.agents.iter().map(|(name, (kind, _))| (name.as_str(), Arc::clone(&kind.read())));
+        self.kinds.iter().map(|(name, kind)| (name.as_str(), Arc::clone(kind))).chain(agents)
+    }
+
+    /// The kinds whose endpoints have this word.
+    pub(crate) fn kinds_with(&self, term: &str) -> impl Iterator<Item = &str> {
+        self.kinds
+            .iter()
+            .filter(move |(_, kind)| kind.terms().contains(term))
+            .map(|(name, _)| name.as_str())
+    }
+
+    /// The agents with endpoint files, whose endpoints have this word.
+    pub(crate) fn agents_with(&self, term: &str) -> impl Iterator<Item = &str> {
+        self.agents
+            .iter()
+            .filter(move |(_, (kind, _))| kind.read().terms().contains(term))
+            .map(|(name, _)| name.as_str())
+    }
+
+    /// The agents that endpoint files name, each with the kind that they were mounted on.
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = (AgentName, String, &Source)> {
+        let named = self.agents.iter().filter(|(name, _)| *name != HOST);
+        named.filter_map(|(name, (kind, file))| {
+            Some((name.parse().ok()?, kind.read().name().to_owned(), file))
+        })
+    }
+}
+
+/// Faults in these files are reported when the agents are read.
+fn kind_in_files(deployment: &Deployment, name: &AgentName) -> Option<String> {
+    deployment.hosting(name).ok()?.kind
+}
+
+/// The path by which callers reach an endpoint of an agent.
+pub(crate) fn whole_path(agent: &str, below: &str) -> String {
+    if agent == HOST {
+        below.to_owned()
+    } else {
+        format!("/agents/{agent}{}", below.trim_end_matches('/'))
+    }
+}

@@ -1,0 +1,117 @@
+//! DESCRIBE: an agent's Capability Document.
+
+use agtp_agent::{Kind, hosting::Binding};
+use agtp_model::{Failure, quote};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Subject, identity};
+use crate::{directory::Agent, error::invalid, host::Host, pipeline::Reply, setup::whole_path};
+
+/// Those that the base draft names. Any other is counted too, if a handler reports it.
+const BUDGET_UNITS: [&str; 4] = ["tokens", "compute-seconds", "financial", "ttl"];
+/// Each domain that can be asked for, with the fields that answer it.
+const DOMAINS: [(&str, &[&str]); 6] = [
+    ("methods", &["methods", "endpoints"]),
+    ("modalities", &["modalities"]),
+    ("tools", &["tools"]),
+    ("version", &["version"]),
+    ("budget", &["budget_units_accepted"]),
+    ("zones", &["zones_accepted"]),
+];
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Input {
+    /// Any of methods, modalities, tools, version, budget and zones; by default all.
+    capability_domains: Option<Domains>,
+    /// The lowest version that the caller accepts, such as 1.2.
+    version_min: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Domains {
+    CommaSeparated(String),
+    List(Vec<String>),
+}
+
+pub(super) fn reply(host: &Host, agent: &Agent, input: Input) -> Result<Reply, Failure> {
+    let stated = identity::stated(host, agent)?;
+    let version = stated.document().get("version").and_then(Value::as_str).unwrap_or("1.0");
+    let endpoints = agent.kind.iter().flat_map(|kind| endpoints(agent.profile.name.as_str(), kind));
+    let tools = agent
+        .kind
+        .iter()
+        .flat_map(|kind| kind.public())
+        .filter(|binding| binding.contract.is_an_mcp_tool());
+    let all = json!({
+        "methods": Subject::of(agent).methods(),
+        "endpoints": endpoints.collect::<Vec<_>>(),
+        "modalities": ["text"],
+        "tools": Vec::from_iter(tools.map(|binding| &binding.contract.action)),
+        "version": version,
+        "budget_units_accepted": BUDGET_UNITS,
+        "zones_accepted": agent.profile.governance_zone.as_slice(),
+    });
+    let mut document = json!({
+        "agent_id": agent.id(),
+        "trust_score": stated.trust_score(&host.registrar.public_key()),
+    });
+    for field in input.fields()? {
+        document[field] = all[field].clone();
+    }
+    if let Some(wanted) = &input.version_min {
+        let wanted = numbers(wanted)
+            .ok_or_else(|| invalid("version_min is not a version; write it like 1.2"))?;
+        document["version_min_satisfied"] =
+            numbers(version).is_some_and(|version| version >= wanted).into();
+    }
+    Ok(Reply::result(document))
+}
+
+/// With their input schemas, so that a caller can use them as tools.
+pub(crate) fn endpoints<'a>(agent: &'a str, kind: &'a Kind) -> impl Iterator<Item = Value> + 'a {
+    kind.public().map(move |Binding { contract, .. }| {
+        json!({
+            "method": contract.method,
+            "path": whole_path(agent, contract.path.as_str()),
+                        "action": contract.action,
+        "description": contract.description,
+            "required_scopes": contract.required_scopes,
+            "input_schema": contract.input_schema,
+        })
+    })
+}
+
+impl Input {
+    fn fields(&self) -> Result<Vec<&'static str>, Failure> {
+        let known = DOMAINS.map(|(name, _)| name);
+        let asked = match &self.capability_domains {
+            Some(Domains::CommaSeparated(text)) => text.split(',').map(str::trim).collect(),
+            Some(Domains::List(names)) => names.iter().map(String::as_str).collect(),
+            None => known.to_vec(),
+        };
+        if let Some(unknown) = asked.iter().find(|name| !known.contains(name)) {
+            return Err(invalid(format!(
+                "capability_domains has no {}; use {}",
+                quote(unknown),
+                known.join(", ")
+            )));
+        }
+        Ok(DOMAINS
+            .iter()
+            .filter(|(name, _)| asked.contains(name))
+            .flat_map(|(_, fields)| *fields)
+            .copied()
+            .collect())
+    }
+}
+
+/// Without trailing zeros, so that 1.2 and 1.2.0 compare equal.
+fn numbers(version: &str) -> Option<Vec<u64>> {
+    let mut numbers =
+        version.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<_>>>()?;
+    while numbers.pop_if(|last| *last == 0).is_some() {}
+    Some(numbers)
+}
