@@ -76,7 +76,7 @@ impl TestHostBuilder {
         let folder = self
             .lay_out()
             .unwrap_or_else(|fault| panic!("the test host cannot be set up: {fault}"));
-        let clock = Clock::default();
+        let clock = Clock::movable();
         let running = HostThread::start(folder.path(), &self.library, &clock);
         TestHost {
             running: Mutex::new(Some(running)),
