@@ -142,10 +142,10 @@ impl<L: Ledger> AgentActor<L> {
         self.is_writing |= was_writer;
         self.readers.extend((!was_writer).then_some(view));
         let (actor, clock) = (cx.address(), self.ledger.clock().clone());
-        actix_rt::spawn(async move {
+        self.ledger.spawn(Box::pin(async move {
             let ending = turn::within(running, clock, deadline).await;
             actor.do_send(Finished { ticket, was_writer, ending });
-        });
+        }));
     }
 
     fn end(&mut self, ticket: L::Ticket, ending: Ending, cx: &mut Context<Self>) {

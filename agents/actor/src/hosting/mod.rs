@@ -114,6 +114,11 @@ pub trait Ledger: Storage + 'static {
 
     /// Starts no more turns until an operator says so.
     fn park(&self);
+
+    /// Runs, on this thread, a turn that has to wait. The host ends it when its store closes.
+    fn spawn(&self, turn: LocalBoxFuture<'static, ()>) {
+        actix_rt::spawn(turn);
+    }
 }
 
 /// One turn's way out to its host. It has the turn's identity, and no other.
