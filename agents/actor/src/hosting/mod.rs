@@ -228,9 +228,16 @@ pub enum Work {
     Recipe(String),
 }
 
+impl Binding {
+    /// Its method and path, such as `QUERY /echoes`.
+    pub fn route_name(&self) -> String {
+        format!("{} {}", self.contract.method, self.contract.path)
+    }
+}
+
 impl fmt::Debug for Binding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.contract.method, self.contract.path)
+        f.write_str(&self.route_name())
     }
 }
 
