@@ -2,14 +2,14 @@
 
 use std::{
     collections::VecDeque,
-    mem,
     rc::{Rc, Weak},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use actix::{
-    Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, SpawnHandle, fut::wrap_future,
+    Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, SpawnHandle, Supervised,
+    fut::wrap_future,
 };
 use futures_util::FutureExt;
 use serde_json::Value;
@@ -139,13 +139,14 @@ impl<L: Ledger> AgentActor<L> {
         if let Some(ending) = running.as_mut().now_or_never() {
             return self.end(ticket, ending, cx);
         }
-        self.is_writing |= was_writer;
-        self.readers.extend((!was_writer).then_some(view));
         let (actor, clock) = (cx.address(), self.ledger.clock().clone());
         self.ledger.spawn(Box::pin(async move {
             let ending = turn::within(running, clock, deadline).await;
             actor.do_send(Finished { ticket, was_writer, ending });
         }));
+        // This comes last, since only a turn that was spawned will report that it has finished.
+        self.is_writing |= was_writer;
+        self.readers.extend((!was_writer).then_some(view));
     }
 
     fn end(&mut self, ticket: L::Ticket, ending: Ending, cx: &mut Context<Self>) {
@@ -192,12 +193,33 @@ impl<L: Ledger> AgentActor<L> {
         if let Some(end) = self.paused_until {
             self.ring_by(end, cx);
         }
-        mem::take(&mut self.waiting).into_iter().for_each(|turn| self.offer(turn, cx));
+        // Turns leave the queue one at a time, so a panic loses only the turn that caused it.
+        let mut place = 0;
+        while let Some(turn) = self.waiting.get(place) {
+            if self.must_wait(turn) && self.ledger.clock().instant() < turn.start_by {
+                self.ring_by(turn.start_by, cx);
+                place += 1;
+            } else if let Some(turn) = self.waiting.remove(place) {
+                self.offer(turn, cx);
+            }
+        }
     }
 }
 
 impl<L: Ledger> Actor for AgentActor<L> {
     type Context = Context<Self>;
+}
+
+/// The host restarts the actor after a panic in the actor's own code or in its ledger. The mailbox
+/// is kept. Turns that have begun go on in their own tasks, so `is_writing` and `readers` stay.
+impl<L: Ledger> Supervised for AgentActor<L> {
+    fn restarting(&mut self, cx: &mut Context<Self>) {
+        // The restart has dropped the alarm's future.
+        self.alarm = None;
+        // A waiting turn may panic too, so none is offered until the actor is polled again. Unlike
+        // `spawn`, `wait` runs before the mailbox is read, so no newer turn gets ahead.
+        cx.wait(wrap_future(async {}).map(|(), this: &mut Self, cx| this.look_again(cx)));
+    }
 }
 
 impl<T> Message for Turn<T> {

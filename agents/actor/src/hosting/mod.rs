@@ -6,6 +6,8 @@ mod actor;
 mod clock;
 mod crashes;
 mod lane;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
