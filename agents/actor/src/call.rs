@@ -9,7 +9,8 @@ use serde_json::Value;
 use crate::{
     DeclaredError, Endpoint,
     error::snake_case,
-    hosting::{Fault, Outbound, Port},
+    fault::Fault,
+    port::{Outbound, Port},
 };
 
 /// Makes calls under one identity: the agent's own, or its caller's.

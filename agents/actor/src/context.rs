@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,7 +12,10 @@ use serde_json::Value;
 
 use crate::{
     CallError, Caller, DeclaredError, Endpoint, Fired, Schedule, State, StateError,
-    hosting::{Call, Effects, Lane, Letter, Message, Reminder, ReminderChanges},
+    effects::{Effects, Letter, Message},
+    lane::Lane,
+    port::Port,
+    reminder::{Reminder, ReminderChanges},
 };
 
 const REMINDER_NAME_BYTES_MAX: usize = 256;
@@ -33,6 +37,28 @@ pub struct Context {
     reminders: RefCell<ReminderChanges>,
     messages: RefCell<Vec<Message>>,
     pending_bytes: Cell<usize>,
+}
+
+/// What a handler is told of its request.
+pub struct Call {
+    /// The agent that answers.
+    pub agent_id: AgentId,
+    /// Its settings.
+    pub settings: Arc<Value>,
+    /// The caller.
+    pub caller: Authority,
+    /// The request's session.
+    pub session_id: Option<String>,
+    /// What the keys of that session's state begin with.
+    pub session_space: Option<Vec<u8>>,
+    /// The chain that the request came under.
+    pub delegation_chain: Option<String>,
+    /// The request's task.
+    pub task_id: Option<String>,
+    /// The reminder that made the request.
+    pub reminder: Option<Fired>,
+    /// Its way out.
+    pub port: Arc<dyn Port>,
 }
 
 impl Context {

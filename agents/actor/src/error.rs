@@ -4,7 +4,7 @@ use std::fmt;
 
 use agtp_model::Failure;
 
-use crate::{CallError, StateError, hosting::Fault};
+use crate::{CallError, StateError, fault::Fault};
 
 /// What a handler returns. On any error, the turn's writes are discarded.
 pub type Outcome<O, E = NoError> = Result<O, HandlerError<E>>;

@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use crate::{
     Context, DeclaredError, Endpoint, OldState, Outcome, State, StateError,
-    hosting::{Binding, Fault, Handler, Work},
+    fault::Fault,
+    hosting::{Binding, Handler, Work},
 };
 
 type SettingsCheck = fn(&Value) -> Result<(), serde_json::Error>;

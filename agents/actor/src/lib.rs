@@ -32,11 +32,15 @@
 
 mod call;
 mod context;
+mod effects;
 mod endpoint;
 mod error;
+mod fault;
 pub mod hosting;
 mod kind;
+mod lane;
 mod library;
+mod port;
 mod reminder;
 mod state;
 mod stock;

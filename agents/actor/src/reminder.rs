@@ -1,6 +1,6 @@
 //! Reminders: calls that an agent makes to itself later.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use agtp_model::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -65,3 +65,22 @@ impl Fired {
         Self { name, missed }
     }
 }
+
+/// A call that an agent has asked to be made to itself.
+pub struct Reminder {
+    /// Its verb.
+    pub method: String,
+    /// Its path below the agent.
+    pub path: String,
+    /// Its body, as JSON.
+    pub input: String,
+    /// When it first fires.
+    pub due: Timestamp,
+    /// The time that `due` was counted from, unless it was named.
+    pub counted_from: Option<Timestamp>,
+    /// Its period, if it repeats.
+    pub every: Option<Duration>,
+}
+
+/// Names with their new reminders, where `None` cancels.
+pub type ReminderChanges = BTreeMap<String, Option<Reminder>>;

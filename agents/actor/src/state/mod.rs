@@ -1,6 +1,7 @@
 //! An agent's durable keys and values, as one turn sees them.
 
 mod overlay;
+mod storage;
 mod version;
 
 use std::{borrow::Cow, cell::Cell, ops::Bound, rc::Rc};
@@ -8,9 +9,8 @@ use std::{borrow::Cow, cell::Cell, ops::Bound, rc::Rc};
 use bytes::Bytes;
 pub(crate) use overlay::Overlay;
 use serde::{Serialize, de::DeserializeOwned};
+pub use storage::{Storage, Writes};
 pub use version::OldState;
-
-use crate::hosting::{Storage, Writes};
 
 /// The longest key, in bytes.
 pub const KEY_BYTES_MAX: usize = 1024;

@@ -10,8 +10,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::StateError;
-use crate::hosting::Writes;
+use super::{StateError, Writes};
 
 const WRITTEN_BYTES_MAX: usize = 32 * 1024 * 1024;
 /// Lower, since an agent may have a thousand readers.

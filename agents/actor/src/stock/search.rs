@@ -6,7 +6,7 @@ use agtp_model::{Answers, Match, Question, Ranking, Terms, json};
 use bytes::Bytes;
 use serde_json::Value;
 
-use crate::{State, StateError, hosting::Lane, state::decode};
+use crate::{State, StateError, lane::Lane, state::decode};
 
 /// A search reads every note, so past this many it stops and says so.
 const NOTES_SEARCHED_MAX: usize = 100_000;

@@ -1,0 +1,62 @@
+//! What a turn can ask of its host while it runs.
+
+use std::sync::Arc;
+
+use agtp_model::{Cost, Failure, Invalid, ScopeSet, SideEffects, Timestamp};
+use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+
+use crate::effects::Letter;
+
+/// One turn's way out to its host. It has the turn's identity, and no other.
+pub trait Port: Send + Sync {
+    /// The host's time.
+    fn now(&self) -> Timestamp;
+
+    /// Refuses a call that the agent could not make to this path below itself.
+    fn check_own_call(&self, method: &str, path: &str, input: Value) -> Result<(), Invalid>;
+
+    /// Refuses what could not be sent now, and otherwise gives it an id.
+    fn check_letter(&self, letter: &Letter) -> Result<String, Failure>;
+    /// Its span, as a `traceparent`.
+    fn traceparent(&self) -> Option<&str>;
+
+    /// Charges its budget, or fails the turn.
+    fn spend(&self, cost: &Cost) -> Result<(), Failure>;
+
+    /// What is left of that budget.
+    fn budget_left(&self) -> Option<Cost>;
+
+    /// How many turns are waiting for this one.
+    fn depth(&self) -> usize;
+
+    /// Whether too little of its time is left for work to begin.
+    fn has_waited_too_long(&self) -> bool;
+
+    /// Says what a call beyond the host is known to have done, for the case that the turn fails.
+    fn note_outside(&self, effects: SideEffects);
+
+    /// Sends a request through the pipeline. Dropping the future does not stop the request.
+    fn call(self: Arc<Self>, outbound: Outbound)
+    -> LocalBoxFuture<'static, Result<Value, Failure>>;
+
+    /// Sends a chunk, and says whether anyone is listening.
+    fn emit(self: Arc<Self>, chunk: Value) -> LocalBoxFuture<'static, Result<bool, Failure>>;
+
+    /// Waits until all that has been sealed is durable.
+    fn settle(self: Arc<Self>) -> LocalBoxFuture<'static, Result<(), Failure>>;
+}
+
+/// A request that a handler makes.
+pub struct Outbound {
+    /// Its verb.
+    pub method: String,
+    /// Its whole path.
+    pub path: String,
+    /// Its body, or null.
+    pub input: Value,
+    /// Whether it is made as the turn's caller, in place of the agent.
+    pub on_behalf: bool,
+    /// What it claims, if not all that it may.
+    pub scope: Option<ScopeSet>,
+}
