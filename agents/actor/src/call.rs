@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     DeclaredError, Endpoint,
-    error::snake_case,
+    declared_error::snake_case,
     fault::Fault,
     port::{Outbound, Port},
 };

@@ -5,7 +5,7 @@ use std::{marker::PhantomData, time::Duration};
 use agtp_model::{Catalog, Contract, Impact, Invalid, Notification, Schema, Tier};
 use schemars::JsonSchema;
 
-use crate::{DeclaredError, NoError};
+use crate::{DeclaredError, NoError, declared_error::reasons};
 
 /// An endpoint that takes `I`, returns `O` and may refuse with `E`.
 #[derive(Debug)]
@@ -141,7 +141,7 @@ impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
         contract.min_trust_tier = self.min_trust_tier.map(Tier::try_from).transpose()?;
         (contract.requires_governance_token, contract.price) =
             (self.is_governed, self.price.parse()?);
-        contract.errors = crate::error::reasons::<E>();
+        contract.errors = reasons::<E>();
         Ok(contract)
     }
 }

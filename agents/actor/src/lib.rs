@@ -32,6 +32,7 @@
 
 mod call;
 mod context;
+mod declared_error;
 mod effects;
 mod endpoint;
 mod error;
@@ -47,8 +48,9 @@ mod stock;
 
 pub use call::{CallError, Caller};
 pub use context::Context;
+pub use declared_error::{DeclaredError, NoError};
 pub use endpoint::{Endpoint, NOTIFICATIONS};
-pub use error::{DeclaredError, HandlerError, NoError, Outcome};
+pub use error::{HandlerError, Outcome};
 pub use kind::{Kind, KindBuilder};
 pub use library::Library;
 pub use reminder::{Fired, Schedule};

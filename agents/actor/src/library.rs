@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Context, DeclaredError, Kind, Outcome,
-    error::reasons,
+    declared_error::reasons,
     hosting::Handler,
     kind::{typed, untyped},
     stock,
