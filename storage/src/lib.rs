@@ -10,6 +10,7 @@ mod files;
 mod folder;
 mod history;
 mod live;
+mod options;
 mod queue;
 mod reader;
 mod statistics;
@@ -22,9 +23,10 @@ pub use entry::{Entry, EntryId, Head, Stream};
 pub use error::Error;
 pub use files::free_bytes;
 pub use history::{Archive, Moved, Snapshot, TreeHash};
+pub use options::{Durability, Options};
 pub use reader::Reader;
 pub use statistics::{StateSize, Statistics};
-pub use store::{Durability, Options, Store};
+pub use store::Store;
 
 #[cfg(test)]
 mod tests;

@@ -15,11 +15,10 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
-use serde::Deserialize;
 
 use crate::{
-    Batch, Commit, Dump, Entry, EntryId, Error, Head, Snapshot, StateSize, Statistics, Stream,
-    archiver, compactor,
+    Batch, Commit, Dump, Entry, EntryId, Error, Head, Options, Snapshot, StateSize, Statistics,
+    Stream, archiver, compactor,
     dump::Frozen,
     error::Result,
     folder::Folder,
@@ -28,34 +27,6 @@ use crate::{
     queue::Queue,
     writer,
 };
-
-/// What a durable batch survives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Durability {
-    /// A loss of power.
-    #[default]
-    Synced,
-    /// The death of the process, but not of the machine.
-    Process,
-}
-
-/// How to open a store.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// What a durable batch survives.
-    pub durability: Durability,
-    /// How many entries make an epoch. A store keeps the value that it was created with.
-    pub entries_per_epoch: u64,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { durability: Durability::default(), entries_per_epoch: 16_384 }
-    }
-}
 
 /// An append-only log and a key-value map that change together.
 pub struct Store {
