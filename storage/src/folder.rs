@@ -11,13 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Error, Options,
-    error::Result,
-    files,
-    history::{ENTRIES_PER_BLOCK, Heads, History},
-    live::{self, Access, Live},
-};
+use crate::{Error, error::Result, files};
 
 const FORMAT_VERSION: u32 = 2;
 
@@ -71,41 +65,8 @@ impl Folder {
         root.join("format").exists() || state(root).exists() || first_state(root).exists()
     }
 
-    /// Opens the state and the log. A store is created only where no part of one exists, and one of
-    /// format 1 is upgraded. Nothing is changed until all of it has been found sound.
-    pub(crate) fn open(&self, mut options: Options) -> Result<(Live, History, Heads)> {
-        let state = state(&self.root);
-        let unborn = state.with_extension("new");
-        if !Self::holds_store(&self.root) {
-            self.create(&unborn, options.entries_per_epoch)?;
-        }
-        let format = Format::read(&self.root)?;
-        options.entries_per_epoch = format.entries_per_epoch;
-        if !state.exists() && unborn.exists() {
-            fs::rename(&unborn, &state)?;
-            files::sync(&self.root)?;
-        }
-        let open = || {
-            let live = Live::open(&state, Access::Write, &state, options)?;
-            let (history, heads) = History::recover(self, &live, format.entries_per_epoch)?;
-            Ok((live, history, heads))
-        };
-        let opened = if format.is_first() {
-            // Until the format file says otherwise, `state` is only a draft.
-            let converted = self.convert(&state).and_then(|()| open());
-            let opened = converted.inspect_err(|_| drop(files::remove(&state)))?;
-            Format::current(format.entries_per_epoch).publish(&self.root)?;
-            tracing::info!("converted the store to the current format");
-            opened
-        } else {
-            open()?
-        };
-        opened.0.begin()?;
-        if first_state(&self.root).exists() {
-            files::sync(&self.root)?;
-            files::remove(&first_state(&self.root))?;
-        }
-        Ok(opened)
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
     }
 
     pub(crate) fn epochs(&self) -> PathBuf {
@@ -118,27 +79,6 @@ impl Folder {
 
     pub(crate) fn index(&self) -> PathBuf {
         self.root.join("index")
-    }
-
-    /// The format file comes last: without it, `unborn` is what a crash in here left behind.
-    fn create(&self, unborn: &Path, entries_per_epoch: u64) -> Result<()> {
-        fs::create_dir_all(self.epochs())?;
-        if fs::read_dir(self.epochs())?.next().is_some() {
-            return Err(Error::damaged("it has history, but no format file or state"));
-        }
-        files::remove(unborn)?;
-        Live::create(unborn)?;
-        files::sync(&self.root)?;
-        Format::current(entries_per_epoch.max(1).next_multiple_of(ENTRIES_PER_BLOCK))
-            .publish(&self.root)?;
-        files::sync(&self.root.join(".."))
-    }
-
-    fn convert(&self, state: &Path) -> Result<()> {
-        files::remove(state)?;
-        fs::create_dir(state)?;
-        live::convert_format_1(&first_state(&self.root), state)?;
-        files::sync(&self.root)
     }
 }
 
@@ -166,12 +106,12 @@ impl Format {
         self.version == 1
     }
 
-    fn current(entries_per_epoch: u64) -> Self {
+    pub(crate) fn current(entries_per_epoch: u64) -> Self {
         let checksum = Some(crc32fast::hash(&entries_per_epoch.to_be_bytes()));
         Self { version: FORMAT_VERSION, entries_per_epoch, checksum }
     }
 
-    fn publish(&self, root: &Path) -> Result<()> {
+    pub(crate) fn publish(&self, root: &Path) -> Result<()> {
         let bytes = rmp_serde::to_vec_named(self).map_err(Error::damaged)?;
         files::publish(&root.join("format"), |file| Ok(file.write_all(&bytes)?))
     }

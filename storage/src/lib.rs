@@ -13,6 +13,7 @@ mod live;
 mod options;
 mod queue;
 mod reader;
+mod startup;
 mod statistics;
 mod store;
 mod writer;

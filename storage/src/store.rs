@@ -25,7 +25,7 @@ use crate::{
     history::History,
     live::{Depth, Live, Space, Value},
     queue::Queue,
-    writer,
+    startup, writer,
 };
 
 /// An append-only log and a key-value map that change together.
@@ -58,7 +58,7 @@ impl Store {
     /// Opens the store in a folder, or creates one if the folder holds no part of any.
     pub fn open(path: &Path, options: Options) -> Result<Self> {
         let folder = Folder::lock(path)?;
-        let (live, history, heads) = folder.open(options)?;
+        let (live, history, heads) = startup::open(&folder, options)?;
         let queue = Mutex::new(Queue::new(history.len(), heads));
         let shared = Arc::new(Shared {
             live,
