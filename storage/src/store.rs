@@ -19,9 +19,9 @@ use parking_lot::{Condvar, Mutex};
 use crate::{
     Batch, Commit, Dump, Entry, EntryId, Error, Head, Options, Snapshot, StateSize, Statistics,
     Stream, archiver, compactor,
-    dump::Frozen,
     error::Result,
     folder::Folder,
+    frozen::Frozen,
     history::History,
     live::{Depth, Live, Space, Value},
     queue::Queue,

@@ -16,6 +16,8 @@ use crate::{
 };
 
 const KEPT_BYTES_MAX: usize = 256 * 1024 * 1024;
+/// What an item takes beside its content.
+pub(crate) const ITEM_BYTES: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Frozen(Mutex<Option<Kept>>);
@@ -30,17 +32,17 @@ struct Kept {
 }
 
 impl Frozen {
-    pub(super) fn begin(&self) -> Result<()> {
+    pub(crate) fn begin(&self) -> Result<()> {
         let mut kept = self.0.lock();
         if kept.is_some() {
             return Err(Error::DumpUnderWay);
         }
-        let unread = Some(super::first_value());
+        let unread = Some(first_value());
         *kept = Some(Kept { unread, old: BTreeMap::new(), bytes: 0, is_overtaken: false });
         Ok(())
     }
 
-    pub(super) fn end(&self) {
+    pub(crate) fn end(&self) {
         self.0.lock().take();
     }
 
@@ -63,7 +65,7 @@ impl Frozen {
     }
 
     /// The next key, with the value that it had.
-    pub(super) fn next(&self, live: &Live) -> Result<Option<(Vec<u8>, Bytes)>> {
+    pub(crate) fn next(&self, live: &Live) -> Result<Option<(Vec<u8>, Bytes)>> {
         let mut guard = self.0.lock();
         let kept = guard.as_mut().filter(|kept| !kept.is_overtaken).ok_or(Error::DumpOvertaken)?;
         while let Some(unread) = &kept.unread {
@@ -89,5 +91,10 @@ impl Frozen {
 }
 
 fn weight(key: &[u8], value: &Option<Value>) -> usize {
-    super::ITEM_BYTES + key.len() + value.as_ref().map_or(0, Value::len)
+    ITEM_BYTES + key.len() + value.as_ref().map_or(0, Value::len)
+}
+
+/// Where the keys of [`Batch::put`](crate::Batch::put) begin.
+fn first_value() -> Bound<Vec<u8>> {
+    Bound::Included(Space::Values.key(&[]))
 }

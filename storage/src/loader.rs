@@ -6,12 +6,17 @@ use std::{
     time::Duration,
 };
 
-use super::{Chunk, VERSION, unfit};
-use crate::{Batch, Error, Options, Store, error::Result, history::decompress, live::decode};
+use crate::{
+    Batch, Error, Options, Store,
+    dump::{Chunk, VERSION},
+    error::Result,
+    history::decompress,
+    live::decode,
+};
 
 const PAUSE: Duration = Duration::from_millis(5);
 
-/// Takes a [`Dump`](super::Dump)'s chunks in their order.
+/// Takes a [`Dump`](crate::Dump)'s chunks in their order.
 pub struct Loader {
     folder: PathBuf,
     store: Option<Store>,
@@ -72,4 +77,8 @@ impl Loader {
     pub fn finish(self) -> Result<Store> {
         self.store.filter(|_| self.is_whole).ok_or_else(|| unfit("its end is missing"))
     }
+}
+
+fn unfit(cause: impl ToString) -> Error {
+    Error::BadCopy(cause.to_string())
 }

@@ -1,31 +1,21 @@
-//! A store as a series of chunks that owe nothing to its files, and the way back.
+//! A store as a series of chunks that owe nothing to its files.
 
-mod frozen;
-mod load;
-
-use std::{ops::Bound, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
-pub(crate) use frozen::Frozen;
-pub use load::Loader;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Entry, Error, Snapshot, TreeHash,
-    error::Result,
-    history::Packer,
-    live::{Space, encode},
+    Entry, Snapshot, TreeHash, error::Result, frozen::ITEM_BYTES, history::Packer, live::encode,
     store::Shared,
 };
 
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 const CHUNK_BYTES: usize = 4 * 1024 * 1024;
-/// What an item takes beside its content.
-const ITEM_BYTES: usize = 64;
 
 /// Each is MessagePack in a checksummed zstd frame.
 #[derive(Serialize, Deserialize)]
-enum Chunk {
+pub(crate) enum Chunk {
     Begin { version: u32, entries_per_epoch: u64 },
     Values(Vec<(Bytes, Bytes)>),
     Entries(Vec<Entry>),
@@ -115,13 +105,4 @@ impl Drop for Dump {
     fn drop(&mut self) {
         self.shared.frozen.end();
     }
-}
-
-/// Where the keys of [`Batch::put`](crate::Batch::put) begin.
-fn first_value() -> Bound<Vec<u8>> {
-    Bound::Included(Space::Values.key(&[]))
-}
-
-fn unfit(cause: impl ToString) -> Error {
-    Error::BadCopy(cause.to_string())
 }
