@@ -16,7 +16,7 @@ use crate::{
     error::Result,
     history::SEALED_EPOCHS_KEY,
     live::{Space, encode},
-    store::Shared,
+    shared::Shared,
 };
 
 /// Housekeeping shares the writer with requests, so it comes in small helpings.

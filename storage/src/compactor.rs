@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Error, error::Result, live::Depth, store::Shared};
+use crate::{Error, error::Result, live::Depth, shared::Shared};
 
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 /// Each compaction rewrites all the state, so one for an erasure is followed by a rest of this many

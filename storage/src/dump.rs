@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Entry, Snapshot, TreeHash, error::Result, frozen::ITEM_BYTES, history::Packer, live::encode,
-    store::Shared,
+    shared::Shared,
 };
 
 pub(crate) const VERSION: u32 = 1;

@@ -15,6 +15,7 @@ mod loader;
 mod options;
 mod queue;
 mod reader;
+mod shared;
 mod startup;
 mod statistics;
 mod store;

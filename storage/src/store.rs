@@ -5,26 +5,20 @@ use std::{
     ops::Bound,
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-        mpsc,
-    },
+    sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
 
 use bytes::Bytes;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use crate::{
     Batch, Commit, Dump, Entry, EntryId, Error, Head, Options, Snapshot, StateSize, Statistics,
     Stream, archiver, compactor,
     error::Result,
     folder::Folder,
-    frozen::Frozen,
-    history::History,
-    live::{Depth, Live, Space, Value},
-    queue::Queue,
+    live::{Depth, Space, Value},
+    shared::Shared,
     startup, writer,
 };
 
@@ -34,45 +28,12 @@ pub struct Store {
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
-pub(crate) struct Shared {
-    pub(crate) live: Live,
-    pub(crate) history: History,
-    pub(crate) queue: Mutex<Queue>,
-    /// Wakes the writer.
-    pub(crate) work: Condvar,
-    /// Wakes those who wait for room in the queue.
-    pub(crate) room: Condvar,
-    /// The queue knows this too, but a compaction asks too often to take its lock.
-    is_ending: AtomicBool,
-    /// Held while the values and the log are not as of the same batch.
-    pub(crate) writing: Mutex<()>,
-    pub(crate) frozen: Frozen,
-    pub(crate) statistics: Mutex<Statistics>,
-    /// Settles when the store closes or fails.
-    ended: Commit,
-    /// Last, so that the lock outlives the files.
-    _folder: Folder,
-}
-
 impl Store {
     /// Opens the store in a folder, or creates one if the folder holds no part of any.
     pub fn open(path: &Path, options: Options) -> Result<Self> {
         let folder = Folder::lock(path)?;
         let (live, history, heads) = startup::open(&folder, options)?;
-        let queue = Mutex::new(Queue::new(history.len(), heads));
-        let shared = Arc::new(Shared {
-            live,
-            history,
-            queue,
-            work: Condvar::new(),
-            room: Condvar::new(),
-            is_ending: AtomicBool::new(false),
-            writing: Mutex::default(),
-            frozen: Frozen::default(),
-            statistics: Mutex::default(),
-            ended: Commit::default(),
-            _folder: folder,
-        });
+        let shared = Arc::new(Shared::new(folder, live, history, heads));
         let store = Self { shared, threads: Mutex::default() };
         let (archiver, epochs) = mpsc::sync_channel(1);
         let (saver, passes) = mpsc::sync_channel(1);
@@ -299,40 +260,6 @@ impl Drop for Store {
     fn drop(&mut self) {
         // Whoever cares for the outcome has called `close`.
         let _ = self.close();
-    }
-}
-
-impl Shared {
-    pub(crate) fn commit(&self, batch: Batch) -> Result<Commit> {
-        let mut queue = self.queue.lock();
-        self.room.wait_while(&mut queue, |queue| queue.is_full());
-        let (commit, has_enough) = (queue.push(batch, &self.live)?, queue.has_enough());
-        drop(queue);
-        if has_enough {
-            self.work.notify_one();
-        }
-        Ok(commit)
-    }
-
-    pub(crate) fn compact(&self, depth: Depth) -> Result<()> {
-        self.live.compact(depth, || !self.is_ending.load(Relaxed))?;
-        if depth == Depth::Whole {
-            self.statistics.lock().compactions += 1;
-            tracing::info!(live_bytes = self.live.size().live_bytes, "compacted the store");
-        }
-        Ok(())
-    }
-
-    fn fail(&self, error: Error) {
-        self.queue.lock().fail(&error);
-        self.announce_end();
-        self.ended.settle(Err(error));
-    }
-
-    fn announce_end(&self) {
-        self.is_ending.store(true, Relaxed);
-        self.work.notify_one();
-        self.room.notify_all();
     }
 }
 

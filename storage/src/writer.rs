@@ -12,7 +12,7 @@ use crate::{
     error::Result,
     history::{self, Packer},
     queue::Group,
-    store::Shared,
+    shared::Shared,
 };
 
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
