@@ -19,6 +19,7 @@ mod call;
 mod client;
 mod connection;
 mod credentials;
+mod discovery;
 mod documents;
 mod error;
 mod log;
