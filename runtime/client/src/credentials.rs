@@ -40,7 +40,7 @@ impl Credentials {
     /// The same agent, presenting the Agent Certificate in this PEM text, and by default claiming
     /// no more than that allows. If `key` is not the agent's own, begin with [`signing`](Self::signing).
     pub fn presenting(mut self, pem: &str, key: SecretKey) -> Result<Self, Invalid> {
-        self.certificates = crate::tls::certificates(pem)?;
+        self.certificates = crate::pem::certificates(pem)?;
         let stated = AgentCertificate::read(&self.certificates[0])?;
         if stated.public_key != Some(key.public_key()) {
             return Err(Invalid::new("the certificate is for another key; issue it again"));

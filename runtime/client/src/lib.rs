@@ -24,6 +24,7 @@ mod documents;
 mod error;
 mod log;
 mod negotiation;
+mod pem;
 mod purchase;
 #[cfg(feature = "quic")]
 mod quic;

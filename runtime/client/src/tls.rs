@@ -13,16 +13,15 @@ use rustls::{
         CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature,
         verify_tls13_signature,
     },
-    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use tokio_rustls::TlsConnector;
 
+use crate::{Credentials, pem::certificates};
+
 /// Trusts the certificates in `trusted`, or the system's roots if there is none.
-pub(crate) fn connector(
-    trusted: Option<&str>,
-    own: &crate::Credentials,
-) -> Result<TlsConnector, Invalid> {
+pub(crate) fn connector(trusted: Option<&str>, own: &Credentials) -> Result<TlsConnector, Invalid> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let verifier = PinnedOrRooted::new(
         trusted.map(certificates).transpose()?.unwrap_or_default(),
@@ -69,13 +68,6 @@ pub fn https_config(extra_roots: &[String]) -> Result<ClientConfig, Invalid> {
         .with_safe_default_protocol_versions()
         .map_err(Invalid::new)?;
     Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
-}
-
-pub(crate) fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Invalid> {
-    let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
-    found
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| Invalid::new("there is no certificate; give one as PEM"))
 }
 
 /// Believes a host that has the very certificate that we were given, at whatever address, or
