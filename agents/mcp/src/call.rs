@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::{ToolServer, supervisor::Link};
+use crate::{ToolServer, shared::Link};
 
 pub(crate) const ERRORS: [&str; 5] = [
     "tool_error",

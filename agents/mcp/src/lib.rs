@@ -8,6 +8,7 @@ mod link;
 mod offer;
 mod output;
 mod settings;
+mod shared;
 mod supervisor;
 
 use std::sync::{Arc, OnceLock};
@@ -19,7 +20,7 @@ use tokio::{
     task::AbortHandle,
 };
 
-use crate::supervisor::{Link, Shared};
+use crate::shared::{Link, Shared};
 
 /// The kind of such an agent.
 pub const KIND: &str = "mcp";

@@ -14,7 +14,7 @@ use rmcp::{
     },
 };
 
-use crate::{child::Child, settings::Reach, supervisor::Shared};
+use crate::{child::Child, settings::Reach, shared::Shared};
 
 pub(crate) struct Session {
     pub(crate) service: RunningService<RoleClient, Listener>,

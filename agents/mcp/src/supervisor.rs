@@ -1,23 +1,20 @@
 //! Keeps one server running, and its list of tools current.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use rmcp::{Peer, RoleClient, ServiceError};
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     time::{sleep, timeout},
 };
 
 use crate::{
-    Offer, Plan,
+    Offer,
     link::{self, Session},
-    settings::Reach,
+    shared::{Link, Shared},
 };
 
 /// Or as long as a call may take, if that is longer.
@@ -30,46 +27,6 @@ const STEADY: Duration = Duration::from_secs(10);
 const LISTING_PERIOD: Duration = Duration::from_secs(30);
 /// However often a server says so.
 const PAUSE_BETWEEN_LISTINGS: Duration = Duration::from_millis(200);
-
-pub(crate) struct Shared {
-    pub(crate) name: String,
-    pub(crate) plan: Plan,
-    pub(crate) tls: Option<rustls::ClientConfig>,
-    pub(crate) link: watch::Sender<Link>,
-    pub(crate) offer: watch::Sender<Offer>,
-    /// Its tools may have changed, or it may hang.
-    pub(crate) look_again: Notify,
-    /// How many calls it has answered.
-    pub(crate) answers: AtomicU64,
-}
-
-pub(crate) enum Link {
-    Starting,
-    Up(Peer<RoleClient>),
-    Down(String),
-}
-
-impl Shared {
-    /// A URL's path or query may be a secret.
-    pub(crate) fn without_url(&self, cause: impl ToString) -> String {
-        match &self.plan.reach {
-            Reach::Url(url, _) => format!(
-                "{:.500}",
-                cause.to_string().replace(
-                    url.splitn(4, '/').nth(3).filter(|rest| !rest.is_empty()).unwrap_or(url),
-                    "…"
-                )
-            ),
-            Reach::Command(_) | Reach::Unprepared => format!("{:.500}", cause.to_string()),
-        }
-    }
-
-    fn publish(&self, offer: Offer, changed: &Notify) {
-        if self.offer.send_replace(offer.clone()) != offer {
-            changed.notify_one();
-        }
-    }
-}
 
 pub(crate) async fn run(shared: Arc<Shared>, changed: Arc<Notify>) {
     let mut pause = FIRST_PAUSE;
