@@ -6,6 +6,15 @@ use agtp_model::{Contract, Reason, quote};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::Deserialize;
 
+/// The errors that every such endpoint must declare.
+pub const UPSTREAM_ERRORS: [&str; 5] = [
+    Reason::UpstreamTimeout.as_str(),
+    Reason::UpstreamConnectionError.as_str(),
+    Reason::UpstreamMalformedResponse.as_str(),
+    Reason::UpstreamAuthenticationFailed.as_str(),
+    Reason::UpstreamError.as_str(),
+];
+
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 /// The client sets these, and they decide where a request goes or ends.
 const FRAMING_HEADERS: [&str; 5] =
@@ -153,8 +162,7 @@ impl Declaration {
     }
 
     fn check_names(&self, contract: &Contract, faults: &mut Vec<Fault>) {
-        let undeclared: Vec<_> = Reason::UPSTREAM
-            .map(Reason::as_str)
+        let undeclared: Vec<_> = UPSTREAM_ERRORS
             .into_iter()
             .filter(|error| !contract.errors.iter().any(|each| each == error))
             .collect();
@@ -193,7 +201,8 @@ impl Declaration {
         if authority.contains(['{', '@']) || self.url.contains("${") {
             return Err("url has a field or a password in its host, or a ${VAR}; keep the host fixed, and put secrets in headers".to_owned());
         }
-        let (origin, mut pieces) = (format!("https://{authority}"), Vec::new());
+        let origin = format!("https://{authority}");
+        let mut pieces = Vec::new();
         let mut sample = origin.clone();
         while let Some((text, (name, after))) =
             rest.split_once('{').and_then(|(text, after)| Some((text, after.split_once('}')?)))
@@ -209,7 +218,8 @@ impl Declaration {
                 "url has {{{name:.80}}}, which is not a field of the input; add it"
             ))?;
             pieces.extend([Piece::Text(text.to_owned()), Piece::Field(field.to_owned())]);
-            (sample, rest) = (format!("{sample}{text}x"), after);
+            sample = format!("{sample}{text}x");
+            rest = after;
         }
         pieces.push(Piece::Text(rest.to_owned()));
         sample += rest;

@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 use agtp_agent::hosting::Handler;
 use agtp_model::Contract;
 use bytes::Bytes;
-pub use declaration::{Declaration, Encoding, Fault};
+pub use declaration::{Declaration, Encoding, Fault, UPSTREAM_ERRORS};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{

@@ -26,7 +26,8 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn new(upstreams: Upstreams, plan: Plan, contract: &Contract) -> Self {
-        let (label, acts) = (format!("{} {}", contract.method, contract.path), contract.acts());
+        let label = format!("{} {}", contract.method, contract.path);
+        let acts = contract.acts();
         Self { upstreams, plan, label, output_schema: contract.output_schema.clone(), acts }
     }
 
