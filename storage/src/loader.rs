@@ -36,7 +36,8 @@ impl Loader {
     /// Commits one chunk. The last is held against the log's Merkle root.
     pub fn load(&mut self, chunk: &[u8]) -> Result<()> {
         let unreadable = |_| unfit("a part of it is unreadable");
-        let (bytes, mut batch) = (decompress(chunk).map_err(unreadable)?, Batch::default());
+        let bytes = decompress(chunk).map_err(unreadable)?;
+        let mut batch = Batch::default();
         let store = match (decode(&bytes).map_err(unreadable)?, &self.store) {
             (Chunk::Begin { version: found, .. }, None) if found > VERSION => {
                 return Err(Error::NewerFormat { found, known: VERSION });

@@ -55,7 +55,8 @@ impl Shared {
     pub(crate) fn commit(&self, batch: Batch) -> Result<Commit> {
         let mut queue = self.queue.lock();
         self.room.wait_while(&mut queue, |queue| queue.is_full());
-        let (commit, has_enough) = (queue.push(batch, &self.live)?, queue.has_enough());
+        let commit = queue.push(batch, &self.live)?;
+        let has_enough = queue.has_enough();
         drop(queue);
         if has_enough {
             self.work.notify_one();

@@ -365,7 +365,8 @@ fn the_tree_is_the_same_at_every_size_after_a_restart_and_without_its_file() {
 
 #[test]
 fn a_dump_is_of_one_moment_whatever_is_committed_meanwhile() {
-    let (folder, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let copy = tempfile::tempdir().unwrap();
     let store = open(folder.path()).unwrap();
     let set = |changes: &[(usize, Option<usize>)]| {
         let mut batch = Batch::default();
@@ -381,7 +382,8 @@ fn a_dump_is_of_one_moment_whatever_is_committed_meanwhile() {
     append(&store, 0..200);
     let before: Vec<_> = store.scan(b"", None).map(Result::unwrap).collect();
 
-    let (dump, mut loader) = (store.dump().unwrap(), Loader::new(copy.path()).unwrap());
+    let dump = store.dump().unwrap();
+    let mut loader = Loader::new(copy.path()).unwrap();
     assert!(matches!(store.dump(), Err(Error::DumpUnderWay)));
     for (round, chunk) in dump.enumerate() {
         loader.load(&chunk.unwrap()).unwrap();

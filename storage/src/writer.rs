@@ -31,7 +31,8 @@ pub(crate) fn run(
 ) -> Result<()> {
     let mut packer = Packer::new()?;
     while let Some(group) = next_group(shared) {
-        let (writing, began) = (shared.writing.lock(), Instant::now());
+        let writing = shared.writing.lock();
+        let began = Instant::now();
         shared.frozen.preserve(&group.writes, &shared.live)?;
         let mut writes = group.writes.clone();
         history::pack_tail(&mut packer, group.first_position, &group.entries, &mut writes)?;

@@ -54,10 +54,10 @@ impl Archive {
                 break;
             }
             if !self.elsewhere.exists(epoch) {
-                self.copy(epoch, (&self.own, &self.elsewhere), |entry| entry)?;
+                self.copy(epoch, &self.own, &self.elsewhere, |entry| entry)?;
             }
             self.check_copy(epoch)?;
-            self.copy(epoch, (&self.own, &self.own), |entry| match stay(entry.stream) {
+            self.copy(epoch, &self.own, &self.own, |entry| match stay(entry.stream) {
                 true => entry,
                 false => {
                     moved.entries += 1;
@@ -81,8 +81,9 @@ impl Archive {
                 continue;
             }
             let missing = self.check_copy(epoch)?;
-            self.copy(epoch, (&self.elsewhere, &self.own), |entry| entry)?;
-            (moved.epochs, moved.entries) = (moved.epochs + 1, moved.entries + missing);
+            self.copy(epoch, &self.elsewhere, &self.own, |entry| entry)?;
+            moved.epochs += 1;
+            moved.entries += missing;
         }
         Ok(moved)
     }
@@ -97,9 +98,11 @@ impl Archive {
 
     /// The copy must have the whole of each entry. Returns how many the store lacks.
     fn check_copy(&self, epoch: u64) -> Result<u64> {
-        let (mut copies, mut missing) = (self.elsewhere.entries(epoch), 0);
+        let mut copies = self.elsewhere.entries(epoch);
+        let mut missing = 0;
         for own in self.own.entries(epoch) {
-            let (own, copy) = (own?, copies.next().and_then(Result::ok));
+            let own = own?;
+            let copy = copies.next().and_then(Result::ok);
             missing += u64::from(own.bytes().is_none());
             if copy.filter(|copy| copy.bytes().is_some()).map(Entry::archived)
                 != Some(own.archived())
@@ -113,7 +116,8 @@ impl Archive {
     fn copy(
         &self,
         epoch: u64,
-        (from, to): (&Epochs, &Epochs),
+        from: &Epochs,
+        to: &Epochs,
         mut change: impl FnMut(Entry) -> Entry,
     ) -> Result<()> {
         to.write(epoch, |block| {

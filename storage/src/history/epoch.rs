@@ -80,7 +80,8 @@ impl Epochs {
     }
 
     fn read_packed(&self, file: &File, number: u64) -> io::Result<Vec<u8>> {
-        let (epoch, slot) = (number / self.blocks_per_epoch, number % self.blocks_per_epoch);
+        let epoch = number / self.blocks_per_epoch;
+        let slot = number % self.blocks_per_epoch;
         let bad_table = || io::Error::other("its table of blocks is wrong");
         let table_bytes = (self.blocks_per_epoch + 2) * OFFSET_BYTES;
         let table = file.metadata()?.len().checked_sub(table_bytes).ok_or_else(bad_table)?;

@@ -127,8 +127,8 @@ impl History {
     ) -> impl Iterator<Item = Result<(u64, Entry)>> + use<'a> {
         let mut block = Arc::<[Entry]>::default();
         span.map(move |position| {
-            let (number, slot) =
-                (position / ENTRIES_PER_BLOCK, (position % ENTRIES_PER_BLOCK) as usize);
+            let number = position / ENTRIES_PER_BLOCK;
+            let slot = (position % ENTRIES_PER_BLOCK) as usize;
             if slot == 0 || block.is_empty() {
                 block =
                     self.blocks.get(&number).map_or_else(|| self.read_block(number, live), Ok)?;
@@ -162,7 +162,8 @@ impl History {
         mut before_each_block: impl FnMut(),
     ) -> Result<(u64, Heads)> {
         let epoch = self.sealed_epochs.load(SeqCst);
-        let (mut heads, mut pointers) = (Heads::new(), Vec::new());
+        let mut heads = Heads::new();
+        let mut pointers = Vec::new();
         self.epochs.write(epoch, |number| {
             before_each_block();
             let entries: Vec<_> =

@@ -60,7 +60,8 @@ impl<'a> Snapshot<'a> {
         leaf: u64,
         is_there: impl Fn(&Range<u64>) -> bool,
     ) -> Result<(Range<u64>, Vec<TreeHash>)> {
-        let (mut span, mut siblings) = (0..self.size, Vec::new());
+        let mut span = 0..self.size;
+        let mut siblings = Vec::new();
         while !is_there(&span) {
             let (left, right) = halves(&span);
             let (taken, passed) = if left.contains(&leaf) { (left, right) } else { (right, left) };

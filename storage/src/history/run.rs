@@ -104,8 +104,10 @@ impl Run {
     /// reads however long the run is.
     pub(super) fn find(&self, key: u64, positions: &mut Vec<u64>) -> Result<()> {
         // Every pointer before `low` is under the key, and none from `high` on is.
-        let (mut low, mut high) = (0, self.len);
-        let (mut low_key, mut high_key) = (0, u64::MAX);
+        let mut low = 0;
+        let mut high = self.len;
+        let mut low_key = 0;
+        let mut high_key = u64::MAX;
         while low < high {
             let share = u128::from(key - low_key) * u128::from(high - low);
             let guess = low + (share / (u128::from(high_key - low_key) + 1)) as u64;
@@ -113,9 +115,11 @@ impl Run {
             let page = self.read(start)?;
             let (Some(first), Some(last)) = (page.first(), page.last()) else { break };
             if last.key < key {
-                (low, low_key) = (start + page.len() as u64, last.key);
+                low = start + page.len() as u64;
+                low_key = last.key;
             } else if first.key >= key && start > low {
-                (high, high_key) = (start, first.key);
+                high = start;
+                high_key = first.key;
             } else {
                 return self.collect(key, start, page, positions);
             }

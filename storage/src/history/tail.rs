@@ -47,7 +47,8 @@ pub(super) fn check_ends_at(live: &Live, position: u64) -> Result<()> {
 }
 
 pub(super) fn keys_before(live: &Live, position: u64) -> Result<Vec<Vec<u8>>> {
-    let (end, mut keys) = (key(position), Vec::new());
+    let end = key(position);
+    let mut keys = Vec::new();
     loop {
         let after = keys.last().map_or(PREFIX, Vec::as_slice);
         match live.next(PREFIX, Bound::Excluded(after))? {

@@ -66,7 +66,8 @@ impl Tree {
     }
 
     fn read(file: File, path: &Path, blocks: u64) -> Result<Self> {
-        let (leaves, stored) = (blocks * ENTRIES_PER_BLOCK, hashes_in(blocks));
+        let leaves = blocks * ENTRIES_PER_BLOCK;
+        let stored = hashes_in(blocks);
         let tree = Self {
             file,
             path: path.to_owned(),

@@ -91,7 +91,8 @@ impl Journal {
                     frame.serial,
                     writes.into_iter().map(|(key, value)| (key.into_vec(), value)).collect(),
                 );
-                (serial, pass.last_serial) = (frame.serial, frame.serial);
+                serial = frame.serial;
+                pass.last_serial = frame.serial;
                 pass.end += frame.whole.len().next_multiple_of(PAGE_BYTES) as u64;
             }
         }
@@ -141,7 +142,9 @@ impl Journal {
         let pairs =
             Vec::from_iter(writes.iter().map(|(key, value)| (serde_bytes::Bytes::new(key), value)));
         rmp_serde::encode::write(&mut frame, &pairs).map_err(Error::damaged)?;
-        let (pass, serial, length) = (&mut self.files[0], self.serial + 1, frame.len() as u64);
+        let pass = &mut self.files[0];
+        let serial = self.serial + 1;
+        let length = frame.len() as u64;
         frame[12..20].copy_from_slice(&serial.to_be_bytes());
         frame[20..28].copy_from_slice(&length.to_be_bytes());
         frame[28] = u8::from(durability == Durability::Synced);
@@ -158,7 +161,9 @@ impl Journal {
         if durability == Durability::Synced {
             pass.file.sync_data()?;
         }
-        (pass.end, pass.last_serial, self.serial) = (pass.end + length, serial, serial);
+        pass.end += length;
+        pass.last_serial = serial;
+        self.serial = serial;
         Ok(serial)
     }
 
