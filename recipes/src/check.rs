@@ -56,7 +56,8 @@ impl Bound<'_> {
 
     /// Refuses an output schema that the result cannot meet.
     pub fn check_output(&self, output_schema: &Value) -> Result<(), Invalid> {
-        let (wanted, made) = (Shape::of(output_schema), self.output_schema());
+        let wanted = Shape::of(output_schema);
+        let made = self.output_schema();
         let made = Shape::of(&made);
         let is_wrapped = !made.allows("object") && wanted.types() == Some(vec!["object"]);
         let given =
@@ -79,7 +80,8 @@ impl Bound<'_> {
 
     /// The input that its references ask for.
     pub fn input_schema(&self) -> Value {
-        let (mut properties, mut required) = (Map::new(), Vec::new());
+        let mut properties = Map::new();
+        let mut required = Vec::new();
         let undos = self
             .recipe
             .steps

@@ -78,10 +78,13 @@ pub fn find(tools: &[Tool<'_>], goal: &Goal<'_>) -> Result<(Vec<usize>, Recipe),
             goal.last.map_or_else(|| gives_wanted(&tools[*place]), |last| last(&tools[*place]))
         })
         .collect();
-    let (readers, mut budget) = (search.relevant(&lasts), goal.budget);
+    let readers = search.relevant(&lasts);
+    let mut budget = goal.budget;
     let mut level = vec![Vec::<usize>::new()];
     for _ in 0..goal.steps_max {
-        let (mut plans, mut longer, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut plans = Vec::new();
+        let mut longer = Vec::new();
+        let mut seen = HashSet::new();
         let mut is_new = |steps: &[usize], is_whole| {
             seen.insert((steps.iter().copied().collect::<BTreeSet<_>>(), is_whole))
         };

@@ -43,7 +43,8 @@ impl Sketch {
                         bad("missing-parameter", format!("{name} is missing; add it"))
                     })
                 };
-                let (signature, intent) = (given("signature")?, given("intent")?);
+                let signature = given("signature")?;
+                let intent = given("intent")?;
                 let mut fields = parameters.clone();
                 fields.extend(signature.as_object().cloned().unwrap_or_default());
                 fields.extend([
@@ -151,10 +152,8 @@ impl Sketch {
                 compile("output_schema", part("output_schema")?.clone())?,
             ))
         };
-        let (schemas, description) = (
-            schemas().map_err(|cause| bad("invalid-schema", cause))?,
-            self.text("description").unwrap_or(&semantic.intent),
-        );
+        let schemas = schemas().map_err(|cause| bad("invalid-schema", cause))?;
+        let description = self.text("description").unwrap_or(&semantic.intent);
         let mut contract =
             Contract::new((method, below), description, semantic.impact, schemas, catalog)
                 .map_err(|cause| bad("invalid-schema", cause))?;
@@ -162,7 +161,8 @@ impl Sketch {
         contract.required_scopes = scopes
             .map_err(|cause| bad("invalid-scope", format!("required_scopes: {cause:.200}")))?
             .unwrap_or_default();
-        (contract.semantic, contract.handler) = (semantic, HandlerType::Composition);
+        contract.semantic = semantic;
+        contract.handler = HandlerType::Composition;
         contract.errors = vec![crate::run::FAILED.to_owned()];
         if agent.is_some_and(|agent| agent.starts_with('{')) {
             return Err(violation(agtp_model::Invalid::new(format!(
@@ -189,7 +189,8 @@ impl Proposal {
     /// Its definition, as the manifest would show it.
     pub fn definition(&self) -> Value {
         let mut definition = json!(self.contract);
-        (definition["path"], definition["tier"]) = (self.whole_path().into(), "C".into());
+        definition["path"] = self.whole_path().into();
+        definition["tier"] = "C".into();
         definition
     }
 }

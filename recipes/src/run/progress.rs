@@ -82,7 +82,8 @@ impl Progress {
 
     /// Steps in their order, and then undos in theirs.
     pub(super) fn records(&self) -> Vec<(AgentId, AuditId)> {
-        let (steps, undos) = (self.0.range(..Slot::Result), self.0.range(Slot::Result..).rev());
+        let steps = self.0.range(..Slot::Result);
+        let undos = self.0.range(Slot::Result..).rev();
         steps.chain(undos).flat_map(|(_, settled)| settled.records.iter().copied()).collect()
     }
 

@@ -13,9 +13,12 @@ pub const FAILED: &str = agtp_model::Reason::CompositionFailed.as_str();
 const OUTPUTS_WEIGHT_MAX: usize = 8 * 1024 * 1024;
 
 pub(super) fn failure(recipe: &Recipe, progress: &Progress) -> Ended {
-    let (mut undone, mut not_undone, mut completed, mut outputs) =
-        (Vec::new(), Vec::new(), Vec::new(), Map::new());
-    let (mut side_effects, mut needs_attention) = (SideEffects::None, false);
+    let mut undone = Vec::new();
+    let mut not_undone = Vec::new();
+    let mut completed = Vec::new();
+    let mut outputs = Map::new();
+    let mut side_effects = SideEffects::None;
+    let mut needs_attention = false;
     let mut room = OUTPUTS_WEIGHT_MAX;
     for (place, step) in recipe.steps.iter().enumerate().rev() {
         let Some(settled) = progress.0.get(&Slot::Step(place)) else { continue };
@@ -74,7 +77,8 @@ pub(super) fn failure(recipe: &Recipe, progress: &Progress) -> Ended {
             recipe.name, cause.status, cause.reason
         ),
     );
-    (failure.partial, failure.side_effects) = (!not_undone.is_empty(), side_effects);
+    failure.partial = !not_undone.is_empty();
+    failure.side_effects = side_effects;
     let details = json!({
         "recipe": recipe.name, "recipe_version": recipe.version,
         "failed_step": step.map(|(number, _)| number), "step_method": step.map(|(_, call)| &call.method), "step_status": cause.status,

@@ -79,8 +79,8 @@ impl StepActor {
                 cx.spawn(wrap_future(pause).map(|(), this: &mut Self, cx| this.attempt(cx)));
                 return;
             }
-            (settled.records, settled.side_effects) =
-                (std::mem::take(&mut self.records), self.side_effects);
+            settled.records = std::mem::take(&mut self.records);
+            settled.side_effects = self.side_effects;
         }
         self.run.do_send(StepEnded(self.request.slot, attempt));
         cx.stop();

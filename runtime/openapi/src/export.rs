@@ -10,7 +10,9 @@ use crate::naming::{identifier, placeholders};
 /// path in `x-agtp-method` and `x-agtp-path`.
 pub fn export(server_id: &str, endpoints: &[Value]) -> Value {
     let manifest = format!("agtp://{}", server_id.trim_start_matches("agtp://"));
-    let (mut paths, mut schemas, mut spellings) = (Map::new(), Map::new(), BTreeMap::new());
+    let mut paths = Map::new();
+    let mut schemas = Map::new();
+    let mut spellings = BTreeMap::new();
     for endpoint in endpoints {
         let [verb, path] = ["method", "path"].map(|key| endpoint[key].as_str().unwrap_or_default());
         let mut id = identifier(&format!("{}{path}", verb.to_lowercase()).replace(['{', '}'], ""));
@@ -139,8 +141,9 @@ fn operation(
     });
     if !fields.is_empty() {
         let is_required = !required.is_empty();
-        (input["properties"], input["required"], input["$defs"]) =
-            (fields.into(), required.into(), json!({}));
+        input["properties"] = fields.into();
+        input["required"] = required.into();
+        input["$defs"] = json!({});
         operation["requestBody"] =
             json!({"required": is_required, "content": {"application/json": {"schema": input}}});
     }

@@ -75,8 +75,9 @@ pub fn import(document: &Value, options: &Options) -> Result<Import, Invalid> {
     if !["3.0", "3.1"].iter().any(|known| version.starts_with(known)) {
         return Err(Invalid::new("it is not OpenAPI 3.0 or 3.1; convert it to one of those first"));
     }
-    let (mut result, mut router, mut stems) =
-        (Import::default(), Router::default(), BTreeSet::new());
+    let mut result = Import::default();
+    let mut router = Router::default();
+    let mut stems = BTreeSet::new();
     let entries = |value| {
         Value::as_object(value).into_iter().flatten().filter(|(name, _)| !name.starts_with("x-"))
     };
@@ -92,10 +93,8 @@ pub fn import(document: &Value, options: &Options) -> Result<Import, Invalid> {
         for (method, fields) in
             HTTP_METHODS.into_iter().filter_map(|method| Some((method, item.get(method)?)))
         {
-            let (operation, label) = (
-                Operation { document, path, item, method, fields },
-                format!("{} {path}", method.to_uppercase()),
-            );
+            let operation = Operation { document, path, item, method, fields };
+            let label = format!("{} {path}", method.to_uppercase());
             entries(&fields["callbacks"]).for_each(|(name, _)| {
                 leave_out(
                     format!("callback {name} of {label}"),
@@ -182,10 +181,11 @@ impl Operation<'_> {
             self.document,
             &parameters,
             &self.fields["requestBody"],
-            (self.path, ["post", "put", "patch"].contains(&self.method)),
+            self.path,
+            ["post", "put", "patch"].contains(&self.method),
         )?;
-        let (mut handler, path_fields) =
-            (input.placement.take(), std::mem::take(&mut input.path_fields));
+        let mut handler = input.placement.take();
+        let path_fields = std::mem::take(&mut input.path_fields);
         let (input_schema, notes) = input.finish();
         review.extend(notes);
         let output_schema = self.output(review)?;
@@ -215,8 +215,8 @@ impl Operation<'_> {
             Contract::new((&verb, &path), &description, impact, schemas, Catalog::standard())
                 .map_err(|cause| cause.to_string())?
                 .semantic;
-        (semantic.confidence, semantic.is_idempotent) =
-            (0.5, !["post", "patch"].contains(&self.method));
+        semantic.confidence = 0.5;
+        semantic.is_idempotent = !["post", "patch"].contains(&self.method);
         review.insert(
             0,
             format!("{verb} {path} and the semantic block, above all its impact, are guesses."),
@@ -283,7 +283,8 @@ impl Operation<'_> {
 
     /// An empty body arrives as an empty object.
     fn output(&self, review: &mut Vec<String>) -> Result<Value, String> {
-        let (mut converter, mut shapes) = (Converter::new(self.document, "writeOnly"), Vec::new());
+        let mut converter = Converter::new(self.document, "writeOnly");
+        let mut shapes = Vec::new();
         for (_, response) in self.responses().filter(|(status, _)| status.starts_with('2')) {
             let content = resolve(self.document, response)?["content"]
                 .as_object()
@@ -331,10 +332,8 @@ impl Operation<'_> {
             .into_iter()
             .flatten();
         let advise = |(name, _): (&String, _)| {
-            let (scheme, variable) = (
-                &self.document["components"]["securitySchemes"][name],
-                naming::identifier(name).to_uppercase(),
-            );
+            let scheme = &self.document["components"]["securitySchemes"][name];
+            let variable = naming::identifier(name).to_uppercase();
             let header = match (scheme["in"].as_str(), scheme["scheme"].as_str()) {
                 (Some("header"), _) => format!("{} = \"${{{variable}}}\"", scheme["name"]),
                 (Some(place), _) => {

@@ -33,7 +33,8 @@ impl<'d> Input<'d> {
         document: &'d Value,
         parameters: &[&'d Value],
         body: &'d Value,
-        (path, has_field_body): (&str, bool),
+        path: &str,
+        has_field_body: bool,
     ) -> Result<Self, String> {
         let converter = Converter::new(document, "readOnly");
         let mut input = Self {
@@ -175,7 +176,8 @@ impl<'d> Input<'d> {
 
     /// `None` unless the schema is an object with a fixed set of fields.
     fn flatten(&self, schema: &'d Value) -> Option<Flat<'d>> {
-        let (mut flat, mut parts) = (Flat::default(), vec![schema]);
+        let mut flat = Flat::default();
+        let mut parts = vec![schema];
         for _ in 0..PARTS_MAX {
             let Some(part) = parts.pop() else {
                 return Some(flat).filter(|(fields, _)| !fields.is_empty());
