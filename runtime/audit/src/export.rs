@@ -66,14 +66,14 @@ impl<'a> Export<'a> {
         };
         let file = File::options().create(true).append(true).open(path).map_err(Error::at(path))?;
         file.set_len(whole_bytes).map_err(Error::at(path))?;
-        let (mut file, mut exported) = (BufWriter::new(file), Exported::up_to(&checkpoint));
+        let mut file = BufWriter::new(file);
+        let mut exported = Exported::up_to(&checkpoint);
         let mut write = |line: String| file.write_all(line.as_bytes()).map_err(Error::at(path));
         let row = |LogEntry { position, entry, proof, .. }| {
             format::to_line(&Row { position, entry: entry.into(), proof })
         };
         if let Some(earlier) = earlier {
-            self.copy((from, &earlier), (progress, &mut exported), |entry| write(row(entry)))
-                .await?;
+            self.copy(from, &earlier, progress, &mut exported, |entry| write(row(entry))).await?;
             write(end.to_owned())?;
             from = earlier.size();
         }
@@ -85,8 +85,7 @@ impl<'a> Export<'a> {
             filter,
             consistency,
         }))?;
-        self.copy((from, &checkpoint), (progress, &mut exported), |entry| write(row(entry)))
-            .await?;
+        self.copy(from, &checkpoint, progress, &mut exported, |entry| write(row(entry))).await?;
         write(end.to_owned())?;
         file.flush().and_then(|()| file.get_ref().sync_all()).map_err(Error::at(path))?;
         Ok(exported)
@@ -103,7 +102,7 @@ impl<'a> Export<'a> {
         let (checkpoint, _) = self.begin().await?;
         let mut sheet = Spreadsheet::create(path).map_err(Error::at(path))?;
         let mut exported = Exported::up_to(&checkpoint);
-        self.copy((0, &checkpoint), (progress, &mut exported), |entry| {
+        self.copy(0, &checkpoint, progress, &mut exported, |entry| {
             sheet.add(&entry).map_err(Error::at(path))
         })
         .await?;
@@ -120,8 +119,10 @@ impl<'a> Export<'a> {
 
     async fn copy(
         &self,
-        (mut from, checkpoint): (u64, &Checkpoint),
-        (progress, exported): (Progress<'_>, &mut Exported),
+        mut from: u64,
+        checkpoint: &Checkpoint,
+        progress: Progress<'_>,
+        exported: &mut Exported,
         mut write: impl FnMut(LogEntry) -> Result<(), Error>,
     ) -> Result<(), Error> {
         while from < checkpoint.size() {
@@ -149,8 +150,9 @@ impl<'a> Export<'a> {
         if !path.exists() {
             return Ok((None, 0, 0));
         }
-        let (mut lines, mut last, mut from) =
-            (Lines::open_undecoded(path).map_err(Error::at(path))?, None::<Checkpoint>, 0);
+        let mut lines = Lines::open_undecoded(path).map_err(Error::at(path))?;
+        let mut last = None::<Checkpoint>;
+        let mut from = 0;
         let mut kept_bytes = 0;
         while let Some((line, is_whole)) = lines.next().map_err(Error::at(path))? {
             let head =

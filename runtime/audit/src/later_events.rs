@@ -45,7 +45,9 @@ pub fn later_events(
     }
 
     let mut lines = Lines::open(path).map_err(Error::at(path))?;
-    let (mut tree, mut size, mut rotations) = (merkle::Frontier::default(), 0, 0);
+    let mut tree = merkle::Frontier::default();
+    let mut size = 0;
+    let mut rotations = 0;
     let mut last_signed_at = Timestamp::default();
     while let Some((line, _)) = lines.next().map_err(Error::at(path))? {
         if format::is_head(&line) {

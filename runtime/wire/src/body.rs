@@ -232,7 +232,8 @@ mod tests {
         let levels = (1..9)
             .map(|n| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(",")));
         let bomb = format!("a0: &a0 x\n{}", levels.collect::<String>());
-        let (flow, block) = ("[".repeat(100_000), "- ".repeat(100_000));
+        let flow = "[".repeat(100_000);
+        let block = "- ".repeat(100_000);
         for bad in [
             "a: 1\na: 2",
             "a: 18446744073709551617",

@@ -207,7 +207,8 @@ impl<M> Decoder<M> {
                 "a header is malformed; write each as Name: value on one line",
             ));
         };
-        let (mut headers, mut body_bytes) = (Headers::with_room(fields.len()), None);
+        let mut headers = Headers::with_room(fields.len());
+        let mut body_bytes = None;
         for field in fields {
             let is = |name: &str| field.name.eq_ignore_ascii_case(name);
             let value =

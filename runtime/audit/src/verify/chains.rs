@@ -29,7 +29,8 @@ struct End {
 
 impl Chains {
     pub(super) fn add(&mut self, entry: &Checked, extent: Extent, findings: &mut Findings) {
-        let (facts, agent) = (&entry.facts, self.agents.entry(entry.facts.agent_id).or_default());
+        let facts = &entry.facts;
+        let agent = self.agents.entry(entry.facts.agent_id).or_default();
         let end = match facts.kind() {
             Kind::Record => &mut agent.records,
             Kind::Event => &mut agent.events,
@@ -69,7 +70,7 @@ impl Chains {
                     (_, true) => agent.status,
                     _ => from,
                 };
-                if from != known || !is_legal((from, to), facts) {
+                if from != known || !is_legal(from, to, facts) {
                     let from = known.map_or("nothing".to_owned(), |status| status.to_string());
                     findings.broken(
                         entry.place,
@@ -107,7 +108,7 @@ impl Chains {
     }
 }
 
-fn is_legal((from, to): (Option<Status>, Status), facts: &Facts) -> bool {
+fn is_legal(from: Option<Status>, to: Status, facts: &Facts) -> bool {
     match (from, facts.event_type) {
         (None, stated) => {
             to == Status::Active && stated.is_none_or(|stated| stated == EventType::Issued)

@@ -73,7 +73,8 @@ impl<'a> Coverage<'a> {
 
     pub(super) fn begin_part(
         &mut self,
-        (line, head): (u64, Head),
+        line: u64,
+        head: Head,
         keys: &KeySet,
         findings: &mut Findings,
     ) {
@@ -112,7 +113,7 @@ impl<'a> Coverage<'a> {
             filter if filter.keeps_chains_whole() => Extent::Chains,
             _ => Extent::Scattered,
         };
-        self.compare_saved((head.checkpoint.size(), head.checkpoint.root()), keys, findings);
+        self.compare_saved(head.checkpoint.size(), head.checkpoint.root(), keys, findings);
         self.part = Some((line, head, key.ok().map(|key| key.key_id())));
     }
 
@@ -179,7 +180,7 @@ impl<'a> Coverage<'a> {
             if self.unmet.iter().any(|saved| saved.size() == self.next) {
                 let mut keys = self.evidence.keys.clone();
                 self.part.iter().for_each(|(_, head, _)| keys.follow(&head.key_rotations));
-                self.compare_saved((self.next, self.tree.root()), &keys, findings);
+                self.compare_saved(self.next, self.tree.root(), &keys, findings);
             }
         }
     }
@@ -248,7 +249,8 @@ impl<'a> Coverage<'a> {
 
     fn compare_saved(
         &mut self,
-        (size, root): (u64, agtp_model::Digest),
+        size: u64,
+        root: agtp_model::Digest,
         keys: &KeySet,
         findings: &mut Findings,
     ) {

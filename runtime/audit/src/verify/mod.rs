@@ -73,11 +73,11 @@ impl Checked {
 /// Checks an export, or a file with one signed entry on each line.
 pub fn verify(path: &Path, evidence: &Evidence) -> Result<Report, Error> {
     let lines = Lines::open(path).map_err(Error::at(path))?;
-    let (mut reader, mut audit) = (
-        Reader { lines, keys: evidence.keys.clone(), held: None, filtered_parts: 0, ends: 0 },
-        Audit::new(evidence),
-    );
-    let (mut unchecked, mut checked) = (reader.next().map_err(Error::at(path))?, None);
+    let mut reader =
+        Reader { lines, keys: evidence.keys.clone(), held: None, filtered_parts: 0, ends: 0 };
+    let mut audit = Audit::new(evidence);
+    let mut unchecked = reader.next().map_err(Error::at(path))?;
+    let mut checked = None;
     match &unchecked {
         Some(Batch { head: Some((_, Ok(head))), .. }) if head.agtp_export > format::VERSION => {
             return Err(Error::Unfit(
@@ -115,7 +115,8 @@ pub fn verify(path: &Path, evidence: &Evidence) -> Result<Report, Error> {
             })
         };
         let (next, now_checked) = rayon::join(in_order, in_parallel);
-        (unchecked, checked) = (next?, now_checked);
+        unchecked = next?;
+        checked = now_checked;
     }
     if reader.ends < reader.filtered_parts {
         audit
@@ -147,7 +148,9 @@ struct Reader {
 
 impl Reader {
     fn next(&mut self) -> io::Result<Option<Batch>> {
-        let (mut head, mut lines, mut bytes) = (self.held.take(), Vec::new(), 0);
+        let mut head = self.held.take();
+        let mut lines = Vec::new();
+        let mut bytes = 0;
         while lines.len() < LINES_PER_BATCH && bytes < BYTES_PER_BATCH && self.held.is_none() {
             let Some((line, _)) = self.lines.next()? else { break };
             bytes += line.len();
@@ -184,7 +187,8 @@ fn check(number: u64, line: &str, keys: &KeySet) -> Result<Checked, (Place, Inva
     place.position = row.as_ref().map(|row| row.position);
     let (text, proof) = row.map_or((line.into(), Vec::new()), |row| (row.entry, row.proof));
     let entry = SignedEntry::parse(&text).map_err(|cause| (place, cause))?;
-    let (id, signature) = (entry.audit_id(), entry.check(keys));
+    let id = entry.audit_id();
+    let signature = entry.check(keys);
     place.audit_id = Some(id);
     if let Err(forged @ Unverified::Forged(_)) = &signature {
         return Err((place, Invalid::new(forged.to_string())));
@@ -226,7 +230,7 @@ impl<'a> Audit<'a> {
     fn apply(&mut self, (head, entries, keys): CheckedBatch) -> io::Result<()> {
         match head {
             Some((line, Ok(head))) => {
-                self.coverage.begin_part((line, head), &keys, &mut self.findings)
+                self.coverage.begin_part(line, head, &keys, &mut self.findings)
             }
             Some((line, Err(cause))) => {
                 self.findings.broken(Place { line: Some(line), ..Place::default() }, cause)
@@ -261,6 +265,6 @@ impl<'a> Audit<'a> {
         let has_history = self.coverage.has_saved_evidence();
         let head = self.coverage.finish(keys, &mut self.findings);
         self.priors.finish(extent, &self.chains, &mut self.findings)?;
-        Ok(self.findings.into_report((extent, head), has_history, self.chains))
+        Ok(self.findings.into_report(extent, head, has_history, self.chains))
     }
 }

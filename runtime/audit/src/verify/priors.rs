@@ -108,7 +108,9 @@ impl Priors {
 
 fn read(file: &mut File, items: u64, mut each: impl FnMut(Item)) -> io::Result<()> {
     file.rewind()?;
-    let (mut file, mut ids, mut numbers) = (BufReader::new(file), [[0; 32]; 2], [[0; 8]; 2]);
+    let mut file = BufReader::new(file);
+    let mut ids = [[0; 32]; 2];
+    let mut numbers = [[0; 8]; 2];
     for _ in 0..items {
         file.read_exact(ids.as_flattened_mut())?;
         file.read_exact(numbers.as_flattened_mut())?;

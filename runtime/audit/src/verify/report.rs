@@ -132,7 +132,8 @@ impl Findings {
 
     pub(super) fn into_report(
         self,
-        (extent, head): (Extent, Option<Head>),
+        extent: Extent,
+        head: Option<Head>,
         has_saved_evidence: bool,
         chains: Chains,
     ) -> Report {
@@ -178,7 +179,8 @@ impl Findings {
             ),
             (self.priors_outside > 0, outside.as_str()),
         ];
-        let (rotations, agents) = (chains.rotations(), chains.into_reports());
+        let rotations = chains.rotations();
+        let agents = chains.into_reports();
         Report {
             verdict: match (&self.fault, &self.doubt) {
                 (Some(_), _) => Verdict::Broken,

@@ -49,8 +49,8 @@ impl Authorities {
         let [leaf, intermediates @ ..] = chain else {
             return Err(Invalid::new("there is no certificate"));
         };
-        let (mut certificate, mut subject) =
-            (AgentCertificate::read(leaf.as_ref())?, parse(leaf.as_ref())?);
+        let mut certificate = AgentCertificate::read(leaf.as_ref())?;
+        let mut subject = parse(leaf.as_ref())?;
         if !may_be_a_client(&subject) {
             return Err(Invalid::new(
                 "it is not for a TLS client, or has an unknown critical extension",

@@ -40,7 +40,8 @@ impl<'a> CertificateTerms<'a> {
 
     /// The certificate as PEM, issued by the authority with this DER certificate and key.
     pub fn sign(&self, authority: &[u8], key: &SecretKey) -> Result<String, Invalid> {
-        let (authority, (agent, _)) = (parse(authority)?, self.agent);
+        let authority = parse(authority)?;
+        let (agent, _) = self.agent;
         if PublicKey::from_spki(authority.subject_pki.raw) != Some(key.public_key()) {
             return Err(Invalid::new(
                 "the authority's key is not that of its certificate; put a matching pair there",
@@ -87,8 +88,10 @@ impl<'a> CertificateTerms<'a> {
 
     /// Under both sets of names, so that a reader of either finds them.
     fn write_extensions(&self, der: DERWriter<'_>) {
-        let ((agent, tier), scope) = (self.agent, self.scope.to_string().replace(' ', ""));
-        let (id, tier) = (agent.id.to_string(), [2, 1, tier.into()]);
+        let (agent, tier) = self.agent;
+        let scope = self.scope.to_string().replace(' ', "");
+        let id = agent.id.to_string();
+        let tier = [2, 1, tier.into()];
         let standard =
             [BASIC_CONSTRAINTS, KEY_USAGE].map(|(name, value)| (name.to_vec(), true, value));
         let own = [

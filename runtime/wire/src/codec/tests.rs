@@ -7,7 +7,8 @@ const SMALL: FrameLimits =
 
 /// Feeds the bytes in pieces of the given lengths, and returns all that came out.
 fn decode_in_pieces(mut bytes: &[u8], lengths: &[usize]) -> (Vec<Request>, Option<FrameError>) {
-    let (mut decoder, mut buffer) = (Decoder::<Request>::new(SMALL), BytesMut::new());
+    let mut decoder = Decoder::<Request>::new(SMALL);
+    let mut buffer = BytesMut::new();
     let mut requests = Vec::new();
     for length in lengths.iter().copied().chain([usize::MAX]) {
         buffer.extend_from_slice(bytes.split_off(..length.min(bytes.len())).unwrap());

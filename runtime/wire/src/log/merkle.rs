@@ -43,7 +43,7 @@ pub fn includes<H: AsRef<[u8]>>(
 ) -> bool {
     position < size
         && leaf.as_ref().len() == 32
-        && climb((position, size - 1), leaf.as_ref(), proof)
+        && climb(position, size - 1, leaf.as_ref(), proof)
             .is_some_and(|(_, whole)| whole == root.as_ref())
 }
 
@@ -62,28 +62,33 @@ pub fn extends<H: AsRef<[u8]>>(
     }
     let seeded = if size.is_power_of_two() { Some((root, proof)) } else { proof.split_first() };
     let level = size.trailing_zeros();
-    let places = ((size - 1) >> level, (later_size - 1) >> level);
+    let place = (size - 1) >> level;
+    let last = (later_size - 1) >> level;
     seeded
-        .and_then(|(seed, proof)| climb(places, seed.as_ref(), proof))
+        .and_then(|(seed, proof)| climb(place, last, seed.as_ref(), proof))
         .is_some_and(|(earlier, whole)| earlier == root.as_ref() && whole == later_root.as_ref())
 }
 
 /// Goes from a node to the root. Returns the hash of all up to that node, and of the whole tree.
 fn climb<H: AsRef<[u8]>>(
-    (mut place, mut last): (u64, u64),
+    mut place: u64,
+    mut last: u64,
     seed: &[u8],
     proof: &[H],
 ) -> Option<(Vec<u8>, Vec<u8>)> {
-    let (mut before, mut whole) = (seed.to_vec(), seed.to_vec());
+    let mut before = seed.to_vec();
+    let mut whole = seed.to_vec();
     let mut siblings = proof.iter().map(H::as_ref);
     while last > 0 {
         if place & 1 == 1 {
             let left = siblings.next()?;
-            (before, whole) = (node(left, &before).0.into(), node(left, &whole).0.into());
+            before = node(left, &before).0.into();
+            whole = node(left, &whole).0.into();
         } else if place < last {
             whole = node(&whole, siblings.next()?).0.into();
         }
-        (place, last) = (place >> 1, last >> 1);
+        place >>= 1;
+        last >>= 1;
     }
     siblings.next().is_none().then_some((before, whole))
 }

@@ -57,7 +57,8 @@ impl<'a, T: Linked> ChainVerifier<'a, T> {
             }
             (.., Some(sequence)) if sequence != next => Err(at(&"its sequence is wrong")),
             _ => {
-                (self.head, self.length) = (link.audit_id(), next);
+                self.head = link.audit_id();
+                self.length = next;
                 Ok(link)
             }
         }

@@ -68,7 +68,8 @@ impl Delegation {
         scope: ScopeSet,
         (now, lifetime): (Timestamp, Duration),
     ) -> Self {
-        let (iat, exp) = (now.unix_seconds(), now.plus(lifetime).unix_seconds());
+        let iat = now.unix_seconds();
+        let exp = now.plus(lifetime).unix_seconds();
         let claims = Claims {
             authority: None,
             delegate: agent,
@@ -97,7 +98,8 @@ impl Delegation {
             .unix_seconds()
             .max(stated.ok().and_then(|claims| claims["iat"].as_i64()).unwrap_or(0));
         let signer = Signer::named(key, &parent);
-        let (exp, parent_tok) = (now.plus(lifetime).unix_seconds(), Some(Digest::of(self.token())));
+        let exp = now.plus(lifetime).unix_seconds();
+        let parent_tok = Some(Digest::of(self.token()));
         let claims = Claims {
             authority: None,
             delegate,

@@ -71,7 +71,8 @@ impl GovernanceToken {
         request: &Request,
         now: Timestamp,
     ) -> Result<(), Invalid> {
-        let (now, lifetime) = (now.unix_seconds(), self.exp.saturating_sub(self.iat));
+        let now = now.unix_seconds();
+        let lifetime = self.exp.saturating_sub(self.iat);
         let checks = [
             (self.verdict == "ALLOW", "its verdict is not ALLOW"),
             (self.aud == server_id, "its aud is not this host's server id"),

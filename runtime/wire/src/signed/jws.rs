@@ -161,7 +161,8 @@ mod tests {
     #[test]
     fn both_signing_libraries_give_the_same_bytes() {
         for length in [0, 1, 127, 900, 70_000] {
-            let (key, message) = (SecretKey::generate(), vec![length as u8; length]);
+            let key = SecretKey::generate();
+            let message = vec![length as u8; length];
             assert_eq!(Signer::new(&key).sign_bare(&message).as_ref(), key.sign(&message));
         }
     }

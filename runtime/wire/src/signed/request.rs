@@ -104,7 +104,8 @@ mod tests {
 
     #[test]
     fn a_signature_holds_for_its_own_request_and_time_only() {
-        let (key, agent) = (SecretKey::generate(), AgentId::of("caller"));
+        let key = SecretKey::generate();
+        let agent = AgentId::of("caller");
         let build = |method, target, scope, body: &'static str| {
             let mut request = Request::new(method, target).unwrap();
             request.headers.append(header::AUTHORITY_SCOPE, scope).unwrap();

@@ -39,7 +39,8 @@ impl Rotation {
         (previous_audit_id, sequence): (AuditId, u64),
         issued_at: Timestamp,
     ) -> String {
-        let (previous_key, statement) = (outgoing.public_key(), Statement::KeyRotation);
+        let previous_key = outgoing.public_key();
+        let statement = Statement::KeyRotation;
         outgoing.sign_json(&Self {
             agent_id,
             issued_at,
