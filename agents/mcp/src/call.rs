@@ -48,7 +48,8 @@ impl Tool {
         if let Some(traceparent) = cx.traceparent() {
             params["_meta"] = json!({"traceparent": traceparent});
         }
-        let (params, peer) = (typed(params)?, self.server.peer(cx).await?);
+        let params = typed(params)?;
+        let peer = self.server.peer(cx).await?;
         if self.acts {
             call_of(cx).port.note_outside(SideEffects::Unknown);
         }
@@ -124,7 +125,8 @@ impl ToolServer {
         &self,
         answer: impl Future<Output = Result<T, ServiceError>>,
     ) -> Result<T, Fault> {
-        let (shared, mut suspicion) = (&self.shared, Suspicion(Some(self)));
+        let shared = &self.shared;
+        let mut suspicion = Suspicion(Some(self));
         let answer = timeout(shared.plan.timeout, answer).await;
         if matches!(answer, Ok(Ok(_) | Err(ServiceError::McpError(_)))) {
             shared.answers.fetch_add(1, Relaxed);

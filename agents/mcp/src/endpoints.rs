@@ -18,7 +18,8 @@ const NAME_BYTES_MAX: usize = 128;
 impl ToolServer {
     /// Adds its endpoints to a kind, and returns what an operator should know of them.
     pub fn mount(self: &Arc<Self>, kind: &mut Kind) -> Vec<String> {
-        let (offer, mut warnings) = (self.offer(), Vec::new());
+        let offer = self.offer();
+        let mut warnings = Vec::new();
         // The tool that was meant may be among the others, and must not fall to the default scope.
         let is_offered = |name: &&String| {
             offer.tools.is_empty() || offer.tools.iter().any(|tool| tool.name == **name)
@@ -66,7 +67,8 @@ impl ToolServer {
             schemas,
             Catalog::standard(),
         )?;
-        (contract.path, contract.action) = (contract.path.with_data(&tool.name), tool.name.clone());
+        contract.path = contract.path.with_data(&tool.name);
+        contract.action = tool.name.clone();
         contract.semantic.is_idempotent |= hint("idempotentHint") == Some(true);
         contract.required_scopes =
             self.plan.tool_scopes.get(&tool.name).unwrap_or(&self.plan.scope).clone();
@@ -112,8 +114,8 @@ impl ToolServer {
 
     /// A call touches no state of the agent's, so calls run side by side.
     fn bind(&self, mut contract: Contract, handler: Handler) -> Binding {
-        (contract.handler, contract.namespace) =
-            (HandlerType::ExternalService, Some(KIND.to_owned()));
+        contract.handler = HandlerType::ExternalService;
+        contract.namespace = Some(KIND.to_owned());
         contract.errors = call::ERRORS.map(String::from).into();
         Binding {
             contract,

@@ -43,7 +43,8 @@ impl ToolServer {
         tls: Option<rustls::ClientConfig>,
         known: Offer,
     ) -> Arc<Self> {
-        let (link, offer) = (watch::Sender::new(Link::Starting), watch::Sender::new(known));
+        let link = watch::Sender::new(Link::Starting);
+        let offer = watch::Sender::new(known);
         let shared = Shared {
             name: name.to_owned(),
             plan: plan.clone(),

@@ -69,7 +69,8 @@ async fn open_by(shared: &Arc<Shared>, handshake: ClientLifecycleMode) -> Result
         }
         Reach::Url(url, headers) => {
             let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-            (config.custom_headers, config.reinit_on_expired_session) = (headers.clone(), true);
+            config.custom_headers = headers.clone();
+            config.reinit_on_expired_session = true;
             let client =
                 reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
             let client = shared

@@ -33,10 +33,8 @@ impl Offer {
     pub(crate) async fn ask(server: &Peer<RoleClient>) -> Result<Self, ServiceError> {
         let capabilities =
             server.peer_info().map(|info| info.capabilities.clone()).unwrap_or_default();
-        let (mut offer, mut page) = (
-            Self { tools: Vec::new(), has_resources: capabilities.resources.is_some() },
-            json!({}),
-        );
+        let mut offer = Self { tools: Vec::new(), has_resources: capabilities.resources.is_some() };
+        let mut page = json!({});
         for _ in 0..PAGES_MAX {
             let listed = match server.send_request(request("tools/list", page)?).await {
                 Ok(ServerResult::ListToolsResult(listed)) => listed,

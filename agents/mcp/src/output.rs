@@ -35,7 +35,8 @@ impl Log {
 
     fn write(&mut self, line: &[u8]) {
         if self.since.elapsed() > Duration::from_secs(60) {
-            (self.since, self.lines) = (Instant::now(), 0);
+            self.since = Instant::now();
+            self.lines = 0;
         }
         if self.lines < LINES_PER_MINUTE_MAX {
             self.lines += 1;

@@ -45,12 +45,14 @@ fn ruleset(identity: Option<(u32, u32)>) -> Result<RulesetCreated, RulesetError>
 pub(crate) fn confine(grants: &Grants<'_>, identity: Option<(u32, u32)>) -> io::Result<()> {
     let rule = |path: &Path, access: BitFlags<AccessFs>| {
         // A link that has appeared since the path was checked is not followed.
-        let (flags, no_links) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let no_links = ResolveFlags::NO_SYMLINKS;
         let opened = openat2(CWD, path, flags, Mode::empty(), no_links).ok()?;
         let access = if path.is_dir() { access } else { access & AccessFs::from_file(NEWEST) };
         Some(Ok::<_, RulesetError>(PathBeneath::new(opened, access)))
     };
-    let (read, write) = (AccessFs::from_read(NEWEST), AccessFs::from_all(NEWEST));
+    let read = AccessFs::from_read(NEWEST);
+    let write = AccessFs::from_all(NEWEST);
     let restrict = || {
         ruleset(identity)?
             .add_rules(grants.readable.iter().filter_map(|path| rule(path, read)))?

@@ -32,7 +32,8 @@ impl Launcher {
     /// Starts it in a process group of its own, so that Ctrl-C lets the host drain first.
     /// `input` is the host's end of its standard input.
     pub async fn spawn(&self, streams: Streams, input: &mut impl Write) -> io::Result<Child> {
-        let (launcher, runtime) = (self.clone(), Handle::current());
+        let launcher = self.clone();
+        let runtime = Handle::current();
         let on_a_new_thread = move || {
             let thread = thread::Builder::new().spawn(move || {
                 let _runtime = runtime.enter();

@@ -32,14 +32,15 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) fn listen(
     pool: Arc<Pool>,
-    (path, is_ours): (&Path, bool),
+    path: &Path,
+    is_ours: bool,
     endpoints: Vec<Arc<Remote>>,
     server_id: &str,
 ) -> Result<AbortHandle, Invalid> {
     check_socket(path, is_ours)?;
     let listener = bind(path).map_err(|cause| cannot_open(path, cause))?;
-    let (shared, places) =
-        (Arc::new((pool, endpoints, server_id.to_owned())), Arc::new(Semaphore::new(MODULES_MAX)));
+    let shared = Arc::new((pool, endpoints, server_id.to_owned()));
+    let places = Arc::new(Semaphore::new(MODULES_MAX));
     let accepting = tokio::spawn(async move {
         loop {
             let Ok((stream, _)) = listener.accept().await else {

@@ -41,7 +41,8 @@ pub(crate) async fn run(
     let _ = to_worker.try_send(request.map_err(|cause| Fault::Internal(cause.to_string()))?);
     find_worker(&workers, &remote, cx, (outgoing, incoming)).await?;
 
-    let (mut under_way, mut failed_calls) = (FuturesUnordered::new(), HashMap::new());
+    let mut under_way = FuturesUnordered::new();
+    let mut failed_calls = HashMap::new();
     loop {
         tokio::select! {
             biased;
@@ -79,7 +80,8 @@ async fn find_worker(
     cx: &Context,
     (to_worker, from_worker): Channels,
 ) -> Result<(), Fault> {
-    let (label, (taken, mut is_taken)) = (remote.label(), oneshot::channel());
+    let label = remote.label();
+    let (taken, mut is_taken) = oneshot::channel();
     let python = workers.python.get().filter(|python| python.serves().contains(&label));
     let port = &call_of(cx).port;
     let seat = python.map(|python| python.seat(cx.agent_id(), remote, port.depth()));

@@ -116,13 +116,15 @@ impl Workers {
         has_socket: bool,
         server_id: &str,
     ) -> Vec<StartError> {
-        let (endpoints, mut reasons) = (self.not_in_python(), session::Reasons::new());
+        let endpoints = self.not_in_python();
+        let mut reasons = session::Reasons::new();
         if !endpoints.is_empty() && python.handlers().is_dir() {
             let remotes = endpoints.into_iter().map(|(remote, _)| remote).collect();
             let launcher = match python.prepare() {
                 Ok(launcher) => launcher,
                 Err((key, cause)) => {
-                    let (blame, fault) = (Some(Blame::Setting(key)), Invalid::new(cause));
+                    let blame = Some(Blame::Setting(key));
+                    let fault = Invalid::new(cause);
                     return vec![StartError { blame, fault, is_warning: false }];
                 }
             };
@@ -180,7 +182,7 @@ impl Workers {
     ) -> Result<(), Invalid> {
         let endpoints = self.not_in_python().into_iter().map(|(remote, _)| remote).collect();
         let accepting =
-            attach::listen(Arc::clone(&self.pool), (socket, is_ours), endpoints, server_id)?;
+            attach::listen(Arc::clone(&self.pool), socket, is_ours, endpoints, server_id)?;
         self.accepting.get_or_init(|| accepting);
         Ok(())
     }

@@ -168,7 +168,8 @@ async fn execute(operation: Operation, keys: &State, cx: &Context) -> Result<Val
 
 /// One page of pairs; an empty one is the end.
 fn scan(keys: &State, prefix: &str, after: Option<&str>) -> Result<Value, StateError> {
-    let (mut page, mut bytes) = (Vec::new(), 0);
+    let mut page = Vec::new();
+    let mut bytes = 0;
     for pair in keys.scan_after::<Value>(prefix, after).take(SCAN_ENTRIES_MAX) {
         let pair = json!(pair?);
         bytes += pair.to_string().len();
@@ -189,7 +190,8 @@ impl Remind {
                 .transpose()
                 .map_err(|_| refused("a time is negative or too long"))
         };
-        let (after, every) = (time(self.after)?, time(self.every)?);
+        let after = time(self.after)?;
+        let every = time(self.every)?;
         let first = match (self.at, after, every) {
             (Some(moment), None, _) => Schedule::at(moment),
             (None, Some(delay), _) | (None, None, Some(delay)) => Schedule::after(delay),

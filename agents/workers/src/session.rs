@@ -171,7 +171,8 @@ async fn handshake(
     if kind == "register_resume" {
         register = json!({});
     }
-    (register["type"], register["manifest_hash"]) = (kind.into(), hash);
+    register["type"] = kind.into();
+    register["manifest_hash"] = hash;
     framed.send(&register).await?;
     expect(framed, "register_ack").await
 }

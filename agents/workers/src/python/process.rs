@@ -64,7 +64,8 @@ impl Process {
     }
 
     pub(super) async fn report_loss(mut self, cause: &io::Error) {
-        let (pid, group) = (self.0.id(), self.pid());
+        let pid = self.0.id();
+        let group = self.pid();
         let status = timeout(LAST_WORDS, self.0.wait()).await.ok().and_then(Result::ok);
         // A group's id is not reused while it has members, and these are what the worker left.
         let _ = group.map(|group| kill_process_group(group, Signal::KILL));
@@ -104,7 +105,8 @@ impl Drop for Process {
 }
 
 async fn log_lines(printed: pipe::Receiver, pid: Option<u32>, secrets: Secrets) {
-    let (mut printed, mut line) = (BufReader::new(printed), Vec::new());
+    let mut printed = BufReader::new(printed);
+    let mut line = Vec::new();
     while let Ok(1..) = (&mut printed).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await {
         let text = secrets.mask(&line).trim_end().replace(char::is_control, "\u{fffd}");
         tracing::warn!("python {}: {text}", pid.unwrap_or_default());

@@ -17,7 +17,8 @@ const DEPTH_MAX: usize = 16;
 
 /// The first frame that a Python worker gets. Each byte of a file is one character of its text.
 pub(super) fn snapshot(root: &Path) -> Result<Vec<u8>, Invalid> {
-    let (mut files, mut room) = (Map::new(), BYTES_MAX);
+    let mut files = Map::new();
+    let mut room = BYTES_MAX;
     collect(root, "handlers", &mut files, &mut room)
         .and_then(|()| frame::encode(&json!({"type": "sources", "files": files})))
         .map_err(|cause| Invalid::new(format!("the handlers folder cannot be read: {cause}")))
@@ -31,7 +32,8 @@ fn collect(
 ) -> io::Result<()> {
     for entry in fs::read_dir(root.join(folder))? {
         let entry = entry?;
-        let (name, path) = (entry.file_name(), entry.path());
+        let name = entry.file_name();
+        let path = entry.path();
         let Some(name) = name.to_str().filter(|name| !name.starts_with('.')) else { continue };
         let place = format!("{folder}/{name}");
         if path.is_dir()
