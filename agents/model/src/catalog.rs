@@ -63,10 +63,8 @@ impl Verb {
             Value::String(text) => Ok(Some(text.clone())),
             _ => Err(Invalid(format!("{key} of {name} is not text; put it in quotes"))),
         };
-        let (removed_in, successor) = (
-            text("removed_in")?,
-            text("successor")?.map(|verb| Successor { method: Some(verb), path: None }),
-        );
+        let removed_in = text("removed_in")?;
+        let successor = text("successor")?.map(|verb| Successor { method: Some(verb), path: None });
         let deprecation = text("deprecated_in")?.map(|deprecated_in| Deprecation {
             deprecated_in,
             removed_in,

@@ -86,7 +86,8 @@ impl Cost {
 
 fn read_item(item: &str) -> Option<(Unit, u64)> {
     let (name, value) = item.split_once('=')?;
-    let (name, value) = (name.trim(), value.trim());
+    let name = name.trim();
+    let value = value.trim();
     let (number, currency) = value.split_at(value.find(char::is_alphabetic).unwrap_or(value.len()));
     let (whole, fraction) = number.trim_end().split_once('.').unwrap_or((number.trim_end(), ""));
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
@@ -132,11 +133,11 @@ impl TryFrom<String> for Cost {
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (place, (Unit { name, currency }, amount)) in self.0.iter().enumerate() {
-            let (fraction, least) =
-                (format!("{:0DECIMALS$}", amount % ONE), 2 * usize::from(!currency.is_empty()));
+            let fraction = format!("{:0DECIMALS$}", amount % ONE);
+            let least = 2 * usize::from(!currency.is_empty());
             let fraction = &fraction[..fraction.trim_end_matches('0').len().max(least)];
-            let (comma, point) =
-                (if place > 0 { ", " } else { "" }, if fraction.is_empty() { "" } else { "." });
+            let comma = if place > 0 { ", " } else { "" };
+            let point = if fraction.is_empty() { "" } else { "." };
             write!(f, "{comma}{name}={}{point}{fraction}{currency}", amount / ONE)?;
         }
         Ok(())

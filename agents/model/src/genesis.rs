@@ -53,7 +53,8 @@ pub struct GenesisTerms {
 impl GenesisTerms {
     /// Terms for an assistant in `zone:default`.
     pub fn new(name: AgentName, owner: impl Into<String>, scope: ScopeSet) -> Self {
-        let (archetype, governance_zone) = (Archetype::Assistant, "zone:default".to_owned());
+        let archetype = Archetype::Assistant;
+        let governance_zone = "zone:default".to_owned();
         Self {
             name,
             owner: owner.into(),

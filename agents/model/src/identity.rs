@@ -203,7 +203,8 @@ impl Profile {
                 genesis.id()
             )));
         }
-        let (born, stated) = (genesis.fields.clone(), document.fields.clone());
+        let born = genesis.fields.clone();
+        let stated = document.fields.clone();
         let owner = born.owner.or(born.owner_id).unwrap_or_default();
         let owner_id = stated.owner_id.unwrap_or_else(|| owner.clone());
         if [&owner, &owner_id].iter().any(|owner| !(1..=OWNER_BYTES_MAX).contains(&owner.len())) {

@@ -50,7 +50,9 @@ pub fn is_heavier_than(value: &Value, most: usize) -> bool {
 
 /// At least the [`weight`] of what [`parse`] would make of a text, found without making it.
 pub fn weight_of_text(json: &[u8]) -> usize {
-    let (mut parts, mut in_string, mut is_escaped) = (VALUE_WEIGHT, false, false);
+    let mut parts = VALUE_WEIGHT;
+    let mut in_string = false;
+    let mut is_escaped = false;
     for byte in json {
         match byte {
             _ if std::mem::take(&mut is_escaped) => {}
@@ -220,7 +222,8 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let (inner, mut array) = (self.deeper()?, Vec::new());
+        let inner = self.deeper()?;
+        let mut array = Vec::new();
         while let Some(item) = items.next_element_seed(inner)? {
             array.push(item);
         }
@@ -228,7 +231,8 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
-        let (inner, mut object) = (self.deeper()?, Map::new());
+        let inner = self.deeper()?;
+        let mut object = Map::new();
         self.weigh(OBJECT_WEIGHT)?;
         while let Some(key) = fields.next_key::<String>()? {
             if object.contains_key(&key) {

@@ -138,7 +138,8 @@ impl fmt::Debug for SecretKey {
 
 /// The block with this label, without the text round it or the spacing that editors add.
 fn pem_block(text: &str, label: &str) -> Option<String> {
-    let (begin, end) = (format!("-----BEGIN {label}-----"), format!("-----END {label}-----"));
+    let begin = format!("-----BEGIN {label}-----");
+    let end = format!("-----END {label}-----");
     let (body, _) = text.split_once(&begin)?.1.split_once(&end)?;
     Some(format!("{begin}\n{}\n{end}\n", body.split_whitespace().collect::<Vec<_>>().join("\n")))
 }

@@ -1,10 +1,10 @@
-//! The reasons of failures that the host itself acts on. Any other reason is only passed along.
+//! The reasons of failures that the host or its client acts on. Any other reason is only passed along.
 
 use std::borrow::Cow;
 
 use crate::Failure;
 
-/// A failure's `reason`, where that decides what the host does next.
+/// A failure's `reason`, where that decides what happens next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     /// A call would have had to wait for a turn that is waiting for it.
@@ -13,6 +13,8 @@ pub enum Reason {
     CallDepthExceeded,
     /// A delegation token has expired, or is not valid yet.
     ChainExpired,
+    /// An agent has no record yet.
+    ChainHeadNotFound,
     /// A run failed, and its steps were undone.
     CompositionFailed,
     /// The time for a request or a task ran out.
@@ -49,6 +51,7 @@ impl Reason {
             Self::CallCycle => "call-cycle",
             Self::CallDepthExceeded => "call-depth-exceeded",
             Self::ChainExpired => "chain-expired",
+            Self::ChainHeadNotFound => "chain-head-not-found",
             Self::CompositionFailed => "composition_failed",
             Self::DeadlineExceeded => "deadline-exceeded",
             Self::PeerUnreachable => "peer-unreachable",

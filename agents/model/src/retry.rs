@@ -22,7 +22,7 @@ enum Cause {
     /// The failure says that it is `retryable`.
     MarkedRetryable,
     /// The failure in its `cause` says so.
-    CauseMarkedRetryable,
+    InnerFailureRetryable,
     TimedOut,
     /// The host is overloaded, or a handler has crashed.
     HostFault,
@@ -53,7 +53,7 @@ impl RetryPolicy {
     pub const DELEGATION: Self = Self {
         first_pause: Duration::from_millis(250),
         pause_max: Duration::from_secs(30),
-        retries_after: &[Cause::MarkedRetryable, Cause::CauseMarkedRetryable],
+        retries_after: &[Cause::MarkedRetryable, Cause::InnerFailureRetryable],
     };
 
     /// For handing a notification to its agent.
@@ -98,7 +98,7 @@ impl Cause {
         let detail = |name| failure.details.get(name).unwrap_or(&Value::Null);
         match self {
             Self::MarkedRetryable => failure.retryable,
-            Self::CauseMarkedRetryable => detail("cause")["retryable"] == true,
+            Self::InnerFailureRetryable => detail("cause")["retryable"] == true,
             Self::TimedOut => failure.status == 408,
             Self::HostFault => matches!(failure.status, 500 | 503),
             Self::AnyServerError => failure.status >= 500,

@@ -56,7 +56,8 @@ impl<T> Router<T> {
 
     /// The route that would tie with this one for some request.
     pub fn rival(&self, method: &str, template: &Template) -> Option<&Route<T>> {
-        let (parameters, mut overlapping) = (template.parameters().count(), Vec::new());
+        let parameters = template.parameters().count();
+        let mut overlapping = Vec::new();
         self.root.overlaps(&template.segments, &mut overlapping);
         let mut routes = overlapping.into_iter().map(|index| &self.routes[index]);
         routes.find(|route| {

@@ -229,7 +229,8 @@ impl Schema {
     fn find_faults(&self, value: &Value) -> Faults {
         let mut faults = Faults::default();
         let Compiled { whole, parts, engine, small_weight_max } = &*self.compiled;
-        let (document, small_weight_max) = (&*self.document, *small_weight_max);
+        let document = &*self.document;
+        let small_weight_max = *small_weight_max;
         if !json::is_heavier_than(value, small_weight_max) {
             faults.add_all(whole, value, "");
         } else if let Some(parts) = parts.get_or_init(|| engine.options().build_map(document).ok())

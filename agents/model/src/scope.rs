@@ -20,7 +20,8 @@ impl Scope {
         if wanted.0 == INSPECT_ALL {
             return self == wanted;
         }
-        let (mut held, mut wanted) = (self.0.split(':').peekable(), wanted.0.split(':'));
+        let mut held = self.0.split(':').peekable();
+        let mut wanted = wanted.0.split(':');
         loop {
             match (held.next(), wanted.next()) {
                 (None, None) => return true,

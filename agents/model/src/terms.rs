@@ -44,7 +44,8 @@ impl Terms {
     /// content. Of its other terms only a hash is kept, so a large source takes little memory.
     pub fn match_of(&self, name: &str, content: &Value) -> Match {
         let hasher = RandomState::new();
-        let (mut distinct, mut found) = (HashSet::new(), 0);
+        let mut distinct = HashSet::new();
+        let mut found = 0;
         let mut note = |text: &str| {
             for term in Self::each_in(text) {
                 let is_new = distinct.insert(hasher.hash_one(&term));

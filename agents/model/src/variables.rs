@@ -19,7 +19,8 @@ pub fn fill_variables(
         let unset = || {
             Invalid(format!("needs the variable {wanted:.80}; set it in the host's environment"))
         };
-        (text, template) = (text + before + variable(wanted).ok_or_else(unset)?.trim(), after);
+        text = text + before + variable(wanted).ok_or_else(unset)?.trim();
+        template = after;
     }
     Ok(text + template)
 }

@@ -1,6 +1,6 @@
 //! Walks an agent's two chains through INSPECT, and checks every link.
 
-use agtp_model::{AgentId, AuditId, Invalid, Status, Transition};
+use agtp_model::{AgentId, AuditId, Invalid, Reason, Status, Transition};
 use agtp_wire::{
     Uri,
     signed::{ChainVerifier, Event, KeySet, Record},
@@ -48,19 +48,21 @@ impl Client {
         agent: AgentId,
         mut each: impl FnMut(AuditId, &Record),
     ) -> Result<ChainReport, Error> {
-        let (keys, root) = (self.keys(uri).await?, uri.with_target("/")?);
+        let keys = self.keys(uri).await?;
+        let root = uri.with_target("/")?;
         let inspect = |target| {
             Call::new("INSPECT", root.clone()).json(&json!({"target": target, "agent_id": agent}))
         };
 
         let head = match self.send(&inspect("chain_head")).await?.success() {
-            Err(Error::Refused(failure)) if failure.reason == "chain-head-not-found" => {
+            Err(Error::Refused(failure)) if failure.is(Reason::ChainHeadNotFound) => {
                 json!({"sequence": 0, "audit_id": AuditId::default()})
             }
             reply => reply?.json()?,
         };
         let length = head["sequence"].as_u64().unwrap_or_default();
-        let (mut records, mut checked) = (ChainVerifier::<Record>::new(agent, &keys), Ok(()));
+        let mut records = ChainVerifier::<Record>::new(agent, &keys);
+        let mut checked = Ok(());
         self.pages(&inspect("chain"), |page| {
             let wanted = usize::try_from(length - records.length()).unwrap_or(usize::MAX);
             checked = signed(&page["records"]).take(wanted).try_for_each(|jws| {
@@ -105,7 +107,8 @@ fn verify_events(
     keys: &KeySet,
     newest_first: &[String],
 ) -> (u64, Result<(), Invalid>) {
-    let (mut chain, mut status) = (ChainVerifier::<Event>::new(agent, keys), None);
+    let mut chain = ChainVerifier::<Event>::new(agent, keys);
+    let mut status = None;
     let checked = newest_first.iter().rev().try_for_each(|jws| {
         let event = chain.push(jws)?;
         let is_legal = match status {

@@ -169,7 +169,7 @@ impl Client {
             }
             keys = self.keys(&call.uri).await?;
         }
-        let reply = Reply::verify_stream(&request, (&chunks.hash, response), &keys)?;
+        let reply = Reply::verify_stream(&request, &chunks.hash, response, &keys)?;
         self.learn(host, call, reply.response());
         documents::check(call, &request, &reply, &keys)?;
         Ok(reply)
@@ -253,8 +253,9 @@ impl Client {
         let manifest = Arc::new(manifest);
         let mut known = self.known(host);
         known.api_version = reply.response().headers.get(header::API_VERSION).map(String::from);
-        (known.keys, known.manifest, known.has_changed) =
-            (Some(keys), Some(Arc::clone(&manifest)), false);
+        known.keys = Some(keys);
+        known.manifest = Some(Arc::clone(&manifest));
+        known.has_changed = false;
         Ok(manifest)
     }
 

@@ -115,7 +115,8 @@ impl Client {
         up_to: Option<&Checkpoint>,
     ) -> Result<LogPage, Error> {
         let mut question = json!(filter);
-        (question["target"], question["from"]) = ("log".into(), from.into());
+        question["target"] = "log".into();
+        question["from"] = from.into();
         match up_to {
             Some(checkpoint) => question["size"] = checkpoint.size().into(),
             None => question["wait"] = true.into(),

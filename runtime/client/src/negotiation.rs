@@ -33,7 +33,8 @@ impl Client {
         mut parameters: Value,
         mut revise: impl FnMut(&Failure) -> Option<Value>,
     ) -> Result<Negotiated, Error> {
-        let (mut id, mut rejections) = (None::<String>, Vec::new());
+        let mut id = None::<String>;
+        let mut rejections = Vec::new();
         while rejections.len() < TURNS_MAX {
             let call =
                 id.iter().fold(Call::new("PROPOSE", uri.clone()).json(&parameters), |call, id| {
@@ -62,7 +63,8 @@ impl Client {
     }
 
     async fn poll(&self, uri: &Uri, mut reply: Reply) -> Result<Reply, Error> {
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(25));
+        let began = Instant::now();
+        let mut pause = Duration::from_millis(25);
         while reply.response().status == 261 {
             if began.elapsed() > POLL_TIME_MAX {
                 return Err(Error::TimedOut(POLL_TIME_MAX));

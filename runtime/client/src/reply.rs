@@ -24,12 +24,13 @@ pub struct Reply {
 impl Reply {
     /// Checks a response's receipt against the request and the host's keys.
     pub fn verify(request: &Request, response: Response, keys: &KeySet) -> Result<Self, Error> {
-        Self::verify_stream(request, (&StreamHash::default(), response), keys)
+        Self::verify_stream(request, &StreamHash::default(), response, keys)
     }
 
     pub(crate) fn verify_stream(
         request: &Request,
-        (chunks, response): (&StreamHash, Response),
+        chunks: &StreamHash,
+        response: Response,
         keys: &KeySet,
     ) -> Result<Self, Error> {
         let record = Record::verify_receipt(request, (chunks, &response), keys)

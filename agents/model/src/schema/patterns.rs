@@ -76,7 +76,8 @@ impl<'i> Keyword<'i> for Pattern {
 
     fn is_valid(&self, instance: &'i Value) -> bool {
         let Value::String(text) = instance else { return true };
-        let (left, began) = (LEFT.get(), Instant::now());
+        let left = LEFT.get();
+        let began = Instant::now();
         if left.time.is_zero() {
             return false;
         }
