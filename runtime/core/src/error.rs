@@ -32,11 +32,13 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn file(path: &Path, fault: impl fmt::Display) -> Self {
+    /// A fault in one of the operator's files.
+    pub fn file(path: &Path, fault: impl fmt::Display) -> Self {
         Self::File { path: path.to_owned(), line: None, fault: fault.to_string() }
     }
 
-    pub(crate) fn unwritable(path: &Path, cause: &io::Error) -> Self {
+    /// A file that could not be written.
+    pub fn unwritable(path: &Path, cause: &io::Error) -> Self {
         Self::Refused(format!(
             "cannot write {} ({cause}); check the path and its permissions",
             path.display()
@@ -50,13 +52,13 @@ impl From<agtp_storage::Error> for Error {
     }
 }
 
-/// Tells the operator why, and the caller only that it failed.
-pub(crate) fn internal(cause: impl fmt::Display) -> agtp_model::Failure {
-    tracing::error!(%cause, "a request failed inside the host");
-    agtp_model::Failure::internal()
-}
+/// The store could not be read or written. For a request that is a 500.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct StoreError(#[from] pub agtp_storage::Error);
 
-/// Input that passed its schema, and is unfit all the same.
-pub(crate) fn invalid(explanation: impl ToString) -> agtp_model::Failure {
-    agtp_model::Failure::new(422, "invalid-input", explanation)
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        error.0.into()
+    }
 }
