@@ -8,14 +8,16 @@ use std::{
     time::Duration,
 };
 
+use agtp_agent::hosting::Clock;
 use agtp_model::Timestamp;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
-use crate::{Deployment, Error};
+use super::Deployment;
+use crate::error::Error;
 
 /// In a deployment. No backup has it, so that no restore brings a withdrawn token back.
-pub(crate) const SECRETS_FOLDER: &str = "keys/tokens";
+pub const SECRETS_FOLDER: &str = "keys/tokens";
 pub(crate) const PRINCIPAL_BYTES_MAX: usize = 256;
 const SECRET_BYTES: usize = 32;
 const ALGORITHM: Algorithm = Algorithm::HS256;
@@ -30,10 +32,10 @@ pub enum TokenKind {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Claims {
+pub struct TokenClaims {
     exp: i64,
     #[serde(rename = "sub", skip_serializing_if = "Option::is_none")]
-    pub(crate) principal: Option<String>,
+    pub principal: Option<String>,
 }
 
 impl Deployment {
@@ -59,7 +61,8 @@ impl Deployment {
         let secret = secret.map_err(|cause| {
             Error::file(&file, format!("it cannot be used ({cause}); check its permissions, or make another with --revoke"))
         })?;
-        let claims = Claims { exp: Timestamp::now().plus(lifetime).unix_seconds(), principal };
+        let claims =
+            TokenClaims { exp: Clock::default().now().plus(lifetime).unix_seconds(), principal };
         EncodingKey::from_secret(&secret)
             .and_then(|key| jsonwebtoken::encode(&Header::new(ALGORITHM), &claims, &key))
             .map_err(|cause| Error::Refused(format!("the token cannot be signed: {cause}")))
@@ -76,12 +79,13 @@ impl Deployment {
     }
 
     /// The secret is read each time, so that a revocation needs no reload.
-    pub(crate) fn check_token(&self, kind: TokenKind, token: &str) -> Option<Claims> {
+    pub fn check_token(&self, kind: TokenKind, token: &str, now: Timestamp) -> Option<TokenClaims> {
         let key =
             DecodingKey::from_secret(&read_secret(&self.token_secret_file(kind)).ok()?).ok()?;
         let mut rules = Validation::new(ALGORITHM);
-        rules.leeway = 0;
-        jsonwebtoken::decode(token, &key, &rules).ok().map(|token| token.claims)
+        rules.validate_exp = false;
+        let claims: TokenClaims = jsonwebtoken::decode(token, &key, &rules).ok()?.claims;
+        (claims.exp >= now.unix_seconds()).then_some(claims)
     }
 
     fn token_secret_file(&self, kind: TokenKind) -> PathBuf {
@@ -93,15 +97,14 @@ impl Deployment {
 }
 
 /// The token in an `Authorization` value, or nothing.
-pub(crate) fn bearer(authorization: &str) -> &str {
+pub fn bearer_token(authorization: &str) -> &str {
     let parts =
         authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     parts.map_or("", |(_, token)| token.trim())
 }
 
 /// Whether it has the form of the host's own. No OAuth token may have this algorithm.
-#[cfg(feature = "http")]
-pub(crate) fn is_own(token: &str) -> bool {
+pub fn is_own_token(token: &str) -> bool {
     jsonwebtoken::decode_header(token).is_ok_and(|header| header.alg == ALGORITHM)
 }
 

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, fs, io::ErrorKind};
 
-use agtp_agent::Library;
 use agtp_model::{
     AgentName, Genesis, GenesisTerms, IdentityDocument, Invalid, Profile, ScopeSet, SecretKey,
     Timestamp,
@@ -10,13 +9,13 @@ use agtp_model::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Deployment, source, text};
-use crate::{Error, floor, governance::callers::AllowedCaller, rows::Standing, setup::Programs};
+use super::{Deployment, governance_sections::AllowedCaller, source, text};
+use crate::error::Error;
 
-const GENESIS: &str = "genesis.json";
-const DOCUMENT: &str = "agent.json";
-const HOSTING: &str = "host.toml";
-const KEY: &str = "key";
+pub(crate) const GENESIS_FILE: &str = "genesis.json";
+pub(crate) const DOCUMENT_FILE: &str = "agent.json";
+pub(crate) const HOSTING_FILE: &str = "host.toml";
+pub(crate) const KEY_FILE: &str = "key";
 
 /// The host's own agent, and what `--as` calls those who are not agents.
 const RESERVED_NAMES: [&str; 3] = ["host", "registrar", "anonymous"];
@@ -77,17 +76,19 @@ pub struct AgentFiles {
     pub document: IdentityDocument,
     /// Its kind.
     pub kind: Option<String>,
-    pub(crate) settings: Map<String, Value>,
+    /// What its handlers are configured with.
+    pub settings: Map<String, Value>,
     pub(crate) callers: Option<Vec<AllowedCaller>>,
     /// The template that it is made from, in place of files.
-    pub(crate) template: Option<String>,
+    pub template: Option<String>,
     /// A file that is absent changes nothing of what the store holds.
-    pub(crate) has_document: bool,
+    pub has_document: bool,
     pub(crate) has_hosting: bool,
 }
 
 impl AgentFiles {
-    pub(crate) fn new(
+    /// Checks that the documents describe one agent.
+    pub fn new(
         name: AgentName,
         genesis: Genesis,
         document: IdentityDocument,
@@ -108,24 +109,20 @@ impl AgentFiles {
     }
 
     /// Issues a Genesis, and pairs it with the least that an Identity Document must say.
-    pub(crate) fn issue(
+    pub fn issue(
         terms: &GenesisTerms,
         description: &str,
         kind: Option<String>,
         registrar: &SecretKey,
+        now: Timestamp,
     ) -> Result<Self, Invalid> {
-        let genesis = Genesis::issue(terms, registrar, Timestamp::now())?;
+        let genesis = Genesis::issue(terms, registrar, now)?;
         let stated = json!({"agent_id": genesis.id(), "description": description});
         Self::new(terms.name.clone(), genesis, IdentityDocument::verify(stated)?, kind)
     }
 
-    /// Refuses a reserved name, an unknown kind or unfit settings.
-    pub(crate) fn check(&self, programs: &Programs) -> Result<(), Invalid> {
-        self.check_name()?;
-        programs.check(self.kind.as_deref(), &self.settings)
-    }
-
-    pub(crate) fn check_name(&self) -> Result<(), Invalid> {
+    /// Refuses a reserved name.
+    pub fn check_name(&self) -> Result<(), Invalid> {
         let name = self.profile.name.as_str();
         if RESERVED_NAMES.contains(&name) {
             return Err(Invalid::new(format!("the name {name} is reserved; choose another")));
@@ -137,7 +134,7 @@ impl AgentFiles {
 /// `NAME.host.toml`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Hosting {
+pub(crate) struct HostingFile {
     pub(crate) kind: Option<String>,
     callers: Option<Vec<AllowedCaller>>,
     settings: toml::Table,
@@ -147,7 +144,7 @@ impl Deployment {
     /// Reads and checks one agent's files.
     pub fn agent(&self, name: &AgentName) -> Result<AgentFiles, Error> {
         let [genesis_path, document_path, hosting_path] =
-            [GENESIS, DOCUMENT, HOSTING].map(|part| self.agent_file(name, part));
+            [GENESIS_FILE, DOCUMENT_FILE, HOSTING_FILE].map(|part| self.agent_file(name, part));
         if !genesis_path.exists() {
             let fault = format!(
                 "there is no such file; restore it, or make the agent with `agtp-host agent new {name}` (one that came from a template has no files)"
@@ -156,7 +153,8 @@ impl Deployment {
         }
         let genesis = Genesis::verify(text::read_json(&genesis_path)?)
             .map_err(|cause| Error::file(&genesis_path, cause))?;
-        let (has_document, has_hosting) = (document_path.exists(), hosting_path.exists());
+        let has_document = document_path.exists();
+        let has_hosting = hosting_path.exists();
         let (document, blamed) = match has_document {
             true => (text::read_json(&document_path)?, document_path),
             false => (json!({"agent_id": genesis.id()}), genesis_path),
@@ -174,144 +172,14 @@ impl Deployment {
             .map_err(|cause| Error::file(&blamed, cause))
     }
 
-    pub(crate) fn hosting(&self, name: &AgentName) -> Result<Hosting, Error> {
-        let path = self.agent_file(name, HOSTING);
-        if path.exists() { text::read_toml(&path) } else { Ok(Hosting::default()) }
-    }
-
-    /// The agents that have files and are fit to run, by name.
-    pub(crate) fn checked_agents(
-        &self,
-        programs: &Programs,
-        findings: &mut super::Findings,
-    ) -> Vec<AgentFiles> {
-        let read = |name: &AgentName| {
-            let files = self.agent(name)?;
-            let blamed = self.agent_file(name, if files.has_hosting { HOSTING } else { GENESIS });
-            files.check(programs).map_err(|cause| {
-                let key =
-                    if programs.kind(files.kind.as_deref()).is_ok() { "settings" } else { "kind" };
-                match super::Source::read(&blamed) {
-                    Ok((source, _)) if files.has_hosting => source.fault(&[key], cause),
-                    _ => Error::file(&blamed, cause),
-                }
-            })?;
-            Ok(files)
-        };
-        let mut agents = Vec::new();
-        for name in findings.keep(self.agent_names()).unwrap_or_default() {
-            if [GENESIS, HOSTING, KEY].iter().all(|part| !self.agent_file(&name, part).exists()) {
-                let warning = format!(
-                    "it has no {name}.genesis.json, so it is not hosted; add that, or remove this and run `agtp-host agent new {name}`"
-                );
-                findings.warnings.push(Error::file(&self.agent_file(&name, DOCUMENT), warning));
-            } else {
-                agents.extend(findings.keep(read(&name)));
-            }
-        }
-        let registrar = self.registrar_key().ok().map(|key| key.public_key());
-        for files in &agents {
-            if Some(files.profile.issuer) != registrar
-                && let Err(cause) = crate::directory::check_anchor(&files.profile)
-            {
-                findings.warnings.push(Error::file(
-                    &self.agent_file(&files.profile.name, GENESIS),
-                    format!("its log_inclusion_proof does not hold ({cause}), so it is Tier 2 at best; get the Genesis with its proof from its registrar"),
-                ));
-            }
-            if files
-                .document
-                .document()
-                .get("role")
-                .is_some_and(|role| role != "agent" && role != "merchant")
-            {
-                findings.warnings.push(Error::file(
-                    &self.agent_file(&files.profile.name, DOCUMENT),
-                    "its role is unknown, and counts as agent; write agent or merchant",
-                ));
-            }
-            if files.settings.contains_key("callers") && files.callers.is_none() {
-                findings.warnings.push(Error::file(
-                    &self.agent_file(&files.profile.name, HOSTING),
-                    "under [settings], callers is only a value for its handlers; to say whom it serves, move that line above [settings]",
-                ));
-            }
-            if let Err(cause) = files.document.delegation_hops_max() {
-                let file = self.agent_file(&files.profile.name, DOCUMENT);
-                findings.warnings.push(Error::file(&file, cause));
-            }
-        }
-        agents
-    }
-
-    /// Issues an agent and writes its files. It overwrites nothing.
-    pub fn create_agent(&self, new: &NewAgent, library: &Library) -> Result<AgentFiles, Error> {
-        let name = &new.name;
-        if let Some(path) = [GENESIS, DOCUMENT, HOSTING, KEY]
-            .map(|part| self.agent_file(name, part))
-            .iter()
-            .find(|path| path.exists())
-        {
-            return Err(Error::Refused(format!(
-                "{} already exists; choose another name",
-                path.display()
-            )));
-        }
-        let (config, registrar) = (self.config()?, self.registrar_key()?);
-        let server_id = config.server_id(&registrar.public_key());
-        let owner = new.owner.as_ref().or(config.server.operator.as_ref()).unwrap_or(&server_id);
-        let key = (!new.keyless).then(SecretKey::generate);
-        let about_kind = |kind| format!("An agent of the kind {kind}.");
-        let description = new.description.clone().or(new.kind.as_ref().map(about_kind));
-        let description = description.as_deref().unwrap_or("An agent with no kind.");
-        let mut terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
-        terms.public_key = key.as_ref().map(SecretKey::public_key);
-        terms.is_log_anchored = new.log_anchored;
-        terms.org_domain = new.domain.as_ref().map(|domain| domain.trim().to_lowercase());
-        if let Some(zone) = &new.zone {
-            terms.governance_zone = format!("zone:{}", zone.trim().trim_start_matches("zone:"));
-        }
-        let programs = crate::setup::Setup::look(self, library)?.programs;
-        let issue = || {
-            let mut files = AgentFiles::issue(&terms, description, new.kind.clone(), &registrar)?;
-            if new.merchant {
-                let mut stated = json!(files.document.document());
-                stated["role"] = "merchant".into();
-                stated["trust_warning"] =
-                    (!new.log_anchored).then_some("legal-entity-unverified").into();
-                files = AgentFiles::new(
-                    name.clone(),
-                    files.genesis,
-                    IdentityDocument::verify(stated)?,
-                    files.kind,
-                )?;
-            }
-            // Its settings are for the operator to add, so only its name and kind are checked yet.
-            files.check_name()?;
-            let (profile, kind) =
-                (&files.profile, programs.kind(files.kind.as_deref())?.map(|kind| &**kind));
-            let subject = floor::Subject {
-                profile,
-                kind,
-                standing: &Standing::new(profile.issued_at),
-                trust: &profile.trust.resolve(new.log_anchored),
-            };
-            files.document = subject.identity_document(
-                &files.document,
-                &config.agents.public_fields,
-                &server_id,
-                &registrar,
-            )?;
-            Ok(files)
-        };
-        let files = issue().map_err(|cause: Invalid| Error::Usage(cause.to_string()))?;
-        self.write_agent(&files, key.as_ref())?;
-        Ok(files)
+    pub(crate) fn hosting(&self, name: &AgentName) -> Result<HostingFile, Error> {
+        let path = self.agent_file(name, HOSTING_FILE);
+        if path.exists() { text::read_toml(&path) } else { Ok(HostingFile::default()) }
     }
 
     /// Puts the same agent's Genesis, as the host has returned it with its proof, in its file.
     pub fn keep_anchored_genesis(&self, name: &AgentName, genesis: &Genesis) -> Result<(), Error> {
-        let path = self.agent_file(name, GENESIS);
+        let path = self.agent_file(name, GENESIS_FILE);
         if self.agent(name)?.profile.id != genesis.id() {
             return Err(Error::file(&path, "it is another agent's Genesis, and is left as it is"));
         }
@@ -320,7 +188,8 @@ impl Deployment {
 
     /// Removes the files of an agent that no host has accepted.
     pub fn discard_agent(&self, name: &AgentName) -> Result<(), Error> {
-        let paths = [GENESIS, DOCUMENT, HOSTING, KEY].map(|part| self.agent_file(name, part));
+        let paths = [GENESIS_FILE, DOCUMENT_FILE, HOSTING_FILE, KEY_FILE]
+            .map(|part| self.agent_file(name, part));
         let mut paths = paths.iter().filter(|path| path.exists());
         paths.try_for_each(|path| {
             fs::remove_file(path).map_err(|cause| Error::unwritable(path, &cause))
@@ -328,7 +197,7 @@ impl Deployment {
     }
 
     /// The agents that have any document or hosting file. Other files are not ours.
-    pub(crate) fn agent_names(&self) -> Result<BTreeSet<AgentName>, Error> {
+    pub fn agent_names(&self) -> Result<BTreeSet<AgentName>, Error> {
         let folder = self.root.join("agents");
         let unreadable = |cause| {
             Error::file(&folder, format!("it cannot be listed ({cause}); check its permissions"))
@@ -341,7 +210,7 @@ impl Deployment {
         for file in files {
             let file = file.map_err(unreadable)?;
             let file_name = file.file_name();
-            if let Some((name, GENESIS | DOCUMENT | HOSTING)) =
+            if let Some((name, GENESIS_FILE | DOCUMENT_FILE | HOSTING_FILE)) =
                 file_name.to_string_lossy().split_once('.')
                 && !name.is_empty()
             {
@@ -351,18 +220,34 @@ impl Deployment {
         Ok(names)
     }
 
-    fn write_agent(&self, files: &AgentFiles, key: Option<&SecretKey>) -> Result<(), Error> {
+    /// Refuses a name that some file in `agents/` has already.
+    pub fn check_no_agent_files(&self, name: &AgentName) -> Result<(), Error> {
+        if let Some(path) = [GENESIS_FILE, DOCUMENT_FILE, HOSTING_FILE, KEY_FILE]
+            .map(|part| self.agent_file(name, part))
+            .iter()
+            .find(|path| path.exists())
+        {
+            return Err(Error::Refused(format!(
+                "{} already exists; choose another name",
+                path.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Writes a new agent's files. It overwrites nothing.
+    pub fn write_agent(&self, files: &AgentFiles, key: Option<&SecretKey>) -> Result<(), Error> {
         let create = |part, text: String, mode| {
             text::create(&self.agent_file(&files.profile.name, part), &text, mode)
         };
         if let Some(key) = key {
-            create(KEY, key.to_pem(), text::PRIVATE)?;
+            create(KEY_FILE, key.to_pem(), text::PRIVATE)?;
         }
-        create(GENESIS, format!("{:#}\n", json!(files.genesis.document())), text::PUBLIC)?;
-        create(DOCUMENT, format!("{:#}\n", json!(files.document.document())), text::PUBLIC)?;
+        create(GENESIS_FILE, format!("{:#}\n", json!(files.genesis.document())), text::PUBLIC)?;
+        create(DOCUMENT_FILE, format!("{:#}\n", json!(files.document.document())), text::PUBLIC)?;
         match &files.kind {
             Some(kind) => create(
-                HOSTING,
+                HOSTING_FILE,
                 format!("kind = {}\n", toml::Value::from(kind.as_str())),
                 text::PUBLIC,
             ),

@@ -2,12 +2,13 @@
 
 use std::{path::Path, time::Duration};
 
-use agtp_model::{AgentName, PublicKey, ScopeSet, SecretKey, Status, Timestamp};
+use agtp_agent::hosting::Clock;
+use agtp_model::{AgentName, PublicKey, ScopeSet, SecretKey, Tier, Timestamp};
 use agtp_wire::certificate::{Authorities, CertificateTerms, Vouched};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::{Config, Deployment, keys, text};
-use crate::{AgentSummary, Error, governance::certificates::Mode};
+use super::{Config, Deployment, governance_sections::MtlsMode, keys, text};
+use crate::error::Error;
 
 /// For a host whose clock is a little behind.
 const BACKDATING_SECONDS: i64 = 60;
@@ -15,33 +16,28 @@ const BACKDATING_SECONDS: i64 = 60;
 impl Deployment {
     /// Issues an Agent Certificate as PEM, by default for the agent's own key and whole grant. The
     /// first makes `keys/ca.crt` and `keys/ca.key`.
-    pub fn issue_certificate(
+    pub fn sign_certificate(
         &self,
-        agent: &AgentSummary,
+        name: &AgentName,
+        tier: Tier,
         key: Option<PublicKey>,
         scope: Option<ScopeSet>,
         lifetime: Duration,
     ) -> Result<String, Error> {
-        let (name, profile) = (&agent.name, self.agent(&agent.name)?.profile);
-        if agent.status != Status::Active {
-            return Err(Error::Refused(format!(
-                "{name} is {}, and only an active agent gets a certificate",
-                agent.status
-            )));
-        }
+        let profile = self.agent(name)?.profile;
         let key = key
             .or(profile.public_key)
             .ok_or_else(|| Error::Usage(format!("{name} has no key; give one to certify")))?;
-        let now = Timestamp::now();
+        let now = Clock::default().now();
         let validity = (
             Timestamp::from_unix_seconds(now.unix_seconds() - BACKDATING_SECONDS),
             now.plus(lifetime),
         );
-        let mut terms = CertificateTerms::new((&profile, agent.trust.trust_tier), key, validity);
+        let mut terms = CertificateTerms::new((&profile, tier), key, validity);
         terms.scope = scope.unwrap_or(terms.scope);
         self.create_authority()?;
-        let (own, key) =
-            (read_chain(&self.key_file("ca.crt"))?, keys::read_secret(&self.key_file("ca.key"))?);
+        let own = read_chain(&self.key_file("ca.crt"))?;
+        let key = keys::read_secret(&self.key_file("ca.key"))?;
         terms.sign(&own[0], &key).map_err(|cause| Error::Usage(cause.to_string()))
     }
 
@@ -62,7 +58,8 @@ impl Deployment {
         is_wanted: bool,
     ) -> Result<Option<String>, Error> {
         let path = self.agent_file(name, "crt");
-        let is_required = || self.config().is_ok_and(|config| config.mtls.mode == Mode::Required);
+        let is_required =
+            || self.config().is_ok_and(|config| config.mtls.mode == MtlsMode::Required);
         (path.exists() && (is_wanted || is_required())).then(|| keys::read(&path)).transpose()
     }
 
@@ -73,10 +70,11 @@ impl Deployment {
     }
 
     pub(crate) fn authorities(&self, config: &Config) -> Result<Authorities, Error> {
-        let (mut authorities, own) =
-            (Authorities::default(), Some(self.key_file("ca.crt")).filter(|own| own.exists()));
+        let mut authorities = Authorities::default();
+        let own = Some(self.key_file("ca.crt")).filter(|own| own.exists());
         let bundle = config.mtls.ca_bundle_path.as_ref().map(|path| self.root.join(path));
-        for path in own.into_iter().chain(bundle).filter(|_| config.mtls.mode != Mode::Disabled) {
+        for path in own.into_iter().chain(bundle).filter(|_| config.mtls.mode != MtlsMode::Disabled)
+        {
             let added =
                 read_chain(&path)?.iter().try_for_each(|certificate| authorities.add(certificate));
             added.map_err(|cause| Error::file(&path, format!("{cause}; take that out")))?;
@@ -92,20 +90,19 @@ impl Deployment {
             .map_err(|cause| Error::file(&self.config_file(), format!("extra_roots: {cause}")))
     }
 
-    pub(super) fn create_authority(&self) -> Result<bool, Error> {
+    pub(crate) fn create_authority(&self) -> Result<bool, Error> {
         let [certificate, key_file] = ["ca.crt", "ca.key"].map(|name| self.key_file(name));
         if certificate.exists() || key_file.exists() {
             return Ok(false);
         }
-        let (key, mut terms) = (SecretKey::generate(), rcgen::CertificateParams::default());
+        let key = SecretKey::generate();
+        let mut terms = rcgen::CertificateParams::default();
         terms.distinguished_name.push(
             rcgen::DnType::CommonName,
             format!("agtp-host authority {:.12}", key.public_key().fingerprint()),
         );
-        (terms.is_ca, terms.key_usages) = (
-            rcgen::IsCa::Ca(rcgen::BasicConstraints::Constrained(0)),
-            vec![rcgen::KeyUsagePurpose::KeyCertSign],
-        );
+        terms.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Constrained(0));
+        terms.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
         let made =
             rcgen::KeyPair::from_pem(&key.to_pem()).and_then(|pair| terms.self_signed(&pair));
         let made = made.map_err(|cause| {

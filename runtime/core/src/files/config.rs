@@ -14,17 +14,20 @@ use agtp_workers::PythonSettings;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Findings, Limit, Limits, Source, reference};
-use crate::{
-    bridges::HttpSection,
-    governance::{
-        GovernanceSection, callers::AllowedCaller, certificates::MtlsSection, oauth::OauthSection,
-        zones::ZonesSection,
+use super::{
+    Findings, Limit, Limits, SourceFile,
+    governance_sections::{
+        AllowedCaller, GovernanceSection, MtlsSection, OauthSection, PeerSection, ZonesSection,
     },
-    negotiation::{RcnsSection, SynthesisSection},
-    peers::PeerSection,
-    setup::MethodsSection,
+    http_section::HttpSection,
+    method_policy::MethodsSection,
+    reference,
+    synthesis_section::{RcnsSection, SynthesisSection},
 };
+
+/// The paths of DISCOVER that list what the host has. An operator may override these.
+pub const INVENTORIES: [&str; 7] =
+    ["/methods", "/agents", "/genesis", "/tools", "/apis", "/patterns", "/contracts"];
 
 /// A look-up may take five seconds more, and a revocation must hold within a minute.
 const PEER_RECHECK_SECONDS_MAX: usize = 55;
@@ -38,32 +41,47 @@ const FREE_BYTES_LEAST: u64 = 16 * 1024 * 1024;
 /// An epoch's index is held in memory until it is full.
 const EPOCH_ENTRIES_MAX: usize = 1024 * 1024;
 
+/// `agtp-server.toml`. docs/operations.md describes each setting.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Config {
-    pub(crate) server: ServerSection,
-    pub(crate) policies: Policies,
-    pub(crate) trust: TrustSection,
+pub struct Config {
+    /// `[server]`
+    pub server: ServerSection,
+    /// `[policies]`
+    pub policies: Policies,
+    /// `[trust]`
+    pub trust: TrustSection,
     pub(crate) zones: ZonesSection,
-    pub(crate) mtls: MtlsSection,
-    pub(crate) audit: Audit,
-    pub(crate) admin: Admin,
-    pub(crate) http: HttpSection,
-    pub(crate) storage: Storage,
-    pub(crate) limits: Limits,
+    /// `[mtls]`
+    pub mtls: MtlsSection,
+    /// `[audit]`
+    pub audit: Audit,
+    /// `[admin]`
+    pub admin: Admin,
+    /// `[http]`
+    pub http: HttpSection,
+    /// `[storage]`
+    pub storage: Storage,
+    /// `[limits]`
+    pub limits: Limits,
     pub(crate) python: PythonSettings,
     pub(crate) sandbox: SandboxSection,
-    pub(crate) gateway: Gateway,
-    pub(crate) templates: BTreeMap<String, Template>,
+    /// `[gateway]`
+    pub gateway: GatewaySection,
+    /// `[templates.NAME]`
+    pub templates: BTreeMap<String, AgentTemplate>,
     pub(crate) groups: BTreeMap<String, BTreeSet<AgentName>>,
     pub(crate) peers: BTreeMap<String, PeerSection>,
-    pub(crate) synthesis: SynthesisSection,
+    /// `[synthesis]`
+    pub synthesis: SynthesisSection,
     pub(crate) catalog: CatalogSection,
-    pub(crate) agents: AgentsSection,
+    /// `[agents]`
+    pub agents: AgentsSection,
     pub(crate) upstreams: UpstreamsSection,
     /// These two are only published, so their entries have whatever fields the operator gives.
-    pub(crate) apis: Vec<Map<String, Value>>,
-    pub(crate) hosted_protocols: Vec<Map<String, Value>>,
+    pub apis: Vec<Map<String, Value>>,
+    /// `[[hosted_protocols]]`
+    pub hosted_protocols: Vec<Map<String, Value>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -74,21 +92,24 @@ pub(crate) struct CatalogSection {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct AgentsSection {
-    pub(crate) disclosure: Disclosure,
+pub struct AgentsSection {
+    pub disclosure: Disclosure,
     #[serde(alias = "disclosure_notice")]
-    pub(crate) notice: Option<String>,
+    pub notice: Option<String>,
     /// The fields of Identity Documents that are served, beside those that the drafts define.
-    pub(crate) public_fields: BTreeSet<String>,
+    pub public_fields: BTreeSet<String>,
 }
 
 /// Who is told which agents there are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Disclosure {
+pub enum Disclosure {
+    /// Anyone.
     #[default]
     Public,
+    /// Callers that have proven who they are.
     Authenticated,
+    /// Only the operator.
     Private,
 }
 
@@ -119,63 +140,68 @@ pub(crate) struct SandboxSection {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Gateway {
-    pub(crate) socket: Option<PathBuf>,
+pub struct GatewaySection {
+    pub socket: Option<PathBuf>,
 }
 
 /// The terms on which agents may register others.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Template {
-    pub(crate) kind: Option<String>,
-    pub(crate) description: Option<String>,
+pub struct AgentTemplate {
+    /// The kind of each new agent.
+    pub kind: Option<String>,
+    /// What each says of itself.
+    pub description: Option<String>,
     /// The most that a new agent may be granted.
     #[serde(default)]
-    pub(crate) scope: ScopeSet,
+    pub scope: ScopeSet,
     /// What a sponsor must claim, beside `agents:register`.
     #[serde(default)]
-    pub(crate) required_scopes: ScopeSet,
+    pub required_scopes: ScopeSet,
+    /// How each name must begin.
     #[serde(default)]
-    pub(crate) name_prefix: String,
+    pub name_prefix: String,
     /// How many agents one sponsor may register from it.
-    pub(crate) quota: Limit,
+    pub quota: Limit,
     pub(crate) callers: Option<Vec<AllowedCaller>>,
+    /// What their handlers are configured with.
     #[serde(default)]
-    pub(crate) settings: Map<String, Value>,
+    pub settings: Map<String, Value>,
 }
 
-impl Template {
-    pub(crate) fn register_scope() -> Scope {
+impl AgentTemplate {
+    /// The scope that every sponsor must claim.
+    pub fn register_scope() -> Scope {
         "agents:register".parse().expect("a valid scope")
     }
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct ServerSection {
+pub struct ServerSection {
     #[serde(alias = "issuer")]
     server_id: Option<String>,
     listen: Option<SocketAddr>,
-    pub(crate) quic: bool,
-    pub(crate) operator: Option<String>,
-    pub(crate) contact: Option<String>,
-    pub(crate) domain: Option<String>,
+    pub quic: bool,
+    pub operator: Option<String>,
+    pub contact: Option<String>,
+    pub domain: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Policies {
-    pub(crate) caller_proof: CallerProof,
-    pub(crate) scope_required_for_invocation: bool,
-    pub(crate) anonymous_discovery: bool,
-    pub(crate) wildcards_accepted: bool,
-    pub(crate) synthesis_enabled: bool,
-    pub(crate) max_synthesis_depth: Limit,
-    pub(crate) rcns: RcnsSection,
-    pub(crate) methods: MethodsSection,
+pub struct Policies {
+    pub caller_proof: CallerProof,
+    pub scope_required_for_invocation: bool,
+    pub anonymous_discovery: bool,
+    pub wildcards_accepted: bool,
+    pub synthesis_enabled: bool,
+    pub max_synthesis_depth: Limit,
+    pub rcns: RcnsSection,
+    pub methods: MethodsSection,
     pub(crate) builtins: BuiltinsSection,
     pub(crate) oauth: OauthSection,
-    pub(crate) governance: GovernanceSection,
+    pub governance: GovernanceSection,
 }
 
 impl Default for Policies {
@@ -196,25 +222,28 @@ impl Default for Policies {
     }
 }
 
+/// Whether a caller must prove that it is the agent that it names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum CallerProof {
+pub enum CallerProof {
+    /// It must.
     Required,
+    /// It need not.
     Optional,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct TrustSection {
-    pub(crate) issuers: Vec<PublicKey>,
+pub struct TrustSection {
+    pub issuers: Vec<PublicKey>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Audit {
-    pub(crate) lifecycle_auth: LifecycleAuth,
+pub struct Audit {
+    pub lifecycle_auth: LifecycleAuth,
     pub(crate) mode: EventFormat,
-    pub(crate) read_acl: ReadAcl,
+    pub read_acl: ReadAcl,
     /// The fingerprints of keys that may read everything, whatever `read_acl` says.
     pub(crate) read_acl_operator_keys: Vec<Digest>,
 }
@@ -229,38 +258,45 @@ pub(crate) enum EventFormat {
     Cose,
 }
 
+/// Who may read the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum ReadAcl {
+pub enum ReadAcl {
     /// Anyone reads events, checkpoints and proofs, and only its parties a record.
     #[default]
     Parties,
+    /// Anyone reads everything.
     Public,
+    /// Only the agent that an entry is about, the caller that made it, and the operator.
     AgentOnly,
+    /// Only the operator.
     OperatorOnly,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Admin {
-    pub(crate) listen: Option<SocketAddr>,
+pub struct Admin {
+    pub listen: Option<SocketAddr>,
 }
 
+/// Who may change an agent's status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum LifecycleAuth {
+pub enum LifecycleAuth {
+    /// Only the registrar that issued it.
     #[default]
     GenesisIssuer,
+    /// Anyone.
     Open,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Storage {
-    pub(crate) durability: Durability,
-    pub(crate) free_bytes_min: u64,
+pub struct Storage {
+    pub durability: Durability,
+    pub free_bytes_min: u64,
     /// A store keeps the value that it was made with.
-    pub(crate) epoch_entries: Limit,
+    pub epoch_entries: Limit,
 }
 
 impl Default for Storage {
@@ -275,8 +311,8 @@ impl Default for Storage {
 
 impl Config {
     /// A setting with a fault keeps its default here, so that the files after this can be checked.
-    pub(crate) fn read(path: &Path, findings: &mut Findings) -> (Source, Self) {
-        let Some((source, mut value)) = findings.keep(Source::read(path)) else {
+    pub fn read(path: &Path, findings: &mut Findings) -> (SourceFile, Self) {
+        let Some((source, mut value)) = findings.keep(SourceFile::read(path)) else {
             return Default::default();
         };
         reference::adapt_config(&source, &mut value, findings);
@@ -305,7 +341,7 @@ impl Config {
             refuse(&["python"], "[python] has only one of uid and gid; give both");
         }
         for (name, template) in &self.templates {
-            if name.len() > 128 || template.scope.covers(&Template::register_scope()) {
+            if name.len() > 128 || template.scope.covers(&AgentTemplate::register_scope()) {
                 let fault = format!(
                     "[templates.{name:.128}] has too long a name, or grants agents:register, which would defeat its quota; change that"
                 );
@@ -317,14 +353,11 @@ impl Config {
             .builtins
             .overridden
             .iter()
-            .all(|path| crate::floor::INVENTORIES.contains(&path.as_str()))
+            .all(|path| INVENTORIES.contains(&path.as_str()))
         {
             refuse(
                 &["builtins", "override"],
-                &format!(
-                    "override names no built-in; choose from {}",
-                    crate::floor::INVENTORIES.join(", ")
-                ),
+                &format!("override names no built-in; choose from {}", INVENTORIES.join(", ")),
             );
         }
         for (name, _) in self
@@ -377,7 +410,7 @@ impl Config {
     }
 
     /// The default follows the registrar's key, which outlasts every other.
-    pub(crate) fn server_id(&self, registrar: &PublicKey) -> String {
+    pub fn server_id(&self, registrar: &PublicKey) -> String {
         self.server
             .server_id
             .clone()
@@ -385,11 +418,12 @@ impl Config {
     }
 
     /// What is settled when a host starts.
-    pub(crate) fn listeners(&self) -> impl PartialEq {
+    pub fn listeners(&self) -> impl PartialEq {
         (self.listen(), self.server.quic, self.admin.listen, self.http.listen)
     }
 
-    pub(crate) fn listen(&self) -> SocketAddr {
+    /// The address of the AGTP listener.
+    pub fn listen(&self) -> SocketAddr {
         self.server.listen.unwrap_or((Ipv4Addr::LOCALHOST, PORT_DEFAULT).into())
     }
 }

@@ -15,10 +15,10 @@ use serde_json::{Map, Value, json};
 use super::{
     Findings,
     reference::{self, InputFields},
-    source::{Source, ending},
+    source::{SourceFile, ending},
     text,
 };
-use crate::Error;
+use crate::error::Error;
 
 const KEYS: [&str; 22] = [
     "min_trust_tier",
@@ -47,7 +47,7 @@ const KEYS: [&str; 22] = [
 
 /// Who serves an endpoint.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Owner {
+pub(crate) enum MountPoint {
     /// First, so that kinds are whole before agents build on them.
     Kind(String),
     Agent(AgentName),
@@ -56,15 +56,15 @@ pub(crate) enum Owner {
 
 /// A checked endpoint, and what is to run it.
 pub(crate) struct EndpointFile {
-    pub(crate) source: Source,
-    pub(crate) owner: Owner,
+    pub(crate) source: SourceFile,
+    pub(crate) owner: MountPoint,
     pub(crate) contract: Contract,
-    pub(crate) realizer: Realizer,
+    pub(crate) handler_source: HandlerSource,
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_private: bool,
 }
 
-pub(crate) enum Realizer {
+pub(crate) enum HandlerSource {
     Function(String),
     Recipe(String),
     Upstream(Box<agtp_upstream::Declaration>),
@@ -72,7 +72,7 @@ pub(crate) enum Realizer {
 
 /// Hidden files and an editor's locks and backups are not ours. Anything else that is passed over
 /// gets a warning.
-pub(crate) fn endpoint_paths(root: &Path, findings: &mut Findings) -> Result<Vec<PathBuf>, Error> {
+pub fn endpoint_paths(root: &Path, findings: &mut Findings) -> Result<Vec<PathBuf>, Error> {
     let folder = root.join("endpoints");
     let listed = fs::read_dir(&folder)
         .and_then(|files| files.map(|file| Ok(file?.path())).collect::<Result<Vec<_>, _>>());
@@ -83,7 +83,8 @@ pub(crate) fn endpoint_paths(root: &Path, findings: &mut Findings) -> Result<Vec
         })?,
     };
     paths.retain(|path| {
-        let (name, ending) = (path.file_name().unwrap_or_default().to_string_lossy(), ending(path));
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let ending = ending(path);
         let is_litter = name.starts_with(['.', '~', '#']) || name.ends_with('~') || matches!(ending.as_str(), "bak" | "orig" | "swp" | "tmp" | "md");
         let is_ours = !path.is_dir() && matches!(ending.as_str(), "toml" | "json" | "yaml" | "yml");
         if !is_litter && !is_ours {
@@ -96,8 +97,8 @@ pub(crate) fn endpoint_paths(root: &Path, findings: &mut Findings) -> Result<Vec
 }
 
 /// An endpoint file's fields, which may be under `endpoint`.
-pub(crate) fn read_fields(path: &Path) -> Result<(Source, Map<String, Value>), Error> {
-    let (source, value) = Source::read(path)?;
+pub fn read_fields(path: &Path) -> Result<(SourceFile, Map<String, Value>), Error> {
+    let (source, value) = SourceFile::read(path)?;
     let Value::Object(mut fields) = value else {
         return Err(source.fault(&[], "it holds no endpoint; give it named fields, or remove it"));
     };
@@ -126,7 +127,7 @@ impl EndpointFile {
 }
 
 struct Reader<'a> {
-    source: &'a Source,
+    source: &'a SourceFile,
     fields: Map<String, Value>,
     findings: &'a mut Findings,
 }
@@ -143,7 +144,8 @@ impl Reader<'_> {
         let path = self
             .required::<String>("path")
             .and_then(|path| self.check("path", Template::parse(path.trim(), catalog)));
-        let (description, semantic) = (self.required::<String>("description"), self.semantic());
+        let description = self.required::<String>("description");
+        let semantic = self.semantic();
         // A file with field lists leaves out the list that would be empty.
         if ["input", "output"].iter().any(|key| self.fields.contains_key(*key)) {
             for (listed, whole, empty) in
@@ -154,19 +156,26 @@ impl Reader<'_> {
                 }
             }
         }
-        let (input, output, owner) = (self.input_schema(), self.output_schema(), self.owner());
+        let input = self.input_schema();
+        let output = self.output_schema();
+        let owner = self.owner();
         if let Some(list) =
             self.fields.get_mut("errors").and_then(|errors| errors.get_mut("list")).map(Value::take)
         {
             self.fields["errors"] = list;
         }
-        let (errors, scopes) = (self.optional("errors"), self.optional("required_scopes"));
-        let (namespace, deprecated) = (self.optional("namespace"), self.optional("deprecated"));
-        let (timeout, is_private, realizer) =
-            (self.timeout(), self.optional("private"), self.realizer());
+        let errors = self.optional("errors");
+        let scopes = self.optional("required_scopes");
+        let namespace = self.optional("namespace");
+        let deprecated = self.optional("deprecated");
+        let timeout = self.timeout();
+        let is_private = self.optional("private");
+        let handler_source = self.handler_source();
 
-        let (action, payload_type) = (self.optional("action"), self.optional("payload_type"));
-        let (min_trust_tier, price) = (self.optional("min_trust_tier"), self.optional("price"));
+        let action = self.optional("action");
+        let payload_type = self.optional("payload_type");
+        let min_trust_tier = self.optional("min_trust_tier");
+        let price = self.optional("price");
         let is_governed = self.optional("requires_governance_token");
         let semantic = semantic?;
         let contract = Contract::new(
@@ -176,19 +185,22 @@ impl Reader<'_> {
             (input?, output?),
             catalog,
         );
-        let (mut contract, realizer) = (self.check("path", contract)?, realizer?);
-        (contract.semantic, contract.namespace, contract.deprecated) =
-            (semantic, namespace, deprecated);
-        (contract.errors, contract.required_scopes) =
-            (errors.unwrap_or_default(), scopes.unwrap_or_default());
-        (contract.action, contract.payload_type) =
-            (action.unwrap_or(contract.action), payload_type);
-        (contract.min_trust_tier, contract.price) = (min_trust_tier, price.unwrap_or_default());
+        let mut contract = self.check("path", contract)?;
+        let handler_source = handler_source?;
+        contract.semantic = semantic;
+        contract.namespace = namespace;
+        contract.deprecated = deprecated;
+        contract.errors = errors.unwrap_or_default();
+        contract.required_scopes = scopes.unwrap_or_default();
+        contract.action = action.unwrap_or(contract.action);
+        contract.payload_type = payload_type;
+        contract.min_trust_tier = min_trust_tier;
+        contract.price = price.unwrap_or_default();
         contract.requires_governance_token = is_governed.unwrap_or(false);
-        contract.handler = match realizer {
-            Realizer::Function(_) => HandlerType::RegisteredFunction,
-            Realizer::Recipe(_) => HandlerType::Composition,
-            Realizer::Upstream(_) => HandlerType::ExternalService,
+        contract.handler = match handler_source {
+            HandlerSource::Function(_) => HandlerType::RegisteredFunction,
+            HandlerSource::Recipe(_) => HandlerType::Composition,
+            HandlerSource::Upstream(_) => HandlerType::ExternalService,
         };
         if contract.handler == HandlerType::Composition
             && !contract.errors.iter().any(|error| error == FAILED)
@@ -202,7 +214,7 @@ impl Reader<'_> {
             source: self.source.clone(),
             owner: owner?,
             contract,
-            realizer,
+            handler_source,
             timeout,
             is_private: is_private.unwrap_or(false),
         })
@@ -288,12 +300,12 @@ impl Reader<'_> {
         }
     }
 
-    fn owner(&mut self) -> Option<Owner> {
+    fn owner(&mut self) -> Option<MountPoint> {
         match (self.optional("agent"), self.optional::<AgentName>("kind")) {
             (Some(_), Some(_)) => self.refuse("kind", "it has both agent and kind; keep one"),
-            (Some(agent), None) => Some(Owner::Agent(agent)),
-            (None, Some(kind)) => Some(Owner::Kind(kind.to_string())),
-            (None, None) => Some(Owner::Host),
+            (Some(agent), None) => Some(MountPoint::Agent(agent)),
+            (None, Some(kind)) => Some(MountPoint::Kind(kind.to_string())),
+            (None, None) => Some(MountPoint::Host),
         }
     }
 
@@ -307,7 +319,7 @@ impl Reader<'_> {
         }
     }
 
-    fn realizer(&mut self) -> Option<Realizer> {
+    fn handler_source(&mut self) -> Option<HandlerSource> {
         #[derive(serde::Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Registered {
@@ -324,7 +336,7 @@ impl Reader<'_> {
         match handler.remove("type").as_ref().and_then(Value::as_str).map(str::trim) {
             Some("registered_function") => {
                 let Registered { function } = self.source.typed(&["handler"], handler.into(), self.findings)?;
-                Some(Realizer::Function(function.trim().to_owned()))
+                Some(HandlerSource::Function(function.trim().to_owned()))
             }
             Some("external_service") => {
                 if let Some(url) = handler.remove("reference") {
@@ -334,11 +346,11 @@ impl Reader<'_> {
                 if handler.get("headers").is_some_and(|headers| headers.as_object().is_none_or(|headers| !headers.values().all(Value::is_string))) {
                     return self.refuse("headers", "headers is not a table of texts; write it like { Accept = \"application/json\" }");
                 }
-                self.source.typed(&["handler"], handler.into(), self.findings).map(Realizer::Upstream)
+                self.source.typed(&["handler"], handler.into(), self.findings).map(HandlerSource::Upstream)
             }
                         Some("composition") => {
                 let Composed { recipe } = self.source.typed(&["handler"], handler.into(), self.findings)?;
-                Some(Realizer::Recipe(recipe.trim().to_owned()))
+                Some(HandlerSource::Recipe(recipe.trim().to_owned()))
             }
             _ => self.refuse("handler", "the handler's type is missing or unknown; use registered_function, composition or external_service"),
         }

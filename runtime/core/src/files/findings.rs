@@ -1,6 +1,6 @@
 //! All that is wrong with a folder, gathered so that one reading reports it all.
 
-use crate::Error;
+use crate::error::Error;
 
 /// What checking a deployment found. Each names a file, and where it can, a line.
 #[derive(Debug, Default)]
@@ -16,12 +16,13 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub(crate) fn keep<T>(&mut self, outcome: Result<T, Error>) -> Option<T> {
+    /// Gives back a success, and notes a fault.
+    pub fn keep<T>(&mut self, outcome: Result<T, Error>) -> Option<T> {
         outcome.map_err(|fault| self.faults.push(fault)).ok()
     }
 
     /// Logs what a host can live with, and returns the rest.
-    pub(crate) fn settle(mut self) -> Result<(), Error> {
+    pub fn settle(mut self) -> Result<(), Error> {
         for finding in self.skipped.iter().chain(&self.warnings) {
             tracing::warn!("{}", finding.to_string().replace(char::is_control, " "));
         }

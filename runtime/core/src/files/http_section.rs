@@ -5,25 +5,31 @@ use std::net::SocketAddr;
 use agtp_model::AgentName;
 use serde::Deserialize;
 
-use crate::deployment::{Config, reachable};
+use super::{
+    addresses::{reachable, web_url},
+    config::Config,
+};
 
+/// `[http]`: the HTTP gateway.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct HttpSection {
-    pub(crate) listen: Option<SocketAddr>,
+pub struct HttpSection {
+    /// Its address. With none, it is off.
+    pub listen: Option<SocketAddr>,
     /// Whom HTTP clients call as. By default `gateway`, and with no such agent nobody.
     pub(crate) agent: Option<AgentName>,
-    pub(crate) auth: Auth,
+    pub(crate) auth: HttpAuth,
     /// The values of `Host` under which others reach it. The first is the one that it publishes.
-    pub(crate) hosts: Vec<String>,
-    pub(crate) origins: Vec<String>,
+    pub hosts: Vec<String>,
+    /// The values of `Origin` from which a browser may call it.
+    pub origins: Vec<String>,
     mcp: Option<bool>,
     a2a: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Auth {
+pub(crate) enum HttpAuth {
     #[default]
     Token,
     None,
@@ -31,35 +37,37 @@ pub(crate) enum Auth {
 
 impl HttpSection {
     /// A reload may change the settings under a listener, so its own address is asked about too.
-    pub(crate) fn needs_token(&self, bound: Option<SocketAddr>) -> bool {
-        self.auth == Auth::Token || bound.is_some_and(|bound| self.is_public(bound))
+    pub fn needs_token(&self, bound: Option<SocketAddr>) -> bool {
+        self.auth == HttpAuth::Token || bound.is_some_and(|bound| self.is_public(bound))
     }
 
-    pub(crate) fn agent(&self) -> AgentName {
+    /// Whom HTTP clients call as.
+    pub fn agent(&self) -> AgentName {
         self.agent.clone().unwrap_or_else(|| "gateway".parse().expect("a valid name"))
     }
-    pub(crate) fn serves_mcp(&self) -> bool {
+    /// Whether it serves MCP.
+    pub fn serves_mcp(&self) -> bool {
         self.mcp.unwrap_or(cfg!(feature = "mcp"))
     }
 
-    pub(crate) fn serves_a2a(&self) -> bool {
+    /// Whether it serves A2A.
+    pub fn serves_a2a(&self) -> bool {
         self.a2a.unwrap_or(cfg!(feature = "a2a"))
     }
 
     /// Whether others than this machine's programs can reach it, directly or through a proxy.
-    pub(crate) fn is_public(&self, listen: SocketAddr) -> bool {
+    pub fn is_public(&self, listen: SocketAddr) -> bool {
         !listen.ip().is_loopback() || !self.hosts.is_empty()
     }
 }
 
 impl Config {
     /// `bound` counts only where the port was left to the system.
-    pub(crate) fn http_url(&self, bound: Option<SocketAddr>) -> Option<String> {
+    pub fn http_url(&self, bound: Option<SocketAddr>) -> Option<String> {
         let address = self.http.listen.filter(|listen| listen.port() != 0).or(bound)?;
         Some(match self.http.hosts.first() {
             Some(host) => format!("https://{host}"),
-            None => crate::net::web::url(address)
-                .replace(&address.to_string(), &reachable(address).to_string()),
+            None => web_url(address).replace(&address.to_string(), &reachable(address).to_string()),
         })
     }
 
@@ -80,7 +88,7 @@ impl Config {
                 );
             }
         }
-        if http.auth == Auth::None && http.needs_token(http.listen) {
+        if http.auth == HttpAuth::None && http.needs_token(http.listen) {
             refuse(
                 &["http", "auth"],
                 "anyone could act as the gateway's agent; remove auth = \"none\", or listen on loopback with no hosts",

@@ -6,13 +6,14 @@ use agtp_model::{PublicKey, SecretKey};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use super::{Deployment, text};
-use crate::Error;
+use crate::error::Error;
 
 impl Deployment {
     /// The key that signs records, checked against the public half that auditors are given.
-    pub(crate) fn signing_key(&self) -> Result<SecretKey, Error> {
+    pub fn signing_key(&self) -> Result<SecretKey, Error> {
         let path = self.key_file("signing.key");
-        let (key, public) = (read_secret(&path)?, self.signing_public_key()?);
+        let key = read_secret(&path)?;
+        let public = self.signing_public_key()?;
         // A rotation that was cut short has moved signing.pub on already.
         let key = self.staged_key()?.filter(|staged| staged.public_key() == public).unwrap_or(key);
         if key.public_key() != public {
@@ -46,7 +47,7 @@ impl Deployment {
     }
 
     /// Makes the pair if both halves are missing, and returns whether it did.
-    pub(super) fn create_tls_keys(&self) -> Result<bool, Error> {
+    pub(crate) fn create_tls_keys(&self) -> Result<bool, Error> {
         let [certificate, key] = ["tls.crt", "tls.key"].map(|name| self.key_file(name));
         if certificate.exists() || key.exists() {
             return Ok(false);
@@ -65,10 +66,11 @@ impl Deployment {
 
     /// Makes those that are missing, and returns whether any was. A public key that has lost its
     /// private half gets no other.
-    pub(super) fn create_signing_keys(&self) -> Result<bool, Error> {
+    pub(crate) fn create_signing_keys(&self) -> Result<bool, Error> {
         let [registrar, signing, public] =
             ["registrar.key", "signing.key", "signing.pub"].map(|name| self.key_file(name));
-        let (lacks_registrar, lacks_public) = (!registrar.exists(), !public.exists());
+        let lacks_registrar = !registrar.exists();
+        let lacks_public = !public.exists();
         if lacks_registrar {
             text::create(&registrar, &SecretKey::generate().to_pem(), text::PRIVATE)?;
         }
@@ -83,7 +85,7 @@ impl Deployment {
 }
 
 /// PEM text, without the spaces that editors leave round its lines.
-pub(crate) fn read(path: &Path) -> Result<String, Error> {
+pub fn read(path: &Path) -> Result<String, Error> {
     if !path.exists() {
         return Err(Error::file(
             path,
@@ -98,6 +100,6 @@ pub(super) fn read_secret(path: &Path) -> Result<SecretKey, Error> {
         .map_err(|cause| Error::file(path, format!("it is {cause}; restore it from a copy")))
 }
 
-pub(super) fn read_public(path: &Path) -> Result<PublicKey, Error> {
+pub(crate) fn read_public(path: &Path) -> Result<PublicKey, Error> {
     read(path)?.parse().map_err(|cause| Error::file(path, format!("it is {cause}")))
 }

@@ -10,14 +10,16 @@ pub(crate) const NAME_HOLD_SECONDS: u32 = 90 * 24 * 3600;
 /// A limit: a whole number of at least 1.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "i64")]
-pub(crate) struct Limit(pub(crate) NonZeroU32);
+pub struct Limit(pub NonZeroU32);
 
 impl Limit {
-    pub(crate) fn get(self) -> usize {
+    /// As a count.
+    pub fn get(self) -> usize {
         self.0.get() as usize
     }
 
-    pub(crate) fn duration(self) -> Duration {
+    /// As a number of seconds.
+    pub fn duration(self) -> Duration {
         Duration::from_secs(self.0.get().into())
     }
 }
@@ -34,10 +36,10 @@ impl TryFrom<i64> for Limit {
 /// A limit on stored bytes, which may be far above what a [`Limit`] holds.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "i64")]
-pub(crate) struct DiskLimit(u64);
+pub struct DiskLimit(u64);
 
 impl DiskLimit {
-    pub(crate) fn get(self) -> u64 {
+    pub fn get(self) -> u64 {
         self.0
     }
 }
@@ -56,10 +58,10 @@ macro_rules! limits {
         /// docs/operations.md says what each bounds, and what happens past it.
         #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
         #[serde(default, deny_unknown_fields)]
-        pub(crate) struct Limits {
-            $(pub(crate) $name: Limit,)*
-            $(pub(crate) $disk: DiskLimit,)*
-            $(pub(crate) $unset: Option<Limit>,)*
+        pub struct Limits {
+            $(#[doc = "A count, a size or a number of seconds."] pub $name: Limit,)*
+            $(#[doc = "A number of bytes on disk."] pub $disk: DiskLimit,)*
+            $(#[doc = "A limit that is off unless it is set."] pub $unset: Option<Limit>,)*
         }
 
         impl Default for Limits {
@@ -126,7 +128,8 @@ limits! {
 }
 
 impl Limits {
-    pub(crate) fn frames(&self) -> FrameLimits {
+    /// The limits that the codec holds a message to.
+    pub fn frames(&self) -> FrameLimits {
         let mut frames = FrameLimits::default();
         frames.header_bytes = self.header_bytes.get();
         frames.header_fields = self.header_fields.get();

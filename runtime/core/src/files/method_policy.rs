@@ -6,11 +6,12 @@ use agtp_model::{Catalog, Floor, Path, quote};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Findings, deployment::Source};
+use super::{findings::Findings, source::SourceFile};
 
+/// The operator's rules about verbs, as they are written.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct MethodsSection {
+pub struct MethodsSection {
     allow: Option<Verbs>,
     disallow: Vec<Verb>,
     legacy: Option<Verbs>,
@@ -72,7 +73,7 @@ struct Redirect {
 
 impl MethodsSection {
     /// The verbs that must be in the catalog for their entries to have an effect, each with its key.
-    pub(super) fn named_verbs(&self) -> impl Iterator<Item = (&'static str, &str)> {
+    pub fn named_verbs(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let allowed = match &self.allow {
             Some(Verbs::Only(verbs)) => verbs.as_slice(),
             _ => &[],
@@ -87,13 +88,15 @@ impl MethodsSection {
     }
 }
 
-pub(crate) struct MethodPolicy {
+/// Which verbs the host takes, and which it reads as others.
+pub struct MethodPolicy {
     allow: Option<Vec<Verb>>,
     disallow: Vec<Verb>,
     legacy: Vec<Verb>,
     aliases: BTreeMap<String, String>,
     redirects: Vec<Redirect>,
-    pub(crate) custom: Vec<String>,
+    /// The verbs that the operator has added to the catalog's.
+    pub custom: Vec<String>,
 }
 
 fn is_http(verb: &str) -> bool {
@@ -107,10 +110,10 @@ fn has(verbs: &[Verb], wanted: &str) -> bool {
 impl MethodPolicy {
     /// The policy without the entries that the catalog makes void, and the catalog with the
     /// custom methods.
-    pub(super) fn new(
+    pub fn new(
         section: MethodsSection,
         catalog: Catalog,
-        source: &Source,
+        source: &SourceFile,
         findings: &mut Findings,
     ) -> (Self, Catalog) {
         let fault = |key, fault: String| source.fault(&["methods", key], fault);
@@ -184,7 +187,8 @@ impl MethodPolicy {
             Some(Verbs::Only(verbs)) => Some(verbs.into_iter().filter(is_known).collect()),
             _ => None,
         };
-        let (mut disallow, mut redirects) = (section.disallow, section.redirects);
+        let mut disallow = section.disallow;
+        let mut redirects = section.redirects;
         disallow.retain(|verb| is_known(verb) || aliases.contains_key(&verb.0));
         redirects.retain(|redirect| {
             is_known(&redirect.from_method) && catalog.contains(&redirect.to_method.0)
@@ -196,7 +200,8 @@ impl MethodPolicy {
         has(&self.disallow, verb)
     }
 
-    pub(crate) fn admits(&self, verb: &str) -> bool {
+    /// Whether a request may use this verb.
+    pub fn admits(&self, verb: &str) -> bool {
         let is_listed = |allow: &Vec<Verb>| has(allow, verb) || Floor::named(verb).is_some();
         !self.disallows(verb) && self.allow.as_ref().is_none_or(is_listed)
     }
@@ -210,7 +215,7 @@ impl MethodPolicy {
     }
 
     /// The floor method that an opted-in legacy verb means where its alias has no endpoint.
-    pub(crate) fn fallback(&self, verb: &str, is_over_http: bool) -> Option<&'static str> {
+    pub fn fallback(&self, verb: &str, is_over_http: bool) -> Option<&'static str> {
         let is_opted_in = has(&self.legacy, verb) || (is_over_http && is_http(verb));
         is_opted_in.then_some(if verb == "GET" { "QUERY" } else { "EXECUTE" })
     }
@@ -227,7 +232,8 @@ impl MethodPolicy {
         Some((&found.to_method.0, found.to_path.as_deref().unwrap_or(path)))
     }
 
-    pub(crate) fn redirects_for_path(&self, path: &str) -> BTreeMap<&str, &str> {
+    /// The verbs that are redirected at this path, and the verb that each becomes.
+    pub fn redirects_for_path(&self, path: &str) -> BTreeMap<&str, &str> {
         let pairs = self
             .redirects_at(path)
             .map(|redirect| (redirect.from_method.0.as_str(), redirect.to_method.0.as_str()));
@@ -241,7 +247,7 @@ impl MethodPolicy {
     }
 
     /// As the manifest shows it.
-    pub(crate) fn to_json(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         json!({
             "allow": self.allow.as_ref().map_or(json!("*"), |allow| json!(allow)),
             "disallow": self.disallow,

@@ -1,45 +1,67 @@
 //! The folder that an operator keeps: configuration, keys, agent files and the store.
 
+mod access_tokens;
+mod addresses;
 mod agent_files;
 mod certificates;
 mod config;
 mod endpoint_files;
 mod findings;
+mod governance_sections;
+mod http_section;
 mod init;
 mod keys;
 mod limits;
+mod method_policy;
 mod reference;
 mod rotation;
 mod sandbox;
 mod source;
+mod synthesis_section;
 mod text;
 
 use std::{
     fs,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
-pub use agent_files::{AgentFiles, NewAgent};
 use agtp_model::{AgentName, PublicKey, SecretKey};
 use agtp_storage::Store;
-pub(crate) use config::{
-    CallerProof, Config, Disclosure, EventFormat, LifecycleAuth, ReadAcl, Template,
+
+pub(crate) use self::{
+    access_tokens::PRINCIPAL_BYTES_MAX,
+    addresses::parse_host,
+    agent_files::{DOCUMENT_FILE, GENESIS_FILE, HOSTING_FILE, KEY_FILE},
+    config::EventFormat,
+    endpoint_files::{EndpointFile, HandlerSource, MountPoint},
+    governance_sections::{PeerSection, bare_zone},
+    limits::NAME_HOLD_SECONDS,
 };
-pub(crate) use endpoint_files::{EndpointFile, Owner, Realizer, endpoint_paths, read_fields};
-pub use findings::Findings;
-pub(crate) use keys::read as read_pem;
-pub(crate) use limits::{Limit, Limits, NAME_HOLD_SECONDS};
-pub(crate) use source::Source;
-pub use source::read_document;
-pub(crate) use text::create as create_file;
-pub use text::read_text;
-#[cfg(feature = "mcp")]
-pub(crate) use text::replace as replace_file;
+pub use self::{
+    access_tokens::{SECRETS_FOLDER, TokenKind, bearer_token, is_own_token},
+    addresses::{reachable, web_url, whole_path},
+    agent_files::{AgentFiles, NewAgent},
+    config::{AgentTemplate, CallerProof, Config, Disclosure, INVENTORIES, LifecycleAuth, ReadAcl},
+    endpoint_files::{endpoint_paths, read_fields},
+    findings::Findings,
+    governance_sections::{AllowedCaller, MtlsMode},
+    http_section::HttpSection,
+    keys::read as read_pem,
+    limits::{Limit, Limits},
+    method_policy::{MethodPolicy, MethodsSection},
+    source::{SourceFile, read_document},
+    synthesis_section::{GateMode, OnChange},
+    text::{create as create_file, read_text, replace as replace_file},
+};
+use crate::error::Error;
 
-use crate::Error;
-
-pub(crate) const CONFIG_FILE: &str = "agtp-server.toml";
+/// The settings file.
+pub const CONFIG_FILE: &str = "agtp-server.toml";
+/// The recipes file, unless the settings name another.
+pub(crate) const RECIPES_FILE: &str = "agtp-recipes.toml";
+/// The name of the host's own agent.
+pub const HOST: &str = "host";
 
 /// A deployment folder.
 #[derive(Clone, Debug)]
@@ -101,46 +123,41 @@ impl Deployment {
         keys::read_secret(&self.agent_file(name, "key"))
     }
 
-    pub(crate) fn config(&self) -> Result<Config, Error> {
+    /// Reads its settings.
+    pub fn config(&self) -> Result<Config, Error> {
         let mut findings = Findings::default();
         let (_, config) = Config::read(&self.config_file(), &mut findings);
         findings.warnings.clear();
         findings.settle().map(|()| config)
     }
 
-    pub(crate) fn config_file(&self) -> PathBuf {
+    /// The path of `agtp-server.toml`.
+    pub fn config_file(&self) -> PathBuf {
         self.root.join(CONFIG_FILE)
     }
 
-    pub(crate) fn data(&self) -> PathBuf {
+    /// The folder of its store.
+    pub fn data(&self) -> PathBuf {
         self.root.join("data")
     }
 
-    pub(crate) fn address_file(&self) -> PathBuf {
+    /// The file in which a running host gives its AGTP address.
+    pub fn address_file(&self) -> PathBuf {
         self.data().join("address")
     }
 
-    pub(crate) fn admin_address_file(&self) -> PathBuf {
+    /// The file in which a running host gives its console's address.
+    pub fn admin_address_file(&self) -> PathBuf {
         self.data().join("admin-address")
     }
 
-    pub(crate) fn key_file(&self, name: &str) -> PathBuf {
+    /// The path of a file in its folder of keys.
+    pub fn key_file(&self, name: &str) -> PathBuf {
         self.root.join("keys").join(name)
     }
 
-    pub(crate) fn agent_file(&self, name: &AgentName, extension: &str) -> PathBuf {
+    /// The path of one of an agent's files.
+    pub fn agent_file(&self, name: &AgentName, extension: &str) -> PathBuf {
         self.root.join("agents").join(format!("{name}.{extension}"))
     }
-}
-
-/// Where a listener can be reached from this machine.
-pub(crate) fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    address
 }

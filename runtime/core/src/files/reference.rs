@@ -4,7 +4,7 @@ use agtp_model::Invalid;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Findings, source::Source};
+use super::{Findings, source::SourceFile};
 
 /// Settings that this host has no use for, each with what holds instead.
 const WITHOUT_EFFECT: [(&[&str], &str); 5] = [
@@ -36,7 +36,7 @@ const WITHOUT_EFFECT: [(&[&str], &str); 5] = [
 ];
 
 /// Takes those settings out, and moves others to where they are here.
-pub(super) fn adapt_config(source: &Source, config: &mut Value, findings: &mut Findings) {
+pub(crate) fn adapt_config(source: &SourceFile, config: &mut Value, findings: &mut Findings) {
     if let Some(table) = config.as_object_mut().filter(|table| !table.contains_key("policies"))
         && let Some(policies) = table.remove("policy")
     {
@@ -71,14 +71,14 @@ pub(super) fn adapt_config(source: &Source, config: &mut Value, findings: &mut F
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct InputFields {
+pub(crate) struct InputFields {
     required: Vec<Field>,
     optional: Vec<Field>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Field {
+pub(crate) struct Field {
     name: String,
     #[serde(rename = "type")]
     kind: Option<Value>,
@@ -90,12 +90,12 @@ pub(super) struct Field {
 }
 
 impl InputFields {
-    pub(super) fn schema(self) -> Result<Value, Invalid> {
+    pub(crate) fn schema(self) -> Result<Value, Invalid> {
         object_of(self.required, self.optional)
     }
 }
 
-pub(super) fn object_of(required: Vec<Field>, optional: Vec<Field>) -> Result<Value, Invalid> {
+pub(crate) fn object_of(required: Vec<Field>, optional: Vec<Field>) -> Result<Value, Invalid> {
     let names: Vec<_> = required.iter().map(|field| field.name.clone()).collect();
     let mut properties = Map::new();
     for Field { name, kind, description, choices, format, schema } in

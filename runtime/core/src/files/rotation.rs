@@ -5,7 +5,7 @@ use std::fs;
 use agtp_model::{PublicKey, SecretKey};
 
 use super::{Deployment, keys, text};
-use crate::Error;
+use crate::error::Error;
 
 const STAGED: &str = "signing.next.key";
 const FIRST: &str = "signing.first.pub";
@@ -27,13 +27,14 @@ impl Deployment {
             .map(|()| key.public_key())
     }
 
-    pub(crate) fn staged_key(&self) -> Result<Option<SecretKey>, Error> {
+    /// The next signing key, if a rotation has begun.
+    pub fn staged_key(&self) -> Result<Option<SecretKey>, Error> {
         let path = self.key_file(STAGED);
         path.exists().then(|| keys::read_secret(&path)).transpose()
     }
 
     /// Puts the staged key in the old one's place, if it is the one that the store now names.
-    pub(crate) fn finish_rotation(&self, current: PublicKey) -> Result<(), Error> {
+    pub fn finish_rotation(&self, current: PublicKey) -> Result<(), Error> {
         if self.staged_key()?.is_none_or(|staged| staged.public_key() != current) {
             return Ok(());
         }

@@ -4,8 +4,8 @@ use std::fs;
 
 use agtp_sandbox::Sandbox;
 
-use super::{CONFIG_FILE, Config, Deployment};
-use crate::{Error, setup::RECIPES_FILE};
+use super::{CONFIG_FILE, Config, Deployment, RECIPES_FILE};
+use crate::error::Error;
 
 const PROTECTED: [&str; 6] = ["keys", "agents", "data", "endpoints", CONFIG_FILE, RECIPES_FILE];
 

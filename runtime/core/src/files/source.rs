@@ -12,25 +12,26 @@ use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
 use super::{Findings, text};
-use crate::Error;
+use crate::error::Error;
 
 /// How many faults of one table are reported in one reading.
 const FAULTS_MAX: usize = 32;
 
 /// Reads a JSON, YAML or TOML file, as its ending says. Any other is read as YAML.
 pub fn read_document(path: &Path) -> Result<Value, Error> {
-    Source::read(path).map(|(_, value)| value)
+    SourceFile::read(path).map(|(_, value)| value)
 }
 
+/// A file's text, kept so that a fault in it can be given with its line.
 #[derive(Clone, Default)]
-pub(crate) struct Source {
+pub struct SourceFile {
     pub(crate) path: PathBuf,
     text: Arc<str>,
     /// How many lines to pass over when a key is looked for.
     skipped: usize,
 }
 
-impl Source {
+impl SourceFile {
     pub(crate) fn read(path: &Path) -> Result<(Self, Value), Error> {
         let text = text::read_text(path)?;
         let unreadable = |format: &str, cause: String| {
@@ -73,7 +74,7 @@ impl Source {
     }
 
     /// A fault on the line of a key, given with the keys that it is under.
-    pub(crate) fn fault(&self, keys: &[&str], fault: impl ToString) -> Error {
+    pub fn fault(&self, keys: &[&str], fault: impl ToString) -> Error {
         let lines: Vec<_> = self.text.lines().collect();
         let found = keys.iter().fold(self.skipped, |from, key| {
             lines
@@ -134,7 +135,8 @@ pub(super) fn ending(path: &Path) -> String {
 
 fn names_key(line: &str, key: &str) -> bool {
     let is_key_at = |(start, _): (usize, _)| {
-        let (before, after) = (&line[..start], &line[start + key.len()..]);
+        let before = &line[..start];
+        let after = &line[start + key.len()..];
         !before.ends_with(|c: char| c.is_alphanumeric() || c == '_')
             && after.trim_start_matches(['"', '\'', ' ', '\t']).starts_with(['=', ':', ']', '.'])
     };
@@ -142,7 +144,7 @@ fn names_key(line: &str, key: &str) -> bool {
 }
 
 /// Dates and times become RFC 3339 text, which JSON can carry.
-pub(super) fn from_toml_table(table: toml::Table) -> Map<String, Value> {
+pub(crate) fn from_toml_table(table: toml::Table) -> Map<String, Value> {
     table.into_iter().map(|(key, value)| (key, from_toml(value))).collect()
 }
 

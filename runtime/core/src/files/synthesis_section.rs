@@ -6,18 +6,18 @@ use agtp_model::{Period, Tier};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::Limit;
+use super::limits::Limit;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct SynthesisSection {
+pub struct SynthesisSection {
     pub(crate) recipes_file: Option<PathBuf>,
-    pub(crate) session_duration: Period,
-    pub(crate) persistent_default_duration: Period,
-    pub(crate) persistent_max_duration: Period,
-    pub(crate) async_evaluation_enabled: bool,
+    pub session_duration: Period,
+    pub persistent_default_duration: Period,
+    pub persistent_max_duration: Period,
+    pub async_evaluation_enabled: bool,
 }
 
 impl Default for SynthesisSection {
@@ -34,21 +34,21 @@ impl Default for SynthesisSection {
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct RcnsSection {
-    pub(crate) enabled: bool,
-    pub(crate) mode: Delivery,
-    pub(crate) min_trust_tier: Tier,
+pub struct RcnsSection {
+    pub enabled: bool,
+    pub mode: GateMode,
+    pub min_trust_tier: Tier,
     #[serde(alias = "max_negotiations_per_minute")]
-    pub(crate) rate_limit_per_minute: Limit,
-    pub(crate) contract_ttl_seconds: Option<Limit>,
-    pub(crate) on_policy_change: OnChange,
+    pub rate_limit_per_minute: Limit,
+    pub contract_ttl_seconds: Option<Limit>,
+    pub on_policy_change: OnChange,
 }
 
 impl Default for RcnsSection {
     fn default() -> Self {
         Self {
             enabled: false,
-            mode: Delivery::ConfirmFirst,
+            mode: GateMode::ConfirmFirst,
             min_trust_tier: Tier::Verified,
             rate_limit_per_minute: Limit(NonZeroU32::MIN.saturating_add(9)),
             contract_ttl_seconds: None,
@@ -57,18 +57,22 @@ impl Default for RcnsSection {
     }
 }
 
+/// What the gate does with a request for which it has found a recipe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Delivery {
+pub enum GateMode {
+    /// It offers a contract, which the caller must then use.
     #[serde(alias = "confirm_first")]
     ConfirmFirst,
+    /// It runs the recipe at once.
     Optimistic,
 }
 
 /// What a sweep does with a contract whose recipe has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum OnChange {
+#[expect(missing_docs, reason = "a comment here would be published in the schema")]
+pub enum OnChange {
     Grandfather,
     Invalidate,
 }

@@ -12,7 +12,7 @@ use rlsp_yaml_parser::encoding;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Error;
+use crate::error::Error;
 
 const FILE_BYTES_MAX: u64 = 64 * 1024 * 1024;
 
@@ -37,16 +37,16 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
     Ok(encoding::normalize_line_breaks(text.trim_start_matches('\u{feff}').to_owned()))
 }
 
-pub(super) fn read_json(path: &Path) -> Result<Value, Error> {
+pub(crate) fn read_json(path: &Path) -> Result<Value, Error> {
     json::parse(read_text(path)?.as_bytes(), json::DEPTH_DEFAULT)
         .map_err(|cause| Error::file(path, format!("it is not valid JSON ({cause}); correct it")))
 }
 
-pub(super) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+pub(crate) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     parse_toml(path, &read_text(path)?)
 }
 
-pub(super) fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Error> {
+pub(crate) fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, Error> {
     toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start));
         let line = before.map(|before| before.matches('\n').count() + 1);
@@ -61,7 +61,7 @@ pub(super) fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result
 }
 
 /// serde names an unknown key or value first, and then the known ones, each in backticks.
-pub(super) fn advise(message: &str) -> String {
+pub(crate) fn advise(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let unknown = quoted.next().filter(|_| message.starts_with("unknown "));
     let nearest = unknown.and_then(|unknown| {
@@ -78,11 +78,7 @@ pub(super) fn advise(message: &str) -> String {
 }
 
 /// Writes and syncs a file that must not exist yet.
-pub(crate) fn create(
-    path: &Path,
-    content: &(impl AsRef<[u8]> + ?Sized),
-    mode: u32,
-) -> Result<(), Error> {
+pub fn create(path: &Path, content: &(impl AsRef<[u8]> + ?Sized), mode: u32) -> Result<(), Error> {
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || {
@@ -96,7 +92,7 @@ pub(crate) fn create(
 }
 
 /// Writes a file in one step, whether or not it exists.
-pub(crate) fn replace(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
+pub fn replace(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
     let draft = path.with_added_extension("partial");
     // It may be left from a crash. If it cannot go, `create` says so.
     let _ = fs::remove_file(&draft);
@@ -107,4 +103,4 @@ pub(crate) fn replace(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
 }
 
 pub(super) const PRIVATE: u32 = 0o600;
-pub(super) const PUBLIC: u32 = 0o644;
+pub(crate) const PUBLIC: u32 = 0o644;
