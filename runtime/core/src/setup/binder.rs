@@ -17,25 +17,29 @@ use agtp_workers::Workers;
 
 use super::{
     Purpose,
-    recipes::{Composition, RECIPES_FILE, Recipes},
-    whole_path,
+    builtins::Builtins,
+    recipes::{Composition, Recipes},
 };
 use crate::{
-    Deployment, Error, Findings,
-    deployment::{Config, EndpointFile, Owner, Realizer},
+    error::Error,
+    files::{
+        Config, Deployment, EndpointFile, Findings, HandlerSource, MountPoint, RECIPES_FILE,
+        whole_path,
+    },
 };
 
 /// So that an upstream's own timeout comes before its turn's deadline.
 const UPSTREAM_MARGIN: Duration = Duration::from_secs(5);
 
-pub(super) struct Binder<'a> {
+pub(crate) struct Binder<'a> {
     deployment: &'a Deployment,
     library: &'a Library,
+    builtins: &'a Builtins,
     config: &'a Config,
     recipes: &'a Recipes,
     purpose: Purpose,
     workers: Arc<Workers>,
-    pub(super) compositions: RefCell<Vec<Composition>>,
+    pub(crate) compositions: RefCell<Vec<Composition>>,
     /// Made when first needed, since it reads the system's roots.
     upstreams: OnceCell<Option<Upstreams>>,
     /// The file of each endpoint so far, by owner, method and path.
@@ -43,10 +47,12 @@ pub(super) struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         deployment: &'a Deployment,
         library: &'a Library,
-        (config, recipes): (&'a Config, &'a Recipes),
+        builtins: &'a Builtins,
+        config: &'a Config,
+        recipes: &'a Recipes,
         purpose: Purpose,
         workers: Arc<Workers>,
     ) -> Self {
@@ -55,6 +61,7 @@ impl<'a> Binder<'a> {
             compositions: RefCell::default(),
             deployment,
             library,
+            builtins,
             config,
             purpose,
             workers,
@@ -64,14 +71,15 @@ impl<'a> Binder<'a> {
     }
 
     /// `owners` are the labels of its agent or kind, and of the kind that this extends.
-    pub(super) fn mount(
+    pub(crate) fn mount(
         &self,
         kind: &mut Kind,
         file: EndpointFile,
         owners: &[String],
         findings: &mut Findings,
     ) {
-        let (path, is_hosts) = (file.contract.path.as_str(), file.owner == Owner::Host);
+        let path = file.contract.path.as_str();
+        let is_hosts = file.owner == MountPoint::Host;
         let overrides = is_hosts && self.config.policies.builtins.has(&file.contract.method, path);
         if is_hosts
             && !overrides
@@ -83,7 +91,7 @@ impl<'a> Binder<'a> {
             let fault = "the host's own endpoints cannot be under /agents, or begin with a parameter; set agent = \"NAME\"";
             return findings.faults.push(file.source.fault(&["path"], fault));
         }
-        let builtins = crate::floor::Builtins::standard().router();
+        let builtins = self.builtins.router();
         let taken = builtins
             .rival(&file.contract.method, &file.contract.path)
             .filter(|_| is_hosts && file.contract.method == "QUERY" && path != "/");
@@ -107,21 +115,24 @@ impl<'a> Binder<'a> {
             .unwrap_or_default();
         self.files.borrow_mut().entry(key(&owners[0], path)).or_insert(file.source.path.clone());
         // An upstream call touches no state, so such calls run side by side.
-        let (work, writes, timeout) = match &file.realizer {
-            Realizer::Function(name) => (
+        let (work, writes, timeout) = match &file.handler_source {
+            HandlerSource::Function(name) => (
                 findings.keep(self.function(&file, name, owners)).map(Work::Handler),
                 file.contract.acts(),
                 file.timeout,
             ),
-            Realizer::Recipe(name) => (self.recipe(&file, name, findings), false, file.timeout),
-            Realizer::Upstream(declared) => (
+            HandlerSource::Recipe(name) => {
+                (self.recipe(&file, name, findings), false, file.timeout)
+            }
+            HandlerSource::Upstream(declared) => (
                 self.upstream(&file, declared, findings).map(Work::Handler),
                 false,
                 file.timeout.or(Some(declared.timeout().saturating_add(UPSTREAM_MARGIN))),
             ),
         };
         let Some(work) = work else { return };
-        let (method, template) = (file.contract.method.clone(), file.contract.path.clone());
+        let method = file.contract.method.clone();
+        let template = file.contract.path.clone();
         let EndpointFile { source, contract, is_private, .. } = file;
         let mounted =
             kind.mount(Binding { contract, writes, timeout, is_private, work }, overrides);

@@ -6,18 +6,20 @@ use agtp_storage::Durability;
 
 use super::Setup;
 use crate::{
-    AgentFiles, Deployment, Error,
-    deployment::{CallerProof, LifecycleAuth, NAME_HOLD_SECONDS, ReadAcl},
+    error::Error,
+    files::{AgentFiles, CallerProof, Deployment, LifecycleAuth, NAME_HOLD_SECONDS, ReadAcl},
 };
 
 impl Setup {
-    pub(super) fn warn_of_exposure(
+    /// Warnings about settings that are unsafe on an address that others can reach.
+    pub fn warn_of_exposure(
         &self,
         deployment: &Deployment,
         agents: &[AgentFiles],
         listen: SocketAddr,
     ) -> Vec<Error> {
-        let (config, limits) = (&self.config, &self.config.limits);
+        let config = &self.config;
+        let limits = &self.config.limits;
         let is_public = |address: SocketAddr| !address.ip().is_loopback();
         if !is_public(listen) && !config.admin.listen.is_some_and(is_public) {
             return Vec::new();

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use agtp_agent::hosting::Clock;
 use agtp_model::Failure;
 use agtp_upstream::Upstreams;
 use jsonwebtoken::{
@@ -15,8 +16,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    Deployment, Error,
-    deployment::{Config, Source, read_text},
+    error::Error,
+    files::{Config, Deployment, SourceFile, read_text},
 };
 
 const KEYS_MAX: usize = 32;
@@ -27,15 +28,15 @@ const PAUSE_BETWEEN_READS: Duration = Duration::from_secs(2);
 /// For so long past their time, keys outlast an issuer that cannot be reached.
 const GRACE: Duration = Duration::from_secs(3600);
 
-pub(super) struct Jwks {
-    place: Place,
+pub(crate) struct Jwks {
+    location: Location,
     refresh: Duration,
     held: Mutex<Option<(Instant, Vec<Key>)>>,
     /// When it was last tried. Whoever holds this is the one reader.
     reading: tokio::sync::Mutex<Option<Instant>>,
 }
 
-enum Place {
+enum Location {
     File(PathBuf),
     Url(String, Box<Upstreams>),
 }
@@ -44,52 +45,57 @@ type Key = (Jwk, DecodingKey);
 
 impl Jwks {
     /// A file must be sound now. A URL is first asked when a token comes.
-    pub(super) fn open(
+    pub(crate) fn open(
         deployment: &Deployment,
-        (source, config): (&Source, &Config),
-        place: &str,
+        source: &SourceFile,
+        config: &Config,
+        location: &str,
         refresh: Duration,
     ) -> Result<Self, Error> {
-        let place = if place.starts_with("https://") {
-            Place::Url(
-                place.to_owned(),
+        let location = if location.starts_with("https://") {
+            Location::Url(
+                location.to_owned(),
                 Box::new(Upstreams::new(deployment.https_client(config)?, BYTES_MAX)),
             )
-        } else if place.contains("://") {
+        } else if location.contains("://") {
             return Err(source.fault(
                 &["oauth", "jwks"],
                 "anyone on the way could replace these keys; give an https URL, or a file",
             ));
         } else {
-            let path = deployment.root().join(place);
+            let path = deployment.root().join(location);
             parse(read_text(&path)?.as_bytes()).map_err(|fault| Error::file(&path, fault))?;
-            Place::File(path)
+            Location::File(path)
         };
-        Ok(Self { place, refresh, held: Mutex::default(), reading: Default::default() })
+        Ok(Self { location, refresh, held: Mutex::default(), reading: Default::default() })
     }
 
     /// The keys that may have signed a token with this header.
-    pub(super) async fn for_token(&self, header: &Header) -> Result<Vec<DecodingKey>, Failure> {
-        let has_fit = |age| self.fitting(header, age).is_some_and(|keys| !keys.is_empty());
+    pub(crate) async fn for_token(
+        &self,
+        header: &Header,
+        clock: &Clock,
+    ) -> Result<Vec<DecodingKey>, Failure> {
+        let has_fit = |age| self.fitting(header, age, clock).is_some_and(|keys| !keys.is_empty());
         if !has_fit(self.refresh) {
             // Only a token that the keys in hand cannot check waits for another's read.
             let tried = match has_fit(self.refresh + GRACE) {
                 true => self.reading.try_lock().ok(),
                 false => Some(self.reading.lock().await),
             };
-            if let Some(mut tried) =
-                tried.filter(|tried| tried.is_none_or(|time| time.elapsed() >= PAUSE_BETWEEN_READS))
-            {
-                match self.read().await {
-                    Ok(keys) => *self.held.lock() = Some((Instant::now(), keys)),
+            if let Some(mut tried) = tried.filter(|tried| {
+                tried.is_none_or(|time| clock.instant() - time >= PAUSE_BETWEEN_READS)
+            }) {
+                match self.read(clock).await {
+                    Ok(keys) => *self.held.lock() = Some((clock.instant(), keys)),
                     Err(cause) => {
                         tracing::warn!(?cause, "the OAuth issuer's keys could not be read")
                     }
                 }
-                *tried = Some(Instant::now());
+                *tried = Some(clock.instant());
             }
         }
-        self.fitting(header, self.refresh + GRACE).ok_or_else(|| {
+        self.fitting(header, self.refresh + GRACE, clock).ok_or_else(|| {
             Failure::new(
                 503,
                 "oauth-unavailable",
@@ -99,9 +105,14 @@ impl Jwks {
         })
     }
 
-    fn fitting(&self, header: &Header, age_max: Duration) -> Option<Vec<DecodingKey>> {
+    fn fitting(
+        &self,
+        header: &Header,
+        age_max: Duration,
+        clock: &Clock,
+    ) -> Option<Vec<DecodingKey>> {
         let held = self.held.lock();
-        let (_, keys) = held.as_ref().filter(|(time, _)| time.elapsed() < age_max)?;
+        let (_, keys) = held.as_ref().filter(|(time, _)| clock.instant() - *time < age_max)?;
         let fits = |(Jwk { common, .. }, key): &&Key| {
             (header.kid.is_none() || header.kid == common.key_id)
                 && key.family().algorithms().contains(&header.alg)
@@ -110,15 +121,16 @@ impl Jwks {
         Some(keys.iter().filter(fits).map(|(_, key)| key.clone()).collect())
     }
 
-    async fn read(&self) -> Result<Vec<Key>, String> {
-        match &self.place {
-            Place::File(path) => {
+    async fn read(&self, clock: &Clock) -> Result<Vec<Key>, String> {
+        match &self.location {
+            Location::File(path) => {
                 parse(read_text(path).map_err(|cause| cause.to_string())?.as_bytes())
             }
-            Place::Url(url, pool) => parse(
-                &tokio::time::timeout(FETCH_TIME_MAX, pool.fetch(url))
+            Location::Url(url, pool) => parse(
+                &clock
+                    .timeout(FETCH_TIME_MAX, pool.fetch(url))
                     .await
-                    .map_err(|late| late.to_string())??,
+                    .ok_or("it did not answer in time")??,
             ),
         }
     }

@@ -1,13 +1,17 @@
 //! All that an operator's files decide, loaded whole, so that a reload can swap it in one step.
 
+mod agents;
 mod binder;
-mod catalog_diff;
-mod check;
+mod builtins;
 mod exposure;
-mod method_policy;
-mod preflight;
+mod jwks;
+mod oauth;
+mod peers;
 mod programs;
+mod recipe_targets;
 mod recipes;
+mod router;
+mod tls;
 #[cfg(feature = "mcp")]
 mod tool_servers;
 
@@ -17,54 +21,72 @@ use agtp_agent::Library;
 use agtp_model::{AgentName, Catalog};
 use agtp_wire::{HeaderValue, certificate::Authorities};
 use agtp_workers::{Blame, Python, StartError};
-pub use catalog_diff::CatalogDiff;
-pub(crate) use method_policy::{MethodPolicy, MethodsSection};
-pub(crate) use preflight::{Candidate, Running, check_keys};
-pub(crate) use programs::{HOST, Programs, whole_path};
-pub(crate) use recipes::RECIPES_FILE;
-#[cfg(feature = "mcp")]
-pub(crate) use tool_servers::follow as follow_tools;
 
+pub(crate) use self::{agents::check_anchor, peers::LOOK_UP_TIME_MAX};
+pub use self::{
+    builtins::{
+        Builtin, Builtins, HOST_OR_AGENT, InputRule, MethodSpec, SMALL_BODY_BYTES, SessionRule,
+        StepRule, floor_methods,
+    },
+    peers::PeerHost,
+    recipe_targets::{NestedRecipes, RecipeTargets},
+    recipes::Recipes,
+    router::{Endpoint, RewrittenLine, Routes},
+    tls::certificate_key,
+};
+use self::{oauth::Oauth, peers::Peers, programs::Programs, tls::TlsAcceptors};
 use crate::{
-    AgentFiles, Deployment, Error, Findings,
-    deployment::{Config, Source},
-    floor,
-    governance::{certificates::Mode, oauth::Oauth},
-    net,
-    peers::Peers,
+    error::Error,
+    files::{AgentFiles, Config, Deployment, Findings, MethodPolicy, MtlsMode, SourceFile},
 };
 
+/// Why a setup is loaded.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub enum Purpose {
+    /// To answer requests.
     Serving,
     /// To list what there is. It needs no secret, and nothing that it loads is run.
     Looking,
 }
 
-pub(crate) struct Setup {
-    pub(crate) config: Config,
+/// All that the operator's files say, loaded and checked. A reload replaces it whole.
+pub struct Setup {
+    /// The settings.
+    pub config: Config,
     /// The configuration's text.
-    source: Source,
-    pub(crate) catalog: Catalog,
-    pub(crate) policy: MethodPolicy,
-    pub(crate) programs: Programs,
-    pub(crate) recipes: recipes::Recipes,
+    pub(crate) source: SourceFile,
+    /// The verbs that exist.
+    pub catalog: Catalog,
+    /// The methods that the host answers itself.
+    pub builtins: &'static Builtins,
+    /// Which of them the host takes.
+    pub policy: MethodPolicy,
+    /// The kinds, and the endpoints of each.
+    pub programs: Programs,
+    /// The recipes.
+    pub recipes: recipes::Recipes,
     /// The verbs that some endpoint has.
-    pub(crate) verbs: BTreeSet<String>,
-    pub(crate) supported_methods: HeaderValue,
-    pub(crate) tls: Option<net::Acceptors>,
-    pub(crate) peers: Peers,
-    pub(crate) authorities: Authorities,
-    pub(crate) oauth: Option<Oauth>,
+    pub verbs: BTreeSet<String>,
+    /// The value of the header that lists the host's verbs.
+    pub supported_methods: HeaderValue,
+    /// What accepts TLS connections. `None` if its files are faulty or were not needed.
+    pub tls: Option<TlsAcceptors>,
+    /// The other hosts that the operator has listed.
+    pub peers: Peers,
+    /// The authorities whose agent certificates are believed.
+    pub authorities: Authorities,
+    /// What checks principals' tokens, if that is configured.
+    pub oauth: Option<Oauth>,
     /// The host's own, if its key could be read.
-    registrar: Option<agtp_model::PublicKey>,
+    pub registrar: Option<agtp_model::PublicKey>,
 }
 
 impl Setup {
     /// Loads as much as has no fault.
-    pub(crate) fn load(
+    pub fn load(
         deployment: &Deployment,
         library: &Library,
+        builtins: &'static Builtins,
         purpose: Purpose,
         findings: &mut Findings,
     ) -> Self {
@@ -77,17 +99,22 @@ impl Setup {
         let catalog = own_catalog.unwrap_or_else(|| Catalog::standard().clone());
         let (policy, catalog) =
             MethodPolicy::new(config.policies.methods.clone(), catalog, &source, findings);
-        let recipes = recipes::Recipes::load(deployment.root(), (&config, &catalog), findings);
-        let programs =
-            Programs::load(deployment, library, (&config, &catalog, &recipes), purpose, findings);
+        let recipes = recipes::Recipes::load(deployment.root(), &config, &catalog, findings);
+        let programs = Programs::load(
+            deployment,
+            library,
+            builtins,
+            (&config, &catalog, &recipes),
+            purpose,
+            findings,
+        );
         let kinds = Vec::from_iter(programs.all());
         let hosted =
             kinds.iter().flat_map(|(_, kind)| kind.public()).map(|binding| &binding.contract);
-        let builtin =
-            floor::Builtins::standard().router().routes().iter().map(|route| &route.to.contract);
+        let builtin = builtins.contracts();
         let verbs: BTreeSet<_> =
             builtin.chain(hosted).map(|contract| contract.method.clone()).collect();
-        let floor = floor::floor_methods();
+        let floor = floor_methods();
         let others = verbs.iter().map(String::as_str).filter(|verb| !floor.contains(verb));
         let supported: Vec<_> = floor
             .iter()
@@ -96,13 +123,16 @@ impl Setup {
             .filter(|verb| catalog.contains(verb) && policy.admits(verb))
             .collect();
         let supported_methods = HeaderValue::escaped(supported.join(", "));
-        let (mut tls, mut peers, mut authorities, mut oauth) = Default::default();
+        let mut tls = None;
+        let mut peers = Peers::default();
+        let mut authorities = Authorities::default();
+        let mut oauth = None;
         if purpose == Purpose::Serving {
-            peers = Peers::load(deployment, (&source, &config), findings);
-            tls = findings.keep(net::acceptors(deployment));
-            oauth = Oauth::load(deployment, (&source, &config, &catalog), findings);
+            peers = Peers::load(deployment, &source, &config, findings);
+            tls = findings.keep(TlsAcceptors::load(deployment));
+            oauth = Oauth::load(deployment, &source, &config, &catalog, findings);
             authorities = match findings.keep(deployment.authorities(&config)) {
-                Some(none) if none.is_empty() && config.mtls.mode == Mode::Required => {
+                Some(none) if none.is_empty() && config.mtls.mode == MtlsMode::Required => {
                     findings.faults.push(source.fault(&["mtls", "mode"], "no agent could call, since there is no authority; set ca_bundle_path, or run `agtp-host cert issue`"));
                     none
                 }
@@ -123,6 +153,7 @@ impl Setup {
         Self {
             config,
             catalog,
+            builtins,
             policy,
             programs,
             recipes,
@@ -138,24 +169,41 @@ impl Setup {
     }
 
     /// For commands that must work while an endpoint file is still faulty.
-    pub(crate) fn look(deployment: &Deployment, library: &Library) -> Result<Self, Error> {
+    pub fn look(
+        deployment: &Deployment,
+        library: &Library,
+        builtins: &'static Builtins,
+    ) -> Result<Self, Error> {
         deployment.config()?;
-        Ok(Self::load(deployment, library, Purpose::Looking, &mut Findings::default()))
+        Ok(Self::load(deployment, library, builtins, Purpose::Looking, &mut Findings::default()))
     }
 
     /// Whether requests with this verb can reach an endpoint.
-    pub(crate) fn offers(&self, verb: &str) -> bool {
+    pub fn offers(&self, verb: &str) -> bool {
         self.catalog.contains(verb) && self.policy.admits(verb)
     }
 
     /// Whether the operator serves this built-in with an endpoint file.
-    pub(crate) fn overrides(&self, method: &str, path: &str) -> bool {
+    pub fn overrides(&self, method: &str, path: &str) -> bool {
         self.config.policies.builtins.has(method, path)
+    }
+
+    /// Whether a Genesis from this issuer counts here.
+    pub fn trusts(&self, issuer: &agtp_model::PublicKey) -> bool {
+        self.registrar == Some(*issuer) || self.config.trust.issuers.contains(issuer)
+    }
+
+    /// Whether a hosted agent's claim to Tier 1 is believed. The host's log has the issue of every
+    /// agent that it hosts, so its own registrar's word that one is anchored there needs no other.
+    pub(crate) fn vouches_for(&self, profile: &agtp_model::Profile) -> bool {
+        (self.registrar == Some(profile.issuer) && profile.trust.is_log_anchored())
+            || (self.config.trust.issuers.contains(&profile.issuer)
+                && check_anchor(profile).is_ok())
     }
 
     /// An endpoint for an agent that is not there would silently serve nobody. `stored` gives the
     /// kind of an agent that the store has.
-    fn check_mounts(
+    pub fn check_mounts(
         &self,
         agents: &[AgentFiles],
         stored: impl Fn(&AgentName) -> Option<Option<String>>,
@@ -216,7 +264,8 @@ impl Setup {
         }
     }
 
-    async fn start_python(
+    /// Starts the first Python worker, which imports the handlers.
+    pub async fn start_python(
         &self,
         deployment: &Deployment,
         replaced: Option<&Self>,
@@ -239,7 +288,7 @@ impl Setup {
             let list = if is_warning { &mut findings.warnings } else { &mut findings.faults };
             list.push(match blame {
                 Some(Blame::Setting(key)) => self.source.fault(&["python", key], fault),
-                Some(Blame::Endpoint(file)) if let Ok((source, _)) = Source::read(&file) => {
+                Some(Blame::Endpoint(file)) if let Ok((source, _)) = SourceFile::read(&file) => {
                     source.fault(&["handler", "function"], fault)
                 }
                 _ => Error::Usage(fault.to_string()),
@@ -247,18 +296,15 @@ impl Setup {
         }
     }
 
-    fn check_socket(&self, deployment: &Deployment, running: Running<'_>) -> Result<(), Error> {
+    /// Refuses a modules' socket that could not be opened. `is_ours` if this deployment's host has it.
+    pub fn check_socket(&self, deployment: &Deployment, is_ours: bool) -> Result<(), Error> {
         let Some(socket) = &self.config.gateway.socket else { return Ok(()) };
-        let is_ours = match running {
-            Running::Nothing => false,
-            Running::Here(old) => old.config.gateway.socket.as_ref() == Some(socket),
-            Running::Elsewhere => true,
-        };
         agtp_workers::check_socket(&deployment.root().join(socket), is_ours)
             .map_err(|fault| self.source.fault(&["gateway", "socket"], fault))
     }
 
-    pub(crate) fn open_socket(
+    /// Opens the socket on which outside workers connect, if one is configured.
+    pub fn open_socket(
         &self,
         deployment: &Deployment,
         server_id: &str,
@@ -273,22 +319,8 @@ impl Setup {
     }
 }
 
-fn read_catalog(path: &std::path::Path) -> Result<Catalog, Error> {
-    let (source, document) = Source::read(path)?;
+/// Reads a method catalog from a file.
+pub fn read_catalog(path: &std::path::Path) -> Result<Catalog, Error> {
+    let (source, document) = SourceFile::read(path)?;
     Catalog::read(&document).map_err(|cause| source.fault(&[], cause))
-}
-
-impl Setup {
-    /// Whether a Genesis from this issuer counts here.
-    pub(crate) fn trusts(&self, issuer: &agtp_model::PublicKey) -> bool {
-        self.registrar == Some(*issuer) || self.config.trust.issuers.contains(issuer)
-    }
-
-    /// Whether a hosted agent's claim to Tier 1 is believed. The host's log has the issue of every
-    /// agent that it hosts, so its own registrar's word that one is anchored there needs no other.
-    pub(crate) fn vouches_for(&self, profile: &agtp_model::Profile) -> bool {
-        (self.registrar == Some(profile.issuer) && profile.trust.is_log_anchored())
-            || (self.config.trust.issuers.contains(&profile.issuer)
-                && crate::directory::check_anchor(profile).is_ok())
-    }
 }

@@ -1,61 +1,25 @@
-//! `Authorization: Bearer`: whom a caller acts for. Of the token, only its principal goes on.
+//! Checks OAuth bearer tokens. Only the principal that a token names goes any further.
 
 use std::time::Duration;
 
-use agtp_model::{Catalog, Failure, Proof};
-use agtp_wire::{Request, header};
+use agtp_agent::hosting::Clock;
+use agtp_model::{Catalog, Failure, Timestamp};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, Header, Validation, errors::ErrorKind};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::jwks::Jwks;
-use crate::{
-    Deployment, Findings,
-    access_tokens::{PRINCIPAL_BYTES_MAX, bearer},
-    deployment::{Config, Limit, Source},
-    pipeline::{Exchange, Peer},
-    setup::Setup,
+use crate::files::{
+    Config, Deployment, Findings, Limit, PRINCIPAL_BYTES_MAX, SourceFile, bearer_token,
 };
 
 const LEEWAY_SECONDS: u16 = 30;
 const REFRESH_DEFAULT: Duration = Duration::from_secs(300);
 
-/// `[policies.oauth]`.
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct OauthSection {
-    /// By default, whether anything else is set.
-    enabled: Option<bool>,
-    required_on_methods: Vec<String>,
-    validator: Option<Validator>,
-    #[serde(alias = "expected_issuer")]
-    issuer: Option<String>,
-    #[serde(alias = "expected_audience")]
-    audience: Option<String>,
-    jwks: Option<String>,
-    jwks_refresh_seconds: Option<Limit>,
-    #[serde(alias = "allowed_algs")]
-    algorithms: Option<Vec<Algorithm>>,
-    leeway_seconds: Option<u16>,
-    principal_id_claim: Option<String>,
-}
-
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Validator {
-    Jwt,
-}
-
-impl OauthSection {
-    pub(crate) fn is_on(&self) -> bool {
-        self.enabled.unwrap_or(*self != Self::default())
-    }
-}
-
-pub(crate) struct Oauth {
-    pub(crate) required_on: Vec<String>,
+pub struct Oauth {
+    pub required_on: Vec<String>,
     /// Its algorithms are all that are allowed.
     rules: Validation,
+    leeway_seconds: u16,
     claim: String,
     keys: Jwks,
 }
@@ -63,7 +27,9 @@ pub(crate) struct Oauth {
 impl Oauth {
     pub(crate) fn load(
         deployment: &Deployment,
-        (source, config, catalog): (&Source, &Config, &Catalog),
+        source: &SourceFile,
+        config: &Config,
+        catalog: &Catalog,
         findings: &mut Findings,
     ) -> Option<Self> {
         let section = &config.policies.oauth;
@@ -107,20 +73,22 @@ impl Oauth {
         rules.set_issuer(&[issuer]);
         rules.set_audience(&[audience]);
         rules.set_required_spec_claims(&["exp", "iss", "aud"]);
-        (rules.algorithms, rules.validate_nbf) = (algorithms, true);
-        rules.leeway = section.leeway_seconds.unwrap_or(LEEWAY_SECONDS).into();
+        rules.algorithms = algorithms;
+        // The library would take the time from the system, so `is_current` checks it instead.
+        rules.validate_exp = false;
         let refresh = section.jwks_refresh_seconds.map_or(REFRESH_DEFAULT, Limit::duration);
-        let keys = findings.keep(Jwks::open(deployment, (source, config), jwks.trim(), refresh))?;
+        let keys = findings.keep(Jwks::open(deployment, source, config, jwks.trim(), refresh))?;
         Some(Self {
             required_on,
             rules,
+            leeway_seconds: section.leeway_seconds.unwrap_or(LEEWAY_SECONDS),
             claim: section.principal_id_claim.clone().unwrap_or("sub".to_owned()),
             keys,
         })
     }
 
     /// Whom an `Authorization` value is for. No refusal quotes any of it.
-    pub(crate) async fn principal(&self, authorization: &str) -> Result<String, Failure> {
+    pub async fn principal(&self, authorization: &str, clock: &Clock) -> Result<String, Failure> {
         let invalid = |cause: &str| {
             Failure::new(
                 401,
@@ -128,7 +96,7 @@ impl Oauth {
                 format!("the bearer token is refused: {cause}; get a new one"),
             )
         };
-        let token = bearer(authorization);
+        let token = bearer_token(authorization);
         let header =
             jsonwebtoken::decode_header(token).map_err(|_| invalid("it is not a signed JWT"))?;
         if !self.rules.algorithms.contains(&header.alg) || header.crit.is_some() {
@@ -137,10 +105,13 @@ impl Oauth {
         let mut rules = self.rules.clone();
         rules.algorithms = vec![header.alg];
         let mut cause = "none of its issuer's keys has signed it";
-        for key in self.keys.for_token(&header).await? {
+        for key in self.keys.for_token(&header, clock).await? {
             cause = match jsonwebtoken::decode::<Value>(token, &key, &rules)
                 .map_err(|error| error.into_kind())
             {
+                Ok(token) if !self.is_current(&token.claims, clock.now()) => {
+                    "it has expired, or does not hold yet"
+                }
                 Ok(token) if !is_an_access_token(&header, &token.claims) => {
                     "it is an ID, logout or refresh token, and only an access token counts"
                 }
@@ -150,9 +121,6 @@ impl Oauth {
                     }
                     _ => "it names no principal",
                 },
-                Err(ErrorKind::ExpiredSignature | ErrorKind::ImmatureSignature) => {
-                    "it has expired, or does not hold yet"
-                }
                 Err(ErrorKind::InvalidIssuer) => "it is from another issuer",
                 Err(ErrorKind::InvalidAudience) => "it is for another audience",
                 Err(ErrorKind::MissingRequiredClaim(_)) => "it lacks exp, iss or aud",
@@ -160,6 +128,20 @@ impl Oauth {
             };
         }
         Err(invalid(cause))
+    }
+
+    /// Whether `now` lies between the token's `nbf` and `exp`, give or take the leeway.
+    fn is_current(&self, claims: &Value, now: Timestamp) -> bool {
+        let now = now.unix_seconds() as f64;
+        let leeway = f64::from(self.leeway_seconds);
+        let has_begun = |first: &Value| first.as_f64().is_some_and(|first| first <= now + leeway);
+        claims["exp"].as_f64().is_some_and(|last| last >= now - leeway)
+            && claims.get("nbf").is_none_or(has_begun)
+    }
+
+    /// Whether a request with this verb needs a principal.
+    pub fn is_required_for(&self, verb: &str) -> bool {
+        self.required_on.iter().any(|listed| listed == verb)
     }
 }
 
@@ -185,49 +167,4 @@ fn is_an_access_token(header: &Header, claims: &Value) -> bool {
         }
         _ => false,
     }
-}
-
-/// Takes the principal from the request's token, if it has one and the host checks them.
-pub(crate) async fn check(
-    setup: &Setup,
-    peer: &Peer,
-    request: &Request,
-    exchange: &mut Exchange,
-) -> Result<(), Failure> {
-    let Some(oauth) = &setup.oauth else { return Ok(()) };
-    if let Some(authorization) = request.headers.get(header::AUTHORIZATION) {
-        let principal = Some(Box::pin(oauth.principal(authorization)).await?);
-        exchange.ties.owner.iter_mut().for_each(|owner| owner.principal.clone_from(&principal));
-        (exchange.record.principal_id, exchange.inherited.principal) =
-            (principal.clone(), principal);
-    }
-    let verbs = [&exchange.record.method, &exchange.record.requested_method];
-    verbs.into_iter().flatten().try_for_each(|verb| require(setup, verb, peer, exchange))
-}
-
-/// An agent that calls for itself from its own turn has no token, and nor has a registrar. Any
-/// other way to a verb needs one, so that no recipe, task or EXECUTE leads round it.
-pub(super) fn require(
-    setup: &Setup,
-    verb: &str,
-    peer: &Peer,
-    exchange: &Exchange,
-) -> Result<(), Failure> {
-    let is_listed = setup
-        .oauth
-        .as_ref()
-        .is_some_and(|oauth| oauth.required_on.iter().any(|listed| listed == verb));
-    let is_excused = || {
-        exchange.is_undo()
-            || exchange.registrar().is_some()
-            || peer.hosted().is_some_and(|hosted| hosted.proof == Proof::Hosted)
-    };
-    if is_listed && exchange.inherited.principal.is_none() && !is_excused() {
-        return Err(Failure::new(
-            401,
-            "oauth-required",
-            format!("{verb} needs a principal here; send Authorization: Bearer with a token"),
-        ));
-    }
-    Ok(())
 }

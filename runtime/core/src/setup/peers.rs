@@ -1,53 +1,29 @@
 //! The other hosts in the configuration. These are the only addresses that the host dials.
 
-mod address;
-mod visitors;
+use std::{sync::Arc, time::Duration};
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
-
-pub(crate) use address::{Address, Place};
 use agtp_client::{Client, ClientBuilder, Credentials};
-use agtp_model::{AgentId, PublicKey, ScopeSet};
+use agtp_model::{AgentId, PublicKey};
 use agtp_wire::HostPort;
-use serde::Deserialize;
-pub(crate) use visitors::{Found, Visit};
 
-use self::visitors::Visitors;
-use crate::{
-    Deployment, Findings,
-    deployment::{Config, Source, read_pem},
-    host::Host,
-};
+use crate::files::{Config, Deployment, Findings, PeerSection, SourceFile, parse_host, read_pem};
 
-const LOOK_UP_TIME_MAX: Duration = Duration::from_secs(5);
-
-/// `[peers.NAME]`.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct PeerSection {
-    address: String,
-    /// Its certificate, or its authority's. Without one, the system's roots.
-    certificate: Option<PathBuf>,
-    signing_key: Option<PublicKey>,
-    /// The names or ids of its agents to which tasks may be delegated.
-    #[serde(default)]
-    agents: Vec<String>,
-    /// The most that its agents may do here.
-    scope: Option<ScopeSet>,
-}
+/// How long a peer may take to answer a question about an agent.
+pub(crate) const LOOK_UP_TIME_MAX: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(crate) struct Peers {
-    hosts: Vec<PeerHost>,
-    visitors: Visitors,
+pub struct Peers {
+    pub(crate) hosts: Vec<PeerHost>,
 }
 
-pub(crate) struct PeerHost {
-    pub(crate) name: String,
-    address: HostPort,
-    declared: PeerSection,
+/// Another host that the operator has listed.
+pub struct PeerHost {
+    /// Its name in the settings.
+    pub name: String,
+    pub(crate) address: HostPort,
+    pub(crate) declared: PeerSection,
     /// Has the registrar's certificate and names no agent, so that the peer need not ask back.
-    asker: Client,
+    pub(crate) asker: Client,
     builder: ClientBuilder,
     /// With the host's key that it signs with.
     relay: parking_lot::Mutex<Option<(PublicKey, Arc<Client>)>>,
@@ -56,7 +32,8 @@ pub(crate) struct PeerHost {
 impl Peers {
     pub(crate) fn load(
         deployment: &Deployment,
-        (source, config): (&Source, &Config),
+        source: &SourceFile,
+        config: &Config,
         findings: &mut Findings,
     ) -> Self {
         let load = |(name, declared): (&String, &PeerSection)| {
@@ -67,7 +44,7 @@ impl Peers {
                 return Err(source.fault(&["peers"], "no peer's agent can be accepted; put each peer's registrar key in [trust] issuers"));
             }
             let address =
-                address::parse_host(&declared.address).map_err(|cause| fault("address", &cause))?;
+                parse_host(&declared.address).map_err(|cause| fault("address", &cause))?;
             let mut builder = Client::builder().home(address.clone());
             if let Some(file) = &declared.certificate {
                 let pem = read_pem(&deployment.root().join(file));
@@ -92,31 +69,31 @@ impl Peers {
         };
         Self {
             hosts: config.peers.iter().map(load).filter_map(|peer| findings.keep(peer)).collect(),
-            ..Self::default()
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.hosts.is_empty()
     }
 
-    pub(crate) fn named(&self, name: &str) -> Option<&PeerHost> {
+    pub fn named(&self, name: &str) -> Option<&PeerHost> {
         self.hosts.iter().find(|peer| peer.name == name)
     }
 
     /// The peer that is declared to have an agent of this name or id.
-    pub(crate) fn declaring(&self, label: &str) -> Option<&PeerHost> {
+    pub fn declaring(&self, label: &str) -> Option<&PeerHost> {
         self.hosts.iter().find(|peer| peer.declares(label))
     }
 }
 
 impl PeerHost {
-    pub(crate) fn declares(&self, label: &str) -> bool {
+    /// Whether the settings list this agent as one of its own.
+    pub fn declares(&self, label: &str) -> bool {
         self.declared.agents.iter().any(|agent| agent == label)
     }
 
     /// The id of its agent of this name, or `None` if it says that it has none.
-    pub(crate) async fn id_of(&self, name: &str) -> Result<Option<AgentId>, agtp_client::Error> {
+    pub async fn id_of(&self, name: &str) -> Result<Option<AgentId>, agtp_client::Error> {
         match self
             .asker
             .genesis(&format!("/agents/{}", agtp_model::encode_segment(name)).parse()?)
@@ -127,12 +104,11 @@ impl PeerHost {
         }
     }
 
-    /// Calls as this host's own agent, to pass a DELEGATE on. Its caller bounds the wait.
-    pub(crate) fn relay(&self, host: &Host) -> Option<Arc<Client>> {
-        let (keys, mut relay) = (host.keys(), self.relay.lock());
-        let key = keys.signer.public_key();
+    /// A client that calls as this host's own agent, whose key is `key`. Its caller bounds the wait.
+    pub fn relay(&self, key: PublicKey, credentials: &Credentials) -> Option<Arc<Client>> {
+        let mut relay = self.relay.lock();
         if relay.as_ref().is_none_or(|(used, _)| *used != key) {
-            let builder = self.builder.clone().credentials(keys.credentials.clone());
+            let builder = self.builder.clone().credentials(credentials.clone());
             *relay = Some((key, Arc::new(builder.build().ok()?)));
         }
         relay.as_ref().map(|(_, client)| Arc::clone(client))

@@ -8,35 +8,38 @@ use agtp_workers::Workers;
 use parking_lot::RwLock;
 use serde_json::{Map, Value};
 
+#[cfg(feature = "mcp")]
+use super::tool_servers::ToolServers;
 use super::{
     Purpose,
     binder::Binder,
+    builtins::Builtins,
     recipes::{Composition, Recipes},
 };
 use crate::{
-    Deployment, Error, Findings,
-    deployment::{Config, EndpointFile, Owner, Source, endpoint_paths},
+    error::Error,
+    files::{
+        Config, Deployment, EndpointFile, Findings, HOST, MountPoint, SourceFile, endpoint_paths,
+    },
 };
 
-/// The name of the host's own agent.
-pub(crate) const HOST: &str = "host";
-
-pub(crate) struct Programs {
+pub struct Programs {
     kinds: BTreeMap<String, Arc<Kind>>,
     /// By agent: its kind's endpoints and its own, and one of the files that gave it those.
     /// Only an MCP server's change while the setup is in service.
-    pub(super) agents: BTreeMap<String, (RwLock<Arc<Kind>>, Source)>,
+    pub(crate) agents: BTreeMap<String, (RwLock<Arc<Kind>>, SourceFile)>,
     #[cfg(feature = "mcp")]
-    pub(super) tool_servers: super::tool_servers::ToolServers,
-    pub(crate) workers: Arc<Workers>,
-    pub(super) compositions: Vec<Composition>,
+    pub(crate) tool_servers: ToolServers,
+    pub workers: Arc<Workers>,
+    pub(crate) compositions: Vec<Composition>,
 }
 
 impl Programs {
     /// An endpoint whose function is not in the library is left to a worker, which is not started.
-    pub(super) fn load(
+    pub(crate) fn load(
         deployment: &Deployment,
         library: &Library,
+        builtins: &'static Builtins,
         (config, catalog, recipes): (&Config, &Catalog, &Recipes),
         purpose: Purpose,
         findings: &mut Findings,
@@ -70,7 +73,7 @@ impl Programs {
             agtp_mcp::KIND.to_owned(),
             Arc::new(Kind::extending(agtp_mcp::KIND, None, |_| true)),
         );
-        let mut by_owner: BTreeMap<Owner, Vec<EndpointFile>> = BTreeMap::new();
+        let mut by_owner: BTreeMap<MountPoint, Vec<EndpointFile>> = BTreeMap::new();
         let paths = endpoint_paths(deployment.root(), findings);
         let paths = findings.keep(paths).unwrap_or_default();
         for file in paths.iter().filter_map(|path| EndpointFile::read(path, catalog, findings)) {
@@ -79,28 +82,31 @@ impl Programs {
         let binder = Binder::new(
             deployment,
             library,
-            (config, recipes),
+            builtins,
+            config,
+            recipes,
             purpose,
             Arc::clone(&programs.workers),
         );
         for (owner, files) in by_owner {
             // A kind's endpoints are on many agents, so workers know them by this label.
             let (label, base) = match &owner {
-                Owner::Kind(kind) => (format!("{{{kind}}}"), Some(kind.clone())),
-                Owner::Agent(name) => (name.to_string(), kind_in_files(deployment, name)),
-                Owner::Host => (HOST.to_owned(), None),
+                MountPoint::Kind(kind) => (format!("{{{kind}}}"), Some(kind.clone())),
+                MountPoint::Agent(name) => (name.to_string(), kind_in_files(deployment, name)),
+                MountPoint::Host => (HOST.to_owned(), None),
             };
             let extended =
                 base.iter().map(|kind| format!("{{{kind}}}")).filter(|kind| *kind != label);
             let owners: Vec<_> = [label.clone()].into_iter().chain(extended).collect();
-            let (name, blamed) = (base.unwrap_or_default(), files[0].source.clone());
+            let name = base.unwrap_or_default();
+            let blamed = files[0].source.clone();
             let mut kind =
                 Kind::extending(&name, programs.kinds.get(&name).map(|base| &**base), |_| true);
             for file in files {
                 binder.mount(&mut kind, file, &owners, findings);
             }
             match owner {
-                Owner::Kind(name) => drop(programs.kinds.insert(name, Arc::new(kind))),
+                MountPoint::Kind(name) => drop(programs.kinds.insert(name, Arc::new(kind))),
                 _ => drop(programs.agents.insert(label, (Arc::new(kind).into(), blamed))),
             }
         }
@@ -123,13 +129,13 @@ impl Programs {
         programs
     }
 
-    pub(crate) fn of(&self, agent: &str, kind: Option<&str>) -> Option<Arc<Kind>> {
+    pub fn of(&self, agent: &str, kind: Option<&str>) -> Option<Arc<Kind>> {
         let own = self.agents.get(agent).map(|(own, _)| Arc::clone(&own.read()));
         own.filter(|own| own.name() == kind.unwrap_or_default())
             .or_else(|| self.kinds.get(kind?).cloned())
     }
 
-    pub(crate) fn kind(&self, name: Option<&str>) -> Result<Option<&Arc<Kind>>, Invalid> {
+    pub fn kind(&self, name: Option<&str>) -> Result<Option<&Arc<Kind>>, Invalid> {
         let Some(name) = name else { return Ok(None) };
         self.kinds.get(name).map(Some).ok_or_else(|| {
             let known: Vec<_> = self.kinds.keys().map(String::as_str).collect();
@@ -150,7 +156,7 @@ impl Programs {
     }
 
     /// Every kind, and every agent that has endpoints of its own, by name.
-    pub(crate) fn all(&self) -> impl Iterator<Item = (&str, Arc<Kind>)> {
+    pub fn all(&self) -> impl Iterator<Item = (&str, Arc<Kind>)> {
         let agents =
             self.agents.iter().map(|(name, (kind, _))| (name.as_str(), Arc::clone(&kind.read())));
         self.kinds.iter().map(|(name, kind)| (name.as_str(), Arc::clone(kind))).chain(agents)
@@ -173,7 +179,7 @@ impl Programs {
     }
 
     /// The agents that endpoint files name, each with the kind that they were mounted on.
-    pub(crate) fn mounts(&self) -> impl Iterator<Item = (AgentName, String, &Source)> {
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = (AgentName, String, &SourceFile)> {
         let named = self.agents.iter().filter(|(name, _)| *name != HOST);
         named.filter_map(|(name, (kind, file))| {
             Some((name.parse().ok()?, kind.read().name().to_owned(), file))
@@ -184,13 +190,4 @@ impl Programs {
 /// Faults in these files are reported when the agents are read.
 fn kind_in_files(deployment: &Deployment, name: &AgentName) -> Option<String> {
     deployment.hosting(name).ok()?.kind
-}
-
-/// The path by which callers reach an endpoint of an agent.
-pub(crate) fn whole_path(agent: &str, below: &str) -> String {
-    if agent == HOST {
-        below.to_owned()
-    } else {
-        format!("/agents/{agent}{}", below.trim_end_matches('/'))
-    }
 }

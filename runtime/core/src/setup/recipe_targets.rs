@@ -2,18 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use agtp_agent::{
-    Kind,
-    hosting::{Binding, Work},
-};
-use agtp_model::{Contract, Cost, Invalid, Path, ScopeSet, quote};
-use agtp_recipes::{Recipe, check::Bound};
+use agtp_agent::{Kind, hosting::Work};
+use agtp_model::{Cost, Invalid, Path, ScopeSet, quote};
+use agtp_recipes::{Recipe, Step, check::Bound};
 
-use crate::{
-    floor::{Builtin, Builtins, Entry},
-    host::Host,
-    setup::{HOST, Setup},
+use super::{
+    Setup,
+    builtins::StepRule,
+    router::{Endpoint, Routes},
 };
+use crate::files::HOST;
 
 /// With the calls of the compositions that it calls.
 const CALLS_MAX: usize = 1024;
@@ -22,21 +20,18 @@ const CALLS_MAX: usize = 1024;
 pub(crate) type KindOf<'a> = &'a dyn Fn(&str) -> Option<Option<Arc<Kind>>>;
 
 /// The recipes of the compositions that a recipe calls, however deep, by name.
-pub(crate) type Nested = BTreeMap<String, Arc<Recipe>>;
+pub type NestedRecipes = BTreeMap<String, Arc<Recipe>>;
 
-#[derive(Clone)]
-pub(super) enum Target {
-    Builtin(&'static Entry),
-    Bound(Arc<Binding>),
-}
-
-pub(crate) struct Prepared {
+/// What a recipe calls, and what that needs.
+pub struct RecipeTargets {
     /// For each step: its endpoint, and its undo's.
-    pub(super) targets: Vec<(Target, Option<Target>)>,
-    pub(crate) scopes: ScopeSet,
-    pub(super) nested: Nested,
+    pub targets: Vec<(Endpoint, Option<Endpoint>)>,
+    /// All the scopes that its steps need.
+    pub scopes: ScopeSet,
+    /// The recipes that its steps run, at any depth.
+    pub nested: NestedRecipes,
     /// Whether it sends a notification, which nobody may do on a caller's behalf.
-    pub(super) notifies: bool,
+    pub notifies: bool,
 }
 
 struct Walk<'a> {
@@ -45,27 +40,29 @@ struct Walk<'a> {
     /// The recipes that are waiting for the one in hand.
     outer: Vec<&'a str>,
     /// The versions that an outer run began with.
-    pinned: Option<&'a Nested>,
-    nested: Nested,
+    pinned: Option<&'a NestedRecipes>,
+    nested: NestedRecipes,
     approvals: usize,
     notifies: bool,
     calls: usize,
     scopes: Vec<ScopeSet>,
 }
 
-impl Prepared {
-    /// Or each fault with its step, from 0.
+impl RecipeTargets {
+    /// Finds the endpoint of every step and undo. Each fault comes with its step, counted from 0.
     pub(crate) fn new(
         setup: &Setup,
         recipe: &Recipe,
         kind_of: KindOf<'_>,
     ) -> Result<Self, Vec<(usize, Invalid)>> {
-        Self::within(setup, (recipe, None), kind_of)
+        Self::within(setup, recipe, None, kind_of)
     }
 
-    pub(super) fn within(
+    /// Finds each step's endpoint, taking nested recipes from `pinned` if that is given. A fault comes with its step's index.
+    pub fn within(
         setup: &Setup,
-        (recipe, pinned): (&Recipe, Option<&Nested>),
+        recipe: &Recipe,
+        pinned: Option<&NestedRecipes>,
         kind_of: KindOf<'_>,
     ) -> Result<Self, Vec<(usize, Invalid)>> {
         let mut walk = Walk {
@@ -73,7 +70,7 @@ impl Prepared {
             kind_of,
             outer: Vec::new(),
             pinned,
-            nested: Nested::new(),
+            nested: NestedRecipes::new(),
             approvals: 0,
             notifies: false,
             calls: 0,
@@ -87,7 +84,8 @@ impl Prepared {
                 .filter(|own| std::ptr::eq(&***own, recipe))
                 .map(|own| own.name.as_str()),
         );
-        let (mut targets, mut faults) = (Vec::new(), Vec::new());
+        let mut targets = Vec::new();
+        let mut faults = Vec::new();
         for (place, step) in recipe.steps.iter().enumerate() {
             let undo = step.undo.as_ref().map(|undo| {
                 walk.visit_unless_waiting(
@@ -118,22 +116,14 @@ impl Prepared {
         }
     }
 
-    /// With the agents as they are now.
-    pub(crate) fn on(
-        host: &Host,
-        setup: &Setup,
-        recipe: &Recipe,
-    ) -> Result<Self, Vec<(usize, Invalid)>> {
-        Self::new(setup, recipe, &|name| kind_now(host, name))
-    }
-
-    pub(crate) fn bound<'a>(&'a self, recipe: &'a Recipe) -> Bound<'a> {
+    /// The recipe, with the contract of each step.
+    pub fn bound<'a>(&'a self, recipe: &'a Recipe) -> Bound<'a> {
         Bound {
             recipe,
             endpoints: self
                 .targets
                 .iter()
-                .map(|(target, undo)| (target.contract(), undo.as_ref().map(Target::contract)))
+                .map(|(target, undo)| (target.contract(), undo.as_ref().map(Endpoint::contract)))
                 .collect(),
         }
     }
@@ -144,7 +134,7 @@ impl Walk<'_> {
         &mut self,
         call: &agtp_recipes::Call,
         objection: Option<&str>,
-    ) -> Result<Target, Invalid> {
+    ) -> Result<Endpoint, Invalid> {
         let approvals = self.approvals;
         let target = self.visit(&call.method, &call.path, 1)?;
         objection
@@ -152,8 +142,9 @@ impl Walk<'_> {
             .map_or(Ok(target), |objection| Err(Invalid::new(objection)))
     }
 
-    fn visit(&mut self, method: &str, path: &str, depth: usize) -> Result<Target, Invalid> {
-        let (setup, target) = (self.setup, Target::find(self.setup, (method, path), self.kind_of)?);
+    fn visit(&mut self, method: &str, path: &str, depth: usize) -> Result<Endpoint, Invalid> {
+        let setup = self.setup;
+        let target = setup.step_endpoint(method, path, self.kind_of)?;
         self.scopes.push(target.contract().required_scopes.clone());
         self.calls += 1;
         if target.contract().requires_governance_token {
@@ -162,11 +153,11 @@ impl Walk<'_> {
                 quote(path)
             )));
         }
-        if let Target::Builtin(entry) = &target {
-            self.approvals += usize::from(entry.builtin == Builtin::Escalate);
-            self.notifies |= entry.builtin == Builtin::Notify;
+        if let Endpoint::Builtin(builtin) = &target {
+            self.approvals += usize::from(builtin.spec.step == StepRule::WaitsForApproval);
+            self.notifies |= builtin.spec.step == StepRule::Notifies;
         }
-        let Target::Bound(binding) = &target else { return Ok(target) };
+        let Endpoint::Handler(binding) = &target else { return Ok(target) };
         let Work::Recipe(name) = &binding.work else { return Ok(target) };
         let recipe = self.pinned.and_then(|pinned| pinned.get(name)).or(setup.recipes.get(name));
         let recipe = recipe.ok_or_else(|| Invalid::new(format!("there is no recipe {name}")))?;
@@ -191,23 +182,22 @@ impl Walk<'_> {
     }
 }
 
-impl Target {
-    /// As the pipeline would route it. A `{name}` segment matches only a parameter.
-    pub(super) fn find(
-        setup: &Setup,
-        (method, path): (&str, &str),
+impl Setup {
+    /// The endpoint that a recipe's call leads to. A `{name}` segment matches only a parameter.
+    pub fn step_endpoint(
+        &self,
+        method: &str,
+        path: &str,
         kind_of: KindOf<'_>,
-    ) -> Result<Self, Invalid> {
+    ) -> Result<Endpoint, Invalid> {
         let refuse = |cause: &str| Invalid::new(format!("{method} {}: {cause}", quote(path)));
-        let dealiased = setup.policy.dealias(method, false);
-        let (verb, whole) =
-            setup.policy.redirect([method, dealiased], path).unwrap_or((dealiased, path));
-        if !setup.offers(verb) || setup.policy.disallows(method) {
+        let rewritten = self.rewrite(method, path, false);
+        if rewritten.is_disallowed || !self.offers(rewritten.verb) {
             return Err(refuse(
                 "the method policy does not allow it; allow that, or change the step",
             ));
         }
-        let encoded = whole.replace('{', "%7B").replace('}', "%7D");
+        let encoded = rewritten.path.replace('{', "%7B").replace('}', "%7D");
         let parsed = Path::parse(&encoded).map_err(|failure| refuse(&failure.explanation))?;
         let (agent, below) = match parsed.segments() {
             [agents, name, below @ ..] if agents == "agents" && name != HOST => (&**name, below),
@@ -218,79 +208,52 @@ impl Target {
         }
         let kind = kind_of(agent)
             .ok_or_else(|| refuse("there is no such agent; make it, or correct the path"))?;
-        let handler = kind
-            .as_ref()
-            .and_then(|kind| kind.router().find(verb, below))
-            .filter(|route| !route.to.is_private);
-        let builtin = Builtins::standard()
-            .router()
-            .find(verb, parsed.segments())
-            .filter(|route| !setup.overrides(verb, route.template.as_str()));
-        match (builtin.map(|route| &route.to), handler) {
-            (Some(entry), Some(route)) if entry.builtin.is_a_default() => {
-                Ok(Self::Bound(Arc::clone(&route.to)))
-            }
-            (Some(entry), _) if entry.builtin.may_be_a_step(agent == HOST) => {
-                Ok(Self::Builtin(entry))
-            }
-            (Some(_), _) => {
+        let routes =
+            Routes { whole: parsed.segments(), below, kind: kind.as_deref(), is_own_work: false };
+        let may_be_a_step = |rule| match rule {
+            StepRule::Never => false,
+            StepRule::Reads | StepRule::Notifies => true,
+            StepRule::WaitsForApproval => agent == HOST,
+        };
+        match self.find_endpoint(rewritten.verb, &routes) {
+            Some(Endpoint::Builtin(builtin)) if !may_be_a_step(builtin.spec.step) => {
                 Err(refuse("this method of the host cannot be a step; name the endpoint itself"))
             }
-            (None, Some(route)) => Ok(Self::Bound(Arc::clone(&route.to))),
-            (None, None) => {
-                Err(refuse("there is no such endpoint; declare it, or correct the step"))
-            }
+            Some(endpoint) => Ok(endpoint),
+            None => Err(refuse("there is no such endpoint; declare it, or correct the step")),
         }
     }
 
-    pub(super) fn contract(&self) -> &Contract {
-        match self {
-            Self::Builtin(entry) => &entry.contract,
-            Self::Bound(binding) => &binding.contract,
-        }
+    /// The price of an endpoint, with the prices of all the steps that it would make.
+    pub fn price_of(&self, method: &str, path: &str, kind_of: KindOf<'_>) -> Result<Cost, Invalid> {
+        self.add_up_prices(method, path, kind_of, &mut { CALLS_MAX })
     }
-}
 
-/// The price of the endpoint at this pair, with those of all the steps that it would make.
-pub(crate) fn price_of(host: &Host, pair: (&str, &str)) -> Result<Cost, Invalid> {
-    fn add_up(
-        host: &Host,
-        setup: &Setup,
-        pair: (&str, &str),
-        calls: &mut usize,
+    fn add_up_prices(
+        &self,
+        method: &str,
+        path: &str,
+        kind_of: KindOf<'_>,
+        calls_left: &mut usize,
     ) -> Result<Cost, Invalid> {
-        *calls = calls
+        *calls_left = calls_left
             .checked_sub(1)
             .ok_or_else(|| Invalid::new("its recipes make too many calls to be run"))?;
-        let target = Target::find(setup, pair, &|name| kind_now(host, name))?;
-        let recipe = match &target {
-            Target::Bound(binding) if let Work::Recipe(name) = &binding.work => {
-                setup.recipes.get(name)
+        let endpoint = self.step_endpoint(method, path, kind_of)?;
+        let mut sum = endpoint.contract().price.clone();
+        if let Endpoint::Handler(binding) = &endpoint
+            && let Work::Recipe(name) = &binding.work
+            && let Some(recipe) = self.recipes.get(name)
+        {
+            for Step { call, .. } in &recipe.steps {
+                sum = sum.plus(&self.add_up_prices(
+                    &call.method,
+                    &call.path,
+                    kind_of,
+                    calls_left,
+                )?)?;
             }
-            _ => None,
-        };
-        recipe.iter().flat_map(|recipe| &recipe.steps).try_fold(
-            target.contract().price.clone(),
-            |sum, step| {
-                sum.plus(&add_up(host, setup, (&step.call.method, &step.call.path), calls)?)
-            },
-        )
+        }
+        Ok(sum)
     }
-    add_up(host, &host.setup(), pair, &mut { CALLS_MAX })
-}
-
-/// The scopes of the endpoint that is declared at this pair, if one is.
-pub(crate) fn declared_scopes(host: &Host, setup: &Setup, pair: (&str, &str)) -> Option<ScopeSet> {
-    let target = Target::find(setup, pair, &|name| kind_now(host, name)).ok()?;
-    Some(target.contract().required_scopes.clone())
-}
-
-pub(super) fn kind_now(host: &Host, name: &str) -> Option<Option<Arc<Kind>>> {
-    let view = host.directory.view();
-    let found = match name.parse() {
-        _ if name == HOST => view.agent(host.agent_id),
-        Ok(id) => view.agent(id),
-        Err(_) => view.named(name),
-    };
-    Some(found.ok()??.kind.clone())
 }

@@ -10,49 +10,52 @@ use agtp_model::{Catalog, quote};
 use agtp_recipes::{Declared, Pattern, Recipe};
 use serde_json::Value;
 
-use super::{HOST, Setup};
+use super::{
+    Setup,
+    recipe_targets::{KindOf, RecipeTargets},
+};
 use crate::{
-    Error, Findings,
-    deployment::{Config, Source},
-    runs::{KindOf, Prepared},
+    error::Error,
+    files::{Config, Deployment, Findings, HOST, RECIPES_FILE, SourceFile},
 };
 
-pub(crate) const RECIPES_FILE: &str = "agtp-recipes.toml";
-
+/// The recipes of a setup.
 #[derive(Default)]
-pub(crate) struct Recipes {
-    source: Source,
-    by_name: BTreeMap<String, Shelved>,
+pub struct Recipes {
+    source: SourceFile,
+    by_name: BTreeMap<String, LoadedRecipe>,
     /// Those that are faulty or skipped, of which their endpoints need not complain again.
-    pub(super) left_out: BTreeSet<String>,
+    pub(crate) left_out: BTreeSet<String>,
     /// Whether the file could not be read at all, which leaves all of them out.
-    pub(super) is_unreadable: bool,
+    pub(crate) is_unreadable: bool,
 }
 
-pub(crate) struct Shelved {
-    pub(crate) recipe: Arc<Recipe>,
-    pub(crate) pattern: Option<Pattern>,
+pub struct LoadedRecipe {
+    pub recipe: Arc<Recipe>,
+    pub pattern: Option<Pattern>,
     /// Which `[[recipe]]` of the file it is.
     place: usize,
 }
 
 /// An endpoint file whose handler is a recipe.
-pub(super) struct Composition {
-    pub(super) source: Source,
-    pub(super) binding: Arc<agtp_agent::hosting::Binding>,
-    pub(super) recipe: String,
+pub(crate) struct Composition {
+    pub(crate) source: SourceFile,
+    pub(crate) binding: Arc<agtp_agent::hosting::Binding>,
+    pub(crate) recipe: String,
 }
 
 impl Recipes {
-    pub(super) fn load(
+    /// Reads the recipes file, and checks what needs no endpoint.
+    pub fn load(
         root: &std::path::Path,
-        (config, catalog): (&Config, &Catalog),
+        config: &Config,
+        catalog: &Catalog,
         findings: &mut Findings,
     ) -> Self {
         let named = config.synthesis.recipes_file.as_ref();
         let path = recipes_file(root, config);
         let read = (path.exists() || named.is_some_and(|named| !named.ends_with(RECIPES_FILE)))
-            .then(|| findings.keep(Source::read(&path)));
+            .then(|| findings.keep(SourceFile::read(&path)));
         let is_unreadable = matches!(read, Some(None));
         let Some((source, mut file)) = read.flatten() else {
             return Self { is_unreadable, ..Self::default() };
@@ -77,32 +80,33 @@ impl Recipes {
         recipes
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Recipe>> {
-        self.by_name.get(name).map(|shelved| &shelved.recipe)
+    /// The recipe of this name.
+    pub fn get(&self, name: &str) -> Option<&Arc<Recipe>> {
+        self.by_name.get(name).map(|loaded| &loaded.recipe)
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Shelved> {
+    /// Every recipe.
+    pub fn all(&self) -> impl Iterator<Item = &LoadedRecipe> {
         self.by_name.values()
     }
 
     /// A fault on the line of a recipe, or of one of its steps.
-    pub(super) fn fault(
+    pub fn fault(
         &self,
-        shelved: &Shelved,
+        loaded: &LoadedRecipe,
         step: Option<usize>,
         fault: impl std::fmt::Display,
     ) -> Error {
-        fault_in(&self.source, (shelved.place, &shelved.recipe.name), step, fault)
+        fault_in(&self.source, loaded.place, &loaded.recipe.name, step, fault)
     }
 
     fn add(&mut self, place: usize, table: Value, catalog: &Catalog, findings: &mut Findings) {
-        let (name, earlier) =
-            (table["name"].as_str().unwrap_or_default().to_owned(), findings.faults.len());
+        let name = table["name"].as_str().unwrap_or_default().to_owned();
+        let earlier = findings.faults.len();
         let declared =
             self.source.at_table("recipe", place).typed::<Declared>(&[], table, findings);
-        let fault = |step, cause: &dyn std::fmt::Display| {
-            fault_in(&self.source, (place, &name), step, cause)
-        };
+        let fault =
+            |step, cause: &dyn std::fmt::Display| fault_in(&self.source, place, &name, step, cause);
         let read = declared
             .filter(|_| findings.faults.len() == earlier)
             .map(Declared::read)
@@ -135,7 +139,7 @@ impl Recipes {
             self.left_out.insert(name);
         } else if self
             .by_name
-            .insert(name.clone(), Shelved { recipe: Arc::new(recipe), pattern, place })
+            .insert(name.clone(), LoadedRecipe { recipe: Arc::new(recipe), pattern, place })
             .is_some()
         {
             findings.faults.push(fault(None, &"another recipe has this name; keep one"));
@@ -145,13 +149,13 @@ impl Recipes {
 
 impl Setup {
     /// Holds each recipe against its steps' endpoints, and each composition against its recipe.
-    pub(super) fn check_recipes(&self, kind_of: KindOf<'_>, findings: &mut Findings) {
+    pub(crate) fn check_recipes(&self, kind_of: KindOf<'_>, findings: &mut Findings) {
         let kind_of = |name: &str| {
             if name == HOST { Some(self.programs.of(HOST, None)) } else { kind_of(name) }
         };
-        for shelved in self.recipes.all() {
-            let prepared = match Prepared::new(self, &shelved.recipe, &kind_of) {
-                Ok(prepared) => prepared,
+        for loaded in self.recipes.all() {
+            let targets = match RecipeTargets::new(self, &loaded.recipe, &kind_of) {
+                Ok(targets) => targets,
                 Err(faults) => {
                     let all = if self.recipes.left_out.is_empty() && findings.skipped.is_empty() {
                         &mut findings.faults
@@ -161,28 +165,28 @@ impl Setup {
                     all.extend(
                         faults
                             .into_iter()
-                            .map(|(step, cause)| self.recipes.fault(shelved, Some(step), cause)),
+                            .map(|(step, cause)| self.recipes.fault(loaded, Some(step), cause)),
                     );
                     continue;
                 }
             };
-            let bound = prepared.bound(&shelved.recipe);
+            let bound = targets.bound(&loaded.recipe);
             let own = bound.faults(None);
             findings.faults.extend(
-                own.iter().map(|(step, cause)| self.recipes.fault(shelved, Some(*step), cause)),
+                own.iter().map(|(step, cause)| self.recipes.fault(loaded, Some(*step), cause)),
             );
             for Composition { source, binding, .. } in
-                self.programs.compositions.iter().filter(|each| each.recipe == shelved.recipe.name)
+                self.programs.compositions.iter().filter(|each| each.recipe == loaded.recipe.name)
             {
-                let (contract, file) =
-                    (&binding.contract, source.path.file_name().unwrap_or_default().display());
+                let contract = &binding.contract;
+                let file = source.path.file_name().unwrap_or_default().display();
                 let with_input = bound
                     .faults(Some(contract.input_schema.document()))
                     .into_iter()
                     .filter(|fault| !own.contains(fault));
                 findings.faults.extend(with_input.map(|(step, cause)| {
                     self.recipes.fault(
-                        shelved,
+                        loaded,
                         Some(step),
                         format!("{cause} (for the input_schema of {file})"),
                     )
@@ -195,7 +199,7 @@ impl Setup {
                 if bound.acts() && !contract.acts() {
                     findings.faults.push(source.fault(&["impact"], "its recipe has a step that changes something; make impact reversible or irreversible"));
                 }
-                if let Some(lacking) = contract.required_scopes.lacks(&prepared.scopes) {
+                if let Some(lacking) = contract.required_scopes.lacks(&targets.scopes) {
                     let finding = source.fault(
                         &["required_scopes"],
                         format!("its steps and undos need {lacking}; add that to required_scopes"),
@@ -213,7 +217,7 @@ impl Setup {
     }
 }
 
-impl crate::Deployment {
+impl Deployment {
     /// The file that its recipes are in, or would be.
     pub fn recipes_file(&self) -> Result<PathBuf, Error> {
         Ok(recipes_file(self.root(), &self.config()?))
@@ -225,8 +229,9 @@ fn recipes_file(root: &std::path::Path, config: &Config) -> PathBuf {
 }
 
 fn fault_in(
-    source: &Source,
-    (place, name): (usize, &str),
+    source: &SourceFile,
+    place: usize,
+    name: &str,
     step: Option<usize>,
     fault: impl std::fmt::Display,
 ) -> Error {

@@ -12,25 +12,23 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{
-    Deployment, Error,
-    pipeline::{Certificate, Peer},
-    setup::Setup,
-};
+use crate::{error::Error, files::Deployment};
 
 /// One certificate, for each kind of listener.
-pub(crate) struct Acceptors {
-    pub(crate) agtp: TlsAcceptor,
+pub struct TlsAcceptors {
+    pub agtp: TlsAcceptor,
     /// It asks for no certificate, or a browser would ask its user for one.
-    pub(crate) web: TlsAcceptor,
+    pub web: TlsAcceptor,
 }
 
-pub(crate) fn acceptors(deployment: &Deployment) -> Result<Acceptors, Error> {
-    let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
-    Ok(Acceptors {
-        agtp: acceptor(deployment, Arc::new(AnyIssuer(algorithms)), agtp_wire::ALPN)?,
-        web: acceptor(deployment, Arc::new(rustls::server::NoClientAuth), b"http/1.1")?,
-    })
+impl TlsAcceptors {
+    pub(crate) fn load(deployment: &Deployment) -> Result<Self, Error> {
+        let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
+        Ok(Self {
+            agtp: acceptor(deployment, Arc::new(AnyIssuer(algorithms)), agtp_wire::ALPN)?,
+            web: acceptor(deployment, Arc::new(rustls::server::NoClientAuth), b"http/1.1")?,
+        })
+    }
 }
 
 fn acceptor(
@@ -56,19 +54,9 @@ fn acceptor(
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
-/// What a finished handshake has shown of the client.
-pub(super) fn peer(setup: &Setup, address: std::net::IpAddr, chain: &[CertificateDer<'_>]) -> Peer {
-    let key = |certificate| key_info(certificate).ok().and_then(PublicKey::from_spki);
-    let Some(first) = chain.first() else { return Peer::stranger(address) };
-    let certificate = key(first).map_or(Certificate::OtherAlgorithm, Certificate::Ed25519);
-    let vouched = setup
-        .authorities
-        .vouch(chain)
-        .inspect_err(
-            |cause| tracing::debug!(%address, %cause, "a certificate counts only for its key"),
-        )
-        .ok();
-    Peer::Remote { address, certificate, vouched: vouched.map(Box::new) }
+/// A certificate's key, if that is an Ed25519 key.
+pub fn certificate_key(certificate: &CertificateDer<'_>) -> Option<PublicKey> {
+    key_info(certificate).ok().and_then(PublicKey::from_spki)
 }
 
 /// Read with x509-parser, since rustls refuses the critical extensions of Agent Certificates.

@@ -7,38 +7,36 @@ use std::{
     time::Duration,
 };
 
-use agtp_agent::Kind;
+use agtp_agent::{Kind, hosting::Clock};
 use agtp_mcp::{KIND, Offer, Settings, ToolServer};
 use agtp_model::{AgentName, Digest};
-use agtp_storage::Batch;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::{Programs, Purpose, Setup};
+use super::{Purpose, Setup, programs::Programs};
 use crate::{
-    Deployment, Error, Findings,
-    deployment::{Config, Source, read_text, replace_file},
-    host::Host,
+    error::Error,
+    files::{Config, Deployment, Findings, SourceFile, read_text, replace_file},
 };
 
 /// How long a server may hold up a reload, or a start at which its tools are known.
-const PATIENCE: Duration = Duration::from_secs(5);
+const START_TIME_MAX: Duration = Duration::from_secs(5);
 /// The field of a kept list of tools that has the hash of the rest.
 const CHECKSUM: &str = "sha256";
 
-pub(super) type ToolServers = BTreeMap<AgentName, Bridged>;
+pub(crate) type ToolServers = BTreeMap<AgentName, ToolServerAgent>;
 
-pub(super) struct Bridged {
+pub(crate) struct ToolServerAgent {
     server: Mutex<Arc<ToolServer>>,
     /// What endpoint files give the agent.
     beside: Arc<Kind>,
-    source: Source,
+    source: SourceFile,
 }
 
 impl Programs {
     /// Until a server has started, it is taken to have the tools that it last had.
-    pub(super) fn load_tool_servers(
+    pub(crate) fn load_tool_servers(
         &mut self,
         deployment: &Deployment,
         config: &Config,
@@ -51,7 +49,7 @@ impl Programs {
                 continue;
             }
             let Some((source, mut file)) =
-                findings.keep(Source::read(&deployment.agent_file(&name, "host.toml")))
+                findings.keep(SourceFile::read(&deployment.agent_file(&name, "host.toml")))
             else {
                 continue;
             };
@@ -78,16 +76,16 @@ impl Programs {
             {
                 self.agents.insert(name.to_string(), (Arc::clone(&beside).into(), source.clone()));
                 self.tool_servers
-                    .insert(name, Bridged { server: Mutex::new(server), beside, source });
+                    .insert(name, ToolServerAgent { server: Mutex::new(server), beside, source });
             }
         }
         self.mount_tools();
     }
 
     /// Returns the warnings.
-    pub(super) fn mount_tools(&self) -> Vec<Error> {
+    pub fn mount_tools(&self) -> Vec<Error> {
         let mut warnings = Vec::new();
-        for (name, Bridged { server, beside, source }) in &self.tool_servers {
+        for (name, ToolServerAgent { server, beside, source }) in &self.tool_servers {
             let mut kind = Kind::extending(KIND, Some(beside), |_| true);
             warnings.extend(
                 server
@@ -104,13 +102,17 @@ impl Programs {
 
 impl Setup {
     /// A server that is run as before goes on running. One that is down does not stop the host.
-    pub(crate) async fn start_tool_servers(
+    pub async fn start_tool_servers(
         &self,
         replaced: Option<&Self>,
         changed: &Arc<Notify>,
+        clock: &Clock,
         findings: &mut Findings,
     ) {
-        let start = async |(name, Bridged { server, source, .. }): (&AgentName, &Bridged)| {
+        let start = async |(name, ToolServerAgent { server, source, .. }): (
+            &AgentName,
+            &ToolServerAgent,
+        )| {
             let running = replaced
                 .and_then(|old| old.programs.tool_servers.get(name))
                 .map(|old| Arc::clone(&old.server.lock()));
@@ -120,7 +122,7 @@ impl Setup {
             let must_wait = replaced.is_none() && chosen.offer() == Default::default();
             let cause = match must_wait {
                 true => chosen.start(changed).await.err()?,
-                false => tokio::time::timeout(PATIENCE, chosen.start(changed)).await.ok()?.err()?,
+                false => clock.timeout(START_TIME_MAX, chosen.start(changed)).await?.err()?,
             };
             Some(source.fault(
                 &["settings"],
@@ -137,49 +139,32 @@ impl Setup {
         changed.notify_one();
     }
 
-    pub(crate) fn hosts_tool_servers(&self) -> bool {
+    /// Saves each list of tools that has changed, for the next start, and logs `warnings` if one has.
+    pub fn save_tool_lists(
+        &self,
+        deployment: &Deployment,
+        mut warnings: Vec<Error>,
+    ) -> Result<(), Error> {
+        for (name, bridged) in &self.programs.tool_servers {
+            let file = offer_file(deployment, name);
+            let offer = bridged.server.lock().offer();
+            if read_offer(&file).is_some_and(|kept| kept == offer) {
+                continue;
+            }
+            for warning in warnings.drain(..) {
+                tracing::warn!(warning = ?warning.to_string(), "an MCP server's tools have changed");
+            }
+            let mut kept = serde_json::json!(offer);
+            kept[CHECKSUM] = Digest::of(kept.to_string()).to_string().into();
+            replace_file(&file, &kept.to_string(), 0o600)?;
+        }
+        Ok(())
+    }
+
+    /// Whether any agent is an MCP server.
+    pub fn hosts_tool_servers(&self) -> bool {
         !self.programs.tool_servers.is_empty()
     }
-}
-
-/// Puts each new list of tools into service, and keeps it for the next start.
-pub(crate) async fn follow(host: Arc<Host>) {
-    loop {
-        host.tools_changed.notified().await;
-        let host = Arc::clone(&host);
-        if let Ok(Err(cause)) = tokio::task::spawn_blocking(move || switch(&host)).await {
-            tracing::warn!(%cause, "a new list of tools could not be kept");
-        }
-    }
-}
-
-fn switch(host: &Host) -> Result<(), Error> {
-    if !host.setup().hosts_tool_servers() {
-        return Ok(());
-    }
-    // The setup is taken under the lock, so that no reload is undone.
-    let (edit, setup) = (host.directory.edit(), host.setup());
-    let mut warnings = setup.programs.mount_tools();
-    edit.switch(
-        &[],
-        Batch::default(),
-        (Arc::clone(&setup), crate::floor::setup_digest(host, &setup)),
-    )?;
-    // A failure is logged, and the next list tries again.
-    let _ = crate::reminders::review_held(host);
-    setup.programs.tool_servers.iter().try_for_each(|(name, bridged)| {
-        let file = offer_file(&host.deployment, name);
-        let offer = bridged.server.lock().offer();
-        if read_offer(&file).is_some_and(|kept| kept == offer) {
-            return Ok(());
-        }
-        for warning in warnings.drain(..) {
-            tracing::warn!(warning = ?warning.to_string(), "an MCP server's tools have changed");
-        }
-        let mut kept = serde_json::json!(offer);
-        kept[CHECKSUM] = Digest::of(kept.to_string()).to_string().into();
-        replace_file(&file, &kept.to_string(), 0o600)
-    })
 }
 
 /// A damaged file counts as none, so the server is asked before its tools are served.

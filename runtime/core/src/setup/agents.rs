@@ -1,0 +1,98 @@
+//! Holds the files in `agents/` against the kinds that the program has.
+
+use agtp_model::{AgentName, Invalid, Profile};
+use agtp_wire::log::InclusionProof;
+
+use super::programs::Programs;
+use crate::{
+    error::Error,
+    files::{
+        AgentFiles, DOCUMENT_FILE, Deployment, Findings, GENESIS_FILE, HOSTING_FILE, KEY_FILE,
+        SourceFile,
+    },
+};
+
+impl AgentFiles {
+    /// Refuses a reserved name, an unknown kind or unfit settings.
+    pub fn check(&self, programs: &Programs) -> Result<(), Invalid> {
+        self.check_name()?;
+        programs.check(self.kind.as_deref(), &self.settings)
+    }
+}
+
+impl Deployment {
+    /// The agents that have files and are fit to run, by name.
+    pub fn checked_agents(&self, programs: &Programs, findings: &mut Findings) -> Vec<AgentFiles> {
+        let read = |name: &AgentName| {
+            let files = self.agent(name)?;
+            let blamed =
+                self.agent_file(name, if files.has_hosting { HOSTING_FILE } else { GENESIS_FILE });
+            files.check(programs).map_err(|cause| {
+                let key =
+                    if programs.kind(files.kind.as_deref()).is_ok() { "settings" } else { "kind" };
+                match SourceFile::read(&blamed) {
+                    Ok((source, _)) if files.has_hosting => source.fault(&[key], cause),
+                    _ => Error::file(&blamed, cause),
+                }
+            })?;
+            Ok(files)
+        };
+        let mut agents = Vec::new();
+        for name in findings.keep(self.agent_names()).unwrap_or_default() {
+            if [GENESIS_FILE, HOSTING_FILE, KEY_FILE]
+                .iter()
+                .all(|part| !self.agent_file(&name, part).exists())
+            {
+                let warning = format!(
+                    "it has no {name}.genesis.json, so it is not hosted; add that, or remove this and run `agtp-host agent new {name}`"
+                );
+                findings
+                    .warnings
+                    .push(Error::file(&self.agent_file(&name, DOCUMENT_FILE), warning));
+            } else {
+                agents.extend(findings.keep(read(&name)));
+            }
+        }
+        let registrar = self.registrar_key().ok().map(|key| key.public_key());
+        for files in &agents {
+            if Some(files.profile.issuer) != registrar
+                && let Err(cause) = check_anchor(&files.profile)
+            {
+                findings.warnings.push(Error::file(
+                    &self.agent_file(&files.profile.name, GENESIS_FILE),
+                    format!("its log_inclusion_proof does not hold ({cause}), so it is Tier 2 at best; get the Genesis with its proof from its registrar"),
+                ));
+            }
+            if files
+                .document
+                .document()
+                .get("role")
+                .is_some_and(|role| role != "agent" && role != "merchant")
+            {
+                findings.warnings.push(Error::file(
+                    &self.agent_file(&files.profile.name, DOCUMENT_FILE),
+                    "its role is unknown, and counts as agent; write agent or merchant",
+                ));
+            }
+            if files.settings.contains_key("callers") && files.callers.is_none() {
+                findings.warnings.push(Error::file(
+                    &self.agent_file(&files.profile.name, HOSTING_FILE),
+                    "under [settings], callers is only a value for its handlers; to say whom it serves, move that line above [settings]",
+                ));
+            }
+            if let Err(cause) = files.document.delegation_hops_max() {
+                let file = self.agent_file(&files.profile.name, DOCUMENT_FILE);
+                findings.warnings.push(Error::file(&file, cause));
+            }
+        }
+        agents
+    }
+}
+
+/// An agent that claims to be in a log must prove it. DNS anchors are left to their registrar.
+pub(crate) fn check_anchor(profile: &Profile) -> Result<(), Invalid> {
+    match profile.trust.is_log_anchored() {
+        true => InclusionProof::check(profile.inclusion_proof.as_ref(), profile.id),
+        false => Ok(()),
+    }
+}
