@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use agtp_agent::hosting::Clock;
 use agtp_model::Failure;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::{FallocateFlags, fallocate};
@@ -21,28 +22,35 @@ const REFUSALS_MAX: [u32; 2] = [1000, 9000];
 const READING_AGE_MAX: Duration = Duration::from_millis(2);
 const PAUSE: Duration = Duration::from_millis(200);
 
-pub(crate) struct Disk {
+/// Watches the free space under the store.
+pub struct Disk {
     folder: PathBuf,
     floor: u64,
-    reading: Mutex<Reading>,
+    clock: Clock,
+    reading: Mutex<Measurement>,
 }
 
+/// Who sent a request. This decides how it is treated while the disk is nearly full.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Sender {
+pub enum SenderClass {
+    /// It has proven nothing.
     Stranger,
+    /// An agent that has proven who it is.
     Proven,
+    /// A registrar that the host trusts, other than its own.
     OtherRegistrar,
+    /// The host's own registrar.
     OwnRegistrar,
 }
 
-struct Reading {
+struct Measurement {
     at: Instant,
     free: u64,
     is_low: bool,
     refusals_left: [u32; 2],
 }
 
-impl Reading {
+impl Measurement {
     fn can_answer(&self) -> bool {
         !self.is_low || self.free >= BYTES_TO_ANSWER
     }
@@ -55,7 +63,7 @@ fn refusal() -> Failure {
 
 impl Disk {
     /// Opening the store writes too.
-    pub(crate) fn make_room_to_open(folder: &Path, floor: u64) {
+    pub fn make_room_to_open(folder: &Path, floor: u64) {
         if agtp_storage::free_bytes(folder).is_some_and(|free| free < floor) {
             Self::give_up_reserve(folder);
         }
@@ -66,55 +74,57 @@ impl Disk {
         let _ = fs::remove_file(folder.join(RESERVE_FILE));
     }
 
-    pub(crate) fn new(folder: PathBuf, floor: u64) -> Self {
+    pub(crate) fn new(folder: PathBuf, floor: u64, clock: Clock) -> Self {
         let reading =
-            Reading { at: Instant::now(), free: 0, is_low: true, refusals_left: REFUSALS_MAX };
-        let disk = Self { folder, floor, reading: Mutex::new(reading) };
+            Measurement { at: clock.instant(), free: 0, is_low: true, refusals_left: REFUSALS_MAX };
+        let disk = Self { folder, floor, clock, reading: Mutex::new(reading) };
         disk.measure(&mut disk.reading.lock());
         disk.report_if(disk.is_low(), &disk.reading.lock());
         disk
     }
 
-    pub(crate) fn is_low(&self) -> bool {
+    /// Whether there is too little space to take new work.
+    pub fn is_low(&self) -> bool {
         self.read().is_low
     }
 
-    pub(crate) fn free_bytes(&self) -> u64 {
+    /// The free space when it was last measured.
+    pub fn free_bytes(&self) -> u64 {
         self.read().free
     }
 
-    /// For work that the host begins by itself.
-    pub(crate) async fn room(&self) {
+    /// Waits while the disk is nearly full. Work that the host begins by itself calls this first.
+    pub async fn wait_for_room(&self) {
         while self.is_low() {
-            tokio::time::sleep(PAUSE).await;
+            self.clock.sleep(PAUSE).await;
         }
     }
 
     /// Lets a request on, refuses it, or with `None` has its connection closed. A registrar can
     /// still revoke, erase and back up.
-    pub(crate) fn check(&self, sender: Sender) -> Option<Result<(), Failure>> {
+    pub fn check(&self, sender: SenderClass) -> Option<Result<(), Failure>> {
         let mut reading = self.read();
         if !reading.can_answer() {
             return None;
-        } else if !reading.is_low || sender == Sender::OwnRegistrar {
+        } else if !reading.is_low || sender == SenderClass::OwnRegistrar {
             return Some(Ok(()));
         }
-        let left = &mut reading.refusals_left[usize::from(sender != Sender::Stranger)];
+        let left = &mut reading.refusals_left[usize::from(sender != SenderClass::Stranger)];
         *left = left.checked_sub(1)?;
-        if sender == Sender::OtherRegistrar {
+        if sender == SenderClass::OtherRegistrar {
             return Some(Ok(()));
         }
         Some(Err(refusal()))
     }
 
     /// For what a request writes before [`check`](Self::check). It gives up the reserve if need be.
-    pub(crate) fn check_early(&self) -> Result<(), Failure> {
+    pub fn check_early(&self) -> Result<(), Failure> {
         self.read().can_answer().then_some(()).ok_or_else(refusal)
     }
 
-    fn read(&self) -> MutexGuard<'_, Reading> {
+    fn read(&self) -> MutexGuard<'_, Measurement> {
         let mut reading = self.reading.lock();
-        if reading.at.elapsed() > READING_AGE_MAX {
+        if self.clock.instant().saturating_duration_since(reading.at) > READING_AGE_MAX {
             let was_low = reading.is_low;
             self.measure(&mut reading);
             self.report_if(reading.is_low != was_low, &reading);
@@ -122,12 +132,15 @@ impl Disk {
         reading
     }
 
-    fn measure(&self, reading: &mut Reading) {
+    fn measure(&self, reading: &mut Measurement) {
         let free = || agtp_storage::free_bytes(&self.folder).unwrap_or(u64::MAX);
-        (reading.at, reading.free) = (Instant::now(), free());
+        reading.at = self.clock.instant();
+        reading.free = free();
         if !reading.is_low && reading.free < self.floor {
             Self::give_up_reserve(&self.folder);
-            (reading.is_low, reading.free, reading.refusals_left) = (true, free(), REFUSALS_MAX);
+            reading.is_low = true;
+            reading.free = free();
+            reading.refusals_left = REFUSALS_MAX;
         } else if reading.is_low && reading.free >= self.floor.saturating_add(RESERVE_BYTES) {
             // A filesystem that cannot set space aside does without.
             let _ = File::create(self.folder.join(RESERVE_FILE))
@@ -136,7 +149,7 @@ impl Disk {
         }
     }
 
-    fn report_if(&self, is_news: bool, Reading { free, is_low, .. }: &Reading) {
+    fn report_if(&self, is_news: bool, Measurement { free, is_low, .. }: &Measurement) {
         match (is_news, is_low) {
             (true, true) => tracing::error!(
                 free,

@@ -5,52 +5,56 @@ use std::sync::Arc;
 use agtp_model::Failure;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::deployment::Limits;
+use crate::files::Limits;
 
 /// A message up to this size is free: the cap on connections bounds those, and so a lifecycle
 /// call or a refusal always gets through.
-pub(crate) const FREE_BYTES: usize = 64 * 1024;
+pub const FREE_BYTES: usize = 64 * 1024;
 
-pub(crate) struct Budget {
-    main: Pool,
+pub struct MemoryPools {
+    main: MemoryPool,
     /// Apart, so that strangers cannot use up what proven callers need.
-    unproven: Pool,
+    unproven: MemoryPool,
 }
 
-pub(crate) struct Pool {
+pub struct MemoryPool {
     free: Arc<Semaphore>,
-    pub(super) bytes: usize,
+    bytes: usize,
 }
 
 /// Bytes taken from a pool until this is dropped.
 #[derive(Default)]
-pub(crate) struct Charge(Option<OwnedSemaphorePermit>);
+pub struct Reservation(Option<OwnedSemaphorePermit>);
 
-impl Budget {
+impl MemoryPools {
     pub(crate) fn new(limits: &Limits) -> Self {
-        let pool = |bytes| Pool { free: Arc::new(Semaphore::new(bytes)), bytes };
+        let pool = |bytes| MemoryPool { free: Arc::new(Semaphore::new(bytes)), bytes };
         let bytes = limits.buffered_bytes.get();
         Self { main: pool(bytes - bytes / 4), unproven: pool(bytes / 4) }
     }
 
-    pub(crate) fn pool(&self, is_proven: bool) -> &Pool {
+    pub fn pool(&self, is_proven: bool) -> &MemoryPool {
         if is_proven { &self.main } else { &self.unproven }
     }
 }
 
-impl Pool {
-    /// A charge for the most that `body` may weigh once it is parsed. An estimate alone must not
+impl MemoryPool {
+    /// A reservation for the most that `body` may weigh once it is parsed. An estimate alone must not
     /// refuse what an idle host has room for.
-    pub(super) fn charge_estimate(&self, weight: usize, body: &[u8]) -> Result<Charge, Failure> {
-        let mut charge = Charge::default();
-        self.grow(&mut charge, weight.min(self.bytes.saturating_sub(body.len())))?;
-        Ok(charge)
+    pub(crate) fn reserve_estimate(
+        &self,
+        weight: usize,
+        body: &[u8],
+    ) -> Result<Reservation, Failure> {
+        let mut reservation = Reservation::default();
+        self.grow(&mut reservation, weight.min(self.bytes.saturating_sub(body.len())))?;
+        Ok(reservation)
     }
 
-    /// Makes `charge` cover a message of so many bytes.
-    pub(crate) fn grow(&self, charge: &mut Charge, bytes: usize) -> Result<(), Failure> {
+    /// Makes `reservation` cover a message of so many bytes.
+    pub fn grow(&self, reservation: &mut Reservation, bytes: usize) -> Result<(), Failure> {
         let more = bytes.saturating_sub(
-            FREE_BYTES + charge.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits),
+            FREE_BYTES + reservation.0.as_ref().map_or(0, OwnedSemaphorePermit::num_permits),
         );
         if more == 0 {
             return Ok(());
@@ -66,7 +70,7 @@ impl Pool {
             )
             .retry_after(1)
         })?;
-        match &mut charge.0 {
+        match &mut reservation.0 {
             Some(held) => held.merge(permit),
             none => *none = Some(permit),
         }
@@ -74,7 +78,7 @@ impl Pool {
     }
 }
 
-impl Charge {
+impl Reservation {
     /// Gives back what a message of so many bytes does not need.
     pub(crate) fn shrink_to(&mut self, bytes: usize) {
         let needed = bytes.saturating_sub(FREE_BYTES);

@@ -13,30 +13,29 @@ const FIRST_BOUND_MICROS: u64 = 128;
 const STATUSES: usize = 600;
 
 /// Totals since the start. Whoever wants a rate takes the difference of two readings.
-pub(crate) struct Meter {
+pub struct Meter {
     latencies: [AtomicU64; BUCKETS],
     statuses: [AtomicU64; STATUSES],
-    pub(crate) latency_micros: AtomicU64,
+    pub latency_micros: AtomicU64,
     /// Requests whose connection was closed with no reply and no record.
-    pub(crate) unanswered: AtomicU64,
-    pub(crate) crashes: AtomicU64,
+    pub unanswered: AtomicU64,
+    pub crashes: AtomicU64,
 }
 
 impl Default for Meter {
     fn default() -> Self {
-        let (latencies, latency_micros, unanswered, crashes) = Default::default();
         Self {
-            latencies,
+            latencies: Default::default(),
             statuses: [const { AtomicU64::new(0) }; STATUSES],
-            latency_micros,
-            unanswered,
-            crashes,
+            latency_micros: 0.into(),
+            unanswered: 0.into(),
+            crashes: 0.into(),
         }
     }
 }
 
 impl Meter {
-    pub(crate) fn note(&self, status: u16, latency: Duration) {
+    pub fn note(&self, status: u16, latency: Duration) {
         let micros = u64::try_from(latency.as_micros()).unwrap_or(u64::MAX);
         let bucket = (micros / FIRST_BOUND_MICROS)
             .checked_ilog2()
@@ -47,14 +46,14 @@ impl Meter {
     }
 
     /// Each bucket's bound in microseconds, and its count. The last takes all that is longer too.
-    pub(crate) fn latencies(&self) -> [(u64, u64); BUCKETS] {
+    pub fn latencies(&self) -> [(u64, u64); BUCKETS] {
         std::array::from_fn(|bucket| {
             (FIRST_BOUND_MICROS << bucket, self.latencies[bucket].load(Relaxed))
         })
     }
 
     /// Those that have been given, with their counts.
-    pub(crate) fn statuses(&self) -> impl Iterator<Item = (u16, u64)> {
+    pub fn statuses(&self) -> impl Iterator<Item = (u16, u64)> {
         (0..)
             .zip(&self.statuses)
             .map(|(status, count)| (status, count.load(Relaxed)))
@@ -62,7 +61,7 @@ impl Meter {
     }
 
     /// For the console.
-    pub(crate) fn reading(&self) -> Value {
+    pub fn reading(&self) -> Value {
         let buckets =
             self.latencies().map(|(bound, count)| json!({"under_micros": bound, "count": count}));
         let sum = |wanted: fn(u16) -> bool| {
