@@ -1,214 +1,196 @@
-//! The supervisor: it alone starts, restarts and stops the actors of agents and sessions.
+//! The registry starts actors on demand, restarts those that crash, and stops those that are idle.
 //!
-//! A request to an awake agent reads its address from a shared table and never visits the
-//! registry. Every request holds a [`Permit`] until it is sealed, and an actor is put to sleep
-//! only while there is none, under the lock that hands them out. So no message is lost to an
-//! actor that is stopping, and no agent ever has two.
+//! A request for an actor that is awake reads its address from a shared table. Only waking one
+//! goes through the supervisor actor.
 
 use std::{
-    collections::HashMap,
     hash::Hash,
-    marker::PhantomData,
-    num::NonZero,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
-use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context, Handler, Message, MessageResult};
-use agtp_agent::hosting::{AgentActor, Clock};
-use agtp_model::{AgentId, Digest, Failure};
-use parking_lot::{Mutex, RwLock};
-
-use crate::{
-    deployment::Limits, error::internal, host::Host, ledger::AgentLedger,
-    lifecycle::LifecycleStream, sessions::SessionActor,
+use actix::{
+    Actor, Addr, AsyncContext, Context, Handler, Message, MessageResult, Supervised, dev::channel,
 };
+use agtp_agent::hosting::Clock;
+use agtp_model::Failure;
+use futures_util::FutureExt;
 
-/// An actor of which each agent, or each session, has at most one, started on demand.
-pub(crate) trait OnDemand: Actor<Context = Context<Self>> {
-    type Id: Copy + Eq + Hash + Send + Sync + 'static;
+use super::{
+    table::{AwakeTable, Permit, Sweepable, holders},
+    tasks::Tasks,
+};
+use crate::{failures::internal, node::Node};
 
-    fn table(tables: &Tables) -> &Table<Self>;
-    fn wake(host: Arc<Host>, id: Self::Id) -> Self;
-}
+/// So that an actor which crashes again at once cannot hold its thread.
+const PAUSE_BEFORE_RESTART: Duration = Duration::from_millis(10);
+/// actix applies this only to messages that are sent with `send`. Permits bound the rest.
+const MAILBOX_CAPACITY: usize = 16;
 
-impl OnDemand for SessionActor {
-    type Id = Digest;
-
-    fn table(tables: &Tables) -> &Table<Self> {
-        &tables.sessions
-    }
-
-    fn wake(host: Arc<Host>, _: Digest) -> Self {
-        Self::new(host)
-    }
-}
-
-impl OnDemand for AgentActor<AgentLedger> {
-    type Id = AgentId;
-
-    fn table(tables: &Tables) -> &Table<Self> {
-        &tables.agents
-    }
-
-    fn wake(host: Arc<Host>, id: AgentId) -> Self {
-        Self::new(AgentLedger::new(host, id))
-    }
-}
-
-impl OnDemand for LifecycleStream {
-    type Id = AgentId;
-
-    fn table(tables: &Tables) -> &Table<Self> {
-        &tables.lifecycles
-    }
-
-    fn wake(host: Arc<Host>, id: AgentId) -> Self {
-        Self::new(host, id)
-    }
-}
-
-/// Keeps an actor awake, and counts as one request waiting for it.
-pub(crate) type Permit<A> = Arc<Awake<A>>;
-
-pub(crate) struct Awake<A: Actor> {
-    pub(crate) address: Addr<A>,
-    was_used: AtomicBool,
-}
-
-pub(crate) struct Table<A: OnDemand>(RwLock<HashMap<A::Id, Permit<A>>>);
-
-impl<A: OnDemand> Table<A> {
-    fn permit(&self, id: A::Id) -> Option<Permit<A>> {
-        let table = self.0.read();
-        let awake = table.get(&id).filter(|awake| awake.address.connected())?;
-        awake.was_used.store(true, Relaxed);
-        Some(Arc::clone(awake))
-    }
-
-    /// Puts to sleep those that nobody has used since the last sweep, until `keep` are left.
-    /// An actor stops when its last address is dropped.
-    fn sweep(&self, keep: usize) {
-        let mut table = self.0.write();
-        let mut excess = table.len().saturating_sub(keep);
-        table.retain(|_, awake| {
-            let sleeps =
-                excess > 0 && !awake.was_used.swap(false, Relaxed) && Arc::get_mut(awake).is_some();
-            excess -= usize::from(sleeps);
-            !sleeps
-        });
-    }
-}
-
-pub(crate) struct Tables {
-    agents: Table<AgentActor<AgentLedger>>,
-    lifecycles: Table<LifecycleStream>,
-    sessions: Table<SessionActor>,
-}
-
-/// The handle through which requests reach actors.
-pub(crate) struct Registry {
+/// Supervises all the actors of one shard.
+#[derive(Clone)]
+pub struct Registry {
+    node: Arc<Node>,
+    tasks: Arc<Tasks>,
     supervisor: Addr<Supervisor>,
-    tables: Arc<Tables>,
-    arbiters: Vec<ArbiterHandle>,
-    threads: Mutex<Vec<Arbiter>>,
-    next_arbiter: AtomicUsize,
+}
+
+/// The actors of one kind. Each id has at most one, which starts on its first request.
+pub struct Actors<K, A: Actor> {
+    registry: Registry,
+    kind: &'static str,
+    table: Arc<AwakeTable<K, A>>,
+    make: Arc<dyn Fn(K) -> A + Send + Sync>,
 }
 
 impl Registry {
-    /// Starts the supervisor on this thread, and one arbiter per core.
-    pub(crate) fn start(limits: &Limits, clock: &Clock) -> Self {
-        let tables = Arc::new(Tables {
-            agents: Table(RwLock::default()),
-            lifecycles: Table(RwLock::default()),
-            sessions: Table(RwLock::default()),
+    /// Starts the supervisor on this thread. Every actor runs as one of `tasks`.
+    pub(crate) fn start(node: &Arc<Node>, tasks: &Arc<Tasks>) -> Self {
+        let context = Context::new();
+        let supervisor = context.address();
+        tasks.spawn_here(context.into_future(Supervisor { tables: Vec::new() }));
+        let idle = node.limits().idle_agent_seconds.duration();
+        tasks.spawn_here(sweep_every(idle, node.clock().clone(), supervisor.clone()));
+        Self { node: Arc::clone(node), tasks: Arc::clone(tasks), supervisor }
+    }
+
+    /// A new kind of actor, which `make` builds for an id. `kind` names it in the log.
+    pub fn on_demand<K: Eq + Hash + Send + Sync + 'static, A: Actor>(
+        &self,
+        kind: &'static str,
+        make: impl Fn(K) -> A + Send + Sync + 'static,
+    ) -> Actors<K, A> {
+        let table = Arc::new(AwakeTable::new());
+        self.supervisor.do_send(Watch(Arc::clone(&table) as _));
+        Actors { registry: self.clone(), kind, table, make: Arc::new(make) }
+    }
+
+    /// Starts one actor, which runs for as long as somebody has its address.
+    ///
+    /// If it panics, the message in hand is lost. It keeps its address and its mailbox, and
+    /// [`Supervised::restarting`] puts its state right before it takes the next message.
+    pub fn start_actor<A: Supervised<Context = Context<A>>>(
+        &self,
+        kind: &'static str,
+        make: impl FnOnce() -> A + Send + 'static,
+    ) -> Addr<A> {
+        let (sender, mailbox) = channel::channel(MAILBOX_CAPACITY);
+        let node = Arc::clone(&self.node);
+        let tasks = Arc::clone(&self.tasks);
+        self.node.arbiters().next().spawn_fn(move || {
+            tasks.spawn_here(async move {
+                let mut actor = Context::with_receiver(mailbox).into_future(make());
+                while AssertUnwindSafe(&mut actor).catch_unwind().await.is_err() {
+                    tracing::error!(kind, "an actor crashed, and is restarted");
+                    node.meter().crashes.fetch_add(1, Relaxed);
+                    node.clock().sleep(PAUSE_BEFORE_RESTART).await;
+                    if !actor.restart() {
+                        return;
+                    }
+                }
+            });
         });
-        let supervisor =
-            Supervisor { tables: Arc::clone(&tables), awake_max: limits.awake_agents.get() }
-                .start();
-        let (sweeper, clock, idle) =
-            (supervisor.clone(), clock.clone(), limits.idle_agent_seconds.duration());
-        actix_rt::spawn(async move {
-            let mut last = clock.instant();
-            loop {
-                clock.sleep_until(last + idle).await;
-                // After a jump of the clock, two sweeps do what any number would.
-                last = (last + idle).max(clock.instant() - idle);
-                sweeper.do_send(Sweep);
-            }
-        });
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let arbiters = (0..cores).map(|_| Arbiter::new()).collect::<Vec<_>>();
-        let (arbiters, threads) =
-            (arbiters.iter().map(Arbiter::handle).collect(), Mutex::new(arbiters));
-        Self { supervisor, tables, arbiters, threads, next_arbiter: AtomicUsize::new(0) }
-    }
-
-    /// The arbiters, in turn.
-    pub(crate) fn arbiter(&self) -> &ArbiterHandle {
-        &self.arbiters[self.next_arbiter.fetch_add(1, Relaxed) % self.arbiters.len()]
-    }
-
-    pub(crate) fn awake_count(&self) -> usize {
-        self.tables.agents.0.read().len()
-    }
-
-    /// How many requests all agents have in hand, and the most that any has.
-    pub(crate) fn queue_depths(&self) -> (usize, usize) {
-        let agents = self.tables.agents.0.read();
-        let depths = agents.values().map(|permit| Arc::strong_count(permit) - 1);
-        depths.fold((0, 0), |(all, most), depth| (all + depth, most.max(depth)))
-    }
-
-    pub(crate) fn is_awake(&self, id: AgentId) -> bool {
-        self.tables.agents.0.read().contains_key(&id)
-    }
-
-    /// Drops every actor, and returns the threads for whoever wants to wait for that.
-    pub(crate) fn stop(&self) -> Vec<Arbiter> {
-        let threads = std::mem::take(&mut *self.threads.lock());
-        threads.iter().for_each(|arbiter| _ = arbiter.stop());
-        threads
+        Addr::new(sender)
     }
 }
 
-impl Host {
-    /// A permit for an agent's actor, which is woken if need be. It is refused if `waiting_max`
-    /// requests hold one already: actix puts no bound on a mailbox.
-    pub(crate) async fn admit<A: OnDemand>(
-        self: &Arc<Self>,
-        id: A::Id,
-        waiting_max: usize,
-    ) -> Result<Permit<A>, Failure> {
-        let permit = match A::table(&self.registry.tables).permit(id) {
+impl<K, A> Actors<K, A>
+where
+    K: Copy + Eq + Hash + Send + Sync + 'static,
+    A: Supervised<Context = Context<A>>,
+{
+    /// A permit for an actor, which is woken if need be. It is refused if `waiting_max` requests
+    /// hold one already.
+    pub async fn admit(&self, id: K, waiting_max: usize) -> Result<Permit<A>, Failure> {
+        let permit = match self.table.permit(&id) {
             Some(permit) => permit,
             None => {
-                let wake = Wake { host: Arc::clone(self), id, actor: PhantomData };
+                let wake = Wake { actors: self.clone(), id };
                 self.registry.supervisor.send(wake).await.map_err(internal)?
             }
         };
-        // One of the holders is the table.
-        if Arc::strong_count(&permit) - 1 > waiting_max {
-            return Err(Failure::new(
-                503,
-                "agent-overloaded",
-                "too many requests are waiting for this agent; try again shortly",
-            )
-            .retry_after(1));
+        if holders(&permit) > waiting_max {
+            let explanation = "too many requests are waiting for this agent; try again shortly";
+            return Err(Failure::new(503, "agent-overloaded", explanation).retry_after(1));
         }
         Ok(permit)
+    }
+
+    /// Whether this id has an actor now.
+    pub fn is_awake(&self, id: K) -> bool {
+        self.table.contains(&id)
+    }
+
+    /// How many ids have one.
+    pub fn awake_count(&self) -> usize {
+        self.table.len()
+    }
+
+    /// How many requests all of them have in hand, and the most that any one has.
+    pub fn queue_depths(&self) -> (usize, usize) {
+        self.table.queue_depths()
+    }
+
+    /// Only the supervisor calls this, so no id is started twice.
+    fn wake(&self, id: K) -> Permit<A> {
+        if let Some(permit) = self.table.permit(&id) {
+            return permit;
+        }
+        let awake_max = self.registry.node.limits().awake_agents.get();
+        // The first pass spares those in recent use. Going a tenth under the limit keeps sweeps rare.
+        for _ in 0..2 {
+            if self.table.len() >= awake_max {
+                self.table.sweep(awake_max - awake_max.div_ceil(10));
+            }
+        }
+        let make = Arc::clone(&self.make);
+        self.table.insert(id, self.registry.start_actor(self.kind, move || make(id)))
+    }
+}
+
+impl<K, A: Actor> Clone for Actors<K, A> {
+    fn clone(&self) -> Self {
+        Self {
+            registry: self.registry.clone(),
+            kind: self.kind,
+            table: Arc::clone(&self.table),
+            make: Arc::clone(&self.make),
+        }
+    }
+}
+
+async fn sweep_every(idle: Duration, clock: Clock, supervisor: Addr<Supervisor>) {
+    let mut last = clock.instant();
+    loop {
+        clock.sleep_until(last + idle).await;
+        // After a jump of the clock, two sweeps do what any number would.
+        last = (last + idle).max(clock.instant() - idle);
+        supervisor.do_send(Sweep);
     }
 }
 
 struct Supervisor {
-    tables: Arc<Tables>,
-    awake_max: usize,
+    tables: Vec<Arc<dyn Sweepable>>,
 }
 
 impl Actor for Supervisor {
     type Context = Context<Self>;
+}
+
+/// Adds a table to those that are swept.
+struct Watch(Arc<dyn Sweepable>);
+
+impl Message for Watch {
+    type Result = ();
+}
+
+impl Handler<Watch> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Watch(table): Watch, _: &mut Context<Self>) {
+        self.tables.push(table);
+    }
 }
 
 struct Sweep;
@@ -221,41 +203,27 @@ impl Handler<Sweep> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Sweep: Sweep, _: &mut Context<Self>) {
-        self.tables.agents.sweep(0);
-        self.tables.lifecycles.sweep(0);
-        self.tables.sessions.sweep(0);
+        self.tables.iter().for_each(|table| table.sweep(0));
     }
 }
 
-struct Wake<A: OnDemand> {
-    host: Arc<Host>,
-    id: A::Id,
-    actor: PhantomData<fn() -> A>,
+struct Wake<K, A: Actor> {
+    actors: Actors<K, A>,
+    id: K,
 }
 
-impl<A: OnDemand> Message for Wake<A> {
+impl<K, A: Actor> Message for Wake<K, A> {
     type Result = Permit<A>;
 }
 
-impl<A: OnDemand> Handler<Wake<A>> for Supervisor {
-    type Result = MessageResult<Wake<A>>;
+impl<K, A> Handler<Wake<K, A>> for Supervisor
+where
+    K: Copy + Eq + Hash + Send + Sync + 'static,
+    A: Supervised<Context = Context<A>>,
+{
+    type Result = MessageResult<Wake<K, A>>;
 
-    /// An actor that has died is replaced here too: its address no longer counts as awake.
-    fn handle(&mut self, Wake { host, id, .. }: Wake<A>, _: &mut Context<Self>) -> Self::Result {
-        let table = A::table(&self.tables);
-        if let Some(permit) = table.permit(id) {
-            return MessageResult(permit);
-        }
-        // The first pass spares those in recent use. Going a tenth under the cap keeps sweeps rare.
-        for _ in 0..2 {
-            if table.0.read().len() >= self.awake_max {
-                table.sweep(self.awake_max - self.awake_max.div_ceil(10));
-            }
-        }
-        let arbiter = host.registry.arbiter().clone();
-        let address = A::start_in_arbiter(&arbiter, move |_| A::wake(host, id));
-        let permit = Arc::new(Awake { address, was_used: AtomicBool::new(true) });
-        table.0.write().insert(id, Arc::clone(&permit));
-        MessageResult(permit)
+    fn handle(&mut self, Wake { actors, id }: Wake<K, A>, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(actors.wake(id))
     }
 }
