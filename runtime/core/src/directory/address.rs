@@ -4,59 +4,72 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use agtp_wire::{HostPort, Uri};
 
-use super::PeerHost;
-use crate::{host::Host, setup::Setup};
+use crate::{
+    files::parse_host,
+    node::Node,
+    setup::{PeerHost, Setup},
+};
 
 /// An agent as a request or a handler names it.
-pub(crate) struct Address<'a> {
+pub struct AgentAddress<'a> {
     /// Its name or id.
-    pub(crate) label: String,
-    pub(crate) place: Place<'a>,
+    pub label: String,
+    /// Which host the text names.
+    pub location: Location<'a>,
 }
 
-pub(crate) enum Place<'a> {
+/// The host that an address names.
+pub enum Location<'a> {
     /// The text names no host.
     Unstated,
+    /// It names this host.
     Here,
+    /// It names a peer that the operator has listed.
     Peer(&'a PeerHost),
     /// It is never dialled.
     Elsewhere,
 }
 
-impl<'a> Address<'a> {
-    pub(crate) fn read(host: &Host, setup: &'a Setup, text: &str) -> Self {
+impl<'a> AgentAddress<'a> {
+    /// Reads a name, an id or a URI.
+    pub fn read(node: &Node, setup: &'a Setup, text: &str) -> Self {
         let uri = text.parse::<Uri>().ok();
         let label = uri.as_ref().and_then(Uri::agent).unwrap_or(text).to_owned();
         let Some(named) = uri.as_ref().and_then(Uri::host) else {
-            return Self { label, place: Place::Unstated };
+            return Self { label, location: Location::Unstated };
         };
         // Peers come first, since one may share this host's domain and differ only in its port.
         let is_named = |peer: &&PeerHost| {
             same_name(&peer.address, named) && peer.address.port() == named.port()
         };
-        let place = match setup.peers.hosts.iter().find(is_named) {
-            Some(peer) => Place::Peer(peer),
-            None if is_this_host(host, setup, named) => Place::Here,
-            None => Place::Elsewhere,
+        let location = match setup.peers.hosts.iter().find(is_named) {
+            Some(peer) => Location::Peer(peer),
+            None if is_this_host(node, setup, named) => Location::Here,
+            None => Location::Elsewhere,
         };
-        Self { label, place }
+        Self { label, location }
     }
 
     /// The name or id, unless the text points to another host.
-    pub(crate) fn local_label(&self) -> Option<&str> {
-        matches!(self.place, Place::Unstated | Place::Here).then_some(&self.label)
+    pub fn local_label(&self) -> Option<&str> {
+        matches!(self.location, Location::Unstated | Location::Here).then_some(&self.label)
     }
 }
 
-fn is_this_host(host: &Host, setup: &Setup, named: &HostPort) -> bool {
+fn is_this_host(node: &Node, setup: &Setup, named: &HostPort) -> bool {
     let config = &setup.config;
-    let listening = host.address.get().copied().unwrap_or(config.listen());
+    let listening = node.listeners().agtp.get().copied().unwrap_or(config.listen());
     // The host publishes its names both as they are written and with the port that it listens on.
     let is_named = |own: HostPort| {
         same_name(&own, named) && [own.port(), listening.port()].contains(&named.port())
     };
-    let names =
-        [&host.server_id].into_iter().chain(&config.server.domain).chain(&config.http.hosts);
+    let names = config
+        .server
+        .domain
+        .iter()
+        .chain(&config.http.hosts)
+        .map(String::as_str)
+        .chain([node.server_id()]);
     names.filter_map(|name| parse_host(name).ok()).any(is_named) || listens_at(listening, named)
 }
 
@@ -75,11 +88,6 @@ fn listens_at(listening: SocketAddr, named: &HostPort) -> bool {
 
 fn same_name(one: &HostPort, other: &HostPort) -> bool {
     one.host().trim_end_matches('.') == other.host().trim_end_matches('.')
-}
-
-/// A host as the configuration gives it, with or without the scheme.
-pub(super) fn parse_host(text: &str) -> Result<HostPort, agtp_model::Invalid> {
-    text.trim().trim_start_matches("agtp://").trim_end_matches('/').parse()
 }
 
 #[cfg(test)]

@@ -5,24 +5,35 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use agtp_model::{Digest, Profile, Status, Terms, Tier};
-use agtp_storage::{Batch, Error, Store};
+use agtp_model::{AgentId, Digest, Profile, Status, Terms, Tier};
+use agtp_storage::Batch;
 use serde_json::json;
 
-use super::{Agent, Directory};
+use super::{Directory, agent::Agent};
 use crate::{
-    rows::{self, AgentRow},
-    setup::HOST,
+    error::StoreError,
+    files::HOST,
+    rows::{AGENTS, AgentRow, NAMES, RowKey, Rows, Table, encode},
 };
 
+/// By zone, word, and then an agent's name or a group: nothing. It says who has that word.
+const WORDS: Table<Vec<u8>, ()> = Table::single_writer(b"term/");
+/// By group and name: nothing. It lists the agents that are described alike.
+const GROUPS: Table<(Digest, String), ()> = Table::single_writer(b"group/");
+/// By mark and name: the agent's id.
+const MARKED: Table<Vec<u8>, AgentId> = Table::single_writer(b"marked/");
+
+/// The byte after a word, which says whether a name or a group follows.
 const BY_NAME: u8 = b'n';
 const BY_GROUP: u8 = b'g';
+const ZONE_HASH_BYTES: usize = 8;
 
-/// What few agents are. Under its prefix are their names, as under [`rows::NAMES`].
+/// A property that few agents have. Each has an index, so that listing them reads no others.
 #[derive(Clone, Copy)]
-pub(crate) enum Mark {
+pub enum Mark {
     /// Any but active.
     Status(Status),
+    /// The host has parked it after too many crashes.
     Parked,
     /// It claims Tier 1 or Tier 3.
     OtherTier,
@@ -31,17 +42,18 @@ pub(crate) enum Mark {
 }
 
 impl Mark {
-    pub(crate) fn active_in(issuer: &agtp_model::PublicKey, domain: &str) -> Self {
+    /// The mark of the active agents that one registrar issued under one domain.
+    pub fn active_in(issuer: &agtp_model::PublicKey, domain: &str) -> Self {
         let domain = domain.trim().trim_end_matches('.').to_lowercase();
         Self::ActiveIn(Digest::of_parts(&[issuer.as_bytes(), domain.as_bytes()]))
     }
 
-    pub(crate) fn prefix(self) -> Vec<u8> {
+    fn prefix(self) -> Vec<u8> {
         match self {
-            Self::ActiveIn(domain) => [b"marked/domain/", &domain.0[..16]].concat(),
-            Self::Status(status) => format!("marked/{status}/").into(),
-            Self::Parked => b"marked/parked/".into(),
-            Self::OtherTier => b"marked/tier/".into(),
+            Self::ActiveIn(domain) => [b"domain/", &domain.0[..16]].concat(),
+            Self::Status(status) => format!("{status}/").into(),
+            Self::Parked => b"parked/".into(),
+            Self::OtherTier => b"tier/".into(),
         }
     }
 
@@ -65,15 +77,22 @@ impl Mark {
 }
 
 /// Brings the index up to changed rows, in their batch.
-pub(super) fn update(store: &Store, changed: &[AgentRow], batch: &mut Batch) -> Result<(), Error> {
-    let (mut joined, mut left) = (HashSet::new(), HashMap::new());
+pub(super) fn update(
+    rows: &Rows,
+    changed: &[AgentRow],
+    batch: &mut Batch,
+) -> Result<(), StoreError> {
+    let mut joined = HashSet::new();
+    let mut left = HashMap::new();
     let mut removed = HashSet::new();
     for new in changed {
-        let old: Option<AgentRow> = rows::get(store, &rows::agent(new.profile.id))?;
-        let (were, are) = (old.as_ref().map(Mark::keys).unwrap_or_default(), Mark::keys(new));
-        were.difference(&are).for_each(|key| batch.delete(key));
-        are.difference(&were).for_each(|key| rows::put(batch, key, &new.profile.id));
-        let (before, after) = (old.as_ref().map(own_keys).unwrap_or_default(), own_keys(new));
+        let old = rows.get(&AGENTS.key(new.profile.id))?;
+        let were = old.as_ref().map(Mark::keys).unwrap_or_default();
+        let are = Mark::keys(new);
+        were.difference(&are).for_each(|key| batch.delete(MARKED.key(key).as_bytes()));
+        are.difference(&were).for_each(|key| MARKED.key(key).put_in(batch, &new.profile.id));
+        let before = old.as_ref().map(own_keys).unwrap_or_default();
+        let after = own_keys(new);
         if before == after {
             continue;
         }
@@ -81,52 +100,69 @@ pub(super) fn update(store: &Store, changed: &[AgentRow], batch: &mut Batch) -> 
             batch.delete(key);
             removed.insert(key.clone());
         }
-        after.difference(&before).for_each(|key| rows::put(batch, key, &()));
+        after.difference(&before).for_each(|key| batch.put(key, encode(&())));
         if !after.is_empty() && joined.insert(group_of(new)) {
-            group_keys(new).for_each(|key| rows::put(batch, &key, &()));
+            group_keys(new).for_each(|key| key.put_in(batch, &()));
         }
         left.extend(old.map(|old| (group_of(&old), old)));
     }
     // A group's words go with its last member.
     for (group, member) in left.iter().filter(|(group, _)| !joined.contains(*group)) {
-        let mut members = store.scan_keys(&rows::group(&group.0), None);
-        let stays =
-            members.find(|found| !found.as_ref().is_ok_and(|(key, _)| removed.contains(key)));
+        let mut members = rows.keys(GROUPS.under(*group));
+        let is_removed =
+            |(_, name): &(Digest, String)| removed.contains(GROUPS.key((*group, name)).as_bytes());
+        let stays = members.find(|found| !found.as_ref().is_ok_and(is_removed));
         if stays.transpose()?.is_none() {
-            group_keys(member).for_each(|key| batch.delete(&key));
+            group_keys(member).for_each(|key| batch.delete(key.as_bytes()));
         }
     }
     Ok(())
 }
 
-/// The keys of words whose groups have no member, which the first release left behind.
-pub(crate) fn unused_words(store: &Store) -> impl Iterator<Item = Result<Vec<u8>, Error>> {
-    let unless_used = |found: Result<(Vec<u8>, usize), Error>| {
-        let (key, _) = found?;
-        let after_zone = key.get(rows::term("", "").len() - 1..).unwrap_or_default();
+/// The keys of words whose groups have no member. The first release left those behind.
+pub fn unused_words(rows: &Rows) -> impl Iterator<Item = Result<RowKey<()>, StoreError>> {
+    let unless_used = |key: Result<Vec<u8>, StoreError>| {
+        let key = key?;
+        let after_zone = key.get(ZONE_HASH_BYTES..).unwrap_or_default();
         let posting = after_zone.splitn(2, |byte| *byte == 0).nth(1).unwrap_or_default();
         let Some(group) = posting.strip_prefix(&[BY_GROUP]) else { return Ok(None) };
-        let member = store.scan_keys(&rows::group(group), None).next().transpose()?;
-        Ok(member.is_none().then_some(key))
+        let member = rows.keys(GROUPS.starting_with(group)).next().transpose()?;
+        Ok(member.is_none().then(|| WORDS.key(&key)))
     };
-    store.scan_keys(rows::TERMS, None).filter_map(move |found| unless_used(found).transpose())
+    rows.keys(WORDS.all()).filter_map(move |key| unless_used(key).transpose())
 }
 
 impl Directory {
+    /// The names and ids of the agents that have a mark, or else of all agents, after a name.
+    pub fn names(
+        &self,
+        mark: Option<Mark>,
+        after: Option<&str>,
+    ) -> Box<dyn Iterator<Item = Result<(String, AgentId), StoreError>> + '_> {
+        let Some(prefix) = mark.map(Mark::prefix) else {
+            return Box::new(self.rows.scan(NAMES.all().after(after)));
+        };
+        let after = after.map(|name| [&prefix, name.as_bytes()].concat());
+        let marked = self.rows.scan(MARKED.starting_with(&prefix).after(after.as_deref()));
+        Box::new(marked.map(move |row| {
+            row.map(|(key, id)| (String::from_utf8_lossy(&key[prefix.len()..]).into_owned(), id))
+        }))
+    }
+
     /// Up to `most` agents of a zone that may have one of the terms, those with the rarest terms
     /// first, and whether that is all of them. It wakes and caches nobody.
-    pub(crate) fn candidates(
+    pub fn candidates(
         &self,
         zone: &str,
         terms: &Terms,
         most: usize,
-    ) -> Result<(Vec<Agent>, bool), Error> {
+    ) -> Result<(Vec<Agent>, bool), StoreError> {
         let setup = self.setup();
         let mut lists = Vec::new();
         for term in terms.iter() {
             let mut names = Vec::from_iter(setup.programs.agents_with(term).map(String::from));
             for term in setup.programs.kinds_with(term).map(kind_term).chain([term.to_owned()]) {
-                self.gather(&rows::term(zone, &term), most + 1, &mut names)?;
+                self.gather(&word(zone, &term), most + 1, &mut names)?;
             }
             lists.push(names);
         }
@@ -138,11 +174,12 @@ impl Directory {
     }
 
     /// The agents of a zone that have endpoint files, and the first few of each kind.
-    pub(crate) fn serving(&self, zone: &str, per_kind_max: usize) -> Result<Vec<Agent>, Error> {
-        let (setup, mut names) = (self.setup(), Vec::new());
+    pub fn serving(&self, zone: &str, per_kind_max: usize) -> Result<Vec<Agent>, StoreError> {
+        let setup = self.setup();
+        let mut names = Vec::new();
         for (name, _) in setup.programs.all() {
             let most = names.len() + per_kind_max;
-            self.gather(&rows::term(zone, &kind_term(name)), most, &mut names)?;
+            self.gather(&word(zone, &kind_term(name)), most, &mut names)?;
         }
         names.extend(setup.programs.mounts().map(|(name, ..)| name.to_string()));
         self.load(zone, names.iter())
@@ -152,29 +189,32 @@ impl Directory {
         &self,
         zone: &str,
         names: impl Iterator<Item = &'n String>,
-    ) -> Result<Vec<Agent>, Error> {
+    ) -> Result<Vec<Agent>, StoreError> {
         let mut agents = Vec::new();
         for name in names {
-            if let Some(id) = rows::get(&self.store, &rows::name(name))? {
-                agents.push(self.dress(rows::expect(&self.store, &rows::agent(id))?));
+            if let Some(id) = self.rows.get(&NAMES.key(name))? {
+                agents.push(self.uncached(id)?);
             }
         }
         agents.retain(|agent| zone_of(&agent.profile) == zone);
         Ok(agents)
     }
 
-    fn gather(&self, prefix: &[u8], most: usize, names: &mut Vec<String>) -> Result<(), Error> {
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        for posting in self.store.scan(prefix, None) {
-            match posting?.0[prefix.len()..].split_first() {
+    /// Adds the names of the agents that have a word, until there are `most`.
+    fn gather(&self, word: &[u8], most: usize, names: &mut Vec<String>) -> Result<(), StoreError> {
+        for posting in self.rows.keys(WORDS.starting_with(word)) {
+            match posting?[word.len()..].split_first() {
                 _ if names.len() >= most => break,
                 Some((&BY_GROUP, group)) => {
-                    let members = rows::group(group);
-                    for member in self.store.scan(&members, None).take(most - names.len()) {
-                        names.push(text(&member?.0[members.len()..]));
+                    for member in
+                        self.rows.keys(GROUPS.starting_with(group)).take(most - names.len())
+                    {
+                        names.push(member?.1);
                     }
                 }
-                name => names.extend(name.map(|(_, name)| text(name))),
+                name => {
+                    names.extend(name.map(|(_, name)| String::from_utf8_lossy(name).into_owned()))
+                }
             }
         }
         Ok(())
@@ -182,12 +222,13 @@ impl Directory {
 }
 
 impl Agent {
-    pub(crate) fn zone(&self) -> &str {
+    /// Its governance zone.
+    pub fn zone(&self) -> &str {
         zone_of(&self.profile)
     }
 
     /// The words of its name, description and capabilities.
-    pub(crate) fn own_terms(&self) -> Terms {
+    pub fn own_terms(&self) -> Terms {
         let mut terms = described(&self.profile);
         terms.add(self.profile.name.as_str());
         terms
@@ -195,20 +236,23 @@ impl Agent {
 }
 
 fn own_keys(row: &AgentRow) -> BTreeSet<Vec<u8>> {
-    let (name, zone) = (row.profile.name.as_str(), zone_of(&row.profile));
+    let name = row.profile.name.as_str();
+    let zone = zone_of(&row.profile);
     if name == HOST || row.standing.status == Status::Retired {
         return BTreeSet::new();
     }
-    let by_name = Terms::each_in(name)
-        .map(|term| [&rows::term(zone, &term), &[BY_NAME][..], name.as_bytes()].concat());
-    by_name.chain([[&rows::group(&group_of(row).0), name.as_bytes()].concat()]).collect()
+    let by_name = Terms::each_in(name).map(|term| {
+        WORDS.key(&[&word(zone, &term), &[BY_NAME][..], name.as_bytes()].concat()).bytes
+    });
+    by_name.chain([GROUPS.key((group_of(row), name)).bytes]).collect()
 }
 
 /// The keys that lead from words to the group that a row is in.
-fn group_keys(row: &AgentRow) -> impl Iterator<Item = Vec<u8>> {
-    let (group, zone) = (group_of(row), zone_of(&row.profile));
+fn group_keys(row: &AgentRow) -> impl Iterator<Item = RowKey<()>> {
+    let group = group_of(row);
+    let zone = zone_of(&row.profile);
     let terms = described(&row.profile).into_iter().chain(row.kind.as_deref().map(kind_term));
-    terms.map(move |term| [&rows::term(zone, &term), &[BY_GROUP][..], &group.0].concat())
+    terms.map(move |term| WORDS.key(&[&word(zone, &term), &[BY_GROUP][..], &group.0].concat()))
 }
 
 fn group_of(AgentRow { profile, kind, .. }: &AgentRow) -> Digest {
@@ -223,6 +267,11 @@ fn described(profile: &Profile) -> Terms {
         .chain(&profile.capabilities)
         .flat_map(|text| Terms::each_in(text))
         .collect()
+}
+
+/// The start of the keys of one word in one zone.
+fn word(zone: &str, term: &str) -> Vec<u8> {
+    [&Digest::of(zone).0[..ZONE_HASH_BYTES], term.as_bytes(), b"\0"].concat()
 }
 
 /// No word has a colon.

@@ -1,332 +1,245 @@
-//! Which agents exist and how they stand: rows in the store, behind a bounded cache.
+//! Which agents exist, and their status: rows in the store, behind a bounded cache.
 
-mod at_rest;
+mod address;
+mod agent;
 mod index;
+mod recipients;
+mod remote_agents;
 mod summary;
 
 use std::sync::Arc;
 
-use agtp_agent::{Kind, hosting::Binding};
-use agtp_model::{AgentId, Failure, Invalid, Profile, PublicKey, Status, Timestamp, Trust};
-use agtp_storage::{Batch, Error, Store};
-use agtp_wire::log::InclusionProof;
-pub use at_rest::AtRest;
-pub(crate) use index::{Mark, unused_words};
+use agtp_agent::Kind;
+use agtp_model::{AgentId, Digest, Failure, Timestamp};
+use agtp_recipes::Recipe;
+use agtp_storage::Batch;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use quick_cache::sync::Cache;
-use serde_json::Value;
-pub use summary::AgentSummary;
 
+use self::remote_agents::RemoteAgents;
+pub use self::{
+    address::{AgentAddress, Location},
+    agent::Agent,
+    index::{Mark, unused_words},
+    recipients::{MAILBOX_AGENT_BYTES, Recipient, Recipients, mailbox_of, mailbox_prefix},
+    remote_agents::Found,
+    summary::AgentSummary,
+};
 use crate::{
-    error::internal,
-    governance::callers::{self, AllowedCaller},
-    peers::Visit,
-    reminders,
-    rows::{self, AgentRow, Revision, Standing},
-    setup::Setup,
+    error::StoreError,
+    failures::agent_not_found,
+    files::HOST,
+    node::Node,
+    rows::{AGENTS, AgentRow, NAMES, REVISION, Revision, Rows},
+    setup::{RecipeTargets, Setup},
 };
 
 const AGENTS_CACHED: usize = 16_384;
 
-/// An agent as it stood when it was looked up.
-pub(crate) struct Agent {
-    pub(crate) profile: Profile,
-    pub(crate) standing: Standing,
-    pub(crate) trust: Trust,
-    /// One that is in the store stays there when its issuer leaves `[trust] issuers`.
-    has_trusted_issuer: bool,
-    pub(crate) settings: Arc<Value>,
-    pub(crate) callers: Option<Vec<AllowedCaller>>,
-    pub(crate) sponsor: Option<AgentId>,
-    pub(crate) kind_name: Option<String>,
-    /// What it serves. `None` also if this program lacks the kind that it names.
-    pub(crate) kind: Option<Arc<Kind>>,
-    /// Present if another host has it.
-    pub(crate) visit: Option<Visit>,
-}
-
-impl Agent {
-    fn new(row: AgentRow, setup: &Setup) -> Self {
-        let callers = callers::listed_for(&row, &setup.config);
-        let AgentRow { profile, kind: kind_name, settings, sponsor, standing, .. } = row;
-        let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref());
-        let trust = profile.trust.resolve(setup.vouches_for(&profile));
-        Self {
-            has_trusted_issuer: setup.trusts(&profile.issuer),
-            profile,
-            standing,
-            trust,
-            settings: Arc::new(settings.into()),
-            callers,
-            sponsor,
-            kind_name,
-            kind,
-            visit: None,
-        }
-    }
-
-    /// Its issuer is trusted, or it would not be here.
-    pub(crate) fn visitor(profile: Profile, status: Status, visit: Visit) -> Self {
-        let standing = Standing { status, ..Standing::new(Timestamp::now()) };
-        let trust = profile.trust.resolve(check_anchor(&profile).is_ok());
-        Self {
-            profile,
-            standing,
-            trust,
-            has_trusted_issuer: true,
-            settings: Arc::default(),
-            callers: None,
-            sponsor: None,
-            kind_name: None,
-            kind: None,
-            visit: Some(visit),
-        }
-    }
-
-    /// The endpoint to which its notifications are delivered.
-    pub(crate) fn inbox_handler(&self) -> Option<&Binding> {
-        Some(&self.kind.as_ref()?.router().find("NOTIFY", &[""; 0])?.to)
-    }
-
-    pub(crate) fn may_run(&self) -> Result<(), Failure> {
-        if self.standing.is_parked {
-            let explanation = "this agent crashed too often and is parked; its operator can clear that with `agtp-host agent restart`";
-            return Err(Failure::new(503, "agent-parked", explanation));
-        }
-        Ok(())
-    }
-
-    /// Whether it is granted an operator's power here, whatever one request claims.
-    pub(crate) fn is_operator(&self) -> bool {
-        let grant = &self.profile.grant;
-        self.visit
-            .as_ref()
-            .map_or(grant.holds_inspect_all(), |visit| visit.reach(grant).holds_inspect_all())
-    }
-
-    pub(crate) fn id(&self) -> AgentId {
-        self.profile.id
-    }
-
-    pub(crate) fn may_serve(&self) -> Result<(), Failure> {
-        self.in_service(503, 410).map_err(|failure| failure.with("agent_id", self.id()))
-    }
-
-    pub(crate) fn may_call(&self) -> Result<(), Failure> {
-        self.in_service(401, 401)?;
-        if !self.has_trusted_issuer {
-            let Profile { name, issuer, .. } = &self.profile;
-            let explanation = format!(
-                "this host does not trust the issuer of {name}; its operator can add \"{issuer}\" to [trust] issuers"
-            );
-            return Err(Failure::new(401, "issuer-not-trusted", explanation));
-        }
-        Ok(())
-    }
-
-    fn in_service(&self, if_suspended: u16, if_retired: u16) -> Result<(), Failure> {
-        let (name, Standing { status, since, .. }) = (&self.profile.name, &self.standing);
-        let failure = match status {
-            Status::Active | Status::Deprecated => return Ok(()),
-            Status::Suspended => Failure::new(
-                if_suspended,
-                "agent-suspended",
-                format!("{name} is suspended; its registrar can REINSTATE it"),
-            ),
-            Status::Retired => Failure::new(
-                if_retired,
-                "agent-retired",
-                format!("{name} is retired for good; use another agent"),
-            )
-            .with("revoked_at", since),
-        };
-        Err(failure.with("lifecycle_state", status.label()))
-    }
-}
-
-pub(crate) struct Directory {
-    store: Arc<Store>,
+/// The agents of one store, with the setup that serves them.
+pub struct Directory {
+    node: Arc<Node>,
+    rows: Rows,
+    host_id: AgentId,
     /// Replaced only while the gate is held for writing.
     setup: RwLock<Arc<Setup>>,
-    /// Seals hold this for reading and changes hold it for writing, so no turn is sealed on a
-    /// standing that an earlier entry of the log has ended.
+    /// Every transaction holds this for reading, and an edit of the directory for writing. So no
+    /// turn is sealed on a status that an earlier entry of the log has ended.
     gate: RwLock<Revision>,
     agents: Cache<AgentId, Arc<Agent>>,
     names: Cache<String, AgentId>,
+    remote: RwLock<Arc<RemoteAgents>>,
+}
+
+/// A look at the directory during which no agent changes. A thread that has one must not take a
+/// second or begin a transaction, since an edit that waits between the two would block both.
+pub struct View<'a> {
+    directory: &'a Directory,
+    gate: Gate<'a>,
+}
+
+enum Gate<'a> {
+    Shared(RwLockReadGuard<'a, Revision>),
+    Exclusive(RwLockWriteGuard<'a, Revision>),
+}
+
+/// What an edit of the directory changes.
+#[derive(Default)]
+pub struct DirectoryChanges {
+    /// The rows of new and changed agents.
+    pub agents: Vec<AgentRow>,
+    /// The setup that goes into service, with the hash of what the manifest takes from it.
+    pub setup: Option<(Arc<Setup>, Digest)>,
 }
 
 impl Directory {
-    pub(crate) fn open(store: Arc<Store>, setup: Arc<Setup>) -> Result<Self, Error> {
-        let gate = RwLock::new(rows::get(&store, rows::REVISION)?.unwrap_or_default());
+    pub(crate) fn open(
+        node: &Arc<Node>,
+        rows: Rows,
+        host_id: AgentId,
+        setup: Arc<Setup>,
+    ) -> Result<Self, StoreError> {
         Ok(Self {
-            store,
+            node: Arc::clone(node),
+            gate: RwLock::new(rows.get(&REVISION.key(()))?.unwrap_or_default()),
+            rows,
+            host_id,
             setup: RwLock::new(setup),
-            gate,
             agents: Cache::new(AGENTS_CACHED),
             names: Cache::new(AGENTS_CACHED),
+            remote: RwLock::default(),
         })
     }
 
-    /// No agent changes while the view lives. Never take a second one meanwhile.
-    pub(crate) fn view(&self) -> View<'_> {
-        View { directory: self, revision: self.gate.read() }
+    /// Keeps agents from changing until the view is dropped.
+    pub fn view(&self) -> View<'_> {
+        View { directory: self, gate: Gate::Shared(self.gate.read()) }
     }
 
-    pub(crate) fn setup(&self) -> Arc<Setup> {
+    pub(crate) fn exclusive_view(&self) -> View<'_> {
+        View { directory: self, gate: Gate::Exclusive(self.gate.write()) }
+    }
+
+    /// The setup that is in service.
+    pub fn setup(&self) -> Arc<Setup> {
         Arc::clone(&self.setup.read())
     }
 
-    pub(crate) fn edit(&self) -> Edit<'_> {
-        Edit { directory: self, revision: self.gate.write() }
+    /// The host's own agent, on whose chain goes all that the host answers itself.
+    pub fn host_id(&self) -> AgentId {
+        self.host_id
     }
 
     /// Agents in the order of their names, from `first` on. It wakes and caches nobody.
-    pub(crate) fn list(&self, first: &str) -> impl Iterator<Item = Result<Agent, Error>> + use<'_> {
-        let key = rows::name(first);
-        let later = self.store.scan(rows::NAMES, Some(&key)).map(|pair| pair.map(|(_, id)| id));
-        let ids = self.store.get(&key).transpose().into_iter().chain(later);
-        ids.map(|id| self.uncached(rows::decode(&id?)?))
+    pub(crate) fn list(
+        &self,
+        first: &str,
+    ) -> impl Iterator<Item = Result<Agent, StoreError>> + use<'_> {
+        let later = self.rows.values(NAMES.all().after(Some(first)));
+        let ids = self.rows.get(&NAMES.key(first)).transpose().into_iter().chain(later);
+        ids.map(|id| self.uncached(id?))
     }
 
     /// An agent that must exist, for a list that should not fill the cache.
-    pub(crate) fn uncached(&self, id: AgentId) -> Result<Agent, Error> {
-        Ok(self.dress(rows::expect(&self.store, &rows::agent(id))?))
+    pub fn uncached(&self, id: AgentId) -> Result<Agent, StoreError> {
+        Ok(self.to_agent(self.rows.require(&AGENTS.key(id))?))
     }
 
-    /// Parks an agent or lets it run again, and returns whether that changed anything.
-    pub(crate) fn set_parked(&self, id: AgentId, is_parked: bool) -> Result<bool, Error> {
-        let edit = self.edit();
-        let mut row: AgentRow = rows::expect(&self.store, &rows::agent(id))?;
-        let changes = std::mem::replace(&mut row.standing.is_parked, is_parked) != is_parked;
-        if changes {
-            let mut batch = Batch::default();
-            reminders::resume(&self.store, id, &mut batch)?;
-            edit.commit(&[row], batch)?;
-        }
-        Ok(changes)
+    /// What the agent with this name or id serves. The outer `None` means that there is no such agent.
+    pub fn kind_of(&self, label: &str) -> Option<Option<Arc<Kind>>> {
+        let view = self.view();
+        let found = if label == HOST { view.agent(self.host_id) } else { view.labelled(label) };
+        Some(found.ok()??.kind.clone())
     }
 
-    pub(crate) fn trusts(&self, issuer: &PublicKey) -> bool {
-        self.setup.read().config.trust.issuers.contains(issuer)
+    /// What a recipe calls, with the agents as they are now. `None` if a step leads nowhere.
+    pub fn recipe_targets(&self, setup: &Setup, recipe: &Recipe) -> Option<RecipeTargets> {
+        RecipeTargets::new(setup, recipe, &|label| self.kind_of(label)).ok()
     }
 
-    fn dress(&self, row: AgentRow) -> Agent {
+    fn to_agent(&self, row: AgentRow) -> Agent {
         Agent::new(row, &self.setup.read())
     }
 }
 
-pub(crate) struct View<'a> {
-    directory: &'a Directory,
-    revision: RwLockReadGuard<'a, Revision>,
-}
-
 impl View<'_> {
-    pub(crate) fn revision(&self) -> Revision {
-        *self.revision
+    /// The version of the manifest.
+    pub fn revision(&self) -> Revision {
+        match &self.gate {
+            Gate::Shared(revision) => **revision,
+            Gate::Exclusive(revision) => **revision,
+        }
     }
 
-    pub(crate) fn agent(&self, id: AgentId) -> Result<Option<Arc<Agent>>, Failure> {
-        let Directory { store, agents, .. } = self.directory;
+    /// The setup that goes with these agents.
+    pub fn setup(&self) -> Arc<Setup> {
+        self.directory.setup()
+    }
+
+    /// The id of the host's own agent.
+    pub fn host_id(&self) -> AgentId {
+        self.directory.host_id
+    }
+
+    /// The host's own agent.
+    pub fn host_agent(&self) -> Result<Arc<Agent>, Failure> {
+        self.known(self.host_id())
+    }
+
+    /// An agent of this host.
+    pub fn agent(&self, id: AgentId) -> Result<Option<Arc<Agent>>, Failure> {
+        let Directory { rows, agents, .. } = self.directory;
         if let Some(agent) = agents.get(&id) {
             return Ok(Some(agent));
         }
-        let row = rows::get(store, &rows::agent(id)).map_err(internal)?;
-        Ok(row
-            .map(|row| Arc::new(self.directory.dress(row)))
-            .inspect(|agent| agents.insert(id, Arc::clone(agent))))
+        let agent = rows.get(&AGENTS.key(id))?.map(|row| Arc::new(self.directory.to_agent(row)));
+        Ok(agent.inspect(|agent| agents.insert(id, Arc::clone(agent))))
     }
 
-    /// An agent of this host, or a visitor as it last stood.
-    pub(crate) fn caller(&self, id: AgentId) -> Result<Option<Arc<Agent>>, Failure> {
-        Ok(self.agent(id)?.or_else(|| self.directory.setup.read().peers.last_seen(id)))
+    /// An agent of this host, or a peer's agent as it was last seen.
+    pub fn caller(&self, id: AgentId) -> Result<Option<Arc<Agent>>, Failure> {
+        Ok(self.agent(id)?.or_else(|| self.directory.remote.read().last_seen(id)))
     }
 
-    /// The agent, or a 404.
-    pub(crate) fn known(&self, id: AgentId) -> Result<Arc<Agent>, Failure> {
-        self.agent(id)?.ok_or_else(not_found)
+    /// An agent of this host, or a 404.
+    pub fn known(&self, id: AgentId) -> Result<Arc<Agent>, Failure> {
+        self.agent(id)?.ok_or_else(agent_not_found)
     }
 
-    pub(crate) fn named(&self, name: &str) -> Result<Option<Arc<Agent>>, Failure> {
-        let Directory { store, names, .. } = self.directory;
+    /// The agent that has this name.
+    pub fn named(&self, name: &str) -> Result<Option<Arc<Agent>>, Failure> {
+        let Directory { rows, names, .. } = self.directory;
         let id = match names.get(name) {
             Some(id) => Some(id),
-            None => rows::get(store, &rows::name(name))
-                .map_err(internal)?
-                .inspect(|id| names.insert(name.to_owned(), *id)),
+            None => rows.get(&NAMES.key(name))?.inspect(|id| names.insert(name.to_owned(), *id)),
         };
         id.map_or(Ok(None), |id| self.agent(id))
     }
-}
 
-pub(crate) struct Edit<'a> {
-    directory: &'a Directory,
-    revision: RwLockWriteGuard<'a, Revision>,
-}
-
-impl Edit<'_> {
-    /// Commits changed agents together with `batch`, and raises the manifest's revision.
-    pub(crate) fn commit(self, changed: &[AgentRow], batch: Batch) -> Result<(), Error> {
-        self.commit_and(changed, batch, || ())
+    /// The agent that has this id, or else this name.
+    pub fn labelled(&self, label: &str) -> Result<Option<Arc<Agent>>, Failure> {
+        label.parse().map_or_else(|_| self.named(label), |id| self.agent(id))
     }
 
-    /// Like `commit`, and does something more before anything else can be sealed.
-    pub(crate) fn commit_and(
-        mut self,
-        changed: &[AgentRow],
-        batch: Batch,
-        more: impl FnOnce(),
-    ) -> Result<(), Error> {
-        self.revise(*self.revision, changed, batch).map(|()| more())
-    }
-
-    /// Like `commit`, with a new setup. The revision rises only if the manifest changes, which
-    /// the setup's digest tells.
-    pub(crate) fn switch(
-        mut self,
-        changed: &[AgentRow],
-        batch: Batch,
-        (setup, digest): (Arc<Setup>, agtp_model::Digest),
-    ) -> Result<(), Error> {
-        if !changed.is_empty() || digest != self.revision.setup {
-            self.revise(Revision { setup: digest, ..*self.revision }, changed, batch)?;
+    /// Makes committed changes visible. The view must be exclusive.
+    pub(crate) fn publish(&mut self, changes: DirectoryChanges, revision: Revision) {
+        let Directory { agents, names, setup, remote, .. } = self.directory;
+        for AgentRow { profile, .. } in &changes.agents {
+            agents.remove(&profile.id);
+            names.remove(profile.name.as_str());
         }
-        *self.directory.setup.write() = setup;
-        self.directory.agents.clear();
-        Ok(())
-    }
-
-    fn revise(
-        &mut self,
-        from: Revision,
-        changed: &[AgentRow],
-        mut batch: Batch,
-    ) -> Result<(), Error> {
-        index::update(&self.directory.store, changed, &mut batch)?;
-        for row in changed {
-            rows::put(&mut batch, &rows::agent(row.profile.id), row);
-            self.directory.agents.remove(&row.profile.id);
-            self.directory.names.remove(row.profile.name.as_str());
+        if let Some((new, _)) = changes.setup {
+            // What the peers said was checked against the old setup's trust.
+            if !Arc::ptr_eq(&new, &setup.read()) {
+                *remote.write() = Arc::default();
+            }
+            *setup.write() = new;
+            agents.clear();
         }
-        let next = Revision { number: from.number + 1, updated: Timestamp::now(), ..from };
-        rows::put(&mut batch, rows::REVISION, &next);
-        self.directory.store.commit(batch)?;
-        *self.revision = next;
-        Ok(())
+        if let Gate::Exclusive(current) = &mut self.gate {
+            **current = revision;
+        }
     }
 }
 
-/// An agent that claims to be in a log must prove it. DNS anchors are left to their registrar.
-pub(crate) fn check_anchor(profile: &Profile) -> Result<(), Invalid> {
-    match profile.trust.is_log_anchored() {
-        true => InclusionProof::check(profile.inclusion_proof.as_ref(), profile.id),
-        false => Ok(()),
+impl DirectoryChanges {
+    /// Adds the agents' rows and their index to a batch, and returns the manifest's revision after
+    /// it. That rises only if the manifest changes.
+    pub fn stage(
+        &self,
+        rows: &Rows,
+        now: Timestamp,
+        batch: &mut Batch,
+    ) -> Result<Revision, StoreError> {
+        let current = rows.get(&REVISION.key(()))?.unwrap_or_default();
+        let setup = self.setup.as_ref().map_or(current.setup, |(_, digest)| *digest);
+        if self.agents.is_empty() && setup == current.setup {
+            return Ok(current);
+        }
+        index::update(rows, &self.agents, batch)?;
+        self.agents.iter().for_each(|row| AGENTS.key(row.profile.id).put_in(batch, row));
+        let next = Revision { number: current.number + 1, updated: now, setup };
+        REVISION.key(()).put_in(batch, &next);
+        Ok(next)
     }
-}
-
-pub(crate) fn not_found() -> Failure {
-    Failure::new(
-        404,
-        "agent-not-found",
-        "this host has no such agent; DISCOVER /agents lists those that it has",
-    )
 }

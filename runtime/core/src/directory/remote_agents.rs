@@ -6,25 +6,30 @@ use std::{
     time::{Duration, Instant},
 };
 
+use agtp_agent::hosting::Clock;
 use agtp_client::{Call, Error};
-use agtp_model::{
-    AgentId, AgentName, Failure, IdentityDocument, Invalid, Profile, ScopeSet, Status,
-};
+use agtp_model::{AgentId, AgentName, Failure, IdentityDocument, Invalid, Profile, Status};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use quick_cache::sync::Cache;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::{LOOK_UP_TIME_MAX, PeerHost, Peers};
-use crate::{directory::Agent, host::Host, setup::Setup};
+use super::{
+    Directory,
+    agent::{Agent, RemoteHome},
+};
+use crate::{
+    node::Node,
+    setup::{LOOK_UP_TIME_MAX, PeerHost, Setup},
+};
 
 const REMEMBERED_MAX: usize = 16_384;
 /// Anyone can make up an id, so only this many that are new are looked up at once.
 const STRANGERS_AT_ONCE_MAX: usize = 32;
 const MISS_REMEMBERED: Duration = Duration::from_secs(1);
 
-pub(super) struct Visitors {
+pub(crate) struct RemoteAgents {
     /// Each with the moment until which it holds.
     seen: Cache<AgentId, (Found, Instant)>,
     /// The last word on each, which outlives its entry in `seen`.
@@ -32,7 +37,7 @@ pub(super) struct Visitors {
     strangers: Semaphore,
 }
 
-impl Default for Visitors {
+impl Default for RemoteAgents {
     fn default() -> Self {
         Self {
             seen: Cache::new(REMEMBERED_MAX),
@@ -42,58 +47,50 @@ impl Default for Visitors {
     }
 }
 
-/// How an agent of another host is known here.
-pub(crate) struct Visit {
-    pub(crate) peer: String,
-    /// Whether it is that host's own agent, which may pass on its agents' delegations.
-    pub(crate) is_its_host: bool,
-    limit: Option<ScopeSet>,
-}
-
-impl Visit {
-    /// What its authority comes to here. Another host's operator is not this one's.
-    pub(crate) fn reach(&self, scope: &ScopeSet) -> ScopeSet {
-        self.limit.as_ref().map_or_else(|| scope.without_inspect_all(), |limit| scope.within(limit))
-    }
-}
-
+/// What a search for an agent found, here or on a peer.
 #[derive(Clone)]
-pub(crate) enum Found {
+pub enum Found {
+    /// The agent.
     Agent(Arc<Agent>),
+    /// No host has it.
     Nobody,
     /// A peer that may have it could not be asked.
     Unavailable,
 }
 
-impl Host {
+impl Directory {
     /// An agent of this host, or else of a peer.
-    pub(crate) async fn resolve(&self, id: AgentId) -> Result<Found, Failure> {
-        let (local, setup) = (self.directory.view().agent(id)?, self.setup());
+    pub async fn resolve(&self, id: AgentId) -> Result<Found, Failure> {
+        let (local, setup, remote) = {
+            let view = self.view();
+            (view.agent(id)?, view.setup(), Arc::clone(&self.remote.read()))
+        };
         Ok(match local {
             Some(agent) => Found::Agent(agent),
             None if setup.peers.is_empty() => Found::Nobody,
-            None => Box::pin(setup.peers.find(self, &setup, id)).await,
+            None => Box::pin(remote.find(&self.node, &setup, id)).await,
         })
     }
 }
 
-impl Peers {
-    /// A visitor as it was when last asked for.
+impl RemoteAgents {
+    /// An agent as it was when last asked for.
     pub(crate) fn last_seen(&self, id: AgentId) -> Option<Arc<Agent>> {
-        self.visitors.known.get(&id)
+        self.known.get(&id)
     }
 
-    async fn find(&self, host: &Host, setup: &Setup, id: AgentId) -> Found {
-        let (seen, began) = (&self.visitors.seen, host.clock.instant());
+    async fn find(&self, node: &Node, setup: &Setup, id: AgentId) -> Found {
+        let seen = &self.seen;
+        let began = node.clock().instant();
         seen.remove_if(&id, |(_, until)| *until <= began);
         let ask = async {
-            let found = self.ask(setup, id).await;
+            let found = self.ask(node.clock(), setup, id).await;
             Ok::<_, Infallible>(match &found {
                 Found::Agent(agent) => {
-                    self.visitors.known.insert(id, Arc::clone(agent));
-                    (found, began + host.limits.peer_recheck_seconds.duration())
+                    self.known.insert(id, Arc::clone(agent));
+                    (found, began + node.limits().peer_recheck_seconds.duration())
                 }
-                _ => (found, host.clock.instant() + MISS_REMEMBERED),
+                _ => (found, node.clock().instant() + MISS_REMEMBERED),
             })
         };
         let Ok((found, _)) = seen.get_or_insert_async(&id, ask).await;
@@ -101,15 +98,15 @@ impl Peers {
     }
 
     /// Only its own host speaks for an agent that has been seen before.
-    async fn ask(&self, setup: &Setup, id: AgentId) -> Found {
+    async fn ask(&self, clock: &Clock, setup: &Setup, id: AgentId) -> Found {
         if let Some(home) =
-            self.last_seen(id).and_then(|agent| self.named(&agent.visit.as_ref()?.peer))
+            self.last_seen(id).and_then(|agent| setup.peers.named(&agent.home.as_ref()?.peer))
         {
-            return home.look_up(setup, id).await;
+            return home.look_up(clock, setup, id).await;
         }
-        let Ok(_place) = self.visitors.strangers.try_acquire() else { return Found::Unavailable };
+        let Ok(_permit) = self.strangers.try_acquire() else { return Found::Unavailable };
         let mut answers: FuturesUnordered<_> =
-            self.hosts.iter().map(|peer| peer.look_up(setup, id)).collect();
+            setup.peers.hosts.iter().map(|peer| peer.look_up(clock, setup, id)).collect();
         let mut otherwise = Found::Nobody;
         while let Some(found) = answers.next().await {
             match found {
@@ -123,8 +120,8 @@ impl Peers {
 }
 
 impl PeerHost {
-    async fn look_up(&self, setup: &Setup, id: AgentId) -> Found {
-        let fetched = tokio::time::timeout(LOOK_UP_TIME_MAX, self.fetch(setup, id)).await;
+    async fn look_up(&self, clock: &Clock, setup: &Setup, id: AgentId) -> Found {
+        let fetched = clock.timeout(LOOK_UP_TIME_MAX, self.fetch(clock, setup, id)).await;
         match fetched.unwrap_or(Err(Error::TimedOut(LOOK_UP_TIME_MAX))) {
             Ok(Some(agent)) => Found::Agent(Arc::new(agent)),
             Ok(None) => Found::Nobody,
@@ -136,7 +133,12 @@ impl PeerHost {
         }
     }
 
-    async fn fetch(&self, setup: &Setup, id: AgentId) -> Result<Option<Agent>, Error> {
+    async fn fetch(
+        &self,
+        clock: &Clock,
+        setup: &Setup,
+        id: AgentId,
+    ) -> Result<Option<Agent>, Error> {
         #[derive(Deserialize)]
         struct Standing {
             agent_label: AgentName,
@@ -162,11 +164,16 @@ impl PeerHost {
                 IdentityDocument::verify(json!({"agent_id": id}))?
             }
         };
-        let visit = Visit {
+        let home = RemoteHome {
             peer: self.name.clone(),
-            is_its_host: reply.record().agent_id == id,
+            is_host_agent: reply.record().agent_id == id,
             limit: self.declared.scope.clone(),
         };
-        Ok(Some(Agent::visitor(Profile::new(agent_label, &genesis, &document)?, status, visit)))
+        Ok(Some(Agent::remote(
+            Profile::new(agent_label, &genesis, &document)?,
+            status,
+            home,
+            clock.now(),
+        )))
     }
 }

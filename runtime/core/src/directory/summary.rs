@@ -1,11 +1,9 @@
 //! An agent in one line, for lists.
 
 use agtp_model::{AgentId, AgentName, ScopeSet, Status, Trust};
-use agtp_storage::{Error, Store};
 use serde::{Deserialize, Serialize};
 
-use super::Agent;
-use crate::reminders;
+use super::agent::Agent;
 
 /// An entry of `DISCOVER /agents`. The optional fields are told only to operators.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,7 +18,7 @@ pub struct AgentSummary {
     /// What it does.
     pub skills_summary: String,
     /// How many endpoints it has.
-    pub methods_count: usize,
+    pub(crate) methods_count: usize,
     /// Who answers for it.
     pub owner_id: String,
     /// Its trust posture.
@@ -47,7 +45,8 @@ pub struct AgentSummary {
 }
 
 impl Agent {
-    pub(crate) fn summary(&self) -> AgentSummary {
+    /// What anyone may be told of it.
+    pub fn summary(&self) -> AgentSummary {
         AgentSummary {
             agent_id: self.id(),
             name: self.profile.name.clone(),
@@ -65,17 +64,8 @@ impl Agent {
         }
     }
 
-    pub(crate) fn operators_summary(
-        &self,
-        store: &Store,
-        is_awake: bool,
-    ) -> Result<AgentSummary, Error> {
-        let (reminders, state_bytes) =
-            (reminders::count(store, self.id())?, crate::state_size::of(store, self.id())?);
-        Ok(self.summary_with(reminders, state_bytes, is_awake))
-    }
-
-    pub(super) fn summary_with(
+    /// With the fields that only operators are told.
+    pub fn operators_summary(
         &self,
         reminders: usize,
         state_bytes: u64,

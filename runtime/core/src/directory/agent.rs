@@ -1,0 +1,179 @@
+//! One agent, and what its status allows.
+
+use std::sync::Arc;
+
+use agtp_agent::{Kind, hosting::Binding};
+use agtp_model::{AgentId, Failure, Profile, ScopeSet, Status, Timestamp, Trust};
+use serde_json::Value;
+
+use crate::{
+    files::{AllowedCaller, Config},
+    rows::{AgentRow, Standing},
+    setup::{Setup, check_anchor},
+};
+
+/// An agent as it stood when it was looked up.
+pub struct Agent {
+    /// What its documents say.
+    pub profile: Profile,
+    /// Its status.
+    pub standing: Standing,
+    /// Its trust tier, as this host has verified it.
+    pub trust: Trust,
+    /// One that is in the store stays there when its issuer leaves `[trust] issuers`.
+    has_trusted_issuer: bool,
+    /// What its handlers are configured with.
+    pub settings: Arc<Value>,
+    /// Who may call it. `None` is anyone with the scope.
+    pub callers: Option<Vec<AllowedCaller>>,
+    /// The agent that registered it from a template.
+    pub sponsor: Option<AgentId>,
+    /// The name of its kind, even if this host has no such kind.
+    pub kind_name: Option<String>,
+    /// What it serves. `None` also if this program lacks the kind that it names.
+    pub kind: Option<Arc<Kind>>,
+    /// Present if another host has it.
+    pub home: Option<RemoteHome>,
+}
+
+impl Agent {
+    /// The agent in a row, as this setup serves it.
+    pub fn new(row: AgentRow, setup: &Setup) -> Self {
+        let callers = allowed_callers(&row, &setup.config);
+        let AgentRow { profile, kind: kind_name, settings, sponsor, standing, .. } = row;
+        let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref());
+        let trust = profile.trust.resolve(setup.vouches_for(&profile));
+        Self {
+            has_trusted_issuer: setup.trusts(&profile.issuer),
+            profile,
+            standing,
+            trust,
+            settings: Arc::new(settings.into()),
+            callers,
+            sponsor,
+            kind_name,
+            kind,
+            home: None,
+        }
+    }
+
+    /// An agent of a peer. The caller has checked that its issuer is trusted.
+    pub(crate) fn remote(
+        profile: Profile,
+        status: Status,
+        home: RemoteHome,
+        now: Timestamp,
+    ) -> Self {
+        let standing = Standing { status, ..Standing::new(now) };
+        let trust = profile.trust.resolve(check_anchor(&profile).is_ok());
+        Self {
+            profile,
+            standing,
+            trust,
+            has_trusted_issuer: true,
+            settings: Arc::default(),
+            callers: None,
+            sponsor: None,
+            kind_name: None,
+            kind: None,
+            home: Some(home),
+        }
+    }
+
+    /// The endpoint to which its notifications are delivered.
+    pub fn inbox_handler(&self) -> Option<&Binding> {
+        Some(&self.kind.as_ref()?.router().find("NOTIFY", &[""; 0])?.to)
+    }
+
+    /// Refuses a turn of an agent that is parked.
+    pub fn may_run(&self) -> Result<(), Failure> {
+        if self.standing.is_parked {
+            let explanation = "this agent crashed too often and is parked; its operator can clear that with `agtp-host agent restart`";
+            return Err(Failure::new(503, "agent-parked", explanation));
+        }
+        Ok(())
+    }
+
+    /// Whether it is granted an operator's power here, whatever one request claims.
+    pub fn is_operator(&self) -> bool {
+        let grant = &self.profile.grant;
+        self.home
+            .as_ref()
+            .map_or(grant.holds_inspect_all(), |home| home.reach(grant).holds_inspect_all())
+    }
+
+    /// Whether it is a peer host's own agent, which only passes requests on.
+    pub fn is_peer_host(&self) -> bool {
+        self.home.as_ref().is_some_and(|home| home.is_host_agent)
+    }
+
+    /// Its canonical id.
+    pub fn id(&self) -> AgentId {
+        self.profile.id
+    }
+
+    /// Refuses a request to an agent that is suspended or retired.
+    pub fn may_serve(&self) -> Result<(), Failure> {
+        self.in_service(503, 410).map_err(|failure| failure.with("agent_id", self.id()))
+    }
+
+    /// Refuses a request from an agent that is out of service, or whose issuer is not trusted.
+    pub fn may_call(&self) -> Result<(), Failure> {
+        self.in_service(401, 401)?;
+        if !self.has_trusted_issuer {
+            let Profile { name, issuer, .. } = &self.profile;
+            let explanation = format!(
+                "this host does not trust the issuer of {name}; its operator can add \"{issuer}\" to [trust] issuers"
+            );
+            return Err(Failure::new(401, "issuer-not-trusted", explanation));
+        }
+        Ok(())
+    }
+
+    fn in_service(&self, if_suspended: u16, if_retired: u16) -> Result<(), Failure> {
+        let name = &self.profile.name;
+        let Standing { status, since, .. } = &self.standing;
+        let failure = match status {
+            Status::Active | Status::Deprecated => return Ok(()),
+            Status::Suspended => Failure::new(
+                if_suspended,
+                "agent-suspended",
+                format!("{name} is suspended; its registrar can REINSTATE it"),
+            ),
+            Status::Retired => Failure::new(
+                if_retired,
+                "agent-retired",
+                format!("{name} is retired for good; use another agent"),
+            )
+            .with("revoked_at", since),
+        };
+        Err(failure.with("lifecycle_state", status.label()))
+    }
+}
+
+/// How an agent of another host is known here.
+pub struct RemoteHome {
+    pub peer: String,
+    /// Whether it is that host's own agent, which may pass on its agents' delegations.
+    pub(crate) is_host_agent: bool,
+    pub(crate) limit: Option<ScopeSet>,
+}
+
+impl RemoteHome {
+    /// What its authority comes to here. Another host's operator is not this one's.
+    pub fn reach(&self, scope: &ScopeSet) -> ScopeSet {
+        self.limit.as_ref().map_or_else(|| scope.without_inspect_all(), |limit| scope.within(limit))
+    }
+}
+
+/// Its own list, or its template's as that stands now. If it may be from any of several templates, only
+/// those whom they all list.
+fn allowed_callers(row: &AgentRow, config: &Config) -> Option<Vec<AllowedCaller>> {
+    let templates = row.templates.iter().map(|name| config.templates.get(name));
+    let mut lists = templates.map(|template| template?.callers.as_ref());
+    let Some(first) = lists.next() else { return row.callers.clone() };
+    let is_in_all = |caller: &&AllowedCaller| {
+        lists.clone().all(|list| list.is_some_and(|list| list.contains(caller)))
+    };
+    Some(first?.iter().filter(is_in_all).cloned().collect())
+}
