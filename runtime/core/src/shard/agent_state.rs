@@ -1,93 +1,173 @@
-//! How many bytes each agent's state takes, held against `state_bytes_per_agent`.
+//! Agents' own state, and its size against `state_bytes_per_agent`.
 //!
 //! An agent has two sums. That of its own keys is written only by its own seals, so it needs no
-//! lock. That of its keys in sessions is a shared row, since the end of a session lowers it.
+//! lock. That of its keys in sessions is shared, since the end of a session lowers it.
+
+use std::sync::Arc;
 
 use agtp_agent::hosting::Writes;
-use agtp_model::{AgentId, Failure};
-use agtp_storage::Store;
+use agtp_model::{AgentId, Digest, Failure, Reason};
+use agtp_storage::{Batch, Store};
+use bytes::Bytes;
 
-use crate::{change::Change, error::internal, rows};
+use super::{Shard, transaction::Transaction};
+use crate::{
+    error::StoreError,
+    rows::{RowKey, Rows, Table},
+};
 
-pub(crate) const FULL: &str = "state-full";
+/// By agent and key: one value, as its handler wrote it.
+pub const STATE: Table<(AgentId, Vec<u8>), Bytes> = Table::single_writer(b"state/");
+/// The same within a session, by the hash of its id. They lie together so that they can go with it.
+pub const SESSION_STATE: Table<(Digest, AgentId, Vec<u8>), Bytes> =
+    Table::shared(b"session-state/");
+/// How many bytes an agent's own state takes.
+pub const STATE_BYTES: Table<AgentId, i64> = Table::single_writer(b"state-bytes/");
+/// How many bytes its state in sessions takes.
+pub const SESSION_STATE_BYTES: Table<AgentId, i64> = Table::shared(b"session-state-bytes/");
 
-/// What a key and its value count as, given their lengths in the store.
-pub(crate) fn weight(key: &[u8], value_bytes: usize) -> i64 {
-    (key.len() + value_bytes) as i64
+/// The first byte of a handler's keys in a session. The hash of the session's id follows.
+const IN_SESSION: u8 = b's';
+const ERASED_PER_BATCH: usize = 512;
+
+/// What a handler's keys in this session begin with.
+pub fn session_key_space(session: Digest) -> Vec<u8> {
+    [&[IN_SESSION], &session.0[..]].concat()
 }
 
-/// Adds a turn's writes to its change, unless they would grow the state past its limit.
-pub(crate) fn stage(
-    change: &mut Change<'_>,
-    agent: AgentId,
-    writes: Writes,
-) -> Result<(), Failure> {
-    let store = &change.host.store;
-    let (mut own_growth, mut session_growth) = (0, 0);
-    for (key, value) in writes {
-        let key = rows::state(agent, &key);
-        let old = store.value_bytes(&key).map_err(internal)?.map(|bytes| weight(&key, bytes));
-        let new = value.as_ref().map(|value| weight(&key, value.len()));
-        let growth = new.unwrap_or(0) - old.unwrap_or(0);
-        match key.starts_with(rows::SESSION_STATE) {
-            true => session_growth += growth,
-            false => own_growth += growth,
-        }
-        match value {
-            Some(value) => change.batch.put(&key, value),
-            None => change.batch.delete(&key),
-        }
-    }
-    if own_growth == 0 && session_growth == 0 {
-        return Ok(());
-    }
-    let own = sum(store, &rows::state_bytes(agent))? + own_growth;
-    if own_growth + session_growth > 0 {
-        let in_sessions = sum(store, &rows::session_state_bytes(agent))? + session_growth;
-        check_limit(own + in_sessions, change.host.limits.state_bytes_per_agent.get())?;
-    }
-    if own_growth != 0 {
-        rows::put(&mut change.batch, &rows::state_bytes(agent), &own);
-    }
-    add_in_sessions(change, agent, session_growth)
+fn session_of(key: &[u8]) -> Option<Digest> {
+    key.strip_prefix(&[IN_SESSION])?.first_chunk().copied().map(Digest)
 }
 
-/// Removes a value that some agent has in a session.
-pub(crate) fn remove_from_session(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure> {
-    let bytes = change.value_bytes(key)?;
-    change.delete(key);
-    match rows::agent_in_session_state(key).zip(bytes) {
-        Some((agent, bytes)) => add_in_sessions(change, agent, -weight(key, bytes)),
-        None => Ok(()),
+fn state_key(agent: AgentId, key: &[u8]) -> RowKey<Bytes> {
+    match session_of(key) {
+        Some(session) => SESSION_STATE.key((session, agent, key)),
+        None => STATE.key((agent, key)),
     }
+}
+
+/// What a key and its value count as against the limit.
+pub fn state_weight(key: &RowKey<Bytes>, value_bytes: usize) -> i64 {
+    (key.bytes.len() + value_bytes) as i64
 }
 
 /// What counts against an agent's limit now.
-pub(crate) fn of(store: &Store, agent: AgentId) -> Result<u64, agtp_storage::Error> {
-    let sum = |key: Vec<u8>| rows::get::<i64>(store, &key).map(Option::unwrap_or_default);
-    let bytes = sum(rows::state_bytes(agent))? + sum(rows::session_state_bytes(agent))?;
-    Ok(bytes.try_into().unwrap_or(0))
+pub fn state_bytes(rows: &Rows, agent: AgentId) -> Result<u64, StoreError> {
+    let own = rows.get(&STATE_BYTES.key(agent))?.unwrap_or(0);
+    let in_sessions = rows.get(&SESSION_STATE_BYTES.key(agent))?.unwrap_or(0);
+    Ok((own + in_sessions).try_into().unwrap_or(0))
 }
 
-/// For an agent whose state has been erased.
-pub(crate) fn forget(change: &mut Change<'_>, agent: AgentId) {
-    change.delete(&rows::state_bytes(agent));
-    change.delete(&rows::session_state_bytes(agent));
-}
-
-fn add_in_sessions(change: &mut Change<'_>, agent: AgentId, growth: i64) -> Result<(), Failure> {
-    if growth != 0 {
-        let key = rows::session_state_bytes(agent);
-        match change.get::<i64>(&key)?.unwrap_or(0) + growth {
-            ..=0 => change.delete(&key),
-            bytes => change.put(&key, &bytes),
+/// Removes all of an agent's values, in batches of their own, and returns how many there were.
+pub fn erase_state(store: &Arc<Store>, agent: AgentId) -> Result<usize, StoreError> {
+    let rows = Rows::of(store);
+    let own = rows.keys(STATE.under(agent)).map(|key| key.map(|(_, key)| STATE.key((agent, &key))));
+    let in_sessions = rows
+        .keys(SESSION_STATE.all())
+        .filter(|key| key.as_ref().map_or(true, |(_, owner, _)| *owner == agent))
+        .map(|key| key.map(|(session, _, key)| SESSION_STATE.key((session, agent, &key))));
+    let mut batch = Batch::default();
+    let mut erased = 0;
+    for key in own.chain(in_sessions) {
+        batch.delete(&key?.bytes);
+        erased += 1;
+        if erased % ERASED_PER_BATCH == 0 {
+            store.commit(std::mem::take(&mut batch))?.wait()?;
         }
     }
-    Ok(())
+    store.commit(batch)?;
+    Ok(erased)
 }
 
-fn sum(store: &Store, key: &[u8]) -> Result<i64, Failure> {
-    Ok(rows::get(store, key).map_err(internal)?.unwrap_or(0))
+impl Shard {
+    /// One value of an agent's state.
+    pub fn state_value(&self, agent: AgentId, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+        self.rows.raw(&state_key(agent, key))
+    }
+
+    /// The first of an agent's keys that has a prefix and comes after `after`, with its value.
+    pub fn next_state_value(
+        &self,
+        agent: AgentId,
+        prefix: &[u8],
+        after: Option<&[u8]>,
+    ) -> Result<Option<(Vec<u8>, Bytes)>, StoreError> {
+        let stored_prefix = state_key(agent, prefix).bytes;
+        let after = after.map(|after| state_key(agent, after).bytes);
+        let found = self.store.scan(&stored_prefix, after.as_deref()).next().transpose()?;
+        Ok(found.map(|(mut key, value)| (key.split_off(stored_prefix.len() - prefix.len()), value)))
+    }
+
+    /// [`erase_state`] for a retired agent. That can be too much for one transaction, and nothing
+    /// else writes there any more.
+    pub fn erase_state(&self, agent: AgentId) -> Result<usize, StoreError> {
+        erase_state(&self.store, agent)
+    }
+}
+
+impl Transaction<'_> {
+    /// Adds a turn's writes, unless they would grow its agent's state past the limit.
+    pub fn write_state(&mut self, agent: AgentId, writes: Writes) -> Result<(), Failure> {
+        let rows = self.committed();
+        let mut own_growth = 0;
+        let mut session_growth = 0;
+        for (key, value) in writes {
+            let growth =
+                if session_of(&key).is_some() { &mut session_growth } else { &mut own_growth };
+            let key = state_key(agent, &key);
+            *growth -= rows.value_bytes(&key)?.map_or(0, |bytes| state_weight(&key, bytes));
+            *growth += value.as_ref().map_or(0, |value| state_weight(&key, value.len()));
+            self.write(&key, value);
+        }
+        if own_growth == 0 && session_growth == 0 {
+            return Ok(());
+        }
+        let own = rows.get(&STATE_BYTES.key(agent))?.unwrap_or(0) + own_growth;
+        if own_growth + session_growth > 0 {
+            let in_sessions =
+                rows.get(&SESSION_STATE_BYTES.key(agent))?.unwrap_or(0) + session_growth;
+            check_limit(own + in_sessions, self.limits().state_bytes_per_agent.get())?;
+        }
+        if own_growth != 0 {
+            self.put(&STATE_BYTES.key(agent), &own);
+        }
+        Ok(self.add_session_bytes(agent, session_growth)?)
+    }
+
+    /// Removes up to `most` of the values that agents have in a session, and returns how many.
+    pub fn clear_session_state(
+        &mut self,
+        session: Digest,
+        most: usize,
+    ) -> Result<usize, StoreError> {
+        let keys = self.keys(SESSION_STATE.under(session), most)?;
+        for (_, agent, key) in &keys {
+            let key = SESSION_STATE.key((session, *agent, key));
+            if let Some(bytes) = self.value_bytes(&key)? {
+                self.delete(&key);
+                self.add_session_bytes(*agent, -state_weight(&key, bytes))?;
+            }
+        }
+        Ok(keys.len())
+    }
+
+    /// After [`Shard::erase_state`]: forgets the sums, and has the erased bytes leave the store's files.
+    pub fn finish_erasure(&mut self, agent: AgentId) {
+        self.delete(&STATE_BYTES.key(agent));
+        self.delete(&SESSION_STATE_BYTES.key(agent));
+        self.batch().finish_erasure();
+    }
+
+    fn add_session_bytes(&mut self, agent: AgentId, growth: i64) -> Result<(), StoreError> {
+        if growth != 0 {
+            let key = SESSION_STATE_BYTES.key(agent);
+            match self.get(&key)?.unwrap_or(0) + growth {
+                ..=0 => self.delete(&key),
+                bytes => self.put(&key, &bytes),
+            }
+        }
+        Ok(())
+    }
 }
 
 fn check_limit(bytes: i64, most: u64) -> Result<(), Failure> {
@@ -95,7 +175,7 @@ fn check_limit(bytes: i64, most: u64) -> Result<(), Failure> {
         let explanation = format!(
             "the agent's state would take over {most} bytes, so nothing was written; remove some of it, or ask the operator to raise state_bytes_per_agent"
         );
-        return Err(Failure::new(409, FULL, explanation));
+        return Err(Failure::new(409, Reason::StateFull, explanation));
     }
     Ok(())
 }

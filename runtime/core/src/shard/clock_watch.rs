@@ -1,61 +1,61 @@
-//! Notices that the clock has been set back, even across a restart. What was put off by a period or
-//! a pause while it was ahead would otherwise wait until it is that late again.
+//! Notices that the clock has been set back, even across a restart. Work that was scheduled while the
+//! clock was ahead would otherwise wait until it is that late again.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::SeqCst},
-    },
+    sync::atomic::{AtomicI64, Ordering::SeqCst},
     time::Duration,
 };
 
 use agtp_model::{Failure, Timestamp};
-use agtp_storage::{Batch, Error, Store};
+use agtp_storage::Batch;
 
-use crate::{error::internal, host::Host, inbox, reminders, rows};
+use super::Shard;
+use crate::{
+    error::StoreError,
+    rows::{Rows, Table},
+};
 
+/// About the latest time at which anything was committed.
+const LATEST_TIME: Table<(), Timestamp> = Table::single_writer(b"latest-time");
 /// The stored time is this far behind at most, and a smaller step back is simply waited out.
 const TOLERANCE: Duration = Duration::from_secs(10);
 
-/// About the latest time at which the host has changed anything, in microseconds.
-pub(crate) struct ClockWatch(AtomicI64);
+/// A copy of the stored time, in microseconds.
+pub(super) struct ClockWatch(AtomicI64);
 
 impl ClockWatch {
-    pub(crate) fn open(store: &Store) -> Result<Self, Error> {
-        let latest: Timestamp = rows::get(store, rows::LATEST_TIME)?.unwrap_or_default();
+    pub(super) fn open(rows: &Rows) -> Result<Self, StoreError> {
+        let latest = rows.get(&LATEST_TIME.key(()))?.unwrap_or_default();
         Ok(Self(latest.unix_micros().into()))
     }
 
-    /// Call it before committing anything that is counted from `now`.
-    pub(crate) fn note(&self, store: &Store, now: Timestamp) {
+    /// For every batch, since any may hold a time that was counted from `now`.
+    pub(super) fn note(&self, now: Timestamp, batch: &mut Batch) {
         if now.since(self.latest()) > TOLERANCE {
-            self.set(store, now);
+            LATEST_TIME.key(()).put_in(batch, &now);
+            self.0.store(now.unix_micros(), SeqCst);
         }
     }
 
-    pub(crate) fn is_set_back(&self, now: Timestamp) -> bool {
+    pub(super) fn is_set_back(&self, now: Timestamp) -> bool {
         self.latest().since(now) > TOLERANCE
     }
 
     fn latest(&self) -> Timestamp {
         Timestamp::from_unix_micros(self.0.load(SeqCst))
     }
-
-    fn set(&self, store: &Store, time: Timestamp) {
-        let mut batch = Batch::default();
-        rows::put(&mut batch, rows::LATEST_TIME, &time);
-        // A store that refuses this refuses what follows too.
-        let _ = store.commit(batch);
-        self.0.store(time.unix_micros(), SeqCst);
-    }
 }
 
-/// Counts anew, from now, what was counted from a later time.
-pub(crate) fn correct(host: &Arc<Host>) -> Result<(), Failure> {
-    let watch = &host.clock_watch;
-    tracing::warn!(was = %watch.latest(), "the clock has been set back, so reminders and retries are counted anew");
-    reminders::count_anew(host).map_err(internal)?;
-    inbox::count_anew(host)?;
-    watch.set(&host.store, host.clock.now());
-    Ok(())
+impl Shard {
+    /// Has the features reschedule their work, and then takes the earlier time for the latest.
+    pub(super) fn follow_clock_back(&self) -> Result<(), Failure> {
+        tracing::warn!(was = %self.clock_watch.latest(), "the clock has been set back, so reminders and retries are counted anew");
+        self.reactions()?.on_clock_set_back()?;
+        let mut tx = self.begin();
+        let now = tx.now;
+        tx.put(&LATEST_TIME.key(()), &now);
+        tx.commit()?;
+        self.clock_watch.0.store(now.unix_micros(), SeqCst);
+        Ok(())
+    }
 }

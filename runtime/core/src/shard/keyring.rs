@@ -3,41 +3,75 @@
 //! A new key is first staged as a file. The old key's statement in the log is the moment of the
 //! change, and the files follow it; if a crash comes between, the next start finishes the job.
 
+use std::sync::Arc;
+
 use agtp_client::Credentials;
-use agtp_model::{AgentId, AuditId, PublicKey, ScopeSet, SecretKey, Timestamp};
-use agtp_storage::{Batch, Entry, Options, Store};
+use agtp_model::{AgentId, ScopeSet, SecretKey, Timestamp};
+use agtp_storage::{Batch, Entry, Store};
 use agtp_wire::signed::{Jws, KeySet, Rotation, Signer};
 
 use crate::{
-    Deployment, Error,
-    host::Host,
-    ledger::next_link,
-    rows::{self, AgentRow, HostRow},
+    error::Error,
+    rows::{AGENTS, AgentRow, HOST_ROW, HostRow, Rows, next_link, rotation_stream},
 };
 
 /// The manifest and each export list them all.
 const ROTATIONS_MAX: u64 = 1000;
 
-pub(crate) struct Keyring {
-    pub(crate) signer: Signer,
+/// The key that signs now, and those that signed before it.
+pub struct Keyring {
+    /// The host's own agent, whose key this is.
+    pub(crate) host_id: AgentId,
+    /// The key that signs now.
+    pub signer: Signer,
     /// The same key under the id of the host's own agent, for session tokens.
-    pub(crate) agent_signer: Signer,
+    pub agent_signer: Signer,
     /// How that agent calls a peer.
-    pub(crate) credentials: Credentials,
+    pub credentials: Credentials,
     /// Every key that the host has had, the newest first.
-    pub(crate) all: KeySet,
+    pub all: KeySet,
     /// The oldest first.
-    pub(crate) rotations: Vec<String>,
+    pub rotations: Vec<String>,
 }
 
 impl Keyring {
-    pub(crate) fn open(store: &Store, agent: AgentId, key: &SecretKey) -> Result<Self, Error> {
+    /// The keyring of a store whose current key is `key`.
+    pub fn open(store: &Store, agent: AgentId, key: &SecretKey) -> Result<Self, Error> {
         let stored =
-            (1..).map_while(|sequence| store.entry(rows::rotations(agent), sequence).transpose());
+            (1..).map_while(|sequence| store.entry(rotation_stream(agent), sequence).transpose());
         let rotations = stored.map(|found| {
             Ok(String::from_utf8_lossy(found?.1.bytes().map_or(&[], |bytes| bytes)).into_owned())
         });
         Ok(Self::new(agent, key, rotations.collect::<Result<_, Error>>()?))
+    }
+
+    /// Adds to `batch` the statement by which this key hands over to the next. Returns the keyring
+    /// after that, and the row of the host's own agent, which must be committed with it.
+    pub fn hand_over(
+        &self,
+        store: &Arc<Store>,
+        next: &SecretKey,
+        now: Timestamp,
+        batch: &mut Batch,
+    ) -> Result<(Self, AgentRow), Error> {
+        let rows = Rows::of(store);
+        let stream = rotation_stream(self.host_id);
+        let public_key = next.public_key();
+        let link @ (_, sequence) = next_link(store, stream)?;
+        if self.all.contains(&public_key) || sequence > ROTATIONS_MAX {
+            let cause = format!(
+                "the staged key was used before, or this host has had its {ROTATIONS_MAX} keys; remove keys/signing.next.key"
+            );
+            return Err(Error::Refused(cause));
+        }
+        let rotation = Rotation::sign(self.host_id, (&self.signer, public_key), link, now);
+        batch.append(Entry::new(stream, sequence, rotation.clone()));
+        let host_row = HostRow { signing_key: public_key, ..rows.require(&HOST_ROW.key(()))? };
+        HOST_ROW.key(()).put_in(batch, &host_row);
+        let mut own = rows.require(&AGENTS.key(self.host_id))?;
+        own.profile.public_key = Some(public_key);
+        own.standing.updated_at = now;
+        Ok((Self::new(self.host_id, next, [&self.rotations[..], &[rotation]].concat()), own))
     }
 
     fn new(agent: AgentId, key: &SecretKey, rotations: Vec<String>) -> Self {
@@ -45,6 +79,7 @@ impl Keyring {
             Jws::parse(jws).ok()?.unverified_payload().ok()?["previous_key"].as_str()?.parse().ok()
         };
         Self {
+            host_id: agent,
             signer: Signer::new(key),
             agent_signer: Signer::named(key, &agent.to_string()),
             credentials: Credentials::signing(agent, ScopeSet::default(), key),
@@ -54,77 +89,4 @@ impl Keyring {
             rotations,
         }
     }
-}
-
-impl Host {
-    /// Hands over to the staged key, which must be the one named. No seal runs meanwhile, so the
-    /// log has nothing by the old key after the rotation, and nothing by the new one before it.
-    pub(crate) fn rotate_key(&self, named: PublicKey) -> Result<(), Error> {
-        let (edit, old) = (self.directory.edit(), self.keys());
-        if old.signer.public_key() == named {
-            drop(edit);
-        } else {
-            let next = self.deployment.staged_key()?.filter(|staged| staged.public_key() == named);
-            let next = next.ok_or_else(|| {
-                Error::Refused(
-                    "that key is not staged; run `agtp-host key rotate` on the host's folder"
-                        .to_owned(),
-                )
-            })?;
-            let (batch, own, rotation) = hand_over(&self.store, &old, named, self.clock.now())?;
-            let keyring =
-                Keyring::new(self.agent_id, &next, [&old.rotations[..], &[rotation]].concat());
-            edit.commit_and(&[own], batch, || *self.keyring.write() = keyring.into())?;
-        }
-        self.store.barrier().wait()?;
-        self.deployment.finish_rotation(named)
-    }
-}
-
-impl Deployment {
-    /// Hands over to the staged key while no host is running. A running one is asked by ROTATE.
-    pub fn rotate_key_at_rest(&self) -> Result<(), Error> {
-        let never_ran = || {
-            Error::Refused("this deployment has signed nothing yet, so there is no history to carry over; serve it first".to_owned())
-        };
-        let store =
-            Store::exists(&self.data()).then(|| Store::open(&self.data(), Options::default()));
-        let store = store.ok_or_else(never_ran)??;
-        let row: HostRow = rows::get(&store, rows::HOST)?.ok_or_else(never_ran)?;
-        self.finish_rotation(row.signing_key)?;
-        let old = self.signing_key()?;
-        self.registrar_key()?;
-        crate::setup::check_keys(self, &store)?;
-        let next = self.stage_key()?;
-        let (mut batch, own, _) =
-            hand_over(&store, &Keyring::open(&store, row.agent_id, &old)?, next, Timestamp::now())?;
-        rows::put(&mut batch, &rows::agent(row.agent_id), &own);
-        store.commit(batch)?.wait()?;
-        self.finish_rotation(next)
-    }
-}
-
-/// Returns the batch, the row of the host's own agent that goes with it, and the statement.
-fn hand_over(
-    store: &Store,
-    old: &Keyring,
-    next: PublicKey,
-    now: Timestamp,
-) -> Result<(Batch, AgentRow, String), Error> {
-    let mut row: HostRow = rows::expect(store, rows::HOST)?;
-    let (stream, mut batch) = (rows::rotations(row.agent_id), Batch::default());
-    let link @ (_, sequence): (AuditId, u64) = next_link(store, stream)?;
-    if old.all.contains(&next) || sequence > ROTATIONS_MAX {
-        let cause = format!(
-            "the staged key was used before, or this host has had its {ROTATIONS_MAX} keys; remove keys/signing.next.key"
-        );
-        return Err(Error::Refused(cause));
-    }
-    let rotation = Rotation::sign(row.agent_id, (&old.signer, next), link, now);
-    batch.append(Entry::new(stream, sequence, rotation.clone()));
-    row.signing_key = next;
-    rows::put(&mut batch, rows::HOST, &row);
-    let mut own: AgentRow = rows::expect(store, &rows::agent(row.agent_id))?;
-    (own.profile.public_key, own.standing.updated_at) = (Some(next), now);
-    Ok((batch, own, rotation))
 }

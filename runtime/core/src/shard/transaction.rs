@@ -1,7 +1,7 @@
-//! One atomic change to the rows that agents share: sessions, inboxes, escalations, timers.
+//! The one way in which a serving host writes: rows and log entries, committed together or not at all.
 //!
-//! From its first read or write until it commits it holds the one lock on those rows, so it is never
-//! interleaved with another. A turn that touches none of them never takes that lock.
+//! From its first read or write of a shared table until it commits, a transaction holds the shard's
+//! lock, so no other comes between. One that touches no shared table never takes that lock.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,232 +10,311 @@ use std::{
 
 use agtp_model::{AgentId, AuditId, Failure, Timestamp};
 use agtp_storage::{Batch, Commit, Entry};
-use agtp_wire::signed::Event;
+use agtp_wire::signed::{Event, Record};
 use bytes::Bytes;
 use parking_lot::MutexGuard;
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::{Shard, keyring::Keyring, reactions::FeatureMessage, timers::TIMERS};
 use crate::{
     directory::View,
-    error::internal,
-    host::Host,
-    ledger::next_link,
-    rows::{self, Expiring},
+    error::StoreError,
+    files::{EventFormat, Limits},
+    rows::{
+        Expiring, KeyPart, RowKey, RowRange, Rows, decode, encode, event_stream, next_link,
+        record_stream,
+    },
 };
 
-type Consequence = Box<dyn FnOnce(&Arc<Host>)>;
-
-pub(crate) struct Change<'a> {
-    pub(crate) host: &'a Arc<Host>,
-    /// Use this one: a second view could deadlock.
-    pub(crate) view: &'a View<'a>,
-    pub(crate) now: Timestamp,
-    /// For rows that are not shared, and that nothing in this change reads back.
-    pub(crate) batch: Batch,
-    writes: BTreeMap<Vec<u8>, Option<Bytes>>,
-    consequences: Vec<Consequence>,
-    first_timer: Option<Timestamp>,
-    /// The next link of each lifecycle stream that it has added to.
-    event_links: HashMap<AgentId, (AuditId, u64)>,
+/// Changes that are not committed yet. Reads of single rows see them.
+pub struct Transaction<'a> {
+    /// The directory, as it stays until the commit.
+    pub view: View<'a>,
+    /// When it began.
+    pub now: Timestamp,
+    shard: &'a Shard,
+    staged: Staged,
     lock: Option<MutexGuard<'a, ()>>,
 }
 
-impl Host {
-    /// Makes a change that belongs to no response.
-    pub(crate) fn change<T>(
-        self: &Arc<Self>,
-        make: impl FnOnce(&mut Change<'_>) -> Result<T, Failure>,
+#[derive(Default)]
+struct Staged {
+    /// `None` deletes.
+    rows: BTreeMap<Vec<u8>, Option<Bytes>>,
+    batch: Batch,
+    /// The next link of each lifecycle stream that has been added to.
+    event_links: HashMap<AgentId, (AuditId, u64)>,
+    first_timer: Option<Timestamp>,
+    after_commit: Vec<Box<dyn FnOnce()>>,
+}
+
+impl Shard {
+    /// Begins a transaction. Dropping it discards it. It has a [`View`], so take no other meanwhile.
+    pub fn begin(&self) -> Transaction<'_> {
+        Transaction::new(self, self.directory.view())
+    }
+
+    /// Runs `work` in a transaction, and commits if it succeeds. It does not wait for the disk.
+    pub fn transaction<T>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let view = self.directory.view();
-        let mut change = Change::new(self, &view);
-        let made = make(&mut change)?;
-        if !(change.writes.is_empty() && change.consequences.is_empty() && change.batch.is_empty())
-        {
-            change.commit().map_err(internal)?;
+        let mut tx = self.begin();
+        let result = work(&mut tx)?;
+        if !tx.is_empty() {
+            tx.commit()?;
         }
-        Ok(made)
+        Ok(result)
     }
 }
 
-impl<'a> Change<'a> {
-    pub(crate) fn new(host: &'a Arc<Host>, view: &'a View<'a>) -> Self {
-        let (batch, writes, consequences) = Default::default();
-        let now = host.clock.now();
-        host.clock_watch.note(&host.store, now);
-        Self {
-            host,
-            view,
-            now,
-            batch,
-            writes,
-            consequences,
-            first_timer: None,
-            event_links: HashMap::new(),
-            lock: None,
+impl<'a> Transaction<'a> {
+    pub(super) fn new(shard: &'a Shard, view: View<'a>) -> Self {
+        Self { view, now: shard.clock().now(), shard, staged: Staged::default(), lock: None }
+    }
+
+    /// The host's limits.
+    pub fn limits(&self) -> &'a Limits {
+        self.shard.node.limits()
+    }
+
+    /// How the host names itself in what it signs.
+    pub fn server_id(&self) -> &'a str {
+        self.shard.node.server_id()
+    }
+
+    /// The signing keys. They are not rotated before the commit.
+    pub fn keyring(&self) -> Arc<Keyring> {
+        self.shard.keyring()
+    }
+
+    /// The rows without this transaction's changes. Reading them takes no lock.
+    pub fn committed(&self) -> &'a Rows {
+        &self.shard.rows
+    }
+
+    /// A row's value.
+    pub fn get<V: DeserializeOwned>(&mut self, key: &RowKey<V>) -> Result<Option<V>, StoreError> {
+        self.lock_if(key.is_shared);
+        match self.staged.rows.get(&key.bytes) {
+            Some(written) => written.as_deref().map(decode).transpose(),
+            None => self.shard.rows.get(key),
         }
     }
 
-    pub(crate) fn get<T: DeserializeOwned>(&mut self, key: &[u8]) -> Result<Option<T>, Failure> {
-        self.lock();
-        match self.writes.get(key) {
-            Some(written) => written.as_deref().map(rows::decode).transpose(),
-            None => rows::get(&self.host.store, key),
-        }
-        .map_err(internal)
-    }
-
-    /// The length of a row, which is not read.
-    pub(crate) fn value_bytes(&mut self, key: &[u8]) -> Result<Option<usize>, Failure> {
-        self.lock();
-        match self.writes.get(key) {
-            Some(written) => Ok(written.as_ref().map(Bytes::len)),
-            None => self.host.store.value_bytes(key).map_err(internal),
-        }
-    }
-
-    /// The first keys with a prefix, as they were before this change.
-    pub(crate) fn keys(
+    /// A value that has not expired.
+    pub fn get_unexpired<V: DeserializeOwned>(
         &mut self,
-        prefix: &[u8],
-        after: Option<&[u8]>,
+        key: &RowKey<Expiring<V>>,
+    ) -> Result<Option<V>, StoreError> {
+        Ok(self.get(key)?.filter(|row| row.until > self.now).map(|row| row.value))
+    }
+
+    /// The length of a row's value, which is not read.
+    pub fn value_bytes<V>(&mut self, key: &RowKey<V>) -> Result<Option<usize>, StoreError> {
+        self.lock_if(key.is_shared);
+        match self.staged.rows.get(&key.bytes) {
+            Some(written) => Ok(written.as_ref().map(Bytes::len)),
+            None => self.shard.rows.value_bytes(key),
+        }
+    }
+
+    /// The first keys in a range, as they were before this transaction.
+    pub fn keys<K: KeyPart, V>(
+        &mut self,
+        range: RowRange<K, V>,
         most: usize,
-    ) -> Result<Vec<Vec<u8>>, Failure> {
-        self.lock();
-        self.host
-            .store
-            .scan_keys(prefix, after)
-            .take(most)
-            .map(|pair| Ok(pair.map_err(internal)?.0))
-            .collect()
+    ) -> Result<Vec<K>, StoreError> {
+        self.lock_if(range.table.is_shared());
+        self.shard.rows.keys(range).take(most).collect()
     }
 
-    /// Even a write that follows no read takes the lock. Otherwise it could land between another
-    /// change's read of the row and its commit, and be undone by that.
-    pub(crate) fn put(&mut self, key: &[u8], row: &impl Serialize) {
-        self.lock();
-        self.writes.insert(key.to_vec(), Some(rows::encode(row)));
+    /// The keys and values in a range, as they were before this transaction.
+    pub fn scan<K: KeyPart, V: DeserializeOwned>(
+        &mut self,
+        range: RowRange<K, V>,
+    ) -> Result<Vec<(K, V)>, StoreError> {
+        self.lock_if(range.table.is_shared());
+        self.shard.rows.scan(range).collect()
     }
 
-    pub(crate) fn delete(&mut self, key: &[u8]) {
-        self.lock();
-        self.writes.insert(key.to_vec(), None);
+    /// Writes a row.
+    pub fn put<V: Serialize>(&mut self, key: &RowKey<V>, value: &V) {
+        self.write(key, Some(encode(value)));
     }
 
-    /// Keeps a row until a time, and no longer.
-    pub(crate) fn put_until(&mut self, key: &[u8], value: impl Serialize, until: Timestamp) {
-        self.put(key, &Expiring { until, value });
+    /// Writes a pair from its parts, so that neither need be cloned.
+    pub fn put_pair<A: Serialize, B: Serialize>(
+        &mut self,
+        key: &RowKey<(A, B)>,
+        first: &A,
+        second: &B,
+    ) {
+        self.write(key, Some(encode(&(first, second))));
+    }
+
+    /// Writes a row that a timer removes at `until`.
+    pub fn put_until<V: Serialize>(
+        &mut self,
+        key: &RowKey<Expiring<V>>,
+        value: &V,
+        until: Timestamp,
+    ) {
+        self.write(key, Some(encode(&Expiring { until, value })));
         if until < Timestamp::NEVER {
             self.set_timer(until, key);
         }
     }
 
-    pub(crate) fn get_unexpired<T: DeserializeOwned>(
-        &mut self,
-        key: &[u8],
-    ) -> Result<Option<T>, Failure> {
-        Ok(self.get::<Expiring<T>>(key)?.filter(|row| row.until > self.now).map(|row| row.value))
+    /// Removes a row.
+    pub fn delete<V>(&mut self, key: &RowKey<V>) {
+        self.write(key, None);
     }
 
-    /// Has `timers` look at a row then.
-    pub(crate) fn set_timer(&mut self, time: Timestamp, row: &[u8]) {
-        self.put(&rows::timer(time, row), &());
-        self.first_timer = Some(self.first_timer.map_or(time, |first| first.min(time)));
+    /// Has the row's feature look at it at this time. See [`Reactions::on_timer`].
+    pub fn set_timer<V>(&mut self, time: Timestamp, row: &RowKey<V>) {
+        self.put(&TIMERS.key((time, &row.bytes)), &());
+        self.staged.first_timer =
+            Some(self.staged.first_timer.map_or(time, |first| first.min(time)));
     }
 
-    pub(crate) fn clear_timer(&mut self, time: Timestamp, row: &[u8]) {
-        self.delete(&rows::timer(time, row));
+    /// Takes back a timer.
+    pub fn clear_timer<V>(&mut self, time: Timestamp, row: &RowKey<V>) {
+        self.delete(&TIMERS.key((time, &row.bytes)));
     }
 
-    /// Counts one more of something for an agent, unless it has `most` already.
-    pub(crate) fn count_up(
-        &mut self,
-        what: &str,
-        agent: AgentId,
-        most: usize,
-    ) -> Result<bool, Failure> {
-        let key = rows::count(what, agent);
-        let count = self.get(&key)?.unwrap_or(0_usize);
+    /// Adds one to a count, unless it is at `most`. Returns whether it did.
+    pub fn count_up(&mut self, key: &RowKey<usize>, most: usize) -> Result<bool, StoreError> {
+        let count = self.get(key)?.unwrap_or(0);
         if count < most {
-            self.put(&key, &(count + 1));
+            self.put(key, &(count + 1));
         }
         Ok(count < most)
     }
 
-    pub(crate) fn count_down(&mut self, what: &str, agent: AgentId) -> Result<(), Failure> {
-        let key = rows::count(what, agent);
-        match self.get(&key)?.unwrap_or(0_usize) {
-            0 | 1 => self.delete(&key),
-            count => self.put(&key, &(count - 1)),
+    /// Takes one from a count, and returns what is left. A count of zero has no row.
+    pub fn count_down(&mut self, key: &RowKey<usize>) -> Result<usize, StoreError> {
+        let left = self.get(key)?.unwrap_or(0).saturating_sub(1);
+        match left {
+            0 => self.delete(key),
+            _ => self.put(key, &left),
         }
-        Ok(())
+        Ok(left)
     }
 
-    /// Adds an event that changes no status. Those that do are written while there is no view.
-    pub(crate) fn append_event(&mut self, mut event: Event) -> Result<AuditId, Failure> {
+    /// Signs the first event of a new agent's lifecycle stream.
+    pub fn append_first_event(&mut self, event: Event) -> Result<AuditId, StoreError> {
+        self.staged.event_links.insert(event.agent_id, (AuditId::default(), 1));
+        self.append_event(event)
+    }
+
+    /// Links an event to its agent's lifecycle stream, and signs it. Nothing else writes to those.
+    pub fn append_event(&mut self, mut event: Event) -> Result<AuditId, StoreError> {
         self.lock();
-        let (agent, stream) = (event.agent_id, rows::events(event.agent_id));
-        let link = self
-            .event_links
-            .get(&agent)
-            .copied()
-            .map_or_else(|| next_link(&self.host.store, stream), Ok);
-        (event.previous_audit_id, event.sequence) = link.map_err(internal)?;
-        let id = AuditId(self.batch.append(Entry::new(
-            stream,
-            event.sequence,
-            self.host.sign_event(&event),
-        )));
-        self.event_links.insert(agent, (id, event.sequence + 1));
+        let stream = event_stream(event.agent_id);
+        (event.previous_audit_id, event.sequence) =
+            match self.staged.event_links.get(&event.agent_id) {
+                Some(link) => *link,
+                None => next_link(&self.shard.store, stream)?,
+            };
+        let signer = &self.keyring().signer;
+        let signed: Bytes = match self.view.setup().config.audit.mode {
+            EventFormat::Jws => event.sign(signer).into(),
+            EventFormat::Cose => event.sign_as_cose(signer).into(),
+        };
+        let id = AuditId(self.staged.batch.append(Entry::new(stream, event.sequence, signed)));
+        self.staged.event_links.insert(event.agent_id, (id, event.sequence + 1));
         Ok(id)
     }
 
-    /// Runs once the store shows this change. It must neither wait nor take a view.
-    pub(crate) fn then(&mut self, consequence: impl FnOnce(&Arc<Host>) + 'static) {
-        self.consequences.push(Box::new(consequence));
+    /// Links a record to its agent's chain, and signs it. Only that agent's actor may call this.
+    /// Returns its id, and the signed text.
+    pub(crate) fn append_record(
+        &mut self,
+        record: &mut Record,
+    ) -> Result<(AuditId, String), StoreError> {
+        let stream = record_stream(record.agent_id);
+        let (previous, sequence) = next_link(&self.shard.store, stream)?;
+        record.previous_audit_id = previous;
+        record.sequence = Some(sequence);
+        record.issued_at = self.now;
+        let jws = record.sign(&self.keyring().signer);
+        let entry = Entry::new(stream, sequence, Bytes::copy_from_slice(jws.as_bytes()));
+        Ok((AuditId(self.staged.batch.append(entry)), jws))
     }
 
-    pub(crate) fn discard(&mut self) {
-        (self.batch, self.writes, self.consequences, self.first_timer, self.event_links) =
-            Default::default();
+    /// Tells another feature, which makes its changes in this same transaction.
+    pub fn send(&mut self, message: FeatureMessage) -> Result<(), Failure> {
+        self.shard.reactions()?.on_message(self, message)
     }
 
-    pub(crate) fn commit(mut self) -> Result<Commit, agtp_storage::Error> {
-        for (key, value) in self.writes {
+    /// Runs `action` once this is committed and its locks are released. It must not wait.
+    pub fn after_commit(&mut self, action: impl FnOnce() + 'static) {
+        self.staged.after_commit.push(Box::new(action));
+    }
+
+    /// Takes the lock on shared tables now, for a caller that goes on to read something else.
+    pub fn lock(&mut self) {
+        self.lock.get_or_insert_with(|| self.shard.shared_rows.lock());
+    }
+
+    /// Forgets all that has been staged. The transaction can be used again.
+    pub fn discard(&mut self) {
+        self.staged = Staged::default();
+    }
+
+    /// Hands it to the store, which shows it at once. The returned commit says when it is on disk.
+    pub fn commit(self) -> Result<Commit, StoreError> {
+        self.commit_and(|_| {})
+    }
+
+    /// `publish` runs after the store has taken it, while the view is still held.
+    pub(super) fn commit_and(
+        self,
+        publish: impl FnOnce(&mut View<'a>),
+    ) -> Result<Commit, StoreError> {
+        let Self { mut view, now, shard, staged, lock } = self;
+        let Staged { rows, mut batch, first_timer, after_commit, .. } = staged;
+        for (key, value) in rows {
             match value {
-                Some(value) => self.batch.put(&key, value),
-                None => self.batch.delete(&key),
+                Some(value) => batch.put(&key, value),
+                None => batch.delete(&key),
             }
         }
-        let commit = self.host.store.commit(self.batch)?;
-        drop(self.lock);
-        self.first_timer.inspect(|time| self.host.timers.ring_by(*time));
-        self.consequences.into_iter().for_each(|consequence| consequence(self.host));
+        shard.clock_watch.note(now, &mut batch);
+        let commit = shard.store.commit(batch)?;
+        publish(&mut view);
+        drop(lock);
+        drop(view);
+        first_timer.inspect(|time| shard.timers.wake_by(*time));
+        after_commit.into_iter().for_each(|action| action());
         Ok(commit)
     }
 
-    /// For a reader that goes to the store itself.
-    pub(crate) fn lock(&mut self) {
-        self.lock.get_or_insert_with(|| self.host.shared_rows.lock());
+    pub(super) fn batch(&mut self) -> &mut Batch {
+        &mut self.staged.batch
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use crate::TestHost;
+    pub(super) fn is_empty(&self) -> bool {
+        let Staged { rows, batch, after_commit, .. } = &self.staged;
+        rows.is_empty() && batch.is_empty() && after_commit.is_empty()
+    }
 
-    /// Otherwise a timer that has read an expired reply could delete the fresh one put beside it.
-    #[test]
-    fn a_write_that_follows_no_read_keeps_other_changes_out() {
-        let test_host = TestHost::builder().start();
-        let host = test_host.host();
-        let writes: [fn(&mut super::Change<'_>); 2] =
-            [|change| change.put(b"row", &()), |change| change.delete(b"row")];
-        for write in writes {
-            let is_locked = host.change(|change| {
-                write(change);
-                Ok(change.lock.is_some())
-            });
-            assert_eq!(is_locked, Ok(true));
+    /// Even a write that follows no read takes the lock. Otherwise it could land between another
+    /// transaction's read of the row and its commit, and be undone by that.
+    pub(super) fn write<V>(&mut self, key: &RowKey<V>, value: Option<Bytes>) {
+        self.lock_if(key.is_shared);
+        self.staged.rows.insert(key.bytes.clone(), value);
+    }
+
+    fn lock_if(&mut self, is_shared: bool) {
+        if is_shared {
+            self.lock();
         }
+    }
+
+    /// Whether it has taken the lock on shared tables.
+    pub fn is_locked(&self) -> bool {
+        self.lock.is_some()
     }
 }
