@@ -1,5 +1,5 @@
-//! Reads and validates what callers send. Anything large is charged for first, and handled off the
-//! arbiters.
+//! Reads and validates what callers send. Memory for anything large is reserved first, and it is
+//! handled off the arbiters.
 
 use std::sync::Arc;
 
@@ -9,8 +9,7 @@ use agtp_wire::body::Format;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::{Charge, FREE_BYTES};
-use crate::host::Host;
+use crate::node::{FREE_BYTES, Node, Reservation};
 
 /// YAML has no quick way to be weighed, so it counts as JSON at its densest.
 const YAML_WEIGHT_PER_BYTE: usize = 256;
@@ -19,49 +18,55 @@ const YAML_WEIGHT_PER_BYTE: usize = 256;
 static LARGE_BODIES: [Lane; 2] = [Lane::new(1), Lane::new(2)];
 static PATTERNS: Lane = Lane::new(2);
 
-/// A body as a value, with the charge for the memory that this takes.
-pub(crate) struct Parsed {
-    pub(crate) value: Result<Value, Invalid>,
-    pub(crate) charge: Charge,
+/// A body as a value, with the reservation for the memory that this takes.
+pub struct ParsedBody {
+    /// The body, or why it cannot be read.
+    pub value: Result<Value, Invalid>,
+    /// The memory that it takes.
+    pub reservation: Reservation,
 }
 
-pub(crate) fn lane(is_proven: bool) -> &'static Lane {
+/// The threads on which large bodies are parsed and validated.
+pub fn body_lane(is_proven: bool) -> &'static Lane {
     &LARGE_BODIES[usize::from(is_proven)]
 }
 
 /// Parsed, a body can take a hundred times its length, and it may then wait in a queue.
-pub(crate) async fn parse(
-    host: &Arc<Host>,
+pub async fn parse_body(
+    node: &Arc<Node>,
     body: Bytes,
     format: Format,
     is_proven: bool,
-) -> Result<Parsed, Failure> {
-    let (host, is_large) = (Arc::clone(host), body.len() > FREE_BYTES);
+) -> Result<ParsedBody, Failure> {
+    let node = Arc::clone(node);
+    let is_large = body.len() > FREE_BYTES;
     let work = move || {
-        let pool = host.budget.pool(is_proven);
-        let mut charge = Charge::default();
+        let pool = node.memory().pool(is_proven);
+        let mut reservation = Reservation::default();
         if is_large {
             let most = match format {
                 Format::Json => json::weight_of_text(&body),
                 _ => (body.len() * YAML_WEIGHT_PER_BYTE).min(json::WEIGHT_MAX),
             };
-            charge = pool.charge_estimate(most, &body)?;
+            reservation = pool.reserve_estimate(most, &body)?;
         }
-        let value = format.decode(&body, host.limits.nesting_depth.get());
+        let value = format.decode(&body, node.limits().nesting_depth.get());
         let weight = value.as_ref().map_or(0, json::weight);
-        charge.shrink_to(weight);
-        pool.grow(&mut charge, weight)?;
-        Ok(Parsed { value, charge })
+        reservation.shrink_to(weight);
+        pool.grow(&mut reservation, weight)?;
+        Ok(ParsedBody { value, reservation })
     };
-    lane(is_proven).run_if(is_large, work).await
+    body_lane(is_proven).run_if(is_large, work).await
 }
 
-pub(crate) fn unreadable(cause: Invalid) -> Failure {
+/// The refusal of a body that could not be parsed.
+pub fn unreadable_body(cause: Invalid) -> Failure {
     let explanation = format!("the body cannot be read: {:.400}", cause.to_string());
     Failure::new(400, "invalid-body", explanation)
 }
 
-pub(super) async fn validate(
+/// Holds input to a schema, off the arbiters if that may be slow.
+pub async fn validate_input(
     schema: &Schema,
     input: Value,
     is_proven: bool,
@@ -69,7 +74,7 @@ pub(super) async fn validate(
     if !schema.is_slow_for(&input) {
         return schema.validate(&input).map(|()| input);
     }
-    let lane = if schema.backtracks() { &PATTERNS } else { lane(is_proven) };
+    let lane = if schema.backtracks() { &PATTERNS } else { body_lane(is_proven) };
     let schema = schema.clone();
     lane.run(move || schema.validate(&input).map(|()| input)).await
 }

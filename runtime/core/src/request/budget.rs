@@ -10,20 +10,24 @@ use std::{
 };
 
 use agtp_model::{Cost, Failure, Timestamp};
-use agtp_storage::Store;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    change::Change,
-    error::internal,
-    host::{Host, new_id},
-    rows::{self, Expiring, PurseRow},
+    ids::new_id,
+    node::Node,
+    rows::{Expiring, Rows, Table},
+    shard::Transaction,
 };
+
+/// By id: what a budget has paid so far, once stored work refers to it.
+const SPENT: Table<String, Expiring<Cost>> = Table::shared(b"purse/");
 
 /// The unit that says how many seconds a budget lasts.
 const LIFETIME: &str = "ttl";
 
-pub(crate) struct Purse {
+/// What a request, and all the calls that it leads to, may still spend.
+pub struct Budget {
     id: String,
     pub(crate) limit: Cost,
     until: Timestamp,
@@ -32,16 +36,27 @@ pub(crate) struct Purse {
     is_kept: AtomicBool,
 }
 
-/// The purses that rows refer to, so that work which is taken up again shares one.
+/// The budgets that rows refer to, so that work which is taken up again shares one.
 #[derive(Default)]
-pub(crate) struct Purses(Mutex<HashMap<String, Weak<Purse>>>);
+pub struct StoredBudgets(Mutex<HashMap<String, Weak<Budget>>>);
 
-impl Purse {
-    pub(super) fn new(host: &Host, limit: Cost) -> Arc<Self> {
-        let longest = host.limits.session_seconds.duration();
+/// A budget as a stored run or task has it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct BudgetRow {
+    id: String,
+    limit: Cost,
+    until: Timestamp,
+    /// When the work began. Any later sum is in [`SPENT`].
+    spent: Cost,
+}
+
+impl Budget {
+    /// A budget of which nothing has been spent.
+    pub fn new(node: &Node, limit: Cost) -> Arc<Self> {
+        let longest = node.limits().session_seconds.duration();
         let stated = limit.amount(LIFETIME).map(Duration::from_secs_f64);
-        let until = host.clock.now().plus(stated.map_or(longest, |stated| stated.min(longest)));
-        Self::of(PurseRow {
+        let until = node.clock().now().plus(stated.map_or(longest, |stated| stated.min(longest)));
+        Self::of(BudgetRow {
             id: new_id(),
             limit: limit.without(LIFETIME),
             until,
@@ -49,7 +64,7 @@ impl Purse {
         })
     }
 
-    fn of(PurseRow { id, limit, until, spent }: PurseRow) -> Arc<Self> {
+    fn of(BudgetRow { id, limit, until, spent }: BudgetRow) -> Arc<Self> {
         Arc::new(Self {
             id,
             limit,
@@ -60,20 +75,21 @@ impl Purse {
     }
 
     /// In place of one that nothing has used yet.
-    pub(super) fn within(&self, ceiling: &Cost) -> Arc<Self> {
-        Self::of(PurseRow { limit: self.limit.within(ceiling), ..self.to_row() })
+    pub fn within(&self, ceiling: &Cost) -> Arc<Self> {
+        Self::of(BudgetRow { limit: self.limit.within(ceiling), ..self.to_row() })
     }
 
     pub(crate) fn spent(&self) -> Cost {
         self.spent.lock().clone()
     }
 
-    pub(crate) fn left(&self) -> Cost {
+    /// What is left of it.
+    pub fn left(&self) -> Cost {
         self.limit.minus(&self.spent.lock())
     }
 
     /// Takes all of a cost, or nothing.
-    pub(crate) fn spend(&self, cost: &Cost, now: Timestamp) -> Result<(), Failure> {
+    pub fn spend(&self, cost: &Cost, now: Timestamp) -> Result<(), Failure> {
         let mut spent = self.spent.lock();
         let cause = match spent.plus(cost) {
             _ if now > self.until => "the budget's ttl has passed".to_owned(),
@@ -95,7 +111,7 @@ impl Purse {
     }
 
     /// A price that the whole budget could never cover is the caller's to see beforehand.
-    pub(super) fn pay(&self, price: &Cost, now: Timestamp) -> Result<(), Failure> {
+    pub fn pay(&self, price: &Cost, now: Timestamp) -> Result<(), Failure> {
         if price.excess_over(&self.limit).is_some() {
             let explanation =
                 format!("this endpoint's price is {price}; raise Budget-Limit to that");
@@ -105,14 +121,14 @@ impl Purse {
     }
 
     /// Gives back what was taken, less what was used after all.
-    pub(crate) fn refund(&self, taken: &Cost, used: &Cost) {
+    pub fn refund(&self, taken: &Cost, used: &Cost) {
         let mut spent = self.spent.lock();
         let rest = spent.minus(taken);
         *spent = rest.plus(used).unwrap_or(rest);
     }
 
     /// Takes all that is left for another host to spend, and returns it with its `Budget-Limit`.
-    pub(crate) fn lend(&self, now: Timestamp) -> (Cost, String) {
+    pub fn lend(&self, now: Timestamp) -> (Cost, String) {
         let mut spent = self.spent.lock();
         let left = self.limit.minus(&spent);
         *spent = spent.plus(&left).unwrap_or_else(|_| self.limit.clone());
@@ -121,16 +137,16 @@ impl Purse {
     }
 
     /// Under the lock, so that a later commit never has an earlier sum.
-    pub(crate) fn stage(&self, change: &mut Change<'_>) {
+    pub(crate) fn stage(&self, tx: &mut Transaction<'_>) {
         if self.is_kept.load(SeqCst) && !self.spent.lock().is_empty() {
             // Before the sum is read, so that no older sum is written after a newer one.
-            change.lock();
-            change.put_until(&rows::purse(&self.id), self.spent(), self.until);
+            tx.lock();
+            tx.put_until(&SPENT.key(&self.id), &self.spent(), self.until);
         }
     }
 
-    fn to_row(&self) -> PurseRow {
-        PurseRow {
+    fn to_row(&self) -> BudgetRow {
+        BudgetRow {
             id: self.id.clone(),
             limit: self.limit.clone(),
             until: self.until,
@@ -139,31 +155,30 @@ impl Purse {
     }
 }
 
-impl Purses {
-    pub(super) fn keep(&self, purse: &Arc<Purse>) -> PurseRow {
-        remember(&mut self.0.lock(), purse);
-        purse.to_row()
+impl StoredBudgets {
+    pub(super) fn keep(&self, budget: &Arc<Budget>) -> BudgetRow {
+        remember(&mut self.0.lock(), budget);
+        budget.to_row()
     }
 
-    pub(super) fn find(&self, store: &Store, row: PurseRow) -> Result<Arc<Purse>, Failure> {
-        let mut purses = self.0.lock();
-        if let Some(purse) = purses.get(&row.id).and_then(Weak::upgrade) {
-            return Ok(purse);
+    pub(super) fn find(&self, rows: &Rows, row: BudgetRow) -> Result<Arc<Budget>, Failure> {
+        let mut budgets = self.0.lock();
+        if let Some(budget) = budgets.get(&row.id).and_then(Weak::upgrade) {
+            return Ok(budget);
         }
-        let later: Option<Expiring<Cost>> =
-            rows::get(store, &rows::purse(&row.id)).map_err(internal)?;
-        let purse =
-            Purse::of(PurseRow { spent: later.map_or(row.spent, |later| later.value), ..row });
-        remember(&mut purses, &purse);
-        Ok(purse)
+        let later = rows.get(&SPENT.key(&row.id))?;
+        let budget =
+            Budget::of(BudgetRow { spent: later.map_or(row.spent, |later| later.value), ..row });
+        remember(&mut budgets, &budget);
+        Ok(budget)
     }
 }
 
-fn remember(purses: &mut HashMap<String, Weak<Purse>>, purse: &Arc<Purse>) {
-    if purses.len() == purses.capacity() {
-        purses.retain(|_, purse| purse.strong_count() > 0);
-        purses.reserve(purses.len());
+fn remember(budgets: &mut HashMap<String, Weak<Budget>>, budget: &Arc<Budget>) {
+    if budgets.len() == budgets.capacity() {
+        budgets.retain(|_, budget| budget.strong_count() > 0);
+        budgets.reserve(budgets.len());
     }
-    purse.is_kept.store(true, SeqCst);
-    purses.insert(purse.id.clone(), Arc::downgrade(purse));
+    budget.is_kept.store(true, SeqCst);
+    budgets.insert(budget.id.clone(), Arc::downgrade(budget));
 }

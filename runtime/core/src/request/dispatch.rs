@@ -1,91 +1,201 @@
-//! A request that the host makes for a turn, a task or a delivery, sent through the pipeline.
+//! How a feature sends a request through the pipeline, which stands above it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use agtp_agent::hosting::LARGE_ANSWERS;
-use agtp_model::{Failure, ScopeSet, SideEffects, json};
-use agtp_wire::{Response, body::Format, is_success, signed::PriorAction};
+use agtp_model::{AgentId, Failure, ScopeSet, SideEffects, json};
+use agtp_wire::{Request, Response, body::Format, is_success, signed::PriorAction};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use super::{Charge, FREE_BYTES, Hosted, Peer};
-use crate::{error::internal, host::Host};
+use super::{internal_call::InternalCall, receipt::Receipt, reply::Reply, seal_part::SealParts};
+use crate::{
+    failures::internal,
+    node::{FREE_BYTES, Node, Reservation},
+    shard::Shard,
+};
 
-/// How such a request ended.
-pub(crate) struct Called {
-    pub(crate) outcome: Result<Value, Failure>,
-    pub(crate) status: u16,
-    /// `None` if it never became a request.
-    pub(crate) record: Option<PriorAction>,
-    pub(crate) side_effects: SideEffects,
+/// The pipeline, as the features see it.
+pub trait Dispatch: Send + Sync {
+    /// Answers a request. It need not wait for the disk, since whatever follows is later in the log.
+    /// `None` if no record could be committed.
+    fn call(
+        self: Arc<Self>,
+        call: InternalCall,
+        request: Request,
+    ) -> LocalBoxFuture<'static, Option<InternalResponse>>;
+
+    /// Seals the response of a run that no request is waiting for.
+    fn record(self: Arc<Self>, late: LateAnswer) -> LocalBoxFuture<'static, ()>;
+
+    /// Whether an agent has an actor now.
+    fn is_awake(&self, agent: AgentId) -> bool;
 }
 
-impl Called {
-    pub(crate) fn unrecorded(failure: Failure) -> Self {
+/// The response to an [`InternalCall`].
+pub struct InternalResponse {
+    /// The response.
+    pub response: Response,
+    /// The memory that its body takes.
+    pub reservation: Reservation,
+    /// Its record.
+    pub record: PriorAction,
+    /// What the request did.
+    pub side_effects: SideEffects,
+}
+
+/// An answer whose request has gone.
+pub struct LateAnswer {
+    /// The agent on whose chain it goes.
+    pub agent: AgentId,
+    /// Its record, as far as the request decided it.
+    pub receipt: Receipt,
+    /// What its seal settles.
+    pub parts: SealParts,
+    /// The answer.
+    pub outcome: Result<Reply, Failure>,
+}
+
+/// How an internal call ended, with its body read.
+pub struct CallOutcome {
+    /// Its result or its failure.
+    pub result: Result<Value, Failure>,
+    /// Its status.
+    pub status: u16,
+    /// `None` if it never became a request.
+    pub record: Option<PriorAction>,
+    /// What it did.
+    pub side_effects: SideEffects,
+}
+
+/// The features' handle on the pipeline. They are built first, so it is connected afterwards.
+pub struct Dispatcher {
+    node: Arc<Node>,
+    shard: Arc<Shard>,
+    /// Weak, since the pipeline holds the features.
+    pipeline: OnceLock<Weak<dyn Dispatch>>,
+}
+
+impl Dispatcher {
+    /// One that is not connected yet. Until it is, every call fails.
+    pub fn new(node: &Arc<Node>, shard: &Arc<Shard>) -> Arc<Self> {
+        Arc::new(Self {
+            node: Arc::clone(node),
+            shard: Arc::clone(shard),
+            pipeline: OnceLock::new(),
+        })
+    }
+
+    /// Connects it, once.
+    pub fn connect(&self, pipeline: Weak<dyn Dispatch>) {
+        self.pipeline.get_or_init(|| pipeline);
+    }
+
+    /// Makes a call, and reads its result. A null input is no body. The input is encoded at once, so
+    /// the caller can drop it while it waits.
+    pub fn call(
+        &self,
+        call: InternalCall,
+        method: &str,
+        path: &str,
+        input: &Value,
+        claim: Option<ScopeSet>,
+    ) -> LocalBoxFuture<'static, CallOutcome> {
+        let body = if input.is_null() { Vec::new() } else { Format::Json.encode(input) };
+        let sent = self.send(call, method, path, body, claim);
+        let node = Arc::clone(&self.node);
+        Box::pin(async move {
+            // The body stays reserved for while it waits to be read.
+            let InternalResponse {
+                response: Response { status, body, .. },
+                reservation: _held,
+                record,
+                side_effects,
+            } = match sent.await {
+                Ok(response) => response,
+                Err(failure) => return CallOutcome::unrecorded(failure),
+            };
+            match reserve_for_parsing(&node, &body) {
+                Err(no_room) if side_effects == SideEffects::None => {
+                    CallOutcome { result: Err(no_room), status, record: Some(record), side_effects }
+                }
+                // The caller must learn of what has been done, even with no room.
+                _reservation => CallOutcome::read(status, body, record, side_effects).await,
+            }
+        })
+    }
+
+    /// Like [`call`](Self::call), with a body that is encoded already, and a response that is not read.
+    pub fn send(
+        &self,
+        call: InternalCall,
+        method: &str,
+        path: &str,
+        body: Vec<u8>,
+        claim: Option<ScopeSet>,
+    ) -> LocalBoxFuture<'static, Result<InternalResponse, Failure>> {
+        let request =
+            call.request(self.node.limits(), &self.shard.view(), method, path, body, claim);
+        let pipeline = self.pipeline();
+        Box::pin(async move {
+            pipeline
+                .ok_or_else(Failure::internal)?
+                .call(call, request?)
+                .await
+                .ok_or_else(Failure::internal)
+        })
+    }
+
+    /// See [`Dispatch::record`].
+    pub async fn record(&self, late: LateAnswer) {
+        if let Some(pipeline) = self.pipeline() {
+            pipeline.record(late).await;
+        }
+    }
+
+    /// See [`Dispatch::is_awake`].
+    pub fn is_awake(&self, agent: AgentId) -> bool {
+        self.pipeline().is_some_and(|pipeline| pipeline.is_awake(agent))
+    }
+
+    fn pipeline(&self) -> Option<Arc<dyn Dispatch>> {
+        self.pipeline.get()?.upgrade()
+    }
+}
+
+impl CallOutcome {
+    /// For a call that was refused before it became a request.
+    pub fn unrecorded(failure: Failure) -> Self {
         Self {
             status: failure.status,
             side_effects: failure.side_effects,
-            outcome: Err(failure),
+            result: Err(failure),
             record: None,
         }
     }
 
-    pub(super) async fn read(
+    /// Reads a response's body. A large one is parsed off the arbiters.
+    pub async fn read(
         status: u16,
         body: Bytes,
         record: PriorAction,
         side_effects: SideEffects,
     ) -> Self {
-        let outcome = LARGE_ANSWERS.run_if(body.len() > FREE_BYTES, move || {
+        let result = LARGE_ANSWERS.run_if(body.len() > FREE_BYTES, move || {
             let body = json::parse(&body, usize::MAX).map_err(internal)?;
             match is_success(status) {
                 true => Ok(body),
                 false => Err(serde_json::from_value(body).map_err(internal)?),
             }
         });
-        Self { outcome: outcome.await, status, record: Some(record), side_effects }
+        Self { result: result.await, status, record: Some(record), side_effects }
     }
 }
 
-impl Hosted {
-    /// A null input is no body. It does not wait for the disk: what follows is later in the log.
-    pub(crate) fn call(
-        self,
-        host: &Arc<Host>,
-        line: (&str, &str),
-        input: &Value,
-        claim: Option<ScopeSet>,
-    ) -> LocalBoxFuture<'static, Called> {
-        let body = if input.is_null() { Vec::new() } else { Format::Json.encode(input) };
-        let (request, host) = (self.request(host, line, body, claim), Arc::clone(host));
-        Box::pin(async move {
-            let request = match request {
-                Ok(request) => request,
-                Err(failure) => return Called::unrecorded(failure),
-            };
-            let Some(sealed) =
-                super::handle(&host, &Peer::Hosted(Box::new(self)), request, None).await
-            else {
-                return Called::unrecorded(Failure::internal());
-            };
-            // The reply stays charged for while it waits to be read.
-            let (Response { status, body, .. }, _charge) = sealed.outgoing.within_host();
-            let (record, side_effects) = (sealed.record, sealed.side_effects);
-            match charge_for_parsing(&host, &body) {
-                Err(no_room) if side_effects == SideEffects::None => {
-                    Called { outcome: Err(no_room), status, record: Some(record), side_effects }
-                }
-                // The caller must learn of what has been done, even with no room.
-                _charge => Called::read(status, body, record, side_effects).await,
-            }
-        })
-    }
-}
-
-fn charge_for_parsing(host: &Host, body: &[u8]) -> Result<Charge, Failure> {
+fn reserve_for_parsing(node: &Node, body: &[u8]) -> Result<Reservation, Failure> {
     match body.len() > FREE_BYTES {
-        true => host.budget.pool(true).charge_estimate(json::weight_of_text(body), body),
-        false => Ok(Charge::default()),
+        true => node.memory().pool(true).reserve_estimate(json::weight_of_text(body), body),
+        false => Ok(Reservation::default()),
     }
 }

@@ -4,31 +4,46 @@ use std::sync::Arc;
 
 use agtp_model::Failure;
 use agtp_wire::{Request, header};
+use serde::{Deserialize, Serialize};
 
-use super::{Purse, zones::bare};
-use crate::{host::Host, rows::InheritedRow};
+use super::budget::{Budget, BudgetRow, StoredBudgets};
+use crate::{files::bare_zone, node::Node, rows::Rows};
 
+/// What a request passes on to the calls that it leads to.
 #[derive(Clone, Default)]
-pub(crate) struct Inherited {
+pub struct Inherited {
     /// Proven by an OAuth token. It goes only where the caller's own identity does.
-    pub(crate) principal: Option<String>,
-    pub(crate) zone: Option<String>,
-    pub(crate) purse: Option<Arc<Purse>>,
-    pub(crate) traceparent: Option<String>,
+    pub principal: Option<String>,
+    /// The zone that the first request stated.
+    pub zone: Option<String>,
+    /// The budget that they all share.
+    pub budget: Option<Arc<Budget>>,
+    /// The trace that they belong to.
+    pub traceparent: Option<String>,
+}
+
+/// The same, as a stored run or task has it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct InheritedRow {
+    principal: Option<String>,
+    zone: Option<String>,
+    #[serde(rename = "purse")]
+    budget: Option<BudgetRow>,
+    traceparent: Option<String>,
 }
 
 impl Inherited {
     /// Takes the zone and the budget that a request states.
-    pub(crate) fn read(&mut self, host: &Host, request: &Request) -> Result<(), Failure> {
+    pub fn read(&mut self, node: &Node, request: &Request) -> Result<(), Failure> {
         if let Some(zone) = request.headers.get(header::ZONE_ID) {
-            if !(1..=host.limits.id_bytes.get()).contains(&zone.len()) {
+            if !(1..=node.limits().id_bytes.get()).contains(&zone.len()) {
                 return Err(Failure::new(
                     400,
                     "invalid-zone",
                     "AGTP-Zone-ID is empty or too long; write it like zone:retail",
                 ));
             }
-            self.zone = Some(format!("zone:{}", bare(zone)));
+            self.zone = Some(format!("zone:{}", bare_zone(zone)));
         }
         if let Some(limit) = request.headers.get(header::BUDGET_LIMIT) {
             let empty = || {
@@ -44,30 +59,35 @@ impl Inherited {
                 .map_err(|cause| {
                     Failure::new(400, "invalid-budget", format!("Budget-Limit: {cause}"))
                 })?;
-            self.purse = Some(Purse::new(host, limit));
+            self.budget = Some(Budget::new(node, limit));
         }
         Ok(())
     }
 
     /// An undo must be made, wherever it leads and whatever it costs.
-    pub(crate) fn for_an_undo(&self) -> Self {
-        Self { zone: None, purse: None, ..self.clone() }
+    pub fn for_an_undo(&self) -> Self {
+        Self { zone: None, budget: None, ..self.clone() }
     }
 
     /// For work that may outlast the process.
-    pub(crate) fn to_row(&self, host: &Host) -> InheritedRow {
-        let Self { principal, zone, purse, traceparent } = self.clone();
+    pub fn to_row(&self, budgets: &StoredBudgets) -> InheritedRow {
+        let Self { principal, zone, budget, traceparent } = self.clone();
         InheritedRow {
             principal,
             zone,
-            purse: purse.map(|purse| host.purses.keep(&purse)),
+            budget: budget.map(|budget| budgets.keep(&budget)),
             traceparent,
         }
     }
 
-    pub(crate) fn from_row(host: &Host, row: &InheritedRow) -> Result<Self, Failure> {
-        let InheritedRow { principal, zone, purse, traceparent } = row.clone();
-        let purse = purse.map(|purse| host.purses.find(&host.store, purse)).transpose()?;
-        Ok(Self { principal, zone, purse, traceparent })
+    /// Restores it for work that is taken up again.
+    pub fn from_row(
+        budgets: &StoredBudgets,
+        rows: &Rows,
+        row: &InheritedRow,
+    ) -> Result<Self, Failure> {
+        let InheritedRow { principal, zone, budget, traceparent } = row.clone();
+        let budget = budget.map(|budget| budgets.find(rows, budget)).transpose()?;
+        Ok(Self { principal, zone, budget, traceparent })
     }
 }

@@ -1,68 +1,125 @@
-//! A request for a built-in, and the standards of proof that built-ins may hold its caller to.
+//! A request for a built-in method, and the checks that methods share.
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
-use agtp_model::{AgentId, Authority, Failure};
-use agtp_wire::Request;
+use agtp_model::{AgentId, Authority, Digest, Failure, PublicKey};
 
+use super::{
+    audience::Audience, caller::Authorizer, granted::Granted, idempotency_key::IdempotencyKey,
+    receipt::Receipt, source::Certificate,
+};
 use crate::{
-    directory::Agent,
-    host::Host,
-    inbox::mailbox,
-    pipeline::{Exchange, Peer, unnamed, unproven},
+    directory::{Agent, View, mailbox_of},
+    failures::{missing, unnamed},
+    files::LifecycleAuth,
 };
 
-/// A request that has passed the pipeline's checks.
-pub(crate) struct Ask<'a> {
-    pub(crate) request: &'a Request,
-    pub(crate) peer: &'a Peer,
-    /// The agent that is calling, if one is believed.
-    pub(crate) agent: Option<Arc<Agent>>,
-    pub(crate) caller: Option<Authority>,
+/// What a built-in's handler is given. It is a [`Granted`] request, so it has that type's methods too.
+pub struct MethodCall<'a> {
+    /// The request.
+    pub granted: &'a Granted<'a>,
     /// The agent that the path names.
-    pub(crate) target: Option<Arc<Agent>>,
+    pub target: Option<Arc<Agent>>,
+    /// The hash of the session that it has entered.
+    pub session: Option<Digest>,
+    /// What the idempotency keys of its own calls derive from.
+    pub base_key: Option<IdempotencyKey>,
+    /// For what its record and its headers should say.
+    pub receipt: &'a mut Receipt,
 }
 
-impl Ask<'_> {
-    /// The caller, which no policy excuses from proving its key.
-    pub(super) fn proven(&self) -> Result<&Authority, Failure> {
-        let caller = self.caller.as_ref().ok_or_else(unnamed)?;
-        caller.proof().is_proven().then_some(caller).ok_or_else(|| {
-            unproven("this method needs proof of the caller's key; sign the request")
-        })
+impl<'a> Deref for MethodCall<'a> {
+    type Target = Granted<'a>;
+
+    fn deref(&self) -> &Granted<'a> {
+        self.granted
+    }
+}
+
+impl MethodCall<'_> {
+    /// The agent in the path, or else the host's own.
+    pub fn target_or_host(&self, view: &View<'_>) -> Result<Arc<Agent>, Failure> {
+        self.target.clone().map_or_else(|| view.host_agent(), Ok)
     }
 
-    /// The proven caller itself, and not an agent that acts for it.
-    pub(super) fn in_person(&self, exchange: &Exchange) -> Result<&Authority, Failure> {
-        refuse_stand_in(exchange).and_then(|()| self.proven())
+    /// The agent that the call is about: the one in the path, or the one in its `agent_id`.
+    pub fn subject(
+        &mut self,
+        view: &View<'_>,
+        named: Option<AgentId>,
+    ) -> Result<Arc<Agent>, Failure> {
+        let agent = match (&self.target, named) {
+            (Some(target), Some(id)) if target.id() != id => {
+                return Err(Failure::new(
+                    400,
+                    "conflicting-agent",
+                    "the path and agent_id name different agents; name one",
+                ));
+            }
+            (Some(target), _) => Arc::clone(target),
+            (None, Some(id)) => view.known(id)?,
+            (None, None) => return Err(missing("agent_id")),
+        };
+        self.receipt.note_target(Some(&agent));
+        Ok(agent)
     }
 
     /// The mailbox that the caller may read. Only a keyless agent need prove nothing.
-    pub(super) fn mailbox(&self, exchange: &Exchange) -> Result<AgentId, Failure> {
-        let reader = match self.agent.as_ref().filter(|agent| agent.profile.public_key.is_none()) {
-            Some(keyless) => refuse_stand_in(exchange).map(|()| keyless.id()),
-            None => self.in_person(exchange).map(Authority::id),
-        };
-        Ok(mailbox::of(reader?, exchange.http_principal()))
+    pub fn mailbox(&self) -> Result<AgentId, Failure> {
+        let reader =
+            match self.caller.agent.as_ref().filter(|agent| agent.profile.public_key.is_none()) {
+                Some(keyless) => self.refuse_on_behalf().map(|()| keyless.id()),
+                None => self.in_person().map(Authority::id),
+            };
+        Ok(mailbox_of(reader?, self.http_principal()))
     }
 
-    /// The zone that it searches in. An id that is not proven gains no other than the host's.
-    pub(super) fn zone(&self, host: &Host) -> Result<String, Failure> {
-        let agent = self
-            .agent
-            .clone()
-            .filter(|agent| self.proven().is_ok() || agent.profile.public_key.is_none());
-        Ok(agent.map_or_else(|| host.directory.view().known(host.agent_id), Ok)?.zone().to_owned())
+    /// The zone that the caller searches in. An id that is not proven gets the host's.
+    pub fn zone(&self, view: &View<'_>) -> Result<String, Failure> {
+        let is_believed =
+            |agent: &Arc<Agent>| self.proven().is_ok() || agent.profile.public_key.is_none();
+        let agent = self.caller.agent.clone().filter(is_believed);
+        Ok(agent.map_or_else(|| view.host_agent(), Ok)?.zone().to_owned())
     }
-}
 
-pub(crate) fn refuse_stand_in(exchange: &Exchange) -> Result<(), Failure> {
-    match exchange.record.via_agent_ids.is_empty() {
-        true => Ok(()),
-        false => Err(Failure::new(
-            403,
-            "not-on-behalf",
-            "this cannot be done on a caller's behalf; call as the agent itself",
-        )),
+    /// Refuses all but an operator and the host's registrar.
+    pub fn require_operator(&self) -> Result<(), Failure> {
+        match (Audience::of(self), &self.authority) {
+            (Audience::Operator, _) => Ok(()),
+            (_, None) => Err(unnamed()),
+            (_, Some(_)) => Err(Failure::new(
+                403,
+                "operator-only",
+                "only an operator may do this; call as a proven agent that claims inspect:all",
+            )),
+        }
+    }
+
+    /// The agent in the path, if an operator is asking.
+    pub fn target_for_operator(&self) -> Result<AgentId, Failure> {
+        self.require_operator()?;
+        self.target.as_ref().map(|agent| agent.id()).ok_or_else(|| missing("agent"))
+    }
+
+    /// Refuses unless the client's certificate has this registrar's key.
+    pub fn require_issuer(&mut self, issuer: PublicKey) -> Result<Authorizer, Failure> {
+        self.require_certificate()?;
+        if self.incoming.source.key() != Some(issuer) {
+            let explanation = "the client certificate is not that of the agent's registrar; use the key that issued its Genesis";
+            return Err(Failure::new(403, "genesis-issuer-mismatch", explanation)
+                .with("mode", LifecycleAuth::GenesisIssuer));
+        }
+        self.receipt.note_registrar(issuer.fingerprint());
+        Ok(Authorizer::Registrar(issuer.fingerprint()))
+    }
+
+    /// Refuses a client that has presented no certificate.
+    pub fn require_certificate(&self) -> Result<(), Failure> {
+        if self.incoming.source.certificate() == Certificate::Absent {
+            let explanation = "only the agent's registrar may do this; present its key in a TLS client certificate (agtp-host call --as registrar)";
+            return Err(Failure::new(401, "genesis-issuer-cert-required", explanation)
+                .with("mode", LifecycleAuth::GenesisIssuer));
+        }
+        Ok(())
     }
 }

@@ -1,42 +1,51 @@
 //! A message that may leave the host only once a commit is durable.
 
-use agtp_storage::{Commit, Error};
+use agtp_storage::Commit;
 use agtp_wire::{HeaderValue, Response};
 
-use super::Charge;
+use crate::{error::StoreError, node::Reservation};
 
 /// A sealed response, or a chunk of a stream.
-pub(crate) struct Outgoing {
+pub struct Outgoing {
     response: Response,
     commit: Commit,
-    charge: Charge,
+    reservation: Reservation,
     /// When its request had been read, if it is the reply to one.
-    pub(crate) asked_at: Option<std::time::Instant>,
+    pub asked_at: Option<std::time::Instant>,
     /// It ends when the message may leave.
     pub(crate) span: tracing::Span,
 }
 
 impl Outgoing {
     /// Boxed, since even an idle connection's channel has room for 32.
-    pub(crate) fn new(response: Response, commit: Commit, charge: Charge) -> Box<Self> {
-        Box::new(Self { response, commit, charge, asked_at: None, span: tracing::Span::none() })
+    pub fn new(response: Response, commit: Commit, reservation: Reservation) -> Box<Self> {
+        Box::new(Self {
+            response,
+            commit,
+            reservation,
+            asked_at: None,
+            span: tracing::Span::none(),
+        })
     }
 
-    pub(crate) async fn durable(self) -> Result<(Response, Charge), Error> {
+    /// Waits until its record is on disk, and gives up the response with the memory that it holds.
+    pub async fn durable(self) -> Result<(Response, Reservation), StoreError> {
         self.commit.durable().await?;
-        Ok((self.response, self.charge))
+        Ok((self.response, self.reservation))
     }
 
-    /// For a turn or a reminder, which need not wait: whatever they do is later in the log.
-    pub(crate) fn within_host(self) -> (Response, Charge) {
-        (self.response, self.charge)
+    /// For work inside the host, which need not wait: whatever it does next is later in the log.
+    pub fn without_waiting(self) -> (Response, Reservation) {
+        (self.response, self.reservation)
     }
 
-    pub(crate) fn add_header(&mut self, name: &'static str, value: HeaderValue) {
+    /// Adds a header that the record does not cover.
+    pub fn add_header(&mut self, name: &'static str, value: HeaderValue) {
         self.response.headers.set(name, value);
     }
 
-    pub(crate) fn is_large(&self) -> bool {
-        !self.charge.is_free()
+    /// Whether it counts against the memory budget.
+    pub fn is_large(&self) -> bool {
+        !self.reservation.is_free()
     }
 }

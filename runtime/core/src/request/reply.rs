@@ -10,20 +10,23 @@ use agtp_wire::{
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::Exchange;
-use crate::change::Change;
+use super::receipt::Receipt;
+use crate::shard::Transaction;
 
-/// What a built-in gives.
-pub(crate) enum Answer {
+/// What a built-in method returns.
+pub enum Answer {
+    /// The reply is known.
     Ready(Reply),
-    AtSeal(Deed),
+    /// The reply is worked out in the seal.
+    AtCommit(AtCommit),
 }
 
 /// Work on shared rows that commits in one batch with its response's record, or not at all.
-pub(crate) type Deed =
-    Box<dyn FnOnce(&mut Change<'_>, &mut Exchange) -> Result<Reply, Failure> + Send>;
+pub type AtCommit =
+    Box<dyn FnOnce(&mut Transaction<'_>, &mut Receipt) -> Result<Reply, Failure> + Send>;
 
-pub(crate) struct Reply {
+/// A successful response, before it is sealed.
+pub struct Reply {
     pub(super) status: u16,
     pub(super) body: Body,
     pub(super) headers: Vec<(&'static str, HeaderValue)>,
@@ -37,10 +40,11 @@ pub(super) enum Body {
 }
 
 impl Answer {
-    pub(crate) fn at_seal(
-        deed: impl FnOnce(&mut Change<'_>, &mut Exchange) -> Result<Reply, Failure> + Send + 'static,
+    /// An answer that `work` gives in the seal, in one transaction with the record.
+    pub fn at_commit(
+        work: impl FnOnce(&mut Transaction<'_>, &mut Receipt) -> Result<Reply, Failure> + Send + 'static,
     ) -> Self {
-        Self::AtSeal(Box::new(deed))
+        Self::AtCommit(Box::new(work))
     }
 }
 
@@ -52,35 +56,37 @@ impl From<Reply> for Answer {
 
 impl Reply {
     /// A result, which goes in an envelope if the request came in one.
-    pub(crate) fn result(value: Value) -> Self {
+    pub fn result(value: Value) -> Self {
         Self::of(Body::Result(value))
     }
 
     /// A document whose shape is fixed.
-    pub(crate) fn document(value: &Value, document: Document, format: Format) -> Self {
+    pub fn document(value: &Value, document: Document, format: Format) -> Self {
         Self::encoded(format.encode(value).into(), document, format)
     }
 
     /// A document that is written out already.
-    pub(crate) fn encoded(bytes: Bytes, document: Document, format: Format) -> Self {
+    pub fn encoded(bytes: Bytes, document: Document, format: Format) -> Self {
         Self::of(Body::Encoded(bytes, format.media_type(document).into()))
     }
 
     /// Bytes of any type.
-    pub(crate) fn kept(bytes: Bytes, media_type: String) -> Self {
+    pub fn bytes(bytes: Bytes, media_type: String) -> Self {
         Self::of(Body::Encoded(bytes, media_type.into()))
     }
 
-    pub(crate) fn status(self, status: u16) -> Self {
+    /// With a status other than 200.
+    pub fn status(self, status: u16) -> Self {
         Self { status, ..self }
     }
 
-    pub(crate) fn did(self, side_effects: SideEffects) -> Self {
+    /// Says what the request did, where that does not follow from its endpoint.
+    pub fn with_side_effects(self, side_effects: SideEffects) -> Self {
         Self { side_effects: Some(side_effects), ..self }
     }
 
     /// Adds a header, if there is a value for it.
-    pub(crate) fn with(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
+    pub fn with_header(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
         self.headers.extend(value.map(|value| (name, HeaderValue::escaped(value))));
         self
     }

@@ -11,7 +11,11 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 /// Opens a request's span below `parent`, and returns the `traceparent` for work below that. With
 /// no exporter there is no span, and the parent is passed on as it came.
-pub(crate) fn begin(method: &str, parent: Option<&str>, is_remote: bool) -> (Span, Option<String>) {
+pub(crate) fn begin_span(
+    method: &str,
+    parent: Option<&str>,
+    is_remote: bool,
+) -> (Span, Option<String>) {
     let span = tracing::trace_span!(
         parent: None,
         "request",
@@ -36,7 +40,7 @@ pub(crate) fn begin(method: &str, parent: Option<&str>, is_remote: bool) -> (Spa
 }
 
 /// Only what the record has, so no body and no credential.
-pub(crate) fn describe(span: &Span, record: &Record, audit_id: AuditId) {
+pub(crate) fn describe_span(span: &Span, record: &Record, audit_id: AuditId) {
     if span.is_disabled() {
         return;
     }

@@ -7,20 +7,19 @@ use agtp_wire::{
     signed::Record,
 };
 
+use super::{audience::Audience, caller::CallerKey, granted::Granted};
 use crate::{
-    deployment::ReadAcl,
-    error::internal,
-    floor::{Ask, Audience},
-    history,
-    host::Host,
-    pipeline::Exchange,
-    rows::{self, Owner},
+    files::ReadAcl,
+    rows::record_stream,
+    shard::{Log, entry_payload},
 };
 
 /// A caller that may read something. An agent that is out of service is nobody.
-pub(in crate::floor) struct Viewer {
-    pub(super) caller: Option<Owner>,
-    pub(super) is_operator: bool,
+pub struct Viewer {
+    /// Who it is, if it named an agent.
+    pub caller: Option<CallerKey>,
+    /// Whether it may read everything.
+    pub is_operator: bool,
     /// The host's, or `Public` for one who may read everything.
     mode: ReadAcl,
     /// The caller, if it has proven its own key and nobody acts for it.
@@ -30,20 +29,18 @@ pub(in crate::floor) struct Viewer {
 }
 
 impl Viewer {
-    pub(in crate::floor) fn admit(
-        host: &Host,
-        ask: &Ask<'_>,
-        exchange: &Exchange,
-    ) -> Result<Self, Failure> {
-        let setup = host.setup();
-        let is_operator = Audience::of(host, ask) == Audience::Operator;
-        let agent = ask.agent.as_ref().filter(|agent| agent.may_call().is_ok());
-        let caller = exchange.ties.owner.clone().filter(|_| agent.is_some());
+    /// Refuses a caller that may read nothing at all.
+    pub fn admit(granted: &Granted<'_>) -> Result<Self, Failure> {
+        let setup = &granted.setup;
+        let certificate_key = granted.incoming.source.key();
+        let is_operator = Audience::of(granted) == Audience::Operator;
+        let agent = granted.caller.agent.as_ref().filter(|agent| agent.may_call().is_ok());
+        let caller = granted.caller.key.clone().filter(|_| agent.is_some());
         let is_itself =
             caller.as_ref().is_some_and(|caller| caller.is_proven && caller.via.is_empty());
-        let in_person = agent.filter(|_| is_itself && !exchange.is_over_http());
+        let in_person = agent.filter(|_| is_itself && !granted.is_over_http());
         let mut keys =
-            ask.peer.key().into_iter().chain(in_person.and_then(|agent| agent.profile.public_key));
+            certificate_key.into_iter().chain(in_person.and_then(|agent| agent.profile.public_key));
         let is_listed =
             keys.any(|key| setup.config.audit.read_acl_operator_keys.contains(&key.fingerprint()));
         let viewer = Self {
@@ -55,8 +52,8 @@ impl Viewer {
                 setup.config.audit.read_acl
             },
             in_person: in_person.map(|agent| agent.id()),
-            is_over_http: exchange.is_over_http(),
-            has_proof: ask.peer.key().is_some() || ask.proven().is_ok(),
+            is_over_http: granted.is_over_http(),
+            has_proof: certificate_key.is_some() || granted.proven().is_ok(),
         };
         let may_read_something = match viewer.mode {
             ReadAcl::Public | ReadAcl::Parties => true,
@@ -66,16 +63,18 @@ impl Viewer {
         viewer.require(may_read_something).map(|()| viewer)
     }
 
-    pub(in crate::floor) fn require_records_of(&self, agent: AgentId) -> Result<(), Failure> {
+    /// Refuses it unless it may read this agent's chain.
+    pub fn require_records_of(&self, agent: AgentId) -> Result<(), Failure> {
         self.require(self.is(agent))
     }
 
-    pub(super) fn require_events_of(&self, agent: AgentId) -> Result<(), Failure> {
+    /// Refuses it unless it may read this agent's lifecycle stream.
+    pub fn require_events_of(&self, agent: AgentId) -> Result<(), Failure> {
         self.require(self.mode == ReadAcl::Parties || self.is(agent))
     }
 
     /// Refuses unless it may read every entry that passes the filter.
-    pub(super) fn require_entries(&self, filter: &Filter) -> Result<(), Failure> {
+    pub fn require_entries(&self, filter: &Filter) -> Result<(), Failure> {
         let has_no_records = filter.kind.is_some_and(|kind| kind != Kind::Record);
         let mut parties = [filter.agent_id, filter.caller_agent_id].into_iter().flatten();
         self.require(
@@ -85,7 +84,7 @@ impl Viewer {
     }
 
     /// Under `agent_only`, what is another's and what is not there get the same refusal.
-    pub(super) fn only_if_own<T>(
+    pub fn only_if_own<T>(
         &self,
         found: Option<T>,
         is_own: impl FnOnce(&T) -> bool,
@@ -93,33 +92,35 @@ impl Viewer {
         self.require(found.as_ref().map_or(self.mode == ReadAcl::Parties, is_own)).map(|()| found)
     }
 
-    pub(super) fn entry(&self, host: &Host, id: AuditId) -> Result<(u64, Entry), Failure> {
+    /// An entry and its position in the log, if it may read that.
+    pub fn entry(&self, log: Log<'_>, id: AuditId) -> Result<(u64, Entry), Failure> {
         let may_read = |(_, entry): &(u64, Entry)| {
             let agent = AgentId(entry.stream.owner);
-            (self.mode == ReadAcl::Parties && entry.stream != rows::records(agent))
+            (self.mode == ReadAcl::Parties && entry.stream != record_stream(agent))
                 || self.is(agent)
-                || history::payload(entry).is_ok_and(|record| self.made(&record))
+                || entry_payload(entry).is_ok_and(|record| self.made(&record))
         };
-        self.only_if_own(host.store.find(&id.0).map_err(internal)?, may_read)?.ok_or_else(not_found)
+        self.only_if_own(log.find(id)?, may_read)?.ok_or_else(not_found)
     }
 
     /// For a proof, which has only hashes.
-    pub(super) fn position(&self, host: &Host, id: AuditId) -> Result<u64, Failure> {
+    pub fn position(&self, log: Log<'_>, id: AuditId) -> Result<u64, Failure> {
         let found = match self.mode {
-            ReadAcl::Parties => host.store.find(&id.0).map_err(internal)?.ok_or_else(not_found),
-            _ => self.entry(host, id),
+            ReadAcl::Parties => log.find(id)?.ok_or_else(not_found),
+            _ => self.entry(log, id),
         };
         found.map(|(position, _)| position)
     }
 
-    pub(super) fn is(&self, agent: AgentId) -> bool {
+    /// Whether it is this agent in person.
+    pub fn is(&self, agent: AgentId) -> bool {
         self.in_person == Some(agent)
     }
 
     /// Whether it may see what was made for an owner. An agent in person also sees what others
     /// did for it.
-    pub(super) fn may_see(&self, owner: &Owner) -> bool {
-        let is_own = |caller: &Owner| {
+    pub fn may_see(&self, owner: &CallerKey) -> bool {
+        let is_own = |caller: &CallerKey| {
             caller == owner || (self.is(owner.agent) && caller.principal.is_none())
         };
         self.is_operator || self.caller.as_ref().is_some_and(is_own)
@@ -127,7 +128,7 @@ impl Viewer {
 
     /// Whether a record names it as the caller. The gateway's clients are told apart by their principals.
     fn made(&self, record: &Record) -> bool {
-        let is_this_client = |caller: &Owner| {
+        let is_this_client = |caller: &CallerKey| {
             self.is_over_http
                 && caller.via.is_empty()
                 && record.caller_proof == Some(Proof::Gateway)

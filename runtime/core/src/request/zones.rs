@@ -1,134 +1,118 @@
 //! Zones. An agent reaches only its own and those that `[zones] crossings` opens to it, and
 //! `AGTP-Zone-ID` holds a request to one.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use agtp_model::{AgentId, Escalation, Failure};
-use serde::Deserialize;
 
+use super::granted::Granted;
 use crate::{
-    directory::{Agent, View},
-    host::Host,
-    inbox::Recipient,
-    pipeline::Exchange,
+    directory::{Agent, Recipient, View},
+    files::bare_zone,
+    setup::Setup,
 };
 
-/// `[zones]`.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct ZonesSection {
-    /// For a zone, the others that its agents may reach.
-    crossings: BTreeMap<String, BTreeSet<String>>,
-}
-
 /// Where a request may go.
-pub(crate) struct ZoneLimits {
+pub struct ZoneLimits {
     /// From `AGTP-Zone-ID`.
     stated: Option<String>,
     /// The caller and those that act for it, since each sees the answer.
     bound: Vec<Arc<Agent>>,
+    setup: Arc<Setup>,
+    host_id: AgentId,
 }
 
 impl ZoneLimits {
     /// An undo must be made, wherever it leads.
-    pub(crate) fn of(host: &Host, view: &View<'_>, exchange: &Exchange) -> Result<Self, Failure> {
-        let mut limits = Self { stated: exchange.inherited.zone.clone(), bound: Vec::new() };
-        if let Some(caller) = exchange.ties.owner.as_ref().filter(|_| !exchange.is_undo()) {
-            limits.bind(host, view.caller(caller.agent)?, caller.is_proven);
+    pub fn of(view: &View<'_>, granted: &Granted<'_>) -> Result<Self, Failure> {
+        let mut limits = Self { stated: granted.inherited.zone.clone(), ..Self::unbound(view) };
+        if let Some(caller) =
+            granted.caller.key.as_ref().filter(|_| !granted.incoming.source.is_undo())
+        {
+            limits.bind(view.caller(caller.agent)?, caller.is_proven);
             for agent in &caller.via {
-                limits.bind(host, view.caller(*agent)?, true);
+                limits.bind(view.caller(*agent)?, true);
             }
         }
         Ok(limits)
     }
 
     /// For what an agent sends as itself, from a turn.
-    pub(crate) fn of_sender(host: &Host, sender: &Arc<Agent>, stated: Option<String>) -> Self {
-        let mut limits = Self { stated, bound: Vec::new() };
-        limits.bind(host, Some(Arc::clone(sender)), true);
+    pub fn of_sender(view: &View<'_>, sender: &Arc<Agent>, stated: Option<String>) -> Self {
+        let mut limits = Self { stated, ..Self::unbound(view) };
+        limits.bind(Some(Arc::clone(sender)), true);
         limits
     }
 
-    /// Operators are in every zone, and so are hosts, which only pass requests on.
-    fn bind(&mut self, host: &Host, agent: Option<Arc<Agent>>, is_proven: bool) {
-        let is_free = |agent: &Agent| {
-            agent.id() == host.agent_id
-                || agent.visit.as_ref().is_some_and(|visit| visit.is_its_host)
-                || (is_proven && agent.is_operator())
-        };
-        self.bound.extend(agent.filter(|agent| !is_free(agent)));
+    fn unbound(view: &View<'_>) -> Self {
+        Self { stated: None, bound: Vec::new(), setup: view.setup(), host_id: view.host_id() }
     }
 
-    pub(crate) fn check(&self, host: &Host, target: &Agent) -> Result<(), Failure> {
+    /// Operators are in every zone, and so are hosts, which only pass requests on.
+    fn bind(&mut self, agent: Option<Arc<Agent>>, is_proven: bool) {
+        let is_free = |agent: &Agent| {
+            agent.id() == self.host_id || agent.is_peer_host() || (is_proven && agent.is_operator())
+        };
+        let bound = agent.filter(|agent| !is_free(agent));
+        self.bound.extend(bound);
+    }
+
+    /// Refuses a target outside the stated zone, or one that the caller's zone may not reach.
+    pub fn check(&self, target: &Agent) -> Result<(), Failure> {
         self.check_public(target)?;
-        self.check_own(host, target)
+        self.check_own(target)
     }
 
     /// For what a stranger may ask too, which a caller's own zone therefore does not bind.
-    pub(crate) fn check_public(&self, target: &Agent) -> Result<(), Failure> {
-        check_stated(self.stated.as_deref(), target.zone(), target.profile.name.as_str())
+    pub fn check_public(&self, target: &Agent) -> Result<(), Failure> {
+        check_stated_zone(self.stated.as_deref(), target.zone(), target.profile.name.as_str())
     }
 
     /// A composition does nothing itself, and each of its steps is checked. So only another agent's is
     /// out of reach, and `AGTP-Zone-ID` binds none.
-    pub(crate) fn check_composition(&self, host: &Host, target: &Agent) -> Result<(), Failure> {
-        if target.id() == host.agent_id { Ok(()) } else { self.check_own(host, target) }
+    pub fn check_composition(&self, target: &Agent) -> Result<(), Failure> {
+        if target.id() == self.host_id { Ok(()) } else { self.check_own(target) }
     }
 
-    pub(crate) fn check_recipients(
-        &self,
-        host: &Host,
-        view: &View<'_>,
-        agents: &[AgentId],
-    ) -> Result<(), Failure> {
+    /// Like [`check`](Self::check), for each recipient.
+    pub fn check_recipients(&self, view: &View<'_>, agents: &[AgentId]) -> Result<(), Failure> {
         agents
             .iter()
-            .try_for_each(|id| view.caller(*id)?.map_or(Ok(()), |agent| self.check(host, &agent)))
+            .try_for_each(|id| view.caller(*id)?.map_or(Ok(()), |agent| self.check(&agent)))
     }
 
     /// Every zone can escalate to the host's overseers.
-    pub(crate) fn check_escalation(
+    pub fn check_escalation(
         &self,
-        host: &Host,
         view: &View<'_>,
         escalation: &Escalation,
     ) -> Result<(), Failure> {
         let Some(named) = &escalation.recipient else { return Ok(()) };
-        let recipient = Recipient::named(host, view, named)?.agent;
-        if recipient.is_operator() { Ok(()) } else { self.check(host, &recipient) }
+        let recipient = Recipient::named(view, named)?.agent;
+        if recipient.is_operator() { Ok(()) } else { self.check(&recipient) }
     }
 
-    fn check_own(&self, host: &Host, target: &Agent) -> Result<(), Failure> {
-        let to = bare(target.zone());
+    fn check_own(&self, target: &Agent) -> Result<(), Failure> {
+        let to = bare_zone(target.zone());
         let is_barred = |agent: &&Arc<Agent>| {
-            let from = bare(agent.zone());
-            from != to && !host.setup().config.zones.allows(from, to)
+            let from = bare_zone(agent.zone());
+            from != to && !self.setup.config.zones.allows(from, to)
         };
         let Some(barred) = self.bound.iter().find(is_barred) else { return Ok(()) };
         let explanation = format!(
             "{} is outside the zone of {}; the operator can allow that with [zones] crossings = {{ {:?} = [{to:?}] }}",
             target.profile.name,
             barred.profile.name,
-            bare(barred.zone())
+            bare_zone(barred.zone())
         );
         Err(Failure::new(457, "zone-violation", explanation).with("zone_id", barred.zone()))
     }
 }
 
-impl ZonesSection {
-    fn allows(&self, from: &str, to: &str) -> bool {
-        let mut lists = self.crossings.iter().filter(|(zone, _)| bare(zone) == from);
-        lists.any(|(_, others)| others.iter().any(|other| bare(other) == to))
-    }
-}
-
 /// Refuses a zone other than the one that `AGTP-Zone-ID` states. `whose` names what is in it.
-pub(super) fn check_stated(stated: Option<&str>, zone: &str, whose: &str) -> Result<(), Failure> {
+pub fn check_stated_zone(stated: Option<&str>, zone: &str, whose: &str) -> Result<(), Failure> {
     match stated {
-        Some(stated) if bare(stated) != bare(zone) => {
+        Some(stated) if bare_zone(stated) != bare_zone(zone) => {
             let explanation = format!(
                 "{whose} is outside the zone that AGTP-Zone-ID names; stay within it, or name another"
             );
@@ -136,8 +120,4 @@ pub(super) fn check_stated(stated: Option<&str>, zone: &str, whose: &str) -> Res
         }
         _ => Ok(()),
     }
-}
-
-pub(super) fn bare(zone: &str) -> &str {
-    zone.strip_prefix("zone:").unwrap_or(zone)
 }

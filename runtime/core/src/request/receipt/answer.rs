@@ -1,81 +1,142 @@
-//! The end of an exchange: its outcome becomes a body, headers and the rest of its record.
+//! The end of a receipt: an outcome becomes a body and headers, and the record is signed.
 
-use std::borrow::Cow;
-
-use agtp_model::{Cost, Failure, SideEffects, Status};
+use agtp_model::{AgentId, Cost, Failure, Reason, SideEffects, Status};
 use agtp_wire::{
-    HeaderValue, Response,
+    HeaderValue,
     body::Document,
     header, is_success,
-    signed::{Record, StreamHash},
+    signed::{PriorAction, Record},
 };
 use serde_json::{Value, json};
-use uuid::Uuid;
 
-use super::Exchange;
+use super::{CurrentAnswer, Receipt};
 use crate::{
-    change::Change,
     directory::Agent,
-    host::Host,
-    pipeline::{Charge, Reply, reply::Body},
+    failures::internal,
+    ids::new_id,
+    node::Node,
+    request::{
+        outgoing::Outgoing,
+        reply::{Body, Reply},
+        seal_part::SealedRecord,
+        trace::describe_span,
+    },
+    shard::Transaction,
 };
 
-impl Exchange {
-    /// Writes the response's body. It may be called again, until the exchange is sealed.
-    pub(crate) fn answer(&mut self, host: &Host, outcome: Result<Reply, Failure>) {
-        let done = self.links.as_ref().map(|links| links.close()).unwrap_or_default();
-        if self.links.is_some() {
-            self.record.prior_actions = done.prior_actions();
-        }
-        self.reported.clone_from(&done.cost);
-        let outcome = done.overspent.clone().map_or(outcome, Err);
-        let outcome = outcome.map_err(|failure| {
-            let mut failure = self.name_the_limit(host, done.explain(failure));
-            if let Some(claim) = &self.ties.claim {
-                failure.side_effects = failure.side_effects.and(claim.earlier_effects);
-            }
+/// A response that has its record and its place in the log.
+pub struct Sealed {
+    /// The response.
+    pub outgoing: Box<Outgoing>,
+    /// Its record.
+    pub record: PriorAction,
+    /// What the request did.
+    pub side_effects: SideEffects,
+    /// The agent that has proven itself by the request. A registrar counts as the host's own.
+    pub proven: Option<AgentId>,
+}
+
+impl Receipt {
+    /// Writes the response's body. It may be called again, until the record is signed.
+    pub fn answer(&mut self, node: &Node, outcome: Result<Reply, Failure>) {
+        let outcome = self.turn.overspent.clone().map_or(outcome, Err).map_err(|failure| {
+            let mut failure = self.name_the_limit(node, self.turn.explain(failure));
+            failure.side_effects = failure.side_effects.and(self.earlier_effects);
             failure
         });
-        (self.side_effects, self.reason) = match &outcome {
-            Ok(Reply { side_effects: Some(stated), .. }) => (*stated, Cow::default()),
-            Ok(_) if self.acts => (SideEffects::Committed, Cow::default()),
-            Ok(_) => (done.side_effects(), Cow::default()),
-            Err(failure) => (failure.side_effects, failure.reason.clone()),
+        let side_effects = match &outcome {
+            Ok(Reply { side_effects: Some(stated), .. }) => *stated,
+            Ok(_) if self.acts => SideEffects::Committed,
+            Ok(_) => self.turn.side_effects(),
+            Err(failure) => failure.side_effects,
         };
-        let chunks: &StreamHash = &done.chunks;
-        let Reply { status, body, mut headers, side_effects: stated_effects } =
-            outcome.unwrap_or_else(|failure| self.describe(&failure));
-        let (bytes, media_type) = match body {
+        let failure = outcome
+            .as_ref()
+            .err()
+            .map(|failure| Failure::new(failure.status, failure.reason.clone(), ""));
+        self.answer = CurrentAnswer { side_effects, failure, ..CurrentAnswer::default() };
+        let reply = outcome.unwrap_or_else(|failure| self.refusal(&failure));
+        let (bytes, media_type) = match reply.body {
             Body::Encoded(bytes, media_type) => (bytes, media_type),
             Body::Result(value) => (
-                self.format.encode(&self.wrap(host, status, value)).into(),
+                self.format.encode(&self.wrap(reply.status, value)).into(),
                 self.format.media_type(Document::Plain).into(),
             ),
         };
-        self.charge = Charge::default();
         if let Err(mut no_room) =
-            host.budget.pool(self.is_proven).grow(&mut self.charge, bytes.len())
+            node.memory().pool(self.is_proven).grow(&mut self.answer.reservation, bytes.len())
         {
             // A turn's writes go with its reply, but a run's or a task's steps stand.
-            if stated_effects.is_some() || self.ties.conclusion.is_some() {
-                no_room.side_effects = self.side_effects;
+            if reply.side_effects.is_some() || self.work_stands {
+                no_room.side_effects = side_effects;
             }
-            return self.answer(host, Err(no_room));
+            return self.answer(node, Err(no_room));
         }
-        headers.push((header::CONTENT_TYPE, HeaderValue::escaped(media_type)));
-        (self.record.status, self.record.result_hash) = (status, Some(chunks.result_hash(&bytes)));
-        self.record.chunks = chunks.count();
-        (self.response.status, self.response.body, self.answer_headers) = (status, bytes, headers);
+        self.answer.headers = reply.headers;
+        self.answer.headers.push((header::CONTENT_TYPE, HeaderValue::escaped(media_type)));
+        self.record.status = reply.status;
+        self.record.result_hash = Some(self.turn.chunks.result_hash(&bytes));
+        self.record.chunks = self.turn.chunks.count();
+        self.response.status = reply.status;
+        self.response.body = bytes;
+    }
+
+    /// Whether the current answer is a success.
+    pub fn has_succeeded(&self) -> bool {
+        is_success(self.response.status)
+    }
+
+    /// Whether its work was done before its seal, as a run's or a change of status is.
+    pub fn has_acted_already(&self) -> bool {
+        self.work_stands
+            || (self.answer.side_effects != SideEffects::None && self.record.repeat_of.is_none())
+    }
+
+    /// Settles the cost, signs the record and commits. `on_signed` can add rows to that commit.
+    pub fn sign_and_commit(
+        mut self,
+        mut tx: Transaction<'_>,
+        on_signed: impl FnOnce(&mut Transaction<'_>, &SealedRecord<'_>) -> Result<(), Failure>,
+    ) -> Result<Sealed, Failure> {
+        let answerer = tx.view.known(self.record.agent_id)?;
+        self.settle_cost(&mut tx);
+        self.complete(&answerer, tx.view.revision().number);
+        let (audit_id, jws) = tx.append_record(&mut self.record)?;
+        describe_span(&self.span, &self.record, audit_id);
+        let side_effects = self.answer.side_effects;
+        let sealed = SealedRecord {
+            record: &self.record,
+            audit_id,
+            response: &self.response,
+            failure: self.answer.failure.as_ref(),
+            side_effects,
+            session_caller: self.caller.as_ref().filter(|_| !self.opens_session),
+        };
+        on_signed(&mut tx, &sealed)?;
+        self.response.headers.set(header::AUDIT_ID, HeaderValue::escaped(audit_id));
+        self.response
+            .headers
+            .set(header::ATTRIBUTION_RECORD, HeaderValue::new(jws).map_err(internal)?);
+        let proven_agent = self.caller.filter(|caller| caller.is_proven).map(|caller| caller.agent);
+        let proven = self.is_proven.then(|| proven_agent.unwrap_or(tx.view.host_id()));
+        let mut outgoing = Outgoing::new(self.response, tx.commit()?, self.answer.reservation);
+        outgoing.span = self.span;
+        Ok(Sealed {
+            outgoing,
+            record: PriorAction::new(answerer.id(), audit_id),
+            side_effects,
+            proven,
+        })
     }
 
     /// A run or a task that a limit of the request has stopped ends with that limit's status.
-    fn name_the_limit(&self, host: &Host, mut failure: Failure) -> Failure {
-        if failure.status == 550 || failure.reason == agtp_recipes::run::FAILED {
+    fn name_the_limit(&self, node: &Node, mut failure: Failure) -> Failure {
+        if failure.status == 550 || failure.is(Reason::CompositionFailed) {
             failure.status =
                 match failure.details.get("cause").and_then(|cause| cause["status"].as_u64()) {
                     Some(456 | 462) => 456,
                     Some(457) => 457,
-                    _ if self.check_ttl(host).is_err() => 408,
+                    _ if self.time_limit.check_ttl(node.clock()).is_err() => 408,
                     _ => failure.status,
                 };
         }
@@ -83,42 +144,32 @@ impl Exchange {
     }
 
     /// Only a success pays its price. What a handler has reported is spent either way.
-    pub(crate) fn settle_cost(&mut self, change: &mut Change<'_>) {
+    fn settle_cost(&mut self, tx: &mut Transaction<'_>) {
         let refund = if self.has_succeeded() {
             Cost::default()
         } else {
             std::mem::take(&mut self.record.cost)
         };
-        if !self.reported.is_empty() {
+        let reported = &self.turn.cost;
+        if !reported.is_empty() {
             self.record.cost =
-                self.reported.plus(&self.record.cost).unwrap_or_else(|_| self.reported.clone());
+                reported.plus(&self.record.cost).unwrap_or_else(|_| reported.clone());
         }
-        if let Some(purse) = &self.inherited.purse {
-            purse.refund(&refund, &Cost::default());
-            purse.stage(change);
-            (self.record.budget_limit, self.record.budget_spent) =
-                (Some(purse.limit.clone()), Some(purse.spent()));
+        if let Some(budget) = &self.budget {
+            budget.refund(&refund, &Cost::default());
+            budget.stage(tx);
+            self.record.budget_limit = Some(budget.limit.clone());
+            self.record.budget_spent = Some(budget.spent());
         }
-    }
-
-    pub(crate) fn has_succeeded(&self) -> bool {
-        is_success(self.response.status)
-    }
-
-    /// Whether its work was done before its seal, as a run's or a change of status is.
-    pub(crate) fn has_acted_already(&self) -> bool {
-        self.ties.conclusion.is_some()
-            || (self.side_effects != SideEffects::None && self.record.repeat_of.is_none())
     }
 
     /// Completes the record, but for its place on the chain, and the response, but for its record.
-    pub(crate) fn finish(self, answerer: &Agent, revision: u64) -> (Record, Response, Charge) {
-        let Self { mut record, mut response, .. } = self;
+    fn complete(&mut self, answerer: &Agent, revision: u64) {
+        let Self { record, response, .. } = self;
         let addressed = self.target.as_deref().filter(|target| target.id() != answerer.id());
         record.owner_id.clone_from(&answerer.profile.owner);
         record.target_agent_id = addressed.map(Agent::id);
-        record.action_id =
-            (self.acts && is_success(response.status)).then(|| Uuid::now_v7().to_string());
+        record.action_id = (self.acts && is_success(response.status)).then(new_id);
 
         let Agent { profile, trust, standing, .. } = addressed.unwrap_or(answerer);
         let deprecation =
@@ -148,32 +199,32 @@ impl Exchange {
         for (name, value) in headers
             .into_iter()
             .filter_map(|(name, value)| Some((name, value?)))
-            .chain(self.answer_headers)
+            .chain(std::mem::take(&mut self.answer.headers))
         {
             response.headers.set(name, value);
         }
-        (record, response, self.charge)
     }
 
-    fn describe(&self, failure: &Failure) -> Reply {
+    fn refusal(&self, failure: &Failure) -> Reply {
         if matches!(failure.status, 262 | 401 | 403 | 408 | 455..=458 | 462 | 551) {
             let Record { caller_agent_id: caller, method, path, .. } = &self.record;
             tracing::warn!(status = failure.status, reason = %failure.reason, caller = caller.map(tracing::field::display), method, path, "refused");
         }
         Reply::document(&json!(failure), Document::Plain, self.format)
             .status(failure.status)
-            .with(header::RETRY_AFTER, failure.details.get("retry_after"))
-            .with(header::LOCATION, failure.details.get("location").and_then(Value::as_str))
+            .with_header(header::RETRY_AFTER, failure.details.get("retry_after"))
+            .with_header(header::LOCATION, failure.details.get("location").and_then(Value::as_str))
     }
 
-    fn wrap(&self, host: &Host, status: u16, result: Value) -> Value {
+    fn wrap(&self, status: u16, result: Value) -> Value {
         if !self.is_enveloped {
             return result;
         }
+        let Record { task_id, server_id, agent_id, response_id, .. } = &self.record;
         let mut envelope = json!({
             "status": status,
-            "task_id": self.record.task_id,
-            "attribution": {"server_id": host.server_id, "agent_id": self.record.agent_id, "response_id": self.record.response_id},
+            "task_id": task_id,
+            "attribution": {"server_id": server_id, "agent_id": agent_id, "response_id": response_id},
         });
         envelope["result"] = result;
         envelope

@@ -1,0 +1,74 @@
+//! How much of the host a caller is shown in discovery.
+
+use agtp_model::{Authority, Failure, Tier};
+
+use super::granted::Granted;
+use crate::{
+    directory::{Agent, Directory},
+    failures::internal,
+    files::Disclosure,
+    setup::Setup,
+};
+
+/// How much of the host a caller is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// It has proven nothing.
+    Stranger,
+    /// An agent that has proven who it is.
+    Proven,
+    /// The operator, or the host's own registrar.
+    Operator,
+}
+
+impl Audience {
+    /// The audience of a request.
+    pub fn of(granted: &Granted<'_>) -> Self {
+        // Some built-ins answer a caller that is out of service, but it has no more than a stranger.
+        let is_in_service =
+            granted.caller.agent.as_ref().is_some_and(|agent| agent.may_call().is_ok());
+        match granted.authority.as_ref().filter(|_| is_in_service) {
+            _ if granted.caller.has_own_registrars_key => Self::Operator,
+            authority => authority.map_or(Self::Stranger, Self::of_agent),
+        }
+    }
+
+    /// The audience of an agent that is in service.
+    pub fn of_agent(caller: &Authority) -> Self {
+        match (caller.is_operator(), caller.proof().is_proven()) {
+            (true, _) => Self::Operator,
+            (_, true) => Self::Proven,
+            _ => Self::Stranger,
+        }
+    }
+
+    /// The agents that it may see, from the name `first` on.
+    pub fn agents<'h>(
+        self,
+        directory: &'h Directory,
+        first: &str,
+    ) -> impl Iterator<Item = Result<Agent, Failure>> + use<'h> {
+        let listed = self
+            .may_list_agents(&directory.setup())
+            .then(|| directory.list(first))
+            .into_iter()
+            .flatten();
+        listed
+            .map(|agent| agent.map_err(internal))
+            .filter(move |agent| agent.as_ref().map_or(true, |agent| self.may_see(agent)))
+    }
+
+    /// Whether it may learn which agents there are.
+    pub fn may_list_agents(self, setup: &Setup) -> bool {
+        match setup.config.agents.disclosure {
+            Disclosure::Public => true,
+            Disclosure::Authenticated => self != Self::Stranger,
+            Disclosure::Private => self == Self::Operator,
+        }
+    }
+
+    /// Whether a listing shows this agent. Strangers are not shown those of the lowest tier.
+    pub fn may_see(self, agent: &Agent) -> bool {
+        self != Self::Stranger || agent.trust.trust_tier != Tier::Experimental
+    }
+}
