@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agtp_agent::hosting::Binding;
+use agtp_agent::hosting::{Binding, Clock};
 use agtp_model::AgentId;
 
 pub(crate) const SLOW_AFTER: Duration = Duration::from_secs(1);
@@ -26,8 +26,10 @@ impl HandlerId {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Slots(HashMap<AgentId, Slot>);
+pub(crate) struct Slots {
+    taken: HashMap<AgentId, Slot>,
+    clock: Clock,
+}
 
 struct Slot {
     handler: Option<HandlerId>,
@@ -35,31 +37,35 @@ struct Slot {
 }
 
 impl Slots {
+    pub(crate) fn new(clock: &Clock) -> Self {
+        Self { taken: HashMap::new(), clock: clock.clone() }
+    }
+
     /// Takes the agent's slot, or says what it is used for from now on.
     pub(crate) fn occupy(&mut self, agent: AgentId, handler: Option<HandlerId>) {
-        self.0.insert(agent, Slot { handler, since: Instant::now() });
+        self.taken.insert(agent, Slot { handler, since: self.clock.instant() });
     }
 
     pub(crate) fn free(&mut self, agent: AgentId) {
-        self.0.remove(&agent);
+        self.taken.remove(&agent);
     }
 
     pub(crate) fn is_busy(&self, agent: AgentId) -> bool {
-        self.0.contains_key(&agent)
+        self.taken.contains_key(&agent)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.taken.is_empty()
     }
 
     pub(crate) fn agents(&self) -> HashSet<AgentId> {
-        self.0.keys().copied().collect()
+        self.taken.keys().copied().collect()
     }
 
     /// How many more agents may begin now.
     pub(crate) fn room(&self) -> usize {
-        let fresh = self.0.len() - self.slow().count();
-        FRESH_MAX.saturating_sub(fresh).min(BUSY_MAX.saturating_sub(self.0.len()))
+        let fresh = self.taken.len() - self.slow().count();
+        FRESH_MAX.saturating_sub(fresh).min(BUSY_MAX.saturating_sub(self.taken.len()))
     }
 
     /// The handlers that get no more work until some of theirs has ended.
@@ -73,7 +79,7 @@ impl Slots {
     }
 
     fn slow(&self) -> impl Iterator<Item = &Slot> {
-        let now = Instant::now();
-        self.0.values().filter(move |slot| now - slot.since >= SLOW_AFTER)
+        let now = self.clock.instant();
+        self.taken.values().filter(move |slot| now - slot.since >= SLOW_AFTER)
     }
 }

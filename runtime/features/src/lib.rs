@@ -1,0 +1,45 @@
+//! The host's features. Each is one folder, with its rows, rules, methods and timers, and is handed
+//! the few things that it needs. A feature imports only those listed below it.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `method_table` | Every built-in method, one line each |
+//! | `features` | [`Features`], which builds them all for one shard |
+//! | [`operate`] | Key rotation, backup and compaction |
+//! | [`discovery`] | DISCOVER, DESCRIBE, QUERY, SUMMARIZE, PLAN |
+//! | [`audit`] | INSPECT |
+//! | [`lifecycle`] | Registration, status, parking, erasure |
+//! | [`negotiation`] | PROPOSE, the gate, and contracts |
+//! | [`runs`] | Runs of recipes |
+//! | [`delegation`] | Delegation chains and DELEGATE |
+//! | [`governance`] | Principals, certificates, tiers, purchases, prices |
+//! | [`reminders`] | Calls that an agent schedules for itself |
+//! | [`escalations`] | ESCALATE, CONFIRM, and paused tasks |
+//! | [`sessions`] | Sessions |
+//! | [`inbox`] | NOTIFY, and the delivery of notifications |
+//! | [`identity`] | An agent's documents |
+//! | [`idempotency`] | Idempotency keys |
+//! | [`execute`] | EXECUTE, which names an endpoint by its action |
+//! | `slots` | A bound on background work, which several features share |
+
+pub mod audit;
+pub mod delegation;
+pub mod discovery;
+pub mod escalations;
+pub mod execute;
+mod features;
+pub mod governance;
+pub mod idempotency;
+pub mod identity;
+pub mod inbox;
+pub mod lifecycle;
+mod method_table;
+pub mod negotiation;
+pub mod operate;
+pub mod reminders;
+pub mod runs;
+pub mod sessions;
+mod slots;
+
+pub use features::Features;
+pub use method_table::{answer_builtin, builtins};
