@@ -1,142 +1,205 @@
-//! Makes an action with a key happen once. Its reply is kept in the batch of its own record.
+//! Makes a request with an idempotency key take effect once. Its reply is kept in the same commit as
+//! its record, and a repeat gets that reply.
+
+mod kept_replies;
+mod key_guard;
+mod rows;
 
 use std::{collections::HashMap, sync::Arc};
 
-use agtp_model::{
-    AgentId, AuditId, Contract, Digest, Failure, HandlerType, SideEffects, Timestamp,
+use agtp_core::{
+    error::StoreError,
+    failures::internal,
+    files::Limits,
+    request::{CallOutcome, Granted, IdempotencyKey, Receipt, Reply, RequestIds, SealParts},
+    rows::Expiring,
+    shard::{Shard, Transaction},
 };
-use agtp_wire::{Response, header, is_success, signed::PriorAction};
+use agtp_model::{AgentId, Contract, Digest, Failure, HandlerType, SideEffects, Timestamp};
+use agtp_wire::{header, signed::PriorAction};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::Value;
 use tokio::sync::SetOnce;
 
-use super::{Called, kept_replies};
-use crate::{
-    change::Change,
-    host::Host,
-    rows::{Account, Expiring, KeptReply, Key, KeyedRow, Owner, RunRow},
+pub(crate) use self::key_guard::KeyGuard;
+use self::{
+    kept_replies::{check_room, kept_body, remove_if_due},
+    key_guard::KeyedAttempt,
+    rows::{Account, KEYS, KeptReply, KeyedRow},
 };
 
-/// The keys whose first request has not been sealed yet.
-#[derive(Default)]
-pub(crate) struct KeysInUse(Mutex<HashMap<Digest, Arc<SetOnce<()>>>>);
-
-/// The right to be the request that uses a key. Repeats wait until it is dropped.
-pub(crate) struct Claim {
-    host: Arc<Host>,
-    key: Key,
-    request: Digest,
-    account: Account,
-    /// What earlier tries of the same request did before they failed.
-    pub(super) earlier_effects: SideEffects,
-    declared_errors: Vec<String>,
-    goes_outside: bool,
-    /// Whether it is a run's, whose steps stand whatever becomes of its response.
-    is_a_run: bool,
-    /// Whether repeats are waiting for it.
-    is_held: bool,
+/// The idempotency keys of one shard.
+pub struct Idempotency {
+    shard: Arc<Shard>,
+    limits: Limits,
+    /// The keys whose first request has not been sealed yet. Each is set when that happens.
+    in_use: Mutex<HashMap<Digest, Arc<SetOnce<()>>>>,
 }
 
-/// Remembers what a keyed request's calls have done, in case it fails and is tried again.
-#[derive(Clone, Copy)]
-pub(super) struct Tries {
-    key: Key,
-    request: Digest,
-    account: Account,
+/// What a request's key means for it.
+pub enum KeyCheck {
+    /// It is a repeat, and this is the first reply.
+    Repeat(Reply),
+    /// It goes on.
+    New(KeyUse),
 }
 
-pub(super) enum Use {
-    First(Claim),
-    Repeat(KeptReply),
+/// What a request that goes on has from its key. Both parts are `None` if it has no key.
+#[derive(Clone, Copy, Default)]
+pub struct KeyUse {
+    /// What the keys of its own calls derive from.
+    pub base_key: Option<IdempotencyKey>,
+    /// Present if its reply is to be kept.
+    pub attempt: Option<KeyedAttempt>,
 }
 
-impl Key {
-    /// A key that a caller chose. No other caller, and nothing that the host derives, can have it.
-    pub(super) fn chosen(host: &Host, caller: &Owner, text: &str) -> Self {
-        let until = host.clock.now().plus(host.limits.idempotency_seconds.duration());
-        Self { id: Digest::of(json!([caller, text]).to_string()), until }
+impl Idempotency {
+    pub(crate) fn new(shard: &Arc<Shard>, limits: Limits) -> Arc<Self> {
+        Arc::new(Self { shard: Arc::clone(shard), limits, in_use: Mutex::default() })
     }
 
-    /// A key that is kept until whoever made it removes it.
-    pub(crate) fn lasting(id: Digest) -> Self {
-        Self { id, until: Timestamp::NEVER }
-    }
-
-    /// The same, for work whose keys nobody will remove.
-    pub(super) fn expiring(self, host: &Host) -> Self {
-        let until = if self.until == Timestamp::NEVER {
-            host.clock.now().plus(host.limits.retention_seconds.duration())
-        } else {
-            self.until
+    /// Looks at the key of a request whose input is valid. If another request has that key, it waits
+    /// for that one first.
+    pub async fn check(
+        self: &Arc<Self>,
+        granted: &Granted<'_>,
+        target: AgentId,
+        contract: &Contract,
+        input: &Value,
+        receipt: &mut Receipt,
+        parts: &mut SealParts,
+    ) -> Result<KeyCheck, Failure> {
+        let Granted { incoming, ids, .. } = granted;
+        let Some(caller) = &granted.caller.key else { return Ok(KeyCheck::New(KeyUse::default())) };
+        let derived = incoming.source.internal().and_then(|call| call.key);
+        // A step's key is its run's, whatever its input says.
+        let stated = ids.idempotency_key.as_ref().filter(|_| incoming.source.step().is_none());
+        let chosen = stated.map(|text| IdempotencyKey::chosen(caller, text, self.expiry()));
+        // A reminder or a notification moves on with its turn, and so needs no key. A run outlasts a
+        // restart, so the request that is then made again must find it.
+        let needs_key = contract.acts()
+            && (incoming.source.trigger().is_none()
+                || contract.handler == HandlerType::Composition);
+        let Some(key) = chosen.or(derived).filter(|_| needs_key) else {
+            return Ok(KeyCheck::New(KeyUse {
+                base_key: derived.map(|key| self.expiring(key)),
+                attempt: None,
+            }));
         };
-        Self { until, ..self }
+        let whole =
+            (target, &contract.method, &contract.path, ids.is_enveloped, &ids.session_id, input);
+        let request = Digest::of(serde_json::to_vec(&whole).map_err(internal)?);
+
+        self.wait_to_take(key).await?;
+        let mut guard = KeyGuard::new(self, key, request, caller, contract);
+        match self.unexpired(key)? {
+            None => {
+                if key.until < Timestamp::NEVER {
+                    check_room(self.shard.rows(), &self.limits, Account::of(caller))?;
+                }
+                let attempt = guard.begin(receipt)?;
+                parts.push(Box::new(guard));
+                Ok(KeyCheck::New(KeyUse {
+                    base_key: Some(attempt.base_key),
+                    attempt: Some(attempt),
+                }))
+            }
+            Some(first) if first.request != request => Err(Failure::new(
+                409,
+                "idempotency-conflict",
+                "this key was used for a different request; use a new key",
+            )),
+            Some(KeyedRow { reply: Some(reply), .. }) => {
+                self.repeat(reply, ids, receipt).map(KeyCheck::Repeat)
+            }
+            Some(KeyedRow { reply: None, .. }) => Err(outcome_unknown()),
+        }
     }
 
-    /// The key of one part of this key's work.
-    pub(crate) fn derive(&self, part: &[&[u8]]) -> Self {
-        Self { id: Digest::of_parts(&[&[b"derived", &self.id.0[..]], part].concat()), ..*self }
+    /// A call beyond the host cannot commit with its turn, so its attempt is stored beforehand.
+    pub fn note_outside_attempt(&self, key_use: KeyUse) -> Result<(), Failure> {
+        let Some(attempt) = key_use.attempt.filter(|attempt| attempt.goes_outside) else {
+            return Ok(());
+        };
+        self.shard.transaction(|tx| attempt.note_begun(tx))
     }
-}
 
-/// Waits while another request has the key, and then says whether this one is the first.
-pub(super) async fn take(
-    host: &Arc<Host>,
-    key: Key,
-    request: Digest,
-    account: Account,
-    contract: &Contract,
-) -> Result<Use, Failure> {
-    let give_up_at = host.clock.instant() + host.limits.handler_seconds.duration();
-    while let Some(first) = host.keys_in_use.holder_or_take(key.id) {
-        tokio::select! {
-            _ = first.wait() => {}
-            () = host.clock.sleep_until(give_up_at) => {
-                let mut failure = Failure::new(409, "request-in-progress", "the first request with this key is still running; ask again");
+    /// How the request with this key ended, if one has taken effect. It waits for one that is running.
+    pub(crate) async fn recall(&self, key: IdempotencyKey) -> Option<CallOutcome> {
+        let holder = self.in_use.lock().get(&key.id).cloned();
+        if let Some(holder) = holder {
+            holder.wait().await;
+        }
+        Some(match self.shard.rows().get(&KEYS.key(key.id)).map_err(internal).transpose()? {
+            Ok(Expiring { value: KeyedRow { reply: Some(reply), .. }, .. }) => {
+                let record = PriorAction::new(reply.record.0, reply.record.1);
+                CallOutcome::read(reply.status, reply.body, record, reply.side_effects).await
+            }
+            Ok(_) | Err(_) => CallOutcome::unrecorded(outcome_unknown()),
+        })
+    }
+
+    pub(crate) fn on_timer(tx: &mut Transaction<'_>, row: &[u8]) -> Option<Result<(), Failure>> {
+        KEYS.parse(row).map(|key| remove_if_due(tx, key, tx.now))
+    }
+
+    /// The first reply again, under a record that names the first.
+    fn repeat(
+        &self,
+        mut kept: KeptReply,
+        ids: &RequestIds,
+        receipt: &mut Receipt,
+    ) -> Result<Reply, Failure> {
+        if let Some(stored_key) = &kept.body_at {
+            kept.body = kept_body(self.shard.rows(), stored_key)?.ok_or_else(|| not_kept(&kept))?;
+        }
+        receipt.note_repeat(PriorAction::new(kept.record.0, kept.record.1));
+        let issued = kept.session_id.filter(|_| ids.session_id.is_none());
+        Ok(Reply::bytes(kept.body, kept.media_type)
+            .status(kept.status)
+            .with_side_effects(kept.side_effects)
+            .with_header(header::SESSION_ID, issued))
+    }
+
+    async fn wait_to_take(&self, key: IdempotencyKey) -> Result<(), Failure> {
+        let clock = self.shard.clock();
+        let give_up_at = clock.instant() + self.limits.handler_seconds.duration();
+        while let Some(holder) = self.holder_or_take(key) {
+            if clock.timeout_at(give_up_at, holder.wait()).await.is_none() {
+                let explanation = "the first request with this key is still running; ask again";
+                let mut failure = Failure::new(409, "request-in-progress", explanation);
                 failure.side_effects = SideEffects::Unknown;
                 return Err(failure.retry_after(5));
             }
         }
+        Ok(())
     }
-    let goes_outside =
-        contract.handler == HandlerType::ExternalService && !contract.semantic.is_idempotent;
-    let mut claim = Claim {
-        host: Arc::clone(host),
-        key,
-        request,
-        account,
-        earlier_effects: SideEffects::None,
-        declared_errors: contract.errors.clone(),
-        goes_outside,
-        is_a_run: false,
-        is_held: true,
-    };
-    let unexpired = |key: Key| {
-        let row = kept_replies::find(&host.store, key.id)?;
-        Ok::<_, Failure>(row.filter(|row| row.until > host.clock.now()).map(|row| row.value))
-    };
-    match unexpired(key)? {
-        None => {
-            if key.until < Timestamp::NEVER {
-                kept_replies::check_room(host, account)?;
-            }
-            let earlier = unexpired(claim.tries().key)?;
-            claim.earlier_effects = earlier.map_or(SideEffects::None, |row| row.side_effects);
-            Ok(Use::First(claim))
-        }
-        Some(first) if first.request != request => Err(Failure::new(
-            409,
-            "idempotency-conflict",
-            "this key was used for a different request; use a new key",
-        )),
-        Some(KeyedRow { reply: Some(mut reply), .. }) => {
-            if let Some(place) = &reply.body_at {
-                reply.body =
-                    kept_replies::body(&host.store, place)?.ok_or_else(|| not_kept(&reply))?;
-            }
-            Ok(Use::Repeat(reply))
-        }
-        Some(KeyedRow { reply: None, .. }) => Err(outcome_unknown()),
+
+    /// Takes a key that is free. Otherwise it returns what is set when the key is free again.
+    fn holder_or_take(&self, key: IdempotencyKey) -> Option<Arc<SetOnce<()>>> {
+        let mut keys = self.in_use.lock();
+        let holder = keys.get(&key.id).cloned();
+        keys.entry(key.id).or_default();
+        holder
     }
+
+    fn unexpired(&self, key: IdempotencyKey) -> Result<Option<KeyedRow>, StoreError> {
+        let row = self.shard.rows().get(&KEYS.key(key.id))?;
+        Ok(row.filter(|row| row.until > self.shard.clock().now()).map(|row| row.value))
+    }
+
+    fn expiry(&self) -> Timestamp {
+        self.shard.clock().now().plus(self.limits.idempotency_seconds.duration())
+    }
+
+    fn expiring(&self, key: IdempotencyKey) -> IdempotencyKey {
+        key.or_until(self.shard.clock().now().plus(self.limits.retention_seconds.duration()))
+    }
+}
+
+/// Removes a lasting key, for the run or the task that made it.
+pub(crate) fn forget_key(tx: &mut Transaction<'_>, key: IdempotencyKey) {
+    tx.delete(&KEYS.key(key.id));
 }
 
 fn not_kept(reply: &KeptReply) -> Failure {
@@ -146,148 +209,9 @@ fn not_kept(reply: &KeptReply) -> Failure {
     failure.with("first_status", reply.status).with("audit_id", reply.record.1)
 }
 
-/// How the request with this key ended, if one has taken effect. It waits for one that is running.
-pub(crate) async fn recall(host: &Host, key: Key) -> Option<Called> {
-    let holder = host.keys_in_use.0.lock().get(&key.id).cloned();
-    if let Some(holder) = holder {
-        holder.wait().await;
-    }
-    Some(match kept_replies::find(&host.store, key.id).transpose()? {
-        Ok(Expiring { value: KeyedRow { reply: Some(reply), .. }, .. }) => {
-            let record = PriorAction::new(reply.record.0, reply.record.1);
-            Called::read(reply.status, reply.body, record, reply.side_effects).await
-        }
-        Ok(_) | Err(_) => Called::unrecorded(outcome_unknown()),
-    })
-}
-
 fn outcome_unknown() -> Failure {
     let explanation = "the first request with this key was begun, and how it ended is not known; check what it did, and then use a new key";
     let mut failure = Failure::new(409, "outcome-unknown", explanation);
     failure.side_effects = SideEffects::Unknown;
     failure
-}
-
-impl Claim {
-    /// What the keys of its own calls derive from. A key that is used anew, after a failure and for
-    /// another request, gives others.
-    pub(crate) fn base(&self) -> Key {
-        self.key.expiring(&self.host).derive(&[&self.request.0])
-    }
-
-    /// Notes that a run has begun under it, and returns what [`restore`](Self::restore) takes.
-    pub(crate) fn for_a_run(&mut self) -> (Key, Digest) {
-        self.is_a_run = true;
-        (self.key, self.request)
-    }
-
-    /// For a run that is taken up again. It must be held unless the run has a reply kept already.
-    pub(crate) fn restore(host: &Arc<Host>, run: &RunRow, is_held: bool) -> Option<Self> {
-        let (key, request) = run.claim?;
-        let is_held = is_held && host.keys_in_use.holder_or_take(key.id).is_none();
-        let declared_errors = vec![agtp_recipes::run::FAILED.to_owned()];
-        Some(Self {
-            host: Arc::clone(host),
-            key,
-            request,
-            account: run.owner.account(),
-            earlier_effects: SideEffects::None,
-            declared_errors,
-            goes_outside: false,
-            is_a_run: true,
-            is_held,
-        })
-    }
-
-    pub(super) fn tries(&self) -> Tries {
-        Tries { key: self.base().derive(&[b"tries"]), request: self.request, account: self.account }
-    }
-
-    /// A call beyond the host cannot commit with its turn, so the attempt is noted beforehand.
-    pub(super) fn note_attempt(&self) -> Result<(), Failure> {
-        if !self.goes_outside {
-            return Ok(());
-        }
-        let row = KeyedRow::unanswered(self.request, SideEffects::Unknown);
-        self.host.change(|change| {
-            kept_replies::keep(change, self.key.id, row, self.account, self.key.until)
-        })
-    }
-
-    /// Keeps a success or a declared error. After anything else the key may be used again.
-    pub(crate) fn settle(
-        &self,
-        change: &mut Change<'_>,
-        response: &Response,
-        reason: &str,
-        (record, side_effects): ((AgentId, AuditId), SideEffects),
-    ) -> Result<(), Failure> {
-        let is_untried = reason.starts_with("upstream_") && side_effects == SideEffects::None;
-        // A run that a limit has stopped keeps its reason, and takes that limit's status.
-        let is_declared = (response.status == 422 || self.is_a_run)
-            && self.declared_errors.iter().any(|error| error == reason)
-            && !is_untried;
-        // A run may have taken days, and one that has answered 202 may take days more.
-        let limits = &self.host.limits;
-        let afresh = if response.status == 202 {
-            limits.session_seconds
-        } else {
-            limits.idempotency_seconds
-        };
-        let until = if self.is_a_run {
-            self.key.until.max(change.now.plus(afresh.duration()))
-        } else {
-            self.key.until
-        };
-        let mut row = KeyedRow::unanswered(self.request, side_effects);
-        if is_success(response.status) || is_declared {
-            let header = |name| response.headers.get(name).map(String::from);
-            row.reply = Some(KeptReply {
-                status: response.status,
-                body: response.body.clone(),
-                body_at: None,
-                media_type: header(header::CONTENT_TYPE).unwrap_or_default(),
-                session_id: header(header::SESSION_ID),
-                record,
-                side_effects,
-            });
-        }
-        if row.reply.is_some() || self.is_a_run {
-            self.tries().note(change, SideEffects::None)?;
-            kept_replies::keep(change, self.key.id, row, self.account, until)
-        } else if !self.goes_outside {
-            self.tries().note(change, side_effects)
-        } else if side_effects == SideEffects::None {
-            kept_replies::remove(change, self.key.id)
-        } else {
-            Ok(())
-        }
-    }
-}
-
-impl Tries {
-    pub(super) fn note(self, change: &mut Change<'_>, effects: SideEffects) -> Result<(), Failure> {
-        if effects == SideEffects::None {
-            return kept_replies::remove(change, self.key.id);
-        }
-        let row = KeyedRow::unanswered(self.request, effects);
-        kept_replies::keep(change, self.key.id, row, self.account, self.key.until)
-    }
-}
-
-impl KeysInUse {
-    fn holder_or_take(&self, key: Digest) -> Option<Arc<SetOnce<()>>> {
-        let mut keys = self.0.lock();
-        let holder = keys.get(&key).cloned();
-        keys.entry(key).or_default();
-        holder
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        if self.is_held {
-            self.host.keys_in_use.0.lock().remove(&self.key.id).map(|done| done.set(()));
-        }
-    }
 }
