@@ -7,17 +7,16 @@ use std::{
     path::Path,
 };
 
+use agtp_core::{error::Error, files::Deployment};
 use agtp_model::{AgentName, Digest, IdentityDocument};
 use quick_cache::sync::Cache;
 use sha2::{Digest as _, Sha256};
-
-use crate::{Deployment, Error};
 
 const FORMATS: [&str; 2] = ["agent", "nomo"];
 const HASHES_CACHED: usize = 1024;
 
 /// Hashes by device, inode, length and time of change, which nobody can set back.
-pub(crate) struct Packages(Cache<(u64, u64, u64, i64, i64), Digest>);
+pub struct Packages(Cache<(u64, u64, u64, i64, i64), Digest>);
 
 impl Default for Packages {
     fn default() -> Self {
@@ -26,7 +25,8 @@ impl Default for Packages {
 }
 
 impl Packages {
-    pub(crate) fn check(
+    /// Refuses an agent whose package does not have the hash that its document states.
+    pub fn check(
         &self,
         deployment: &Deployment,
         name: &AgentName,
@@ -63,7 +63,8 @@ impl Packages {
         self.0.get_or_insert_with(
             &(about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec()),
             || {
-                let (mut file, mut hash) = (BufReader::new(file), Sha256::new());
+                let mut file = BufReader::new(file);
+                let mut hash = Sha256::new();
                 while let part @ [_, ..] = file.fill_buf()? {
                     hash.update(part);
                     let length = part.len();
