@@ -1,45 +1,38 @@
 //! The content of a notification that goes to several agents. It is stored once, and goes when the
 //! last inbox or failed delivery that has it lets go.
 
+use agtp_core::{error::StoreError, failures::internal, shard::Transaction};
 use agtp_model::{Failure, Notification};
 
-use crate::{change::Change, error::internal, rows};
+use super::rows::{CONTENT_HOLDERS, SHARED_CONTENT};
 
 /// Takes the content out of the notification, and stores it. The caller holds it until it calls
 /// [`release`].
-pub(super) fn share(change: &mut Change<'_>, notification: &mut Notification) {
+pub(super) fn share(tx: &mut Transaction<'_>, notification: &mut Notification) {
     let id = &notification.notification_id;
-    change.put(&rows::shared_content(id), &notification.content.take());
-    change.put(&rows::shared_content_holders(id), &1_usize);
+    tx.put(&SHARED_CONTENT.key(id), &notification.content.take());
+    tx.put(&CONTENT_HOLDERS.key(id), &1);
 }
 
-pub(super) fn hold(change: &mut Change<'_>, id: &str) -> Result<(), Failure> {
-    let key = rows::shared_content_holders(id);
-    let holders = change.get(&key)?.unwrap_or(0_usize);
-    change.put(&key, &(holders + 1));
-    Ok(())
+pub(super) fn hold(tx: &mut Transaction<'_>, id: &str) -> Result<(), StoreError> {
+    tx.count_up(&CONTENT_HOLDERS.key(id), usize::MAX).map(drop)
 }
 
-pub(super) fn release(change: &mut Change<'_>, id: &str) -> Result<(), Failure> {
-    let key = rows::shared_content_holders(id);
-    match change.get(&key)?.unwrap_or(0_usize) {
-        0 | 1 => {
-            change.delete(&key);
-            change.delete(&rows::shared_content(id));
-        }
-        holders => change.put(&key, &(holders - 1)),
+pub(crate) fn release(tx: &mut Transaction<'_>, id: &str) -> Result<(), StoreError> {
+    if tx.count_down(&CONTENT_HOLDERS.key(id))? == 0 {
+        tx.delete(&SHARED_CONTENT.key(id));
     }
     Ok(())
 }
 
 /// The notification as it was sent. Call it before the row that holds the content is removed.
 pub(crate) fn with_content(
-    change: &mut Change<'_>,
+    tx: &mut Transaction<'_>,
     mut notification: Notification,
     is_shared: bool,
 ) -> Result<Notification, Failure> {
     if is_shared {
-        let content = change.get(&rows::shared_content(&notification.notification_id))?;
+        let content = tx.get(&SHARED_CONTENT.key(&notification.notification_id))?;
         notification.content =
             content.ok_or_else(|| internal("a notification's content is missing"))?;
     }

@@ -1,86 +1,145 @@
 //! NOTIFY, and the reading of inboxes.
 
-use agtp_model::{Failure, Guarantee, Notice};
+use std::sync::Arc;
+
+use agtp_core::{
+    directory::{Recipient, Recipients},
+    ids::new_id,
+    request::{Answer, Cursor, Method, MethodCall, PageLimit, Reply, ZoneLimits},
+    setup::{HOST_OR_AGENT, MethodSpec, SMALL_BODY_BYTES, StepRule},
+};
+use agtp_model::{Failure, Guarantee, Impact, Notice};
 use serde_json::json;
 
 use super::{
-    Ask,
-    page::{Cursor, Limit},
-};
-use crate::{
-    governance::ZoneLimits,
-    host::{Host, new_id},
-    inbox::{self, Recipient, Recipients},
-    pipeline::{Answer, Exchange, Reply},
-    rows::{self, FailedDelivery, NoticeRow},
+    Inbox,
+    content::with_content,
+    notifications::{remove, send},
+    rows::{FAILED, NOTICES, QUEUE},
 };
 
-pub(super) fn send(
-    host: &Host,
-    mut notice: Notice,
-    exchange: &Exchange,
-) -> Result<Answer, Failure> {
-    let sender = super::refuse_stand_in(exchange).and_then(|()| exchange.owner())?;
-    notice.recipient =
-        Recipient::as_meant(host, notice.recipient, sender.agent, exchange.http_principal());
-    Ok(Answer::at_seal(move |change, exchange| {
-        let (host, view) = (change.host, change.view);
-        let agents = Recipients::named(host, view, &notice.recipient)?.agents;
-        ZoneLimits::of(host, view, exchange)?.check_recipients(host, view, &agents)?;
-        let (id, guarantee) = (new_id(), notice.delivery_guarantee);
-        let (mut recipients, full) = inbox::send(change, id.clone(), &sender, notice)?;
-        if let ([only], false) = (&recipients.agents[..], recipients.is_group) {
-            exchange.aim_at(change.view.agent(*only)?.as_ref());
-        }
-        recipients.agents.retain(|agent| !full.contains(agent));
-        Ok(Reply::result(
-            json!({"notification_id": id, "status": "queued", "recipients": recipients.agents,
-            "inbox_full": full, "delivery_guarantee": guarantee}),
-        ))
-    }))
+/// NOTIFY: puts a notification in the inbox of an agent or a group.
+pub(crate) fn notify_method() -> Method<Arc<Inbox>> {
+    let spec = MethodSpec::new(
+        "NOTIFY",
+        HOST_OR_AGENT,
+        "Puts a notification in the inbox of an agent or a group.",
+    );
+    Method::new(
+        MethodSpec {
+            impact: Impact::Irreversible,
+            agent_parameter: Some("recipient"),
+            body_bytes_max: NOTICE_BYTES_MAX,
+            step: StepRule::Notifies,
+            ..spec
+        },
+        Inbox::notify,
+    )
 }
 
-/// What may be delivered at most once leaves the inbox as it is read.
-pub(super) fn list(limit: Limit, ask: &Ask<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
-    let (reader, cursor) = (ask.mailbox(exchange)?, Cursor::of(ask.request));
-    if ask
-        .target
-        .as_ref()
-        .is_some_and(|target| Some(target.id()) != exchange.record.caller_agent_id)
-    {
-        return Err(Failure::new(
-            403,
-            "not-your-inbox",
-            "only an agent itself reads its inbox; call as that agent",
-        ));
-    }
-    Ok(Answer::at_seal(move |change, _| {
-        cursor.page(change, ("notifications", &rows::inbox(reader)), limit, |change, place| {
-            let id = inbox::id_at(reader, place);
-            let row = change.get::<NoticeRow>(&rows::notice(reader, &id))?;
-            let Some(NoticeRow { notification, is_shared, .. }) =
-                row.filter(|row| row.notification.expiry > change.now)
-            else {
-                return Ok(None);
-            };
-            let notification = inbox::with_content(change, notification, is_shared)?;
-            if notification.delivery_guarantee == Guarantee::AtMostOnce {
-                inbox::remove(change, reader, &id)?;
+/// QUERY: lists the caller's inbox.
+pub(crate) fn notifications_method() -> Method<Arc<Inbox>> {
+    let spec = MethodSpec::new(
+        "QUERY",
+        &["/notifications", "/agents/{agent}/notifications"],
+        "Lists the caller's inbox.",
+    );
+    Method::new(MethodSpec { ignores_pause: true, ..spec }, Inbox::list)
+}
+
+/// QUERY: lists undelivered notifications, for an operator.
+pub(crate) fn failed_deliveries_method() -> Method<Arc<Inbox>> {
+    let spec = MethodSpec::new(
+        "QUERY",
+        &["/failed-deliveries"],
+        "Lists undelivered notifications, for an operator.",
+    );
+    Method::new(MethodSpec { is_open: true, ..spec }, Inbox::list_failed)
+}
+
+/// The largest notification that a proven caller or a turn can send.
+pub const NOTICE_BYTES_MAX: usize = 4 * SMALL_BODY_BYTES;
+
+impl Inbox {
+    async fn notify(
+        self: &Arc<Self>,
+        mut notice: Notice,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        call.refuse_on_behalf()?;
+        let sender = call.caller_key()?.clone();
+        let view = self.shard.view();
+        notice.recipient =
+            Recipient::as_meant(&view, notice.recipient, sender.agent, call.http_principal());
+        let zones = ZoneLimits::of(&view, &call)?;
+        Ok(Answer::at_commit(move |tx, receipt| {
+            zones.check_recipients(
+                &tx.view,
+                &Recipients::named(&tx.view, &notice.recipient)?.agents,
+            )?;
+            let id = new_id();
+            let guarantee = notice.delivery_guarantee;
+            let (mut recipients, full) = send(tx, id.clone(), &sender, notice)?;
+            if let ([only], false) = (&recipients.agents[..], recipients.is_group) {
+                receipt.note_target(tx.view.agent(*only)?.as_ref());
             }
-            Ok(Some(json!(notification)))
-        })
-    }))
-}
+            recipients.agents.retain(|agent| !full.contains(agent));
+            Ok(Reply::result(json!({
+                "notification_id": id,
+                "status": "queued",
+                "recipients": recipients.agents,
+                "inbox_full": full,
+                "delivery_guarantee": guarantee,
+            })))
+        }))
+    }
 
-pub(super) fn list_failed(limit: Limit, cursor: Cursor) -> Answer {
-    Answer::at_seal(move |change, _| {
-        cursor.page(change, ("failed_deliveries", rows::FAILED), limit, |change, key| {
-            let Some(mut failed) = change.get_unexpired::<FailedDelivery>(key)? else {
-                return Ok(None);
-            };
-            let is_shared = std::mem::take(&mut failed.is_shared);
-            failed.notification = inbox::with_content(change, failed.notification, is_shared)?;
-            Ok(Some(json!(failed)))
-        })
-    })
+    /// What may be delivered at most once leaves the inbox as it is read.
+    async fn list(
+        self: &Arc<Self>,
+        limit: PageLimit,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        let reader = call.mailbox()?;
+        if call.target.as_ref().is_some_and(|target| Some(target.id()) != call.caller.named) {
+            return Err(Failure::new(
+                403,
+                "not-your-inbox",
+                "only an agent itself reads its inbox; call as that agent",
+            ));
+        }
+        let cursor = Cursor::of(&call);
+        Ok(Answer::at_commit(move |tx, _| {
+            cursor.page(tx, "notifications", QUEUE.under(reader), limit, |tx, (_, _, id)| {
+                let row = tx.get(&NOTICES.key((reader, &id)))?;
+                let Some(row) = row.filter(|row| row.notification.expiry > tx.now) else {
+                    return Ok(None);
+                };
+                let notification = with_content(tx, row.notification, row.is_shared)?;
+                if notification.delivery_guarantee == Guarantee::AtMostOnce {
+                    remove(tx, reader, &id)?;
+                }
+                Ok(Some(json!(notification)))
+            })
+        }))
+    }
+
+    async fn list_failed(
+        self: &Arc<Self>,
+        limit: PageLimit,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        call.require_operator()?;
+        let cursor = Cursor::of(&call);
+        Ok(Answer::at_commit(move |tx, _| {
+            cursor.page(tx, "failed_deliveries", FAILED.all(), limit, |tx, number| {
+                let Some(mut failed) = tx.get_unexpired(&FAILED.key(&number))? else {
+                    return Ok(None);
+                };
+                let is_shared = std::mem::take(&mut failed.is_shared);
+                failed.notification = with_content(tx, failed.notification, is_shared)?;
+                Ok(Some(json!(failed)))
+            })
+        }))
+    }
 }

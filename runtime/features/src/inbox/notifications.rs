@@ -1,50 +1,47 @@
-//! Durable inboxes. A notification stays until it is delivered, confirmed or expired.
+//! Notifications as rows: put in inboxes, retried, and taken out again.
 
-mod content;
-mod courier;
-pub(crate) mod mailbox;
-mod recipients;
-
-use std::{sync::Arc, time::Duration};
-
-use agtp_model::{AgentId, Failure, Guarantee, Notice, Notification, Topic, Urgency, json};
-pub(crate) use content::with_content;
-pub(crate) use courier::{Courier, Delivery, ring_all};
-pub(crate) use recipients::{Recipient, Recipients};
+use agtp_core::{
+    directory::{Recipients, mailbox_prefix},
+    error::StoreError,
+    failures::invalid,
+    request::CallerKey,
+    rows::{Expiring, RowKey},
+    shard::{FeatureMessage, Shard, TIMERS, Transaction},
+};
+use agtp_model::{
+    AgentId, Failure, Guarantee, Notice, Notification, RetryPolicy, Topic, Urgency, json,
+};
 use serde_json::Value;
 
-use crate::{
-    change::Change,
-    error::{internal, invalid},
-    host::Host,
-    rows::{self, Expiring, FailedDelivery, NoticeRow, Owner},
+use super::{
+    content,
+    quota::{count_down_in_mailbox, count_up_in_mailbox},
+    rows::{COUNTS, FailedDelivery, LAST_FAILED, NOTICES, NoticeRow, failed_key, queue_key},
 };
 
-const COUNTED: &str = "notifications";
-const BACKOFF_MAX: Duration = Duration::from_secs(300);
-
 /// Puts a notice in its recipients' inboxes, and returns those of a group that had no room.
-pub(crate) fn send(
-    change: &mut Change<'_>,
+pub fn send(
+    tx: &mut Transaction<'_>,
     id: String,
-    sender: &Owner,
+    sender: &CallerKey,
     notice: Notice,
 ) -> Result<(Recipients, Vec<AgentId>), Failure> {
-    let recipients = Recipients::named(change.host, change.view, &notice.recipient)?;
-    let latest = change.now.plus(change.host.limits.retention_seconds.duration());
-    let expiry = notice.expiry.map_or(latest, |expiry| expiry.moment(change.now).min(latest));
-    if expiry <= change.now {
+    let recipients = Recipients::named(&tx.view, &notice.recipient)?;
+    let latest = tx.now.plus(tx.limits().retention_seconds.duration());
+    let expiry = notice.expiry.map_or(latest, |expiry| expiry.moment(tx.now).min(latest));
+    if expiry <= tx.now {
         return Err(invalid("expiry has passed; give a later time"));
     }
     let from = (sender.agent, sender.is_proven);
     let mut notification =
-        Notification::new((id, Topic::Message), from, notice.content, (change.now, expiry));
-    (notification.urgency, notification.delivery_guarantee, notification.content_type) =
-        (notice.urgency, notice.delivery_guarantee, notice.content_type);
-    let most = change.host.limits.notifications_per_agent.get();
+        Notification::new((id, Topic::Message), from, notice.content, (tx.now, expiry));
+    notification.urgency = notice.urgency;
+    notification.delivery_guarantee = notice.delivery_guarantee;
+    notification.content_type = notice.content_type;
+    let most = tx.limits().notifications_per_agent.get();
     // A flood from those who have proven nothing leaves room for those who have.
     let most = if sender.is_proven { most } else { most.div_ceil(2) };
-    let full = add_to_each(change, &recipients.mailboxes(), notification, most)?;
+    let full = add_to_each(tx, &recipients.mailboxes(), notification, most)?;
     if !recipients.is_group && !full.is_empty() {
         let explanation = "the recipient's inbox is full; try again when it has read some";
         return Err(Failure::new(503, "inbox-full", explanation).retry_after(30));
@@ -54,13 +51,14 @@ pub(crate) fn send(
 
 /// A notification that the host itself writes, to be applied once.
 pub(crate) fn compose(
-    change: &Change<'_>,
-    (id, topic): (String, Topic),
+    tx: &Transaction<'_>,
+    id: String,
+    topic: Topic,
     from: (AgentId, bool),
     content: Value,
 ) -> Notification {
-    let expiry = change.now.plus(change.host.limits.retention_seconds.duration());
-    let mut notification = Notification::new((id, topic), from, content, (change.now, expiry));
+    let expiry = tx.now.plus(tx.limits().retention_seconds.duration());
+    let mut notification = Notification::new((id, topic), from, content, (tx.now, expiry));
     notification.delivery_guarantee = Guarantee::ExactlyOnce;
     notification.urgency =
         if topic == Topic::DelegationOutcome { Urgency::Informational } else { Urgency::Critical };
@@ -69,84 +67,73 @@ pub(crate) fn compose(
 
 /// Posts what [`compose`] made. Other mail cannot crowd it out: it has as much room again.
 pub(crate) fn post(
-    change: &mut Change<'_>,
+    tx: &mut Transaction<'_>,
     recipients: &[AgentId],
     notification: Notification,
 ) -> Result<(), Failure> {
-    let most = change.host.limits.notifications_per_agent.get() * 2;
-    add_to_each(change, recipients, notification, most).map(drop)
+    let most = tx.limits().notifications_per_agent.get() * 2;
+    add_to_each(tx, recipients, notification, most).map(drop)
 }
 
 /// Takes a notification out of an inbox, if it is there.
-pub(crate) fn remove(change: &mut Change<'_>, agent: AgentId, id: &str) -> Result<(), Failure> {
-    let key = rows::notice(agent, id);
-    let Some(row) = change.get::<NoticeRow>(&key)? else { return Ok(()) };
-    change.delete(&key);
-    change.delete(&rows::inbox_place(agent, row.notification.urgency, id));
+pub fn remove(tx: &mut Transaction<'_>, agent: AgentId, id: &str) -> Result<(), Failure> {
+    let key = NOTICES.key((agent, id));
+    let Some(row) = tx.get(&key)? else { return Ok(()) };
+    tx.delete(&key);
+    tx.delete(&queue_key(agent, &row.notification));
     [Some(row.notification.expiry), row.next_try]
         .into_iter()
         .flatten()
-        .for_each(|time| change.clear_timer(time, &key));
+        .for_each(|time| tx.clear_timer(time, &key));
     if row.is_shared {
-        content::release(change, id)?;
+        content::release(tx, id)?;
     }
-    mailbox::count_down(change, COUNTED, agent)
+    Ok(count_down_in_mailbox(tx, &COUNTS, agent)?)
 }
 
 /// Moves a notification from an inbox to the failed deliveries, if it is there.
 pub(crate) fn fail(
-    change: &mut Change<'_>,
+    tx: &mut Transaction<'_>,
     agent: AgentId,
     id: &str,
     cause: &str,
 ) -> Result<(), Failure> {
-    if let Some(row) = change.get(&rows::notice(agent, id))? {
-        give_up(change, agent, row, cause)?;
+    if let Some(row) = tx.get(&NOTICES.key((agent, id)))? {
+        give_up(tx, agent, row, cause)?;
     }
-    remove(change, agent, id)
+    remove(tx, agent, id)
 }
 
-/// The id in one of an inbox's places.
-pub(crate) fn id_at(agent: AgentId, place: &[u8]) -> String {
-    String::from_utf8_lossy(place.get(rows::inbox(agent).len() + 1..).unwrap_or_default())
-        .into_owned()
-}
-
-/// Expires a notification, or gives it back its place after a backoff.
-pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure> {
-    let Some(row) = change.get::<NoticeRow>(key)? else { return Ok(()) };
-    let agent = AgentId(
-        *key[rows::NOTICES.len()..]
-            .first_chunk()
-            .ok_or_else(|| internal("a notification's key is malformed"))?,
-    );
-    if row.notification.expiry <= change.now {
-        let id = &row.notification.notification_id;
+/// Expires a notification, or queues it again after its pause.
+pub(crate) fn expire_or_retry(
+    tx: &mut Transaction<'_>,
+    agent: AgentId,
+    id: &str,
+) -> Result<(), Failure> {
+    let Some(row) = tx.get(&NOTICES.key((agent, id)))? else { return Ok(()) };
+    if row.notification.expiry <= tx.now {
         match row.notification.topic {
             // An escalation that lapses tells its own agent so.
-            Topic::Escalation => remove(change, agent, id)?,
-            _ => fail(change, agent, id, "expired")?,
+            Topic::Escalation => remove(tx, agent, id)?,
+            _ => fail(tx, agent, id, "expired")?,
         }
-    } else if row.next_try.is_some_and(|time| time <= change.now) {
-        enqueue(change, agent, &NoticeRow { next_try: None, ..row })?;
+    } else if row.next_try.is_some_and(|time| time <= tx.now) {
+        enqueue(tx, agent, &NoticeRow { next_try: None, ..row })?;
     }
     Ok(())
 }
 
 /// After the clock is set back, ends each pause that was counted from a later time.
-pub(crate) fn count_anew(host: &Arc<Host>) -> Result<(), Failure> {
-    let latest = host.clock.now().plus(BACKOFF_MAX);
-    for found in host.store.scan_keys(rows::TIMERS, Some(&rows::timer(latest, &[]))) {
-        let (timer, _) = found.map_err(internal)?;
-        let Some((time, key)) = rows::read_timer(&timer) else { continue };
-        let Some((agent, _)) = key.strip_prefix(rows::NOTICES).and_then(rows::agent_and_name)
-        else {
-            continue;
-        };
-        host.change(|change| match change.get::<NoticeRow>(key).unwrap_or(None) {
+pub(crate) fn end_pauses_from_the_future(shard: &Shard) -> Result<(), Failure> {
+    let latest = shard.clock().now().plus(RetryPolicy::DELIVERY.pause_max);
+    for timer in shard.rows().keys(TIMERS.all().after(Some((latest, &[])))) {
+        let (time, row) = timer?;
+        let Some((agent, id)) = NOTICES.parse(&row) else { continue };
+        let key = NOTICES.key((agent, &id));
+        shard.transaction(|tx| match tx.get(&key).unwrap_or(None) {
             Some(row) if row.next_try == Some(time) => {
-                change.clear_timer(time, key);
-                enqueue(change, agent, &NoticeRow { next_try: None, ..row })
+                tx.clear_timer(time, &key);
+                enqueue(tx, agent, &NoticeRow { next_try: None, ..row })
             }
             _ => Ok(()),
         })?;
@@ -155,32 +142,31 @@ pub(crate) fn count_anew(host: &Arc<Host>) -> Result<(), Failure> {
 }
 
 /// Tries again after 1, 2, 4… seconds if that may help, and otherwise gives up.
-fn note_failure(
-    change: &mut Change<'_>,
+pub(crate) fn note_failure(
+    tx: &mut Transaction<'_>,
     agent: AgentId,
     id: &str,
     failure: &Failure,
 ) -> Result<(), Failure> {
-    let key = rows::notice(agent, id);
-    let Some(mut row) = change.get::<NoticeRow>(&key)? else { return Ok(()) };
+    let key = NOTICES.key((agent, id));
+    let Some(mut row) = tx.get(&key)? else { return Ok(()) };
     row.failures += 1;
-    let may_pass = failure.retryable || matches!(failure.status, 401 | 408 | 500..);
-    if !may_pass || row.failures >= change.host.limits.delivery_attempts.0.get() {
-        give_up(change, agent, row, &failure.reason)?;
-        return remove(change, agent, id);
+    if !RetryPolicy::DELIVERY.is_worth_retrying(failure)
+        || row.failures >= tx.limits().delivery_attempts.0.get()
+    {
+        give_up(tx, agent, row, &failure.reason)?;
+        return remove(tx, agent, id);
     }
-    let next_try = change
-        .now
-        .plus(Duration::from_secs(2_u64.saturating_pow(row.failures - 1)).min(BACKOFF_MAX));
-    change.delete(&rows::inbox_place(agent, row.notification.urgency, id));
-    change.put(&key, &NoticeRow { next_try: Some(next_try), ..row });
-    change.set_timer(next_try, &key);
+    let next_try = tx.now.plus(RetryPolicy::DELIVERY.pause_after(row.failures));
+    tx.delete(&queue_key(agent, &row.notification));
+    tx.put(&key, &NoticeRow { next_try: Some(next_try), ..row });
+    tx.set_timer(next_try, &key);
     Ok(())
 }
 
 /// Returns the agents whose inboxes had `most` already. For those it is a failed delivery.
 fn add_to_each(
-    change: &mut Change<'_>,
+    tx: &mut Transaction<'_>,
     agents: &[AgentId],
     mut notification: Notification,
     most: usize,
@@ -188,87 +174,93 @@ fn add_to_each(
     let weight = json::weight(&notification.content);
     let is_shared = agents.len() > 1;
     if is_shared {
-        content::share(change, &mut notification);
+        content::share(tx, &mut notification);
     }
     let row = NoticeRow { notification, is_shared, weight, failures: 0, next_try: None };
     let Notification { notification_id: id, expiry, .. } = &row.notification;
     let mut full = Vec::new();
     for &agent in agents {
-        if mailbox::count_up(change, COUNTED, agent, most)? {
-            enqueue(change, agent, &row)?;
-            change.set_timer(*expiry, &rows::notice(agent, id));
+        if count_up_in_mailbox(tx, &COUNTS, agent, most)? {
+            enqueue(tx, agent, &row)?;
+            tx.set_timer(*expiry, &NOTICES.key((agent, id)));
             if is_shared {
-                content::hold(change, id)?;
+                content::hold(tx, id)?;
             }
         } else {
-            give_up(change, agent, row.clone(), "inbox-full")?;
+            give_up(tx, agent, row.clone(), "inbox-full")?;
             full.push(agent);
         }
     }
     if is_shared {
-        content::release(change, id)?;
+        content::release(tx, id)?;
     }
     Ok(full)
 }
 
-fn enqueue(change: &mut Change<'_>, agent: AgentId, row: &NoticeRow) -> Result<(), Failure> {
-    let Notification { notification_id: id, urgency, .. } = &row.notification;
-    change.put(&rows::notice(agent, id), row);
-    change.put(&rows::inbox_place(agent, *urgency, id), &());
-    if change.view.agent(agent)?.is_some_and(|agent| agent.inbox_handler().is_some()) {
-        change.then(move |host| host.courier.ring(host, agent));
+fn enqueue(tx: &mut Transaction<'_>, agent: AgentId, row: &NoticeRow) -> Result<(), Failure> {
+    let id = &row.notification.notification_id;
+    tx.put(&NOTICES.key((agent, id)), row);
+    tx.put(&queue_key(agent, &row.notification), &());
+    if tx.view.agent(agent)?.is_some_and(|agent| agent.inbox_handler().is_some()) {
+        tx.send(FeatureMessage::MailArrived(agent))?;
     }
     Ok(())
 }
 
 /// Keeps a notification where the operator can see it. The oldest such makes room.
-fn give_up(
-    change: &mut Change<'_>,
+pub(crate) fn give_up(
+    tx: &mut Transaction<'_>,
     recipient: AgentId,
     NoticeRow { notification, is_shared, failures: attempts, .. }: NoticeRow,
     cause: &str,
 ) -> Result<(), Failure> {
     let id = notification.notification_id.clone();
-    change.then({
-        let (id, cause) = (id.clone(), cause.to_owned());
-        move |_| tracing::warn!(%recipient, notification = id, cause, attempts, "a notification was not delivered")
+    tx.after_commit({
+        let id = id.clone();
+        let cause = cause.to_owned();
+        move || tracing::warn!(%recipient, notification = id, cause, attempts, "a notification was not delivered")
     });
     if is_shared {
-        content::hold(change, &id)?;
+        content::hold(tx, &id)?;
     }
-    let limits = &change.host.limits;
-    let number = change.get(rows::FAILED_LAST)?.unwrap_or(0_u64) + 1;
+    let limits = tx.limits();
+    let number = tx.get(&LAST_FAILED.key(()))?.unwrap_or(0) + 1;
     let cause = cause.to_owned();
-    let failed_at = change.now;
+    let failed_at = tx.now;
     let failed = FailedDelivery { recipient, cause, attempts, failed_at, is_shared, notification };
-    change.put(rows::FAILED_LAST, &number);
-    let until = change.now.plus(limits.retention_seconds.duration());
-    change.put_until(&rows::failed(number), failed, until);
+    tx.put(&LAST_FAILED.key(()), &number);
+    let until = tx.now.plus(limits.retention_seconds.duration());
+    tx.put_until(&failed_key(number), &failed, until);
     let oldest = number.checked_sub(limits.failed_deliveries.0.get().into());
-    oldest.map_or(Ok(()), |oldest| expire_failed(change, &rows::failed(oldest)))
+    oldest.map_or(Ok(()), |oldest| expire_failed(tx, &failed_key(oldest)))
 }
 
 /// Forgets a failed delivery.
-pub(crate) fn expire_failed(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure> {
-    let Some(Expiring { until, value: failed }) = change.get::<Expiring<FailedDelivery>>(key)?
-    else {
+pub(crate) fn expire_failed(
+    tx: &mut Transaction<'_>,
+    key: &RowKey<Expiring<FailedDelivery>>,
+) -> Result<(), Failure> {
+    let Some(Expiring { until, value: failed }) = tx.get(key)? else {
         return Ok(());
     };
-    change.delete(key);
-    change.clear_timer(until, key);
+    tx.delete(key);
+    tx.clear_timer(until, key);
     match failed.is_shared {
-        true => content::release(change, &failed.notification.notification_id),
+        true => Ok(content::release(tx, &failed.notification.notification_id)?),
         false => Ok(()),
     }
 }
 
+/// Whether a mailbox has this notification.
+pub fn has(tx: &mut Transaction<'_>, mailbox: AgentId, id: &str) -> Result<bool, StoreError> {
+    Ok(tx.value_bytes(&NOTICES.key((mailbox, id)))?.is_some())
+}
+
 /// Empties an agent's inbox, and those of its principals. Their limits bound the work.
-pub(crate) fn clear(change: &mut Change<'_>, agent: AgentId) -> Result<(), Failure> {
-    for prefix in [&agent.0[..], &mailbox::prefix(agent)] {
-        for key in change.keys(&[rows::NOTICES, prefix].concat(), None, usize::MAX)? {
-            if let Some((mailbox, id)) = rows::agent_and_name(&key[rows::NOTICES.len()..]) {
-                remove(change, mailbox, id)?;
-            }
+pub fn clear(tx: &mut Transaction<'_>, agent: AgentId) -> Result<(), Failure> {
+    for range in [NOTICES.under(agent), NOTICES.starting_with(&mailbox_prefix(agent))] {
+        for (mailbox, id) in tx.keys(range, usize::MAX)? {
+            remove(tx, mailbox, &id)?;
         }
     }
     Ok(())
