@@ -1,78 +1,39 @@
-//! The actor of a session that is in use. It lets requests in, knows whether any is under way,
-//! and writes the last record when the session lapses.
+//! The actor of a session that is in use. It alone lets requests in, so it knows whether any is
+//! inside, and it ends the session when that lapses.
+//!
+//! A request that changes its session does so in its own seal, since the change must commit with
+//! its record. The row is the truth, and the actor reads it for every message.
 
 use std::sync::{Arc, Weak};
 
-use actix::{Actor, Context, Handler, Message, ResponseFuture};
-use agtp_model::{AgentId, Digest, Failure, ScopeSet};
-
+use actix::{Actor, Context, Handler, Message, ResponseActFuture, Supervised};
+use agtp_core::{
+    request::{CallerKey, Dispatcher, InternalCall},
+    shard::{Shard, Transaction},
+};
+use agtp_model::{AgentId, Failure, ScopeSet};
 use serde_json::json;
 
-use super::{end, find, mismatch, open};
-use crate::{
-    change::Change,
-    error::internal,
-    host::Host,
-    pipeline::Hosted,
-    registry::Permit,
-    rows::{self, Owner, SessionRow},
+use super::{
+    rows::SessionRow,
+    session::{end, find, not_a_participant, open},
 };
 
-/// It keeps nothing that must last, so a successor goes on from the row.
-pub(crate) struct SessionActor {
-    host: Arc<Host>,
+/// Lets requests into one session.
+pub struct SessionActor {
+    shard: Arc<Shard>,
+    dispatcher: Arc<Dispatcher>,
     /// Each request that has been let in holds this until it is sealed.
-    under_way: Weak<()>,
-}
-
-/// A request's place in a session.
-pub(crate) struct Entered {
-    pub(crate) scopes: Option<ScopeSet>,
-    hash: Digest,
-    _under_way: Arc<()>,
-    _permit: Permit<SessionActor>,
-}
-
-/// Lets a request into its caller's session, which is opened if the id is new.
-pub(crate) async fn enter(
-    host: &Arc<Host>,
-    id: &str,
-    caller: &Owner,
-    target: Option<AgentId>,
-) -> Result<Entered, Failure> {
-    let hash = Digest::of(id);
-    let permit =
-        host.admit::<SessionActor>(hash, host.limits.waiting_requests_per_agent.get()).await?;
-    let entering = Enter { id: id.to_owned(), caller: caller.clone(), target };
-    let (scopes, under_way) = permit.address.send(entering).await.map_err(internal)??;
-    Ok(Entered { scopes, hash, _under_way: under_way, _permit: permit })
-}
-
-/// If this fails, the session's timer has it tried again.
-pub(super) async fn wind_up(host: Arc<Host>, id: String) {
-    if let Ok(permit) = host.admit::<SessionActor>(Digest::of(&id), usize::MAX).await {
-        let _ = permit.address.send(WindUp(id)).await;
-    }
-}
-
-impl Entered {
-    /// What an agent's keys in this session begin with. See [`rows::state`].
-    pub(crate) fn space(&self) -> Vec<u8> {
-        [&[rows::IN_SESSION], &self.hash.0[..]].concat()
-    }
-
-    pub(crate) fn hash(&self) -> Digest {
-        self.hash
-    }
+    inside: Weak<()>,
 }
 
 impl SessionActor {
-    pub(crate) fn new(host: Arc<Host>) -> Self {
-        Self { host, under_way: Weak::new() }
+    pub(super) fn new(shard: &Arc<Shard>, dispatcher: &Arc<Dispatcher>) -> Self {
+        Self { shard: Arc::clone(shard), dispatcher: Arc::clone(dispatcher), inside: Weak::new() }
     }
 
     fn is_busy(&self) -> bool {
-        self.under_way.strong_count() > 0
+        self.inside.strong_count() > 0
     }
 }
 
@@ -80,73 +41,82 @@ impl Actor for SessionActor {
     type Context = Context<Self>;
 }
 
-struct Enter {
-    id: String,
-    caller: Owner,
+/// The requests that were inside still are, and an end that was cut short is tried again by its timer.
+impl Supervised for SessionActor {}
+
+pub(super) struct Enter {
+    pub(super) id: String,
+    pub(super) caller: CallerKey,
     /// The agent whose handler is to run.
-    target: Option<AgentId>,
+    pub(super) target: Option<AgentId>,
+}
+
+pub(super) struct Admission {
+    /// The most that requests in the session may do.
+    pub(super) scopes: Option<ScopeSet>,
+    pub(super) inside: Arc<()>,
 }
 
 impl Message for Enter {
-    type Result = Result<(Option<ScopeSet>, Arc<()>), Failure>;
+    type Result = Result<Admission, Failure>;
 }
 
 impl Handler<Enter> for SessionActor {
-    type Result = <Enter as Message>::Result;
+    type Result = Result<Admission, Failure>;
 
     fn handle(
         &mut self,
         Enter { id, caller, target }: Enter,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        let scopes = self.host.change(|change| {
-            let Some(row) = find(change, &id)? else {
-                return open(change, &mut SessionRow::new(change, id, caller)).map(|()| None);
+        let scopes = self.shard.transaction(|tx| {
+            let Some(row) = find(tx, &id)? else {
+                return open(tx, &mut SessionRow::new(tx, id, caller)).map(|()| None);
             };
-            row.check_open(change, &caller, self.is_busy())?;
+            row.check_open(tx, &caller, self.is_busy())?;
             row.check_not_suspended()?;
             match row.responder.zip(target) {
-                Some((responder, target)) if responder != target => Err(mismatch()),
+                Some((responder, target)) if responder != target => Err(not_a_participant()),
                 _ => Ok(row.scopes),
             }
         })?;
-        let under_way = self.under_way.upgrade().unwrap_or_default();
-        self.under_way = Arc::downgrade(&under_way);
-        Ok((scopes, under_way))
+        let inside = self.inside.upgrade().unwrap_or_default();
+        self.inside = Arc::downgrade(&inside);
+        Ok(Admission { scopes, inside })
     }
 }
 
-struct WindUp(String);
+/// Ends the session with this id if it is over, by a TERMINATE that gives it a last record.
+pub(super) struct EndIfLapsed(pub(super) String);
 
-impl Message for WindUp {
+impl Message for EndIfLapsed {
     type Result = Result<(), Failure>;
 }
 
-impl Handler<WindUp> for SessionActor {
-    type Result = ResponseFuture<Result<(), Failure>>;
+impl Handler<EndIfLapsed> for SessionActor {
+    type Result = ResponseActFuture<Self, Result<(), Failure>>;
 
-    fn handle(&mut self, WindUp(id): WindUp, _: &mut Context<Self>) -> Self::Result {
-        let (host, is_busy) = (Arc::clone(&self.host), self.is_busy());
-
-        Box::pin(async move {
-            let reason = host.change(|change| match still_open(change, &id)? {
-                Some(row) => Ok(row.ending(&host, change.view, is_busy)?.map(String::from)),
-                None => Ok(None),
+    fn handle(&mut self, EndIfLapsed(id): EndIfLapsed, _: &mut Context<Self>) -> Self::Result {
+        let shard = Arc::clone(&self.shard);
+        let dispatcher = Arc::clone(&self.dispatcher);
+        let is_busy = self.is_busy();
+        Box::pin(actix::fut::wrap_future(async move {
+            let reason = shard.transaction(|tx| {
+                still_open(tx, &id)?.map_or(Ok(None), |row| row.end_reason(tx, is_busy))
             })?;
             let Some(reason) = reason else { return Ok(()) };
             let input = json!({"session_id": id, "reason": reason});
-            Hosted::itself(host.agent_id)
-                .call(&host, ("TERMINATE", "/session"), &input, None)
+            dispatcher
+                .call(InternalCall::itself(shard.host_id()), "TERMINATE", "/session", &input, None)
                 .await;
             // A method policy that refuses TERMINATE must not keep sessions for ever.
-            host.change(|change| {
-                still_open(change, &id)?
-                    .map_or(Ok(()), |mut row| end(change, &mut row, &reason).map(drop))
+            shard.transaction(|tx| {
+                still_open(tx, &id)?.map_or(Ok(()), |mut row| end(tx, &mut row, reason).map(drop))
             })
-        })
+        }))
     }
 }
 
-fn still_open(change: &mut Change<'_>, id: &str) -> Result<Option<SessionRow>, Failure> {
-    Ok(find(change, id)?.filter(|row| row.ended.is_none()))
+fn still_open(tx: &mut Transaction<'_>, id: &str) -> Result<Option<SessionRow>, Failure> {
+    Ok(find(tx, id)?.filter(|row| row.ended.is_none()))
 }

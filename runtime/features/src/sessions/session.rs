@@ -1,33 +1,23 @@
-//! Sessions as rows: opened, used, suspended and ended. None depends on a connection.
+//! The rules of a session's row: when it is open, and how it ends.
 
-mod actor;
+use agtp_core::{
+    error::StoreError,
+    files::Limits,
+    request::{CallerKey, SealedRecord},
+    rows::{RowKey, Rows},
+    shard::{FeatureMessage, Transaction},
+};
+use agtp_model::{AgentId, Digest, Failure, Status, Timestamp};
+use agtp_wire::signed::{SessionEnd, SessionRoot};
 
-use std::time::Duration;
-
-pub(crate) use actor::{Entered, SessionActor, enter};
-use agtp_model::{AgentId, AuditId, Digest, Failure, Status, Timestamp};
-use agtp_wire::signed::{Record, SessionEnd, SessionRoot};
-
-use crate::{
-    change::Change,
-    directory::View,
-    error::internal,
-    host::Host,
-    rows::{self, Owner, SessionRow},
+use super::rows::{
+    CHECKPOINTS, COUNTS, EndReason, SESSIONS, SESSIONS_OF, SessionRow, UNPROVEN_COUNTS,
 };
 
-pub(crate) const EXPIRED: &str = "ttl-expired";
-const REVOKED: &str = "revoked";
-
-/// How long an ended session's id stays taken.
-const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
-/// How soon a session that is being ended is looked at again, in case the host is killed first.
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
-const CLEARED_AT_ONCE_MAX: usize = 256;
-
 impl SessionRow {
-    pub(crate) fn new(change: &Change<'_>, id: String, owner: Owner) -> Self {
-        let (now, limits) = (change.now, &change.host.limits);
+    pub(crate) fn new(tx: &Transaction<'_>, id: String, owner: CallerKey) -> Self {
+        let now = tx.now;
+        let limits = tx.limits();
         Self {
             root: SessionRoot::new(&id),
             id,
@@ -49,45 +39,48 @@ impl SessionRow {
     }
 
     /// When it ends if nothing more happens. A suspended one is not idle.
-    pub(crate) fn expires_at(&self, host: &Host) -> Timestamp {
-        let idle = self.last_used.plus(host.limits.idle_session_seconds.duration());
+    pub(crate) fn expires_at(&self, limits: &Limits) -> Timestamp {
+        let idle = self.last_used.plus(limits.idle_session_seconds.duration());
         self.suspension.map_or(idle, |(_, resume_by)| resume_by).min(self.ends_by)
     }
 
     /// Why it is over, whether or not its last record has been written yet.
-    pub(crate) fn ending(
+    pub(crate) fn end_reason(
         &self,
-        host: &Host,
-        view: &View<'_>,
+        tx: &Transaction<'_>,
         is_busy: bool,
-    ) -> Result<Option<&str>, Failure> {
-        if let Some((reason, _)) = &self.ended {
+    ) -> Result<Option<EndReason>, Failure> {
+        if let Some((reason, _)) = self.ended {
             return Ok(Some(reason));
         }
         for participant in self.participants() {
-            if view
+            if tx
+                .view
                 .caller(participant)?
                 .is_some_and(|agent| agent.standing.status == Status::Retired)
             {
-                return Ok(Some(REVOKED));
+                return Ok(Some(EndReason::Revoked));
             }
         }
-        let end =
-            if is_busy && self.suspension.is_none() { self.ends_by } else { self.expires_at(host) };
-        Ok((end <= host.clock.now()).then_some(EXPIRED))
+        let end = if is_busy && self.suspension.is_none() {
+            self.ends_by
+        } else {
+            self.expires_at(tx.limits())
+        };
+        Ok((end <= tx.now).then_some(EndReason::TtlExpired))
     }
 
     /// Refuses anyone but its owner, and then a session that is over.
     pub(crate) fn check_open(
         &self,
-        change: &Change<'_>,
-        caller: &Owner,
+        tx: &Transaction<'_>,
+        caller: &CallerKey,
         is_busy: bool,
     ) -> Result<(), Failure> {
         if self.owner != *caller {
-            return Err(mismatch());
+            return Err(not_a_participant());
         }
-        self.ending(change.host, change.view, is_busy)?.map_or(Ok(()), |reason| Err(gone(reason)))
+        self.end_reason(tx, is_busy)?.map_or(Ok(()), |reason| Err(session_ended(reason)))
     }
 
     pub(crate) fn check_not_suspended(&self) -> Result<(), Failure> {
@@ -98,9 +91,8 @@ impl SessionRow {
         })
     }
 
-    /// Whoever only states an agent's id must not use up that agent's own sessions.
-    fn counted_as(&self) -> &'static str {
-        if self.owner.is_proven { "sessions" } else { "unproven-sessions" }
+    fn count_key(&self) -> RowKey<usize> {
+        if self.owner.is_proven { COUNTS } else { UNPROVEN_COUNTS }.key(self.owner.agent)
     }
 
     fn participants(&self) -> impl Iterator<Item = AgentId> + use<> {
@@ -108,105 +100,79 @@ impl SessionRow {
     }
 }
 
-pub(crate) fn find(change: &mut Change<'_>, id: &str) -> Result<Option<SessionRow>, Failure> {
-    change.get(&rows::session(Digest::of(id)))
+pub(super) fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<SessionRow>, StoreError> {
+    tx.get(&SESSIONS.key(Digest::of(id)))
 }
 
 /// Work that outlasts its session begins nothing more, and leaves nothing in it.
-pub(crate) fn check_not_ended(host: &Host, session: Digest) -> Result<(), Failure> {
-    let row: Option<SessionRow> =
-        rows::get(&host.store, &rows::session(session)).map_err(internal)?;
-    row.and_then(|row| row.ended).map_or(Ok(()), |(reason, _)| Err(gone(&reason)))
+pub fn check_not_ended(rows: &Rows, session: Digest) -> Result<(), Failure> {
+    let row = rows.get(&SESSIONS.key(session))?;
+    row.and_then(|row| row.ended).map_or(Ok(()), |(reason, _)| Err(session_ended(reason)))
 }
 
-pub(crate) fn open(change: &mut Change<'_>, row: &mut SessionRow) -> Result<(), Failure> {
-    let most = change.host.limits.sessions_per_agent.get();
-    if !change.count_up(row.counted_as(), row.owner.agent, most)? {
+pub(super) fn open(tx: &mut Transaction<'_>, row: &mut SessionRow) -> Result<(), Failure> {
+    let most = tx.limits().sessions_per_agent.get();
+    if !tx.count_up(&row.count_key(), most)? {
         let explanation =
             format!("this caller has {most} sessions open; TERMINATE one, or let it expire");
         return Err(Failure::new(429, "too-many-sessions", explanation).retry_after(60));
     }
-    row.participants().for_each(|agent| change.put(&rows::sessions_of(agent, &row.hash().0), &()));
-    save(change, row);
+    row.participants().for_each(|agent| tx.put(&SESSIONS_OF.key((agent, &row.hash().0)), &()));
+    save(tx, row);
     Ok(())
 }
 
 /// Writes the row, with its timer set for its expiry.
-pub(crate) fn save(change: &mut Change<'_>, row: &mut SessionRow) {
-    save_with_timer(change, row, row.expires_at(change.host));
+pub(super) fn save(tx: &mut Transaction<'_>, row: &mut SessionRow) {
+    save_with_timer(tx, row, row.expires_at(tx.limits()));
 }
 
 /// Its state is cleared afterwards, by its timer.
-pub(crate) fn end(
-    change: &mut Change<'_>,
+pub(super) fn end(
+    tx: &mut Transaction<'_>,
     row: &mut SessionRow,
-    reason: &str,
+    reason: EndReason,
 ) -> Result<SessionEnd, Failure> {
-    row.participants().for_each(|agent| change.delete(&rows::sessions_of(agent, &row.hash().0)));
-    change.count_down(row.counted_as(), row.owner.agent)?;
-    change.delete(&rows::checkpoint(row.hash()));
-    crate::negotiation::contracts::end_with_session(change, row.owner.agent, &row.id)?;
-    row.ended = Some((reason.to_owned(), change.now));
-    save_with_timer(change, row, change.now);
-    Ok(SessionEnd::new(reason.to_owned(), row.root))
+    row.participants().for_each(|agent| tx.delete(&SESSIONS_OF.key((agent, &row.hash().0))));
+    tx.count_down(&row.count_key())?;
+    tx.delete(&CHECKPOINTS.key(row.hash()));
+    tx.send(FeatureMessage::SessionEnded { holder: row.owner.agent, session_id: row.id.clone() })?;
+    row.ended = Some((reason, tx.now));
+    save_with_timer(tx, row, tx.now);
+    Ok(SessionEnd::new(reason.to_string(), row.root))
 }
 
 /// Adds a response to the root of the session that it names, if that is its caller's. Only a
-/// request that was let in keeps the session from being idle.
-pub(crate) fn fold(
-    change: &mut Change<'_>,
-    (record, audit_id): (&Record, AuditId),
-    caller: &Owner,
-    was_let_in: bool,
+/// request that has entered the session keeps it from being idle.
+pub fn add_to_root(
+    tx: &mut Transaction<'_>,
+    sealed: &SealedRecord<'_>,
+    has_entered: bool,
 ) -> Result<(), Failure> {
-    let Some(id) = &record.session_id else { return Ok(()) };
-    if let Some(mut row) =
-        find(change, id)?.filter(|row| row.owner == *caller && row.ended.is_none())
-    {
-        row.root.add(audit_id);
-        row.last_response_id = Some(record.response_id.clone());
-        row.last_used = if was_let_in { change.now } else { row.last_used };
-        change.put(&rows::session(row.hash()), &row);
-    }
-    Ok(())
-}
-
-/// Has a session that is over ended by its actor, and clears up after one that has ended.
-pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure> {
-    let Some(mut row) = change.get::<SessionRow>(key)? else { return Ok(()) };
-    if let Some((_, ended_at)) = row.ended {
-        let state = change.keys(&rows::session_state(&row.hash().0), None, CLEARED_AT_ONCE_MAX)?;
-        state.iter().try_for_each(|key| crate::state_size::remove_from_session(change, key))?;
-        let next =
-            if state.len() == CLEARED_AT_ONCE_MAX { change.now } else { ended_at.plus(REMEMBERED) };
-        if state.is_empty() && next <= change.now {
-            row.suspension.inspect(|(nonce, _)| change.delete(&rows::resumption(*nonce)));
-            change.delete(key);
-        } else {
-            save_with_timer(change, &mut row, next);
+    let Some((id, caller)) = sealed.record.session_id.as_ref().zip(sealed.session_caller) else {
+        return Ok(());
+    };
+    if let Some(mut row) = find(tx, id)?.filter(|row| row.owner == *caller && row.ended.is_none()) {
+        row.root.add(sealed.audit_id);
+        row.last_response_id = Some(sealed.record.response_id.clone());
+        if has_entered {
+            row.last_used = tx.now;
         }
-    } else if row.ending(change.host, change.view, false)?.is_some() {
-        save_with_timer(change, &mut row, change.now.plus(LOOK_AGAIN));
-        change.then(move |host| host.spawn(move |host| actor::wind_up(host, row.id)));
-    } else {
-        save(change, &mut row);
+        tx.put(&SESSIONS.key(row.hash()), &row);
     }
     Ok(())
 }
 
-/// Has a retired agent's sessions looked at, a few at a time. `after` is the last key done.
-pub(crate) fn end_for_retired(change: &mut Change<'_>, after: &[u8]) -> Result<(), Failure> {
-    let prefix = after
-        .get(..rows::SESSIONS_OF.len() + size_of::<AgentId>())
-        .ok_or_else(|| internal("a timer's key is malformed"))?;
-    let keys = change.keys(prefix, Some(after), CLEARED_AT_ONCE_MAX)?;
-    keys.iter()
-        .try_for_each(|key| look_at(change, &[rows::SESSIONS, &key[prefix.len()..]].concat()))?;
-    keys.last().inspect(|last| change.set_timer(change.now, last));
-    Ok(())
+/// Refuses a session that is over, or is another caller's. One that does not exist passes.
+pub(crate) fn check_open_if_known(
+    tx: &mut Transaction<'_>,
+    id: &str,
+    caller: &CallerKey,
+) -> Result<(), Failure> {
+    find(tx, id)?.map_or(Ok(()), |session| session.check_open(tx, caller, true))
 }
 
-pub(crate) fn mismatch() -> Failure {
+pub(crate) fn not_a_participant() -> Failure {
     Failure::new(
         401,
         "session-participant-mismatch",
@@ -214,8 +180,9 @@ pub(crate) fn mismatch() -> Failure {
     )
 }
 
-pub(crate) fn gone(reason: &str) -> Failure {
-    let token = if reason == EXPIRED { "session-expired" } else { "session-terminated" };
+pub(crate) fn session_ended(reason: EndReason) -> Failure {
+    let token =
+        if reason == EndReason::TtlExpired { "session-expired" } else { "session-terminated" };
     Failure::new(
         410,
         token,
@@ -223,9 +190,9 @@ pub(crate) fn gone(reason: &str) -> Failure {
     )
 }
 
-fn save_with_timer(change: &mut Change<'_>, row: &mut SessionRow, time: Timestamp) {
-    let key = rows::session(row.hash());
-    change.clear_timer(std::mem::replace(&mut row.timer, time), &key);
-    change.set_timer(time, &key);
-    change.put(&key, row);
+pub(crate) fn save_with_timer(tx: &mut Transaction<'_>, row: &mut SessionRow, time: Timestamp) {
+    let key = SESSIONS.key(row.hash());
+    tx.clear_timer(std::mem::replace(&mut row.timer, time), &key);
+    tx.set_timer(time, &key);
+    tx.put(&key, row);
 }

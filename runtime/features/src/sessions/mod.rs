@@ -1,0 +1,121 @@
+//! Sessions: opened, entered, suspended and ended. None depends on a connection.
+
+mod actor;
+mod methods;
+mod rows;
+mod session;
+mod timers;
+
+use std::sync::Arc;
+
+use agtp_core::{
+    actors::{Actors, Permit},
+    failures::internal,
+    files::Limits,
+    request::{Dispatcher, Granted, Receipt, SealPart, SealParts},
+    rows::Rows,
+    setup::SessionRule,
+    shard::{Shard, Transaction},
+};
+use agtp_model::{AgentId, Contract, Digest, Failure};
+
+use self::actor::{Admission, Enter};
+pub use self::{
+    actor::SessionActor,
+    session::{add_to_root, check_not_ended},
+};
+pub(crate) use self::{
+    methods::{establish_method, resume_method, suspend_method, terminate_method},
+    session::check_open_if_known,
+    timers::end_all_of,
+};
+
+/// The sessions of one shard.
+pub struct Sessions {
+    shard: Arc<Shard>,
+    limits: Limits,
+    actors: Actors<Digest, SessionActor>,
+}
+
+/// A request's place in a session, until it is sealed.
+struct Entered {
+    rows: Rows,
+    session: Digest,
+    _inside: Arc<()>,
+    _permit: Permit<SessionActor>,
+}
+
+impl Sessions {
+    pub(crate) fn new(
+        shard: &Arc<Shard>,
+        dispatcher: &Arc<Dispatcher>,
+        limits: Limits,
+    ) -> Arc<Self> {
+        let make = {
+            let shard = Arc::clone(shard);
+            let dispatcher = Arc::clone(dispatcher);
+            move |_| SessionActor::new(&shard, &dispatcher)
+        };
+        Arc::new(Self {
+            shard: Arc::clone(shard),
+            limits,
+            actors: shard.registry().on_demand("session", make),
+        })
+    }
+
+    /// The actors of the sessions in use, by the hash of a session's id.
+    pub fn actors(&self) -> &Actors<Digest, SessionActor> {
+        &self.actors
+    }
+
+    /// Lets a request into the session that it names, which is opened if the id is new. The session
+    /// may narrow its authority. Returns the hash of the session's id.
+    pub async fn enter(
+        &self,
+        granted: &mut Granted<'_>,
+        target: AgentId,
+        rule: SessionRule,
+        contract: &Contract,
+        receipt: &mut Receipt,
+        parts: &mut SealParts,
+    ) -> Result<Option<Digest>, Failure> {
+        let (Some(id), Some(caller), Some(authority)) =
+            (&granted.ids.session_id, &granted.caller.key, &mut granted.authority)
+        else {
+            return Ok(None);
+        };
+        let target = match rule {
+            SessionRule::Outside => return Ok(None),
+            SessionRule::Inside => None,
+            SessionRule::InsideWithTarget => Some(target),
+        };
+        let session = Digest::of(id);
+        let permit =
+            self.actors.admit(session, self.limits.waiting_requests_per_agent.get()).await?;
+        let enter = Enter { id: id.clone(), caller: caller.clone(), target };
+        let Admission { scopes, inside } = permit.address.send(enter).await.map_err(internal)??;
+        parts.push(Box::new(Entered {
+            rows: self.shard.rows().clone(),
+            session,
+            _inside: inside,
+            _permit: permit,
+        }));
+        if let Some(scopes) = scopes {
+            *authority = authority.within(&scopes);
+            receipt.note_scope(authority.scope());
+            authority.authorize(&contract.required_scopes, false)?;
+        }
+        Ok(Some(session))
+    }
+}
+
+impl SealPart for Entered {
+    fn check_before_work(&self) -> Result<(), Failure> {
+        check_not_ended(&self.rows, self.session)
+    }
+
+    fn check(&self, tx: &mut Transaction<'_>) -> Result<(), Failure> {
+        tx.lock();
+        check_not_ended(&self.rows, self.session)
+    }
+}
