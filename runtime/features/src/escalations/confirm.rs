@@ -2,28 +2,32 @@
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, AuditId, Digest, Failure, canonical};
+use agtp_core::{
+    directory::mailbox_of,
+    failures::internal,
+    ids::new_id,
+    request::{Answer, Method, MethodCall, Reply},
+    setup::{HOST_OR_AGENT, MethodSpec},
+    shard::Transaction,
+};
+use agtp_model::{AgentId, AuditId, Digest, Failure, Impact, Timestamp, canonical};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Ask;
-use crate::{
-    change::Change,
-    error::internal,
-    escalations,
-    host::{Host, new_id},
-    inbox::{self, mailbox},
-    pipeline::{Answer, Exchange, Reply},
-    rows::{self, Decision, EscalationRow, NoticeRow, Verdict},
+use super::{
+    Escalations,
+    escalation::{decide, find, self_approval},
+    rows::{Decision, EscalationRow, Verdict, attestation_key},
 };
+use crate::inbox;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+struct Input {
     /// An escalation, a notification, or the Audit-ID of a record of this host.
     #[schemars(length(min = 1, max = 256))]
     target_id: String,
-    status: Stance,
+    status: ConfirmStatus,
     /// Why.
     #[schemars(length(max = 4096))]
     reason: Option<String>,
@@ -33,7 +37,7 @@ pub(super) struct Input {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Stance {
+enum ConfirmStatus {
     Accepted,
     Rejected,
     /// Leaves the target as it is, for a later decision.
@@ -46,66 +50,132 @@ enum Target {
     Record,
 }
 
-pub(super) async fn reply(
-    host: &Arc<Host>,
-    input: Input,
-    ask: &Ask<'_>,
-    exchange: &Exchange,
-) -> Result<Answer, Failure> {
-    let agent = ask.in_person(exchange)?.id();
-    let principal = exchange.http_principal().map(String::from);
-    let confirmer = mailbox::of(agent, principal.as_deref());
-    let is_a_record = match input.target_id.parse::<AuditId>() {
-        Ok(id) => {
-            host.work_slowly(true, move |host| {
-                Ok(host.store.find(&id.0).map_err(internal)?.is_some())
-            })
-            .await?
-        }
-        Err(_) => false,
-    };
-    Ok(Answer::at_seal(move |change, _| {
-        let key = rows::attestation(confirmer, &input.target_id);
-        match change.get_unexpired::<Value>(&key)? {
-            Some(earlier) if earlier["status"] == json!(input.status) => {
-                return Ok(Reply::result(earlier));
-            }
-            Some(earlier) if earlier["status"] != json!(Stance::Deferred) => {
-                return Err(already(&earlier["status"]));
-            }
-            _ => {}
-        }
-        let target =
-            if is_a_record { Target::Record } else { find(change, confirmer, &input.target_id)? };
-        let receipt = attest(change, agent, principal, &target, &input);
-        match (target, input.status) {
-            (Target::Record, _) | (_, Stance::Deferred) => {}
-            (Target::Escalation(row), stance) => {
-                let verdict =
-                    if stance == Stance::Accepted { Verdict::Accepted } else { Verdict::Rejected };
-                let attestation = receipt["attestation"].as_str().map(String::from);
-                escalations::decide(
-                    change,
-                    *row,
-                    Decision { verdict, reason: input.reason, attestation, decided_at: change.now },
-                )?;
-            }
-            (Target::Notification, Stance::Rejected) => {
-                inbox::fail(change, confirmer, &input.target_id, "rejected")?
-            }
-            (Target::Notification, _) => inbox::remove(change, confirmer, &input.target_id)?,
-        }
-        change.put_until(
-            &key,
-            &receipt,
-            change.now.plus(change.host.limits.retention_seconds.duration()),
-        );
-        Ok(Reply::result(receipt))
-    }))
+/// What the host signs for a CONFIRM.
+#[derive(Serialize)]
+struct Attestation<'a> {
+    document_type: &'static str,
+    attestation_id: String,
+    target_id: &'a str,
+    target_type: &'static str,
+    status: ConfirmStatus,
+    reason: Option<&'a str>,
+    confirmed_by: AgentId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    principal_id: Option<&'a str>,
+    /// The hash of the caller's own statement.
+    attestation_hash: Option<Digest>,
+    timestamp: Timestamp,
+    server_id: &'a str,
 }
 
-fn find(change: &mut Change<'_>, confirmer: AgentId, id: &str) -> Result<Target, Failure> {
-    match escalations::find(change, id)? {
+/// CONFIRM: attests to an escalation, a notification or a record.
+pub(crate) fn confirm_method() -> Method<Arc<Escalations>> {
+    let spec = MethodSpec::new(
+        "CONFIRM",
+        HOST_OR_AGENT,
+        "Attests to an escalation, a notification or a record.",
+    );
+    Method::new(
+        MethodSpec { impact: Impact::Irreversible, ignores_pause: true, ..spec },
+        Escalations::confirm,
+    )
+}
+
+impl Escalations {
+    async fn confirm(
+        self: &Arc<Self>,
+        input: Input,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        let agent = call.in_person()?.id();
+        let principal = call.http_principal().map(String::from);
+        let is_a_record = match input.target_id.parse::<AuditId>() {
+            Ok(id) => {
+                self.node
+                    .run_blocking(true, &self.shard, move |shard| {
+                        Ok(shard.log().find(id)?.is_some())
+                    })
+                    .await?
+            }
+            Err(_) => false,
+        };
+        Ok(Answer::at_commit(move |tx, _| {
+            attest(tx, agent, principal.as_deref(), is_a_record, &input).map(Reply::result)
+        }))
+    }
+}
+
+/// Signs the attestation, does what it means for its target, and returns its receipt. A repeat gets
+/// the first receipt.
+fn attest(
+    tx: &mut Transaction<'_>,
+    agent: AgentId,
+    principal: Option<&str>,
+    is_a_record: bool,
+    input: &Input,
+) -> Result<Value, Failure> {
+    let confirmer = mailbox_of(agent, principal);
+    let key = attestation_key(confirmer, &input.target_id);
+    if let Some(earlier) = tx.get_unexpired(&key)? {
+        match ConfirmStatus::deserialize(&earlier["status"]).map_err(internal)? {
+            stance if stance == input.status => return Ok(earlier),
+            ConfirmStatus::Deferred => {}
+            stance => return Err(already(&json!(stance))),
+        }
+    }
+    let target =
+        if is_a_record { Target::Record } else { find_target(tx, confirmer, &input.target_id)? };
+    let mut receipt = json!(Attestation {
+        document_type: "agtp-attestation",
+        attestation_id: new_id(),
+        target_id: &input.target_id,
+        target_type: match target {
+            Target::Escalation(_) => "escalation",
+            Target::Notification => "notification",
+            Target::Record => "record",
+        },
+        status: input.status,
+        reason: input.reason.as_deref(),
+        confirmed_by: agent,
+        principal_id: principal,
+        attestation_hash: input
+            .attestation
+            .as_ref()
+            .map(|own| Digest::of(canonical::to_bytes(own))),
+        timestamp: tx.now,
+        server_id: tx.server_id(),
+    });
+    let signed = tx.keyring().signer.sign(&canonical::to_bytes(&receipt));
+    receipt["attestation"] = signed.clone().into();
+    match (target, input.status) {
+        (Target::Record, _) | (_, ConfirmStatus::Deferred) => {}
+        (Target::Escalation(row), stance) => {
+            let verdict = if stance == ConfirmStatus::Accepted {
+                Verdict::Accepted
+            } else {
+                Verdict::Rejected
+            };
+            let decision = Decision {
+                verdict,
+                reason: input.reason.clone(),
+                attestation: Some(signed),
+                decided_at: tx.now,
+            };
+            decide(tx, *row, decision)?;
+        }
+        (Target::Notification, ConfirmStatus::Rejected) => {
+            inbox::fail(tx, confirmer, &input.target_id, "rejected")?
+        }
+        (Target::Notification, ConfirmStatus::Accepted) => {
+            inbox::remove(tx, confirmer, &input.target_id)?
+        }
+    }
+    tx.put_until(&key, &receipt, tx.now.plus(tx.limits().retention_seconds.duration()));
+    Ok(receipt)
+}
+
+fn find_target(tx: &mut Transaction<'_>, confirmer: AgentId, id: &str) -> Result<Target, Failure> {
+    match find(tx, id)? {
         Some(row) if row.recipients_mailbox() != confirmer => Err(Failure::new(
             403,
             "not-the-recipient",
@@ -115,52 +185,17 @@ fn find(change: &mut Change<'_>, confirmer: AgentId, id: &str) -> Result<Target,
         // An earlier release let such an escalation be raised.
         Some(row)
             if row.escalators_mailbox() == confirmer
-                && !change.view.known(row.recipient)?.is_operator() =>
+                && !tx.view.known(row.recipient)?.is_operator() =>
         {
-            Err(escalations::self_approval())
+            Err(self_approval())
         }
         Some(row) => Ok(Target::Escalation(Box::new(row))),
-        None if change.get::<NoticeRow>(&rows::notice(confirmer, id))?.is_some() => {
-            Ok(Target::Notification)
-        }
+        None if inbox::has(tx, confirmer, id)? => Ok(Target::Notification),
         None => {
             let explanation = "target_id is no escalation, no notification in the caller's inbox and no Audit-ID of this host; check it";
             Err(Failure::new(404, "target-not-found", explanation))
         }
     }
-}
-
-/// The receipt: a statement, and that statement signed.
-fn attest(
-    change: &Change<'_>,
-    confirmer: AgentId,
-    principal: Option<String>,
-    target: &Target,
-    input: &Input,
-) -> Value {
-    let target_type = match target {
-        Target::Escalation(_) => "escalation",
-        Target::Notification => "notification",
-        Target::Record => "record",
-    };
-    let mut statement = json!({
-        "document_type": "agtp-attestation",
-        "attestation_id": new_id(),
-        "target_id": input.target_id,
-        "target_type": target_type,
-        "status": input.status,
-        "reason": input.reason,
-        "confirmed_by": confirmer,
-        "attestation_hash": input.attestation.as_ref().map(|own| Digest::of(canonical::to_bytes(own))),
-        "timestamp": change.now,
-        "server_id": change.host.server_id,
-    });
-    if let Some(principal) = principal {
-        statement["principal_id"] = principal.into();
-    }
-    statement["attestation"] =
-        change.host.keys().signer.sign(&canonical::to_bytes(&statement)).into();
-    statement
 }
 
 fn already(status: &Value) -> Failure {

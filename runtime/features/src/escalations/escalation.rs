@@ -1,49 +1,70 @@
-//! Escalations: raised, pending while their task is paused, and then decided or expired.
-
-mod pauses;
+//! Escalations as rows: raised, pending, and then decided or expired.
 
 use std::time::Duration;
 
+use agtp_core::{
+    directory::{Recipient, View, mailbox_of},
+    error::StoreError,
+    failures::invalid,
+    files::Limits,
+    ids::new_id,
+    request::CallerKey,
+    rows::{Rows, Table},
+    shard::{BackgroundWork, FeatureMessage, Transaction},
+};
 use agtp_model::{AgentId, Digest, Escalation, Failure, Timestamp, Topic};
-pub(crate) use pauses::check_not_paused;
 use serde_json::{Value, json};
 
-use crate::{
-    change::Change,
-    directory::View,
-    error::invalid,
-    host::{Host, new_id},
-    inbox::{self, Recipient, mailbox},
-    rows::{self, Decision, EscalationRow, Owner, Pause, Verdict},
-    set_aside::Work,
+use super::{
+    pauses::{begin_pause, end_pause, pause_holder},
+    rows::{
+        BY_FINGERPRINT, COUNTS, Decision, ESCALATIONS, EscalationRow, PENDING, Pause,
+        UNPROVEN_COUNTS, Verdict, pending_key,
+    },
 };
+use crate::inbox;
 
 const RECIPIENT_DEFAULT: &str = "operator";
 const WAIT_DEFAULT: Duration = Duration::from_secs(24 * 3600);
 
 /// Where an escalation comes from.
-pub(crate) enum Origin {
+pub enum EscalationOrigin {
     /// An ESCALATE about one of its sender's own tasks. It may be a step of a run.
-    Request { task_id: String, run: Option<String>, is_over_http: bool },
+    Request {
+        /// The task that it pauses.
+        task_id: String,
+        /// The run that waits for it.
+        run: Option<String>,
+        /// Whether it came through the HTTP gateway.
+        is_over_http: bool,
+    },
     /// The host, which has no task to pause and no inbox.
     Host,
     /// The host, about work that waits for the decision.
-    SetAside(Work),
+    SetAside(BackgroundWork),
     /// A handler, with its turn's caller and task.
-    Turn { caller: Owner, task_id: Option<String>, is_over_http: bool },
+    Turn {
+        /// The turn's caller.
+        caller: CallerKey,
+        /// The task that it pauses.
+        task_id: Option<String>,
+        /// Whether the turn came through the HTTP gateway.
+        is_over_http: bool,
+    },
 }
 
 /// Its recipient and deadline, if it could be raised now. `parties` are the agent that escalates, the
 /// caller whose work it is, and those that act for that caller. `principal` is the caller's.
-pub(crate) fn terms(
-    host: &Host,
+pub fn recipient_and_deadline(
+    limits: &Limits,
+    now: Timestamp,
     view: &View<'_>,
     escalation: &Escalation,
     parties: &[AgentId],
     principal: Option<&str>,
 ) -> Result<(Recipient, Timestamp), Failure> {
     let recipient =
-        Recipient::named(host, view, escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT))?;
+        Recipient::named(view, escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT))?;
     if recipient.agent.profile.public_key.is_none() {
         return Err(invalid(
             "recipient has no key, so it could never CONFIRM; name an agent that has one",
@@ -56,65 +77,82 @@ pub(crate) fn terms(
     if is_a_party {
         return Err(self_approval());
     }
-    let now = host.clock.now();
     let deadline =
         escalation.deadline.map_or(now.plus(WAIT_DEFAULT), |deadline| deadline.moment(now));
     if deadline <= now {
         return Err(invalid("deadline has passed; give a later time"));
     }
-    Ok((recipient, deadline.min(now.plus(host.limits.retention_seconds.duration()))))
+    Ok((recipient, deadline.min(now.plus(limits.retention_seconds.duration()))))
 }
 
 /// Stores and routes an escalation. A request that has been made before gets the one that it made,
 /// unless that lapsed undecided.
-pub(crate) fn raise(
-    change: &mut Change<'_>,
+pub fn raise(
+    tx: &mut Transaction<'_>,
     id: String,
-    (escalator, origin): (&Owner, Origin),
+    escalator: &CallerKey,
+    origin: EscalationOrigin,
     escalation: Escalation,
 ) -> Result<EscalationRow, Failure> {
     let fingerprint = match &origin {
-        Origin::Request { task_id, run, .. } => {
+        EscalationOrigin::Request { task_id, run, .. } => {
             let Escalation { reason, context, recipient, priority, .. } = &escalation;
             Some(Digest::of(
                 json!([escalator, task_id, run, reason, context, recipient, priority]).to_string(),
             ))
         }
-        Origin::Turn { .. } | Origin::Host | Origin::SetAside(_) => None,
+        EscalationOrigin::Turn { .. } | EscalationOrigin::Host | EscalationOrigin::SetAside(_) => {
+            None
+        }
     };
     if let Some(fingerprint) = fingerprint
-        && let Some(earlier) = change.get::<String>(&rows::escalated(fingerprint))?
+        && let Some(earlier) = tx.get(&BY_FINGERPRINT.key(fingerprint))?
         && let Some(earlier) =
-            find(change, &earlier)?.filter(|earlier| earlier.verdict() != Some(Verdict::Expired))
+            find(tx, &earlier)?.filter(|earlier| earlier.verdict() != Some(Verdict::Expired))
     {
         return Ok(earlier);
     }
-    let caller = if let Origin::Turn { caller, .. } = &origin { caller } else { escalator };
+    let caller =
+        if let EscalationOrigin::Turn { caller, .. } = &origin { caller } else { escalator };
     let parties = [&[escalator.agent, caller.agent][..], &caller.via].concat();
-    let (recipient, deadline) =
-        terms(change.host, change.view, &escalation, &parties, caller.principal.as_deref())?;
-    let most = change.host.limits.escalations_per_agent.get();
-    let is_over_http = matches!(origin, Origin::Request { is_over_http: true, .. });
-    if !mailbox::count_up(change, counted(escalator), mailbox_of(escalator, is_over_http), most)? {
+    let (recipient, deadline) = recipient_and_deadline(
+        tx.limits(),
+        tx.now,
+        &tx.view,
+        &escalation,
+        &parties,
+        caller.principal.as_deref(),
+    )?;
+    let most = tx.limits().escalations_per_agent.get();
+    let is_over_http = matches!(origin, EscalationOrigin::Request { is_over_http: true, .. });
+    if !inbox::count_up_in_mailbox(
+        tx,
+        counts(escalator),
+        escalators_mailbox(escalator, is_over_http),
+        most,
+    )? {
         let explanation =
             format!("this agent has {most} escalations pending; wait until some are decided");
         return Err(Failure::new(429, "too-many-escalations", explanation).retry_after(60));
     }
-    let set_aside = if let Origin::SetAside(work) = &origin { Some(work.clone()) } else { None };
+    let set_aside =
+        if let EscalationOrigin::SetAside(work) = &origin { Some(work.clone()) } else { None };
     let holds_the_proven = caller.is_proven;
     let (holder, task_id, only_at, run) = match origin {
-        Origin::Request { task_id, run, is_over_http } => {
-            (pauses::holder(escalator, is_over_http), Some(task_id), None, run)
+        EscalationOrigin::Request { task_id, run, is_over_http } => {
+            (pause_holder(escalator, is_over_http), Some(task_id), None, run)
         }
-        Origin::Turn { caller, task_id, is_over_http } => {
-            (pauses::holder(&caller, is_over_http), task_id, Some(escalator.agent), None)
+        EscalationOrigin::Turn { caller, task_id, is_over_http } => {
+            (pause_holder(&caller, is_over_http), task_id, Some(escalator.agent), None)
         }
-        Origin::Host | Origin::SetAside(_) => (escalator.agent, None, None, None),
+        EscalationOrigin::Host | EscalationOrigin::SetAside(_) => {
+            (escalator.agent, None, None, None)
+        }
     };
     if let Some(task_id) = &task_id {
         let pause =
             Pause { escalation: id.clone(), deadline, holds_the_proven, only_at, refusal: None };
-        pauses::begin(change, holder, task_id, pause)?;
+        begin_pause(tx, holder, task_id, pause)?;
     }
     let Escalation { reason, priority, context, .. } = escalation;
     let row = EscalationRow {
@@ -135,94 +173,97 @@ pub(crate) fn raise(
         fingerprint,
         run,
         set_aside,
-        created_at: change.now,
+        created_at: tx.now,
         deadline,
         decision: None,
     };
-    fingerprint.inspect(|fingerprint| change.put(&rows::escalated(*fingerprint), &row.id));
-    change.put(&rows::escalation(&row.id), &row);
-    change.put(&rows::pending_place(row.recipients_mailbox(), priority, &row.id), &());
-    change.set_timer(deadline, &rows::escalation(&row.id));
+    fingerprint.inspect(|fingerprint| tx.put(&BY_FINGERPRINT.key(*fingerprint), &row.id));
+    tx.put(&ESCALATIONS.key(&row.id), &row);
+    tx.put(&pending_key(&row), &());
+    tx.set_timer(deadline, &ESCALATIONS.key(&row.id));
     let mut alert = inbox::compose(
-        change,
-        (alert_id(&row.id), Topic::Escalation),
+        tx,
+        alert_id(&row.id),
+        Topic::Escalation,
         (escalator.agent, escalator.is_proven),
         row.to_json(),
     );
     alert.expiry = deadline;
-    inbox::post(change, &[row.recipients_mailbox()], alert)?;
+    inbox::post(tx, &[row.recipients_mailbox()], alert)?;
     Ok(row)
 }
 
-/// The escalation that has this place among those that wait, as it was last stored.
-pub(crate) fn at_place(
-    store: &agtp_storage::Store,
-    place: &[u8],
-) -> Result<Option<EscalationRow>, Failure> {
-    let id = place.get(rows::pending(Default::default()).len() + 1..).unwrap_or_default();
-    rows::get(store, &rows::escalation(&String::from_utf8_lossy(id)))
-        .map_err(crate::error::internal)
+/// The first escalations that wait for anyone, and whether there are more.
+pub fn all_pending(rows: &Rows, most: usize) -> Result<(Vec<EscalationRow>, bool), StoreError> {
+    let mut keys = rows.keys(PENDING.all());
+    let mut pending = Vec::new();
+    for key in keys.by_ref().take(most) {
+        pending.extend(rows.get(&ESCALATIONS.key(&key?.2))?);
+    }
+    Ok((pending, keys.next().is_some()))
 }
 
 /// An escalation as it stands. One whose deadline has passed is expired here, ahead of its timer.
-pub(crate) fn find(change: &mut Change<'_>, id: &str) -> Result<Option<EscalationRow>, Failure> {
-    match change.get::<EscalationRow>(&rows::escalation(id))? {
-        Some(row) if row.decision.is_none() && row.deadline <= change.now => {
+pub fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<EscalationRow>, Failure> {
+    match tx.get(&ESCALATIONS.key(id))? {
+        Some(row) if row.decision.is_none() && row.deadline <= tx.now => {
             let lapse = Decision {
                 verdict: Verdict::Expired,
                 reason: None,
                 attestation: None,
-                decided_at: change.now,
+                decided_at: tx.now,
             };
-            decide(change, row, lapse).map(Some)
+            decide(tx, row, lapse).map(Some)
         }
         row => Ok(row),
     }
 }
 
 /// Frees or blocks the task, and tells the agent that escalated.
-pub(crate) fn decide(
-    change: &mut Change<'_>,
+pub(super) fn decide(
+    tx: &mut Transaction<'_>,
     mut row: EscalationRow,
     decision: Decision,
 ) -> Result<EscalationRow, Failure> {
     row.decision = Some(decision);
-    pauses::end(change, &row)?;
-    let key = rows::escalation(&row.id);
-    change.put(&key, &row);
-    change.clear_timer(row.deadline, &key);
-    change.set_timer(change.now.plus(change.host.limits.retention_seconds.duration()), &key);
-    change.delete(&rows::pending_place(row.recipients_mailbox(), row.priority, &row.id));
-    mailbox::count_down(change, counted(&row.escalator), row.escalators_mailbox())?;
-    inbox::remove(change, row.recipients_mailbox(), &alert_id(&row.id))?;
+    end_pause(tx, &row)?;
+    let key = ESCALATIONS.key(&row.id);
+    tx.put(&key, &row);
+    tx.clear_timer(row.deadline, &key);
+    tx.set_timer(tx.now.plus(tx.limits().retention_seconds.duration()), &key);
+    tx.delete(&pending_key(&row));
+    inbox::count_down_in_mailbox(tx, counts(&row.escalator), row.escalators_mailbox())?;
+    inbox::remove(tx, row.recipients_mailbox(), &alert_id(&row.id))?;
     // The outcome of a step is its run's. The caller's handler must not take it for one of its own.
-    if let Some(run) = row.run.clone() {
-        change.then(move |host| crate::runs::wake(host, run));
+    if let Some(run_id) = row.run.clone() {
+        tx.send(FeatureMessage::WorkMayContinue(BackgroundWork::Run { run_id }))?;
     } else if let Some(work) = row.set_aside.clone() {
-        change.then(move |host| work.wake(host));
-    } else if row.escalator.agent != change.host.agent_id || row.pauses.is_some() {
+        tx.send(FeatureMessage::WorkMayContinue(work))?;
+    } else if row.escalator.agent != tx.view.host_id() || row.pauses.is_some() {
         let outcome = inbox::compose(
-            change,
-            (new_id(), Topic::EscalationOutcome),
+            tx,
+            new_id(),
+            Topic::EscalationOutcome,
             (row.recipient, true),
             row.to_json(),
         );
-        inbox::post(change, &[row.escalators_mailbox()], outcome)?;
+        inbox::post(tx, &[row.escalators_mailbox()], outcome)?;
     }
     Ok(row)
 }
 
 /// Expires one that is pending, or forgets one that was decided long ago.
-pub(crate) fn look_at(change: &mut Change<'_>, key: &[u8]) -> Result<(), Failure> {
-    let Some(row) = change.get::<EscalationRow>(key)? else { return Ok(()) };
+pub(crate) fn expire_or_forget(tx: &mut Transaction<'_>, id: &str) -> Result<(), Failure> {
+    let key = &ESCALATIONS.key(id);
+    let Some(row) = tx.get(key)? else { return Ok(()) };
     if row.decision.is_none() {
-        return find(change, &row.id).map(drop);
+        return find(tx, &row.id).map(drop);
     }
-    change.delete(key);
-    if let Some(index) = row.fingerprint.map(rows::escalated)
-        && change.get(&index)? == Some(row.id)
+    tx.delete(key);
+    if let Some(index) = row.fingerprint.map(|fingerprint| BY_FINGERPRINT.key(fingerprint))
+        && tx.get(&index)? == Some(row.id)
     {
-        change.delete(&index);
+        tx.delete(&index);
     }
     Ok(())
 }
@@ -237,22 +278,21 @@ fn alert_id(escalation: &str) -> String {
     format!("{escalation}-alert")
 }
 
-/// Whoever only states an agent's id must not use up that agent's own room to escalate.
-fn counted(escalator: &Owner) -> &'static str {
-    if escalator.is_proven { "escalations" } else { "unproven-escalations" }
+fn counts(escalator: &CallerKey) -> &'static Table<AgentId, usize> {
+    if escalator.is_proven { &COUNTS } else { &UNPROVEN_COUNTS }
 }
 
-fn mailbox_of(escalator: &Owner, is_over_http: bool) -> AgentId {
-    mailbox::of(escalator.agent, escalator.principal.as_deref().filter(|_| is_over_http))
+fn escalators_mailbox(escalator: &CallerKey, is_over_http: bool) -> AgentId {
+    mailbox_of(escalator.agent, escalator.principal.as_deref().filter(|_| is_over_http))
 }
 
 impl EscalationRow {
     pub(crate) fn escalators_mailbox(&self) -> AgentId {
-        mailbox_of(&self.escalator, self.is_over_http)
+        escalators_mailbox(&self.escalator, self.is_over_http)
     }
 
     pub(crate) fn recipients_mailbox(&self) -> AgentId {
-        mailbox::of(self.recipient, self.recipient_principal.as_deref())
+        mailbox_of(self.recipient, self.recipient_principal.as_deref())
     }
 
     pub(crate) fn verdict(&self) -> Option<Verdict> {
@@ -263,7 +303,7 @@ impl EscalationRow {
         self.verdict().map_or(json!("pending_review"), |verdict| json!(verdict))
     }
 
-    pub(crate) fn to_json(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         let mut all = json!({
             "escalation_id": self.id,
             "status": self.status(),
@@ -281,8 +321,9 @@ impl EscalationRow {
             all["principal_id"] = json!(principal);
         }
         if let Some(Decision { reason, attestation, decided_at, .. }) = &self.decision {
-            (all["decision_reason"], all["attestation"], all["decided_at"]) =
-                (json!(reason), json!(attestation), json!(decided_at));
+            all["decision_reason"] = json!(reason);
+            all["attestation"] = json!(attestation);
+            all["decided_at"] = json!(decided_at);
         }
         all
     }

@@ -1,24 +1,26 @@
 //! ESCALATE, and the reading of escalations.
 
-use agtp_model::{Escalation, Failure};
+use std::sync::Arc;
+
+use agtp_core::{
+    ids::new_id,
+    request::{Answer, Cursor, Method, MethodCall, PageLimit, Reply, ZoneLimits},
+    setup::{HOST_OR_AGENT, MethodSpec, StepRule},
+};
+use agtp_model::{Escalation, Failure, Impact};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Ask,
-    page::{Cursor, Limit},
+    Escalations,
+    escalation::{EscalationOrigin, find, raise},
+    rows::{PENDING, Verdict},
 };
-use crate::{
-    escalations::{self, Origin},
-    governance::ZoneLimits,
-    host::new_id,
-    pipeline::{Answer, Exchange, Reply},
-    rows,
-};
+use crate::inbox;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+struct Input {
     /// The caller's task, which is paused until the decision.
     #[schemars(length(min = 1, max = 256))]
     task_id: String,
@@ -27,64 +29,110 @@ pub(super) struct Input {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct One {
+struct EscalationIdInput {
     /// The escalation.
     #[schemars(length(max = 256))]
     id: String,
 }
 
-pub(super) fn raise(
-    Input { task_id, escalation }: Input,
-    exchange: &Exchange,
-) -> Result<Answer, Failure> {
-    let (escalator, run) =
-        (exchange.owner()?, exchange.record.step.as_ref().map(|step| step.run_id.clone()));
-    // Whoever acts for a caller could otherwise pause its tasks, and hand it an approval.
-    if run.is_none() {
-        super::refuse_stand_in(exchange)?;
+/// ESCALATE: pauses a task until someone else has decided.
+pub(crate) fn escalate_method() -> Method<Arc<Escalations>> {
+    let spec =
+        MethodSpec::new("ESCALATE", HOST_OR_AGENT, "Pauses a task until someone else has decided.");
+    Method::new(
+        MethodSpec {
+            impact: Impact::Reversible,
+            body_bytes_max: inbox::NOTICE_BYTES_MAX,
+            ignores_pause: true,
+            step: StepRule::WaitsForApproval,
+            ..spec
+        },
+        Escalations::escalate,
+    )
+}
+
+/// QUERY: lists the escalations that wait for the caller.
+pub(crate) fn pending_method() -> Method<Arc<Escalations>> {
+    let spec = MethodSpec::new(
+        "QUERY",
+        &["/escalations"],
+        "Lists the escalations that wait for the caller.",
+    );
+    Method::new(MethodSpec { ignores_pause: true, ..spec }, Escalations::list)
+}
+
+/// QUERY: returns an escalation, and any decision.
+pub(crate) fn escalation_method() -> Method<Arc<Escalations>> {
+    let spec = MethodSpec::new(
+        "QUERY",
+        &["/escalations/{id}"],
+        "Returns an escalation, and any decision.",
+    );
+    Method::new(MethodSpec { ignores_pause: true, ..spec }, Escalations::show)
+}
+
+impl Escalations {
+    async fn escalate(
+        self: &Arc<Self>,
+        Input { task_id, escalation }: Input,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        let escalator = call.caller_key()?.clone();
+        let run = call.incoming.source.step().map(|step| step.note.run_id.clone());
+        // Whoever acts for a caller could otherwise pause its tasks, and hand it an approval.
+        if run.is_none() {
+            call.refuse_on_behalf()?;
+        }
+        let origin = EscalationOrigin::Request { task_id, run, is_over_http: call.is_over_http() };
+        let zones = ZoneLimits::of(&self.shard.view(), &call)?;
+        Ok(Answer::at_commit(move |tx, _| {
+            zones.check_escalation(&tx.view, &escalation)?;
+            let row = raise(tx, new_id(), &escalator, origin, escalation)?;
+            let result = json!({
+                "escalation_id": row.id,
+                "routed_to": row.recipient_name,
+                "status": row.status(),
+                "task_id": row.task_id,
+                "task_paused": row.verdict() != Some(Verdict::Accepted),
+                "estimated_review_by": row.deadline,
+            });
+            Ok(Reply::result(result).status(202))
+        }))
     }
-    Ok(Answer::at_seal(move |change, exchange| {
-        ZoneLimits::of(change.host, change.view, exchange)?.check_escalation(
-            change.host,
-            change.view,
-            &escalation,
-        )?;
-        let row = escalations::raise(
-            change,
-            new_id(),
-            (&escalator, Origin::Request { task_id, run, is_over_http: exchange.is_over_http() }),
-            escalation,
-        )?;
-        let receipt = json!({"escalation_id": row.id, "routed_to": row.recipient_name, "status": row.status(),
-            "task_id": row.task_id, "task_paused": row.verdict() != Some(rows::Verdict::Accepted), "estimated_review_by": row.deadline});
-        Ok(Reply::result(receipt).status(202))
-    }))
-}
 
-/// What waits for the caller's decision, the most urgent first.
-pub(super) fn list(limit: Limit, ask: &Ask<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
-    let (pending, cursor) = (rows::pending(ask.mailbox(exchange)?), Cursor::of(ask.request));
-    Ok(Answer::at_seal(move |change, _| {
-        cursor.page(change, ("escalations", &pending), limit, |change, place| {
-            let row =
-                escalations::find(change, &String::from_utf8_lossy(&place[pending.len() + 1..]))?;
-            Ok(row.filter(|row| row.decision.is_none()).map(|row| row.to_json()))
-        })
-    }))
-}
+    /// What waits for the caller's decision, the most urgent first.
+    async fn list(
+        self: &Arc<Self>,
+        limit: PageLimit,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        let reader = call.mailbox()?;
+        let cursor = Cursor::of(&call);
+        Ok(Answer::at_commit(move |tx, _| {
+            cursor.page(tx, "escalations", PENDING.under(reader), limit, |tx, (_, _, id)| {
+                Ok(find(tx, &id)?.filter(|row| row.decision.is_none()).map(|row| row.to_json()))
+            })
+        }))
+    }
 
-/// One escalation, to its recipient or to the agent that raised it.
-pub(super) fn show(One { id }: One, ask: &Ask<'_>, exchange: &Exchange) -> Result<Answer, Failure> {
-    let reader = ask.mailbox(exchange)?;
-    Ok(Answer::at_seal(move |change, _| {
-        let row = escalations::find(change, &id)?
-            .filter(|row| [row.recipients_mailbox(), row.escalators_mailbox()].contains(&reader));
-        row.map(|row| Reply::result(row.to_json())).ok_or_else(|| {
-            Failure::new(
-                404,
-                "escalation-not-found",
-                "the caller has no escalation with this id; check it, and who is calling",
-            )
-        })
-    }))
+    /// One escalation, to its recipient or to the agent that raised it.
+    async fn show(
+        self: &Arc<Self>,
+        EscalationIdInput { id }: EscalationIdInput,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        let reader = call.mailbox()?;
+        Ok(Answer::at_commit(move |tx, _| {
+            let row = find(tx, &id)?.filter(|row| {
+                [row.recipients_mailbox(), row.escalators_mailbox()].contains(&reader)
+            });
+            row.map(|row| Reply::result(row.to_json())).ok_or_else(|| {
+                Failure::new(
+                    404,
+                    "escalation-not-found",
+                    "the caller has no escalation with this id; check it, and who is calling",
+                )
+            })
+        }))
+    }
 }
