@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 
 use agtp_agent::Kind;
-use agtp_model::{AgentId, Failure, ScopeSet};
-use agtp_storage::{Batch, Error};
-
-use super::replace;
-use crate::{
-    error::internal,
-    host::Host,
-    pipeline,
-    rows::{self, ReminderRow},
+use agtp_core::{
+    error::StoreError,
+    files::AgentFiles,
+    request::check_own_call,
+    rows::{AGENTS, StoredRows, scan_read_only},
     setup::Setup,
+    shard::Transaction,
+};
+use agtp_model::{AgentId, Failure, ScopeSet};
+use agtp_storage::Reader;
+
+use super::{
+    Reminders,
+    rows::{HELD, REMINDERS, ReminderRow},
 };
 
 const CAUSES_REPORTED_MAX: usize = 20;
@@ -28,23 +32,21 @@ pub(crate) fn obstacle(
         return Some(format!("the method policy or the catalog does not allow {method}"));
     }
     let input = serde_json::from_str(input).unwrap_or_default();
-    pipeline::check_own_call(kind, grant, (method, path), input)
-        .err()
-        .map(|cause| cause.to_string())
+    check_own_call(kind, grant, method, path, input).err().map(|cause| cause.to_string())
 }
 
 /// Counts reminders that cannot fire, by their cause, so that a fleet's come to a few lines.
 #[derive(Default)]
-pub(crate) struct Obstacles(BTreeMap<String, (usize, String)>);
+struct Obstacles(BTreeMap<String, (usize, String)>);
 
 impl Obstacles {
-    pub(crate) fn add(&mut self, agent: &str, reminder: &str, cause: String) {
+    fn add(&mut self, agent: &str, reminder: &str, cause: String) {
         if self.0.len() < CAUSES_REPORTED_MAX || self.0.contains_key(&cause) {
             self.0.entry(cause).or_insert_with(|| (0, format!("{reminder:?} of {agent}"))).0 += 1;
         }
     }
 
-    pub(crate) fn lines(self) -> impl Iterator<Item = String> {
+    fn lines(self) -> impl Iterator<Item = String> {
         self.0.into_iter().map(|(cause, (count, example))| {
             let which = match count {
                 1 => format!("the reminder {example} waits"),
@@ -57,33 +59,65 @@ impl Obstacles {
     }
 }
 
-/// Puts a held reminder back in the index.
-pub(crate) fn release(host: &Host, agent: AgentId, name: &str) -> Result<(), Error> {
-    let _view = host.directory.view();
-    let _changing = host.reminders.change();
-    let row = rows::get::<ReminderRow>(&host.store, &rows::reminder(agent, name))?;
-    let Some(row) = row.filter(|row| row.is_held) else { return Ok(()) };
-    let released = ReminderRow { is_held: false, ..row };
-    let mut batch = Batch::default();
-    replace(&host.store, agent, [(name.to_owned(), Some(released))].into_iter(), &mut batch)?;
-    host.store.commit(batch).map(drop)
+impl Reminders {
+    /// Puts a held reminder back in the index.
+    pub(crate) fn release(
+        &self,
+        tx: &mut Transaction<'_>,
+        agent: AgentId,
+        name: &str,
+    ) -> Result<(), Failure> {
+        if let Some(row) = tx.get(&REMINDERS.key((agent, name)))?.filter(|row| row.is_held) {
+            self.replace(tx, agent, name, Some(ReminderRow { is_held: false, ..row }))?;
+        }
+        Ok(())
+    }
+
+    /// For a start, a reload or a new list of tools: releases what can fire now, and logs what cannot.
+    pub fn review_held(&self) -> Result<(), Failure> {
+        let mut obstacles = Obstacles::default();
+        for key in self.shard.rows().keys(HELD.all()) {
+            let (id, name) = key?;
+            let Some(row) = self.shard.rows().get(&REMINDERS.key((id, &name)))? else { continue };
+            let agent = self.shard.directory().uncached(id)?;
+            match obstacle(&self.shard.setup(), agent.kind.as_deref(), &agent.profile.grant, &row) {
+                Some(cause) => obstacles.add(agent.profile.name.as_str(), &name, cause),
+                None => self.shard.transaction(|tx| self.release(tx, id, &name))?,
+            }
+        }
+        obstacles
+            .lines()
+            .for_each(|line| tracing::warn!("{}", line.replace(char::is_control, " ")));
+        Ok(())
+    }
+
+    /// How many reminders are held, up to `most`.
+    pub fn held_count(&self, most: usize) -> usize {
+        self.shard.rows().keys(HELD.all()).take(most).count()
+    }
 }
 
-/// For a start, a reload or a new list of tools: releases what can fire now, and logs what cannot.
-pub(crate) fn review_held(host: &Host) -> Result<(), Failure> {
+/// For `check`: a line for each cause that would keep stored reminders from firing, with this setup
+/// and these agent files, which are in the order of their names.
+pub fn stranded(
+    stored: &Reader,
+    setup: &Setup,
+    agents: &[AgentFiles],
+) -> Result<Vec<String>, StoreError> {
     let mut obstacles = Obstacles::default();
-    for found in host.store.scan_keys(rows::HELD, None) {
-        let (key, _) = found.map_err(internal)?;
-        let Some((id, name)) = rows::agent_and_name(&key[rows::HELD.len()..]) else { continue };
-        let Some(row) = rows::get(&host.store, &rows::reminder(id, name)).map_err(internal)? else {
-            continue;
-        };
-        let agent = host.directory.uncached(id).map_err(internal)?;
-        match obstacle(&host.setup(), agent.kind.as_deref(), &agent.profile.grant, &row) {
-            Some(cause) => obstacles.add(agent.profile.name.as_str(), name, cause),
-            None => release(host, id, name).map_err(internal)?,
+    for found in scan_read_only(stored, REMINDERS) {
+        let ((id, name), reminder) = found?;
+        let Some(mut row) = StoredRows::ReadOnly(stored).get(&AGENTS.key(id))? else { continue };
+        if let Ok(index) =
+            agents.binary_search_by(|files| files.profile.name.cmp(&row.profile.name))
+        {
+            row = agents[index].update(&row);
+        }
+        let agent = row.profile.name.as_str();
+        let kind = setup.programs.of(agent, row.kind.as_deref());
+        if let Some(cause) = obstacle(setup, kind.as_deref(), &row.profile.grant, &reminder) {
+            obstacles.add(agent, &name, cause);
         }
     }
-    obstacles.lines().for_each(|line| tracing::warn!("{}", line.replace(char::is_control, " ")));
-    Ok(())
+    Ok(obstacles.lines().collect())
 }
