@@ -1,49 +1,29 @@
 //! Holds each request on a connection to the Agent Certificate that opened it.
 
-use std::path::PathBuf;
-
-use agtp_model::{Digest, Failure, Timestamp};
-use agtp_wire::certificate::{AgentCertificate, Vouched};
-use serde::Deserialize;
-
-use crate::{
-    directory::Agent,
-    pipeline::{Exchange, Peer},
+use agtp_core::{
+    directory::{Agent, View},
+    files::MtlsMode,
+    request::{Receipt, Source, check_stated_zone},
     setup::Setup,
 };
-
-/// `[mtls]`.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct MtlsSection {
-    pub(crate) mode: Mode,
-    pub(crate) ca_bundle_path: Option<PathBuf>,
-    /// The fingerprints of certificates that no longer hold.
-    revoked: Vec<Digest>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Mode {
-    Disabled,
-    #[default]
-    Optional,
-    Required,
-}
+use agtp_model::{AgentId, Failure, Timestamp};
+use agtp_wire::certificate::{AgentCertificate, Vouched};
 
 /// The certificate under which a remote agent calls, if it has one that an authority vouches for.
-pub(crate) fn check<'p>(
+pub fn check_certificate<'p>(
     setup: &Setup,
-    peer: &'p Peer,
+    source: &'p Source,
     agent: &Agent,
-    exchange: &mut Exchange,
+    now: Timestamp,
+    receipt: &mut Receipt,
 ) -> Result<Option<&'p AgentCertificate>, Failure> {
-    let (Peer::Remote { vouched, .. }, mtls) = (peer, &setup.config.mtls) else { return Ok(None) };
+    let (Source::Remote { vouched, .. }, mtls) = (source, &setup.config.mtls) else {
+        return Ok(None);
+    };
     // The authority may have been taken out since the handshake.
     let Some(vouched) = vouched.as_ref().filter(|vouched| setup.authorities.has(vouched.authority))
     else {
-        let is_a_host = agent.visit.as_ref().is_some_and(|visit| visit.is_its_host);
-        return match mtls.mode == Mode::Required && !is_a_host {
+        return match mtls.mode == MtlsMode::Required && !agent.is_peer_host() {
             true => Err(Failure::new(
                 401,
                 "certificate-required",
@@ -52,18 +32,19 @@ pub(crate) fn check<'p>(
             false => Ok(None),
         };
     };
-    exchange.record.caller_certificate = Some(vouched.certificate.fingerprint);
-    check_holds(setup, vouched, agent)?;
-    exchange.ties.commitment = Some(vouched.certificate.scope.clone());
+    receipt.note_certificate(vouched.certificate.fingerprint);
+    check_holds(setup, vouched, agent, now)?;
     Ok(Some(&vouched.certificate))
 }
 
-pub(crate) fn check_holds(
+fn check_holds(
     setup: &Setup,
     vouched: &Vouched,
     Agent { profile, .. }: &Agent,
+    now: Timestamp,
 ) -> Result<(), Failure> {
-    let (certificate, mtls) = (&vouched.certificate, &setup.config.mtls);
+    let certificate = &vouched.certificate;
+    let mtls = &setup.config.mtls;
     let (reason, explanation) = if certificate.agent_id != profile.id {
         (
             "certificate-mismatch",
@@ -74,7 +55,7 @@ pub(crate) fn check_holds(
             "certificate-mismatch",
             "the Agent Certificate names another owner than the agent's; have a new one issued",
         )
-    } else if !vouched.holds_at(Timestamp::now()) {
+    } else if !vouched.holds_at(now) {
         (
             "certificate-expired",
             "the Agent Certificate has expired, or does not hold yet; have a new one issued",
@@ -88,14 +69,16 @@ pub(crate) fn check_holds(
 }
 
 /// A certificate that names a zone allows `AGTP-Zone-ID` no other.
-pub(crate) fn check_zone(peer: &Peer, exchange: &Exchange) -> Result<(), Failure> {
-    let Peer::Remote { vouched: Some(vouched), .. } = peer else { return Ok(()) };
+pub fn check_certificate_zone(source: &Source, stated: Option<&str>) -> Result<(), Failure> {
+    let Source::Remote { vouched: Some(vouched), .. } = source else { return Ok(()) };
     let zone = vouched.certificate.governance_zone.as_ref();
-    zone.map_or(Ok(()), |zone| {
-        super::zones::check_stated(
-            exchange.inherited.zone.as_deref(),
-            zone,
-            "the Agent Certificate",
-        )
-    })
+    zone.map_or(Ok(()), |zone| check_stated_zone(stated, zone, "the Agent Certificate"))
+}
+
+/// The agent in service whose Agent Certificate a connection has.
+pub fn certified_agent(view: &View<'_>, source: &Source, now: Timestamp) -> Option<AgentId> {
+    let Source::Remote { vouched: Some(vouched), .. } = source else { return None };
+    let agent = view.caller(vouched.certificate.agent_id).ok()??;
+    (agent.may_call().is_ok() && check_holds(&view.setup(), vouched, &agent, now).is_ok())
+        .then(|| agent.id())
 }

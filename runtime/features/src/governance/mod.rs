@@ -1,101 +1,123 @@
-//! What a request must meet beyond its scope. The pipeline calls these checks, and they note what
-//! they find in its record.
+//! What a request must meet beyond its scope: principals, certificates, callers, tiers, zones,
+//! prices and single-use tokens.
 
-pub(crate) mod callers;
-pub(crate) mod certificates;
-mod inherited;
-mod jwks;
-pub(crate) mod oauth;
-mod package;
-pub(crate) mod purchase;
-mod purse;
+mod callers;
+mod certificates;
+mod principal;
+mod purchase;
+mod quote;
+mod rows;
 mod tokens;
-pub(crate) mod zones;
 
 use std::sync::Arc;
 
-use agtp_model::{Authority, Contract, Failure};
-use agtp_wire::Request;
-pub(crate) use inherited::Inherited;
-pub(crate) use package::Packages;
-pub(crate) use purse::{Purse, Purses};
-use serde_json::Value;
-pub(crate) use tokens::GovernanceSection;
-pub(crate) use zones::ZoneLimits;
-
-use crate::{
+use agtp_core::{
     directory::Agent,
-    host::Host,
-    pipeline::{Exchange, Peer},
-    setup::Setup,
+    failures::{unnamed, unproven},
+    node::Node,
+    request::{Granted, Receipt, ZoneLimits},
+    shard::Shard,
 };
+use agtp_model::{Contract, Failure, HandlerType};
+use serde_json::Value;
 
-/// A request for an endpoint whose scopes it has.
-#[derive(Clone, Copy)]
-pub(crate) struct Governed<'a> {
-    pub(crate) host: &'a Arc<Host>,
-    pub(crate) setup: &'a Setup,
-    pub(crate) peer: &'a Peer,
-    pub(crate) request: &'a Request,
-    pub(crate) caller: &'a Agent,
-    pub(crate) target: &'a Agent,
-    pub(crate) contract: &'a Contract,
+pub(crate) use self::{callers::check_caller_allowed, quote::quote_method};
+pub use self::{
+    certificates::{certified_agent, check_certificate, check_certificate_zone},
+    principal::require_principal,
+    purchase::{check_merchant_status, note_quote},
+};
+use crate::identity::Identity;
+
+/// The checks that an endpoint's contract and the operator's policies ask for.
+pub struct Governance {
+    node: Arc<Node>,
+    shard: Arc<Shard>,
+    identity: Arc<Identity>,
 }
 
-impl Governed<'_> {
-    /// The principal (401), the caller and its tier (403), the zone (457) and the merchant (458).
-    pub(crate) fn admit(self, caller: &Authority, exchange: &mut Exchange) -> Result<(), Failure> {
-        oauth::require(self.setup, &self.contract.method, self.peer, exchange)?;
-        callers::check(self.host, self.target, self.caller, caller.proof())?;
-        self.check_tier(caller, exchange)?;
-        let zones = ZoneLimits::of(self.host, &self.host.directory.view(), exchange)?;
-        match self.contract.handler {
-            agtp_model::HandlerType::Composition => {
-                zones.check_composition(self.host, self.target)?
-            }
-            _ => zones.check(self.host, self.target)?,
+impl Governance {
+    pub(crate) fn new(node: &Arc<Node>, shard: &Arc<Shard>, identity: &Arc<Identity>) -> Arc<Self> {
+        Arc::new(Self {
+            node: Arc::clone(node),
+            shard: Arc::clone(shard),
+            identity: Arc::clone(identity),
+        })
+    }
+
+    /// For a request to a handler: its principal (401), its caller and tier (403), its zone (457) and
+    /// its merchant (458).
+    pub fn admit(
+        &self,
+        granted: &Granted<'_>,
+        target: &Agent,
+        contract: &Contract,
+        receipt: &mut Receipt,
+    ) -> Result<(), Failure> {
+        let Granted { setup, incoming, caller, inherited, .. } = granted;
+        let authority = granted.named()?;
+        require_principal(setup, &contract.method, incoming.source, caller, inherited)?;
+        check_caller_allowed(
+            setup,
+            target,
+            caller.agent.as_ref().ok_or_else(unnamed)?,
+            authority.proof(),
+        )?;
+        self.check_tier(granted, contract)?;
+        let zones = ZoneLimits::of(&self.shard.view(), granted)?;
+        match contract.handler {
+            HandlerType::Composition => zones.check_composition(target)?,
+            _ => zones.check(target)?,
         }
-        if self.contract.is_a_purchase() {
-            caller.authorize(&self.contract.all_scopes(), false)?;
-            purchase::check_merchant(self, exchange)?;
+        if contract.is_a_purchase() {
+            authority.authorize(&contract.all_scopes(), false)?;
+            self.check_merchant(incoming, target, receipt)?;
         }
         Ok(())
     }
 
-    /// What a repeat is spared: the price (456, 462), and the tokens that are used up (403). Those
-    /// go last, so that no refusal wastes one.
-    pub(crate) fn charge(self, input: &Value, exchange: &mut Exchange) -> Result<(), Failure> {
-        let intent = match self.contract.is_a_purchase() {
-            true => purchase::check_terms(self, input, exchange)?,
+    /// Takes what a repeat does not pay again: the price (456, 462), and the single-use tokens (403).
+    /// Those go last, so that no refusal wastes one.
+    pub fn charge(
+        &self,
+        granted: &mut Granted<'_>,
+        target: &Agent,
+        contract: &Contract,
+        input: &Value,
+        receipt: &mut Receipt,
+    ) -> Result<(), Failure> {
+        let intent = match contract.is_a_purchase() {
+            true => self.check_purchase_terms(granted, target, contract, input, receipt)?,
             false => None,
         };
-        if let Some(purse) = &exchange.inherited.purse {
-            purse.pay(&self.contract.price, self.host.clock.now())?;
+        if let Some(budget) = &granted.inherited.budget {
+            budget.pay(&contract.price, self.shard.clock().now())?;
         }
-        exchange.record.cost.clone_from(&self.contract.price);
-        let verdict =
-            self.contract.requires_governance_token.then(|| tokens::verdict(self, exchange));
-        let verdict = verdict.transpose()?;
+        receipt.note_price(&contract.price);
+        let verdict = contract
+            .requires_governance_token
+            .then(|| self.governance_token(granted))
+            .transpose()?;
         if verdict.is_some() || intent.is_some() {
-            self.host.change(|change| {
-                verdict.iter().chain(&intent).try_for_each(|token| token.use_up(change))
+            self.shard.transaction(|tx| {
+                verdict.iter().chain(&intent).try_for_each(|token| token.use_up(tx))
             })?;
         }
-        exchange.record.governance_token_jti = verdict.map(|token| token.jti);
-        exchange.record.intent_assertion_jti = intent.map(|token| token.jti);
+        receipt.note_tokens(verdict.map(|token| token.jti), intent.map(|token| token.jti));
         Ok(())
     }
 
     /// Whoever acts for the caller sees the answer, so is held to the same tier.
-    fn check_tier(self, caller: &Authority, exchange: &Exchange) -> Result<(), Failure> {
-        let Some(least) = self.contract.min_trust_tier else { return Ok(()) };
+    fn check_tier(&self, granted: &Granted<'_>, contract: &Contract) -> Result<(), Failure> {
+        let Some(least) = contract.min_trust_tier else { return Ok(()) };
+        let caller = granted.named()?;
         if !caller.proof().is_proven() {
-            return Err(crate::pipeline::unproven(
+            return Err(unproven(
                 "this endpoint asks for a trust tier, which counts only with proof of a key",
             ));
         }
-        let view = self.host.directory.view();
-        for id in [caller.id()].iter().chain(&exchange.record.via_agent_ids) {
+        let view = self.shard.view();
+        for id in [caller.id()].iter().chain(granted.incoming.source.via()) {
             if view.caller(*id)?.is_none_or(|agent| agent.trust.trust_tier > least) {
                 let explanation = format!(
                     "this endpoint is for agents of Tier {} or better; call as one",

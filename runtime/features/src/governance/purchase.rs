@@ -2,16 +2,22 @@
 
 use std::time::Duration;
 
-use agtp_model::{AgentId, Cost, Digest, Failure, Status, Tier, Timestamp, canonical};
+use agtp_core::{
+    directory::Agent,
+    failures::{invalid, missing},
+    request::{Budget, Granted, Incoming, Receipt},
+    shard::Transaction,
+};
+use agtp_model::{AgentId, Contract, Cost, Digest, Failure, Status, Tier, canonical};
 use agtp_wire::header;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Governed, Purse,
-    tokens::{Kind, Unused},
+    Governance,
+    rows::cart_key,
+    tokens::{CheckedToken, SingleUse},
 };
-use crate::{change::Change, directory::Agent, error::invalid, floor, pipeline::Exchange, rows};
 
 const QUOTE_LIFETIME: Duration = Duration::from_secs(15 * 60);
 /// Its `jti` is remembered for as long.
@@ -40,7 +46,7 @@ fn unverified(failure: &str, explanation: &str) -> Failure {
 }
 
 /// It takes the place of 503 and 410, and a deprecated merchant no longer trades.
-pub(crate) fn check_standing(merchant: &Agent) -> Result<(), Failure> {
+pub fn check_merchant_status(merchant: &Agent) -> Result<(), Failure> {
     let status = merchant.standing.status;
     if status == Status::Active {
         return Ok(());
@@ -53,148 +59,168 @@ pub(crate) fn check_standing(merchant: &Agent) -> Result<(), Failure> {
     Err(failure)
 }
 
-/// A hosted buyer sends no headers. Its host has the merchant's document at first hand.
-pub(super) fn check_merchant(on: Governed<'_>, exchange: &mut Exchange) -> Result<(), Failure> {
-    let (merchant, headers) = (on.target, &on.request.headers);
-    check_standing(merchant)?;
-    if !merchant.profile.is_merchant {
-        return Err(unverified(
-            "not-a-merchant",
-            "this agent's Identity Document lacks the role merchant; buy from one that has it",
-        ));
-    } else if merchant.trust.trust_tier == Tier::Experimental {
-        return Err(unverified(
-            "merchant-experimental",
-            "a Tier 3 agent may not trade; buy from another",
-        ));
-    }
-    let document = floor::identity_document(on.host, merchant).map_err(|_| {
-        unverified(
-            "document-invalid",
-            "the merchant's Identity Document does not verify; tell its operator",
-        )
-    })?;
-    let own = Digest::of(canonical::to_bytes(&document));
-    match headers.get(header::MERCHANT_ID).zip(headers.get(header::MERCHANT_FINGERPRINT)) {
-        None if on.peer.hosted().is_some() => {}
-        None => {
+impl Governance {
+    /// A hosted buyer sends no headers. Its host has the merchant's document at first hand.
+    pub(super) fn check_merchant(
+        &self,
+        incoming: &Incoming<'_>,
+        merchant: &Agent,
+        receipt: &mut Receipt,
+    ) -> Result<(), Failure> {
+        check_merchant_status(merchant)?;
+        if !merchant.profile.is_merchant {
             return Err(unverified(
-                "merchant-unnamed",
-                "send Merchant-ID, and in Merchant-Manifest-Fingerprint the SHA-256 of its canonical Identity Document",
+                "not-a-merchant",
+                "this agent's Identity Document lacks the role merchant; buy from one that has it",
+            ));
+        } else if merchant.trust.trust_tier == Tier::Experimental {
+            return Err(unverified(
+                "merchant-experimental",
+                "a Tier 3 agent may not trade; buy from another",
             ));
         }
-        Some((id, _)) if id.parse() != Ok(merchant.id()) => {
-            return Err(unverified(
-                "merchant-mismatch",
-                "Merchant-ID is not the agent that was addressed; check both",
-            ));
+        let document = self.identity.document(merchant).map_err(|_| {
+            unverified(
+                "document-invalid",
+                "the merchant's Identity Document does not verify; tell its operator",
+            )
+        })?;
+        let own = Digest::of(canonical::to_bytes(&document));
+        match incoming
+            .header(header::MERCHANT_ID)
+            .zip(incoming.header(header::MERCHANT_FINGERPRINT))
+        {
+            None if incoming.source.internal().is_some() => {}
+            None => {
+                return Err(unverified(
+                    "merchant-unnamed",
+                    "send Merchant-ID, and in Merchant-Manifest-Fingerprint the SHA-256 of its canonical Identity Document",
+                ));
+            }
+            Some((id, _)) if id.parse() != Ok(merchant.id()) => {
+                return Err(unverified(
+                    "merchant-mismatch",
+                    "Merchant-ID is not the agent that was addressed; check both",
+                ));
+            }
+            Some((_, stated)) if stated.trim_start_matches("sha256:").parse() != Ok(own) => {
+                let mut failure = unverified(
+                    "fingerprint-mismatch",
+                    "the merchant's Identity Document is not the one that you verified; fetch it again",
+                );
+                failure.retryable = true;
+                return Err(failure);
+            }
+            Some(_) => {}
         }
-        Some((_, stated)) if stated.trim_start_matches("sha256:").parse() != Ok(own) => {
-            let mut failure = unverified(
-                "fingerprint-mismatch",
-                "the merchant's Identity Document is not the one that you verified; fetch it again",
-            );
-            failure.retryable = true;
-            return Err(failure);
-        }
-        Some(_) => {}
+        receipt.note_merchant(merchant.id(), own);
+        Ok(())
     }
-    let record = &mut exchange.record;
-    (record.merchant_id, record.merchant_fingerprint) =
-        (Some(merchant.id()), Some(format!("sha256:{own}")));
-    Ok(())
-}
 
-/// The principal, the cart and any Intent Assertion, whose ceiling narrows the budget.
-pub(super) fn check_terms(
-    on: Governed<'_>,
-    input: &Value,
-    exchange: &mut Exchange,
-) -> Result<Option<Unused>, Failure> {
-    let (buyer, stated) = (exchange.owner()?.agent, input["principal_id"].as_str());
-    let principal = match (&exchange.inherited.principal, stated) {
-        (Some(proven), Some(stated)) if proven != stated => {
-            return Err(Failure::new(
-                403,
-                "principal-mismatch",
-                "principal_id is not whom the OAuth token is for; leave it out",
-            ));
-        }
-        (Some(proven), _) => proven.clone(),
-        (None, None) => return Err(floor::missing("principal_id")),
-        (None, Some(stated)) if (1..=on.host.limits.id_bytes.get()).contains(&stated.len()) => {
-            exchange.record.stated_principal_id.insert(stated.to_owned()).clone()
-        }
-        (None, Some(_)) => {
-            return Err(invalid(
-                "principal_id is empty or too long; name whom the purchase is for",
-            ));
-        }
-    };
-    if let Some(cart) = on.request.headers.get(header::CART_DIGEST) {
-        let key = rows::quoted_cart(on.target.id(), buyer, cart);
-        on.host.change(|change| change.get_unexpired::<()>(&key))?.ok_or_else(|| {
+    /// The principal, the cart and any Intent Assertion, whose ceiling narrows the budget.
+    pub(super) fn check_purchase_terms(
+        &self,
+        granted: &mut Granted<'_>,
+        merchant: &Agent,
+        contract: &Contract,
+        input: &Value,
+        receipt: &mut Receipt,
+    ) -> Result<Option<CheckedToken>, Failure> {
+        let buyer = granted.caller_key()?.agent;
+        let stated = input["principal_id"].as_str();
+        let principal = match (&granted.inherited.principal, stated) {
+            (Some(proven), Some(stated)) if proven != stated => {
+                return Err(Failure::new(
+                    403,
+                    "principal-mismatch",
+                    "principal_id is not whom the OAuth token is for; leave it out",
+                ));
+            }
+            (Some(proven), _) => proven.clone(),
+            (None, None) => return Err(missing("principal_id")),
+            (None, Some(stated))
+                if (1..=self.node.limits().id_bytes.get()).contains(&stated.len()) =>
+            {
+                receipt.note_stated_principal(stated);
+                stated.to_owned()
+            }
+            (None, Some(_)) => {
+                return Err(invalid(
+                    "principal_id is empty or too long; name whom the purchase is for",
+                ));
+            }
+        };
+        if let Some(cart) = granted.incoming.header(header::CART_DIGEST) {
+            let key = cart_key(merchant.id(), buyer, cart);
+            self.shard.transaction(|tx| Ok(tx.get_unexpired(&key)?))?.ok_or_else(|| {
             Failure::new(
                 409,
                 "quote-not-found",
                 "this merchant has not quoted you that cart in the last 15 minutes; QUOTE it again",
             )
         })?;
-    }
-    let Some(intent) = Kind::Intent.claims::<Intent>(on)? else { return Ok(None) };
-    let now = Timestamp::now().unix_seconds();
-    let checks = [
-        (intent.aud == on.target.id(), "its aud is not the merchant"),
-        (intent.agent_id == buyer, "it is for another agent"),
-        (intent.sub == principal, "it is for another principal"),
-        (
-            now < intent.exp && intent.nbf.is_none_or(|first| first <= now),
-            "it has expired, or does not hold yet",
-        ),
-        (intent.exp <= now + INTENT_SECONDS_MAX, "it lasts over an hour"),
-    ];
-    if let Some((_, fault)) = checks.iter().find(|(holds, _)| !holds) {
-        return Err(Kind::Intent.refuse(fault));
-    }
-    intent.item_digest.map_or(Ok(()), |consented| check_item(on, input, &consented))?;
-    if let Some(Money { value, currency }) = intent.amount_ceiling {
-        let value = value.as_str().map_or_else(|| value.to_string(), String::from);
-        let ceiling: Cost = format!("financial={value}{currency}")
-            .parse()
-            .map_err(|cause| Kind::Intent.refuse(cause))?;
-        let purse = &mut exchange.inherited.purse;
-        *purse =
-            Some(purse.as_ref().map_or_else(
-                || Purse::new(on.host, ceiling.clone()),
-                |purse| purse.within(&ceiling),
+        }
+        let Some(intent) = SingleUse::IntentAssertion.claims::<Intent>(granted)? else {
+            return Ok(None);
+        };
+        let now = self.shard.clock().now().unix_seconds();
+        let checks = [
+            (intent.aud == merchant.id(), "its aud is not the merchant"),
+            (intent.agent_id == buyer, "it is for another agent"),
+            (intent.sub == principal, "it is for another principal"),
+            (
+                now < intent.exp && intent.nbf.is_none_or(|first| first <= now),
+                "it has expired, or does not hold yet",
+            ),
+            (intent.exp <= now + INTENT_SECONDS_MAX, "it lasts over an hour"),
+        ];
+        if let Some((_, fault)) = checks.iter().find(|(holds, _)| !holds) {
+            return Err(SingleUse::IntentAssertion.refuse(fault));
+        }
+        intent.item_digest.map_or(Ok(()), |consented| {
+            check_item(granted.incoming, contract, input, &consented)
+        })?;
+        if let Some(Money { value, currency }) = intent.amount_ceiling {
+            let value = value.as_str().map_or_else(|| value.to_string(), String::from);
+            let ceiling: Cost = format!("financial={value}{currency}")
+                .parse()
+                .map_err(|cause| SingleUse::IntentAssertion.refuse(cause))?;
+            let budget = &mut granted.inherited.budget;
+            *budget = Some(budget.as_ref().map_or_else(
+                || Budget::new(&self.node, ceiling.clone()),
+                |budget| budget.within(&ceiling),
             ));
+        }
+        Ok(Some(CheckedToken {
+            jti: intent.jti,
+            kind: SingleUse::IntentAssertion,
+            expires_at: intent.exp,
+        }))
     }
-    Ok(Some(Unused { jti: intent.jti, kind: Kind::Intent, expires_at: intent.exp }))
 }
 
 /// The digest is that of the endpoint and its input, or else that of the quoted cart. A cart says what is
 /// bought only if the input says nothing more.
-fn check_item(on: Governed<'_>, input: &Value, consented: &str) -> Result<(), Failure> {
+fn check_item(
+    incoming: &Incoming<'_>,
+    contract: &Contract,
+    input: &Value,
+    consented: &str,
+) -> Result<(), Failure> {
     let mut item = input.as_object().cloned().unwrap_or_default();
     item.remove("principal_id");
-    let is_the_cart = on.request.headers.get(header::CART_DIGEST) == Some(consented)
+    let is_the_cart = incoming.header(header::CART_DIGEST) == Some(consented)
         && item.iter().all(|(field, value)| field == "cart_digest" && value == consented);
-    let own = Digest::of(canonical::to_bytes(&json!({"path": on.contract.path, "input": item})));
+    let own = Digest::of(canonical::to_bytes(&json!({"path": contract.path, "input": item})));
     if is_the_cart || consented.trim_start_matches("sha256:").parse() == Ok(own) {
         return Ok(());
     }
-    Err(Kind::Intent
+    Err(SingleUse::IntentAssertion
         .refuse("its item_digest is not that of this purchase")
         .with("item_digest", format!("sha256:{own}")))
 }
 
-/// The row for the `cart_digest` that a merchant's QUOTE handler is giving a buyer.
-pub(crate) fn quoted_cart(record: &agtp_wire::signed::Record, output: &Value) -> Option<Vec<u8>> {
-    let verb = record.action.as_ref().or(record.method.as_ref())?.split(' ').next();
-    let cart = output.get("cart_digest").filter(|_| verb == Some("QUOTE"))?.as_str()?;
-    Some(rows::quoted_cart(record.agent_id, record.caller_agent_id?, cart))
-}
-
-pub(crate) fn note_quote(change: &mut Change<'_>, cart: &[u8]) {
-    change.put_until(cart, (), change.now.plus(QUOTE_LIFETIME));
+/// Remembers the `cart_digest` that a merchant's QUOTE handler is giving a buyer.
+pub fn note_quote(tx: &mut Transaction<'_>, merchant: AgentId, buyer: AgentId, cart: &str) {
+    tx.put_until(&cart_key(merchant, buyer, cart), &(), tx.now.plus(QUOTE_LIFETIME));
 }
