@@ -1,38 +1,33 @@
-//! Delegated authority: checking a chain, and running the task that a DELEGATE hands over.
-
-mod relay;
-mod task;
+//! A `Delegation-Chain` that has been verified, and may lapse while its work runs.
 
 use std::{collections::HashMap, sync::Arc};
 
-use agtp_model::{Failure, ScopeSet, Timestamp};
-use agtp_wire::signed::{Delegation, Member};
-pub(crate) use task::{Outer, perform, resume_all, start, wake};
-
-use crate::{
-    directory::{Agent, View},
-    host::Host,
-    peers::Found,
+use agtp_core::{
+    directory::{Agent, Found, View},
+    shard::Shard,
 };
+use agtp_model::{Failure, Reason, ScopeSet, Timestamp};
+use agtp_wire::signed::{Delegation, Member};
 
 /// A chain that held when its request came.
-pub(crate) struct Chain {
-    pub(crate) tokens: Delegation,
+pub struct Chain {
+    /// Its tokens, which have been verified.
+    pub tokens: Delegation,
     /// What its last delegate may do on this host.
-    pub(crate) scope: ScopeSet,
+    pub scope: ScopeSet,
     pub(crate) expires_at: Timestamp,
     pub(crate) members: Vec<Arc<Agent>>,
 }
 
 impl Chain {
-    /// Nothing is remembered from one request to the next but how visitors stand.
-    pub(crate) async fn verify(host: &Host, tokens: Delegation) -> Result<Self, Failure> {
+    /// Checks every hop afresh. Only the status of peers' agents is cached.
+    pub async fn verify(shard: &Shard, tokens: Delegation) -> Result<Self, Failure> {
         let mut found = HashMap::new();
         for id in tokens.members() {
-            found.insert(id, host.resolve(id).await?);
+            found.insert(id, shard.directory().resolve(id).await?);
         }
         let mut members = Vec::new();
-        let delegated = tokens.verify(host.clock.now(), |id| match found.get(&id) {
+        let delegated = tokens.verify(shard.clock().now(), |id| match found.get(&id) {
             Some(Found::Agent(agent)) if agent.may_call().is_ok() => {
                 members.push(Arc::clone(agent));
                 Member::Active(agent.profile.public_key, agent.profile.grant.clone())
@@ -44,13 +39,13 @@ impl Chain {
         for (hop, member) in members.iter().enumerate() {
             check_hops_after(member, hop, members.len())?;
         }
-        let visits = members.iter().filter_map(|member| member.visit.as_ref());
-        let scope = visits.fold(delegated.scope, |scope, visit| visit.reach(&scope));
+        let homes = members.iter().filter_map(|member| member.home.as_ref());
+        let scope = homes.fold(delegated.scope, |scope, home| home.reach(&scope));
         Ok(Self { tokens, scope, expires_at: delegated.expires_at, members })
     }
 
     /// No turn commits on a chain that has lapsed, or lost a member, while it ran.
-    pub(crate) fn check_still_holds(&self, view: &View<'_>, now: Timestamp) -> Result<(), Failure> {
+    pub fn check_still_holds(&self, view: &View<'_>, now: Timestamp) -> Result<(), Failure> {
         for (hop, member) in self.members.iter().enumerate() {
             let Some(member) = view.caller(member.id())? else { continue };
             if member.may_call().is_err() {
@@ -65,7 +60,7 @@ impl Chain {
         match self.expires_at <= now {
             true => Err(Delegation::broken(
                 self.members.len() - 1,
-                "chain-expired",
+                Reason::ChainExpired.as_str(),
                 "it expired before the work was done",
             )),
             false => Ok(()),

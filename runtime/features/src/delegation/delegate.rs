@@ -1,31 +1,33 @@
-//! DELEGATE: who may hand what to whom. `delegation` then runs the task.
+//! DELEGATE: who may hand what to whom.
 
 use std::sync::Arc;
 
-use agtp_model::{
-    AgentId, AgentName, Authority, Deadline, Digest, Failure, Proof, ScopeSet, SideEffects,
-    fill_path, quote,
+use agtp_core::{
+    directory::{Agent, Recipient},
+    failures::invalid,
+    ids::new_id,
+    request::{Answer, Granted, IdempotencyKey, Method, MethodCall, Reply, ZoneLimits, typed},
+    setup::{HOST_OR_AGENT, MethodSpec, SessionRule},
 };
-use agtp_wire::{Request, signed::Delegation};
+use agtp_model::{
+    AgentId, Authority, Deadline, Digest, Failure, Impact, Proof, Reason, ScopeSet, SideEffects,
+};
+use agtp_wire::signed::Delegation;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::Ask;
-use crate::{
-    delegation::{self, Chain, Outer},
-    directory::{self, Agent},
-    error::invalid,
-    governance::ZoneLimits,
-    host::{Host, new_id},
-    inbox::{Recipient, Recipients},
-    peers::{Address, Found, Place},
-    pipeline::{Answer, Exchange, Reply},
-    rows::{DelegationRow, Key, TaskStep},
+use super::{
+    Delegations,
+    chain::Chain,
+    rows::{DelegationRow, TaskStep},
+    steps::read_steps,
+    target::{find_callback, find_target},
+    task::WaitingRequest,
 };
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+struct Input {
     /// The id, name or URI of an agent of this host, or of one that is declared as remote.
     target_agent_id: String,
     /// A call to the target, `{method, path, parameters}`, a list of them, or an A2A task.
@@ -43,135 +45,192 @@ pub(super) struct Input {
     deadline: Option<Deadline>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct GivenStep {
-    method: String,
-    path: Option<String>,
-    #[serde(alias = "input", alias = "body")]
-    parameters: Option<Map<String, Value>>,
+/// DELEGATE: runs a task on another agent, with less scope.
+pub(crate) fn delegate_method() -> Method<Arc<Delegations>> {
+    let spec = MethodSpec::new(
+        "DELEGATE",
+        HOST_OR_AGENT,
+        "Runs a task on another agent, with less scope.",
+    );
+    Method::untyped(
+        MethodSpec {
+            impact: Impact::Irreversible,
+            agent_parameter: Some("target_agent_id"),
+            body_bytes_max: usize::MAX,
+            authorize: Some(authorize),
+            session: SessionRule::InsideWithTarget,
+            ..spec
+        },
+        Delegations::delegate,
+    )
+    .with_schema_of::<Input>()
 }
 
-pub(super) async fn reply(
-    host: &Arc<Host>,
-    given: Value,
-    ask: &Ask<'_>,
-    exchange: &mut Exchange,
-) -> Result<Answer, Failure> {
-    let (caller, stated_deadline) = (ask.proven()?, given["deadline"].clone());
-    let input: Input = super::typed(given)?;
-    let scope = read_scope(input.authority_scope)?;
-    let relayer = host
-        .directory
-        .view()
-        .caller(caller.id())?
-        .filter(|agent| agent.visit.as_ref().is_some_and(|visit| visit.is_its_host));
-    if relayer.is_none() {
-        check_narrows(caller, &scope)?;
-    }
-    let target = find_target(host, &input.target_agent_id).await?;
-    let held = exchange.ties.chain.as_ref().map(|chain| chain.tokens.clone());
-    // The path may name the delegator instead, as it does when this is itself a delegated task.
-    let holder = held.as_ref().map_or(caller.id(), Delegation::delegate);
-    if ask.target.as_ref().is_some_and(|named| ![target.id(), holder].contains(&named.id())) {
-        return Err(Failure::new(
-            400,
-            "conflicting-agent",
-            "the path and target_agent_id name different agents; name one",
-        ));
-    }
-    exchange.aim_at(Some(&target));
-    target.may_serve()?;
-    let zones = ZoneLimits::of(host, &host.directory.view(), exchange)?;
-    zones.check(host, &target)?;
-    let steps = match read_foreign_task(host, &input.task, exchange)? {
-        Some(step) => vec![step],
-        None => read_steps(host, input.task, &target)?,
-    };
-    let (parent, tokens) = join(held.as_ref(), &input.delegation_token, target.id())?;
-    let (delegator, last) = (parent.delegate(), parent.members().count());
-    if relayer.is_none() && held.map_or(last > 1 || delegator != caller.id(), |held| held != parent)
-    {
-        return Err(Delegation::broken(
-            last,
-            "link-unverifiable",
-            "it does not follow from the caller, or from its Delegation-Chain",
-        ));
-    }
-    if let Some(stated) = tokens.unverified_scope().filter(|_| relayer.is_none()) {
-        check_narrows(caller, &stated)?;
-    }
-    let chain = Chain::verify(host, tokens).await?;
-    if let Some(relayer) = &relayer {
-        check_relay(relayer, &chain, &parent)?;
-    }
-    if let Some(excess) = chain.scope.lacks(&scope).filter(|_| target.visit.is_none()) {
-        return Err(exceeds(format!(
-            "authority_scope has {excess}, which the token does not give here; ask for less"
-        )));
+impl Delegations {
+    async fn delegate(
+        self: &Arc<Self>,
+        given: Value,
+        mut call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        call.proven()?;
+        let stated_deadline = given["deadline"].clone();
+        let task = self.plan_task(typed(given)?, &mut call).await?;
+        if task.deadline <= self.shard.clock().now() {
+            return Err(Failure::new(
+                550,
+                Reason::DeadlineExceeded,
+                "deadline has passed, so the task was not begun; give a later time",
+            ));
+        }
+        if !task.callback.is_empty() {
+            let accepted = json!({"delegation_id": task.id, "target_agent_id": task.chain.delegate(), "status": "accepted", "deadline": task.deadline});
+            let this = Arc::clone(self);
+            return Ok(Answer::at_commit(move |tx, _| {
+                this.start(tx, task).map(|()| Reply::result(accepted).status(202))
+            }));
+        }
+        let waiting = call.incoming.source.waiting().to_vec();
+        let outer = WaitingRequest {
+            waiting,
+            deadline: call.time_limit.deadline(),
+            session: call.session,
+            stated_deadline,
+        };
+        let (outcome, records) = self.perform(&task, &outer).await;
+        call.receipt.note_prior_actions(records);
+        outcome.map(|result| Reply::result(result).with_side_effects(SideEffects::Committed).into())
     }
 
-    let now = host.clock.now();
-    let deadline = input
-        .deadline
-        .map_or(chain.expires_at, |deadline| deadline.moment(now).min(chain.expires_at));
-    let meant = |text| Recipient::as_meant(host, text, delegator, exchange.http_principal());
-    let callback =
-        input.callback.map(|text| find_callback(host, &meant(text), delegator)).transpose()?;
-    if let Some(callback) = &callback {
-        zones.check_recipients(host, &host.directory.view(), &callback.agents)?;
+    /// Checks the target, the steps and the tokens, in the order in which their refusals take precedence.
+    async fn plan_task(
+        &self,
+        input: Input,
+        call: &mut MethodCall<'_>,
+    ) -> Result<DelegationRow, Failure> {
+        let granted = call.granted;
+        let caller = granted.proven()?;
+        let scope = read_scope(input.authority_scope)?;
+        let relayer = self.shard.view().caller(caller.id())?.filter(|agent| agent.is_peer_host());
+        if relayer.is_none() {
+            check_narrows(caller, &scope)?;
+        }
+        let target = find_target(&self.node, &self.shard, &input.target_agent_id).await?;
+        // The path may name the delegator instead, as it does when this is itself a delegated task.
+        let holder = granted.chain.as_ref().map_or(caller.id(), Delegation::delegate);
+        if call.target.as_ref().is_some_and(|named| ![target.id(), holder].contains(&named.id())) {
+            return Err(Failure::new(
+                400,
+                "conflicting-agent",
+                "the path and target_agent_id name different agents; name one",
+            ));
+        }
+        call.receipt.note_target(Some(&target));
+        target.may_serve()?;
+        let zones = ZoneLimits::of(&self.shard.view(), granted)?;
+        zones.check(&target)?;
+        let (steps, task_id) = self.read_task(input.task, &target, call)?;
+        let (chain, delegator) = self
+            .verify_tokens(granted, &input.delegation_token, &target, relayer.as_deref())
+            .await?;
+        if let Some(excess) = chain.scope.lacks(&scope).filter(|_| target.home.is_none()) {
+            return Err(exceeds(format!(
+                "authority_scope has {excess}, which the token does not give here; ask for less"
+            )));
+        }
+
+        let now = self.shard.clock().now();
+        let deadline = input
+            .deadline
+            .map_or(chain.expires_at, |deadline| deadline.moment(now).min(chain.expires_at));
+        let mut callback = Vec::new();
+        if let Some(text) = input.callback {
+            let meant =
+                Recipient::as_meant(&self.shard.view(), text, delegator, granted.http_principal());
+            let recipients = find_callback(&self.node, &self.shard, &meant, delegator)?;
+            zones.check_recipients(&self.shard.view(), &recipients.agents)?;
+            callback = recipients.mailboxes();
+        }
+        let id = new_id();
+        let own_key = IdempotencyKey::lasting(Digest::of_parts(&[b"delegation", id.as_bytes()]));
+        let (proof, via) = match delegator == caller.id() {
+            true => (caller.proof(), granted.incoming.source.via().to_vec()),
+            false => (Proof::Delegation, Vec::from_iter(relayer.map(|relayer| relayer.id()))),
+        };
+        Ok(DelegationRow {
+            key: if callback.is_empty() { call.base_key } else { Some(own_key) },
+            id,
+            chain: chain.tokens,
+            delegator,
+            proof,
+            via,
+            scope,
+            peer: target.home.as_ref().map(|home| home.peer.clone()),
+            steps,
+            task_id,
+            parent_response_id: granted.incoming.response_id.clone(),
+            deadline,
+            callback,
+            inherited: granted.inherited.to_row(&self.budgets),
+        })
     }
-    let (id, is_own) = (new_id(), delegator == caller.id());
-    let own_key = Key::lasting(Digest::of_parts(&[b"delegation", id.as_bytes()]));
-    let task = DelegationRow {
-        key: callback.as_ref().map_or(exchange.ties.base_key, |_| Some(own_key)),
-        id,
-        chain: chain.tokens,
-        delegator,
-        proof: if is_own { caller.proof() } else { Proof::Delegation },
-        via: if is_own {
-            exchange.record.via_agent_ids.clone()
-        } else {
-            Vec::from_iter(relayer.map(|relayer| relayer.id()))
-        },
-        scope,
-        peer: target.visit.as_ref().map(|visit| visit.peer.clone()),
-        steps,
-        task_id: exchange.record.task_id.clone(),
-        parent_response_id: exchange.record.response_id.clone(),
-        deadline,
-        callback: callback.map(|callback| callback.mailboxes()).unwrap_or_default(),
-        inherited: exchange.inherited.to_row(host),
-    };
-    if deadline <= now {
-        return Err(Failure::new(
-            550,
-            "deadline-exceeded",
-            "deadline has passed, so the task was not begun; give a later time",
-        ));
-    } else if !task.callback.is_empty() {
-        let receipt = json!({"delegation_id": task.id, "target_agent_id": target.id(), "status": "accepted", "deadline": deadline});
-        return Ok(Answer::at_seal(move |change, _| {
-            delegation::start(change, task).map(|()| Reply::result(receipt).status(202))
-        }));
+
+    /// The task's calls, and its `Task-ID`. An A2A task's own id is that, unless the request has one.
+    fn read_task(
+        &self,
+        task: Value,
+        target: &Agent,
+        call: &mut MethodCall<'_>,
+    ) -> Result<(Vec<TaskStep>, Option<String>), Failure> {
+        let task_id = call.ids.task_id.clone();
+        #[cfg(feature = "a2a")]
+        if let Some((step, id)) = super::a2a::read_task(&task) {
+            if id.as_ref().is_some_and(|id| id.len() > self.node.limits().id_bytes.get()) {
+                return Err(invalid("the task's id is too long; shorten it"));
+            }
+            // A repeat must be the same request, so an id that we make follows from its key.
+            let made =
+                || call.base_key.map_or_else(new_id, |key| format!("{:.32}", Digest::of(key.id.0)));
+            let task_id = task_id.or(id).unwrap_or_else(made);
+            call.receipt.note_task(&task_id);
+            return Ok((vec![step], Some(task_id)));
+        }
+        Ok((read_steps(self.node.limits(), task, target)?, task_id))
     }
-    let (waiting, deadline) = (
-        ask.peer.hosted().map(|hosted| hosted.waiting.clone()).unwrap_or_default(),
-        exchange.deadline,
-    );
-    let session = exchange.ties.session.as_ref().map(crate::sessions::Entered::hash);
-    let outer = Outer { waiting, deadline, session, stated_deadline };
-    let (outcome, records) = delegation::perform(host, &task, &outer).await;
-    exchange.record.prior_actions = records;
-    outcome.map(|result| Reply::result(result).did(SideEffects::Committed).into())
+
+    /// The chain that ends with the target, and the agent that made its last hop.
+    async fn verify_tokens(
+        &self,
+        granted: &Granted<'_>,
+        token: &str,
+        target: &Agent,
+        relayer: Option<&Agent>,
+    ) -> Result<(Chain, AgentId), Failure> {
+        let caller = granted.proven()?;
+        let (parent, tokens) = join(granted.chain.as_ref(), token, target.id())?;
+        let hops = parent.members().count();
+        if relayer.is_none() {
+            let is_callers = match &granted.chain {
+                Some(held) => *held == parent,
+                None => hops <= 1 && parent.delegate() == caller.id(),
+            };
+            if !is_callers {
+                return Err(Delegation::broken(
+                    hops,
+                    "link-unverifiable",
+                    "it does not follow from the caller, or from its Delegation-Chain",
+                ));
+            }
+            tokens.unverified_scope().map_or(Ok(()), |stated| check_narrows(caller, &stated))?;
+        }
+        let chain = Chain::verify(&self.shard, tokens).await?;
+        relayer.map_or(Ok(()), |relayer| check_relay(relayer, &chain, &parent))?;
+        Ok((chain, parent.delegate()))
+    }
 }
 
 /// A peer's own agent has no scope: what it passes on is held to its delegator's.
-pub(crate) fn authorize(agent: &Agent, caller: &Authority) -> Result<(), Failure> {
-    match agent.visit.as_ref().is_some_and(|visit| visit.is_its_host) {
-        true => Ok(()),
-        false => caller.authorize(&delegate_scope(), false),
-    }
+fn authorize(caller: &Authority, is_peer_host: bool) -> Result<(), Failure> {
+    if is_peer_host { Ok(()) } else { caller.authorize(&delegate_scope(), false) }
 }
 
 fn read_scope(given: Value) -> Result<ScopeSet, Failure> {
@@ -194,18 +253,18 @@ fn check_narrows(holder: &Authority, scope: &ScopeSet) -> Result<(), Failure> {
 
 /// A peer's own agent speaks only for the agents of that peer.
 fn check_relay(relayer: &Agent, chain: &Chain, parent: &Delegation) -> Result<(), Failure> {
-    let peer_of = |agent: &Agent| agent.visit.as_ref().map(|visit| visit.peer.clone());
+    let peer_of = |agent: &Agent| agent.home.as_ref().map(|home| home.peer.clone());
     let [.., delegator, target] = &chain.members[..] else { return Err(Failure::internal()) };
-    if peer_of(delegator) != peer_of(relayer) || target.visit.is_some() {
+    if peer_of(delegator) != peer_of(relayer) || target.home.is_some() {
         return Err(Delegation::broken(
             chain.members.len() - 1,
             "link-unverifiable",
             "a host passes on only its own agents' delegations, and only to their target's host",
         ));
     }
-    let visits = chain.members.iter().filter_map(|member| member.visit.as_ref());
-    let scope = visits
-        .fold(parent.unverified_scope().unwrap_or_default(), |scope, visit| visit.reach(&scope));
+    let homes = chain.members.iter().filter_map(|member| member.home.as_ref());
+    let scope =
+        homes.fold(parent.unverified_scope().unwrap_or_default(), |scope, home| home.reach(&scope));
     let held = Authority::new(delegator.id(), Proof::Delegation, scope, None)?;
     held.authorize(&delegate_scope(), false)
 }
@@ -235,140 +294,6 @@ fn join(
             "it was made for another agent than the target",
         )),
     }
-}
-
-async fn find_target(host: &Host, text: &str) -> Result<Arc<Agent>, Failure> {
-    let setup = host.setup();
-    let Address { label, place } = Address::read(host, &setup, text);
-    let unreachable = || {
-        Failure::new(
-            550,
-            "peer-unreachable",
-            "the target's host could not be asked; try again shortly",
-        )
-        .retry_after(5)
-    };
-    let local =
-        || host.directory.view().named(label.parse::<AgentName>().ok()?.as_str()).transpose();
-    let (local, peer) = match place {
-        Place::Unstated => (local(), setup.peers.declaring(&label)),
-        Place::Here => (local(), None),
-        Place::Peer(peer) => (None, peer.declares(&label).then_some(peer)),
-        Place::Elsewhere => {
-            let explanation = format!(
-                "{} is on another host, which is not a peer of this one; use a peer's address as [peers] gives it, or ask the operator to add that host",
-                quote(text)
-            );
-            return Err(Failure::new(404, "agent-not-found", explanation));
-        }
-    };
-    let id = match (label.parse(), local.transpose()?, peer) {
-        (Ok(id), ..) => Some(id),
-        (_, Some(agent), _) => return Ok(agent),
-        (.., Some(peer)) => peer.id_of(&label).await.map_err(|_| unreachable())?,
-        _ => None,
-    };
-    let is_at_place = |agent: &Agent| match place {
-        Place::Peer(peer) => agent.visit.as_ref().is_some_and(|visit| visit.peer == peer.name),
-        Place::Here => agent.visit.is_none(),
-        _ => true,
-    };
-    let is_declared = |agent: &Agent| {
-        let Some(visit) = &agent.visit else { return true };
-        setup.peers.named(&visit.peer).is_some_and(|peer| {
-            peer.declares(agent.profile.name.as_str()) || peer.declares(&agent.id().to_string())
-        })
-    };
-    match host.resolve(id.ok_or_else(directory::not_found)?).await? {
-        Found::Agent(agent) if is_at_place(&agent) && is_declared(&agent) => Ok(agent),
-        Found::Unavailable => Err(unreachable()),
-        _ => Err(directory::not_found()),
-    }
-}
-
-fn find_callback(host: &Host, text: &str, delegator: AgentId) -> Result<Recipients, Failure> {
-    // A visitor has an inbox here too, but no name.
-    let setup = host.setup();
-    if Address::read(host, &setup, text)
-        .local_label()
-        .is_some_and(|label| label.parse() == Ok(delegator))
-    {
-        return Ok(Recipients::one(delegator));
-    }
-    let recipients = Recipients::named(host, &host.directory.view(), text);
-    recipients.map_err(|mut failure| {
-        failure.explanation = format!("callback: {}", failure.explanation);
-        failure
-    })
-}
-
-/// An A2A task's id is the request's `Task-ID`, unless that has one.
-#[cfg(feature = "a2a")]
-fn read_foreign_task(
-    host: &Host,
-    task: &Value,
-    exchange: &mut Exchange,
-) -> Result<Option<TaskStep>, Failure> {
-    let Some((step, id)) = crate::bridges::a2a::read_task(task) else { return Ok(None) };
-    if id.as_ref().is_some_and(|id| id.len() > host.limits.id_bytes.get()) {
-        return Err(invalid("the task's id is too long; shorten it"));
-    }
-    // A repeat must be the same request, so an id that we make follows from its key.
-    let made = || {
-        exchange.ties.base_key.map_or_else(new_id, |key| format!("{:.32}", Digest::of(key.id.0)))
-    };
-    exchange.record.task_id = exchange.record.task_id.take().or(id).or_else(|| Some(made()));
-    Ok(Some(step))
-}
-
-#[cfg(not(feature = "a2a"))]
-fn read_foreign_task(_: &Host, _: &Value, _: &mut Exchange) -> Result<Option<TaskStep>, Failure> {
-    Ok(None)
-}
-
-fn read_steps(host: &Host, task: Value, target: &Agent) -> Result<Vec<TaskStep>, Failure> {
-    let (given, most) = (
-        if let Value::Array(steps) = task { steps } else { vec![task] },
-        host.limits.calls_per_turn.get(),
-    );
-    if given.len() > most {
-        return Err(invalid(format!("task has over {most} calls; delegate it in parts")));
-    }
-    let read = |step: Value| {
-        let GivenStep { method, path, parameters } =
-            serde_json::from_value(step).map_err(agtp_model::Invalid::new)?;
-        let mut parameters = json!(parameters);
-        let path = fill_path(path.as_deref().unwrap_or("/"), &mut parameters)?;
-        let path = match path
-            .strip_prefix("/agents/")
-            .map(|rest| rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
-        {
-            Some((label, below))
-                if label == target.profile.name.as_str() || label.parse() == Ok(target.id()) =>
-            {
-                format!("/{}", below.strip_prefix('/').unwrap_or(below))
-            }
-            Some((label, _)) => {
-                return Err(agtp_model::Invalid::new(format!(
-                    "its path leads to {}, not to the target",
-                    quote(label)
-                )));
-            }
-            None if path.starts_with('/') => path,
-            None => return Err(agtp_model::Invalid::new("its path does not begin with /")),
-        };
-        Request::new(&method, &path)?;
-        Ok(TaskStep { method, path, parameters })
-    };
-    let steps = (1..).zip(given).map(|(number, step)| {
-        read(step).map_err(|cause| {
-            invalid(format!(
-                "task, call {number}: {:.200}; write it as {{method, path, parameters}}",
-                cause.to_string()
-            ))
-        })
-    });
-    steps.collect()
 }
 
 fn delegate_scope() -> ScopeSet {
