@@ -1,24 +1,20 @@
-//! INSPECT of runs, contracts and attempts. What a run made, and how a contract is built, are told
-//! only to its owner and to operators.
+//! What INSPECT tells of runs. What a run made is told only to its owner and to operators.
 
-use agtp_model::Failure;
+use agtp_core::{
+    error::StoreError,
+    failures::unnamed,
+    request::{Cursor, Reply, Viewer, take_page},
+    rows::Rows,
+};
+use agtp_model::{AuditId, Failure};
 use agtp_wire::header;
 use serde_json::{Value, json};
 
-use super::Viewer;
-use crate::{
-    error::internal,
-    floor::page::{self, Cursor},
-    host::Host,
-    negotiation::contracts,
-    pipeline::{Reply, unnamed},
-    rows::{self, Expiring, RunSummary},
-    runs,
-};
+use super::rows::{RunSummary, SUMMARIES, id_prefix};
 
-pub(super) fn run(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
-    let row: Option<Expiring<RunSummary>> =
-        rows::get(&host.store, &rows::run(id)).map_err(internal)?;
+/// One run.
+pub(crate) fn inspect_run(rows: &Rows, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
+    let row = rows.get(&SUMMARIES.key(id))?;
     let run = viewer
         .only_if_own(row, |row| is_a_party(viewer, &row.value))?
         .ok_or_else(|| {
@@ -39,56 +35,27 @@ pub(super) fn run(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failu
 }
 
 /// The caller's own runs, the oldest first, for one that never learnt a run's id.
-pub(super) fn runs(
-    host: &Host,
+pub(crate) fn inspect_runs(
+    rows: &Rows,
     viewer: &Viewer,
-    (limit, cursor): (usize, &Cursor),
+    limit: usize,
+    cursor: &Cursor,
 ) -> Result<Reply, Failure> {
     let caller = viewer.caller.as_ref().ok_or_else(unnamed)?;
-    let (prefix, after) = (
-        rows::run(&runs::id_prefix(caller.agent)),
-        cursor.parse::<String>()?.map(|id| rows::run(&id)),
-    );
-    let all = host
-        .store
-        .scan(&prefix, after.as_deref())
-        .map(|pair| rows::decode::<Expiring<RunSummary>>(&pair?.1).map(|row| row.value))
-        .filter(|run| run.as_ref().map_or(true, |run| is_a_party(viewer, run)))
-        .map(|run| run.map(|run| outline(&run)));
-    let (page, next) = page::take(all, Some(limit)).map_err(internal)?;
-    let last = next.and(page.last()).and_then(|last| last["run_id"].as_str().map(String::from));
-    Ok(Reply::result(json!({"runs": page})).with(header::CONTINUATION_TOKEN, last))
+    let after = cursor.parse::<String>()?;
+    let all = rows
+        .values(SUMMARIES.starting_with(id_prefix(caller.agent).as_bytes()).after(after.as_deref()))
+        .map(|row| row.map(|row| row.value))
+        .filter(|run| run.as_ref().map_or(true, |run| is_a_party(viewer, run)));
+    let (page, next) = take_page(all, Some(limit))?;
+    let last = next.and(page.last()).map(|last| &last.id);
+    Ok(Reply::result(json!({"runs": Vec::from_iter(page.iter().map(outline))}))
+        .with_header(header::CONTINUATION_TOKEN, last))
 }
 
-pub(super) fn contract(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
-    let row = viewer
-        .only_if_own(contracts::find(host, id)?, |row| {
-            viewer.may_see(&row.holder) || viewer.is(row.holder.agent)
-        })?
-        .ok_or_else(contracts::not_found)?;
-    let mut shown = if viewer.may_see(&row.holder) { row.offer() } else { row.summary() };
-    shown["state"] = row.state(host.clock.now()).into();
-    // An operator's recipe may hold constants that are not the holder's business.
-    if viewer.is_operator {
-        shown["recipe"] = json!(row.synthesis.recipe);
-    }
-    Ok(Reply::result(shown))
-}
-
-pub(super) fn attempt(host: &Host, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
-    let unknown = || {
-        Failure::new(
-            404,
-            "rcns-attempt-not-found",
-            "this host has no such attempt; it keeps the last 1,024, until it stops",
-        )
-    };
-    viewer
-        .only_if_own(host.attempts.find(id), |attempt| {
-            viewer.caller.as_ref().is_some_and(|caller| attempt["agent_id"] == json!(caller.agent))
-        })?
-        .map(Reply::result)
-        .ok_or_else(unknown)
+/// The last record of a run that has ended.
+pub fn last_record(rows: &Rows, id: &str) -> Result<Option<AuditId>, StoreError> {
+    Ok(rows.get(&SUMMARIES.key(id))?.and_then(|run| Some(run.value.end?.1)))
 }
 
 fn is_a_party(viewer: &Viewer, run: &RunSummary) -> bool {

@@ -8,38 +8,39 @@ use std::{
 };
 
 use agtp_agent::hosting::LARGE_ANSWERS;
+use agtp_core::{
+    failures::internal,
+    node::Reservation,
+    request::{CallOutcome, ContractNote, IdempotencyKey, Inherited, InternalCall, StepOf},
+    setup::{Endpoint, Setup},
+    shard::{GIVEN_UP, UnderWay},
+};
 use agtp_model::{AgentId, Digest, Failure, Schema, SideEffects, json};
 use agtp_recipes::{
     Call,
     run::{Attempt, Port, Progress, Settled, Slot, StepRequest},
 };
-use agtp_storage::Batch;
 use agtp_wire::signed::StepNote;
 use futures_util::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
-use super::targets::{Target, kind_now};
-use crate::{
-    error::internal,
-    escalations,
-    governance::Inherited,
-    host::Host,
-    pipeline::{self, Called, Charge, Hosted, StepOf},
-    rows::{self, Key, RunRow, Verdict},
-    set_aside::{GIVEN_UP, UnderWay},
+use super::{
+    Runs,
+    rows::{RunRow, progress_key, progress_of, slot_bytes},
 };
+use crate::{escalations, escalations::Verdict, sessions};
 
-pub(super) struct RunPort {
-    pub(super) host: Arc<Host>,
-    pub(super) run: Arc<RunRow>,
-    pub(super) inherited: Inherited,
+pub(crate) struct RunPort {
+    runs: Arc<Runs>,
+    pub(crate) run: Arc<RunRow>,
+    pub(crate) inherited: Inherited,
     /// `None` if it is being taken up again, so that any of its calls may have been made before.
-    pub(super) fresh: Option<Fresh>,
+    pub(crate) first_request: Option<FirstRequest>,
     /// The slots that have a row.
-    pub(super) committed: RefCell<Vec<Slot>>,
-    pub(super) under_way: Arc<UnderWay>,
+    pub(crate) committed: RefCell<Vec<Slot>>,
+    pub(crate) under_way: Arc<UnderWay>,
     /// Whether the operator has said that it is to make no more steps, and be undone.
-    pub(super) is_given_up: bool,
+    pub(crate) is_given_up: bool,
     outputs: RefCell<Outputs>,
 }
 
@@ -47,33 +48,33 @@ pub(super) struct RunPort {
 #[derive(Default)]
 struct Outputs {
     weight: usize,
-    charge: Charge,
+    reservation: Reservation,
     /// Why there was no room for one. The run then fails at its next step.
     refusal: Option<Failure>,
 }
 
 /// What holds only while the request that began a run is still waiting for it.
-pub(super) struct Fresh {
-    pub(super) output_schema: Schema,
-    pub(super) waiting: Vec<AgentId>,
-    pub(super) deadline: Option<Instant>,
-    pub(super) session: Option<Digest>,
+pub(crate) struct FirstRequest {
+    pub(crate) output_schema: Schema,
+    pub(crate) waiting: Vec<AgentId>,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) session: Option<Digest>,
     /// For each step, whether it changes anything. Only such calls use their keys.
-    pub(super) acts: Vec<bool>,
+    pub(crate) acts: Vec<bool>,
 }
 
 impl RunPort {
     /// A port for a run that is being taken up again.
-    pub(super) fn new(
-        host: &Arc<Host>,
+    pub(crate) fn new(
+        runs: &Arc<Runs>,
         run: Arc<RunRow>,
         under_way: &Arc<UnderWay>,
     ) -> Result<Self, Failure> {
         Ok(Self {
-            host: Arc::clone(host),
-            inherited: Inherited::from_row(host, &run.inherited)?,
+            runs: Arc::clone(runs),
+            inherited: Inherited::from_row(&runs.budgets, runs.shard.rows(), &run.inherited)?,
             run,
-            fresh: None,
+            first_request: None,
             committed: RefCell::default(),
             under_way: Arc::clone(under_way),
             is_given_up: false,
@@ -82,26 +83,27 @@ impl RunPort {
     }
 
     /// A port for the same run, for an actor that replaces this one's.
-    pub(super) fn anew(&self) -> Result<Self, Failure> {
-        let port = Self::new(&self.host, Arc::clone(&self.run), &self.under_way)?;
+    pub(crate) fn successor(&self) -> Result<Self, Failure> {
+        let port = Self::new(&self.runs, Arc::clone(&self.run), &self.under_way)?;
         Ok(Self { is_given_up: self.is_given_up, ..port })
     }
 
     /// What the operator is told of a run that is set aside.
-    pub(super) fn details(&self) -> Value {
+    pub(crate) fn details(&self) -> Value {
         json!({"recipe": self.run.recipe.name, "caller": self.run.owner.agent})
     }
 
     /// The calls that have ended so far.
-    pub(super) fn read_progress(&self) -> Result<Progress, Failure> {
+    pub(crate) fn read_progress(&self) -> Result<Progress, Failure> {
         let mut progress = Progress::default();
-        let stored =
-            self.fresh.is_none().then(|| self.host.store.scan(&rows::progress(&self.run.id), None));
+        let stored = self
+            .first_request
+            .is_none()
+            .then(|| self.runs.shard.rows().values(progress_of(&self.run.id)));
         for row in stored.into_iter().flatten() {
-            let (slot, settled): (Slot, Settled) =
-                row.and_then(|(_, value)| rows::decode(&value)).map_err(internal)?;
+            let (slot, settled) = row?;
             // They were let in before, so they stay, and count against what comes next.
-            let _ = settled.outcome.as_ref().map(|output| self.charge_for(output));
+            let _ = settled.outcome.as_ref().map(|output| self.reserve_for(output));
             self.committed.borrow_mut().push(slot);
             progress.0.insert(slot, settled);
         }
@@ -109,10 +111,10 @@ impl RunPort {
     }
 
     /// Twice its weight, since the run's result or a later step's input is a copy.
-    fn charge_for(&self, output: &Value) -> Result<(), Failure> {
-        let Outputs { weight, charge, .. } = &mut *self.outputs.borrow_mut();
+    fn reserve_for(&self, output: &Value) -> Result<(), Failure> {
+        let Outputs { weight, reservation, .. } = &mut *self.outputs.borrow_mut();
         *weight += 2 * json::weight(output);
-        self.host.budget.pool(self.run.owner.is_proven).grow(charge, *weight)
+        self.runs.node.memory().pool(self.run.owner.is_proven).grow(reservation, *weight)
     }
 
     /// An output that there is no room for fails its step, unless the step has done something that
@@ -127,7 +129,7 @@ impl RunPort {
             return Ok(Value::Null);
         }
         let before = self.outputs.borrow().weight;
-        match self.charge_for(&output) {
+        match self.reserve_for(&output) {
             Err(no_room) if side_effects == SideEffects::None => {
                 self.outputs.borrow_mut().weight = before;
                 return Err(no_room);
@@ -139,7 +141,7 @@ impl RunPort {
     }
 
     /// Refuses to go on with a run that must be undone, and otherwise notes that it is under way.
-    async fn clear_to_go_on(&self) -> Result<(), Failure> {
+    async fn check_may_go_on(&self) -> Result<(), Failure> {
         if self.is_given_up {
             return Err(Failure::new(500, GIVEN_UP, "the host's operator has given this run up"));
         }
@@ -148,10 +150,11 @@ impl RunPort {
     }
 
     /// Every key that its calls may have used. They last until the run has ended.
-    pub(super) fn keys(&self) -> Vec<Key> {
+    pub(crate) fn keys(&self) -> Vec<IdempotencyKey> {
         let steps = self.run.recipe.steps.iter().enumerate();
-        let acting =
-            steps.filter(|(place, _)| self.fresh.as_ref().is_none_or(|fresh| fresh.acts[*place]));
+        let acting = steps.filter(|(place, _)| {
+            self.first_request.as_ref().is_none_or(|first| first.acts[*place])
+        });
         let attempts = acting.flat_map(|(place, step)| {
             (0..=step.retries.unwrap_or(0)).map(move |attempt| (Slot::Step(place), attempt))
         });
@@ -165,32 +168,35 @@ impl RunPort {
         attempts.chain(undos).map(|(slot, attempt)| self.key(slot, attempt)).collect()
     }
 
-    fn key(&self, slot: Slot, attempt: u32) -> Key {
-        Key::lasting(Digest::of_parts(&[
+    fn key(&self, slot: Slot, attempt: u32) -> IdempotencyKey {
+        IdempotencyKey::lasting(Digest::of_parts(&[
             b"step",
             self.run.id.as_bytes(),
-            &rows::slot_bytes(slot),
+            &slot_bytes(slot),
             &attempt.to_be_bytes(),
         ]))
     }
 
     /// Whatever has become of the caller or the target since, a call that took effect is found.
-    async fn recall(&self, request: &StepRequest, retries: u32) -> Option<Called> {
+    async fn recall(&self, request: &StepRequest, retries: u32) -> Option<CallOutcome> {
         for later in request.attempt + 1..=retries {
-            if let Some(called) = pipeline::recall(&self.host, self.key(request.slot, later))
+            if let Some(called) = self
+                .runs
+                .idempotency
+                .recall(self.key(request.slot, later))
                 .await
-                .filter(|called| called.outcome.is_ok())
+                .filter(|called| called.result.is_ok())
             {
                 return Some(called);
             }
         }
-        pipeline::recall(&self.host, self.key(request.slot, request.attempt)).await
+        self.runs.idempotency.recall(self.key(request.slot, request.attempt)).await
     }
 
-    async fn send(&self, mut request: StepRequest, (place, call): (usize, &Call)) -> Called {
-        let (host, run) = (&self.host, &self.run);
+    async fn send(&self, mut request: StepRequest, place: usize, call: &Call) -> CallOutcome {
+        let run = &self.run;
         if let Err(failure) = self.check_route(call, &request) {
-            return Called::unrecorded(failure);
+            return CallOutcome::unrecorded(failure);
         }
         if let Some(fields) = request.input.as_object_mut().filter(|_| call.is_approval()) {
             // Its own task, so that no other escalation can pass for this one.
@@ -200,25 +206,30 @@ impl RunPort {
             || run.record.step.as_ref().is_some_and(|outer| outer.undo);
         let cleared = match request.slot {
             Slot::Undo(_) => self.under_way.note().await,
-            _ => self.clear_to_go_on().await,
+            _ => self.check_may_go_on().await,
         };
         if let Err(failure) = cleared {
-            return Called::unrecorded(failure);
+            return CallOutcome::unrecorded(failure);
         }
-        if let Some(session) = self.fresh.as_ref().and_then(|fresh| fresh.session)
+        if let Some(session) = self.first_request.as_ref().and_then(|first| first.session)
             && !is_undo
-            && let Err(ended) = crate::sessions::check_not_ended(host, session)
+            && let Err(ended) = sessions::check_not_ended(self.runs.shard.rows(), session)
         {
-            return Called::unrecorded(ended);
+            return CallOutcome::unrecorded(ended);
         }
-        let outer = self.fresh.as_ref().and_then(|fresh| fresh.deadline).filter(|_| !is_undo);
-        let own = request.timeout.map(|timeout| host.clock.instant() + timeout);
+        let outer =
+            self.first_request.as_ref().and_then(|first| first.deadline).filter(|_| !is_undo);
+        let own = request.timeout.map(|timeout| self.runs.shard.clock().instant() + timeout);
         let record = &run.record;
-        let hosted = Hosted {
+        let internal_call = InternalCall {
             proof: run.proof,
             ceiling: Some(run.scope.clone()),
             via: run.owner.via.clone(),
-            waiting: self.fresh.as_ref().map(|fresh| fresh.waiting.clone()).unwrap_or_default(),
+            waiting: self
+                .first_request
+                .as_ref()
+                .map(|first| first.waiting.clone())
+                .unwrap_or_default(),
             parent_response_id: Some(record.response_id.clone()),
             deadline: outer.into_iter().chain(own).min(),
             chain: run.chain.clone().filter(|_| !is_undo),
@@ -227,11 +238,23 @@ impl RunPort {
             key: Some(self.key(request.slot, request.attempt)),
             step: Some(StepOf {
                 note: StepNote::new(run.id.clone(), place + 1, is_undo),
-                run: Arc::clone(run),
+                depth: run.depth,
+                pinned: run.nested.clone(),
+                contract: record.synthesis_id.clone().map(|id| ContractNote {
+                    id,
+                    hash: record.contract_hash,
+                    origin: record.negotiation_origin.clone(),
+                }),
             }),
-            ..Hosted::itself(run.owner.agent)
+            ..InternalCall::itself(run.owner.agent)
         };
-        let called = hosted.call(host, (&request.method, &request.path), &request.input, None);
+        let called = self.runs.dispatcher.call(
+            internal_call,
+            &request.method,
+            &request.path,
+            &request.input,
+            None,
+        );
         drop(request);
         called.await
     }
@@ -241,10 +264,8 @@ impl RunPort {
         if call.path == request.path {
             return Ok(());
         }
-        let setup = self.host.setup();
-        let find = |path| {
-            Target::find(&setup, (&call.method, path), &|name| kind_now(&self.host, name)).ok()
-        };
+        let setup = self.runs.shard.setup();
+        let find = |path| self.endpoint(&setup, &call.method, path);
         match (find(&call.path), find(&request.path)) {
             (Some(meant), Some(reached)) if std::ptr::eq(meant.contract(), reached.contract()) => {
                 Ok(())
@@ -257,10 +278,14 @@ impl RunPort {
         }
     }
 
+    fn endpoint(&self, setup: &Setup, method: &str, path: &str) -> Option<Endpoint> {
+        setup.step_endpoint(method, path, &|label| self.runs.shard.directory().kind_of(label)).ok()
+    }
+
     /// `None` while nobody has decided.
     fn decision(&self, receipt: &Value) -> Option<Result<Value, Failure>> {
-        let row = match self.host.change(|change| {
-            escalations::find(change, receipt["escalation_id"].as_str().unwrap_or_default())
+        let row = match self.runs.shard.transaction(|tx| {
+            escalations::find(tx, receipt["escalation_id"].as_str().unwrap_or_default())
         }) {
             Ok(row) => row,
             Err(failure) => return Some(Err(failure)),
@@ -298,17 +323,20 @@ impl Port for RunPort {
                 (Slot::Result, _) => (0, None, 0),
             };
             let slot = request.slot;
-            let recalled =
-                if self.fresh.is_none() { self.recall(&request, retries).await } else { None };
-            let Called { outcome, status, record, side_effects } = match (recalled, call) {
+            let recalled = if self.first_request.is_none() {
+                self.recall(&request, retries).await
+            } else {
+                None
+            };
+            let CallOutcome { result, status, record, side_effects } = match (recalled, call) {
                 (Some(called), _) => called,
-                (None, Some(call)) => self.send(request, (place, call)).await,
+                (None, Some(call)) => self.send(request, place, call).await,
                 (None, None) => {
-                    Called::unrecorded(internal("a run made a call that its recipe lacks"))
+                    CallOutcome::unrecorded(internal("a run made a call that its recipe lacks"))
                 }
             };
             let record = record.map(|record| (record.agent_id, record.audit_id));
-            let (outcome, side_effects) = match outcome {
+            let (outcome, side_effects) = match result {
                 Ok(receipt) if call.is_some_and(Call::is_approval) => {
                     (self.decision(&receipt), SideEffects::None)
                 }
@@ -324,50 +352,49 @@ impl Port for RunPort {
     }
 
     fn has_time_left(&self) -> bool {
-        self.fresh
+        self.first_request
             .as_ref()
-            .and_then(|fresh| fresh.deadline)
-            .is_none_or(|deadline| self.host.clock.instant() < deadline)
+            .and_then(|first| first.deadline)
+            .is_none_or(|deadline| self.runs.shard.clock().instant() < deadline)
     }
 
     fn is_idempotent(&self, step: usize) -> bool {
         let step = &self.run.recipe.steps[step];
-        let find = || {
-            Target::find(&self.host.setup(), (&step.call.method, &step.call.path), &|name| {
-                kind_now(&self.host, name)
-            })
-        };
+        let endpoint =
+            || self.endpoint(&self.runs.shard.setup(), &step.call.method, &step.call.path);
         step.retries.is_some()
-            && find().is_ok_and(|target| target.contract().semantic.is_idempotent)
+            && endpoint().is_some_and(|endpoint| endpoint.contract().semantic.is_idempotent)
     }
 
     /// A store that refuses this refuses all that follows, and the next start goes on from here.
     fn commit(&self, slot: Slot, settled: &Settled) {
-        let mut batch = Batch::default();
-        rows::put(&mut batch, &rows::progress_slot(&self.run.id, slot), &(slot, settled));
-        if self.fresh.is_none() {
-            self.under_way.forgive_in(&mut batch);
+        let mut tx = self.runs.shard.begin();
+        tx.put_pair(&progress_key(&self.run.id, slot), &slot, settled);
+        if self.first_request.is_none() {
+            self.under_way.note_progress_in(&mut tx);
         }
-        let _ = self.host.store.commit(batch);
+        let _ = tx.commit();
         self.committed.borrow_mut().push(slot);
     }
 
     fn accept(self: Rc<Self>, result: Value) -> LocalBoxFuture<'static, Result<Value, Failure>> {
         Box::pin(async move {
-            self.clear_to_go_on().await?;
+            self.check_may_go_on().await?;
             let stored = || Schema::new(self.run.output_schema.clone()).map_err(internal);
-            let schema =
-                self.fresh.as_ref().map_or_else(stored, |fresh| Ok(fresh.output_schema.clone()))?;
+            let schema = self
+                .first_request
+                .as_ref()
+                .map_or_else(stored, |first_request| Ok(first_request.output_schema.clone()))?;
             LARGE_ANSWERS.run_if(schema.is_slow_for(&result), move || fit(result, &schema)).await
         })
     }
 
     fn spawn(&self, actor: LocalBoxFuture<'static, ()>) {
-        actix_rt::spawn(actor);
+        self.runs.shard.spawn_here(actor);
     }
 
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()> {
-        Box::pin(self.host.clock.sleep_until(self.host.clock.instant() + time))
+        Box::pin(self.runs.shard.clock().sleep(time))
     }
 }
 
