@@ -3,160 +3,164 @@
 use std::sync::Arc;
 
 use agtp_agent::hosting::{Binding, Work};
-use agtp_model::{AgentId, Digest, Failure, Path, Template};
-use agtp_recipes::{Origin, Recipe, Sketch};
-use agtp_wire::{Request, header};
-use quick_cache::sync::Cache;
-use serde_json::Value;
-
-use super::{attempts::refuse, contracts};
-use crate::{
-    host::Host,
-    pipeline::{Destination, Exchange},
-    rows::{ContractRow, Holding},
+use agtp_core::{
+    failures::unnamed,
+    request::{Caller, Captures, ContractNote, Receipt, RequestLine, captures},
     setup::Setup,
 };
+use agtp_model::{AgentId, Failure, Path, Template};
+use agtp_recipes::{Recipe, Sketch, Synthesis};
+use agtp_wire::{Request, header};
 
-const COMPILED_MAX: usize = 1024;
+use super::{
+    Negotiation,
+    contracts::{contract_not_found, find_contract, holdings},
+    rows::{ContractRow, ContractState, HeldContractRow},
+};
 
-/// The contracts in use, with their schemas compiled.
-pub(crate) struct Compiled(Cache<String, Arc<Held>>);
-
-impl Default for Compiled {
-    fn default() -> Self {
-        Self(Cache::new(COMPILED_MAX))
-    }
+/// A contract in use, with its schemas compiled.
+pub struct ActiveContract {
+    note: ContractNote,
+    /// Its recipe.
+    pub recipe: Arc<Recipe>,
+    /// Its endpoint.
+    pub binding: Arc<Binding>,
 }
 
-pub(crate) struct Held {
-    id: String,
-    hash: Digest,
-    origin: Origin,
-    pub(crate) recipe: Arc<Recipe>,
-    binding: Arc<Binding>,
+/// A request that no declared endpoint answers, or that presents a contract.
+pub struct ContractRequest<'a> {
+    /// The setup that it was routed with.
+    pub setup: &'a Setup,
+    /// What it was routed by.
+    pub line: &'a RequestLine,
+    /// Who sent it.
+    pub caller: &'a Caller,
+    /// The agent that it is for.
+    pub target: AgentId,
 }
 
 /// The id of the contract that a request presents.
-pub(crate) fn presented(request: &Request) -> Option<&str> {
+pub fn presented_contract(request: &Request) -> Option<&str> {
     request.headers.get(header::CONTRACT_SYNTHESIZED).or(request.headers.get(header::SYNTHESIS_ID))
 }
 
-/// The contract that is presented, or else the caller's newest for the request's pair.
-pub(crate) fn resolve(
-    host: &Host,
-    setup: &Setup,
-    (request, target): (&Request, AgentId),
-    exchange: &mut Exchange,
-) -> Result<Option<Destination>, Failure> {
-    let Some(id) = presented(request) else {
-        let held = for_pair(host, target, exchange, |held| !held.must_be_presented)?;
-        return held.map(|row| enter(host, setup, (&row, target), exchange)).transpose();
-    };
-    let caller = exchange.owner()?;
-    let row = Some(id)
-        .filter(|id| id.len() <= host.limits.id_bytes.get())
-        .map(|id| contracts::find(host, id))
-        .transpose()?;
-    let row = row.flatten().ok_or_else(contracts::not_found)?;
-    if (row.holder.agent, row.holder.is_proven) != (caller.agent, caller.is_proven) {
-        return Err(refuse(
-            host,
-            exchange,
-            (
-                "contract-not-yours",
-                "another agent holds this contract; negotiate your own".to_owned(),
-            ),
-            Value::Null,
-        ));
-    }
-    enter(host, setup, (&row, target), exchange).map(Some)
-}
-
-pub(super) fn for_pair(
-    host: &Host,
-    target: AgentId,
-    exchange: &Exchange,
-    is_wanted: impl Fn(&Holding) -> bool,
-) -> Result<Option<ContractRow>, Failure> {
-    let (Some(caller), Some(method), Some(path)) =
-        (&exchange.ties.owner, &exchange.record.method, &exchange.record.path)
-    else {
-        return Ok(None);
-    };
-    let (below, setup) = (Path::parse(Path::split_agent(path).1)?, host.setup());
-    let fits = |held: &Holding| {
-        (held.is_proven, held.target, &held.method) == (caller.is_proven, target, method)
-            && Template::parse(&held.path, &setup.catalog)
-                .is_ok_and(|template| template.matches(below.segments()))
-    };
-    let newest = contracts::holdings(host, caller.agent)?
-        .into_iter()
-        .rfind(|held| is_wanted(held) && fits(held));
-    newest.map_or(Ok(None), |held| contracts::find(host, &held.id))
-}
-
-pub(super) fn enter(
-    host: &Host,
-    setup: &Setup,
-    (row, target): (&ContractRow, AgentId),
-    exchange: &mut Exchange,
-) -> Result<Destination, Failure> {
-    let (synthesis, state) = (&row.synthesis, row.state(host.clock.now()));
-    let compile = || {
-        let contract = Sketch::of(&synthesis.endpoint).check(&setup.catalog)?.contract;
-        let binding = Binding {
-            contract,
-            writes: false,
-            timeout: None,
-            is_private: false,
-            work: Work::Recipe(synthesis.recipe.name.clone()),
+impl Negotiation {
+    /// The contract that is presented, or else the caller's newest for the request's verb and path.
+    pub fn resolve(
+        &self,
+        request: &ContractRequest<'_>,
+        presented: Option<&str>,
+        receipt: &mut Receipt,
+    ) -> Result<Option<(Arc<ActiveContract>, Captures)>, Failure> {
+        let Some(id) = presented else {
+            let held = self.newest_held(request, |held| !held.must_be_presented)?;
+            return held.map(|row| self.enter(request, &row, receipt)).transpose();
         };
-        let (id, recipe) = (synthesis.id.clone(), Arc::new(synthesis.recipe.clone()));
-        Ok::<_, Failure>(Arc::new(Held {
-            id,
-            hash: synthesis.hash(),
-            origin: synthesis.origin,
-            recipe,
-            binding: Arc::new(binding),
-        }))
-    };
-    let is_alive = state == "active" && synthesis.verbs().all(|verb| setup.catalog.contains(verb));
-    let Some(held) =
-        is_alive.then(|| host.compiled.0.get_or_insert_with(&synthesis.id, compile).ok()).flatten()
-    else {
-        let state = if state == "active" { "void under this catalog" } else { state };
-        return Err(refuse(
-            host,
-            exchange,
-            ("contract-revoked", format!("this contract is {state}; negotiate another")),
-            Value::Null,
-        ));
-    };
-    let (contract, path) =
-        (&held.binding.contract, exchange.record.path.clone().unwrap_or_default());
-    let below = Path::parse(Path::split_agent(&path).1)?;
-    if row.target != target
-        || exchange.record.method.as_ref() != Some(&contract.method)
-        || !contract.path.matches(below.segments())
-    {
-        let explanation = format!(
-            "this contract is for {} {}; send that",
-            contract.method,
-            synthesis.endpoint["path"].as_str().unwrap_or_default()
-        );
-        return Err(Failure::new(409, "contract-mismatch", explanation));
+        let caller = request.caller.key.as_ref().ok_or_else(unnamed)?;
+        if id.len() > self.node.limits().id_bytes.get() {
+            return Err(contract_not_found());
+        }
+        let row = find_contract(self.shard.rows(), id)?.ok_or_else(contract_not_found)?;
+        if row.holder.agent != caller.agent || row.holder.is_proven != caller.is_proven {
+            let explanation = "another agent holds this contract; negotiate your own";
+            return Err(self.attempts.refuse(
+                request,
+                None,
+                "contract-not-yours",
+                explanation,
+                receipt,
+            ));
+        }
+        self.enter(request, &row, receipt).map(Some)
     }
-    let captures = contract
-        .path
-        .captures(below.segments())
-        .map(|(name, text)| (name.to_owned(), text.to_string()))
-        .collect();
-    let record = &mut exchange.record;
-    (record.synthesis_id, record.contract_hash) = (Some(held.id.clone()), Some(held.hash));
-    record.negotiation_origin = Some(held.origin.as_str().to_owned());
-    exchange.warn(header::CONTRACT_SYNTHESIZED, Some(held.id.clone()));
-    Ok(Destination::Handler(
-        Arc::clone(&exchange.ties.contract.insert(Arc::clone(&held)).binding),
-        captures,
-    ))
+
+    pub(super) fn newest_held(
+        &self,
+        request: &ContractRequest<'_>,
+        is_wanted: impl Fn(&HeldContractRow) -> bool,
+    ) -> Result<Option<ContractRow>, Failure> {
+        let ContractRequest { setup, line, target, .. } = *request;
+        let Some(caller) = &request.caller.key else { return Ok(None) };
+        let below = Path::parse(Path::split_agent(&line.path).1)?;
+        let fits = |held: &HeldContractRow| {
+            held.is_proven == caller.is_proven
+                && held.target == target
+                && held.method == line.verb
+                && Template::parse(&held.path, &setup.catalog)
+                    .is_ok_and(|template| template.matches(below.segments()))
+        };
+        let rows = self.shard.rows();
+        let newest = holdings(rows, caller.agent, self.shard.clock().now())?
+            .into_iter()
+            .rfind(|held| is_wanted(held) && fits(held));
+        Ok(newest.map_or(Ok(None), |held| find_contract(rows, &held.id))?)
+    }
+
+    /// Refuses a contract that has ended, or is for another request.
+    pub(super) fn enter(
+        &self,
+        request: &ContractRequest<'_>,
+        row: &ContractRow,
+        receipt: &mut Receipt,
+    ) -> Result<(Arc<ActiveContract>, Captures), Failure> {
+        let ContractRequest { setup, line, target, .. } = *request;
+        let synthesis = &row.synthesis;
+        let state = row.state(self.shard.clock().now());
+        let is_usable = state == ContractState::Active
+            && synthesis.verbs().all(|verb| setup.catalog.contains(verb));
+        let compiled =
+            || self.compiled.get_or_insert_with(&synthesis.id, || compile(synthesis, setup)).ok();
+        let Some(active) = is_usable.then(compiled).flatten() else {
+            let state = if state == ContractState::Active {
+                "void under this catalog".to_owned()
+            } else {
+                state.to_string()
+            };
+            let explanation = format!("this contract is {state}; negotiate another");
+            return Err(self.attempts.refuse(
+                request,
+                None,
+                "contract-revoked",
+                explanation,
+                receipt,
+            ));
+        };
+        let contract = &active.binding.contract;
+        let below = Path::parse(Path::split_agent(&line.path).1)?;
+        if row.target != target
+            || line.verb != contract.method
+            || !contract.path.matches(below.segments())
+        {
+            let explanation = format!(
+                "this contract is for {} {}; send that",
+                contract.method,
+                synthesis.endpoint["path"].as_str().unwrap_or_default()
+            );
+            return Err(Failure::new(409, "contract-mismatch", explanation));
+        }
+        receipt.note_contract(&active.note);
+        receipt.set_header(header::CONTRACT_SYNTHESIZED, Some(active.note.id.clone()));
+        let captures = captures(&contract.path, below.segments());
+        Ok((active, captures))
+    }
+}
+
+fn compile(synthesis: &Synthesis, setup: &Setup) -> Result<Arc<ActiveContract>, Failure> {
+    let binding = Binding {
+        contract: Sketch::of(&synthesis.endpoint).check(&setup.catalog)?.contract,
+        writes: false,
+        timeout: None,
+        is_private: false,
+        work: Work::Recipe(synthesis.recipe.name.clone()),
+    };
+    let note = ContractNote {
+        id: synthesis.id.clone(),
+        hash: Some(synthesis.hash()),
+        origin: Some(synthesis.origin.as_str().to_owned()),
+    };
+    Ok(Arc::new(ActiveContract {
+        note,
+        recipe: Arc::new(synthesis.recipe.clone()),
+        binding: Arc::new(binding),
+    }))
 }

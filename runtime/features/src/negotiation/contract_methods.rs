@@ -1,37 +1,39 @@
 //! The inventories of patterns and contracts, and the ways in which a contract is ended.
 
-use agtp_model::{Authority, EventType, Failure};
+use std::sync::Arc;
+
+use agtp_core::{
+    error::StoreError,
+    failures::missing,
+    files::OnChange,
+    request::{
+        Answer, Audience, CallerKey, Cursor, Method, MethodCall, NoInput, Reply, Viewer, take_page,
+    },
+    setup::MethodSpec,
+    shard::Shard,
+};
+use agtp_model::{Authority, EventType, Failure, Impact};
 use agtp_wire::{
     body::{Document, Format},
     header,
 };
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Ask, missing,
-    page::{self, Cursor},
-    refuse_stand_in,
-};
-use crate::{
-    change::Change,
-    error::internal,
-    host::Host,
-    negotiation::{
-        OnChange,
-        contracts::{self, Ending},
+    Negotiation,
+    contracts::{
+        ContractEvent, contract_not_found, end_contract, end_if_active, find_contract, holdings,
     },
-    pipeline::{Answer, Exchange, Reply},
-    rows::{self, ContractRow, Expiring, Owner},
-    runs::Prepared,
+    rows::{CONTRACTS, ContractRow},
 };
 
 /// They are read under the lock on shared rows.
 const SWEPT_AT_ONCE_MAX: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct End {
+struct End {
     /// For REVOKE: `contract` or `stale-contracts`.
     target: Option<String>,
     /// The contract.
@@ -47,72 +49,160 @@ pub(super) struct End {
     actor: Option<String>,
 }
 
-pub(super) fn patterns(host: &Host, format: Format) -> Reply {
-    let setup = host.setup();
-    let entries = setup.recipes.all().filter_map(|shelved| {
-        let (recipe, mut entry) = (&shelved.recipe, json!(shelved.pattern.as_ref()?));
-        match (entry["path_exact"].is_null(), entry.as_object_mut()?) {
-            (true, fields) => _ = fields.entry("path_regex").or_insert("^/".into()),
-            (false, fields) => _ = fields.remove("path_regex"),
-        }
-        entry["method"] = shelved.pattern.as_ref()?.verb().unwrap_or("*".to_owned()).into();
-        (entry["recipe_name"], entry["recipe_version"], entry["description"]) =
-            (json!(recipe.name), json!(recipe.version), json!(recipe.description));
-        entry["required_scopes"] = json!(Prepared::on(host, &setup, recipe).ok()?.scopes);
-        Some(entry)
-    });
-    let policies = &setup.config.policies;
-    let all = json!({"rcns_enabled": policies.rcns.enabled && policies.synthesis_enabled, "patterns": Vec::from_iter(entries)});
-    Reply::document(&all, Document::Plain, format)
+/// What a sweep has done with a contract.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Disposition {
+    Unchanged,
+    Grandfathered,
+    Evicted,
 }
 
-/// The caller's active contracts, or to an operator everyone's.
-pub(super) fn list(
-    host: &Host,
-    (caller, is_operator): (Option<Owner>, bool),
-    cursor: &Cursor,
-    format: Format,
-) -> Result<Reply, Failure> {
-    let (now, after) = (host.clock.now(), cursor.parse::<String>()?.map(|id| rows::contract(&id)));
-    let all: Box<dyn Iterator<Item = Result<ContractRow, Failure>>> = match caller {
-        _ if is_operator => {
-            let rows = host.store.scan(rows::CONTRACTS, after.as_deref());
-            Box::new(rows.map(|pair| {
-                pair.and_then(|(_, row)| rows::decode::<Expiring<_>>(&row))
-                    .map(|row| row.value)
-                    .map_err(internal)
-            }))
+/// DISCOVER: lists the proposals that recipes answer.
+pub(crate) fn patterns_method() -> Method<Arc<Negotiation>> {
+    let spec =
+        MethodSpec::new("DISCOVER", &["/patterns"], "Lists the proposals that recipes answer.");
+    Method::new(spec, Negotiation::patterns)
+}
+
+/// DISCOVER: lists the caller's contracts.
+pub(crate) fn contracts_method() -> Method<Arc<Negotiation>> {
+    let spec = MethodSpec::new("DISCOVER", &["/contracts"], "Lists the caller's contracts.");
+    Method::new(MethodSpec { output_types: &["array"], ..spec }, Negotiation::contracts)
+}
+
+/// SUSPEND: releases a contract.
+pub(crate) fn release_method() -> Method<Arc<Negotiation>> {
+    let spec = MethodSpec::new("SUSPEND", &["/"], "Releases a contract.");
+    Method::new(
+        MethodSpec { impact: Impact::Irreversible, chosen_by: &["synthesis_id"], ..spec },
+        Negotiation::release,
+    )
+}
+
+/// REVOKE: revokes a contract, or sweeps stale ones.
+pub(crate) fn revoke_method() -> Method<Arc<Negotiation>> {
+    let spec = MethodSpec::new("REVOKE", &["/"], "Revokes a contract, or sweeps stale ones.");
+    Method::new(
+        MethodSpec { impact: Impact::Irreversible, chosen_by: &["synthesis_id", "target"], ..spec },
+        Negotiation::revoke,
+    )
+}
+
+impl Negotiation {
+    /// What INSPECT tells of a contract. How it is built is told only to its holder and to operators.
+    pub(crate) fn inspect_contract(&self, id: &str, viewer: &Viewer) -> Result<Reply, Failure> {
+        let is_own = |row: &ContractRow| viewer.may_see(&row.holder) || viewer.is(row.holder.agent);
+        let row = viewer
+            .only_if_own(find_contract(self.shard.rows(), id)?, is_own)?
+            .ok_or_else(contract_not_found)?;
+        let mut shown = if viewer.may_see(&row.holder) { row.offer() } else { row.summary() };
+        shown["state"] = json!(row.state(self.shard.clock().now()));
+        // An operator's recipe may hold constants that are not the holder's business.
+        if viewer.is_operator {
+            shown["recipe"] = json!(row.synthesis.recipe);
         }
-        Some(caller) => {
-            let own = contracts::holdings(host, caller.agent)?
-                .into_iter()
-                .filter(move |held| held.is_proven == caller.is_proven);
-            Box::new(own.filter_map(|held| contracts::find(host, &held.id).transpose()))
-        }
-        None => Box::new(std::iter::empty()),
-    };
-    let active = all.filter(|row| row.as_ref().map_or(true, |row| row.state(now) == "active"));
-    let (page, next) = page::take(active.map(|row| row.map(|row| row.summary())), None)?;
-    let last =
-        next.and(page.last()).and_then(|last| last["synthesis_id"].as_str().map(String::from));
-    Ok(Reply::document(&page.into(), Document::Plain, format)
-        .with(header::CONTINUATION_TOKEN, last))
+        Ok(Reply::result(shown))
+    }
+
+    async fn patterns(
+        self: &Arc<Self>,
+        _: NoInput,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let format = call.incoming.format;
+        self.node
+            .run_blocking(call.caller.is_proven, self, move |this| Ok(this.pattern_list(format)))
+            .await
+    }
+
+    fn pattern_list(&self, format: Format) -> Reply {
+        let setup = self.shard.setup();
+        let entries = setup.recipes.all().filter_map(|loaded| {
+            let recipe = &loaded.recipe;
+            let mut entry = json!(loaded.pattern.as_ref()?);
+            match (entry["path_exact"].is_null(), entry.as_object_mut()?) {
+                (true, fields) => _ = fields.entry("path_regex").or_insert("^/".into()),
+                (false, fields) => _ = fields.remove("path_regex"),
+            }
+            entry["method"] = loaded.pattern.as_ref()?.verb().unwrap_or("*".to_owned()).into();
+            entry["recipe_name"] = json!(recipe.name);
+            entry["recipe_version"] = json!(recipe.version);
+            entry["description"] = json!(recipe.description);
+            entry["required_scopes"] =
+                json!(self.shard.directory().recipe_targets(&setup, recipe)?.scopes);
+            Some(entry)
+        });
+        let policies = &setup.config.policies;
+        let all = json!({"rcns_enabled": policies.rcns.enabled && policies.synthesis_enabled, "patterns": Vec::from_iter(entries)});
+        Reply::document(&all, Document::Plain, format)
+    }
+
+    /// The caller's active contracts, or to an operator everyone's.
+    async fn contracts(
+        self: &Arc<Self>,
+        _: NoInput,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let caller = call.caller.key.clone();
+        let is_operator = Audience::of(&call) == Audience::Operator;
+        let after = Cursor::of(&call).parse::<String>()?;
+        let format = call.incoming.format;
+        let list = move |shard: &Shard| {
+            let rows = shard.rows();
+            let now = shard.clock().now();
+            let all: Box<dyn Iterator<Item = Result<ContractRow, StoreError>>> = match caller {
+                _ if is_operator => Box::new(
+                    rows.values(CONTRACTS.all().after(after.as_deref()))
+                        .map(|row| row.map(|row| row.value)),
+                ),
+                Some(caller) => {
+                    let own = holdings(rows, caller.agent, now)?
+                        .into_iter()
+                        .filter(move |held| held.is_proven == caller.is_proven);
+                    Box::new(own.filter_map(|held| find_contract(rows, &held.id).transpose()))
+                }
+                None => Box::new(std::iter::empty()),
+            };
+            let active = all.filter(|row| row.as_ref().map_or(true, |row| row.is_active(now)));
+            let (page, next) = take_page(
+                active.map(|row| row.map(|row| (row.summary(), row.synthesis.id))),
+                None,
+            )?;
+            let last = next.and(page.last()).map(|(_, id)| id.clone());
+            let summaries = page.into_iter().map(|(summary, _)| summary).collect();
+            Ok(Reply::document(&summaries, Document::Plain, format)
+                .with_header(header::CONTINUATION_TOKEN, last))
+        };
+        self.node.run_blocking(call.caller.is_proven, &self.shard, list).await
+    }
+
+    async fn release(
+        self: &Arc<Self>,
+        input: End,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        end_on_request(EventType::ContractReleased, input, &call)
+    }
+
+    async fn revoke(self: &Arc<Self>, input: End, call: MethodCall<'_>) -> Result<Answer, Failure> {
+        end_on_request(EventType::ContractRevoked, input, &call)
+    }
 }
 
 /// SUSPEND with a `synthesis_id`, or REVOKE with a `target`.
-pub(super) fn end(
+fn end_on_request(
     event_type: EventType,
     input: End,
-    ask: &Ask<'_>,
-    exchange: &Exchange,
+    call: &MethodCall<'_>,
 ) -> Result<Answer, Failure> {
-    let (caller, is_operator) =
-        (exchange.owner()?, ask.caller.as_ref().is_some_and(Authority::is_operator));
-    refuse_stand_in(exchange)?;
+    let caller = call.caller_key()?.clone();
+    let is_operator = call.authority.as_ref().is_some_and(Authority::is_operator);
+    call.refuse_on_behalf()?;
     let is_revoke = event_type == EventType::ContractRevoked;
     match input.target.as_deref() {
         Some("stale-contracts") if is_revoke && is_operator => {
-            return sweep(input, caller, Cursor::of(ask.request));
+            return sweep(input, caller, Cursor::of(call));
         }
         Some("stale-contracts") if is_revoke => {
             return Err(Failure::new(
@@ -131,10 +221,8 @@ pub(super) fn end(
         }
     }
     let id = input.synthesis_id.ok_or_else(|| missing("synthesis_id"))?;
-    Ok(Answer::at_seal(move |change, exchange| {
-        let row = change
-            .get_unexpired::<ContractRow>(&rows::contract(&id))?
-            .ok_or_else(contracts::not_found)?;
+    Ok(Answer::at_commit(move |tx, receipt| {
+        let row = tx.get_unexpired(&CONTRACTS.key(&id))?.ok_or_else(contract_not_found)?;
         if row.holder != caller && !(is_revoke && is_operator) {
             return Err(Failure::new(
                 403,
@@ -142,21 +230,19 @@ pub(super) fn end(
                 "only its holder releases a contract, and only its holder or an operator revokes one",
             ));
         }
-        let state = row.state(change.now).to_owned();
-        if state != "active" {
-            exchange.acts = false;
-            return Ok(Reply::result(json!({"synthesis_id": id, "status": state, "noop": true})));
+        if !row.is_active(tx.now) {
+            receipt.set_acts(false);
+            return Ok(Reply::result(
+                json!({"synthesis_id": id, "status": row.state(tx.now), "noop": true}),
+            ));
         }
-        let audit_id = contracts::end(
-            change,
-            row,
-            Ending {
-                event_type,
-                authorized_by: caller.label(),
-                reason: input.reason,
-                actor: input.actor,
-            },
-        )?;
+        let ending = ContractEvent {
+            event_type,
+            authorized_by: caller.authorizer(),
+            reason: input.reason,
+            actor: input.actor,
+        };
+        let audit_id = end_contract(tx, row, ending)?;
         let status = if is_revoke { "revoked" } else { "released" };
         Ok(Reply::result(
             json!({"synthesis_id": id, "status": status, "noop": false, "event_type": event_type, "audit_id": audit_id}),
@@ -164,57 +250,49 @@ pub(super) fn end(
     }))
 }
 
-fn sweep(End { mode, actor, .. }: End, operator: Owner, cursor: Cursor) -> Result<Answer, Failure> {
+/// Holds each active contract against the present version of its recipe.
+fn sweep(
+    End { mode, actor, .. }: End,
+    operator: CallerKey,
+    cursor: Cursor,
+) -> Result<Answer, Failure> {
     let mode = mode.map(OnChange::deserialize).transpose().map_err(|_| {
         Failure::new(400, "invalid-mode", "mode is neither grandfather nor invalidate; give one")
     })?;
-    let after = cursor.parse::<String>()?.map(|id| rows::contract(&id));
-    Ok(Answer::at_seal(move |change: &mut Change<'_>, _| {
-        let setup = change.host.setup();
-        let (mode, keys) = (
-            mode.unwrap_or(setup.config.policies.rcns.on_policy_change),
-            change.keys(rows::CONTRACTS, after.as_deref(), SWEPT_AT_ONCE_MAX)?,
-        );
+    let after = cursor.parse::<String>()?;
+    Ok(Answer::at_commit(move |tx, _| {
+        let setup = tx.view.setup();
+        let mode = mode.unwrap_or(setup.config.policies.rcns.on_policy_change);
+        let ids = tx.keys(CONTRACTS.all().after(after.as_deref()), SWEPT_AT_ONCE_MAX)?;
         let mut examined = Vec::new();
-        for key in &keys {
-            let row = change
-                .get_unexpired::<ContractRow>(key)?
-                .filter(|row| row.state(change.now) == "active");
-            let Some((lineage, row)) =
-                row.and_then(|row| Some((row.synthesis.lineage.clone()?, row)))
-            else {
-                continue;
-            };
+        for id in &ids {
+            let row = tx.get_unexpired(&CONTRACTS.key(id))?.filter(|row| row.is_active(tx.now));
+            let Some(lineage) = row.and_then(|row| row.synthesis.lineage) else { continue };
             let current = setup.recipes.get(&lineage.recipe_name).map(|recipe| &recipe.version);
             let disposition = match mode {
-                _ if current == Some(&lineage.recipe_version) => "unchanged",
-                OnChange::Grandfather => "grandfathered",
-                OnChange::Invalidate => "evicted",
+                _ if current == Some(&lineage.recipe_version) => Disposition::Unchanged,
+                OnChange::Grandfather => Disposition::Grandfathered,
+                OnChange::Invalidate => Disposition::Evicted,
             };
-            examined.push(json!({"synthesis_id": row.synthesis.id, "recipe_name": lineage.recipe_name, "recipe_version": lineage.recipe_version,
-                "current_version": current, "disposition": disposition}));
-            if disposition == "evicted" {
-                let (reason, actor) = (
-                    Some("policy-change-invalidation".to_owned()),
-                    actor.clone().or(Some(operator.agent.to_string())),
-                );
-                contracts::end(
-                    change,
-                    row,
-                    Ending {
-                        event_type: EventType::ContractReleased,
-                        authorized_by: operator.label(),
-                        reason,
-                        actor,
-                    },
-                )?;
+            examined.push(json!({
+                "synthesis_id": id,
+                "recipe_name": lineage.recipe_name,
+                "recipe_version": lineage.recipe_version,
+                "current_version": current,
+                "disposition": disposition,
+            }));
+            if disposition == Disposition::Evicted {
+                let ending = ContractEvent {
+                    event_type: EventType::ContractReleased,
+                    authorized_by: operator.authorizer(),
+                    reason: Some("policy-change-invalidation".to_owned()),
+                    actor: actor.clone().or(Some(operator.agent.to_string())),
+                };
+                end_if_active(tx, id, ending)?;
             }
         }
-        let last = keys
-            .last()
-            .filter(|_| keys.len() == SWEPT_AT_ONCE_MAX)
-            .map(|key| String::from_utf8_lossy(&key[rows::CONTRACTS.len()..]));
+        let last = ids.last().filter(|_| ids.len() == SWEPT_AT_ONCE_MAX);
         Ok(Reply::result(json!({"mode": mode, "contracts": examined}))
-            .with(header::CONTINUATION_TOKEN, last))
+            .with_header(header::CONTINUATION_TOKEN, last))
     }))
 }

@@ -1,49 +1,57 @@
 //! Contracts as rows: issued, listed and ended, each with an event on its holder's stream.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
+use agtp_core::{
+    error::StoreError,
+    ids::new_id,
+    request::{Authorizer, CallerKey},
+    rows::Rows,
+    shard::Transaction,
+};
 use agtp_model::{AgentId, Digest, EventType, Failure, Path, Timestamp};
 use agtp_recipes::{Origin, Synthesis};
-use agtp_wire::signed::Event;
 use serde_json::{Value, json};
 
-use super::synthesis::Plan;
-use crate::{
-    change::Change,
-    error::internal,
-    host::{Host, new_id},
-    rows::{self, ContractRow, Expiring, Holding, Owner},
-    sessions,
-    setup::HOST,
+use super::{
+    Negotiation,
+    rows::{CHECKED_VERBS, CONTRACTS, ContractRow, ContractState, HOLDINGS, HeldContractRow},
+    synthesis::Plan,
 };
+use crate::sessions;
 
 const CHECKED_AT_ONCE_MAX: usize = 256;
 
-pub(super) struct Terms {
-    pub(super) holder: Owner,
-    pub(super) target: AgentId,
-    pub(super) origin: Origin,
-    pub(super) is_persistent: bool,
-    pub(super) lifetime: Duration,
-    pub(super) session_id: Option<String>,
-    pub(super) must_be_presented: bool,
+pub(crate) struct ContractTerms {
+    pub(crate) holder: CallerKey,
+    pub(crate) target: AgentId,
+    pub(crate) origin: Origin,
+    pub(crate) is_persistent: bool,
+    pub(crate) lifetime: Duration,
+    pub(crate) session_id: Option<String>,
+    pub(crate) must_be_presented: bool,
 }
 
-/// Why, and on whose word, a contract ends.
-pub(crate) struct Ending {
+/// What happens to a contract, why, and on whose word. It goes on its holder's lifecycle stream.
+pub(crate) struct ContractEvent {
     pub(crate) event_type: EventType,
-    pub(crate) authorized_by: String,
+    pub(crate) authorized_by: Authorizer,
     pub(crate) reason: Option<String>,
     pub(crate) actor: Option<String>,
 }
 
 impl ContractRow {
-    pub(crate) fn state(&self, now: Timestamp) -> &str {
-        self.ended.as_deref().unwrap_or(if self.synthesis.expires_at <= now {
-            "expired"
+    pub(crate) fn state(&self, now: Timestamp) -> ContractState {
+        let by_time = if self.synthesis.expires_at <= now {
+            ContractState::Expired
         } else {
-            "active"
-        })
+            ContractState::Active
+        };
+        self.ended.unwrap_or(by_time)
+    }
+
+    pub(crate) fn is_active(&self, now: Timestamp) -> bool {
+        self.state(now) == ContractState::Active
     }
 
     /// What anyone may know of it.
@@ -62,7 +70,8 @@ impl ContractRow {
             .iter()
             .map(|step| json!({"method": step.call.method, "path": step.call.path}));
         let mut offer = self.summary();
-        (offer["endpoint"], offer["steps"]) = (self.synthesis.endpoint.clone(), steps.collect());
+        offer["endpoint"] = self.synthesis.endpoint.clone();
+        offer["steps"] = steps.collect();
         offer
             .as_object_mut()
             .into_iter()
@@ -71,23 +80,21 @@ impl ContractRow {
     }
 }
 
-pub(crate) fn find(host: &Host, id: &str) -> Result<Option<ContractRow>, Failure> {
-    let row: Option<Expiring<ContractRow>> =
-        rows::get(&host.store, &rows::contract(id)).map_err(internal)?;
-    Ok(row.map(|row| row.value))
+pub(crate) fn find_contract(rows: &Rows, id: &str) -> Result<Option<ContractRow>, StoreError> {
+    Ok(rows.get(&CONTRACTS.key(id))?.map(|row| row.value))
 }
 
 /// An agent's active contracts, the oldest first.
-pub(crate) fn holdings(host: &Host, holder: AgentId) -> Result<Vec<Holding>, Failure> {
-    let rows = host
-        .store
-        .scan(&rows::contracts_of(holder), None)
-        .map(|pair| rows::decode::<Expiring<Holding>>(&pair?.1));
-    let (rows, now) = (rows.collect::<Result<Vec<_>, _>>().map_err(internal)?, host.clock.now());
-    Ok(rows.into_iter().filter(|row| row.until > now).map(|row| row.value).collect())
+pub(crate) fn holdings(
+    rows: &Rows,
+    holder: AgentId,
+    now: Timestamp,
+) -> Result<Vec<HeldContractRow>, StoreError> {
+    let all = rows.values(HOLDINGS.under(holder)).collect::<Result<Vec<_>, _>>()?;
+    Ok(all.into_iter().filter(|row| row.until > now).map(|row| row.value).collect())
 }
 
-pub(crate) fn not_found() -> Failure {
+pub(crate) fn contract_not_found() -> Failure {
     Failure::new(
         404,
         "synthesis-not-found",
@@ -95,22 +102,25 @@ pub(crate) fn not_found() -> Failure {
     )
 }
 
-pub(super) fn issue(
-    change: &mut Change<'_>,
+pub(crate) fn issue_contract(
+    tx: &mut Transaction<'_>,
     Plan { endpoint, recipe, lineage }: Plan,
-    terms: Terms,
+    terms: ContractTerms,
 ) -> Result<ContractRow, Failure> {
-    let Terms { holder, target, origin, is_persistent, lifetime, session_id, must_be_presented } =
-        terms;
-    change.lock();
-    change.view.known(holder.agent)?.may_call()?;
-    if let Some(session) =
-        session_id.as_ref().map(|id| sessions::find(change, id)).transpose()?.flatten()
-    {
-        session.check_open(change, &holder, true)?;
-    }
-    let most = change.host.limits.contracts_per_agent.get();
-    if holdings(change.host, holder.agent)?
+    let ContractTerms {
+        holder,
+        target,
+        origin,
+        is_persistent,
+        lifetime,
+        session_id,
+        must_be_presented,
+    } = terms;
+    tx.lock();
+    tx.view.known(holder.agent)?.may_call()?;
+    session_id.as_ref().map_or(Ok(()), |id| sessions::check_open_if_known(tx, id, &holder))?;
+    let most = tx.limits().contracts_per_agent.get();
+    if holdings(tx.committed(), holder.agent, tx.now)?
         .iter()
         .filter(|held| held.is_proven == holder.is_proven)
         .count()
@@ -121,11 +131,13 @@ pub(super) fn issue(
         );
         return Err(Failure::new(429, "too-many-contracts", explanation).retry_after(60));
     }
-    let (id, expires_at) = (format!("syn-{}", new_id()), change.now.plus(lifetime));
+    let id = format!("syn-{}", new_id());
+    let expires_at = tx.now.plus(lifetime);
     let [method, path] =
         ["method", "path"].map(|field| endpoint[field].as_str().unwrap_or_default());
-    let (method, path) = (method.to_owned(), Path::split_agent(path).1.to_owned());
-    let holding = Holding {
+    let method = method.to_owned();
+    let path = Path::split_agent(path).1.to_owned();
+    let holding = HeldContractRow {
         id: id.clone(),
         is_proven: holder.is_proven,
         target,
@@ -134,8 +146,8 @@ pub(super) fn issue(
         session_id: session_id.clone(),
         must_be_presented,
     };
-    change.put_until(&rows::holding(holder.agent, &id), holding, expires_at);
-    let authorized_by = holder.label();
+    tx.put_until(&HOLDINGS.key((holder.agent, &id)), &holding, expires_at);
+    let authorized_by = holder.authorizer();
     let synthesis = Synthesis {
         id,
         endpoint,
@@ -143,15 +155,15 @@ pub(super) fn issue(
         lineage,
         origin,
         is_persistent,
-        issued_at: change.now,
+        issued_at: tx.now,
         expires_at,
     };
     let row = ContractRow { synthesis, holder, target, session_id, ended: None };
-    save(change, &row, expires_at);
-    note(
-        change,
+    save(tx, &row, expires_at);
+    append_event(
+        tx,
         &row,
-        Ending {
+        ContractEvent {
             event_type: EventType::ContractAccepted,
             authorized_by,
             reason: None,
@@ -162,104 +174,110 @@ pub(super) fn issue(
 }
 
 /// One that is revoked is remembered as such. One that is released is forgotten.
-pub(crate) fn end(
-    change: &mut Change<'_>,
+pub(crate) fn end_contract(
+    tx: &mut Transaction<'_>,
     mut row: ContractRow,
-    ending: Ending,
+    ending: ContractEvent,
 ) -> Result<agtp_model::AuditId, Failure> {
-    change.delete(&rows::holding(row.holder.agent, &row.synthesis.id));
+    tx.delete(&HOLDINGS.key((row.holder.agent, &row.synthesis.id)));
     if ending.event_type == EventType::ContractRevoked {
-        row.ended = Some("revoked".to_owned());
-        save(change, &row, change.now);
+        row.ended = Some(ContractState::Revoked);
+        save(tx, &row, tx.now);
     } else {
-        change.delete(&rows::contract(&row.synthesis.id));
+        tx.delete(&CONTRACTS.key(&row.synthesis.id));
     }
-    note(change, &row, ending)
+    append_event(tx, &row, ending)
 }
 
-/// Like any expiry, it has no event.
+/// Ends the contracts that were made in a session. Like any expiry, that has no event.
 pub(crate) fn end_with_session(
-    change: &mut Change<'_>,
+    tx: &mut Transaction<'_>,
     holder: AgentId,
     session_id: &str,
 ) -> Result<(), Failure> {
-    for held in holdings(change.host, holder)?
+    for held in holdings(tx.committed(), holder, tx.now)?
         .into_iter()
         .filter(|held| held.session_id.as_deref() == Some(session_id))
     {
-        change.delete(&rows::holding(holder, &held.id));
-        if let Some(row) = find(change.host, &held.id)? {
-            save(change, &ContractRow { ended: Some("expired".to_owned()), ..row }, change.now);
+        tx.delete(&HOLDINGS.key((holder, &held.id)));
+        if let Some(row) = find_contract(tx.committed(), &held.id)? {
+            save(tx, &ContractRow { ended: Some(ContractState::Expired), ..row }, tx.now);
         }
     }
     Ok(())
 }
 
-/// Revokes the contracts that use a verb which the catalog has lost. It reads them only if the
-/// catalog's verbs have changed.
-pub(crate) fn drop_unspoken(host: &Arc<Host>) -> Result<(), Failure> {
-    let setup = host.setup();
-    let verbs: std::collections::BTreeSet<_> =
-        setup.catalog.verbs().chain(setup.policy.custom.iter().map(String::as_str)).collect();
-    let (digest, mut after) = (Digest::of(json!(verbs).to_string()), None);
-    while rows::get(&host.store, rows::CONTRACT_VERBS).map_err(internal)? != Some(digest) {
-        after = host.change(|change| {
-            let mut keys = change.keys(rows::CONTRACTS, after.as_deref(), CHECKED_AT_ONCE_MAX)?;
-            for key in &keys {
-                let Some(row) = change
-                    .get_unexpired::<ContractRow>(key)?
-                    .filter(|row| row.state(change.now) == "active")
-                else {
-                    continue;
-                };
-                let lost =
-                    row.synthesis.verbs().find(|verb| !verbs.contains(verb)).map(String::from);
-                if let Some(lost) = lost {
-                    let reason = Some(format!("{lost} was removed from the catalog"));
-                    end(
-                        change,
-                        row,
-                        Ending {
-                            event_type: EventType::ContractRevoked,
-                            authorized_by: HOST.to_owned(),
-                            reason,
-                            actor: None,
-                        },
-                    )?;
-                }
-            }
-            if keys.len() < CHECKED_AT_ONCE_MAX {
-                change.put(rows::CONTRACT_VERBS, &digest);
-            }
-            Ok(keys.pop())
-        })?;
+/// Ends a contract, if it is still active.
+pub(crate) fn end_if_active(
+    tx: &mut Transaction<'_>,
+    id: &str,
+    ending: ContractEvent,
+) -> Result<(), Failure> {
+    match tx.get_unexpired(&CONTRACTS.key(id))?.filter(|row| row.is_active(tx.now)) {
+        Some(row) => end_contract(tx, row, ending).map(drop),
+        None => Ok(()),
     }
-    Ok(())
 }
 
-fn save(change: &mut Change<'_>, row: &ContractRow, ends_at: Timestamp) {
-    change.put_until(
-        &rows::contract(&row.synthesis.id),
+impl Negotiation {
+    /// Revokes the contracts that use a verb which the catalog has lost. It reads them only if the
+    /// catalog's verbs have changed.
+    pub fn revoke_for_removed_verbs(&self) -> Result<(), Failure> {
+        let setup = self.shard.setup();
+        let verbs: BTreeSet<_> =
+            setup.catalog.verbs().chain(setup.policy.custom.iter().map(String::as_str)).collect();
+        let digest = Digest::of(json!(verbs).to_string());
+        let mut after: Option<String> = None;
+        while self.shard.rows().get(&CHECKED_VERBS.key(()))? != Some(digest) {
+            after = self.shard.transaction(|tx| {
+                let mut ids =
+                    tx.keys(CONTRACTS.all().after(after.as_deref()), CHECKED_AT_ONCE_MAX)?;
+                for id in &ids {
+                    let Some(row) = tx.get_unexpired(&CONTRACTS.key(id))? else { continue };
+                    if let Some(lost) = row.synthesis.verbs().find(|verb| !verbs.contains(verb)) {
+                        let ending = ContractEvent {
+                            event_type: EventType::ContractRevoked,
+                            authorized_by: Authorizer::Host,
+                            reason: Some(format!("{lost} was removed from the catalog")),
+                            actor: None,
+                        };
+                        end_if_active(tx, id, ending)?;
+                    }
+                }
+                if ids.len() < CHECKED_AT_ONCE_MAX {
+                    tx.put(&CHECKED_VERBS.key(()), &digest);
+                }
+                Ok(ids.pop())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn save(tx: &mut Transaction<'_>, row: &ContractRow, ends_at: Timestamp) {
+    tx.put_until(
+        &CONTRACTS.key(&row.synthesis.id),
         row,
-        ends_at.plus(change.host.limits.retention_seconds.duration()),
+        ends_at.plus(tx.limits().retention_seconds.duration()),
     );
 }
 
-fn note(
-    change: &mut Change<'_>,
+fn append_event(
+    tx: &mut Transaction<'_>,
     ContractRow { synthesis, holder, .. }: &ContractRow,
-    ending: Ending,
+    ending: ContractEvent,
 ) -> Result<agtp_model::AuditId, Failure> {
-    let status = change.view.known(holder.agent)?.standing.status;
-    let mut event =
-        Event::first(holder.agent, &change.host.server_id, ending.authorized_by, change.now);
-    (event.event_type, event.previous_status, event.new_status) =
-        (ending.event_type, Some(status), status);
-    (event.reason, event.actor, event.synthesis_id) =
-        (ending.reason, ending.actor, Some(synthesis.id.clone()));
+    let status = tx.view.known(holder.agent)?.standing.status;
+    let mut event = ending.authorized_by.event(tx, holder.agent);
+    event.event_type = ending.event_type;
+    event.previous_status = Some(status);
+    event.new_status = status;
+    event.reason = ending.reason;
+    event.actor = ending.actor;
+    event.synthesis_id = Some(synthesis.id.clone());
     [event.method, event.path] =
         ["method", "path"].map(|field| synthesis.endpoint[field].as_str().map(String::from));
-    (event.recipe_lineage, event.negotiation_origin) =
-        (synthesis.lineage.clone(), Some(synthesis.origin.as_str().to_owned()));
-    change.append_event(event)
+    event.recipe_lineage = synthesis.lineage.clone();
+    event.negotiation_origin = Some(synthesis.origin.as_str().to_owned());
+    Ok(tx.append_event(event)?)
 }

@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Failure, Period};
+use agtp_core::{
+    ids::new_id,
+    request::{Answer, Method, MethodCall, Reply},
+    setup::{HOST_OR_AGENT, InputRule, MethodSpec},
+};
+use agtp_model::{Failure, Impact, Period};
 use agtp_wire::{
     body::{Document, Format},
     header,
@@ -11,18 +16,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Ask, refuse_stand_in};
-use crate::{
-    host::{Host, new_id},
-    negotiation,
-    pipeline::{Answer, Exchange, Reply, unnamed},
-    rows::{self, Owner, ProposalRow},
+use super::{
+    Negotiation,
+    rows::{ANSWERS, PENDING_PROPOSALS, ProposalRow},
 };
 
 /// Only the schema is used. The definition's own checks come with their own status codes.
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it is here for the schema")]
-pub(super) struct Input {
+struct Input {
     /// The definition: method, path, description, semantic, input_schema and output_schema.
     endpoint: Option<Value>,
     /// The same, by its name in the base draft.
@@ -38,92 +40,124 @@ pub(super) struct Input {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Poll {
+struct Poll {
     /// The `proposal_id` of a 261.
     #[schemars(length(max = 256))]
     id: String,
 }
 
-pub(super) async fn reply(
-    host: &Arc<Host>,
-    parameters: Map<String, Value>,
-    ask: &Ask<'_>,
-    exchange: &mut Exchange,
-) -> Result<Answer, Failure> {
-    let negotiation = ask
-        .request
-        .headers
-        .get(header::NEGOTIATION_ID)
-        .map_or(Ok(uuid::Uuid::now_v7()), str::parse);
-    let negotiation = negotiation.map_err(|_| {
-        Failure::new(
-            400,
-            "invalid-negotiation-id",
-            "Negotiation-ID is not a UUID; send the one that this host gave, or none",
-        )
-    })?;
-    exchange.warn(header::NEGOTIATION_ID, Some(negotiation.to_string()));
-    let (setup, caller, format) =
-        (host.setup(), ask.caller.as_ref().ok_or_else(unnamed)?, exchange.format);
-    if !setup.config.policies.synthesis_enabled {
-        return Err(Failure::new(
-            463,
-            "synthesis-disabled",
-            "this host negotiates no endpoints; use one that DISCOVER /methods lists",
-        ));
-    } else if ask.agent.as_ref().is_some_and(|agent| agent.visit.is_some()) {
-        return Err(Failure::new(
-            463,
-            "policy-refused",
-            "only this host's own agents hold contracts here; use a declared endpoint",
-        ));
-    }
-    refuse_stand_in(exchange)?;
-    let row = ProposalRow {
-        id: new_id(),
-        holder: exchange.owner()?,
-        proof: caller.proof(),
-        grant: caller.grant().clone(),
-        scope: caller.scope().clone(),
-        addressed: ask.target.as_ref().map(|agent| agent.profile.name.to_string()),
-        session_id: exchange.record.session_id.clone(),
-        parameters,
-    };
-    if setup.config.synthesis.async_evaluation_enabled && !row.sketch()?.is_incomplete() {
-        let sketch = row.sketch()?;
-        host.work_slowly(exchange.is_proven, move |_| sketch.check(&setup.catalog).map(drop))
-            .await?;
-        let pending = in_progress(&row.id, format);
-        return Ok(Answer::at_seal(move |change, _| {
-            negotiation::defer(change, row).map(|()| pending)
-        }));
-    }
-    let approved =
-        host.work_slowly(exchange.is_proven, move |host| negotiation::evaluate(host, &row)).await?;
-    Ok(Answer::at_seal(move |change, _| {
-        Ok(Reply::document(&approved.grant(change)?, Document::Plain, format).status(263))
-    }))
+/// PROPOSE: asks for a contract for an endpoint that is not declared.
+pub(crate) fn propose_method() -> Method<Arc<Negotiation>> {
+    let spec = MethodSpec::new(
+        "PROPOSE",
+        HOST_OR_AGENT,
+        "Asks for a contract for an endpoint that is not declared.",
+    );
+    Method::new(
+        MethodSpec { impact: Impact::Reversible, input: InputRule::Unchecked, ..spec },
+        Negotiation::propose,
+    )
+    .with_schema_of::<Input>()
 }
 
-pub(super) fn poll(Poll { id }: Poll, exchange: &Exchange) -> Result<Answer, Failure> {
-    let (caller, format) = (exchange.owner()?, exchange.format);
-    Ok(Answer::at_seal(move |change, _| {
-        if change.get::<ProposalRow>(&rows::proposing(&id))?.is_some_and(|row| row.holder == caller)
-        {
-            return Ok(in_progress(&id, format));
-        }
-        let answered = change
-            .get_unexpired::<(Owner, Result<Value, Failure>)>(&rows::proposal(&id))?
-            .filter(|(holder, _)| *holder == caller);
-        let (_, answer) = answered.ok_or_else(|| {
+/// QUERY: returns the answer to a deferred proposal.
+pub(crate) fn proposal_method() -> Method<Arc<Negotiation>> {
+    let spec = MethodSpec::new(
+        "QUERY",
+        &["/proposals/{id}"],
+        "Returns the answer to a deferred proposal.",
+    );
+    Method::new(spec, Negotiation::poll)
+}
+
+impl Negotiation {
+    async fn propose(
+        self: &Arc<Self>,
+        parameters: Map<String, Value>,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        let negotiation = call
+            .incoming
+            .header(header::NEGOTIATION_ID)
+            .map_or(Ok(uuid::Uuid::now_v7()), str::parse);
+        let negotiation = negotiation.map_err(|_| {
             Failure::new(
-                404,
-                "proposal-not-found",
-                "the caller has no proposal with this id; check it",
+                400,
+                "invalid-negotiation-id",
+                "Negotiation-ID is not a UUID; send the one that this host gave, or none",
             )
         })?;
-        Ok(Reply::document(&answer?, Document::Plain, format).status(263))
-    }))
+        call.receipt.set_header(header::NEGOTIATION_ID, Some(negotiation.to_string()));
+        let setup = Arc::clone(&call.setup);
+        let caller = call.named()?;
+        let format = call.incoming.format;
+        if !setup.config.policies.synthesis_enabled {
+            return Err(Failure::new(
+                463,
+                "synthesis-disabled",
+                "this host negotiates no endpoints; use one that DISCOVER /methods lists",
+            ));
+        } else if call.caller.agent.as_ref().is_some_and(|agent| agent.home.is_some()) {
+            return Err(Failure::new(
+                463,
+                "policy-refused",
+                "only this host's own agents hold contracts here; use a declared endpoint",
+            ));
+        }
+        call.refuse_on_behalf()?;
+        let row = ProposalRow {
+            id: new_id(),
+            holder: call.caller_key()?.clone(),
+            proof: caller.proof(),
+            grant: caller.grant().clone(),
+            scope: caller.scope().clone(),
+            addressed: call.target.as_ref().map(|agent| agent.profile.name.to_string()),
+            session_id: call.ids.session_id.clone(),
+            parameters,
+        };
+        if setup.config.synthesis.async_evaluation_enabled && !row.sketch()?.is_incomplete() {
+            let sketch = row.sketch()?;
+            self.node
+                .run_blocking(call.caller.is_proven, self, move |_| {
+                    sketch.check(&setup.catalog).map(drop)
+                })
+                .await?;
+            let this = Arc::clone(self);
+            let pending = in_progress(&row.id, format);
+            return Ok(Answer::at_commit(move |tx, _| this.defer(tx, row).map(|()| pending)));
+        }
+        let approved = self
+            .node
+            .run_blocking(call.caller.is_proven, self, move |this| this.evaluate(&row))
+            .await?;
+        Ok(Answer::at_commit(move |tx, _| {
+            Ok(Reply::document(&approved.grant(tx)?, Document::Plain, format).status(263))
+        }))
+    }
+
+    async fn poll(
+        self: &Arc<Self>,
+        Poll { id }: Poll,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        let caller = call.caller_key()?.clone();
+        let format = call.incoming.format;
+        Ok(Answer::at_commit(move |tx, _| {
+            if tx.get(&PENDING_PROPOSALS.key(&id))?.is_some_and(|row| row.holder == caller) {
+                return Ok(in_progress(&id, format));
+            }
+            let answered =
+                tx.get_unexpired(&ANSWERS.key(&id))?.filter(|(holder, _)| *holder == caller);
+            let (_, answer) = answered.ok_or_else(|| {
+                Failure::new(
+                    404,
+                    "proposal-not-found",
+                    "the caller has no proposal with this id; check it",
+                )
+            })?;
+            Ok(Reply::document(&answer?, Document::Plain, format).status(263))
+        }))
+    }
 }
 
 fn in_progress(id: &str, format: Format) -> Reply {

@@ -2,6 +2,11 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use agtp_core::{
+    directory::{Agent, Directory},
+    request::Audience,
+    setup::{RecipeTargets, Setup},
+};
 use agtp_model::{Authority, Failure, Impact, Lineage, Terms};
 use agtp_recipes::{
     Call, Proposal, Recipe, Sketch, Step,
@@ -10,20 +15,14 @@ use agtp_recipes::{
 };
 use serde_json::{Value, json};
 
-use super::Offers;
-use crate::{
-    directory::Agent,
-    floor::{Audience, Builtins},
-    host::Host,
-    runs::Prepared,
-    setup::Setup,
-};
+use super::{Negotiation, offers::Offers};
 
 const SIMILAR_MAX: usize = 5;
 
 /// Who is asking, and of whom.
-pub(super) struct Synthesizer<'a> {
-    host: &'a Host,
+pub(crate) struct Synthesizer<'a> {
+    directory: &'a Directory,
+    planner_tries: usize,
     setup: Arc<Setup>,
     caller: &'a Authority,
     offers: Offers,
@@ -33,59 +32,63 @@ pub(super) struct Synthesizer<'a> {
 }
 
 /// A definition, and the recipe that keeps it.
-pub(crate) struct Plan {
-    pub(super) endpoint: Value,
-    pub(super) recipe: Recipe,
-    pub(super) lineage: Option<Lineage>,
+pub(super) struct Plan {
+    pub(crate) endpoint: Value,
+    pub(crate) recipe: Recipe,
+    pub(crate) lineage: Option<Lineage>,
 }
 
 impl<'a> Synthesizer<'a> {
-    pub(super) fn new(
-        host: &'a Host,
+    pub(crate) fn new(
+        negotiation: &'a Negotiation,
         caller: &'a Authority,
         target: Arc<Agent>,
     ) -> Result<Self, Failure> {
-        let own = host.directory.view().known(caller.id())?;
+        let directory = negotiation.shard.directory();
+        let own = directory.view().known(caller.id())?;
         let audience = Audience::of_agent(caller);
         let zone = if audience == Audience::Stranger && own.profile.public_key.is_some() {
-            host.directory.view().known(host.agent_id)?
+            directory.view().host_agent()?
         } else {
             own
         };
         Ok(Self {
-            host,
-            setup: host.setup(),
+            directory,
+            planner_tries: negotiation.node.limits().planner_tries.get(),
+            setup: directory.setup(),
             caller,
-            answerer: (target.id() != host.agent_id)
+            answerer: (target.id() != directory.host_id())
                 .then(|| format!("/agents/{}/", target.profile.name)),
-            offers: Offers::around(host, target, (audience, zone.zone()), Vec::new())?,
+            offers: Offers::around(directory, target, audience, zone.zone(), Vec::new())?,
         })
     }
 
     /// The last three of the seven checks. Scope comes first, wherever a plan shows what is needed.
-    pub(super) fn for_proposal(&self, mut proposal: Proposal) -> Result<Plan, Failure> {
+    pub(crate) fn for_proposal(&self, mut proposal: Proposal) -> Result<Plan, Failure> {
         self.caller.authorize(&proposal.contract.required_scopes, false)?;
-        let (method, path) = (proposal.contract.method.clone(), proposal.whole_path());
+        let method = proposal.contract.method.clone();
+        let path = proposal.whole_path();
         let (recipe, lineage) = match self
             .by_pattern((&method, &path), &|name| proposal.contract.input_schema.declares(name))?
         {
             Some(recipe) => (Recipe::clone(&recipe), Some(recipe.lineage())),
             None => (
                 self.search(&proposal, &path).map_err(|why| {
-                    self.no_plan(why, (&method, &path), &proposal.contract.description)
+                    self.no_plan(why, &method, &path, &proposal.contract.description)
                 })?,
                 None,
             ),
         };
-        let prepared = self.prepare(&recipe)?;
-        let bound = prepared.bound(&recipe);
-        let counter = || definition((&method, &path), Some(&proposal.contract.description), &bound);
+        let targets = self.find_targets(&recipe)?;
+        let bound = targets.bound(&recipe);
+        let counter = || definition(&method, &path, Some(&proposal.contract.description), &bound);
         if proposal.leaves_input_open && lineage.is_some() {
             return self.finish(
                 Sketch::of(&with_schema(proposal.definition(), bound.input_schema()))
                     .check(&self.setup.catalog)?,
-                (recipe.clone(), lineage),
-                &prepared,
+                recipe.clone(),
+                lineage,
+                &targets,
             );
         }
         let unfit = bound
@@ -111,15 +114,16 @@ impl<'a> Synthesizer<'a> {
         }
         proposal.contract.semantic.is_idempotent &=
             bound.endpoints.iter().all(|(endpoint, _)| endpoint.semantic.is_idempotent);
-        self.finish(proposal, (recipe.clone(), lineage), &prepared)
+        self.finish(proposal, recipe.clone(), lineage, &targets)
     }
 
     /// For the gate, which knows only a pair and the fields that came with it. So a plan that no
     /// pattern gives must end with that verb, at a path that shares a word with that path: with
     /// each of its segments, if it changes anything.
-    pub(super) fn for_request(
+    pub(crate) fn for_request(
         &self,
-        (method, path): (&str, &str),
+        method: &str,
+        path: &str,
         input_schema: &Value,
     ) -> Result<Plan, Failure> {
         let (recipe, lineage) = match self
@@ -143,39 +147,37 @@ impl<'a> Synthesizer<'a> {
                 };
                 (
                     self.plan(input_schema, &json!({}), Some(&last), None)
-                        .map_err(|why| self.no_plan(why, (method, path), ""))?,
+                        .map_err(|why| self.no_plan(why, method, path, ""))?,
                     None,
                 )
             }
         };
-        let prepared = self.prepare(&recipe)?;
-        let proposal = Sketch::of(&definition((method, path), None, &prepared.bound(&recipe)))
+        let targets = self.find_targets(&recipe)?;
+        let proposal = Sketch::of(&definition(method, path, None, &targets.bound(&recipe)))
             .check(&self.setup.catalog)?;
-        self.finish(proposal, (recipe.clone(), lineage), &prepared)
+        self.finish(proposal, recipe.clone(), lineage, &targets)
     }
 
     /// A whole definition that this host would approve for the verb, if it can think of one.
-    pub(super) fn counter(
+    pub(crate) fn counter(
         &self,
-        (method, path): (&str, Option<&str>),
+        method: &str,
+        path: Option<&str>,
         description: &str,
     ) -> Option<Value> {
-        let patterned = self
-            .setup
-            .recipes
-            .all()
-            .filter_map(|shelved| Some((shelved, shelved.pattern.as_ref()?)));
+        let patterned =
+            self.setup.recipes.all().filter_map(|loaded| Some((loaded, loaded.pattern.as_ref()?)));
         let mut patterned = patterned
-            .filter_map(|(shelved, pattern)| Some((shelved, pattern, path.or(pattern.path())?)));
+            .filter_map(|(loaded, pattern)| Some((loaded, pattern, path.or(pattern.path())?)));
         let (recipe, method, path) = match patterned.find(|(_, pattern, path)| {
             pattern.matches((method, path), |_| true, &self.setup.catalog)
         }) {
-            Some((shelved, _, path)) => {
-                (Recipe::clone(&shelved.recipe), method.to_owned(), path.to_owned())
+            Some((loaded, _, path)) => {
+                (Recipe::clone(&loaded.recipe), method.to_owned(), path.to_owned())
             }
             None => {
                 let tool = self
-                    .similar((method, path.unwrap_or_default()), description)
+                    .similar(method, path.unwrap_or_default(), description)
                     .into_iter()
                     .next()?;
                 let call = Call {
@@ -194,9 +196,10 @@ impl<'a> Synthesizer<'a> {
             }
         };
         Some(definition(
-            (&method, &path),
+            &method,
+            &path,
             None,
-            &Prepared::on(self.host, &self.setup, &recipe).ok()?.bound(&recipe),
+            &self.directory.recipe_targets(&self.setup, &recipe)?.bound(&recipe),
         ))
     }
 
@@ -205,14 +208,14 @@ impl<'a> Synthesizer<'a> {
         pair: (&str, &str),
         has: &dyn Fn(&str) -> bool,
     ) -> Result<Option<Arc<Recipe>>, Failure> {
-        let matching = self.setup.recipes.all().filter_map(|shelved| {
+        let matching = self.setup.recipes.all().filter_map(|loaded| {
             Some((
-                shelved
+                loaded
                     .pattern
                     .as_ref()
                     .filter(|pattern| pattern.matches(pair, has, &self.setup.catalog))?
                     .precision(),
-                &shelved.recipe,
+                &loaded.recipe,
             ))
         });
         let mut matching: Vec<_> = matching.collect();
@@ -230,7 +233,8 @@ impl<'a> Synthesizer<'a> {
     }
 
     fn search(&self, Proposal { contract, .. }: &Proposal, path: &str) -> Result<Recipe, NoPlan> {
-        let (input, output) = (contract.input_schema.document(), contract.output_schema.document());
+        let input = contract.input_schema.document();
+        let output = contract.output_schema.document();
         let has_verb = |tool: &Tool<'_>| {
             tool.contract.method == contract.method && (contract.acts() || !tool.contract.acts())
         };
@@ -258,10 +262,10 @@ impl<'a> Synthesizer<'a> {
             output,
             last: if self.answerer.is_some() { Some(&ends_there) } else { last },
             steps_max: self.setup.config.policies.max_synthesis_depth.get(),
-            budget: self.host.limits.planner_tries.get(),
+            budget: self.planner_tries,
         };
         let find = |scope| {
-            let mut tools = self.offers.tools(self.host, &self.setup, scope);
+            let mut tools = self.offers.tools(self.directory, &self.setup, scope);
             tools
                 .iter_mut()
                 .filter(|tool| pair == Some((&tool.contract.method, &tool.path)))
@@ -272,11 +276,11 @@ impl<'a> Synthesizer<'a> {
             .or_else(|why| if why == NoPlan::Impossible { find(None) } else { Err(why) })
     }
 
-    fn prepare(&self, recipe: &Recipe) -> Result<Prepared, Failure> {
-        let prepared = Prepared::on(self.host, &self.setup, recipe).map_err(|_| {
+    fn find_targets(&self, recipe: &Recipe) -> Result<RecipeTargets, Failure> {
+        let targets = self.directory.recipe_targets(&self.setup, recipe).ok_or_else(|| {
             reject("composition-impossible", "a step of its recipe has no endpoint now")
         })?;
-        self.caller.authorize(&prepared.scopes, false)?;
+        self.caller.authorize(&targets.scopes, false)?;
         let most = self.setup.config.policies.max_synthesis_depth.get();
         if recipe.steps.len() > most {
             return Err(reject(
@@ -284,21 +288,23 @@ impl<'a> Synthesizer<'a> {
                 format!("its recipe has more steps than max_synthesis_depth, {most}"),
             ));
         }
-        Ok(prepared)
+        Ok(targets)
     }
 
     /// The definition says what the steps do, whatever the proposer hoped.
     fn finish(
         &self,
         mut proposal: Proposal,
-        (recipe, lineage): (Recipe, Option<Lineage>),
-        prepared: &Prepared,
+        recipe: Recipe,
+        lineage: Option<Lineage>,
+        targets: &RecipeTargets,
     ) -> Result<Plan, Failure> {
-        let (bound, path, method) =
-            (prepared.bound(&recipe), proposal.whole_path(), proposal.contract.method.clone());
+        let bound = targets.bound(&recipe);
+        let path = proposal.whole_path();
+        let method = proposal.contract.method.clone();
         let is_safe = agtp_model::Floor::named(&method).is_some_and(agtp_model::Floor::is_safe);
         if bound.acts() && (!proposal.contract.acts() || is_safe) {
-            let counter = (!is_safe).then(|| definition((&method, &path), None, &bound));
+            let counter = (!is_safe).then(|| definition(&method, &path, None, &bound));
             return Err(reject(
                 "composition-impossible",
                 "its recipe changes something, so it cannot be informational",
@@ -307,7 +313,7 @@ impl<'a> Synthesizer<'a> {
         }
         let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
         if !self.setup.offers(&method)
-            || Builtins::standard().router().find(&method, &segments).is_some()
+            || self.setup.builtins.router().find(&method, &segments).is_some()
         {
             return Err(reject(
                 "policy-refused",
@@ -317,7 +323,9 @@ impl<'a> Synthesizer<'a> {
             ));
         }
         // A contract is no way round an endpoint that the operator has declared.
-        let declared = crate::runs::declared_scopes(self.host, &self.setup, (&method, &path));
+        let declared =
+            self.setup.step_endpoint(&method, &path, &|label| self.directory.kind_of(label));
+        let declared = declared.ok().map(|endpoint| endpoint.contract().required_scopes.clone());
         let ends_with_it = recipe
             .steps
             .last()
@@ -334,7 +342,7 @@ impl<'a> Synthesizer<'a> {
         contract.required_scopes = contract
             .required_scopes
             .iter()
-            .chain(prepared.scopes.iter())
+            .chain(targets.scopes.iter())
             .chain(declared.iter())
             .cloned()
             .collect();
@@ -342,15 +350,15 @@ impl<'a> Synthesizer<'a> {
         Ok(Plan { endpoint: proposal.definition(), recipe: recipe.clone(), lineage })
     }
 
-    fn no_plan(&self, why: NoPlan, (method, path): (&str, &str), description: &str) -> Failure {
+    fn no_plan(&self, why: NoPlan, method: &str, path: &str, description: &str) -> Failure {
         let failure = match why {
             NoPlan::Ambiguous(plans) => return reject("ambiguous", "two plans are equally good; propose it below one agent, or with more telling fields").with("plans", plans),
             NoPlan::TooHard => reject("composition-impossible", "the search ran out of its budget; propose something smaller"),
             NoPlan::Impossible => reject("composition-impossible", "no chain of endpoints leads from this input to this output; see similar"),
         };
         let line = |tool: &Tool<'_>| json!({"method": tool.contract.method, "path": tool.path, "description": tool.contract.description});
-        let similar: Vec<_> = self.similar((method, path), description).iter().map(line).collect();
-        self.counter((method, Some(path)), description)
+        let similar: Vec<_> = self.similar(method, path, description).iter().map(line).collect();
+        self.counter(method, Some(path), description)
             .into_iter()
             .fold(failure.with("similar", similar), |failure, counter| {
                 failure.with("counter_proposal", counter)
@@ -358,7 +366,7 @@ impl<'a> Synthesizer<'a> {
     }
 
     /// Those that the caller may use and that share words with what it asked, its verb first.
-    fn similar(&self, (method, path): (&str, &str), description: &str) -> Vec<Tool<'_>> {
+    fn similar(&self, method: &str, path: &str, description: &str) -> Vec<Tool<'_>> {
         let wanted = Terms::of(&format!(
             "{method} {} {description:.1000}",
             agtp_model::Path::split_agent(path).1
@@ -369,7 +377,7 @@ impl<'a> Synthesizer<'a> {
                 tool.contract.terms().iter().filter(|term| wanted.contains(term)).count(),
             )
         };
-        let tools = self.offers.tools(self.host, &self.setup, Some(self.caller.scope()));
+        let tools = self.offers.tools(self.directory, &self.setup, Some(self.caller.scope()));
         let mut rated: Vec<_> = tools
             .into_iter()
             .map(|tool| (rate(&tool), tool))
@@ -380,12 +388,12 @@ impl<'a> Synthesizer<'a> {
     }
 }
 
-pub(super) fn reject(reason: &'static str, explanation: impl ToString) -> Failure {
+pub(crate) fn reject(reason: &'static str, explanation: impl ToString) -> Failure {
     Failure::new(463, reason, explanation)
 }
 
 /// The endpoint that a recipe makes by itself.
-fn definition((method, path): (&str, &str), description: Option<&str>, bound: &Bound<'_>) -> Value {
+fn definition(method: &str, path: &str, description: Option<&str>, bound: &Bound<'_>) -> Value {
     let Some((last, _)) = bound.endpoints.last() else { return Value::Null };
     let description =
         bound.recipe.description.as_deref().or(description).unwrap_or(&last.description);
