@@ -2,25 +2,22 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Failure, Status};
+use agtp_core::{
+    directory::Mark,
+    request::{Method, MethodCall, Reply},
+    setup::MethodSpec,
+};
+use agtp_model::{Failure, Impact, Status};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Ask, transition};
-use crate::{
-    directory::Mark,
-    error::internal,
-    host::Host,
-    lifecycle::Change,
-    pipeline::{Exchange, Reply},
-    rows,
-};
+use super::{Lifecycle, step::StatusChange};
 
 const AGENTS_PER_CALL_MAX: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+struct Input {
     /// The `org_domain` of their Geneses.
     domain: String,
     /// Why, for each event.
@@ -28,30 +25,43 @@ pub(super) struct Input {
     reason: Option<String>,
 }
 
-/// Whoever holds a key finds only the agents that it has issued.
-pub(super) async fn reply(
-    host: &Arc<Host>,
-    Input { domain, reason }: Input,
-    ask: &Ask<'_>,
-    exchange: &mut Exchange,
-) -> Result<Reply, Failure> {
-    let issuer = ask.peer.key().unwrap_or(host.registrar.public_key());
-    let authorized_by = transition::require_issuer(ask, &issuer, exchange)?;
-    let (prefix, mut suspended) = (Mark::active_in(&issuer, &domain).prefix(), Vec::new());
-    let active = || host.store.scan(&prefix, None).map(|row| rows::decode(&row?.1));
-    for agent in
-        active().take(AGENTS_PER_CALL_MAX).collect::<Result<Vec<_>, _>>().map_err(internal)?
-    {
-        let change = Change {
-            wanted: Status::Suspended,
-            authorized_by: authorized_by.clone(),
-            reason: reason.clone(),
-            ..Change::default()
-        };
-        suspended.extend(transition::apply(host, agent, change).await?.event.map(|_| agent));
+/// DEACTIVATE: suspends the agents that a registrar issued for a domain.
+pub(crate) fn suspend_domain_method() -> Method<Arc<Lifecycle>> {
+    let spec = MethodSpec::new(
+        "DEACTIVATE",
+        &["/domains/{domain}"],
+        "Suspends the agents that a registrar issued for a domain.",
+    );
+    Method::new(
+        MethodSpec { impact: Impact::Reversible, is_open: true, ..spec },
+        Lifecycle::suspend_domain,
+    )
+}
+
+impl Lifecycle {
+    /// Whoever holds a key finds only the agents that it has issued.
+    async fn suspend_domain(
+        self: &Arc<Self>,
+        Input { domain, reason }: Input,
+        mut call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let issuer = call.incoming.source.key().unwrap_or(self.node.registrar().public_key());
+        let authorized_by = call.require_issuer(issuer)?;
+        let active = || self.shard.directory().names(Some(Mark::active_in(&issuer, &domain)), None);
+        let agents = active().take(AGENTS_PER_CALL_MAX).collect::<Result<Vec<_>, _>>()?;
+        let mut suspended = Vec::new();
+        for (_, agent) in agents {
+            let change = StatusChange {
+                wanted: Status::Suspended,
+                authorized_by,
+                reason: reason.clone(),
+                ..StatusChange::default()
+            };
+            suspended.extend(self.ask(agent, change).await?.event.map(|_| agent));
+        }
+        call.receipt.set_acts(!suspended.is_empty());
+        Ok(Reply::result(
+            json!({"domain": domain, "suspended": suspended, "has_more": active().next().is_some()}),
+        ))
     }
-    exchange.acts = !suspended.is_empty();
-    Ok(Reply::result(
-        json!({"domain": domain, "suspended": suspended, "has_more": active().next().is_some()}),
-    ))
 }

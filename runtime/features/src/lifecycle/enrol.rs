@@ -1,65 +1,78 @@
 //! How agents enter the store, each with its first event.
 
-use std::sync::Arc;
-
-use agtp_model::{AgentId, AuditId};
-use agtp_storage::{Batch, Error};
-use agtp_wire::signed::Event;
+use agtp_core::{
+    error::StoreError,
+    files::AgentFiles,
+    request::Authorizer,
+    rows::{AgentRow, DOCUMENTS, Documents, NAMES, Standing, StoredRows},
+    shard::DirectoryEdit,
+};
+use agtp_model::{AgentId, AgentName, AuditId, Profile, PublicKey};
 use serde_json::json;
 
 use super::{
-    Change, Step, append, apply,
-    newcomers::{Import, Newcomers, Refused},
-};
-use crate::{
-    AgentFiles,
-    directory::Edit,
-    host::Host,
-    rows::{self, AgentRow, Documents, LostChanges, Standing},
+    Lifecycle,
+    newcomers::{EnrolmentError, Import, Newcomers},
+    restore::{LostChanges, take_lost_changes},
+    step::{StatusChange, Step},
 };
 
 /// Agents that are added together or not at all. No other agent changes meanwhile.
-pub(crate) struct Enrolments<'h> {
-    host: &'h Host,
-    edit: Edit<'h>,
-    authorized_by: String,
-    changed: Vec<AgentRow>,
-    newcomers: Newcomers<'h>,
-    /// Commits with them.
-    pub(crate) batch: Batch,
+pub struct Enrolments<'a> {
+    /// The edit that they commit in. Other changes can go with them.
+    pub edit: DirectoryEdit<'a>,
+    authorized_by: Authorizer,
+    registrar: PublicKey,
+    newcomers: Newcomers<'a>,
 }
 
-impl<'h> Enrolments<'h> {
-    pub(crate) fn begin(host: &'h Host, authorized_by: String) -> Self {
-        Self {
-            host,
-            edit: host.directory.edit(),
-            authorized_by,
-            changed: Vec::new(),
-            newcomers: Newcomers::new(&*host.store, host.limits, host.clock.now()),
-            batch: Batch::default(),
-        }
+impl Lifecycle {
+    /// Begins an edit of the directory that adds agents on somebody's word.
+    pub fn enrol(&self, authorized_by: Authorizer) -> Enrolments<'_> {
+        let edit = self.shard.edit_directory();
+        let newcomers =
+            Newcomers::new(StoredRows::Open(self.shard.rows()), *self.node.limits(), edit.tx.now);
+        Enrolments { edit, authorized_by, registrar: self.node.registrar().public_key(), newcomers }
     }
+}
 
-    pub(crate) fn stored(&self, id: AgentId) -> Result<Option<AgentRow>, Error> {
-        rows::get(&self.host.store, &rows::agent(id))
-    }
-
-    pub(crate) fn stored_as(
-        &self,
-        name: &agtp_model::AgentName,
-    ) -> Result<Option<AgentRow>, Error> {
-        (&*self.host.store as &dyn rows::Stored).agent_named(name)
-    }
-
+impl Enrolments<'_> {
     /// Adds an agent that is new in both id and name, and returns its first event.
-    pub(crate) fn add(
+    pub fn add(
         &mut self,
         files: &AgentFiles,
         sponsor: Option<AgentId>,
-    ) -> Result<AuditId, Refused> {
+    ) -> Result<AuditId, EnrolmentError> {
         let former = self.newcomers.check_new(files, sponsor)?;
         Ok(self.add_checked(files, sponsor, former)?)
+    }
+
+    /// Adds an agent, or brings the store up to its files. A known agent keeps its status.
+    pub fn import(&mut self, files: &AgentFiles) -> Result<(), EnrolmentError> {
+        let stored = match self.newcomers.check_import(files)? {
+            Import::Known(stored) => stored,
+            Import::New(former) => return Ok(self.add_checked(files, None, former).map(drop)?),
+        };
+        let tx = &mut self.edit.tx;
+        let mut row = files.update(&stored);
+        if row.profile.public_key != stored.profile.public_key {
+            tracing::warn!(agent = %row.profile.name, "its files give it a new key");
+        }
+        let key = DOCUMENTS.key(files.profile.id);
+        let documents = documents(files);
+        let has_new_documents = files.has_document && documents != tx.committed().require(&key)?;
+        if has_new_documents {
+            tx.put(&key, &documents);
+        }
+        if has_new_documents || row != stored {
+            row.standing.updated_at = tx.now;
+            self.edit.changes.agents.push(row);
+        }
+        Ok(())
+    }
+
+    pub(super) fn stored_as(&self, name: &AgentName) -> Result<Option<AgentRow>, StoreError> {
+        StoredRows::Open(self.edit.tx.committed()).agent_named(name)
     }
 
     /// `former` is the name's last holder, under its next name.
@@ -68,116 +81,40 @@ impl<'h> Enrolments<'h> {
         files: &AgentFiles,
         sponsor: Option<AgentId>,
         former: Option<AgentRow>,
-    ) -> Result<AuditId, Error> {
-        let (host, now) = (self.host, self.host.clock.now());
-        let (id, name) = (files.profile.id, &files.profile.name);
+    ) -> Result<AuditId, StoreError> {
+        let DirectoryEdit { tx, changes, .. } = &mut self.edit;
+        let Profile { id, name, .. } = &files.profile;
         if let Some(former) = former {
-            rows::put(
-                &mut self.batch,
-                &rows::name(former.profile.name.as_str()),
-                &former.profile.id,
-            );
-            self.changed.push(former);
+            tx.put(&NAMES.key(former.profile.name.as_str()), &former.profile.id);
+            changes.agents.push(former);
         }
         // The host's own agent is reached by the bare path or by its id, and is in no list.
-        if id != host.agent_id {
-            rows::put(&mut self.batch, &rows::name(name.as_str()), &id);
+        if *id != tx.view.host_id() {
+            tx.put(&NAMES.key(name.as_str()), id);
         }
-        rows::put(&mut self.batch, &rows::documents(id), &documents(files));
-        let mut row = files.to_row(Standing::new(now), sponsor);
-        let authorized_by = self.authorized_by.clone();
-        let first = append(
-            host,
-            &Event::first(id, &host.server_id, authorized_by.clone(), now),
-            &mut self.batch,
-        );
+        tx.put(&DOCUMENTS.key(*id), &documents(files));
+        let mut row = files.to_row(Standing::new(tx.now), sponsor);
+        let first = tx.append_first_event(self.authorized_by.event(tx, *id))?;
+
         // An agent that was out of service does not come back by moving here, or by a restore.
-        let lost: Option<LostChanges> = rows::get(&host.store, &rows::lost_changes(id))?;
-        let reason = Some("the status in its Identity Document".to_owned());
-        let stated =
-            Change { wanted: files.document.status(), authorized_by, reason, ..Change::default() };
-        let events = lost.iter().flat_map(LostChanges::changes_of_status).cloned();
-        let mut link = (first, 2);
-        for change in [stated]
-            .into_iter()
-            .chain(events.map(|event| Change::again(host, &files.profile, event)))
-        {
-            if let Ok(Some(step)) = Step::towards(change.wanted, &row.standing, change.is_by_host) {
-                link = (apply(host, &mut row, (step, change), link, &mut self.batch), link.1 + 1);
-            }
-        }
-        if lost.is_some() {
-            self.batch.delete(&rows::lost_changes(id));
-        }
-        self.changed.push(row);
-        Ok(first)
-    }
-
-    /// Adds an agent, or brings the store up to its files. A known agent keeps its status.
-    pub(crate) fn import(&mut self, files: &AgentFiles) -> Result<(), Refused> {
-        let id = files.profile.id;
-        let stored = match self.newcomers.check_import(files)? {
-            Import::Known(stored) => stored,
-            Import::New(former) => {
-                self.add_checked(files, None, former)?;
-                return Ok(());
-            }
+        let stated = StatusChange {
+            wanted: files.document.status(),
+            authorized_by: self.authorized_by,
+            reason: Some("the status in its Identity Document".to_owned()),
+            ..StatusChange::default()
         };
-        let mut row = files.update(&stored);
-        if row.profile.public_key != stored.profile.public_key {
-            tracing::warn!(agent = %row.profile.name, "its files give it a new key");
+        let lost = take_lost_changes(tx, *id)?;
+        let lost = lost
+            .iter()
+            .flat_map(LostChanges::changes_of_status)
+            .map(|event| StatusChange::from_event(event.clone(), &files.profile, self.registrar));
+        for change in [stated].into_iter().chain(lost) {
+            if let Ok(Some(step)) = Step::towards(change.wanted, &row.standing, change.is_by_host) {
+                step.apply(tx, &mut row, change)?;
+            }
         }
-        let documents = documents(files);
-        let has_new_documents = files.has_document
-            && documents != rows::expect(&self.host.store, &rows::documents(id))?;
-        if has_new_documents {
-            rows::put(&mut self.batch, &rows::documents(id), &documents);
-        }
-        if has_new_documents || row != stored {
-            row.standing.updated_at = self.host.clock.now();
-            self.changed.push(row);
-        }
-        Ok(())
-    }
-
-    /// Commits, and puts a setup into service in the same step.
-    pub(crate) fn commit_with(
-        self,
-        setup: Arc<crate::setup::Setup>,
-        digest: agtp_model::Digest,
-    ) -> Result<(), Error> {
-        self.edit.switch(&self.changed, self.batch, (setup, digest))
-    }
-
-    pub(crate) fn commit(self) -> Result<(), Error> {
-        if self.changed.is_empty() { Ok(()) } else { self.edit.commit(&self.changed, self.batch) }
-    }
-}
-
-impl AgentFiles {
-    pub(crate) fn to_row(&self, standing: Standing, sponsor: Option<AgentId>) -> AgentRow {
-        AgentRow {
-            profile: self.profile.clone(),
-            kind: self.kind.clone(),
-            settings: self.settings.clone(),
-            callers: self.callers.clone(),
-            sponsor,
-            templates: Vec::from_iter(self.template.clone()),
-            standing,
-        }
-    }
-
-    /// The stored row, with what the files that are there say.
-    pub(crate) fn update(&self, stored: &AgentRow) -> AgentRow {
-        let mut row = stored.clone();
-        if self.has_document {
-            row.profile = self.profile.clone();
-        }
-        if self.has_hosting {
-            (row.kind, row.settings) = (self.kind.clone(), self.settings.clone());
-            row.callers.clone_from(&self.callers);
-        }
-        row
+        changes.agents.push(row);
+        Ok(first)
     }
 }
 

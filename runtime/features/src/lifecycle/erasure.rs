@@ -1,47 +1,67 @@
-//! Erases a retired agent's state. The event comes last, so the log never says more than is so.
+//! `PURGE /agents/{agent}/state`. The event comes last, so the log never says more than is so. After a
+//! crash, ask again.
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, AuditId, EventType, Failure, Status};
-use agtp_storage::{Batch, Store};
-use agtp_wire::signed::Event;
+use agtp_core::{
+    request::{Method, MethodCall, Reply},
+    setup::MethodSpec,
+};
+use agtp_model::{AgentId, AuditId, Failure, Impact, Status};
+use serde_json::json;
 
-use crate::{host::Host, rows};
+use super::{Lifecycle, status_methods::ChangeInput, stream::FinishErasure};
 
-const KEYS_PER_BATCH: usize = 512;
-
-/// Removes its own keys and those that it has in sessions, and returns how many there were.
-pub(crate) fn remove_state(store: &Store, agent: AgentId) -> Result<usize, agtp_storage::Error> {
-    let is_its_own = |key: &[u8]| rows::agent_in_session_state(key) == Some(agent);
-    let in_sessions = store
-        .scan_keys(rows::SESSION_STATE, None)
-        .filter(|row| row.as_ref().map_or(true, |(key, _)| is_its_own(key)));
-    let (mut batch, mut erased) = (Batch::default(), 0);
-    for row in store.scan_keys(&rows::state(agent, &[]), None).chain(in_sessions) {
-        batch.delete(&row?.0);
-        erased += 1;
-        if erased % KEYS_PER_BATCH == 0 {
-            store.commit(std::mem::take(&mut batch))?.wait()?;
-        }
-    }
-    store.commit(batch).map(|_| erased)
+/// PURGE: erases a retired agent's state, for its registrar.
+pub(crate) fn purge_method() -> Method<Arc<Lifecycle>> {
+    let spec = MethodSpec::new(
+        "PURGE",
+        &["/agents/{agent}/state"],
+        "Erases a retired agent's state, for its registrar.",
+    );
+    Method::new(
+        MethodSpec {
+            impact: Impact::Irreversible,
+            is_open: true,
+            works_out_of_service: |_| true,
+            ..spec
+        },
+        Lifecycle::purge,
+    )
 }
 
-/// Empties its inbox, writes the event, and has the store compacted.
-pub(crate) fn finish(
-    host: &Arc<Host>,
-    agent: AgentId,
-    authorized_by: String,
-    reason: Option<String>,
-    actor: Option<String>,
-) -> Result<AuditId, Failure> {
-    host.change(|change| {
-        let mut event = Event::first(agent, &host.server_id, authorized_by, change.now);
-        (event.event_type, event.reason, event.actor) = (EventType::Erased, reason, actor);
-        (event.previous_status, event.new_status) = (Some(Status::Retired), Status::Retired);
-        crate::inbox::clear(change, agent)?;
-        crate::state_size::forget(change, agent);
-        change.batch.finish_erasure();
-        change.append_event(event)
-    })
+impl Lifecycle {
+    async fn purge(
+        self: &Arc<Self>,
+        input: ChangeInput,
+        mut call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let agent = call.subject(&self.shard.view(), input.agent_id)?;
+        let authorized_by = self.require_issuer_or_host(&mut call, &agent)?;
+        if agent.standing.status != Status::Retired {
+            return Err(Failure::new(
+                409,
+                "agent-not-retired",
+                "only a retired agent's state can be erased; REVOKE it first",
+            ));
+        }
+        let erasure = FinishErasure { authorized_by, reason: input.reason, actor: input.actor };
+        let (keys, audit_id) = self.erase(agent.id(), erasure).await?;
+        Ok(Reply::result(
+            json!({"agent_id": agent.id(), "erased_keys": keys, "audit_id": audit_id}),
+        ))
+    }
+
+    /// Returns how many keys it had, and the event.
+    pub(super) async fn erase(
+        &self,
+        agent: AgentId,
+        erasure: FinishErasure,
+    ) -> Result<(usize, AuditId), Failure> {
+        let keys = self
+            .node
+            .run_blocking(true, &self.shard, move |shard| Ok(shard.erase_state(agent)?))
+            .await?;
+        Ok((keys, self.ask(agent, erasure).await?))
+    }
 }

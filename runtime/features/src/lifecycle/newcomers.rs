@@ -2,23 +2,22 @@
 
 use std::collections::{HashMap, HashSet};
 
+use agtp_core::{
+    error::{Error, StoreError},
+    failures::internal,
+    files::{AgentFiles, Deployment, Limits},
+    rows::{AGENTS, AgentRow, StoredRows},
+};
 use agtp_model::{AgentId, AgentName, Failure, Invalid, Profile, PublicKey, Status, Timestamp};
 
-use crate::{
-    AgentFiles, Deployment, Error,
-    deployment::Limits,
-    error::internal,
-    rows::{self, AgentRow, Stored},
-};
-
-pub(crate) enum Refused {
+pub enum EnrolmentError {
     Conflict(String),
-    Store(agtp_storage::Error),
+    Store(StoreError),
 }
 
-impl Refused {
+impl EnrolmentError {
     /// As a fault of the agent's files.
-    pub(crate) fn blame(self, deployment: &Deployment, files: &AgentFiles) -> Error {
+    pub fn blame(self, deployment: &Deployment, files: &AgentFiles) -> Error {
         match self {
             Self::Conflict(cause) => {
                 Error::file(&deployment.agent_file(&files.profile.name, "genesis.json"), cause)
@@ -28,24 +27,24 @@ impl Refused {
     }
 }
 
-impl From<agtp_storage::Error> for Refused {
-    fn from(error: agtp_storage::Error) -> Self {
+impl From<StoreError> for EnrolmentError {
+    fn from(error: StoreError) -> Self {
         Self::Store(error)
     }
 }
 
-impl From<Refused> for Failure {
-    fn from(refused: Refused) -> Self {
+impl From<EnrolmentError> for Failure {
+    fn from(refused: EnrolmentError) -> Self {
         match refused {
-            Refused::Conflict(cause) => Self::new(409, "agent-exists", cause),
-            Refused::Store(cause) => internal(cause),
+            EnrolmentError::Conflict(cause) => Self::new(409, "agent-exists", cause),
+            EnrolmentError::Store(cause) => internal(cause),
         }
     }
 }
 
 /// Agents that are to enter together, so that they are held against each other too.
-pub(crate) struct Newcomers<'a> {
-    stored: &'a dyn Stored,
+pub struct Newcomers<'a> {
+    stored: StoredRows<'a>,
     limits: Limits,
     now: Timestamp,
     names: HashSet<AgentName>,
@@ -53,7 +52,7 @@ pub(crate) struct Newcomers<'a> {
 }
 
 /// What an agent's files mean for the store.
-pub(crate) enum Import {
+pub enum Import {
     /// With the row of the name's former holder, under its next name.
     New(Option<AgentRow>),
     /// With its row as it is stored.
@@ -61,82 +60,84 @@ pub(crate) enum Import {
 }
 
 impl<'a> Newcomers<'a> {
-    pub(crate) fn new(stored: &'a dyn Stored, limits: Limits, now: Timestamp) -> Self {
+    /// For agents that are to join those in `stored`.
+    pub fn new(stored: StoredRows<'a>, limits: Limits, now: Timestamp) -> Self {
         Self { stored, limits, now, names: HashSet::new(), ids: HashMap::new() }
     }
 
-    pub(crate) fn check_import(&mut self, files: &AgentFiles) -> Result<Import, Refused> {
-        let stored = self.stored.row::<AgentRow>(&rows::agent(files.profile.id))?;
+    /// Checks an agent from the deployment's folder, which the store may have already.
+    pub fn check_import(&mut self, files: &AgentFiles) -> Result<Import, EnrolmentError> {
+        let stored = self.stored.get(&AGENTS.key(files.profile.id))?;
         let Some(stored) = stored.filter(|stored| stored.profile.name == files.profile.name) else {
             return self.check_new(files, None).map(Import::New);
         };
         if stored.profile.public_key.is_some() && files.update(&stored).profile.public_key.is_none()
         {
-            return Err(Refused::Conflict("its documents have lost agent_public_key, which would let anyone act as it; restore that".to_owned()));
+            return Err(EnrolmentError::Conflict("its documents have lost agent_public_key, which would let anyone act as it; restore that".to_owned()));
         }
         Ok(Import::Known(stored))
     }
 
     /// Refuses an agent that is not new in both id and name. Returns the name's former holder, if it
     /// has one, under the name that it is to have instead.
-    pub(super) fn check_new(
+    pub(crate) fn check_new(
         &mut self,
         files: &AgentFiles,
         sponsor: Option<AgentId>,
-    ) -> Result<Option<AgentRow>, Refused> {
+    ) -> Result<Option<AgentRow>, EnrolmentError> {
         let Profile { id, name, issuer, .. } = &files.profile;
-        let stored = self.stored.row::<AgentRow>(&rows::agent(*id))?;
+        let stored = self.stored.get(&AGENTS.key(*id))?;
         if let Some(other) =
             stored.map(|row| row.profile.name).or(self.ids.insert(*id, name.clone()))
         {
-            return Err(Refused::Conflict(format!(
+            return Err(EnrolmentError::Conflict(format!(
                 "this Genesis is already that of {other}; use that name"
             )));
         }
         let holder = self.stored.agent_named(name)?;
         let is_held =
-            |holder: &AgentRow| !holder.yields_name((*issuer, sponsor), &self.limits, self.now);
+            |holder: &AgentRow| !yields_name(holder, *issuer, sponsor, &self.limits, self.now);
         if !self.names.insert(name.clone()) || holder.as_ref().is_some_and(is_held) {
-            return Err(Refused::Conflict(name_is_taken(name)));
+            return Err(EnrolmentError::Conflict(name_is_taken(name)));
         }
         holder.map(|former| self.renamed(former)).transpose()
     }
 
     /// It keeps its id and all its history, under a name that begins like the one that it had.
-    fn renamed(&mut self, mut former: AgentRow) -> Result<AgentRow, Refused> {
+    fn renamed(&mut self, mut former: AgentRow) -> Result<AgentRow, EnrolmentError> {
         let Profile { name, id, .. } = &former.profile;
         let name: AgentName = format!("{:.40}-{id:.16}", name.as_str())
             .parse()
-            .map_err(|cause: Invalid| Refused::Conflict(cause.to_string()))?;
+            .map_err(|cause: Invalid| EnrolmentError::Conflict(cause.to_string()))?;
         if !self.names.insert(name.clone()) || self.stored.agent_named(&name)?.is_some() {
-            return Err(Refused::Conflict(name_is_taken(&name)));
+            return Err(EnrolmentError::Conflict(name_is_taken(&name)));
         }
         former.profile.name = name;
         Ok(former)
     }
 }
 
-impl AgentRow {
-    /// Whether a new agent of this issuer and sponsor may have its name. What is deprecated still
-    /// serves, so only its own registrar can take that. A sponsor takes only what it gave.
-    pub(crate) fn yields_name(
-        &self,
-        (issuer, sponsor): (PublicKey, Option<AgentId>),
-        limits: &Limits,
-        now: Timestamp,
-    ) -> bool {
-        let has_left = match self.standing.status {
-            Status::Retired => true,
-            Status::Deprecated => issuer == self.profile.issuer,
-            Status::Active | Status::Suspended => false,
-        };
-        has_left
-            && (sponsor.is_none() || sponsor == self.sponsor)
-            && now.since(self.standing.since) >= limits.name_hold_seconds.duration()
-    }
+/// Whether a new agent of this issuer and sponsor may have the holder's name. What is deprecated still
+/// serves, so only its own registrar can take that. A sponsor takes only what it gave.
+pub fn yields_name(
+    holder: &AgentRow,
+    issuer: PublicKey,
+    sponsor: Option<AgentId>,
+    limits: &Limits,
+    now: Timestamp,
+) -> bool {
+    let has_left = match holder.standing.status {
+        Status::Retired => true,
+        Status::Deprecated => issuer == holder.profile.issuer,
+        Status::Active | Status::Suspended => false,
+    };
+    has_left
+        && (sponsor.is_none() || sponsor == holder.sponsor)
+        && now.since(holder.standing.since) >= limits.name_hold_seconds.duration()
 }
 
-pub(crate) fn name_is_taken(name: &AgentName) -> String {
+/// What to tell somebody who asked for a name that is in use.
+pub fn name_is_taken(name: &AgentName) -> String {
     format!(
         "there is another agent named {name}; choose another name, or wait until it has been retired or deprecated for 90 days"
     )

@@ -1,41 +1,116 @@
-//! What a restore leaves for the host's first start, which has the signing key.
+//! Applies again what a backup lacks of a later log: revocations, suspensions, erasures and ended
+//! contracts. It also has the log say that there was a restore.
+//!
+//! A backup may lack the signing key, so `restore` only stores all that, and the host's first start
+//! does it before it listens. Each part can be repeated, so a crash part-way loses nothing.
 
-use agtp_model::{AgentId, Status};
-use agtp_wire::signed::Event;
+use agtp_core::{
+    error::StoreError,
+    request::Authorizer,
+    rows::{AGENTS, Table},
+    shard::Transaction,
+};
+use agtp_model::{AgentId, EventType, Failure, Profile, Status};
+use agtp_wire::signed::{Event, Restore};
 use serde::{Deserialize, Serialize};
 
-/// A list of [`Restore`](agtp_wire::signed::Restore), each of which lacks its event.
-pub(crate) const RESTORES: &[u8] = b"restores";
-/// Before an agent: a [`LostChanges`]. That of an agent which the backup lacked waits until it is imported.
-pub(crate) const LOST_CHANGES: &[u8] = b"lost-changes/";
-/// Before a contract's id: the [`Event`] that ended it.
-pub(crate) const LOST_ENDINGS: &[u8] = b"lost-ending/";
+use super::{Lifecycle, step::StatusChange, stream::FinishErasure};
+use crate::{negotiation, negotiation::ContractEvent};
 
-pub(crate) fn lost_changes(agent: AgentId) -> Vec<u8> {
-    [LOST_CHANGES, &agent.0].concat()
-}
-
-pub(crate) fn lost_ending(contract: &str) -> Vec<u8> {
-    [LOST_ENDINGS, contract.as_bytes()].concat()
-}
+/// The restores that lack their event.
+pub const RESTORES: Table<(), Vec<Restore>> = Table::single_writer(b"restores");
+/// By agent. The row of an agent that the backup lacked waits until that is imported.
+pub const LOST_CHANGES: Table<AgentId, LostChanges> = Table::single_writer(b"lost-changes/");
+/// By a contract's id: the event that ended it.
+pub const LOST_ENDINGS: Table<String, Event> = Table::single_writer(b"lost-ending/");
 
 /// What became of an agent after the backup.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct LostChanges {
+pub struct LostChanges {
     /// The event that gave it its last status, unless that is active.
-    pub(crate) status: Option<Event>,
+    pub status: Option<Event>,
     /// The host's bar on top of that.
-    pub(crate) bar: Option<Event>,
-    pub(crate) erasure: Option<Event>,
+    pub bar: Option<Event>,
+    /// The event that declared it erased.
+    pub erasure: Option<Event>,
 }
 
 impl LostChanges {
-    pub(crate) fn status(&self) -> Option<Status> {
+    /// The status that it came to have, unless that is active.
+    pub fn status(&self) -> Option<Status> {
         self.changes_of_status().last().map(|event| event.new_status)
     }
 
     /// In their order.
     pub(crate) fn changes_of_status(&self) -> impl Iterator<Item = &Event> {
         self.status.iter().chain(&self.bar)
+    }
+}
+
+pub(super) fn take_lost_changes(
+    tx: &mut Transaction<'_>,
+    agent: AgentId,
+) -> Result<Option<LostChanges>, StoreError> {
+    let key = LOST_CHANGES.key(agent);
+    Ok(tx.get(&key)?.inspect(|_| tx.delete(&key)))
+}
+
+impl Lifecycle {
+    /// Does what a restore has stored, if anything.
+    pub async fn finish_restore(&self) -> Result<(), Failure> {
+        let rows = self.shard.rows();
+        self.shard.transaction(|tx| {
+            for restore in tx.get(&RESTORES.key(()))?.unwrap_or_default() {
+                let mut event = Authorizer::Host.event(tx, tx.view.host_id());
+                event.event_type = EventType::Restored;
+                event.previous_status = Some(Status::Active);
+                event.restore = Some(restore);
+                tx.append_event(event)?;
+                tx.delete(&RESTORES.key(()));
+            }
+            Ok(())
+        })?;
+        for found in rows.scan(LOST_ENDINGS.all()) {
+            let (contract, event) = found?;
+            let authorized_by = Authorizer::of(&event);
+            let ending = ContractEvent {
+                event_type: event.event_type,
+                authorized_by,
+                reason: event.reason,
+                actor: event.actor,
+            };
+            self.shard.transaction(|tx| {
+                tx.delete(&LOST_ENDINGS.key(&contract));
+                negotiation::end_if_active(tx, &contract, ending)
+            })?;
+        }
+        for found in rows.scan(LOST_CHANGES.all()) {
+            let (id, lost) = found?;
+            if let Some(row) = rows.get(&AGENTS.key(id))? {
+                self.apply_lost_changes(&row.profile, lost).await?;
+                self.shard.transaction(|tx| Ok(take_lost_changes(tx, id)?))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply_lost_changes(&self, agent: &Profile, lost: LostChanges) -> Result<(), Failure> {
+        for event in lost.changes_of_status().cloned() {
+            let change = StatusChange::from_event(event, agent, self.node.registrar().public_key());
+            // The only refusals are of an agent that the backup has further out of service.
+            match self.ask(agent.id, change).await {
+                Err(failure) if failure.status >= 500 => return Err(failure),
+                _ => {}
+            }
+        }
+        if let Some(event) = lost.erasure {
+            let erasure = FinishErasure {
+                authorized_by: Authorizer::of(&event),
+                reason: event.reason,
+                actor: event.actor,
+            };
+            self.erase(agent.id, erasure).await?;
+        }
+        Ok(())
     }
 }

@@ -1,136 +1,143 @@
 //! An agent registers others from a template, within its own scope, owner and quota.
 
-use agtp_model::{AgentName, Authority, Failure, GenesisTerms, PublicKey, ScopeSet, quote};
+use agtp_core::{
+    directory::Agent,
+    failures::{invalid, unproven},
+    files::{AgentFiles, AgentTemplate},
+    request::{Authorizer, MethodCall},
+    rows::{AGENTS, QUOTAS},
+};
+use agtp_model::{AgentName, Authority, Failure, GenesisTerms, PublicKey, ScopeSet, Status, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Ask;
-use crate::{
-    AgentFiles,
-    deployment::Template,
-    error::{internal, invalid},
-    host::Host,
-    lifecycle::Enrolments,
-    pipeline::{Exchange, unproven},
-    rows,
-};
+use super::Lifecycle;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Applicant {
+pub(crate) struct Applicant {
     #[schemars(with = "String")]
-    pub(super) name: AgentName,
+    pub(crate) name: AgentName,
     #[schemars(with = "String")]
-    pub(super) public_key: PublicKey,
+    pub(crate) public_key: PublicKey,
     #[schemars(with = "Option<Vec<String>>")]
-    pub(super) scope: Option<ScopeSet>,
+    pub(crate) scope: Option<ScopeSet>,
 }
 
 /// No policy lets a bare id register. Nor may an agent do it on its caller's behalf: with a key of
 /// its own choosing, it would keep that caller's scope after the turn.
-pub(super) fn require_proof(ask: &Ask<'_>, exchange: &Exchange) -> Result<Authority, Failure> {
-    if ask.caller.is_none() && exchange.record.caller_agent_id.is_some() {
+pub(crate) fn require_sponsor(call: &MethodCall<'_>) -> Result<Authority, Failure> {
+    if call.authority.is_none() && call.caller.named.is_some() {
         return Err(unproven("registering needs proof of the caller's key; sign the request"));
-    } else if ask.agent.as_ref().is_some_and(|agent| agent.visit.is_some()) {
+    } else if call.caller.agent.as_ref().is_some_and(|agent| agent.home.is_some()) {
         return Err(Failure::new(
             403,
             "not-hosted-here",
             "an agent of another host cannot register agents here",
         ));
     }
-    ask.in_person(exchange).cloned()
+    call.in_person().cloned()
 }
 
-/// An agent that this sponsor has registered before, with the same key, is simply named again.
-pub(super) fn register(
-    host: &Host,
-    sponsor: &Authority,
-    name: &str,
-    applicants: &[Applicant],
-) -> Result<Vec<Value>, Failure> {
-    sponsor.authorize(&ScopeSet::from_iter([Template::register_scope()]), false)?;
-    let setup = host.setup();
-    let template = setup.config.templates.get(name).ok_or_else(|| {
-        Failure::new(
-            404,
-            "template-not-found",
-            format!("this host has no template {}; ask its operator", quote(name)),
-        )
-    })?;
-    sponsor.authorize(&template.required_scopes, false)?;
-    let parent = host.directory.view().known(sponsor.id())?;
-    let issued =
-        applicants.iter().map(|applicant| issue(host, (sponsor, &parent), template, applicant));
-    let mut issued = issued.collect::<Result<Vec<_>, _>>()?;
-    issued.iter_mut().for_each(|files| files.template = Some(name.to_owned()));
+impl Lifecycle {
+    /// An agent that this sponsor has registered before, with the same key, is simply named again.
+    pub(super) fn register_from_template(
+        &self,
+        sponsor: &Authority,
+        name: &str,
+        applicants: &[Applicant],
+    ) -> Result<Vec<Value>, Failure> {
+        sponsor.authorize(&ScopeSet::from_iter([AgentTemplate::register_scope()]), false)?;
+        let setup = self.shard.setup();
+        let template = setup.config.templates.get(name).ok_or_else(|| {
+            Failure::new(
+                404,
+                "template-not-found",
+                format!("this host has no template {}; ask its operator", quote(name)),
+            )
+        })?;
+        sponsor.authorize(&template.required_scopes, false)?;
+        let parent = self.shard.view().known(sponsor.id())?;
+        let issued =
+            applicants.iter().map(|applicant| self.issue(sponsor, &parent, template, applicant));
+        let mut issued = issued.collect::<Result<Vec<_>, _>>()?;
+        issued.iter_mut().for_each(|files| files.template = Some(name.to_owned()));
 
-    let mut enrolments = Enrolments::begin(host, format!("agent:{}", sponsor.id()));
-    // Issuing takes a while, and a suspension holds from the moment that it is acknowledged.
-    let standing =
-        enrolments.stored(sponsor.id()).map_err(internal)?.map(|row| row.standing.status);
-    if !matches!(standing, Some(agtp_model::Status::Active | agtp_model::Status::Deprecated)) {
-        return Err(Failure::new(
-            401,
-            "agent-suspended",
-            "the caller went out of service meanwhile",
-        ));
-    }
-    let quota_key = rows::quota(sponsor.id(), name);
-    let mut used: usize = rows::get(&host.store, &quota_key).map_err(internal)?.unwrap_or(0);
-    let mut registered = Vec::new();
-    for files in &issued {
-        let (profile, stored) =
-            (&files.profile, enrolments.stored_as(&files.profile.name).map_err(internal)?);
-        let same =
-            stored.filter(|row| row.standing.status != agtp_model::Status::Retired).filter(|row| {
+        let mut enrolments = self.enrol(Authorizer::Agent(sponsor.id()));
+        // Issuing takes a while, and a suspension holds from the moment that it is acknowledged.
+        let standing =
+            enrolments.edit.tx.get(&AGENTS.key(sponsor.id()))?.map(|row| row.standing.status);
+        if !matches!(standing, Some(Status::Active | Status::Deprecated)) {
+            return Err(Failure::new(
+                401,
+                "agent-suspended",
+                "the caller went out of service meanwhile",
+            ));
+        }
+        let quota_key = QUOTAS.key((sponsor.id(), name));
+        let mut used = enrolments.edit.tx.get(&quota_key)?.unwrap_or(0);
+        let mut registered = Vec::new();
+        for files in &issued {
+            let profile = &files.profile;
+            let stored = enrolments.stored_as(&files.profile.name)?;
+            let same = stored.filter(|row| row.standing.status != Status::Retired).filter(|row| {
                 (row.sponsor, row.profile.public_key, &row.profile.grant, &row.kind)
                     == (Some(sponsor.id()), profile.public_key, &profile.grant, &files.kind)
             });
-        let first_event =
-            same.is_none().then(|| enrolments.add(files, Some(sponsor.id()))).transpose()?;
-        used += usize::from(same.is_none());
-        if same.is_none() && used > template.quota.get() {
-            let explanation = format!(
-                "one agent may register {} from this template; ask the operator for more",
-                template.quota.get()
-            );
-            return Err(Failure::new(403, "quota-exceeded", explanation));
+            let first_event =
+                same.is_none().then(|| enrolments.add(files, Some(sponsor.id()))).transpose()?;
+            used += usize::from(same.is_none());
+            if same.is_none() && used > template.quota.get() {
+                let explanation = format!(
+                    "one agent may register {} from this template; ask the operator for more",
+                    template.quota.get()
+                );
+                return Err(Failure::new(403, "quota-exceeded", explanation));
+            }
+            registered.push(json!({"agent_id": same.map_or(profile.id, |row| row.profile.id), "name": profile.name, "audit_id": first_event}));
         }
-        registered.push(json!({"agent_id": same.map_or(profile.id, |row| row.profile.id), "name": profile.name, "audit_id": first_event}));
+        enrolments.edit.tx.put(&quota_key, &used);
+        enrolments.edit.commit()?;
+        Ok(registered)
     }
-    rows::put(&mut enrolments.batch, &quota_key, &used);
-    enrolments.commit().map_err(internal)?;
-    Ok(registered)
-}
 
-fn issue(
-    host: &Host,
-    (sponsor, parent): (&Authority, &crate::directory::Agent),
-    template: &Template,
-    applicant: &Applicant,
-) -> Result<AgentFiles, Failure> {
-    let (name, scope) = (&applicant.name, applicant.scope.as_ref().unwrap_or(&template.scope));
-    if !name.as_str().starts_with(&template.name_prefix) {
-        return Err(invalid(format!(
-            "{name} does not fit the template; begin its name with {}",
-            template.name_prefix
-        )));
-    }
-    if let Some(excess) = template.scope.lacks(scope).or_else(|| sponsor.scope().lacks(scope)) {
-        let explanation = format!(
-            "{name} would have {excess}, which the template or the caller's claim lacks; give it a smaller scope"
-        );
-        return Err(
-            Failure::new(455, "scope-exceeds-parent", explanation).with("missing_scopes", excess)
-        );
-    }
-    let mut terms = GenesisTerms::new(name.clone(), &parent.profile.owner, scope.clone());
-    parent.zone().clone_into(&mut terms.governance_zone);
-    terms.public_key = Some(applicant.public_key);
-    let description = template.description.as_deref().unwrap_or("An agent made from a template.");
-    let mut files = AgentFiles::issue(&terms, description, template.kind.clone(), &host.registrar)
+    fn issue(
+        &self,
+        sponsor: &Authority,
+        parent: &Agent,
+        template: &AgentTemplate,
+        applicant: &Applicant,
+    ) -> Result<AgentFiles, Failure> {
+        let name = &applicant.name;
+        let scope = applicant.scope.as_ref().unwrap_or(&template.scope);
+        if !name.as_str().starts_with(&template.name_prefix) {
+            return Err(invalid(format!(
+                "{name} does not fit the template; begin its name with {}",
+                template.name_prefix
+            )));
+        }
+        if let Some(excess) = template.scope.lacks(scope).or_else(|| sponsor.scope().lacks(scope)) {
+            let explanation = format!(
+                "{name} would have {excess}, which the template or the caller's claim lacks; give it a smaller scope"
+            );
+            return Err(Failure::new(455, "scope-exceeds-parent", explanation)
+                .with("missing_scopes", excess));
+        }
+        let mut terms = GenesisTerms::new(name.clone(), &parent.profile.owner, scope.clone());
+        parent.zone().clone_into(&mut terms.governance_zone);
+        terms.public_key = Some(applicant.public_key);
+        let description =
+            template.description.as_deref().unwrap_or("An agent made from a template.");
+        let mut files = AgentFiles::issue(
+            &terms,
+            description,
+            template.kind.clone(),
+            self.node.registrar(),
+            self.shard.clock().now(),
+        )
         .map_err(invalid)?;
-    files.settings.clone_from(&template.settings);
-    files.check_name().map_err(invalid)?;
-    Ok(files)
+        files.settings.clone_from(&template.settings);
+        files.check_name().map_err(invalid)?;
+        Ok(files)
+    }
 }

@@ -2,39 +2,38 @@
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, Failure, PublicKey, Status};
+use agtp_core::{
+    directory::Agent,
+    failures::missing,
+    files::LifecycleAuth,
+    request::{Authorizer, Method, MethodCall, Reply},
+    setup::{HOST_OR_AGENT, MethodSpec},
+};
+use agtp_model::{AgentId, Failure, Impact, Status};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Ask, missing, subject};
-use crate::{
-    deployment::LifecycleAuth,
-    directory::Agent,
-    error::internal,
-    host::Host,
-    lifecycle::{Change, Changed, LifecycleStream},
-    pipeline::{Certificate, Exchange, Reply},
-};
+use super::{Lifecycle, step::StatusChange, stream::StatusChanged};
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+pub(crate) struct ChangeInput {
     /// The agent, unless the path names it.
     #[schemars(with = "Option<String>")]
-    pub(super) agent_id: Option<AgentId>,
+    pub(crate) agent_id: Option<AgentId>,
     /// Why, for the event. REVOKE needs one.
     #[schemars(length(max = 1024))]
-    pub(super) reason: Option<String>,
+    pub(crate) reason: Option<String>,
     /// Who is acting, for the event.
     #[schemars(length(max = 256))]
-    pub(super) actor: Option<String>,
+    pub(crate) actor: Option<String>,
 }
 
 /// The other four methods are read as this too; their schema has kept its extra fields out.
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct DeprecateInput {
+struct DeprecateInput {
     #[serde(flatten)]
-    common: Input,
+    common: ChangeInput,
     /// Whom callers should move to.
     #[schemars(with = "Option<String>")]
     successor_agent_id: Option<AgentId>,
@@ -43,110 +42,127 @@ pub(super) struct DeprecateInput {
     migration_deadline: Option<agtp_model::Timestamp>,
 }
 
-pub(super) async fn reply(
-    host: &Arc<Host>,
-    wanted: Status,
-    input: DeprecateInput,
-    ask: &Ask<'_>,
-    exchange: &mut Exchange,
-) -> Result<Reply, Failure> {
-    let Input { agent_id, reason, actor } = input.common;
-    let is_guarded = host.setup().config.audit.lifecycle_auth == LifecycleAuth::GenesisIssuer;
-    let agent = subject(host, ask, agent_id, exchange);
-    if is_guarded {
-        require_certificate(ask)?;
-    }
-    let agent = agent?;
-    let is_by_host = is_by_host(host, ask, &agent);
-    let authorized_by = match (require_issuer_or_host(host, ask, &agent, exchange), &ask.caller) {
-        (Ok(issuer), _) => issuer,
-        (Err(refusal), _) if is_guarded => return Err(refusal),
-        (Err(_), Some(caller)) if caller.proof().is_proven() => format!("agent:{}", caller.id()),
-        (Err(_), _) => "unproven".to_owned(),
-    };
-    if agent.id() == host.agent_id {
-        return Err(Failure::new(
-            422,
-            "host-agent",
-            "the host's own agent is always active; stop the host instead",
-        ));
-    }
-    if wanted == Status::Retired && reason.as_deref().is_none_or(|reason| reason.trim().is_empty())
-    {
-        return Err(missing("reason"));
-    }
-
-    let change = Change {
-        wanted,
-        authorized_by,
-        is_by_host,
-        reason,
-        actor,
-        successor: input.successor_agent_id,
-        migration_deadline: input.migration_deadline,
-    };
-    let Changed { previous, status, event } = apply(host, agent.id(), change).await?;
-    exchange.aim_at(host.directory.view().agent(agent.id())?.as_ref());
-    exchange.acts = event.is_some();
-
-    let mut result = json!({"agent_id": agent.id(), "status": status, "previous_status": previous, "noop": event.is_none()});
-    if let Some((event_type, audit_id)) = event {
-        (result["event_type"], result["audit_id"]) = (json!(event_type), json!(audit_id));
-    }
-    Ok(Reply::result(result))
+/// ACTIVATE: makes an agent active.
+pub(crate) fn activate_method() -> Method<Arc<Lifecycle>> {
+    let spec = status_spec("ACTIVATE", "Makes an agent active.", Impact::Reversible);
+    status_method(spec, Status::Active).with_schema_of::<ChangeInput>()
 }
 
-pub(super) async fn apply(
-    host: &Arc<Host>,
-    agent: AgentId,
-    change: Change,
-) -> Result<Changed, Failure> {
-    let stream =
-        host.admit::<LifecycleStream>(agent, host.limits.waiting_requests_per_agent.get()).await?;
-    stream.address.send(change).await.map_err(internal)?
+/// DEACTIVATE: suspends an agent.
+pub(crate) fn deactivate_method() -> Method<Arc<Lifecycle>> {
+    let spec = status_spec("DEACTIVATE", "Suspends an agent.", Impact::Reversible);
+    status_method(spec, Status::Suspended).with_schema_of::<ChangeInput>()
 }
 
-/// Whether the host's registrar is asking about an agent that another has issued.
-fn is_by_host(host: &Host, ask: &Ask<'_>, agent: &Agent) -> bool {
-    let registrar = host.registrar.public_key();
-    ask.peer.key() == Some(registrar) && agent.profile.issuer != registrar
+/// REINSTATE: returns an agent to service.
+pub(crate) fn reinstate_method() -> Method<Arc<Lifecycle>> {
+    let spec = status_spec("REINSTATE", "Returns an agent to service.", Impact::Reversible);
+    status_method(spec, Status::Active).with_schema_of::<ChangeInput>()
 }
 
-pub(super) fn require_issuer_or_host(
-    host: &Host,
-    ask: &Ask<'_>,
-    agent: &Agent,
-    exchange: &mut Exchange,
-) -> Result<String, Failure> {
-    let key = if is_by_host(host, ask, agent) {
-        host.registrar.public_key()
-    } else {
-        agent.profile.issuer
-    };
-    require_issuer(ask, &key, exchange)
+/// REVOKE: retires an agent for good.
+pub(crate) fn revoke_method() -> Method<Arc<Lifecycle>> {
+    let spec = status_spec("REVOKE", "Retires an agent for good.", Impact::Irreversible);
+    status_method(spec, Status::Retired).with_schema_of::<ChangeInput>()
 }
 
-/// Checks that the client's certificate has `issuer`'s key, and returns how events name it.
-pub(super) fn require_issuer(
-    ask: &Ask<'_>,
-    issuer: &PublicKey,
-    exchange: &mut Exchange,
-) -> Result<String, Failure> {
-    require_certificate(ask)?;
-    if ask.peer.key().as_ref() != Some(issuer) {
-        let explanation = "the client certificate is not that of the agent's registrar; use the key that issued its Genesis";
-        return Err(Failure::new(403, "genesis-issuer-mismatch", explanation)
-            .with("mode", LifecycleAuth::GenesisIssuer));
+/// DEPRECATE: announces the end of an agent's service.
+pub(crate) fn deprecate_method() -> Method<Arc<Lifecycle>> {
+    let spec =
+        status_spec("DEPRECATE", "Announces the end of an agent's service.", Impact::Reversible);
+    status_method(spec, Status::Deprecated)
+}
+
+fn status_spec(verb: &'static str, description: &'static str, impact: Impact) -> MethodSpec {
+    let spec = MethodSpec::new(verb, HOST_OR_AGENT, description);
+    MethodSpec {
+        impact,
+        is_open: true,
+        works_out_of_service: |_| true,
+        refuses_delegation: true,
+        ..spec
     }
-    exchange.record.caller_key = Some(issuer.fingerprint());
-    Ok(format!("key:{}", issuer.fingerprint()))
 }
 
-fn require_certificate(ask: &Ask<'_>) -> Result<(), Failure> {
-    if ask.peer.certificate() == Certificate::Absent {
-        let explanation = "only the agent's registrar may do this; present its key in a TLS client certificate (agtp-host call --as registrar)";
-        return Err(Failure::new(401, "genesis-issuer-cert-required", explanation)
-            .with("mode", LifecycleAuth::GenesisIssuer));
+fn status_method(spec: MethodSpec, wanted: Status) -> Method<Arc<Lifecycle>> {
+    Method::new(spec, async move |lifecycle: &Arc<Lifecycle>, input, call: MethodCall<'_>| {
+        lifecycle.change_status(wanted, input, call).await
+    })
+}
+
+impl Lifecycle {
+    async fn change_status(
+        &self,
+        wanted: Status,
+        input: DeprecateInput,
+        mut call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let ChangeInput { agent_id, reason, actor } = input.common;
+        let is_guarded = call.setup.config.audit.lifecycle_auth == LifecycleAuth::GenesisIssuer;
+        let agent = call.subject(&self.shard.view(), agent_id);
+        if is_guarded {
+            call.require_certificate()?;
+        }
+        let agent = agent?;
+        let is_by_host = self.is_by_host(&call, &agent);
+        let authorized_by = match self.require_issuer_or_host(&mut call, &agent) {
+            Ok(issuer) => issuer,
+            Err(refusal) if is_guarded => return Err(refusal),
+            Err(_) => {
+                call.proven().map_or(Authorizer::Unproven, |caller| Authorizer::Agent(caller.id()))
+            }
+        };
+        if agent.id() == self.shard.host_id() {
+            return Err(Failure::new(
+                422,
+                "host-agent",
+                "the host's own agent is always active; stop the host instead",
+            ));
+        }
+        if wanted == Status::Retired
+            && reason.as_deref().is_none_or(|reason| reason.trim().is_empty())
+        {
+            return Err(missing("reason"));
+        }
+
+        let change = StatusChange {
+            wanted,
+            authorized_by,
+            is_by_host,
+            reason,
+            actor,
+            successor: input.successor_agent_id,
+            migration_deadline: input.migration_deadline,
+        };
+        let StatusChanged { previous, status, event } = self.ask(agent.id(), change).await?;
+        call.receipt.note_target(self.shard.view().agent(agent.id())?.as_ref());
+        call.receipt.set_acts(event.is_some());
+
+        let mut result = json!({"agent_id": agent.id(), "status": status, "previous_status": previous, "noop": event.is_none()});
+        if let Some((event_type, audit_id)) = event {
+            result["event_type"] = json!(event_type);
+            result["audit_id"] = json!(audit_id);
+        }
+        Ok(Reply::result(result))
     }
-    Ok(())
+
+    /// Refuses all but the agent's own registrar and the host's.
+    pub(super) fn require_issuer_or_host(
+        &self,
+        call: &mut MethodCall<'_>,
+        agent: &Agent,
+    ) -> Result<Authorizer, Failure> {
+        let is_by_host = self.is_by_host(call, agent);
+        call.require_issuer(if is_by_host {
+            self.node.registrar().public_key()
+        } else {
+            agent.profile.issuer
+        })
+    }
+
+    /// Whether the host's registrar is asking about an agent that another has issued.
+    fn is_by_host(&self, call: &MethodCall<'_>, agent: &Agent) -> bool {
+        call.caller.has_own_registrars_key
+            && agent.profile.issuer != self.node.registrar().public_key()
+    }
 }

@@ -1,19 +1,58 @@
-//! What a wish for another status comes to. An agent's status is its issuer's to change, but the host can
+//! What a request for another status leads to. An agent's status is its issuer's to change, but the host can
 //! bar any agent that it serves. Neither of the two can undo what the other has done.
 
-use agtp_model::{EventType, Failure, Status, Transition};
+use agtp_core::{
+    error::StoreError,
+    files::LifecycleAuth,
+    request::Authorizer,
+    rows::{AgentRow, Standing},
+    shard::Transaction,
+};
+use agtp_model::{
+    AgentId, AuditId, EventType, Failure, Profile, PublicKey, Status, Timestamp, Transition,
+};
+use agtp_wire::signed::Event;
 
-use crate::{deployment::LifecycleAuth, rows::Standing};
+/// An authorized request for an agent to take another status.
+#[derive(Default)]
+pub(crate) struct StatusChange {
+    pub(crate) wanted: Status,
+    pub(crate) authorized_by: Authorizer,
+    /// Whether it is the host's registrar that asks, about an agent that another has issued.
+    pub(crate) is_by_host: bool,
+    pub(crate) reason: Option<String>,
+    pub(crate) actor: Option<String>,
+    pub(crate) successor: Option<AgentId>,
+    pub(crate) migration_deadline: Option<Timestamp>,
+}
 
-pub(super) struct Step {
-    pub(super) event_type: EventType,
-    pub(super) status: Status,
-    pub(super) barred_from: Option<Status>,
+impl StatusChange {
+    /// The change that an event made, for a restore that has lost it.
+    pub(crate) fn from_event(event: Event, agent: &Profile, registrar: PublicKey) -> Self {
+        let authorized_by = Authorizer::of(&event);
+        Self {
+            wanted: event.new_status,
+            is_by_host: authorized_by == Authorizer::Registrar(registrar.fingerprint())
+                && agent.issuer != registrar,
+            authorized_by,
+            reason: event.reason,
+            actor: event.actor,
+            successor: event.successor_agent_id,
+            migration_deadline: event.migration_deadline,
+        }
+    }
+}
+
+/// One event, and the status that the agent has after it.
+pub(crate) struct Step {
+    pub(crate) event_type: EventType,
+    pub(crate) status: Status,
+    pub(crate) barred_from: Option<Status>,
 }
 
 impl Step {
     /// `None` if there is nothing to do. `is_by_host` is for the host's registrar and another's agent.
-    pub(super) fn towards(
+    pub(crate) fn towards(
         wanted: Status,
         standing: &Standing,
         is_by_host: bool,
@@ -47,5 +86,32 @@ impl Step {
             }
         };
         Ok(Some(Self { event_type, status, barred_from }))
+    }
+
+    /// Appends the event, and changes the row. The caller commits that.
+    pub(crate) fn apply(
+        self,
+        tx: &mut Transaction<'_>,
+        row: &mut AgentRow,
+        change: StatusChange,
+    ) -> Result<AuditId, StoreError> {
+        let mut event = change.authorized_by.event(tx, row.profile.id);
+        event.event_type = self.event_type;
+        event.previous_status = Some(row.standing.status);
+        event.new_status = self.status;
+        event.reason = change.reason;
+        event.actor = change.actor;
+        event.successor_agent_id = change.successor;
+        event.migration_deadline = change.migration_deadline;
+        row.standing = Standing {
+            status: self.status,
+            barred_from: self.barred_from,
+            since: tx.now,
+            updated_at: tx.now,
+            // A deprecated agent still has its successor when a bar is lifted.
+            successor: if change.is_by_host { row.standing.successor } else { change.successor },
+            ..row.standing
+        };
+        tx.append_event(event)
     }
 }

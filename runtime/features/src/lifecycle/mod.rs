@@ -1,0 +1,81 @@
+//! Agents' lives: registration, changes of status, parking, and the erasure of a retired agent's state.
+
+mod domain;
+mod enrol;
+mod erasure;
+mod newcomers;
+mod parking;
+mod register;
+mod restore;
+mod sponsor;
+mod status_methods;
+mod step;
+mod stream;
+
+use std::sync::Arc;
+
+use actix::{Handler, Message};
+use agtp_core::{actors::Actors, failures::internal, node::Node, shard::Shard};
+use agtp_model::{AgentId, Failure};
+
+pub(crate) use self::{
+    domain::suspend_domain_method,
+    erasure::purge_method,
+    parking::restart_method,
+    register::register_method,
+    status_methods::{
+        activate_method, deactivate_method, deprecate_method, reinstate_method, revoke_method,
+    },
+};
+pub use self::{
+    newcomers::{Newcomers, name_is_taken, yields_name},
+    restore::{LOST_CHANGES, LOST_ENDINGS, LostChanges, RESTORES},
+    stream::LifecycleStream,
+};
+use crate::reminders::Reminders;
+
+/// Changes the agents of one shard.
+pub struct Lifecycle {
+    node: Arc<Node>,
+    shard: Arc<Shard>,
+    reminders: Arc<Reminders>,
+    streams: Actors<AgentId, LifecycleStream>,
+}
+
+impl Lifecycle {
+    pub(crate) fn new(
+        node: &Arc<Node>,
+        shard: &Arc<Shard>,
+        reminders: &Arc<Reminders>,
+    ) -> Arc<Self> {
+        let make = {
+            let node = Arc::clone(node);
+            let shard = Arc::clone(shard);
+            let reminders = Arc::clone(reminders);
+            move |id| LifecycleStream::new(&node, &shard, &reminders, id)
+        };
+        Arc::new(Self {
+            node: Arc::clone(node),
+            shard: Arc::clone(shard),
+            reminders: Arc::clone(reminders),
+            streams: shard.registry().on_demand("lifecycle stream", make),
+        })
+    }
+
+    /// The actors of the agents whose status is changing.
+    pub fn streams(&self) -> &Actors<AgentId, LifecycleStream> {
+        &self.streams
+    }
+
+    /// Sends a message to an agent's lifecycle stream, and waits for its answer.
+    async fn ask<M, T>(&self, agent: AgentId, message: M) -> Result<T, Failure>
+    where
+        M: Message<Result = Result<T, Failure>> + Send + 'static,
+        T: Send + 'static,
+        LifecycleStream: Handler<M>,
+    {
+        let stream =
+            self.streams.admit(agent, self.node.limits().waiting_requests_per_agent.get()).await?;
+        stream.address.send(message).await.map_err(internal)?
+    }
+}
