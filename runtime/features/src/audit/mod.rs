@@ -1,30 +1,30 @@
 //! INSPECT: the auditor's reads of chains, of the log that holds them, and of runs and contracts.
 
-mod access;
 mod chains;
 mod log;
-mod synthesis;
 
 use std::sync::Arc;
 
-pub(super) use access::Viewer;
+use agtp_core::{
+    failures::missing,
+    node::Node,
+    request::{Cursor, Method, MethodCall, Reply, Viewer, typed},
+    setup::{HOST_OR_AGENT, MethodSpec},
+    shard::{Shard, show_entry},
+};
 use agtp_model::{AgentId, AuditId, Failure, Timestamp};
 use agtp_wire::log::Kind;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Ask, missing, page::Cursor, subject, typed};
-use crate::{
-    host::Host,
-    pipeline::{Exchange, Reply},
-};
+use crate::{negotiation::Negotiation, runs};
 
 /// Each entry is about 2 KB, with its payload twice.
 const ENTRIES_PER_PAGE_MAX: u64 = 1000;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+struct Input {
     target: Target,
     /// For `audit` and `inclusion`: the record or event.
     #[schemars(with = "Option<String>")]
@@ -89,65 +89,102 @@ enum Target {
     Attempt,
 }
 
-pub(super) async fn reply(
-    host: &Arc<Host>,
-    input: Value,
-    ask: &Ask<'_>,
-    exchange: &mut Exchange,
-) -> Result<Reply, Failure> {
-    let viewer = Viewer::admit(host, ask, exchange)?;
-    let mut input: Input = typed(input)?;
-    let named = input.agent_id.or(ask.target.as_ref().map(|agent| agent.id()));
-    // Before the look-up, so that a refusal does not say whether the agent exists.
-    match (input.target, named) {
-        (Target::ChainHead | Target::Chain, Some(agent)) => viewer.require_records_of(agent)?,
-        (Target::Lifecycle, Some(agent)) => viewer.require_events_of(agent)?,
-        (Target::Log, _) => {
-            input.agent_id = named;
-            viewer.require_entries(&input.filter())?;
-        }
-        _ => {}
-    }
-    if matches!(input.target, Target::ChainHead | Target::Lifecycle | Target::Chain)
-        || (input.target == Target::Log && named.is_some())
-    {
-        input.agent_id = Some(subject(host, ask, input.agent_id, exchange)?.id());
-    }
-    if input.target == Target::Log && input.wait {
-        log::wait_for_news(host, &input, exchange.is_proven).await?;
-    }
-    let cursor = Cursor::of(ask.request);
-    host.work_slowly(exchange.is_proven, move |host| read(host, &input, &viewer, &cursor)).await
+/// Answers INSPECT.
+pub struct Audit {
+    node: Arc<Node>,
+    shard: Arc<Shard>,
+    negotiation: Arc<Negotiation>,
 }
 
-fn read(host: &Host, input: &Input, viewer: &Viewer, cursor: &Cursor) -> Result<Reply, Failure> {
-    let agent = || input.agent_id.ok_or_else(|| missing("agent_id"));
-    let audit_id = || input.audit_id.ok_or_else(|| missing("audit_id"));
-    match input.target {
-        Target::Audit => {
-            crate::history::present(viewer.entry(host, audit_id()?)?).map(Reply::result)
+/// INSPECT: reads records, lifecycle events and the transparency log.
+pub(crate) fn inspect_method() -> Method<Arc<Audit>> {
+    let spec = MethodSpec::new(
+        "INSPECT",
+        HOST_OR_AGENT,
+        "Reads records, lifecycle events and the transparency log.",
+    );
+    Method::untyped(
+        MethodSpec { is_open: true, works_out_of_service: |_| true, ..spec },
+        Audit::inspect,
+    )
+    .with_schema_of::<Input>()
+}
+
+impl Audit {
+    pub(crate) fn new(
+        node: &Arc<Node>,
+        shard: &Arc<Shard>,
+        negotiation: &Arc<Negotiation>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            node: Arc::clone(node),
+            shard: Arc::clone(shard),
+            negotiation: Arc::clone(negotiation),
+        })
+    }
+
+    async fn inspect(
+        self: &Arc<Self>,
+        input: Value,
+        mut call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let viewer = Viewer::admit(&call)?;
+        let mut input: Input = typed(input)?;
+        let named = input.agent_id.or(call.target.as_ref().map(|agent| agent.id()));
+        // Before the look-up, so that a refusal does not say whether the agent exists.
+        match (input.target, named) {
+            (Target::ChainHead | Target::Chain, Some(agent)) => viewer.require_records_of(agent)?,
+            (Target::Lifecycle, Some(agent)) => viewer.require_events_of(agent)?,
+            (Target::Log, _) => {
+                input.agent_id = named;
+                viewer.require_entries(&input.filter())?;
+            }
+            _ => {}
         }
-        Target::ChainHead => chains::head(host, agent()?),
-        Target::Chain => chains::records(host, agent()?, input, cursor),
-        Target::Lifecycle => chains::events(host, agent()?, input, cursor),
-        Target::Checkpoint => log::checkpoint(host),
-        Target::Inclusion => log::inclusion(host, viewer.position(host, audit_id()?)?, input),
-        Target::Consistency => log::consistency(host, input),
-        Target::Log => log::entries(host, input, cursor),
-        Target::Run => match &input.run_id {
-            Some(id) => synthesis::run(host, id, viewer),
-            None => synthesis::runs(host, viewer, (input.limit() as usize, cursor)),
-        },
-        Target::Contract => synthesis::contract(
-            host,
-            input.synthesis_id.as_ref().ok_or_else(|| missing("synthesis_id"))?,
-            viewer,
-        ),
-        Target::Attempt => synthesis::attempt(
-            host,
-            input.attempt_id.as_ref().ok_or_else(|| missing("attempt_id"))?,
-            viewer,
-        ),
+        if matches!(input.target, Target::ChainHead | Target::Lifecycle | Target::Chain)
+            || (input.target == Target::Log && named.is_some())
+        {
+            input.agent_id = Some(call.subject(&self.shard.view(), input.agent_id)?.id());
+        }
+        if input.target == Target::Log && input.wait {
+            self.wait_for_news(&input, call.caller.is_proven).await?;
+        }
+        let cursor = Cursor::of(&call);
+        self.node
+            .run_blocking(call.caller.is_proven, self, move |this| {
+                this.read(&input, &viewer, &cursor)
+            })
+            .await
+    }
+
+    fn read(&self, input: &Input, viewer: &Viewer, cursor: &Cursor) -> Result<Reply, Failure> {
+        let agent = || input.agent_id.ok_or_else(|| missing("agent_id"));
+        let audit_id = || input.audit_id.ok_or_else(|| missing("audit_id"));
+        let log = self.shard.log();
+        match input.target {
+            Target::Audit => show_entry(viewer.entry(log, audit_id()?)?).map(Reply::result),
+            Target::ChainHead => chains::head(log, agent()?),
+            Target::Chain => chains::records(log, agent()?, input, cursor),
+            Target::Lifecycle => chains::events(log, agent()?, input, cursor),
+            Target::Checkpoint => log::checkpoint(&self.shard),
+            Target::Inclusion => log::inclusion(log, viewer.position(log, audit_id()?)?, input),
+            Target::Consistency => log::consistency(log, input),
+            Target::Log => log::entries(log, input, cursor),
+            Target::Run => match &input.run_id {
+                Some(id) => runs::inspect_run(self.shard.rows(), id, viewer),
+                None => {
+                    runs::inspect_runs(self.shard.rows(), viewer, input.limit() as usize, cursor)
+                }
+            },
+            Target::Contract => self.negotiation.inspect_contract(
+                input.synthesis_id.as_ref().ok_or_else(|| missing("synthesis_id"))?,
+                viewer,
+            ),
+            Target::Attempt => self.negotiation.inspect_attempt(
+                input.attempt_id.as_ref().ok_or_else(|| missing("attempt_id"))?,
+                viewer,
+            ),
+        }
     }
 }
 
