@@ -1,13 +1,23 @@
 //! DESCRIBE: an agent's Capability Document.
 
+use std::sync::Arc;
+
 use agtp_agent::{Kind, hosting::Binding};
+use agtp_core::{
+    directory::Agent,
+    failures::invalid,
+    files::whole_path,
+    request::{Method, MethodCall, Reply},
+    setup::{HOST_OR_AGENT, MethodSpec, StepRule},
+};
 use agtp_model::{Failure, quote};
+use agtp_wire::{body::Document, header};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Subject, identity};
-use crate::{directory::Agent, error::invalid, host::Host, pipeline::Reply, setup::whole_path};
+use super::Discovery;
+use crate::identity::DocumentSubject;
 
 /// Those that the base draft names. Any other is counted too, if a handler reports it.
 const BUDGET_UNITS: [&str; 4] = ["tokens", "compute-seconds", "financial", "ttl"];
@@ -22,7 +32,7 @@ const DOMAINS: [(&str, &[&str]); 6] = [
 ];
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+struct Input {
     /// Any of methods, modalities, tools, version, budget and zones; by default all.
     capability_domains: Option<Domains>,
     /// The lowest version that the caller accepts, such as 1.2.
@@ -36,48 +46,78 @@ enum Domains {
     List(Vec<String>),
 }
 
-pub(super) fn reply(host: &Host, agent: &Agent, input: Input) -> Result<Reply, Failure> {
-    let stated = identity::stated(host, agent)?;
-    let version = stated.document().get("version").and_then(Value::as_str).unwrap_or("1.0");
-    let endpoints = agent.kind.iter().flat_map(|kind| endpoints(agent.profile.name.as_str(), kind));
-    let tools = agent
-        .kind
-        .iter()
-        .flat_map(|kind| kind.public())
-        .filter(|binding| binding.contract.is_an_mcp_tool());
-    let all = json!({
-        "methods": Subject::of(agent).methods(),
-        "endpoints": endpoints.collect::<Vec<_>>(),
-        "modalities": ["text"],
-        "tools": Vec::from_iter(tools.map(|binding| &binding.contract.action)),
-        "version": version,
-        "budget_units_accepted": BUDGET_UNITS,
-        "zones_accepted": agent.profile.governance_zone.as_slice(),
-    });
-    let mut document = json!({
-        "agent_id": agent.id(),
-        "trust_score": stated.trust_score(&host.registrar.public_key()),
-    });
-    for field in input.fields()? {
-        document[field] = all[field].clone();
-    }
-    if let Some(wanted) = &input.version_min {
-        let wanted = numbers(wanted)
-            .ok_or_else(|| invalid("version_min is not a version; write it like 1.2"))?;
-        document["version_min_satisfied"] =
-            numbers(version).is_some_and(|version| version >= wanted).into();
-    }
-    Ok(Reply::result(document))
+/// DESCRIBE: returns an agent's Capability Document.
+pub(crate) fn describe_method() -> Method<Arc<Discovery>> {
+    let spec =
+        MethodSpec::new("DESCRIBE", HOST_OR_AGENT, "Returns an agent's Capability Document.");
+    Method::new(MethodSpec { step: StepRule::Reads, ..spec }, Discovery::describe)
 }
 
-/// With their input schemas, so that a caller can use them as tools.
-pub(crate) fn endpoints<'a>(agent: &'a str, kind: &'a Kind) -> impl Iterator<Item = Value> + 'a {
+impl Discovery {
+    async fn describe(
+        self: &Arc<Self>,
+        input: Input,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let agent = call.target_or_host(&self.shard.view())?;
+        let accept = call.incoming.header(header::ACCEPT).unwrap_or_default();
+        let wants_identity = accept.to_ascii_lowercase().contains("application/vnd.agtp.identity+");
+        let format = call.incoming.format;
+        let reply = move |this: &Self| match wants_identity {
+            true => {
+                Ok(Reply::document(&this.identity.document(&agent)?, Document::Identity, format))
+            }
+            false => this.capabilities(&agent, input),
+        };
+        self.node.run_blocking(call.caller.is_proven, self, reply).await
+    }
+
+    fn capabilities(&self, agent: &Agent, input: Input) -> Result<Reply, Failure> {
+        let stated = self.identity.stated(agent)?;
+        let version = stated.document().get("version").and_then(Value::as_str).unwrap_or("1.0");
+        let endpoints = agent
+            .kind
+            .iter()
+            .flat_map(|kind| describe_endpoints(agent.profile.name.as_str(), kind));
+        let tools = agent
+            .kind
+            .iter()
+            .flat_map(|kind| kind.public())
+            .filter(|binding| binding.contract.is_an_mcp_tool());
+        let all = json!({
+            "methods": DocumentSubject::of(agent).methods(self.shard.setup().builtins),
+            "endpoints": endpoints.collect::<Vec<_>>(),
+            "modalities": ["text"],
+            "tools": Vec::from_iter(tools.map(|binding| &binding.contract.action)),
+            "version": version,
+            "budget_units_accepted": BUDGET_UNITS,
+            "zones_accepted": agent.profile.governance_zone.as_slice(),
+        });
+        let mut document = json!({
+            "agent_id": agent.id(),
+            "trust_score": stated.trust_score(&self.node.registrar().public_key()),
+        });
+        for field in input.fields()? {
+            document[field] = all[field].clone();
+        }
+        if let Some(wanted) = &input.version_min {
+            let wanted = numbers(wanted)
+                .ok_or_else(|| invalid("version_min is not a version; write it like 1.2"))?;
+            document["version_min_satisfied"] =
+                numbers(version).is_some_and(|version| version >= wanted).into();
+        }
+        Ok(Reply::result(document))
+    }
+}
+
+/// An agent's endpoints with their input schemas, so that a caller can use them as tools.
+pub fn describe_endpoints<'a>(agent: &'a str, kind: &'a Kind) -> impl Iterator<Item = Value> + 'a {
     kind.public().map(move |Binding { contract, .. }| {
         json!({
             "method": contract.method,
             "path": whole_path(agent, contract.path.as_str()),
-                        "action": contract.action,
-        "description": contract.description,
+            "action": contract.action,
+            "description": contract.description,
             "required_scopes": contract.required_scopes,
             "input_schema": contract.input_schema,
         })

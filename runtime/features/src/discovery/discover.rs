@@ -2,32 +2,38 @@
 
 use std::{str::FromStr, sync::Arc};
 
-use agtp_model::{AgentName, Authority, Contract, Failure, Status, Tier, Timestamp};
+use agtp_core::{
+    directory::{Agent, AgentSummary},
+    error::StoreError,
+    files::{INVENTORIES, whole_path},
+    request::{Audience, Cursor, Method, MethodCall, Reply, take_page},
+    rows::Rows,
+    setup::{MethodSpec, Setup, StepRule},
+    shard::state_bytes,
+};
+use agtp_model::{AgentId, AgentName, Contract, Failure, Status, Tier, Timestamp};
 use agtp_wire::{
     body::{Document, Format},
     header,
     signed::sign_document,
 };
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Ask,
-    page::{self, Cursor},
-    search, tools,
+    Discovery,
+    search::SearchInput,
+    tools::{ToolCaller, tools_of},
 };
-use crate::{
-    deployment::Disclosure, directory::Agent, error::internal, host::Host, pipeline::Reply,
-    setup::Setup, setup::whole_path,
-};
+use crate::reminders;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct RootInput {
+struct RootInput {
     /// `manifest` asks for the manifest, even with an Agent-ID.
     format: Option<RootFormat>,
     #[serde(flatten)]
-    _search: search::Input,
+    search: SearchInput,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -37,37 +43,36 @@ enum RootFormat {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct MethodsInput {
+struct MethodsInput {
     /// The most entries in one page.
     #[schemars(range(min = 1))]
-    #[serde(rename = "limit")]
-    _limit: Option<usize>,
+    limit: Option<usize>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct ToolsInput {
+struct ToolsInput {
     /// The most entries in one page.
     #[schemars(range(min = 1))]
-    pub(super) limit: Option<usize>,
+    limit: Option<usize>,
     /// Only those that the caller may call.
-    pub(super) callable: Option<bool>,
+    callable: Option<bool>,
 }
 
-pub(super) enum Listing {
+enum Listing {
     Methods,
     /// All, or those that one caller may call.
-    Tools(Option<tools::Caller>),
+    Tools(Option<ToolCaller>),
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct AgentsInput {
+struct AgentsInput {
     /// The most entries in one page.
     #[schemars(range(min = 1))]
     limit: Option<usize>,
     /// `namespace` asks for the signed Namespace Document.
     format: Option<AgentsFormat>,
     #[serde(flatten)]
-    _search: search::Input,
+    search: SearchInput,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -76,77 +81,12 @@ enum AgentsFormat {
     Namespace,
 }
 
-/// How much of the host a caller is shown.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Audience {
-    Stranger,
-    Proven,
-    Operator,
-}
-
-impl Audience {
-    pub(super) fn of(host: &Host, ask: &Ask<'_>) -> Self {
-        // Some built-ins answer a caller that is out of service, but it has no more than a stranger.
-        let caller = ask
-            .caller
-            .as_ref()
-            .filter(|_| ask.agent.as_ref().is_some_and(|agent| agent.may_call().is_ok()));
-        match ask.peer.key() == Some(host.registrar.public_key()) {
-            true => Self::Operator,
-            false => caller.map_or(Self::Stranger, Self::of_agent),
-        }
-    }
-
-    pub(crate) fn of_agent(caller: &Authority) -> Self {
-        match (caller.is_operator(), caller.proof().is_proven()) {
-            (true, _) => Self::Operator,
-            (_, true) => Self::Proven,
-            _ => Self::Stranger,
-        }
-    }
-
-    /// The agents that it may see, from the name `first` on.
-    pub(super) fn agents<'h>(
-        self,
-        host: &'h Host,
-        first: &str,
-    ) -> impl Iterator<Item = Result<Agent, Failure>> + use<'h> {
-        let listed = self.is_told(host).then(|| host.directory.list(first)).into_iter().flatten();
-        listed
-            .map(|agent| agent.map_err(internal))
-            .filter(move |agent| agent.as_ref().map_or(true, |agent| self.may_see(agent)))
-    }
-
-    /// Whether it may learn which agents there are.
-    pub(crate) fn is_told(self, host: &Host) -> bool {
-        match host.setup().config.agents.disclosure {
-            Disclosure::Public => true,
-            Disclosure::Authenticated => self != Self::Stranger,
-            Disclosure::Private => self == Self::Operator,
-        }
-    }
-
-    pub(crate) fn may_see(self, agent: &Agent) -> bool {
-        self != Self::Stranger || agent.trust.trust_tier != Tier::Experimental
-    }
-}
-
-impl RootInput {
-    pub(super) fn wants_manifest(&self, names_a_caller: bool) -> bool {
-        self.format.is_some() || !names_a_caller
-    }
-}
-
-pub(super) fn directory_entries() -> Value {
-    super::INVENTORIES.iter().map(|path| json!({"path": path, "tier": "A"})).collect()
-}
-
-pub(super) fn directory(format: Format) -> Reply {
-    Reply::document(&json!({"directory": directory_entries()}), Document::Plain, format)
+pub(crate) fn directory_entries() -> Value {
+    INVENTORIES.iter().map(|path| json!({"path": path, "tier": "A"})).collect()
 }
 
 /// The endpoints of an agent that is in service, each with its whole path.
-pub(super) fn endpoints<'a>(
+pub(crate) fn endpoints_in_service<'a>(
     agent: &'a Agent,
     setup: &'a Setup,
 ) -> impl Iterator<Item = (String, &'a Contract)> {
@@ -157,19 +97,18 @@ pub(super) fn endpoints<'a>(
     })
 }
 
-pub(super) fn builtins(setup: &Setup) -> impl Iterator<Item = &'static Contract> {
-    let contracts =
-        super::Builtins::standard().router().routes().iter().map(|route| &route.to.contract);
-    contracts.filter(|contract| {
+/// The built-ins that a caller can reach.
+pub(crate) fn offered_builtins(setup: &Setup) -> impl Iterator<Item = &Contract> {
+    setup.builtins.contracts().filter(|contract| {
         setup.offers(&contract.method) && !setup.overrides(&contract.method, contract.path.as_str())
     })
 }
 
-/// A place in the list of endpoints: an agent's name, empty for the built-ins, and a count.
+/// A position in the list of endpoints: an agent's name, empty for the built-ins, and a count.
 #[derive(Default)]
-struct Place(String, usize);
+struct Position(String, usize);
 
-impl FromStr for Place {
+impl FromStr for Position {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
@@ -178,107 +117,268 @@ impl FromStr for Place {
     }
 }
 
-pub(super) fn methods(
-    host: &Host,
-    (limit, listing): (Option<usize>, Listing),
-    only: Option<Arc<Agent>>,
-    (audience, cursor): (Audience, Cursor),
-    format: Format,
-) -> Result<Reply, Failure> {
-    let (Place(first, skipped), setup) = (cursor.parse()?.unwrap_or_default(), host.setup());
-    let entry = |path: &str, contract: &Contract, tier| json!({"method": contract.method, "path": path, "description": contract.description, "tier": tier});
-    let of_agent = |agent: &Agent| {
-        let entries = match &listing {
-            Listing::Methods => endpoints(agent, &setup)
-                .map(|(path, contract)| entry(&path, contract, "B"))
-                .collect(),
-            Listing::Tools(caller) => tools::of(host, agent, &setup, caller.as_ref()),
-        };
-        (agent.profile.name.to_string(), entries)
-    };
-    let groups: Box<dyn Iterator<Item = Result<_, Failure>>> = match only {
-        Some(agent) => Box::new([Ok(of_agent(&agent))].into_iter()),
-        None => {
-            let builtins = builtins(&setup)
-                .filter(|_| matches!(listing, Listing::Methods))
-                .map(|contract| entry(contract.path.as_str(), contract, "A"));
-            let (_, own) = of_agent(&*host.directory.view().known(host.agent_id)?);
-            let builtins =
-                first.is_empty().then(|| Ok((String::new(), builtins.chain(own).collect())));
-            Box::new(
-                builtins
-                    .into_iter()
-                    .chain(audience.agents(host, &first).map(|agent| Ok(of_agent(&agent?)))),
-            )
-        }
-    };
-    let entries = groups.flat_map(|group| match group {
-        Ok((name, entries)) => {
-            let numbered =
-                entries.into_iter().enumerate().skip(if name == first { skipped } else { 0 });
-            numbered.map(|(number, entry)| Ok((format!("{name}:{number}"), entry))).collect()
-        }
-        Err(failure) => vec![Err(failure)],
-    });
-    let (page, next) = page::take(entries, limit)?;
-    let list = page.into_iter().map(|(_, entry)| entry).collect();
-    Ok(Reply::document(&list, Document::Plain, format)
-        .with(header::CONTINUATION_TOKEN, next.map(|(place, _)| place)))
+/// The signed list of a host's active agents.
+#[derive(Serialize)]
+struct NamespaceDocument<'a> {
+    document_type: &'static str,
+    schema_version: &'static str,
+    org_domain: Option<&'a str>,
+    governance_zone: Option<String>,
+    generated_at: Timestamp,
+    agents: Vec<NamespaceEntry<'a>>,
+    total_active: usize,
+    complete: bool,
 }
 
-pub(super) fn agents(
-    host: &Host,
-    input: AgentsInput,
-    (audience, cursor): (Audience, Cursor),
-    format: Format,
-) -> Result<Reply, Failure> {
-    let first = cursor.parse::<AgentName>()?;
-    let is_left_out =
-        |agent: &Agent| input.format.is_some() && agent.standing.status != Status::Active;
-    let agents = audience.agents(host, first.as_ref().map_or("", AgentName::as_str));
-    let (page, next) =
-        page::take(agents.filter(|agent| !agent.as_ref().is_ok_and(is_left_out)), input.limit)?;
-    let document = match input.format {
-        Some(AgentsFormat::Namespace) => namespace(host, &page, first.is_none() && next.is_none())?,
-        None => {
-            let summary = |agent: &Agent| match audience {
-                Audience::Operator => agent
-                    .operators_summary(&host.store, host.registry.is_awake(agent.id()))
-                    .map_err(internal),
-                _ => Ok(agent.summary()),
+#[derive(Serialize)]
+struct NamespaceEntry<'a> {
+    agent_label: &'a AgentName,
+    canonical_id: AgentId,
+    lifecycle_state: &'static str,
+    trust_tier: Tier,
+    manifest_uri: String,
+    activated_at: Timestamp,
+    last_updated: Timestamp,
+}
+
+/// DISCOVER: returns the manifest, or to a named caller the directory.
+pub(crate) fn root_method() -> Method<Arc<Discovery>> {
+    let spec = MethodSpec::new(
+        "DISCOVER",
+        &["/"],
+        "Returns the manifest, or to a named caller the directory.",
+    );
+    Method::new(MethodSpec { step: StepRule::Reads, ..spec }, Discovery::root)
+}
+
+/// DISCOVER: lists endpoints.
+pub(crate) fn methods_method() -> Method<Arc<Discovery>> {
+    let spec =
+        MethodSpec::new("DISCOVER", &["/methods", "/agents/{agent}/methods"], "Lists endpoints.");
+    Method::new(MethodSpec { output_types: &["array"], ..spec }, Discovery::methods)
+}
+
+/// DISCOVER: lists the hosted agents, or returns the Namespace Document.
+pub(crate) fn agents_method() -> Method<Arc<Discovery>> {
+    let spec = MethodSpec::new(
+        "DISCOVER",
+        &["/agents"],
+        "Lists the hosted agents, or returns the Namespace Document.",
+    );
+    Method::new(MethodSpec { output_types: &["array", "object"], ..spec }, Discovery::agents)
+}
+
+/// DISCOVER: lists the agents' endpoints as tools.
+pub(crate) fn tools_method() -> Method<Arc<Discovery>> {
+    let spec = MethodSpec::new(
+        "DISCOVER",
+        &["/tools", "/agents/{agent}/tools"],
+        "Lists the agents' endpoints as tools.",
+    );
+    Method::new(MethodSpec { output_types: &["array"], ..spec }, Discovery::tools)
+}
+
+impl Discovery {
+    async fn root(
+        self: &Arc<Self>,
+        input: RootInput,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let format = call.incoming.format;
+        if input.search.is_a_search() {
+            self.search(input.search, &call).await
+        } else if input.format.is_some() || call.caller.named.is_none() {
+            let audience = Audience::of(&call);
+            self.node
+                .run_blocking(call.caller.is_proven, self, move |this| {
+                    this.manifest(audience, format)
+                })
+                .await
+        } else {
+            Ok(Reply::document(&json!({"directory": directory_entries()}), Document::Plain, format))
+        }
+    }
+
+    async fn methods(
+        self: &Arc<Self>,
+        input: MethodsInput,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        self.list_endpoints(input.limit, Listing::Methods, call).await
+    }
+
+    async fn tools(
+        self: &Arc<Self>,
+        input: ToolsInput,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let caller = (input.callable == Some(true))
+            .then(|| ToolCaller::of(&self.shard.view(), &call))
+            .transpose()?;
+        self.list_endpoints(input.limit, Listing::Tools(caller), call).await
+    }
+
+    async fn agents(
+        self: &Arc<Self>,
+        input: AgentsInput,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        if input.search.is_a_search() {
+            return self.search(input.search, &call).await;
+        }
+        let audience = Audience::of(&call);
+        let cursor = Cursor::of(&call);
+        let format = call.incoming.format;
+        self.node
+            .run_blocking(call.caller.is_proven, self, move |this| {
+                this.agent_page(input, audience, cursor, format)
+            })
+            .await
+    }
+
+    async fn list_endpoints(
+        self: &Arc<Self>,
+        limit: Option<usize>,
+        listing: Listing,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let only = call.target.clone();
+        let audience = Audience::of(&call);
+        let cursor = Cursor::of(&call);
+        let format = call.incoming.format;
+        let page =
+            move |this: &Self| this.endpoint_page(limit, listing, only, audience, cursor, format);
+        self.node.run_blocking(call.caller.is_proven, self, page).await
+    }
+
+    fn endpoint_page(
+        &self,
+        limit: Option<usize>,
+        listing: Listing,
+        only: Option<Arc<Agent>>,
+        audience: Audience,
+        cursor: Cursor,
+        format: Format,
+    ) -> Result<Reply, Failure> {
+        let Position(first, skipped) = cursor.parse()?.unwrap_or_default();
+        let setup = self.shard.setup();
+        let entry = |path: &str, contract: &Contract, tier| json!({"method": contract.method, "path": path, "description": contract.description, "tier": tier});
+        let of_agent = |agent: &Agent| {
+            let entries = match &listing {
+                Listing::Methods => endpoints_in_service(agent, &setup)
+                    .map(|(path, contract)| entry(&path, contract, "B"))
+                    .collect(),
+                Listing::Tools(caller) => {
+                    tools_of(self.shard.directory(), agent, &setup, caller.as_ref())
+                }
             };
-            json!(page.iter().map(summary).collect::<Result<Vec<_>, _>>()?)
-        }
-    };
-    Ok(Reply::document(&document, Document::Plain, format)
-        .with(header::CONTINUATION_TOKEN, next.map(|agent| agent.profile.name)))
+            (agent.profile.name.to_string(), entries)
+        };
+        let groups: Box<dyn Iterator<Item = Result<_, Failure>>> = match only {
+            Some(agent) => Box::new([Ok(of_agent(&agent))].into_iter()),
+            None => {
+                let builtins = offered_builtins(&setup)
+                    .filter(|_| matches!(listing, Listing::Methods))
+                    .map(|contract| entry(contract.path.as_str(), contract, "A"));
+                let (_, own) = of_agent(&*self.shard.view().host_agent()?);
+                let builtins =
+                    first.is_empty().then(|| Ok((String::new(), builtins.chain(own).collect())));
+                Box::new(
+                    builtins.into_iter().chain(
+                        audience
+                            .agents(self.shard.directory(), &first)
+                            .map(|agent| Ok(of_agent(&agent?))),
+                    ),
+                )
+            }
+        };
+        let entries = groups.flat_map(|group| match group {
+            Ok((name, entries)) => {
+                let numbered =
+                    entries.into_iter().enumerate().skip(if name == first { skipped } else { 0 });
+                numbered.map(|(number, entry)| Ok((format!("{name}:{number}"), entry))).collect()
+            }
+            Err(failure) => vec![Err(failure)],
+        });
+        let (page, next) = take_page(entries, limit)?;
+        let list = page.into_iter().map(|(_, entry)| entry).collect();
+        Ok(Reply::document(&list, Document::Plain, format)
+            .with_header(header::CONTINUATION_TOKEN, next.map(|(position, _)| position)))
+    }
+
+    fn agent_page(
+        &self,
+        input: AgentsInput,
+        audience: Audience,
+        cursor: Cursor,
+        format: Format,
+    ) -> Result<Reply, Failure> {
+        let first = cursor.parse::<AgentName>()?;
+        let is_left_out =
+            |agent: &Agent| input.format.is_some() && agent.standing.status != Status::Active;
+        let agents =
+            audience.agents(self.shard.directory(), first.as_ref().map_or("", AgentName::as_str));
+        let (page, next) =
+            take_page(agents.filter(|agent| !agent.as_ref().is_ok_and(is_left_out)), input.limit)?;
+        let document = match input.format {
+            Some(AgentsFormat::Namespace) => {
+                self.namespace(&page, first.is_none() && next.is_none())?
+            }
+            None => {
+                let summary = |agent: &Agent| match audience {
+                    Audience::Operator => operators_summary(
+                        self.shard.rows(),
+                        agent,
+                        self.dispatcher.is_awake(agent.id()),
+                    ),
+                    _ => Ok(agent.summary()),
+                };
+                json!(page.iter().map(summary).collect::<Result<Vec<_>, _>>()?)
+            }
+        };
+        Ok(Reply::document(&document, Document::Plain, format)
+            .with_header(header::CONTINUATION_TOKEN, next.map(|agent| agent.profile.name)))
+    }
+
+    /// Made and signed for each request, so it is never stale.
+    fn namespace(&self, agents: &[Agent], is_complete: bool) -> Result<Value, Failure> {
+        let setup = self.shard.setup();
+        let domain = setup.config.server.domain.as_deref();
+        let entries = agents.iter().map(|Agent { profile, standing, trust, .. }| NamespaceEntry {
+            agent_label: &profile.name,
+            canonical_id: profile.id,
+            lifecycle_state: standing.status.label(),
+            trust_tier: trust.trust_tier,
+            manifest_uri: match domain {
+                Some(domain) => format!("agtp://{domain}/agents/{}", profile.name),
+                None => format!("agtp://{}", profile.id),
+            },
+            activated_at: standing.activated_at,
+            last_updated: standing.updated_at,
+        });
+        let document = NamespaceDocument {
+            document_type: "agtp-namespace",
+            schema_version: "1.0",
+            org_domain: domain,
+            governance_zone: self.shard.view().host_agent()?.profile.governance_zone.clone(),
+            generated_at: self.shard.clock().now(),
+            agents: entries.collect(),
+            total_active: agents.len(),
+            complete: is_complete,
+        };
+        Ok(sign_document(json!(document), &self.shard.keyring().signer))
+    }
 }
 
-/// Made and signed for each request, so it is never stale.
-fn namespace(host: &Host, agents: &[Agent], is_complete: bool) -> Result<Value, Failure> {
-    let setup = host.setup();
-    let domain = setup.config.server.domain.as_ref();
-    let entry = |agent: &Agent| {
-        let by_name = domain.map(|domain| format!("agtp://{domain}/agents/{}", agent.profile.name));
-        json!({
-            "agent_label": agent.profile.name,
-            "canonical_id": agent.id(),
-            "lifecycle_state": agent.standing.status.label(),
-            "trust_tier": agent.trust.trust_tier,
-            "manifest_uri": by_name.unwrap_or_else(|| format!("agtp://{}", agent.id())),
-            "activated_at": agent.standing.activated_at,
-            "last_updated": agent.standing.updated_at,
-        })
-    };
-    let document = json!({
-        "document_type": "agtp-namespace",
-        "schema_version": "1.0",
-        "org_domain": domain,
-        "governance_zone": host.directory.view().known(host.agent_id)?.profile.governance_zone,
-        "generated_at": Timestamp::now(),
-        "agents": agents.iter().map(entry).collect::<Vec<_>>(),
-        "total_active": agents.len(),
-        "complete": is_complete,
-    });
-    Ok(sign_document(document, &host.keys().signer))
+/// An agent's line in a list, with what only operators are told.
+pub fn operators_summary(
+    rows: &Rows,
+    agent: &Agent,
+    is_awake: bool,
+) -> Result<AgentSummary, StoreError> {
+    Ok(agent.operators_summary(
+        reminders::count(rows, agent.id())?,
+        state_bytes(rows, agent.id())?,
+        is_awake,
+    ))
 }

@@ -3,20 +3,29 @@
 
 use std::sync::Arc;
 
+use agtp_core::{
+    directory::Agent,
+    failures::invalid,
+    request::{Audience, Method, MethodCall, Reply},
+    setup::{HOST_OR_AGENT, MethodSpec, StepRule},
+};
 use agtp_model::{Authority, Contract, Failure, Terms};
 use agtp_recipes::planner::{self, Goal, NoPlan, Tool};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{discover::Audience, search};
-use crate::{directory::Agent, error::invalid, host::Host, negotiation::Offers, pipeline::Reply};
+use super::{
+    Discovery,
+    search::{candidates, terms_of},
+};
+use crate::negotiation::Offers;
 
 const AGENTS_MAX: usize = 200;
 const STEPS_MAX: usize = 10;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+struct Input {
     /// What should hold afterwards: text, or `{input_schema, output_schema, method}`.
     #[schemars(extend("type" = ["string", "object", "array"], "maxLength" = 8192))]
     goal: Value,
@@ -34,132 +43,173 @@ struct Constraints {
     unapplied: Vec<String>,
 }
 
-/// With no agent named, any of the caller's zone may take part.
-pub(super) fn reply(
-    host: &Host,
-    input: &Input,
-    (caller, only): (&Authority, Option<Arc<Agent>>),
-    viewer: (Audience, &str),
-) -> Result<Reply, Failure> {
-    let (setup, constraints) = (host.setup(), Constraints::read(input.constraints.as_ref())?);
-    let wanted = input
-        .goal
-        .get("output_schema")
-        .is_none()
-        .then(|| search::terms_of("goal", &input.goal))
-        .transpose()?;
-    let offers = match only {
-        Some(agent) => Offers::of_one(agent),
-        None => {
-            let named = wanted
-                .as_ref()
-                .map(|wanted| search::candidates(host, viewer, wanted, AGENTS_MAX))
-                .transpose()?;
-            let own = host.directory.view().known(host.agent_id)?;
-            Offers::around(host, own, viewer, named.unwrap_or_default().0)?
-        }
-    };
-    let mut tools = offers.tools(host, &setup, Some(caller.scope()));
-    tools.retain(|Tool { contract, .. }| {
-        !(constraints.is_read_only && contract.acts())
-            && input.available_methods.as_ref().is_none_or(|verbs| {
-                verbs.iter().any(|verb| verb.eq_ignore_ascii_case(&contract.method))
-            })
-    });
-    let search = |input: &Value, output: &Value, last: Option<&dyn Fn(&Tool<'_>) -> bool>| {
-        planner::find(
-            &tools,
-            &Goal {
-                input,
-                output,
-                last,
-                steps_max: constraints.steps_max,
-                budget: host.limits.planner_tries.get(),
-            },
-        )
-        .map(|(steps, _)| steps)
-    };
-    let (steps, confidence, technique) = match wanted {
-        Some(wanted) => {
-            let terms: Vec<Terms> = tools
-                .iter()
-                .map(|tool| {
-                    tool.contract
-                        .terms()
-                        .into_iter()
-                        .chain(Terms::of(&tool.path.replacen("/agents/", "", 1)))
-                        .collect()
-                })
-                .collect();
-            let mut steps = Vec::new();
-            for chosen in stages(&input.goal).iter().flat_map(|stage| {
-                in_order(
-                    &tools,
-                    stage.iter().filter_map(|clause| best_for(clause, &tools, &terms)).collect(),
-                )
-            }) {
-                let is_chosen = |tool: &Tool<'_>| std::ptr::eq(tool, &tools[chosen]);
-                let chain = constraints.inputs.as_ref().and_then(|inputs| {
-                    search(&usable(inputs, &tools[chosen], &tools), &json!({}), Some(&is_chosen))
-                        .ok()
-                });
-                for step in chain.unwrap_or(vec![chosen]) {
-                    steps.extend(
-                        (!steps.contains(&step) && steps.len() < constraints.steps_max)
-                            .then_some(step),
-                    );
-                }
-            }
-            let confidence =
-                wanted.share_where(|term| steps.iter().any(|step| terms[*step].contains(term)));
-            (steps, confidence, "term-overlap")
-        }
-        None => {
-            let has_verb = |tool: &Tool<'_>| input.goal["method"] == tool.contract.method;
-            let given = input
-                .goal
-                .get("input_schema")
-                .or(constraints.inputs.as_ref())
-                .unwrap_or(&Value::Null);
-            for schema in
-                [given, &input.goal["output_schema"]].into_iter().filter(|schema| !schema.is_null())
-            {
-                agtp_model::Schema::from_a_stranger(schema.clone())
-                    .map_err(|cause| invalid(format!("goal: {cause}")))?;
-            }
-            let steps = match search(
-                given,
-                &input.goal["output_schema"],
-                input.goal["method"].is_string().then_some(&has_verb as _),
-            ) {
-                Err(NoPlan::Ambiguous(plans)) => {
-                    return Err(Failure::new(
-                        422,
-                        "ambiguous",
-                        "two plans are equally good; send PLAN to one agent",
-                    )
-                    .with("plans", plans));
-                }
-                found => found.unwrap_or_default(),
-            };
-            let confidence =
-                steps.iter().map(|step| tools[*step].contract.semantic.confidence).product();
-            (steps, confidence, "schema-search")
-        }
-    };
-    if steps.is_empty() {
-        return Err(Failure::new(
-            422,
-            "no-plan",
-            "no endpoint that the caller may use leads to the goal; DISCOVER /methods lists them",
-        ));
+/// PLAN: orders endpoints towards a goal, and runs none.
+pub(crate) fn plan_method() -> Method<Arc<Discovery>> {
+    let spec =
+        MethodSpec::new("PLAN", HOST_OR_AGENT, "Orders endpoints towards a goal, and runs none.");
+    Method::new(
+        MethodSpec { yields_to_handler: true, step: StepRule::Reads, ..spec },
+        Discovery::plan,
+    )
+}
+
+impl Discovery {
+    async fn plan(self: &Arc<Self>, input: Input, call: MethodCall<'_>) -> Result<Reply, Failure> {
+        let zone = call.zone(&self.shard.view())?;
+        let caller = call.named()?.clone();
+        let only = call.target.clone();
+        let audience = Audience::of(&call);
+        let plan = move |this: &Self| this.make_plan(&input, &caller, only, audience, &zone);
+        self.node.run_blocking(call.caller.is_proven, self, plan).await
     }
-    let mut plan = describe(
-        &Vec::from_iter(steps.into_iter().map(|step| &tools[step])),
-        &constraints.unapplied,
-    );
-    (plan["confidence"], plan["technique"]) = (json!(confidence), technique.into());
-    Ok(Reply::result(plan))
+
+    /// With no agent named, any of the caller's zone may take part.
+    fn make_plan(
+        &self,
+        input: &Input,
+        caller: &Authority,
+        only: Option<Arc<Agent>>,
+        audience: Audience,
+        zone: &str,
+    ) -> Result<Reply, Failure> {
+        let setup = self.shard.setup();
+        let constraints = Constraints::read(input.constraints.as_ref())?;
+        let wanted = input
+            .goal
+            .get("output_schema")
+            .is_none()
+            .then(|| terms_of("goal", &input.goal))
+            .transpose()?;
+        let offers = match only {
+            Some(agent) => Offers::of_one(agent),
+            None => {
+                let named = wanted
+                    .as_ref()
+                    .map(|wanted| {
+                        candidates(self.shard.directory(), audience, zone, wanted, AGENTS_MAX)
+                    })
+                    .transpose()?;
+                let own = self.shard.view().host_agent()?;
+                Offers::around(
+                    self.shard.directory(),
+                    own,
+                    audience,
+                    zone,
+                    named.unwrap_or_default().0,
+                )?
+            }
+        };
+        let mut tools = offers.tools(self.shard.directory(), &setup, Some(caller.scope()));
+        tools.retain(|Tool { contract, .. }| {
+            !(constraints.is_read_only && contract.acts())
+                && input.available_methods.as_ref().is_none_or(|verbs| {
+                    verbs.iter().any(|verb| verb.eq_ignore_ascii_case(&contract.method))
+                })
+        });
+        let search = |input: &Value, output: &Value, last: Option<&dyn Fn(&Tool<'_>) -> bool>| {
+            planner::find(
+                &tools,
+                &Goal {
+                    input,
+                    output,
+                    last,
+                    steps_max: constraints.steps_max,
+                    budget: self.node.limits().planner_tries.get(),
+                },
+            )
+            .map(|(steps, _)| steps)
+        };
+        let (steps, confidence, technique) = match wanted {
+            Some(wanted) => {
+                let terms: Vec<Terms> = tools
+                    .iter()
+                    .map(|tool| {
+                        tool.contract
+                            .terms()
+                            .into_iter()
+                            .chain(Terms::of(&tool.path.replacen("/agents/", "", 1)))
+                            .collect()
+                    })
+                    .collect();
+                let mut steps = Vec::new();
+                for chosen in stages(&input.goal).iter().flat_map(|stage| {
+                    in_order(
+                        &tools,
+                        stage
+                            .iter()
+                            .filter_map(|clause| best_for(clause, &tools, &terms))
+                            .collect(),
+                    )
+                }) {
+                    let is_chosen = |tool: &Tool<'_>| std::ptr::eq(tool, &tools[chosen]);
+                    let chain = constraints.inputs.as_ref().and_then(|inputs| {
+                        search(
+                            &usable(inputs, &tools[chosen], &tools),
+                            &json!({}),
+                            Some(&is_chosen),
+                        )
+                        .ok()
+                    });
+                    for step in chain.unwrap_or(vec![chosen]) {
+                        steps.extend(
+                            (!steps.contains(&step) && steps.len() < constraints.steps_max)
+                                .then_some(step),
+                        );
+                    }
+                }
+                let confidence =
+                    wanted.share_where(|term| steps.iter().any(|step| terms[*step].contains(term)));
+                (steps, confidence, "term-overlap")
+            }
+            None => {
+                let has_verb = |tool: &Tool<'_>| input.goal["method"] == tool.contract.method;
+                let given = input
+                    .goal
+                    .get("input_schema")
+                    .or(constraints.inputs.as_ref())
+                    .unwrap_or(&Value::Null);
+                for schema in [given, &input.goal["output_schema"]]
+                    .into_iter()
+                    .filter(|schema| !schema.is_null())
+                {
+                    agtp_model::Schema::from_a_stranger(schema.clone())
+                        .map_err(|cause| invalid(format!("goal: {cause}")))?;
+                }
+                let steps = match search(
+                    given,
+                    &input.goal["output_schema"],
+                    input.goal["method"].is_string().then_some(&has_verb as _),
+                ) {
+                    Err(NoPlan::Ambiguous(plans)) => {
+                        return Err(Failure::new(
+                            422,
+                            "ambiguous",
+                            "two plans are equally good; send PLAN to one agent",
+                        )
+                        .with("plans", plans));
+                    }
+                    found => found.unwrap_or_default(),
+                };
+                let confidence =
+                    steps.iter().map(|step| tools[*step].contract.semantic.confidence).product();
+                (steps, confidence, "schema-search")
+            }
+        };
+        if steps.is_empty() {
+            return Err(Failure::new(
+                422,
+                "no-plan",
+                "no endpoint that the caller may use leads to the goal; DISCOVER /methods lists them",
+            ));
+        }
+        let mut plan = describe(
+            &Vec::from_iter(steps.into_iter().map(|step| &tools[step])),
+            &constraints.unapplied,
+        );
+        plan["confidence"] = json!(confidence);
+        plan["technique"] = technique.into();
+        Ok(Reply::result(plan))
+    }
 }
 
 /// The caller's fields, less those that only other clauses of the goal could want.
@@ -249,7 +299,8 @@ fn stages(goal: &Value) -> Vec<Vec<Terms>> {
 fn best_for(clause: &Terms, tools: &[Tool<'_>], terms: &[Terms]) -> Option<usize> {
     (0..tools.len()).rev().filter(|place| clause.share_in(&terms[*place]) > 0.0).max_by_key(
         |place| {
-            let (contract, terms) = (tools[*place].contract, &terms[*place]);
+            let contract = tools[*place].contract;
+            let terms = &terms[*place];
             let names_verb = Terms::of(&contract.method).share_in(clause) > 0.0;
             (
                 clause.iter().filter(|term| terms.contains(term)).count(),

@@ -1,28 +1,46 @@
-//! Other protocols, each translated into requests for the one pipeline.
+//! The HTTP APIs and the other protocols that a host says it has.
 
-#[cfg(feature = "a2a")]
-pub(crate) mod a2a;
-#[cfg(feature = "http")]
-pub(crate) mod http;
-#[cfg(feature = "mcp")]
-pub(crate) mod mcp;
-mod settings;
+use std::sync::Arc;
 
+use agtp_core::{
+    node::Node,
+    request::{Method, MethodCall, NoInput, Reply},
+    setup::{MethodSpec, Setup},
+};
+use agtp_model::Failure;
+use agtp_wire::body::Document;
 use serde_json::{Value, json};
-pub(crate) use settings::HttpSection;
 
-use crate::{host::Host, setup::Setup};
+use super::Discovery;
+use crate::identity::A2A_TYPE;
+
+/// DISCOVER: lists the host's HTTP APIs.
+pub(crate) fn apis_method() -> Method<Arc<Discovery>> {
+    let spec = MethodSpec::new("DISCOVER", &["/apis"], "Lists the host's HTTP APIs.");
+    Method::new(MethodSpec { output_types: &["array"], ..spec }, Discovery::apis)
+}
+
+impl Discovery {
+    async fn apis(self: &Arc<Self>, _: NoInput, call: MethodCall<'_>) -> Result<Reply, Failure> {
+        Ok(Reply::document(
+            &json!(api_list(&self.node, &call.setup)),
+            Document::Plain,
+            call.incoming.format,
+        ))
+    }
+}
 
 /// The manifest's `apis`: the operator's, and the gateway if it is on.
-pub(crate) fn apis(host: &Host, setup: &Setup) -> Vec<Value> {
-    let own = setup.config.http_url(host.http_address.get().copied());
+pub(crate) fn api_list(node: &Node, setup: &Setup) -> Vec<Value> {
+    let own = setup.config.http_url(node.listeners().http.get().copied());
     let own = own.map(|url| json!({"path": url, "openapi": format!("{url}/openapi.json"), "description": "This host's HTTP gateway."}));
     setup.config.apis.iter().map(|api| json!(api)).chain(own).collect()
 }
 
 /// The manifest's `hosted_protocols`: the operator's, and those that some agent or listener speaks.
-pub(crate) fn hosted_protocols(host: &Host, setup: &Setup) -> Vec<Value> {
-    let (config, url) = (&setup.config, setup.config.http_url(host.http_address.get().copied()));
+pub(crate) fn hosted_protocols(node: &Node, setup: &Setup) -> Vec<Value> {
+    let config = &setup.config;
+    let url = setup.config.http_url(node.listeners().http.get().copied());
     let is_taken = |media_type: &str| {
         setup.programs.all().any(|(_, kind)| {
             kind.public()
@@ -54,17 +72,4 @@ pub(crate) fn hosted_protocols(host: &Host, setup: &Setup) -> Vec<Value> {
         .collect()
 }
 
-/// The `payload_type` of the endpoint that takes an agent's A2A tasks.
-pub(crate) const A2A_TYPE: &str = "application/vnd.a2a+json";
 const ACP_TYPE: &str = "application/vnd.acp+json";
-
-/// A reply's body, for a bridge that wraps it in a message of its own. Wrapping makes several copies,
-/// so a body of very many parts is passed on as text.
-#[cfg(any(feature = "mcp", all(feature = "a2a", feature = "http")))]
-pub(crate) fn read_reply(body: &[u8]) -> serde_json::Value {
-    const PARTS_WEIGHT_MAX: usize = 16 * 1024 * 1024;
-    if agtp_model::json::weight_of_text(body) > body.len() + PARTS_WEIGHT_MAX {
-        return String::from_utf8_lossy(body).into();
-    }
-    serde_json::from_slice(body).unwrap_or_default()
-}

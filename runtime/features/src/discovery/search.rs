@@ -2,6 +2,12 @@
 
 use std::{cmp::Reverse, str::FromStr};
 
+use agtp_core::{
+    directory::{Agent, Directory},
+    failures::{invalid, missing},
+    request::{Audience, Cursor, MethodCall, Reply},
+    shard::Shard,
+};
 use agtp_model::{AgentName, Failure, ScopeSet, Terms};
 use agtp_wire::{
     body::{Document, Format},
@@ -11,23 +17,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{discover::Audience, page::Cursor};
-use crate::{
-    directory::Agent,
-    error::{internal, invalid},
-    host::Host,
-    pipeline::Reply,
-};
+use super::Discovery;
 
 const CANDIDATES_MAX: usize = 10_000;
 const TERMS_MAX: usize = 32;
 const RESULTS_DEFAULT: usize = 20;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+pub(crate) struct SearchInput {
     /// What is sought, as text or as a structure.
     #[schemars(extend("type" = ["string", "object", "array"]))]
-    pub(super) criteria: Option<Value>,
+    criteria: Option<Value>,
     /// With criteria: what every result must have.
     filter: Option<Filter>,
     /// With criteria: the most results in one page; by default 20.
@@ -61,23 +61,42 @@ struct Filter {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank(Reverse<u32>, Reverse<u32>, AgentName);
 
-impl Input {
+impl SearchInput {
     /// A filter alone must not be taken for a plain list.
-    pub(super) fn is_a_search(&self) -> bool {
+    pub(crate) fn is_a_search(&self) -> bool {
         self.criteria.is_some() || self.filter.is_some() || self.max_results.is_some()
     }
 }
 
-pub(super) fn reply(
-    host: &Host,
-    input: Input,
-    (audience, zone): (Audience, &str),
+impl Discovery {
+    pub(super) async fn search(
+        &self,
+        input: SearchInput,
+        call: &MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let zone = call.zone(&self.shard.view())?;
+        let audience = Audience::of(call);
+        let cursor = Cursor::of(call);
+        let format = call.incoming.format;
+        let page = move |shard: &Shard| {
+            ranked_page(shard.directory(), input, audience, &zone, &cursor, format)
+        };
+        self.node.run_blocking(call.caller.is_proven, &self.shard, page).await
+    }
+}
+
+fn ranked_page(
+    directory: &Directory,
+    input: SearchInput,
+    audience: Audience,
+    zone: &str,
     cursor: &Cursor,
     format: Format,
 ) -> Result<Reply, Failure> {
-    let terms = terms_of("criteria", &input.criteria.ok_or_else(|| super::missing("criteria"))?)?;
-    let (filter, first) = (input.filter.unwrap_or_default(), cursor.parse::<Rank>()?);
-    let (agents, complete) = candidates(host, (audience, zone), &terms, CANDIDATES_MAX)?;
+    let terms = terms_of("criteria", &input.criteria.ok_or_else(|| missing("criteria"))?)?;
+    let filter = input.filter.unwrap_or_default();
+    let first = cursor.parse::<Rank>()?;
+    let (agents, complete) = candidates(directory, audience, zone, &terms, CANDIDATES_MAX)?;
     let rank = |agent: Agent| {
         let own = agent.own_terms();
         let relevance = terms.share_where(|term| {
@@ -111,25 +130,27 @@ pub(super) fn reply(
     let next = rest
         .first()
         .map(|(Rank(Reverse(all), Reverse(own), name), ..)| format!("{all}:{own}:{name}"));
-    Ok(Reply::document(&found, Document::Plain, format).with(header::CONTINUATION_TOKEN, next))
+    Ok(Reply::document(&found, Document::Plain, format)
+        .with_header(header::CONTINUATION_TOKEN, next))
 }
 
 /// The agents in service that the audience may see and that may have one of the terms.
-pub(super) fn candidates(
-    host: &Host,
-    (audience, zone): (Audience, &str),
+pub(crate) fn candidates(
+    directory: &Directory,
+    audience: Audience,
+    zone: &str,
     terms: &Terms,
     most: usize,
 ) -> Result<(Vec<Agent>, bool), Failure> {
-    if !audience.is_told(host) {
+    if !audience.may_list_agents(&directory.setup()) {
         return Ok((Vec::new(), true));
     }
-    let (mut agents, complete) = host.directory.candidates(zone, terms, most).map_err(internal)?;
+    let (mut agents, complete) = directory.candidates(zone, terms, most)?;
     agents.retain(|agent| audience.may_see(agent) && agent.may_serve().is_ok());
     Ok((agents, complete))
 }
 
-pub(super) fn terms_of(parameter: &str, question: &Value) -> Result<Terms, Failure> {
+pub(crate) fn terms_of(parameter: &str, question: &Value) -> Result<Terms, Failure> {
     match Terms::of_question(question) {
         terms if terms.is_empty() => {
             Err(invalid(format!("{parameter} has no word to look for; name what is wanted")))

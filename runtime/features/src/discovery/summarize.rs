@@ -3,21 +3,28 @@
 use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
+    sync::Arc,
 };
 
+use agtp_core::{
+    failures::invalid,
+    node::FREE_BYTES,
+    request::{Method, MethodCall, Reply, body_lane, typed},
+    setup::{HOST_OR_AGENT, MethodSpec, StepRule},
+};
 use agtp_model::{Digest, Failure, Terms, share};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use unicode_segmentation::UnicodeSegmentation;
 
-use crate::{error::invalid, pipeline::Reply};
+use super::Discovery;
 
 /// Text with no full stop must not come back whole as its own summary.
 const SENTENCE_BYTES_MAX: usize = 600;
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Input {
+struct Input {
     /// The text itself, or an object with it as `content`. No URI is fetched.
     #[schemars(extend("type" = ["string", "object"]))]
     source: Value,
@@ -49,7 +56,37 @@ enum Layout {
     Structured,
 }
 
-pub(super) fn reply(input: &Input) -> Result<Reply, Failure> {
+/// SUMMARIZE: picks the most typical sentences of a text.
+pub(crate) fn summarize_method() -> Method<Arc<Discovery>> {
+    let spec =
+        MethodSpec::new("SUMMARIZE", HOST_OR_AGENT, "Picks the most typical sentences of a text.");
+    Method::untyped(
+        MethodSpec {
+            body_bytes_max: usize::MAX,
+            yields_to_handler: true,
+            step: StepRule::Reads,
+            ..spec
+        },
+        Discovery::summarize,
+    )
+    .with_schema_of::<Input>()
+}
+
+impl Discovery {
+    async fn summarize(
+        self: &Arc<Self>,
+        input: Value,
+        call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        let summarize = move || summary_of(&typed(input)?);
+        match call.incoming.request.body.len() > FREE_BYTES {
+            true => body_lane(call.caller.is_proven).run(summarize).await,
+            false => self.node.run_blocking(call.caller.is_proven, self, |_| summarize()).await,
+        }
+    }
+}
+
+fn summary_of(input: &Input) -> Result<Reply, Failure> {
     let text = text_of(&input.source)?;
     let unwrapped = unwrap_lines(text);
     let mut index = Index::of(&unwrapped, &Terms::of(input.focus.as_deref().unwrap_or_default()));
@@ -87,7 +124,8 @@ struct Index {
 
 impl Index {
     fn of(text: &str, focus: &Terms) -> Self {
-        let (mut this, hasher) = (Self::default(), RandomState::new());
+        let mut this = Self::default();
+        let hasher = RandomState::new();
         let mut numbers = HashMap::new();
         for sentence in sentences_of(text) {
             for term in Terms::of(sentence) {

@@ -3,44 +3,41 @@
 use std::{collections::HashMap, sync::Arc};
 
 use agtp_agent::hosting::{Binding, Work};
+use agtp_core::{
+    directory::{Agent, Directory, View},
+    failures::unnamed,
+    files::whole_path,
+    request::{Granted, ZoneLimits},
+    setup::Setup,
+};
 use agtp_model::{Authority, Contract, Digest, Failure};
 use serde_json::{Value, json};
 
-use super::Ask;
-use crate::{
-    directory::Agent,
-    governance::{ZoneLimits, callers},
-    host::Host,
-    pipeline::{Exchange, unnamed},
-    runs::Prepared,
-    setup::{Setup, whole_path},
-};
+use crate::governance;
 
 /// The longest that model APIs take.
 const NAME_BYTES_MAX: usize = 64;
 const AGENT_BYTES_MAX: usize = 48;
 
 /// Whom a list is cut down for.
-pub(super) struct Caller {
+pub(crate) struct ToolCaller {
     authority: Authority,
     agent: Arc<Agent>,
     zones: ZoneLimits,
 }
 
-impl Caller {
-    pub(super) fn of(host: &Host, ask: &Ask<'_>, exchange: &Exchange) -> Result<Self, Failure> {
-        let (authority, agent) = ask.caller.clone().zip(ask.agent.as_ref()).ok_or_else(unnamed)?;
-        Ok(Self {
-            authority,
-            agent: Arc::clone(agent),
-            zones: ZoneLimits::of(host, &host.directory.view(), exchange)?,
-        })
+impl ToolCaller {
+    pub(crate) fn of(view: &View<'_>, granted: &Granted<'_>) -> Result<Self, Failure> {
+        let (authority, agent) =
+            granted.authority.clone().zip(granted.caller.agent.as_ref()).ok_or_else(unnamed)?;
+        Ok(Self { authority, agent: Arc::clone(agent), zones: ZoneLimits::of(view, granted)? })
     }
 
     /// With no other headers than this request has.
     fn may_call(
         &self,
-        (host, setup): (&Host, &Setup),
+        directory: &Directory,
+        setup: &Setup,
         agent: &Agent,
         Binding { contract, work, .. }: &Binding,
     ) -> bool {
@@ -48,26 +45,33 @@ impl Caller {
         let has_tier =
             |least| self.authority.proof().is_proven() && self.agent.trust.trust_tier <= least;
         let needs_principal =
-            setup.oauth.as_ref().is_some_and(|oauth| oauth.required_on.contains(&contract.method));
+            setup.oauth.as_ref().is_some_and(|oauth| oauth.is_required_for(&contract.method));
         holds(&contract.required_scopes)
-            && callers::check(host, agent, &self.agent, self.authority.proof()).is_ok()
+            && governance::check_caller_allowed(setup, agent, &self.agent, self.authority.proof())
+                .is_ok()
             && contract.min_trust_tier.is_none_or(has_tier)
             && (self.authority.principal().is_some() || !needs_principal)
             && !contract.requires_governance_token
             && !contract.is_a_purchase()
             && match work {
-                Work::Handler(_) => self.zones.check(host, agent).is_ok(),
-                Work::Recipe(_) if self.zones.check_composition(host, agent).is_err() => false,
+                Work::Handler(_) => self.zones.check(agent).is_ok(),
+                Work::Recipe(_) if self.zones.check_composition(agent).is_err() => false,
                 Work::Recipe(name) => setup
                     .recipes
                     .get(name)
-                    .and_then(|recipe| Prepared::on(host, setup, recipe).ok())
+                    .and_then(|recipe| directory.recipe_targets(setup, recipe))
                     .is_some_and(|steps| self.authority.scope().lacks(&steps.scopes).is_none()),
             }
     }
 }
 
-pub(super) fn of(host: &Host, agent: &Agent, setup: &Setup, caller: Option<&Caller>) -> Vec<Value> {
+/// An agent's endpoints as tools. With a caller, only those that it may call.
+pub(crate) fn tools_of(
+    directory: &Directory,
+    agent: &Agent,
+    setup: &Setup,
+    caller: Option<&ToolCaller>,
+) -> Vec<Value> {
     // An MCP server's resources are at /resources too.
     let is_an_alias = |contract: &Contract| {
         contract.namespace.as_deref() == Some("mcp") && contract.path.as_str() == "/"
@@ -79,7 +83,7 @@ pub(super) fn of(host: &Host, agent: &Agent, setup: &Setup, caller: Option<&Call
     bindings().for_each(|binding| *actions.entry(&binding.contract.action).or_default() += 1);
     let is_shown = |binding: &&Binding| {
         setup.offers(&binding.contract.method)
-            && caller.is_none_or(|caller| caller.may_call((host, setup), agent, binding))
+            && caller.is_none_or(|caller| caller.may_call(directory, setup, agent, binding))
     };
     let tool = |Binding { contract, .. }: &Binding| {
         let mut tool = json!(contract);
