@@ -1,11 +1,18 @@
-//! Compaction on request: of a running host's store, or of one at rest.
+//! `OPTIMIZE /store`: compaction on request.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, sync::Arc};
 
-use agtp_storage::{Options, Store};
+use agtp_core::{
+    error::StoreError,
+    failures::internal,
+    request::{Method, MethodCall, NoInput, Reply},
+    setup::MethodSpec,
+};
+use agtp_model::{Failure, Impact};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use crate::{Deployment, Error};
+use super::Operate;
 
 /// What a compaction has done.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -19,22 +26,51 @@ pub struct Compacted {
     pub live_state_bytes: u64,
 }
 
-impl Deployment {
-    /// Compacts the store while no host is running. A running one is asked by `OPTIMIZE /store`.
-    pub fn compact_at_rest(&self) -> Result<Compacted, Error> {
-        if !Store::exists(&self.data()) {
-            let cause = "this deployment has no store yet, so there is nothing to compact";
-            return Err(Error::Refused(cause.to_owned()));
+/// OPTIMIZE: rewrites the store without what was removed, for the registrar.
+pub(crate) fn optimize_method() -> Method<Arc<Operate>> {
+    let spec = MethodSpec::new(
+        "OPTIMIZE",
+        &["/store"],
+        "Rewrites the store without what was removed, for the registrar.",
+    );
+    Method::new(
+        MethodSpec { impact: Impact::Irreversible, is_open: true, ..spec },
+        Operate::optimize,
+    )
+}
+
+impl Operate {
+    async fn optimize(
+        self: &Arc<Self>,
+        _: NoInput,
+        mut call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        self.require_registrar(&mut call)?;
+        // It may take minutes, so it has a thread of its own, and others wait here without one.
+        let _alone = self.compacting.lock().await;
+        let this = Arc::clone(self);
+        let work =
+            move || Compacted::measure(&this.node.deployment().data(), || this.shard.compact());
+        match tokio::task::spawn_blocking(work).await.map_err(internal)? {
+            Ok(compacted) => Ok(Reply::result(json!(compacted))),
+            Err(StoreError(cause @ agtp_storage::Error::NoRoomToCompact(_))) => {
+                Err(Failure::new(503, "disk-full", cause))
+            }
+            Err(cause) => Err(cause.into()),
         }
-        Ok(compact(&Store::open(&self.data(), Options::default())?, &self.data())?)
     }
 }
 
-pub(crate) fn compact(store: &Store, data: &Path) -> Result<Compacted, agtp_storage::Error> {
-    let bytes_before = folder_bytes(data);
-    store.compact()?;
-    let live_state_bytes = store.state_size().live_bytes;
-    Ok(Compacted { bytes_before, bytes_after: folder_bytes(data), live_state_bytes })
+impl Compacted {
+    /// Measures the store's folder before and after `compact`, which returns the size of the live state.
+    pub fn measure(
+        data: &Path,
+        compact: impl FnOnce() -> Result<u64, StoreError>,
+    ) -> Result<Self, StoreError> {
+        let bytes_before = folder_bytes(data);
+        let live_state_bytes = compact()?;
+        Ok(Self { bytes_before, bytes_after: folder_bytes(data), live_state_bytes })
+    }
 }
 
 /// A file that goes while it is counted counts as nothing.
