@@ -1,0 +1,152 @@
+//! Builds every feature for one shard, and hands each its timers and messages.
+
+use std::sync::Arc;
+
+use agtp_core::{
+    error::StoreError,
+    node::Node,
+    request::Dispatcher,
+    shard::{BackgroundWork, FeatureMessage, Reactions, Shard, Transaction},
+};
+use agtp_model::{Failure, Timestamp};
+
+use crate::{
+    audit::Audit, delegation::Delegations, discovery::Discovery, escalations::Escalations,
+    governance::Governance, idempotency::Idempotency, identity::Identity, inbox::Inbox,
+    lifecycle::Lifecycle, negotiation, negotiation::Negotiation, operate::Operate,
+    reminders::Reminders, runs::Runs, sessions::Sessions,
+};
+
+/// All the features of one shard. The pipeline and the server hold this. No feature does.
+pub struct Features {
+    /// See [`crate::audit`].
+    pub(crate) audit: Arc<Audit>,
+    /// See [`crate::delegation`].
+    pub(crate) delegations: Arc<Delegations>,
+    /// See [`crate::discovery`].
+    pub discovery: Arc<Discovery>,
+    /// See [`crate::escalations`].
+    pub escalations: Arc<Escalations>,
+    /// See [`crate::governance`].
+    pub governance: Arc<Governance>,
+    /// See [`crate::idempotency`].
+    pub idempotency: Arc<Idempotency>,
+    /// See [`crate::identity`].
+    pub identity: Arc<Identity>,
+    /// See [`crate::inbox`].
+    pub(crate) inbox: Arc<Inbox>,
+    /// See [`crate::lifecycle`].
+    pub lifecycle: Arc<Lifecycle>,
+    /// See [`crate::negotiation`].
+    pub negotiation: Arc<Negotiation>,
+    /// See [`crate::operate`].
+    pub(crate) operate: Arc<Operate>,
+    /// See [`crate::reminders`].
+    pub reminders: Arc<Reminders>,
+    /// See [`crate::runs`].
+    pub runs: Arc<Runs>,
+    /// See [`crate::sessions`].
+    pub sessions: Arc<Sessions>,
+}
+
+impl Features {
+    /// Builds them, and has the shard send them its timers and messages. Nothing runs until [`start`](Self::start).
+    pub fn new(node: &Arc<Node>, shard: &Arc<Shard>, dispatcher: &Arc<Dispatcher>) -> Arc<Self> {
+        let budgets = Arc::default();
+        let idempotency = Idempotency::new(shard, *node.limits());
+        let identity = Identity::new(node, shard);
+        let reminders = Reminders::new(node, shard, dispatcher);
+        let negotiation = Negotiation::new(node, shard);
+        let features = Arc::new(Self {
+            audit: Audit::new(node, shard, &negotiation),
+            delegations: Delegations::new(node, shard, dispatcher, &idempotency, &budgets),
+            discovery: Discovery::new(node, shard, dispatcher, &identity),
+            escalations: Escalations::new(node, shard),
+            governance: Governance::new(node, shard, &identity),
+            inbox: Inbox::new(node, shard, dispatcher),
+            lifecycle: Lifecycle::new(node, shard, &reminders),
+            operate: Operate::new(node, shard),
+            runs: Runs::new(node, shard, dispatcher, &idempotency, &budgets),
+            sessions: Sessions::new(shard, dispatcher, *node.limits()),
+            idempotency,
+            identity,
+            negotiation,
+            reminders,
+        });
+        shard.connect(Arc::downgrade(&features) as _);
+        features
+    }
+
+    /// Takes up all that was left to do. Runs come first, since others may repeat their requests.
+    pub fn start(&self) -> Result<(), StoreError> {
+        self.runs.resume_all()?;
+        self.negotiation.resume_all()?;
+        self.reminders.start();
+        self.offer_waiting_work();
+        self.delegations.resume_all()
+    }
+
+    /// For a new setup, which may have the endpoints that notifications and reminders wait for.
+    pub fn offer_waiting_work(&self) {
+        self.inbox.deliver_to_all();
+        // A failure is logged, and the next setup tries again.
+        let _ = self.reminders.review_held();
+    }
+
+    /// Begins no more reminders or deliveries, and waits for those under way.
+    pub async fn drain(&self) {
+        tokio::join!(self.reminders.drain(), self.inbox.drain());
+    }
+
+    /// Waits until the notifications and reminders that are due by `time` have had their turns.
+    pub async fn caught_up(&self, time: Timestamp) {
+        self.inbox.idle().await;
+        self.reminders.caught_up(time).await;
+        self.inbox.idle().await;
+    }
+}
+
+impl Reactions for Features {
+    fn on_timer(&self, tx: &mut Transaction<'_>, row: &[u8]) -> Result<bool, Failure> {
+        let handled = self
+            .sessions
+            .on_timer(tx, row)
+            .or_else(|| Inbox::on_timer(tx, row))
+            .or_else(|| Idempotency::on_timer(tx, row))
+            .or_else(|| Escalations::on_timer(tx, row));
+        Ok(handled.transpose()?.is_some())
+    }
+
+    fn on_message(&self, tx: &mut Transaction<'_>, message: FeatureMessage) -> Result<(), Failure> {
+        match message {
+            FeatureMessage::SessionEnded { holder, session_id } => {
+                negotiation::end_with_session(tx, holder, &session_id)?
+            }
+            FeatureMessage::MailArrived(agent) => {
+                let inbox = Arc::clone(&self.inbox);
+                tx.after_commit(move || inbox.deliver_to(agent));
+            }
+            FeatureMessage::WorkMayContinue(BackgroundWork::Run { run_id }) => {
+                let runs = Arc::clone(&self.runs);
+                tx.after_commit(move || runs.wake(run_id));
+            }
+            FeatureMessage::WorkMayContinue(BackgroundWork::Delegation { delegation_id }) => {
+                let delegations = Arc::clone(&self.delegations);
+                tx.after_commit(move || delegations.wake(&delegation_id));
+            }
+            FeatureMessage::WorkMayContinue(BackgroundWork::Reminder {
+                agent_id, name, ..
+            }) => self.reminders.release(tx, agent_id, &name)?,
+            // These are given up with no question to the operator.
+            FeatureMessage::WorkMayContinue(
+                BackgroundWork::Proposal { .. } | BackgroundWork::Notification { .. },
+            ) => {}
+        }
+        Ok(())
+    }
+
+    fn on_clock_set_back(&self) -> Result<(), Failure> {
+        self.reminders.on_clock_set_back()?;
+        self.inbox.on_clock_set_back()
+    }
+}
