@@ -1,0 +1,241 @@
+//! An HTTP request that has been let in, and its way to the pipeline.
+
+use std::{sync::Arc, time::Instant};
+
+use agtp_model::Failure;
+use agtp_wire::{HeaderValue, Request, header};
+use bytes::{Bytes, BytesMut};
+use http_body_util::BodyExt;
+use hyper::{
+    body::{Body, Incoming},
+    http::request::Parts,
+};
+use tokio::sync::mpsc;
+
+use super::{Answer, Visitor, client::Client, reply};
+use crate::{
+    directory::Agent,
+    net,
+    pipeline::{self, Charge, Gateway, Outgoing, Peer},
+    setup::Setup,
+};
+
+/// Names any verb of the catalog, in place of the HTTP method's alias.
+pub(super) const AGTP_METHOD: &str = "agtp-method";
+
+const CHUNKS_WAITING_MAX: usize = 4;
+
+/// All else is left behind: whatever names a caller or proves one, and `Allow-RCNS`. A claim of
+/// scope can only narrow the agent's grant.
+const FORWARDED: [&str; 18] = [
+    header::ACCEPT,
+    header::AUTHORITY_SCOPE,
+    header::BUDGET_LIMIT,
+    header::CART_DIGEST,
+    header::CONTENT_TYPE,
+    header::CONTINUATION_TOKEN,
+    header::CONTRACT_SYNTHESIZED,
+    header::GOVERNANCE_TOKEN,
+    header::IDEMPOTENCY_KEY,
+    header::INTENT_ASSERTION,
+    header::MERCHANT_FINGERPRINT,
+    header::MERCHANT_ID,
+    header::REQUEST_ID,
+    header::SESSION_ID,
+    header::TASK_ID,
+    header::TRACEPARENT,
+    header::TTL,
+    header::ZONE_ID,
+];
+
+pub(super) struct Visit {
+    pub(super) visitor: Arc<Visitor>,
+    pub(super) head: Parts,
+    pub(super) body: Bytes,
+    /// `None` for a stranger, and if the host has no agent for the gateway.
+    agent: Option<Arc<Agent>>,
+    principal: Option<String>,
+    charge: Arc<Charge>,
+}
+
+/// The messages of one response, each once it is durable.
+pub(super) struct Replies {
+    waiting: mpsc::Receiver<Box<Outgoing>>,
+    visitor: Arc<Visitor>,
+    asked_at: Instant,
+}
+
+impl Visit {
+    /// The token comes before the body, so that a stranger's is read only for discovery.
+    pub(super) async fn admit(
+        visitor: &Arc<Visitor>,
+        setup: &Setup,
+        request: hyper::Request<Incoming>,
+    ) -> Result<Self, Failure> {
+        let (host, (head, body)) = (&visitor.host, request.into_parts());
+        let (agent, principal) = match Client::identify(visitor, setup, &head).await? {
+            Client::Stranger => (None, None),
+            Client::Admitted { principal } => {
+                (host.directory.view().named(setup.config.http.agent().as_str())?, principal)
+            }
+        };
+        let is_proven = agent.as_ref().is_some_and(|agent| agent.may_call().is_ok());
+        agent.iter().filter(|_| is_proven).for_each(|agent| visitor.place.prove(agent.id(), false));
+        let (body, charge) = read(visitor, body, is_proven).await?;
+        Ok(Self {
+            visitor: Arc::clone(visitor),
+            head,
+            body,
+            agent,
+            principal,
+            charge: Arc::new(charge),
+        })
+    }
+
+    /// Its body as JSON, for a bridge that must look inside.
+    #[cfg(any(feature = "a2a", feature = "mcp"))]
+    pub(super) async fn parse_body(&self) -> Result<pipeline::body::Parsed, Failure> {
+        let is_proven = self.agent.as_ref().is_some_and(|agent| agent.may_call().is_ok());
+        let json = agtp_wire::body::Format::Json;
+        pipeline::body::parse(&self.visitor.host, self.body.clone(), json, is_proven).await
+    }
+
+    /// The request as it is, less the headers that do not go on.
+    pub(super) async fn forward(self) -> Answer {
+        let wants_events = self.head.headers.get(header::ACCEPT).is_some_and(|accept| {
+            accept.to_str().is_ok_and(|accept| accept.contains(reply::EVENTS))
+        });
+        let translate = || {
+            let named =
+                self.head.headers.get(AGTP_METHOD).map(|verb| verb.to_str().unwrap_or_default());
+            let target = self.head.uri.path_and_query().map_or("/", |target| target.as_str());
+            let mut request = self.request(
+                named.unwrap_or(if self.head.method == "HEAD" {
+                    "GET"
+                } else {
+                    self.head.method.as_str()
+                }),
+                target,
+                &FORWARDED,
+            )?;
+            if wants_events {
+                request.headers.set(header::ACCEPT_STREAM, HeaderValue::escaped("true"));
+                request.headers.set(header::ACCEPT, HeaderValue::escaped("application/json"));
+            }
+            request.body = self.body.clone();
+            Ok(request)
+        };
+        let mut replies = match translate() {
+            Ok(request) => self.submit(request),
+            Err(failure) => return self.visitor.refuse(failure).await,
+        };
+        match replies.next().await? {
+            first if wants_events && agtp_wire::is_success(first.0.status) => {
+                Some(reply::events(first, replies))
+            }
+            only => Some(reply::whole(only)),
+        }
+    }
+
+    /// A request as the gateway's agent, with those of the client's headers that are named.
+    pub(super) fn request(
+        &self,
+        method: &str,
+        target: &str,
+        forwarded: &[&'static str],
+    ) -> Result<Request, Failure> {
+        let malformed =
+            |cause: &dyn std::fmt::Display| Failure::new(400, "invalid-request", cause.to_string());
+        if target.len() > self.visitor.host.limits.path_bytes.get() {
+            return Err(Failure::new(
+                400,
+                "path-too-long",
+                "the path is over the host's limit; send the rest in a body",
+            ));
+        }
+        let mut request = Request::new(method, target).map_err(|cause| malformed(&cause))?;
+        if let Some(Agent { profile, .. }) = self.agent.as_deref() {
+            request.headers.set(header::AGENT_ID, HeaderValue::escaped(profile.id));
+            request.headers.set(header::AUTHORITY_SCOPE, HeaderValue::escaped(&profile.grant));
+        }
+        for name in forwarded {
+            let values = self
+                .head
+                .headers
+                .get_all(*name)
+                .iter()
+                .map(|value| String::from_utf8_lossy(value.as_bytes()));
+            let values = Vec::from_iter(values);
+            if !values.is_empty() {
+                request.headers.set(
+                    name,
+                    HeaderValue::new(values.join(", ")).map_err(|cause| malformed(&cause))?,
+                );
+            }
+        }
+        Ok(request)
+    }
+
+    /// The work goes on, and keeps its connection's place, even if the client leaves.
+    pub(super) fn submit(&self, request: Request) -> Replies {
+        let (visitor, held) = (Arc::clone(&self.visitor), Arc::clone(&self.charge));
+        let address = visitor.address.ip();
+        let peer = Peer::Gateway(Box::new(Gateway {
+            address,
+            principal: self.principal.clone(),
+            http_method: self.head.method.to_string(),
+            has_token: self.head.headers.contains_key(header::AUTHORIZATION),
+        }));
+        let (listener, waiting) = mpsc::channel(CHUNKS_WAITING_MAX);
+        self.visitor.host.spawn(async move |host| {
+            if let Some(sealed) =
+                Box::pin(pipeline::handle(&host, &peer, request, Some(&listener))).await
+                && let Err(unsent) = listener.send(sealed.outgoing).await
+            {
+                let _ = unsent.0.durable().await;
+            }
+            drop((visitor, held));
+        });
+        Replies { waiting, visitor: Arc::clone(&self.visitor), asked_at: Instant::now() }
+    }
+}
+
+impl Replies {
+    pub(super) async fn next(&mut self) -> Option<(agtp_wire::Response, Charge)> {
+        let (response, charge) = self.waiting.recv().await?.durable().await.ok()?;
+        if !response.is_chunk() {
+            self.visitor.host.meter.note(response.status, self.asked_at.elapsed());
+        }
+        Some((response, charge))
+    }
+}
+
+/// Within the same limits on size, time and memory as a native request.
+async fn read(
+    visitor: &Visitor,
+    mut body: Incoming,
+    is_proven: bool,
+) -> Result<(Bytes, Charge), Failure> {
+    let (host, began) = (&visitor.host, tokio::time::Instant::now());
+    let (mut bytes, mut charge, most) =
+        (BytesMut::new(), Charge::default(), host.limits.body_bytes.get());
+    while bytes.len() as u64 + body.size_hint().lower() <= most as u64 {
+        match tokio::time::timeout_at(net::next_read_by(host, began, bytes.len()), body.frame())
+            .await
+        {
+            Ok(None) => return Ok((bytes.freeze(), charge)),
+            Ok(Some(Ok(frame))) => {
+                bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data))
+            }
+            _ => {
+                return Err(Failure::new(
+                    400,
+                    "invalid-body",
+                    "the body broke off or came too slowly; send it again",
+                ));
+            }
+        }
+        host.budget.pool(is_proven).grow(&mut charge, bytes.len())?;
+    }
+    Err(Failure::new(400, "body-too-large", format!("a body may have {most} bytes; send less")))
+}

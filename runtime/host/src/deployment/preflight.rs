@@ -1,0 +1,113 @@
+//! All that must hold before a folder is put into service. A start, a reload and `check` each go
+//! through this, so none of them passes what another refuses.
+
+use std::sync::Arc;
+
+use agtp_agent::Library;
+use agtp_model::{AgentName, Timestamp};
+
+use super::{Purpose, Setup};
+use crate::{
+    AgentFiles, Deployment, Error, Findings,
+    lifecycle::Newcomers,
+    rows::{self, HostRow, Stored},
+};
+
+/// A folder that has been read, and is not in service yet.
+pub(crate) struct Candidate {
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) agents: Vec<AgentFiles>,
+}
+
+/// What is running already, while a candidate is tried out.
+#[derive(Clone, Copy)]
+pub(crate) enum Running<'a> {
+    Nothing,
+    /// This process, with the setup that the candidate is to replace.
+    Here(&'a Setup),
+    /// A host in another process.
+    Elsewhere,
+}
+
+impl Candidate {
+    /// Finds the faults that the files have by themselves.
+    pub(crate) fn read(
+        deployment: &Deployment,
+        library: &Library,
+        findings: &mut Findings,
+    ) -> Self {
+        let setup = Setup::load(deployment, library, Purpose::Serving, findings);
+        findings.keep(deployment.signing_key());
+        findings.keep(deployment.registrar_key());
+        let agents = deployment.checked_agents(&setup.programs, findings);
+        Self { setup: Arc::new(setup), agents }
+    }
+
+    /// Starts its MCP servers and its first Python worker, and holds it against the store.
+    pub(crate) async fn try_out(
+        &self,
+        deployment: &Deployment,
+        stored: &dyn Stored,
+        running: Running<'_>,
+        #[cfg(feature = "mcp")] tools_changed: &Arc<tokio::sync::Notify>,
+        findings: &mut Findings,
+    ) {
+        let setup = &self.setup;
+        let replaced = if let Running::Here(replaced) = running { Some(replaced) } else { None };
+        #[cfg(feature = "mcp")]
+        match running {
+            // A second copy of a server might fight the running one for a lock or a port.
+            Running::Elsewhere => findings.skipped.extend(setup.programs.mount_tools()),
+            _ => setup.start_tool_servers(replaced, tools_changed, findings).await,
+        }
+        // Under a missing or wrong registrar key, every agent would look foreign.
+        if findings.keep(check_keys(deployment, stored)).is_some() && setup.registrar.is_some() {
+            self.check_issuers(deployment, findings);
+        }
+        let mut newcomers = Newcomers::new(stored, setup.config.limits, Timestamp::now());
+        for files in &self.agents {
+            let checked = newcomers.check_import(files);
+            findings.keep(checked.map_err(|refused| refused.blame(deployment, files)));
+        }
+        let stored_kind = |name: &AgentName| Some(stored.agent_named(name).ok()??.kind);
+        setup.check_mounts(&self.agents, stored_kind, findings);
+        setup.start_python(deployment, replaced, findings).await;
+        findings.keep(setup.check_socket(deployment, running));
+    }
+
+    fn check_issuers(&self, deployment: &Deployment, findings: &mut Findings) {
+        for AgentFiles { profile, .. } in
+            self.agents.iter().filter(|files| !self.setup.trusts(&files.profile.issuer))
+        {
+            let fault = format!(
+                "its issuer is not this host's registrar, and so could grant it any scope; if you trust that issuer, add \"{}\" to [trust] issuers, and otherwise remove this agent's files",
+                profile.issuer
+            );
+            findings
+                .faults
+                .push(Error::file(&deployment.agent_file(&profile.name, "genesis.json"), fault));
+        }
+    }
+}
+
+/// With another key, the host would sign links that its own history does not verify with.
+pub(crate) fn check_keys(deployment: &Deployment, stored: &dyn Stored) -> Result<(), Error> {
+    let Some(row) = stored.row::<HostRow>(rows::HOST)? else { return Ok(()) };
+    // A key that cannot be read has been reported already. A rotation may have been cut short.
+    let staged = deployment.staged_key().ok().flatten();
+    let signing = staged.filter(|key| key.public_key() == row.signing_key);
+    let keys = [
+        ("signing.key", signing.or_else(|| deployment.signing_key().ok()), row.signing_key),
+        ("registrar.key", deployment.registrar_key().ok(), row.registrar_key),
+    ];
+    for (file, key, stored) in keys {
+        if key.is_some_and(|key| key.public_key() != stored) {
+            let fault = format!(
+                "it is not the key that this store was made with; restore the one with the id {}",
+                stored.key_id()
+            );
+            return Err(Error::file(&deployment.key_file(file), fault));
+        }
+    }
+    Ok(())
+}

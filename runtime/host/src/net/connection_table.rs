@@ -1,0 +1,239 @@
+//! Who holds the host's connections, and which must go when there are too many.
+//!
+//! A connection is its address's until it proves a key. When the host is full, a newcomer takes
+//! the place of the oldest connection of the address that has most, so strangers cannot lock
+//! anyone out.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use agtp_model::AgentId;
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::SetOnce;
+
+use crate::deployment::{Limit, Limits};
+
+/// Files that the store must always be able to open, however many clients come.
+const FILES_RESERVED: u64 = 256;
+/// Connections that have lost their place, and have yet to close.
+const CLOSING_MAX: usize = 32;
+const PAUSE: Duration = Duration::from_millis(2);
+
+pub(crate) struct Places {
+    most: usize,
+    per_address: usize,
+    per_agent: usize,
+    table: Mutex<Table>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Holder {
+    Address(IpAddr),
+    Agent(AgentId),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// After the requests that it has begun.
+    Gently,
+    Now,
+}
+
+#[derive(Default)]
+struct Table {
+    seats: HashMap<u64, Seat>,
+    /// The seats that have not been told to end.
+    held: HashMap<Holder, BTreeSet<u64>>,
+    /// The addresses among the holders, by how many they have and then by their oldest.
+    crowds: BTreeSet<(usize, Reverse<u64>)>,
+    taken: u64,
+    turned_away: u64,
+    is_draining: bool,
+}
+
+struct Seat {
+    holder: Holder,
+    has_agent_certificate: bool,
+    ending: Arc<SetOnce<Ending>>,
+}
+
+/// A connection's place. It is given back on drop, so also after a panic.
+pub(crate) struct Place {
+    places: Arc<Places>,
+    number: u64,
+    ending: Arc<SetOnce<Ending>>,
+    is_proven: AtomicBool,
+}
+
+impl Places {
+    pub(crate) fn new(limits: &Limits) -> Arc<Self> {
+        let cap = |limit: Option<Limit>| limit.map_or(usize::MAX, Limit::get);
+        Arc::new(Self {
+            most: limits.connections.get().min(files_for_connections()),
+            per_address: cap(limits.unproven_connections_per_address),
+            per_agent: cap(limits.connections_per_agent),
+            table: Mutex::default(),
+        })
+    }
+
+    /// `None` if every place is a proven caller's.
+    pub(crate) fn take(self: &Arc<Self>, address: IpAddr) -> Option<Place> {
+        let (mut table, holder) =
+            (self.table.lock(), Holder::Address(crate::pipeline::network(address)));
+        let is_full = table.seats.len() >= self.most;
+        let own_oldest = table.oldest_if_at(holder, self.per_address);
+        match own_oldest.or(table.crowds.last().map(|(_, oldest)| oldest.0).filter(|_| is_full)) {
+            _ if table.is_draining => return None,
+            Some(oldest) => table.make_room(oldest, Ending::Now),
+            None if is_full => {
+                table.count_turned_away();
+                return None;
+            }
+            None => {}
+        }
+        table.taken += 1;
+        let (number, ending) = (table.taken, Arc::<SetOnce<_>>::default());
+        table.seats.insert(
+            number,
+            Seat { holder, has_agent_certificate: false, ending: Arc::clone(&ending) },
+        );
+        table.change(holder, |held| held.insert(number));
+        Some(Place { places: Arc::clone(self), number, ending, is_proven: false.into() })
+    }
+
+    /// Waits while too many connections have yet to close, so that files do not run out.
+    pub(crate) async fn room(&self) {
+        while self.counts().0 >= self.most + CLOSING_MAX {
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// Ends the connections that an agent's certificates opened.
+    pub(crate) fn revoke(&self, agent: AgentId) {
+        let mut table = self.table.lock();
+        for number in table.held.get(&Holder::Agent(agent)).cloned().unwrap_or_default() {
+            if table.seats.get(&number).is_some_and(|seat| seat.has_agent_certificate) {
+                table.end(number, Ending::Now);
+            }
+        }
+    }
+
+    /// Takes no more, and waits until the last has closed.
+    pub(crate) async fn drain(&self) {
+        {
+            let mut table = self.table.lock();
+            table.is_draining = true;
+            table.seats.values().for_each(|seat| _ = seat.ending.set(Ending::Gently));
+        }
+        while self.counts().0 > 0 {
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// How many are open, and how many have been turned away.
+    pub(crate) fn counts(&self) -> (usize, u64) {
+        let table = self.table.lock();
+        (table.seats.len(), table.turned_away)
+    }
+}
+
+impl Place {
+    /// Makes it an agent's, the first time that it proves one.
+    pub(crate) fn prove(&self, agent: AgentId, has_agent_certificate: bool) {
+        if self.is_proven.swap(true, Relaxed) {
+            return;
+        }
+        let (mut table, holder) = (self.places.table.lock(), Holder::Agent(agent));
+        let Some(seat) = table.seats.get_mut(&self.number).filter(|_| !self.is_ending()) else {
+            return;
+        };
+        let before @ Holder::Address(_) = seat.holder else { return };
+        (seat.holder, seat.has_agent_certificate) = (holder, has_agent_certificate);
+        if let Some(oldest) = table.oldest_if_at(holder, self.places.per_agent) {
+            table.make_room(oldest, Ending::Gently);
+        }
+        table.change(before, |held| held.remove(&self.number));
+        table.change(holder, |held| held.insert(self.number));
+    }
+
+    pub(crate) fn is_ending(&self) -> bool {
+        self.ending.initialized()
+    }
+
+    pub(crate) async fn ending(&self) -> Ending {
+        *self.ending.wait().await
+    }
+
+    /// Waits until it must close without reading any more.
+    pub(crate) async fn lost(&self) {
+        if self.ending().await == Ending::Gently {
+            std::future::pending().await
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut table = self.places.table.lock();
+        table.end(self.number, Ending::Now);
+        table.seats.remove(&self.number);
+    }
+}
+
+impl Table {
+    fn oldest_if_at(&self, holder: Holder, cap: usize) -> Option<u64> {
+        self.held.get(&holder).filter(|held| held.len() >= cap)?.first().copied()
+    }
+
+    fn make_room(&mut self, number: u64, ending: Ending) {
+        self.end(number, ending);
+        self.count_turned_away();
+    }
+
+    fn end(&mut self, number: u64, ending: Ending) {
+        if let Some(seat) = self.seats.get(&number) {
+            // The first word stands.
+            let _ = seat.ending.set(ending);
+            self.change(seat.holder, |held| held.remove(&number));
+        }
+    }
+
+    fn change(&mut self, holder: Holder, change: impl FnOnce(&mut BTreeSet<u64>) -> bool) {
+        let held = self.held.entry(holder).or_default();
+        let rank = |held: &BTreeSet<u64>| {
+            Some((held.len(), Reverse(*held.first()?)))
+                .filter(|_| matches!(holder, Holder::Address(_)))
+        };
+        rank(held).map(|before| self.crowds.remove(&before));
+        change(held);
+        self.crowds.extend(rank(held));
+        if held.is_empty() {
+            self.held.remove(&holder);
+        }
+    }
+
+    fn count_turned_away(&mut self) {
+        self.turned_away += 1;
+        if self.turned_away.is_power_of_two() {
+            tracing::warn!(turned_away = self.turned_away, "too many connections");
+        }
+    }
+}
+
+/// Raises the process's limit on open files as far as it may, and returns what is left over.
+fn files_for_connections() -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // If this is refused, the old limit is what we read back.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    usize::try_from(files.saturating_sub(FILES_RESERVED).max(1)).unwrap_or(usize::MAX)
+}
