@@ -1,0 +1,252 @@
+//! The rest of the way for a request that an agent answers, by a handler's turn or by a recipe's run.
+
+use std::sync::Arc;
+
+use agtp_agent::{
+    Fired,
+    hosting::{Binding, Call, Handler, Turn, Work},
+};
+use agtp_core::{
+    directory::Agent,
+    request::{Granted, InputReader, Sealed, Source, Trigger},
+    setup::SessionRule,
+    shard::session_key_space,
+};
+use agtp_features::{
+    idempotency::KeyCheck,
+    runs::{CheckedRecipe, RunRequest},
+};
+use agtp_model::{AgentId, Contract, Digest, Failure, Reason};
+use agtp_recipes::Recipe;
+use agtp_wire::header;
+use serde_json::Value;
+
+use super::{
+    ChunkSender, NextStep, Pipeline,
+    authorize::AuthorizedRequest,
+    pending::{Pending, SealWork, Ticket},
+    route::HandlerEndpoint,
+    time_allowed::TimeAllowed,
+    turn_port::{TurnPort, TurnRequest},
+};
+
+/// What will answer a request, if nothing refuses it first.
+enum Worker {
+    Handler(Handler),
+    Recipe(CheckedRecipe),
+    /// A recipe that cannot run now. A repeat still gets the first reply, so the refusal waits for that.
+    BrokenRecipe(Failure),
+}
+
+/// A turn that only lacks its ticket.
+pub(super) struct PreparedTurn {
+    binding: Arc<Binding>,
+    handler: Handler,
+    input: Value,
+    call: Call,
+    time: TimeAllowed,
+    is_urgent: bool,
+    port: Arc<TurnPort>,
+}
+
+impl Pipeline {
+    pub(super) async fn admit_to_handler(
+        &self,
+        AuthorizedRequest { mut granted, target }: AuthorizedRequest<'_>,
+        endpoint: HandlerEndpoint,
+        chunks: Option<&ChunkSender>,
+        pending: &mut Pending,
+    ) -> Result<NextStep, Failure> {
+        let Pending { receipt, parts, standing, session, permit } = pending;
+        let features = &self.features;
+        let HandlerEndpoint { binding, captures, fields, recipe } = endpoint;
+        let contract = &binding.contract;
+        let target = target.agent;
+
+        // The endpoint's scopes (455, 262), its other terms, and a place in the agent's queue (409, 503).
+        granted.named()?.authorize(
+            &contract.required_scopes,
+            granted.setup.config.policies.scope_required_for_invocation,
+        )?;
+        features.governance.admit(&granted, &target, contract, receipt)?;
+        let worker = self.find_worker(&granted, &target, &binding, recipe.as_ref())?;
+        let is_urgent = is_urgent(contract, granted.incoming.source);
+        let waiting_max =
+            self.node.limits().waiting_requests_per_agent.get() * if is_urgent { 2 } else { 1 };
+        *permit = Some(self.agents.admit(target.id(), waiting_max).await?);
+        receipt.note_answerer(target.id());
+
+        // The input (400, 422), its key, session and task (401, 409, 410), and its price (456, 462).
+        let input = InputReader { node: &self.node, granted: &mut granted, receipt }
+            .for_handler(contract, fields, captures)
+            .await?;
+        let key_use = match features
+            .idempotency
+            .check(&granted, target.id(), contract, &input, receipt, parts)
+            .await?
+        {
+            KeyCheck::Repeat(reply) => return Ok(NextStep::Answer(reply.into())),
+            KeyCheck::New(key_use) => key_use,
+        };
+        *session = features
+            .sessions
+            .enter(
+                &mut granted,
+                target.id(),
+                SessionRule::InsideWithTarget,
+                contract,
+                receipt,
+                parts,
+            )
+            .await?;
+        if contract.method != "ESCALATE" {
+            features.escalations.check_not_paused(&granted, target.id(), parts)?;
+        }
+        features.idempotency.note_outside_attempt(key_use)?;
+        granted.time_limit.check_ttl(self.node.clock())?;
+        features.governance.charge(&mut granted, &target, contract, &input, receipt)?;
+
+        match worker {
+            Worker::BrokenRecipe(failure) => Err(failure),
+            Worker::Recipe(recipe) => {
+                let run = RunRequest {
+                    granted: &granted,
+                    binding: &binding,
+                    recipe,
+                    input,
+                    session: *session,
+                    key_use,
+                };
+                Ok(NextStep::Answer(
+                    Box::pin(features.runs.perform(run, receipt, parts)).await?.into(),
+                ))
+            }
+            Worker::Handler(handler) => {
+                receipt.set_acts(contract.acts());
+                let time = TimeAllowed::new(
+                    &self.node,
+                    granted.incoming.source,
+                    &binding,
+                    granted.time_limit.deadline(),
+                );
+                let turn = TurnRequest {
+                    agent: target,
+                    standing: standing.clone(),
+                    session: *session,
+                    key_use,
+                    time,
+                    is_quote: contract.method == "QUOTE",
+                };
+                let port = TurnPort::new(self, &granted, turn, chunks)?;
+                let call = call_for(&granted, &port, *session)?;
+                Ok(NextStep::Turn(Box::new(PreparedTurn {
+                    binding,
+                    handler,
+                    input,
+                    call,
+                    time,
+                    is_urgent,
+                    port,
+                })))
+            }
+        }
+    }
+
+    fn find_worker(
+        &self,
+        granted: &Granted<'_>,
+        target: &Agent,
+        binding: &Binding,
+        contracts_recipe: Option<&Arc<Recipe>>,
+    ) -> Result<Worker, Failure> {
+        match &binding.work {
+            Work::Handler(handler) => {
+                self.check_nesting(granted.incoming.source.waiting(), target.id())?;
+                target.may_run()?;
+                Ok(Worker::Handler(Arc::clone(handler)))
+            }
+            Work::Recipe(name) => match self.features.runs.check(granted, name, contracts_recipe) {
+                Ok(recipe) => Ok(Worker::Recipe(recipe)),
+                Err(failure) if granted.incoming.header(header::IDEMPOTENCY_KEY).is_some() => {
+                    Ok(Worker::BrokenRecipe(failure))
+                }
+                Err(failure) => Err(failure),
+            },
+        }
+    }
+
+    /// A turn that is waiting for this request cannot also answer it.
+    fn check_nesting(&self, waiting: &[AgentId], target: AgentId) -> Result<(), Failure> {
+        if let Some(start) = waiting.iter().position(|agent| *agent == target) {
+            let view = self.shard.view();
+            let name = |agent: &AgentId| Ok(view.known(*agent)?.profile.name.to_string());
+            let cycle = waiting[start..]
+                .iter()
+                .chain([&target])
+                .map(name)
+                .collect::<Result<Vec<_>, Failure>>()?;
+            let explanation =
+                format!("{} is a cycle; pass the data along, or use a reminder", cycle.join(" → "));
+            return Err(Failure::new(409, Reason::CallCycle, explanation).with("cycle", cycle));
+        }
+        let most = self.node.limits().call_depth.get();
+        if waiting.len() > most {
+            return Err(Failure::new(
+                409,
+                Reason::CallDepthExceeded,
+                format!("calls are nested over {most} deep; flatten them"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl PreparedTurn {
+    /// Hands the request to its agent's actor, which runs the handler, checks its output and seals. It
+    /// does so even if this future is dropped.
+    pub(super) async fn run(self: Box<Self>, pending: Box<Pending>) -> Option<Sealed> {
+        let Self { binding, handler, input, call, time, is_urgent, port } = *self;
+        let (actor, ticket, sealed) = Ticket::new(pending, SealWork::Turn(port))?;
+        let TimeAllowed { start_by, deadline } = time;
+        actor.do_send(Turn {
+            binding,
+            handler,
+            input,
+            call,
+            start_by,
+            deadline,
+            is_urgent,
+            ticket,
+        });
+        sealed.await.ok()
+    }
+}
+
+/// What a handler is told of its request.
+fn call_for(
+    granted: &Granted<'_>,
+    port: &Arc<TurnPort>,
+    session: Option<Digest>,
+) -> Result<Call, Failure> {
+    let reminder = match granted.incoming.source.trigger() {
+        Some(Trigger::Reminder(note)) => Some(Fired::new(note.name.clone(), note.missed)),
+        _ => None,
+    };
+    Ok(Call {
+        agent_id: port.agent().id(),
+        settings: Arc::clone(&port.agent().settings),
+        caller: granted.named()?.clone(),
+        session_id: granted.ids.session_id.clone(),
+        session_space: session.map(session_key_space),
+        delegation_chain: granted.chain.as_ref().map(ToString::to_string),
+        task_id: granted.ids.task_id.clone(),
+        reminder,
+        port: Arc::clone(port) as _,
+    })
+}
+
+/// Oversight has room of its own in a full queue, and goes to its front.
+fn is_urgent(contract: &Contract, source: &Source) -> bool {
+    contract.method == "ESCALATE"
+        || matches!(source.trigger(), Some(Trigger::Notification { is_urgent: true, .. }))
+}
