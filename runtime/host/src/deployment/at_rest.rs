@@ -2,17 +2,24 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use agtp_agent::Library;
-use agtp_model::{AgentId, AgentName};
-use agtp_storage::{Options, Store};
-use serde_json::Value;
-
-use super::{Agent, AgentSummary, Directory};
-use crate::{
-    Deployment, Error, ReminderSummary, reminders,
-    rows::{self, AgentRow, LostChanges, Standing},
+use agtp_agent::{Library, hosting::Clock};
+use agtp_core::{
+    directory::{Agent, AgentSummary, DirectoryChanges},
+    error::Error,
+    files::Deployment,
+    rows::{AGENTS, AgentRow, NAMES, Rows, Standing, StoredRows},
     setup::Setup,
 };
+use agtp_features::{
+    discovery::{describe_endpoints, operators_summary},
+    lifecycle,
+    lifecycle::LOST_CHANGES,
+    reminders,
+    reminders::ReminderSummary,
+};
+use agtp_model::{AgentId, AgentName};
+use agtp_storage::{Batch, Options, Store};
+use serde_json::Value;
 
 /// A deployment's agents, as its host will have them at its next start. It holds the store, so
 /// it cannot be had while a host is running: ask that host.
@@ -37,25 +44,24 @@ impl AtRest {
 
     /// Refuses a name that the deployment's registrar could not give to a new agent.
     pub fn check_name_is_free(&self, name: &AgentName) -> Result<(), Error> {
-        let (newcomer, limits) = (
-            (self.deployment.registrar_key()?.public_key(), None),
-            self.deployment.config()?.limits,
-        );
-        match self
-            .stored(name)?
-            .filter(|holder| !holder.yields_name(newcomer, &limits, agtp_model::Timestamp::now()))
-        {
-            Some(_) => Err(Error::Refused(crate::lifecycle::name_is_taken(name))),
-            None => Ok(()),
+        let registrar = self.deployment.registrar_key()?.public_key();
+        let limits = self.deployment.config()?.limits;
+        let is_held = |holder| {
+            !lifecycle::yields_name(&holder, registrar, None, &limits, Clock::default().now())
+        };
+        match self.stored(name)?.is_some_and(is_held) {
+            true => Err(Error::Refused(lifecycle::name_is_taken(name))),
+            false => Ok(()),
         }
     }
 
     /// All agents, by name.
     pub fn agents(&self) -> Result<Vec<AgentSummary>, Error> {
         let mut summaries = BTreeMap::new();
-        if let Some(directory) = self.directory()? {
-            for agent in directory.list("") {
-                let agent = agent?;
+        if let Some(rows) = self.rows() {
+            let setup = self.setup()?;
+            for id in rows.values(NAMES.all()) {
+                let agent = Agent::new(rows.require(&AGENTS.key(id?))?, &setup);
                 summaries.insert(agent.profile.name.clone(), self.summary(&agent)?);
             }
         }
@@ -67,42 +73,48 @@ impl AtRest {
 
     /// An agent's endpoints, as DESCRIBE lists them.
     pub fn endpoints(&self, agent: &AgentSummary) -> Result<Vec<Value>, Error> {
-        let programs = Setup::look(&self.deployment, &self.library)?.programs;
+        let programs = self.setup()?.programs;
         let kind = programs.of(agent.name.as_str(), agent.kind.as_deref());
-        Ok(kind
-            .iter()
-            .flat_map(|kind| crate::floor::describe_endpoints(agent.name.as_str(), kind))
-            .collect())
+        Ok(kind.iter().flat_map(|kind| describe_endpoints(agent.name.as_str(), kind)).collect())
     }
 
     /// An agent's reminders.
     pub fn reminders(&self, agent: AgentId) -> Result<Vec<ReminderSummary>, Error> {
-        Ok(self.store.as_ref().map_or(Ok(Vec::new()), |store| reminders::list(store, agent))?)
+        Ok(self.rows().map_or(Ok(Vec::new()), |rows| reminders::summaries(&rows, agent))?)
     }
 
     /// Lets a parked agent run again, and returns whether it was parked.
     pub fn restart(&self, agent: &AgentName) -> Result<bool, Error> {
-        let (Some(directory), Some(row)) = (self.directory()?, self.stored(agent)?) else {
-            return Ok(false);
-        };
-        let was_parked = directory.set_parked(row.profile.id, false)?;
-        directory.store.barrier().wait()?;
-        Ok(was_parked)
+        let parked = self.stored(agent)?.filter(|row| row.standing.is_parked);
+        let Some((store, mut row)) = self.store.as_ref().zip(parked) else { return Ok(false) };
+        let rows = Rows::of(store);
+        let mut batch = Batch::default();
+        row.standing.is_parked = false;
+        reminders::resume_at_rest(&rows, row.profile.id, &mut batch)?;
+        DirectoryChanges { agents: vec![row], setup: None }.stage(
+            &rows,
+            Clock::default().now(),
+            &mut batch,
+        )?;
+        store.commit(batch)?.wait()?;
+        Ok(true)
     }
 
-    fn directory(&self) -> Result<Option<Directory>, Error> {
-        let Some(store) = &self.store else { return Ok(None) };
-        let setup = Setup::look(&self.deployment, &self.library)?;
-        Ok(Some(Directory::open(Arc::clone(store), Arc::new(setup))?))
+    fn setup(&self) -> Result<Setup, Error> {
+        Setup::look(&self.deployment, &self.library, agtp_features::builtins())
+    }
+
+    fn rows(&self) -> Option<Rows> {
+        self.store.as_ref().map(Rows::of)
     }
 
     fn stored(&self, name: &AgentName) -> Result<Option<AgentRow>, Error> {
-        let Some(store) = &self.store else { return Ok(None) };
-        Ok((&**store as &dyn rows::Stored).agent_named(name)?)
+        let Some(rows) = self.rows() else { return Ok(None) };
+        Ok(StoredRows::Open(&rows).agent_named(name)?)
     }
 
     fn in_files(&self) -> Result<Vec<Agent>, Error> {
-        let setup = Setup::look(&self.deployment, &self.library)?;
+        let setup = self.setup()?;
         let merge = |name: &AgentName| {
             let files = self.deployment.agent(name)?;
             let first = Standing {
@@ -121,9 +133,9 @@ impl AtRest {
     }
 
     fn summary(&self, agent: &Agent) -> Result<AgentSummary, Error> {
-        let Some(store) = &self.store else { return Ok(agent.summary_with(0, 0, false)) };
-        let mut summary = agent.operators_summary(store, false)?;
-        let lost: Option<LostChanges> = rows::get(store, &rows::lost_changes(agent.id()))?;
+        let Some(rows) = self.rows() else { return Ok(agent.operators_summary(0, 0, false)) };
+        let mut summary = operators_summary(&rows, agent, false)?;
+        let lost = rows.get(&LOST_CHANGES.key(agent.id()))?;
         summary.status = lost.and_then(|lost| lost.status()).unwrap_or(summary.status);
         Ok(summary)
     }

@@ -2,15 +2,16 @@
 
 use std::{collections::BTreeSet, path::Path};
 
+use agtp_core::{
+    error::Error,
+    files::{
+        CONFIG_FILE, Config, Findings, MethodPolicy, MethodsSection, endpoint_paths, read_fields,
+    },
+    setup::{Recipes, read_catalog},
+};
 use agtp_model::{Catalog, Template};
 use serde::Serialize;
 use serde_json::Value;
-
-use super::{MethodsSection, read_catalog};
-use crate::{
-    Error, Findings,
-    deployment::{CONFIG_FILE, Config, endpoint_paths, read_fields},
-};
 
 /// How two catalogs differ, and what that breaks in a deployment.
 #[derive(Debug, Default, Serialize)]
@@ -35,7 +36,8 @@ pub struct CatalogDiff {
 impl CatalogDiff {
     /// Compares two catalog files, and looks through a deployment's folder if one is given.
     pub fn between(old: &Path, new: &Path, deployment: Option<&Path>) -> Result<Self, Error> {
-        let (old, new) = (read_catalog(old)?, read_catalog(new)?);
+        let old = read_catalog(old)?;
+        let new = read_catalog(new)?;
         let verbs = |catalog: &Catalog, is_wanted: &dyn Fn(&str) -> bool| {
             catalog.verbs().filter(|verb| is_wanted(verb)).map(String::from).collect()
         };
@@ -51,7 +53,7 @@ impl CatalogDiff {
             if !root.join(CONFIG_FILE).exists() && !root.join("endpoints").exists() {
                 return Err(Error::file(root, "this is no deployment; check the path"));
             }
-            diff.scan_endpoints(root, (&old, &new))?;
+            diff.scan_endpoints(root, &old, &new)?;
             diff.scan_policy(&root.join(CONFIG_FILE))?;
             diff.scan_recipes(root, &old);
         }
@@ -67,11 +69,7 @@ impl CatalogDiff {
             .chain(&self.recipe_conflicts)
     }
 
-    fn scan_endpoints(
-        &mut self,
-        root: &Path,
-        (old, new): (&Catalog, &Catalog),
-    ) -> Result<(), Error> {
+    fn scan_endpoints(&mut self, root: &Path, old: &Catalog, new: &Catalog) -> Result<(), Error> {
         for file in endpoint_paths(root, &mut Findings::default())? {
             let (source, fields) = read_fields(&file)?;
             let [method, path] = ["method", "path"]
@@ -94,22 +92,20 @@ impl CatalogDiff {
     /// Faults that the recipes have already are for `check`.
     fn scan_recipes(&mut self, root: &Path, old: &Catalog) {
         let (_, config) = Config::read(&root.join(CONFIG_FILE), &mut Findings::default());
-        let (_, old) = super::MethodPolicy::new(
+        let (_, old) = MethodPolicy::new(
             config.policies.methods.clone(),
             old.clone(),
             &Default::default(),
             &mut Findings::default(),
         );
-        let recipes =
-            super::recipes::Recipes::load(root, (&config, &old), &mut Findings::default());
-        for shelved in recipes.all() {
-            let steps =
-                shelved.recipe.calls().map(|(step, call)| (Some(step), call.method.clone()));
+        let recipes = Recipes::load(root, &config, &old, &mut Findings::default());
+        for loaded in recipes.all() {
+            let steps = loaded.recipe.calls().map(|(step, call)| (Some(step), call.method.clone()));
             let named = steps
-                .chain(shelved.pattern.iter().filter_map(|pattern| Some((None, pattern.verb()?))));
+                .chain(loaded.pattern.iter().filter_map(|pattern| Some((None, pattern.verb()?))));
             let fault = |(step, verb)| {
                 recipes
-                    .fault(shelved, step, format!("{verb} is removed; choose another verb"))
+                    .fault(loaded, step, format!("{verb} is removed; choose another verb"))
                     .to_string()
             };
             self.recipe_conflicts

@@ -3,15 +3,16 @@
 
 use std::sync::Arc;
 
-use agtp_agent::Library;
-use agtp_model::{AgentName, Timestamp};
-
-use super::{Purpose, Setup};
-use crate::{
-    AgentFiles, Deployment, Error, Findings,
-    lifecycle::Newcomers,
-    rows::{self, HostRow, Stored},
+use agtp_agent::{Library, hosting::Clock};
+use agtp_core::{
+    error::Error,
+    files::{AgentFiles, Deployment, Findings},
+    rows::{HOST_ROW, StoredRows},
+    setup::{Purpose, Setup},
 };
+use agtp_features::lifecycle::Newcomers;
+use agtp_model::AgentName;
+use tokio::sync::Notify;
 
 /// A folder that has been read, and is not in service yet.
 pub(crate) struct Candidate {
@@ -36,7 +37,8 @@ impl Candidate {
         library: &Library,
         findings: &mut Findings,
     ) -> Self {
-        let setup = Setup::load(deployment, library, Purpose::Serving, findings);
+        let setup =
+            Setup::load(deployment, library, agtp_features::builtins(), Purpose::Serving, findings);
         findings.keep(deployment.signing_key());
         findings.keep(deployment.registrar_key());
         let agents = deployment.checked_agents(&setup.programs, findings);
@@ -47,9 +49,10 @@ impl Candidate {
     pub(crate) async fn try_out(
         &self,
         deployment: &Deployment,
-        stored: &dyn Stored,
+        stored: StoredRows<'_>,
         running: Running<'_>,
-        #[cfg(feature = "mcp")] tools_changed: &Arc<tokio::sync::Notify>,
+        #[cfg_attr(not(feature = "mcp"), expect(unused_variables))] tools_changed: &Arc<Notify>,
+        clock: &Clock,
         findings: &mut Findings,
     ) {
         let setup = &self.setup;
@@ -58,13 +61,13 @@ impl Candidate {
         match running {
             // A second copy of a server might fight the running one for a lock or a port.
             Running::Elsewhere => findings.skipped.extend(setup.programs.mount_tools()),
-            _ => setup.start_tool_servers(replaced, tools_changed, findings).await,
+            _ => setup.start_tool_servers(replaced, tools_changed, clock, findings).await,
         }
         // Under a missing or wrong registrar key, every agent would look foreign.
         if findings.keep(check_keys(deployment, stored)).is_some() && setup.registrar.is_some() {
             self.check_issuers(deployment, findings);
         }
-        let mut newcomers = Newcomers::new(stored, setup.config.limits, Timestamp::now());
+        let mut newcomers = Newcomers::new(stored, setup.config.limits, clock.now());
         for files in &self.agents {
             let checked = newcomers.check_import(files);
             findings.keep(checked.map_err(|refused| refused.blame(deployment, files)));
@@ -72,7 +75,12 @@ impl Candidate {
         let stored_kind = |name: &AgentName| Some(stored.agent_named(name).ok()??.kind);
         setup.check_mounts(&self.agents, stored_kind, findings);
         setup.start_python(deployment, replaced, findings).await;
-        findings.keep(setup.check_socket(deployment, running));
+        let has_socket_already = match running {
+            Running::Nothing => false,
+            Running::Here(old) => old.config.gateway.socket == setup.config.gateway.socket,
+            Running::Elsewhere => true,
+        };
+        findings.keep(setup.check_socket(deployment, has_socket_already));
     }
 
     fn check_issuers(&self, deployment: &Deployment, findings: &mut Findings) {
@@ -91,8 +99,8 @@ impl Candidate {
 }
 
 /// With another key, the host would sign links that its own history does not verify with.
-pub(crate) fn check_keys(deployment: &Deployment, stored: &dyn Stored) -> Result<(), Error> {
-    let Some(row) = stored.row::<HostRow>(rows::HOST)? else { return Ok(()) };
+pub(crate) fn check_keys(deployment: &Deployment, stored: StoredRows<'_>) -> Result<(), Error> {
+    let Some(row) = stored.get(&HOST_ROW.key(()))? else { return Ok(()) };
     // A key that cannot be read has been reported already. A rotation may have been cut short.
     let staged = deployment.staged_key().ok().flatten();
     let signing = staged.filter(|key| key.public_key() == row.signing_key);

@@ -7,17 +7,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use agtp_agent::hosting::Clock;
 use agtp_client::{Call, Client};
-use agtp_model::{PublicKey, Timestamp};
+use agtp_core::{
+    error::Error,
+    files::{Deployment, SECRETS_FOLDER},
+};
+use agtp_model::PublicKey;
 use agtp_storage::{Options, Store};
 use agtp_wire::{header, signed::Signer};
 use serde::Serialize;
 
 use super::{
     BackupRecipient, CHUNKS, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION,
-    VERSION_FILE, encryption::Sink,
+    VERSION_FILE, encryption::BackupWriter,
 };
-use crate::{Deployment, Error};
 
 const DEPTH_MAX: usize = 16;
 const KEY_FILE_ENDINGS: [&str; 5] = ["key", "der", "p8", "p12", "pfx"];
@@ -47,7 +51,7 @@ pub struct BackedUp {
 }
 
 struct Writer<'a> {
-    tar: tar::Builder<Sink<'a>>,
+    tar: tar::Builder<BackupWriter<'a>>,
     out: &'a Path,
     contents: Contents,
     chunks: u64,
@@ -57,74 +61,72 @@ struct Writer<'a> {
     report: BackedUp,
 }
 
-impl Deployment {
-    /// Writes a new file, whole or not at all. A running host is read through its registrar's client.
-    pub async fn back_up(
-        &self,
-        out: &Path,
-        BackupOptions { with_keys, encrypt_to }: BackupOptions,
-        running: Option<&Client>,
-    ) -> Result<BackedUp, Error> {
-        if out.exists() {
-            return Err(Error::Refused(format!("{} exists; choose another name", out.display())));
-        } else if !Store::exists(&self.data()) {
-            return Err(Error::Refused(
-                "this deployment has never been served, so it has no store; copy its folder"
-                    .to_owned(),
-            ));
-        }
-        if with_keys {
-            self.signing_key()?;
-        }
-        let registrar = self.registrar_key()?;
-        let unwritable = |cause| Error::unwritable(out, &cause);
-        let (folder, signing_key) =
-            (Path::new(".").join(out).with_file_name("."), self.signing_public_key()?);
-        let draft = tempfile::NamedTempFile::new_in(&folder).map_err(unwritable)?;
-        let tar = tar::Builder::new(Sink::new(draft.as_file(), &encrypt_to)?);
-        let mut writer = Writer {
-            tar,
-            out,
-            contents: Contents::default(),
-            chunks: 0,
-            with_keys,
-            entered: [self.root(), &self.data()]
-                .iter()
-                .filter_map(|folder| folder.metadata().ok())
-                .map(|about| (about.dev(), about.ino()))
-                .collect(),
-            report: BackedUp {
-                bytes: 0,
-                files: 0,
-                private_keys: 0,
-                left_out: Vec::new(),
-                registrar_key: registrar.public_key(),
-            },
-        };
-        writer.add(VERSION_FILE.as_ref(), 0o644, format!("{VERSION}\n").as_bytes())?;
-        match running {
-            Some(registrar) => writer.add_from_host(registrar).await?,
-            None => Store::open(&self.data(), Options::default())?
-                .dump()?
-                .try_for_each(|chunk| writer.add_chunk(&chunk?))?,
-        }
-        // After the store, so that every agent in it that has files has them here.
-        writer.add_folder(self.root(), Path::new(""))?;
-        if self.signing_public_key()? != signing_key {
-            return Err(Error::Refused(
-                "the signing key was rotated meanwhile; run the backup again".to_owned(),
-            ));
-        }
-        let seal = Seal { agtp_backup_digest: writer.contents.digest(), made_at: Timestamp::now() };
-        let seal = Signer::new(&registrar).sign(serde_json::json!(seal).to_string().as_bytes());
-        writer.add(SEAL_FILE.as_ref(), 0o644, seal.as_bytes())?;
-        let mut report = writer.finish().map_err(unwritable)?;
-        let put_in_place = || {
-            report.bytes = draft.persist_noclobber(out)?.metadata()?.len();
-            File::open(folder)?.sync_all().map(|()| report)
-        };
-        put_in_place().map_err(unwritable)
+/// Writes a new file, whole or not at all. A running host is read through its registrar's client.
+pub async fn back_up(
+    deployment: &Deployment,
+    out: &Path,
+    BackupOptions { with_keys, encrypt_to }: BackupOptions,
+    running: Option<&Client>,
+) -> Result<BackedUp, Error> {
+    if out.exists() {
+        return Err(Error::Refused(format!("{} exists; choose another name", out.display())));
+    } else if !Store::exists(&deployment.data()) {
+        return Err(Error::Refused(
+            "this deployment has never been served, so it has no store; copy its folder".to_owned(),
+        ));
     }
+    if with_keys {
+        deployment.signing_key()?;
+    }
+    let registrar = deployment.registrar_key()?;
+    let unwritable = |cause| Error::unwritable(out, &cause);
+    let folder = Path::new(".").join(out).with_file_name(".");
+    let signing_key = deployment.signing_public_key()?;
+    let draft = tempfile::NamedTempFile::new_in(&folder).map_err(unwritable)?;
+    let tar = tar::Builder::new(BackupWriter::new(draft.as_file(), &encrypt_to)?);
+    let mut writer = Writer {
+        tar,
+        out,
+        contents: Contents::default(),
+        chunks: 0,
+        with_keys,
+        entered: [deployment.root(), &deployment.data()]
+            .iter()
+            .filter_map(|folder| folder.metadata().ok())
+            .map(|about| (about.dev(), about.ino()))
+            .collect(),
+        report: BackedUp {
+            bytes: 0,
+            files: 0,
+            private_keys: 0,
+            left_out: Vec::new(),
+            registrar_key: registrar.public_key(),
+        },
+    };
+    writer.add(VERSION_FILE.as_ref(), 0o644, format!("{VERSION}\n").as_bytes())?;
+    match running {
+        Some(registrar) => writer.add_from_host(registrar).await?,
+        None => Store::open(&deployment.data(), Options::default())?
+            .dump()?
+            .try_for_each(|chunk| writer.add_chunk(&chunk?))?,
+    }
+    // After the store, so that every agent in it that has files has them here.
+    writer.add_folder(deployment.root(), Path::new(""))?;
+    if deployment.signing_public_key()? != signing_key {
+        return Err(Error::Refused(
+            "the signing key was rotated meanwhile; run the backup again".to_owned(),
+        ));
+    }
+    let seal =
+        Seal { agtp_backup_digest: writer.contents.digest(), made_at: Clock::default().now() };
+    let seal = Signer::new(&registrar).sign(serde_json::json!(seal).to_string().as_bytes());
+    writer.add(SEAL_FILE.as_ref(), 0o644, seal.as_bytes())?;
+    let mut report = writer.finish().map_err(unwritable)?;
+    let put_in_place = || {
+        report.bytes = draft.persist_noclobber(out)?.metadata()?.len();
+        File::open(folder)?.sync_all().map(|()| report)
+    };
+    put_in_place().map_err(unwritable)
 }
 
 impl Writer<'_> {
@@ -175,11 +177,11 @@ impl Writer<'_> {
         let mut names = names.map_err(|cause| unreadable(below, cause))?;
         names.sort();
         for name in names {
-            let (path, text) = (below.join(&name), name.to_string_lossy());
-            let is_the_hosts =
-                ["data", agtp_sandbox::SCRATCH_FOLDER, crate::access_tokens::SECRETS_FOLDER]
-                    .iter()
-                    .any(|own| path == Path::new(own));
+            let path = below.join(&name);
+            let text = name.to_string_lossy();
+            let is_the_hosts = ["data", agtp_sandbox::SCRATCH_FOLDER, SECRETS_FOLDER]
+                .iter()
+                .any(|own| path == Path::new(own));
             if is_the_hosts || text == "__pycache__" || text.starts_with(".tmp") {
                 continue;
             }
@@ -229,7 +231,7 @@ impl Writer<'_> {
         let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
         header.set_mode(mode);
-        header.set_mtime(Timestamp::now().unix_seconds().unsigned_abs());
+        header.set_mtime(Clock::default().now().unix_seconds().unsigned_abs());
         self.contents.add(name, mode, content);
         self.tar
             .append_data(&mut header, name, content)

@@ -8,8 +8,7 @@ use std::{
 };
 
 use age::{DecryptError, Decryptor, Encryptor, IdentityFile, stream::StreamWriter};
-
-use crate::{Error, read_text};
+use agtp_core::{error::Error, files::read_text};
 
 const AGE_HEADER: &[u8] = b"age-encryption.org/";
 
@@ -37,12 +36,12 @@ impl FromStr for BackupRecipient {
 }
 
 /// The file that a backup is written to.
-pub(super) enum Sink<'a> {
+pub(super) enum BackupWriter<'a> {
     Plain(BufWriter<&'a File>),
     Encrypted(StreamWriter<&'a File>),
 }
 
-impl<'a> Sink<'a> {
+impl<'a> BackupWriter<'a> {
     pub(super) fn new(file: &'a File, recipients: &[BackupRecipient]) -> Result<Self, Error> {
         if recipients.is_empty() {
             return Ok(Self::Plain(BufWriter::new(file)));
@@ -77,7 +76,7 @@ impl<'a> Sink<'a> {
     }
 }
 
-impl Write for Sink<'_> {
+impl Write for BackupWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.writer().write(bytes)
     }

@@ -10,14 +10,16 @@ mod encryption;
 mod restore;
 
 use agtp_model::{Digest, Timestamp};
-pub use archive::Archived;
-pub use catch_up::CaughtUp;
-pub(crate) use catch_up::finish_restore;
-pub use create::{BackedUp, BackupOptions};
-pub use encryption::BackupRecipient;
-pub use restore::{RestoreOptions, Restored};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+
+pub use self::{
+    archive::{Archived, archive, unarchive},
+    catch_up::CaughtUp,
+    create::{BackedUp, BackupOptions, back_up},
+    encryption::BackupRecipient,
+    restore::{RestoreOptions, Restored, restore},
+};
 
 const VERSION: u32 = 1;
 const VERSION_FILE: &str = "agtp-backup";

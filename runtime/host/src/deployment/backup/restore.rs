@@ -4,8 +4,14 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Component, Path, PathBuf},
+    sync::Arc,
 };
 
+use agtp_core::{
+    error::Error,
+    files::{CONFIG_FILE, create_file},
+    rows::{HOST_ROW, HostRow, Rows},
+};
 use agtp_model::{Digest, PublicKey, Timestamp};
 use agtp_storage::{Loader, Store};
 use agtp_wire::signed::{Jws, LogHead, Restore};
@@ -15,11 +21,6 @@ use super::{
     CHUNKS, CaughtUp, Contents, FILES, MEMBER_BYTES_MAX, SEAL_FILE, Seal, VERSION, VERSION_FILE,
     catch_up::{note_later_events, note_restore},
     encryption,
-};
-use crate::{
-    Deployment, Error,
-    deployment::{CONFIG_FILE, create_file},
-    rows::{self, HostRow},
 };
 
 /// How to restore a backup.
@@ -50,57 +51,55 @@ pub struct Restored {
     pub caught_up: Option<CaughtUp>,
 }
 
-impl Deployment {
-    /// Restores a backup into a folder that is new or empty.
-    pub fn restore(
-        backup: &Path,
-        root: &Path,
-        RestoreOptions { sealed_by, identity, catch_up }: RestoreOptions,
-    ) -> Result<Restored, Error> {
-        let unwritable = |cause| Error::unwritable(root, &cause);
-        let file = encryption::open(backup, identity.as_deref())?;
-        let is_new = !root.exists();
-        fs::create_dir_all(root).map_err(unwritable)?;
-        if names_in(root).map_err(unwritable)?.iter().any(|name| name != "lost+found") {
+/// Restores a backup into a folder that is new or empty.
+pub fn restore(
+    backup: &Path,
+    root: &Path,
+    RestoreOptions { sealed_by, identity, catch_up }: RestoreOptions,
+) -> Result<Restored, Error> {
+    let unwritable = |cause| Error::unwritable(root, &cause);
+    let file = encryption::open(backup, identity.as_deref())?;
+    let is_new = !root.exists();
+    fs::create_dir_all(root).map_err(unwritable)?;
+    if names_in(root).map_err(unwritable)?.iter().any(|name| name != "lost+found") {
+        return Err(Error::Refused(format!(
+            "{} is not empty, and a restore overwrites nothing; name a new folder",
+            root.display()
+        )));
+    }
+    let restore = || {
+        // Inside the folder, which may be a volume of its own.
+        let staging =
+            tempfile::Builder::new().prefix(".restoring").tempdir_in(root).map_err(unwritable)?;
+        let (mut restored, store) = unpack(backup, file, staging.path())?;
+        if sealed_by.is_some_and(|key| key != restored.registrar_key) {
             return Err(Error::Refused(format!(
-                "{} is not empty, and a restore overwrites nothing; name a new folder",
-                root.display()
+                "{} is sealed by another key, {}; find out who made it",
+                backup.display(),
+                restored.registrar_key
             )));
         }
-        let restore = || {
-            // Inside the folder, which may be a volume of its own.
-            let staging = tempfile::Builder::new()
-                .prefix(".restoring")
-                .tempdir_in(root)
-                .map_err(unwritable)?;
-            let (mut restored, store) = unpack((backup, file), staging.path())?;
-            if sealed_by.is_some_and(|key| key != restored.registrar_key) {
-                return Err(Error::Refused(format!(
-                    "{} is sealed by another key, {}; find out who made it",
-                    backup.display(),
-                    restored.registrar_key
-                )));
-            }
-            let head = LogHead { root: restored.root, size: restored.size };
-            restored.caught_up =
-                catch_up.map(|export| note_later_events(&store, head, &export)).transpose()?;
-            let caught_up_to = restored.caught_up.as_ref().map(|caught_up| caught_up.log);
-            note_restore(
-                &store,
-                Restore { backup: head, backup_made_at: restored.made_at, caught_up_to },
-            )?;
-            store.close()?;
-            drop(store);
-            put_in_place(staging.path(), root).map(|()| restored).map_err(unwritable)
-        };
-        restore().inspect_err(|_| _ = is_new.then(|| fs::remove_dir(root)))
-    }
+        let head = LogHead { root: restored.root, size: restored.size };
+        restored.caught_up =
+            catch_up.map(|export| note_later_events(&store, head, &export)).transpose()?;
+        let caught_up_to = restored.caught_up.as_ref().map(|caught_up| caught_up.log);
+        note_restore(
+            &store,
+            Restore { backup: head, backup_made_at: restored.made_at, caught_up_to },
+        )?;
+        store.close()?;
+        drop(store);
+        put_in_place(staging.path(), root).map(|()| restored).map_err(unwritable)
+    };
+    restore().inspect_err(|_| _ = is_new.then(|| fs::remove_dir(root)))
 }
 
-fn unpack((backup, file): (&Path, impl Read), into: &Path) -> Result<(Restored, Store), Error> {
+fn unpack(backup: &Path, file: impl Read, into: &Path) -> Result<(Restored, Arc<Store>), Error> {
     let damaged = |cause: &str| super::damaged(backup, cause);
-    let (mut tar, mut contents) = (tar::Archive::new(file), Contents::default());
-    let (mut loader, mut seal) = (Loader::new(&into.join("data"))?, None);
+    let mut tar = tar::Archive::new(file);
+    let mut contents = Contents::default();
+    let mut loader = Loader::new(&into.join("data"))?;
+    let mut seal = None;
     for (place, member) in tar.entries().map_err(|_| damaged("it is not a tar file"))?.enumerate() {
         let (name, mode, content) =
             member.and_then(read).map_err(|_| damaged("a part is unreadable"))?;
@@ -133,16 +132,15 @@ fn unpack((backup, file): (&Path, impl Read), into: &Path) -> Result<(Restored, 
         }
         contents.add(&name, mode, &content);
     }
-    let (seal, store) = (seal.ok_or_else(|| damaged("its end is missing"))?, loader.finish()?);
-    let HostRow { registrar_key, .. } = rows::expect(&store, rows::HOST)?;
+    let seal = seal.ok_or_else(|| damaged("its end is missing"))?;
+    let store = Arc::new(loader.finish()?);
+    let HostRow { registrar_key, .. } = Rows::of(&store).require(&HOST_ROW.key(()))?;
     let seal = Jws::parse(&seal).and_then(|seal| seal.verify::<Seal>(&registrar_key)).ok();
     let seal = seal
         .filter(|seal| seal.agtp_backup_digest == contents.digest())
         .ok_or_else(|| damaged("it does not match its seal"))?;
-    let (size, keys) = (
-        store.size(),
-        ["keys/signing.key", "keys/registrar.key", "keys/tls.key"].map(PathBuf::from),
-    );
+    let size = store.size();
+    let keys = ["keys/signing.key", "keys/registrar.key", "keys/tls.key"].map(PathBuf::from);
     let root = Digest(store.snapshot(size)?.root()?);
     let missing_keys = keys.into_iter().filter(|key| !into.join(key).exists()).collect();
     Ok((
@@ -159,8 +157,9 @@ fn unpack((backup, file): (&Path, impl Read), into: &Path) -> Result<(Restored, 
 }
 
 fn read(member: tar::Entry<'_, impl Read>) -> io::Result<(PathBuf, u32, Vec<u8>)> {
-    let (name, mode, mut content) =
-        (member.path()?.into_owned(), member.header().mode()?, Vec::new());
+    let name = member.path()?.into_owned();
+    let mode = member.header().mode()?;
+    let mut content = Vec::new();
     member.take(MEMBER_BYTES_MAX).read_to_end(&mut content)?;
     Ok((name, mode, content))
 }

@@ -1,0 +1,75 @@
+//! `agent new`: a Genesis, an Identity Document and a key, as files.
+
+use agtp_agent::{Library, hosting::Clock};
+use agtp_core::{
+    error::Error,
+    files::{AgentFiles, Deployment, NewAgent},
+    rows::Standing,
+    setup::Setup,
+};
+use agtp_features::identity::DocumentSubject;
+use agtp_model::{GenesisTerms, IdentityDocument, Invalid, SecretKey};
+use serde_json::json;
+
+/// Issues an agent and writes its files. It overwrites nothing.
+pub fn create_agent(
+    deployment: &Deployment,
+    new: &NewAgent,
+    library: &Library,
+) -> Result<AgentFiles, Error> {
+    let name = &new.name;
+    deployment.check_no_agent_files(name)?;
+    let config = deployment.config()?;
+    let registrar = deployment.registrar_key()?;
+    let server_id = config.server_id(&registrar.public_key());
+    let owner = new.owner.as_ref().or(config.server.operator.as_ref()).unwrap_or(&server_id);
+    let key = (!new.keyless).then(SecretKey::generate);
+    let about_kind = |kind| format!("An agent of the kind {kind}.");
+    let description = new.description.clone().or(new.kind.as_ref().map(about_kind));
+    let description = description.as_deref().unwrap_or("An agent with no kind.");
+    let mut terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
+    terms.public_key = key.as_ref().map(SecretKey::public_key);
+    terms.is_log_anchored = new.log_anchored;
+    terms.org_domain = new.domain.as_ref().map(|domain| domain.trim().to_lowercase());
+    if let Some(zone) = &new.zone {
+        terms.governance_zone = format!("zone:{}", zone.trim().trim_start_matches("zone:"));
+    }
+    let setup = Setup::look(deployment, library, agtp_features::builtins())?;
+    let issue = || {
+        let mut files = AgentFiles::issue(
+            &terms,
+            description,
+            new.kind.clone(),
+            &registrar,
+            Clock::default().now(),
+        )?;
+        if new.merchant {
+            let mut stated = json!(files.document.document());
+            stated["role"] = "merchant".into();
+            stated["trust_warning"] =
+                (!new.log_anchored).then_some("legal-entity-unverified").into();
+            files = AgentFiles::new(
+                name.clone(),
+                files.genesis,
+                IdentityDocument::verify(stated)?,
+                files.kind,
+            )?;
+        }
+        // Its settings are for the operator to add, so only its name and kind are checked yet.
+        files.check_name()?;
+        let profile = &files.profile;
+        let kind = setup.programs.kind(files.kind.as_deref())?.map(|kind| &**kind);
+        let subject = DocumentSubject {
+            profile,
+            kind,
+            standing: &Standing::new(profile.issued_at),
+            trust: &profile.trust.resolve(new.log_anchored),
+        };
+        files.document =
+            subject.identity_document(&files.document, &setup, &server_id, &registrar)?;
+        Ok(files)
+    };
+    let files = issue().map_err(|cause: Invalid| Error::Usage(cause.to_string()))?;
+    deployment.write_agent(&files, key.as_ref())?;
+    Ok(files)
+}
