@@ -1,7 +1,7 @@
 //! Who holds the host's connections, and which must go when there are too many.
 //!
 //! A connection is its address's until it proves a key. When the host is full, a newcomer takes
-//! the place of the oldest connection of the address that has most, so strangers cannot lock
+//! the slot of the oldest connection of the address that has most, so strangers cannot lock
 //! anyone out.
 
 use std::{
@@ -15,24 +15,27 @@ use std::{
     time::Duration,
 };
 
+use agtp_agent::hosting::Clock;
+use agtp_core::files::{Limit, Limits};
 use agtp_model::AgentId;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::SetOnce;
 
-use crate::deployment::{Limit, Limits};
+use crate::pipeline::network_of;
 
 /// Files that the store must always be able to open, however many clients come.
 const FILES_RESERVED: u64 = 256;
-/// Connections that have lost their place, and have yet to close.
+/// Connections that have lost their slot, and have yet to close.
 const CLOSING_MAX: usize = 32;
 const PAUSE: Duration = Duration::from_millis(2);
 
-pub(crate) struct Places {
+pub(crate) struct ConnectionTable {
     most: usize,
     per_address: usize,
     per_agent: usize,
     table: Mutex<Table>,
+    clock: Clock,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,7 +45,7 @@ enum Holder {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub(crate) enum CloseReason {
     /// After the requests that it has begun.
     Gently,
     Now,
@@ -50,8 +53,8 @@ pub(crate) enum Ending {
 
 #[derive(Default)]
 struct Table {
-    seats: HashMap<u64, Seat>,
-    /// The seats that have not been told to end.
+    entries: HashMap<u64, Entry>,
+    /// The entries that have not been told to end.
     held: HashMap<Holder, BTreeSet<u64>>,
     /// The addresses among the holders, by how many they have and then by their oldest.
     crowds: BTreeSet<(usize, Reverse<u64>)>,
@@ -60,40 +63,41 @@ struct Table {
     is_draining: bool,
 }
 
-struct Seat {
+struct Entry {
     holder: Holder,
     has_agent_certificate: bool,
-    ending: Arc<SetOnce<Ending>>,
+    ending: Arc<SetOnce<CloseReason>>,
 }
 
-/// A connection's place. It is given back on drop, so also after a panic.
-pub(crate) struct Place {
-    places: Arc<Places>,
+/// A connection's slot. It is given back on drop, so also after a panic.
+pub(crate) struct ConnectionSlot {
+    owner: Arc<ConnectionTable>,
     number: u64,
-    ending: Arc<SetOnce<Ending>>,
+    ending: Arc<SetOnce<CloseReason>>,
     is_proven: AtomicBool,
 }
 
-impl Places {
-    pub(crate) fn new(limits: &Limits) -> Arc<Self> {
+impl ConnectionTable {
+    pub(crate) fn new(limits: &Limits, clock: &Clock) -> Arc<Self> {
         let cap = |limit: Option<Limit>| limit.map_or(usize::MAX, Limit::get);
         Arc::new(Self {
             most: limits.connections.get().min(files_for_connections()),
             per_address: cap(limits.unproven_connections_per_address),
             per_agent: cap(limits.connections_per_agent),
             table: Mutex::default(),
+            clock: clock.clone(),
         })
     }
 
-    /// `None` if every place is a proven caller's.
-    pub(crate) fn take(self: &Arc<Self>, address: IpAddr) -> Option<Place> {
-        let (mut table, holder) =
-            (self.table.lock(), Holder::Address(crate::pipeline::network(address)));
-        let is_full = table.seats.len() >= self.most;
+    /// `None` if every slot is a proven caller's.
+    pub(crate) fn take(self: &Arc<Self>, address: IpAddr) -> Option<ConnectionSlot> {
+        let mut table = self.table.lock();
+        let holder = Holder::Address(network_of(address));
+        let is_full = table.entries.len() >= self.most;
         let own_oldest = table.oldest_if_at(holder, self.per_address);
         match own_oldest.or(table.crowds.last().map(|(_, oldest)| oldest.0).filter(|_| is_full)) {
             _ if table.is_draining => return None,
-            Some(oldest) => table.make_room(oldest, Ending::Now),
+            Some(oldest) => table.make_room(oldest, CloseReason::Now),
             None if is_full => {
                 table.count_turned_away();
                 return None;
@@ -101,19 +105,20 @@ impl Places {
             None => {}
         }
         table.taken += 1;
-        let (number, ending) = (table.taken, Arc::<SetOnce<_>>::default());
-        table.seats.insert(
+        let number = table.taken;
+        let ending = Arc::<SetOnce<_>>::default();
+        table.entries.insert(
             number,
-            Seat { holder, has_agent_certificate: false, ending: Arc::clone(&ending) },
+            Entry { holder, has_agent_certificate: false, ending: Arc::clone(&ending) },
         );
         table.change(holder, |held| held.insert(number));
-        Some(Place { places: Arc::clone(self), number, ending, is_proven: false.into() })
+        Some(ConnectionSlot { owner: Arc::clone(self), number, ending, is_proven: false.into() })
     }
 
     /// Waits while too many connections have yet to close, so that files do not run out.
     pub(crate) async fn room(&self) {
         while self.counts().0 >= self.most + CLOSING_MAX {
-            tokio::time::sleep(PAUSE).await;
+            self.clock.sleep(PAUSE).await;
         }
     }
 
@@ -121,8 +126,8 @@ impl Places {
     pub(crate) fn revoke(&self, agent: AgentId) {
         let mut table = self.table.lock();
         for number in table.held.get(&Holder::Agent(agent)).cloned().unwrap_or_default() {
-            if table.seats.get(&number).is_some_and(|seat| seat.has_agent_certificate) {
-                table.end(number, Ending::Now);
+            if table.entries.get(&number).is_some_and(|entry| entry.has_agent_certificate) {
+                table.end(number, CloseReason::Now);
             }
         }
     }
@@ -132,34 +137,36 @@ impl Places {
         {
             let mut table = self.table.lock();
             table.is_draining = true;
-            table.seats.values().for_each(|seat| _ = seat.ending.set(Ending::Gently));
+            table.entries.values().for_each(|entry| _ = entry.ending.set(CloseReason::Gently));
         }
         while self.counts().0 > 0 {
-            tokio::time::sleep(PAUSE).await;
+            self.clock.sleep(PAUSE).await;
         }
     }
 
     /// How many are open, and how many have been turned away.
     pub(crate) fn counts(&self) -> (usize, u64) {
         let table = self.table.lock();
-        (table.seats.len(), table.turned_away)
+        (table.entries.len(), table.turned_away)
     }
 }
 
-impl Place {
+impl ConnectionSlot {
     /// Makes it an agent's, the first time that it proves one.
     pub(crate) fn prove(&self, agent: AgentId, has_agent_certificate: bool) {
         if self.is_proven.swap(true, Relaxed) {
             return;
         }
-        let (mut table, holder) = (self.places.table.lock(), Holder::Agent(agent));
-        let Some(seat) = table.seats.get_mut(&self.number).filter(|_| !self.is_ending()) else {
+        let mut table = self.owner.table.lock();
+        let holder = Holder::Agent(agent);
+        let Some(entry) = table.entries.get_mut(&self.number).filter(|_| !self.is_ending()) else {
             return;
         };
-        let before @ Holder::Address(_) = seat.holder else { return };
-        (seat.holder, seat.has_agent_certificate) = (holder, has_agent_certificate);
-        if let Some(oldest) = table.oldest_if_at(holder, self.places.per_agent) {
-            table.make_room(oldest, Ending::Gently);
+        let before @ Holder::Address(_) = entry.holder else { return };
+        entry.holder = holder;
+        entry.has_agent_certificate = has_agent_certificate;
+        if let Some(oldest) = table.oldest_if_at(holder, self.owner.per_agent) {
+            table.make_room(oldest, CloseReason::Gently);
         }
         table.change(before, |held| held.remove(&self.number));
         table.change(holder, |held| held.insert(self.number));
@@ -169,23 +176,23 @@ impl Place {
         self.ending.initialized()
     }
 
-    pub(crate) async fn ending(&self) -> Ending {
+    pub(crate) async fn ending(&self) -> CloseReason {
         *self.ending.wait().await
     }
 
     /// Waits until it must close without reading any more.
     pub(crate) async fn lost(&self) {
-        if self.ending().await == Ending::Gently {
+        if self.ending().await == CloseReason::Gently {
             std::future::pending().await
         }
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        let mut table = self.places.table.lock();
-        table.end(self.number, Ending::Now);
-        table.seats.remove(&self.number);
+        let mut table = self.owner.table.lock();
+        table.end(self.number, CloseReason::Now);
+        table.entries.remove(&self.number);
     }
 }
 
@@ -194,16 +201,16 @@ impl Table {
         self.held.get(&holder).filter(|held| held.len() >= cap)?.first().copied()
     }
 
-    fn make_room(&mut self, number: u64, ending: Ending) {
+    fn make_room(&mut self, number: u64, ending: CloseReason) {
         self.end(number, ending);
         self.count_turned_away();
     }
 
-    fn end(&mut self, number: u64, ending: Ending) {
-        if let Some(seat) = self.seats.get(&number) {
+    fn end(&mut self, number: u64, ending: CloseReason) {
+        if let Some(entry) = self.entries.get(&number) {
             // The first word stands.
-            let _ = seat.ending.set(ending);
-            self.change(seat.holder, |held| held.remove(&number));
+            let _ = entry.ending.set(ending);
+            self.change(entry.holder, |held| held.remove(&number));
         }
     }
 

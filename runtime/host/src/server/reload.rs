@@ -3,34 +3,36 @@
 use std::sync::Arc;
 
 use agtp_agent::Library;
-
-use crate::{
-    Error, Findings,
-    deployment::Limits,
-    floor,
-    host::Host,
-    lifecycle::Enrolments,
-    setup::{Candidate, HOST, Running},
+use agtp_core::{
+    error::Error,
+    files::{Findings, Limits},
+    request::Authorizer,
+    rows::StoredRows,
 };
 
-impl Host {
+use super::served_shard::ServedShard;
+use crate::deployment::{Candidate, Running};
+
+impl ServedShard {
     /// Switches to what the files say now, or if they have a fault, changes nothing. Turns that
     /// have begun finish on the code that they began with.
-    pub(crate) async fn reload(self: &Arc<Self>, library: &Library) -> Result<(), Error> {
+    pub(crate) async fn reload(&self, library: &Library) -> Result<(), Error> {
         let stopped = |_| Error::Refused("the reload was cut short".to_owned());
-        let deployment = &self.deployment;
-        let (folder, library) = (deployment.clone(), library.clone());
+        let deployment = self.node.deployment();
+        let folder = deployment.clone();
+        let library = library.clone();
         let read = move || {
             let mut findings = Findings::default();
             (Candidate::read(&folder, &library, &mut findings), findings)
         };
         let (candidate, mut findings) = tokio::task::spawn_blocking(read).await.map_err(stopped)?;
-        let old = self.setup();
+        let old = self.shard.setup();
         self.try_out(&candidate, Running::Here(&old), &mut findings).await;
         let setup = Arc::clone(&candidate.setup);
         let new = &setup.config;
-        if (Limits { python_workers: self.limits.python_workers, ..new.limits }) != self.limits
-            || new.server_id(&self.registrar.public_key()) != self.server_id
+        if (Limits { python_workers: self.node.limits().python_workers, ..new.limits })
+            != *self.node.limits()
+            || new.server_id(&self.node.registrar().public_key()) != self.node.server_id()
             || new.listeners() != old.config.listeners()
             || new.storage != old.config.storage
         {
@@ -40,49 +42,83 @@ impl Host {
             ));
         }
         findings.settle()?;
-        let host = Arc::clone(self);
-        let install = move || host.install(&candidate).map(|()| host.offer_waiting_work());
+        let this = self.clone();
+        let install = move || this.install(&candidate).map(|()| this.features.offer_waiting_work());
         tokio::task::spawn_blocking(install).await.map_err(stopped)??;
         old.programs.workers.retire();
         // A list may have changed while the old setup was in service.
-        #[cfg(feature = "mcp")]
         self.tools_changed.notify_one();
-        if let Err(cause) = setup.open_socket(deployment, &self.server_id, Some(&old)) {
+        if let Err(cause) = setup.open_socket(deployment, self.node.server_id(), Some(&old)) {
             tracing::error!(%cause, "modules cannot attach");
         }
         Ok(())
     }
 
-    pub(crate) async fn try_out(
+    pub(super) async fn try_out(
         &self,
         candidate: &Candidate,
         running: Running<'_>,
         findings: &mut Findings,
     ) {
-        let trial = candidate.try_out(
-            &self.deployment,
-            &*self.store,
-            running,
-            #[cfg(feature = "mcp")]
-            &self.tools_changed,
-            findings,
-        );
-        trial.await;
+        let rows = StoredRows::Open(self.shard.rows());
+        candidate
+            .try_out(
+                self.node.deployment(),
+                rows,
+                running,
+                &self.tools_changed,
+                self.node.clock(),
+                findings,
+            )
+            .await;
     }
 
     /// No request sees the new agents with the old setup, or the reverse.
-    pub(crate) fn install(
-        self: &Arc<Self>,
-        Candidate { setup, agents }: &Candidate,
-    ) -> Result<(), Error> {
-        let digest = floor::setup_digest(self, setup);
-        let mut enrolments = Enrolments::begin(self, HOST.to_owned());
+    pub(super) fn install(&self, Candidate { setup, agents }: &Candidate) -> Result<(), Error> {
+        let digest = self.features.discovery.setup_digest(setup);
+        let mut enrolments = self.features.lifecycle.enrol(Authorizer::Host);
         for files in agents {
-            enrolments.import(files).map_err(|refused| refused.blame(&self.deployment, files))?;
+            enrolments
+                .import(files)
+                .map_err(|refused| refused.blame(self.node.deployment(), files))?;
         }
-        enrolments.commit_with(Arc::clone(setup), digest)?;
-        crate::negotiation::contracts::drop_unspoken(self)
+        enrolments.edit.changes.setup = Some((Arc::clone(setup), digest));
+        enrolments.edit.commit()?;
+        self.features
+            .negotiation
+            .revoke_for_removed_verbs()
             .map_err(|failure| Error::Refused(failure.explanation))?;
-        Ok(self.store.barrier().wait()?)
+        Ok(self.shard.barrier().wait()?)
+    }
+
+    /// Puts each new list of an MCP server's tools into service, and saves it for the next start.
+    #[cfg(feature = "mcp")]
+    pub(super) async fn follow_tool_lists(self) {
+        loop {
+            self.tools_changed.notified().await;
+            let this = self.clone();
+            if let Ok(Err(cause)) =
+                tokio::task::spawn_blocking(move || this.install_tool_lists()).await
+            {
+                tracing::warn!(%cause, "a new list of tools could not be kept");
+            }
+        }
+    }
+
+    #[cfg(feature = "mcp")]
+    fn install_tool_lists(&self) -> Result<(), Error> {
+        if !self.shard.setup().hosts_tool_servers() {
+            return Ok(());
+        }
+        // The setup is taken inside the edit, so that no reload is undone.
+        let mut edit = self.shard.edit_directory();
+        let setup = edit.tx.view.setup();
+        let warnings = setup.programs.mount_tools();
+        edit.changes.setup =
+            Some((Arc::clone(&setup), self.features.discovery.setup_digest(&setup)));
+        edit.commit()?;
+        // A failure is logged, and the next list tries again.
+        let _ = self.features.reminders.review_held();
+        setup.save_tool_lists(self.node.deployment(), warnings)
     }
 }

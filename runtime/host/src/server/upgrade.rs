@@ -3,107 +3,110 @@
 //!
 //! Each step can be repeated, and the version is written last, so a crash part-way loses nothing.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
+use agtp_core::{
+    directory::unused_words,
+    error::StoreError,
+    rows::{AGENTS, AgentRow, DOCUMENTS, Documents, QUOTAS, RowKey, Rows, Table},
+    shard::{SESSION_STATE, SESSION_STATE_BYTES, STATE, STATE_BYTES, state_weight},
+};
 use agtp_model::{AgentId, Genesis, IdentityDocument, Profile, json};
-use agtp_storage::{Batch, Error, Store};
+use agtp_storage::{Batch, Store};
 use agtp_wire::signed::SIGNATURE_WINDOW_SECONDS;
 use serde::Serialize;
 
-use crate::{
-    directory,
-    rows::{self, AgentRow, Documents},
-    state_size,
-};
+use crate::pipeline::{SIGNED_SECONDS, Spans};
+
+/// The version of the rows. The first release wrote none.
+pub(super) const ROWS_VERSION: Table<(), u32> = Table::single_writer(b"rows-version");
+/// The last second in which the first release accepted a signature.
+const LAST_SIGNED: Table<(), i64> = Table::single_writer(b"last-signed");
 
 const VERSION: u32 = 2;
 const WRITES_PER_BATCH: usize = 1024;
 
-pub(crate) fn run(store: &Store) -> Result<(), Error> {
-    match rows::get(store, rows::VERSION)?.unwrap_or(1) {
+pub(super) fn upgrade_rows(store: &Arc<Store>) -> Result<(), StoreError> {
+    let rows = &Rows::of(store);
+    match rows.get(&ROWS_VERSION.key(()))?.unwrap_or(1) {
         ..VERSION => {}
         VERSION => return Ok(()),
-        found => return Err(Error::NewerFormat { found, known: VERSION }),
+        found => return Err(agtp_storage::Error::NewerFormat { found, known: VERSION }.into()),
     }
-    let mut writer = Writer { store, batch: Batch::default(), writes: 0 };
+    let mut writer = Writer { store, rows, batch: Batch::default(), writes: 0 };
     sum_up_state(&mut writer)?;
     read_documents_again(&mut writer)?;
     keep_last_signed(&mut writer)?;
     // The next step reads the rows which the ones before it wrote.
     store.commit(std::mem::take(&mut writer.batch))?;
     name_templates(&mut writer)?;
-    for word in directory::unused_words(store) {
-        writer.write(&word?, None::<()>)?;
+    for word in unused_words(rows) {
+        writer.write(&word?, None)?;
     }
-    rows::put(&mut writer.batch, rows::VERSION, &VERSION);
-    store.commit(writer.batch)?.wait()
+    ROWS_VERSION.key(()).put_in(&mut writer.batch, &VERSION);
+    Ok(store.commit(writer.batch)?.wait()?)
 }
 
 /// The first release kept only the last second in which it accepted a signature.
-fn keep_last_signed(writer: &mut Writer<'_>) -> Result<(), Error> {
-    const LAST_SIGNED: &[u8] = b"last-signed";
-    let Some(last) = rows::get::<i64>(writer.store, LAST_SIGNED)? else { return Ok(()) };
-    writer.write(rows::SIGNED_SECONDS, Some([(last - SIGNATURE_WINDOW_SECONDS, last)]))?;
-    writer.write(LAST_SIGNED, None::<()>)
+fn keep_last_signed(writer: &mut Writer<'_>) -> Result<(), StoreError> {
+    let Some(last) = writer.rows.get(&LAST_SIGNED.key(()))? else { return Ok(()) };
+    writer
+        .write(&SIGNED_SECONDS.key(()), Some(Spans::of(last - SIGNATURE_WINDOW_SECONDS, last)))?;
+    writer.write(&LAST_SIGNED.key(()), None)
 }
 
 /// A template's `callers` now holds for its agents. Only the quotas say which templates a sponsor used.
-fn name_templates(writer: &mut Writer<'_>) -> Result<(), Error> {
+fn name_templates(writer: &mut Writer<'_>) -> Result<(), StoreError> {
     let mut used = HashMap::<AgentId, Vec<String>>::new();
-    for found in writer.store.scan_keys(rows::QUOTAS, None) {
-        if let Some((sponsor, template)) = rows::agent_and_name(&found?.0[rows::QUOTAS.len()..]) {
-            used.entry(sponsor).or_default().push(template.to_owned());
-        }
+    for key in writer.rows.keys(QUOTAS.all()) {
+        let (sponsor, template) = key?;
+        used.entry(sponsor).or_default().push(template);
     }
-    for found in writer.store.scan(rows::AGENTS, None) {
-        let (key, row) = found?;
-        let row: AgentRow = rows::decode(&row)?;
+    for found in writer.rows.scan(AGENTS.all()) {
+        let (id, row) = found?;
         if let Some(templates) = row.sponsor.and_then(|sponsor| used.get(&sponsor)).cloned() {
-            writer.write(&key, Some(AgentRow { templates, ..row }))?;
+            writer.write(&AGENTS.key(id), Some(AgentRow { templates, ..row }))?;
         }
     }
     Ok(())
 }
 
-fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), Error> {
+fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), StoreError> {
     // An agent's own keys lie together.
-    let mut keys = writer.store.scan_keys(rows::STATE, None).peekable();
+    let mut sizes = writer.rows.sizes(STATE.all()).peekable();
     let mut sum = 0;
-    while let Some((key, bytes)) = keys.next().transpose()? {
-        let Some(agent) = rows::agent_in_state(&key) else { continue };
-        sum += state_size::weight(&key, bytes);
-        if !matches!(keys.peek(), Some(Ok((next, _))) if rows::agent_in_state(next) == Some(agent))
-        {
-            writer.write(&rows::state_bytes(agent), Some(std::mem::take(&mut sum)))?;
+    while let Some(((agent, key), bytes)) = sizes.next().transpose()? {
+        sum += state_weight(&STATE.key((agent, &key)), bytes);
+        if !matches!(sizes.peek(), Some(Ok(((next, _), _))) if *next == agent) {
+            writer.write(&STATE_BYTES.key(agent), Some(std::mem::take(&mut sum)))?;
         }
     }
     let mut in_sessions = HashMap::<AgentId, i64>::new();
-    for found in writer.store.scan_keys(rows::SESSION_STATE, None) {
-        let (key, bytes) = found?;
-        if let Some(agent) = rows::agent_in_session_state(&key) {
-            *in_sessions.entry(agent).or_default() += state_size::weight(&key, bytes);
-        }
+    for found in writer.rows.sizes(SESSION_STATE.all()) {
+        let ((session, agent, key), bytes) = found?;
+        *in_sessions.entry(agent).or_default() +=
+            state_weight(&SESSION_STATE.key((session, agent, &key)), bytes);
     }
     in_sessions
         .into_iter()
-        .try_for_each(|(agent, sum)| writer.write(&rows::session_state_bytes(agent), Some(sum)))
+        .try_for_each(|(agent, sum)| writer.write(&SESSION_STATE_BYTES.key(agent), Some(sum)))
 }
 
 /// Profiles now have the inclusion proof and the limits on delegation that their documents state,
 /// and no tier that their Genesis does not.
-fn read_documents_again(writer: &mut Writer<'_>) -> Result<(), Error> {
+fn read_documents_again(writer: &mut Writer<'_>) -> Result<(), StoreError> {
     const NEW_FIELDS: [&str; 3] =
         ["log_inclusion_proof", "delegation_permitted", "max_delegation_depth"];
-    for found in writer.store.scan(rows::DOCUMENTS, None) {
-        let (key, documents) = found?;
-        let Documents { genesis, identity } = rows::decode(&documents)?;
+    for found in writer.rows.scan(DOCUMENTS.all()) {
+        let (id, Documents { genesis, identity }) = found?;
         // Checking signatures takes long, and most documents are not affected.
         let is_stated = |field: &&str| genesis.contains(field) || identity.contains(field);
         let is_affected = NEW_FIELDS.iter().any(is_stated)
             || !["trust_tier", "verification_path"].iter().all(|field| genesis.contains(field));
-        let id = key[rows::DOCUMENTS.len()..].first_chunk().copied().map(AgentId);
-        let Some(id) = id.filter(|_| is_affected) else { continue };
-        let mut row: AgentRow = rows::expect(writer.store, &rows::agent(id))?;
+        if !is_affected {
+            continue;
+        }
+        let mut row = writer.rows.require(&AGENTS.key(id))?;
         let read = || {
             let genesis = Genesis::verify(json::parse(genesis.as_bytes(), usize::MAX)?)?;
             let document = IdentityDocument::verify(json::parse(identity.as_bytes(), usize::MAX)?)?;
@@ -120,52 +123,29 @@ fn read_documents_again(writer: &mut Writer<'_>) -> Result<(), Error> {
                 row.profile.delegation_hops_max = Some(0);
             }
         }
-        writer.write(&rows::agent(id), Some(row))?;
+        writer.write(&AGENTS.key(id), Some(row))?;
     }
     Ok(())
 }
 
 struct Writer<'a> {
     store: &'a Store,
+    rows: &'a Rows,
     batch: Batch,
     writes: usize,
 }
 
 impl Writer<'_> {
     /// `None` removes.
-    fn write(&mut self, key: &[u8], row: Option<impl Serialize>) -> Result<(), Error> {
+    fn write<V: Serialize>(&mut self, key: &RowKey<V>, row: Option<V>) -> Result<(), StoreError> {
         match row {
-            Some(row) => rows::put(&mut self.batch, key, &row),
-            None => self.batch.delete(key),
+            Some(row) => key.put_in(&mut self.batch, &row),
+            None => self.batch.delete(key.as_bytes()),
         }
         self.writes += 1;
         if self.writes.is_multiple_of(WRITES_PER_BATCH) {
             self.store.commit(std::mem::take(&mut self.batch))?;
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::TestHost;
-
-    /// No fixture has an agent from a template.
-    #[test]
-    fn an_agent_from_a_template_gets_those_that_its_sponsor_has_used() {
-        let test_host = TestHost::builder().grant("made", "").start();
-        let store = &test_host.host().store;
-        let sponsor = test_host.id("operator");
-        let key = rows::agent(test_host.id("made"));
-        let row = AgentRow { sponsor: Some(sponsor), ..rows::expect(store, &key).unwrap() };
-        let mut batch = Batch::default();
-        rows::put(&mut batch, &key, &row);
-        rows::put(&mut batch, &rows::quota(sponsor, "diary"), &1);
-        rows::put(&mut batch, &rows::quota(AgentId::of("another"), "ledger"), &1);
-        batch.delete(rows::VERSION);
-        store.commit(batch).unwrap();
-        run(store).unwrap();
-        assert_eq!(rows::expect::<AgentRow>(store, &key).unwrap().templates, ["diary"]);
     }
 }

@@ -2,6 +2,12 @@
 
 use std::{sync::Arc, time::Instant};
 
+use agtp_core::{
+    directory::Agent,
+    node::Reservation,
+    request::{GatewayClient, Outgoing, ParsedBody, Source, parse_body},
+    setup::Setup,
+};
 use agtp_model::Failure;
 use agtp_wire::{HeaderValue, Request, header};
 use bytes::{Bytes, BytesMut};
@@ -12,16 +18,11 @@ use hyper::{
 };
 use tokio::sync::mpsc;
 
-use super::{Answer, Visitor, client::Client, reply};
-use crate::{
-    directory::Agent,
-    net,
-    pipeline::{self, Charge, Gateway, Outgoing, Peer},
-    setup::Setup,
-};
+use super::{Answer, HttpConnection, client::Client, reply};
+use crate::net;
 
 /// Names any verb of the catalog, in place of the HTTP method's alias.
-pub(super) const AGTP_METHOD: &str = "agtp-method";
+pub(crate) const AGTP_METHOD: &str = "agtp-method";
 
 const CHUNKS_WAITING_MAX: usize = 4;
 
@@ -48,60 +49,64 @@ const FORWARDED: [&str; 18] = [
     header::ZONE_ID,
 ];
 
-pub(super) struct Visit {
-    pub(super) visitor: Arc<Visitor>,
-    pub(super) head: Parts,
-    pub(super) body: Bytes,
+pub(crate) struct HttpRequest {
+    pub(crate) connection: Arc<HttpConnection>,
+    pub(crate) head: Parts,
+    pub(crate) body: Bytes,
     /// `None` for a stranger, and if the host has no agent for the gateway.
     agent: Option<Arc<Agent>>,
     principal: Option<String>,
-    charge: Arc<Charge>,
+    reservation: Arc<Reservation>,
 }
 
 /// The messages of one response, each once it is durable.
-pub(super) struct Replies {
+pub(crate) struct Replies {
     waiting: mpsc::Receiver<Box<Outgoing>>,
-    visitor: Arc<Visitor>,
+    connection: Arc<HttpConnection>,
     asked_at: Instant,
 }
 
-impl Visit {
+impl HttpRequest {
     /// The token comes before the body, so that a stranger's is read only for discovery.
-    pub(super) async fn admit(
-        visitor: &Arc<Visitor>,
+    pub(crate) async fn admit(
+        connection: &Arc<HttpConnection>,
         setup: &Setup,
         request: hyper::Request<Incoming>,
     ) -> Result<Self, Failure> {
-        let (host, (head, body)) = (&visitor.host, request.into_parts());
-        let (agent, principal) = match Client::identify(visitor, setup, &head).await? {
+        let ingress = &connection.ingress;
+        let (head, body) = request.into_parts();
+        let (agent, principal) = match Client::identify(connection, setup, &head).await? {
             Client::Stranger => (None, None),
             Client::Admitted { principal } => {
-                (host.directory.view().named(setup.config.http.agent().as_str())?, principal)
+                (ingress.shard.view().named(setup.config.http.agent().as_str())?, principal)
             }
         };
         let is_proven = agent.as_ref().is_some_and(|agent| agent.may_call().is_ok());
-        agent.iter().filter(|_| is_proven).for_each(|agent| visitor.place.prove(agent.id(), false));
-        let (body, charge) = read(visitor, body, is_proven).await?;
+        agent
+            .iter()
+            .filter(|_| is_proven)
+            .for_each(|agent| connection.slot.prove(agent.id(), false));
+        let (body, reservation) = read(connection, body, is_proven).await?;
         Ok(Self {
-            visitor: Arc::clone(visitor),
+            connection: Arc::clone(connection),
             head,
             body,
             agent,
             principal,
-            charge: Arc::new(charge),
+            reservation: Arc::new(reservation),
         })
     }
 
     /// Its body as JSON, for a bridge that must look inside.
     #[cfg(any(feature = "a2a", feature = "mcp"))]
-    pub(super) async fn parse_body(&self) -> Result<pipeline::body::Parsed, Failure> {
+    pub(crate) async fn parse_body(&self) -> Result<ParsedBody, Failure> {
         let is_proven = self.agent.as_ref().is_some_and(|agent| agent.may_call().is_ok());
         let json = agtp_wire::body::Format::Json;
-        pipeline::body::parse(&self.visitor.host, self.body.clone(), json, is_proven).await
+        parse_body(&self.connection.ingress.node, self.body.clone(), json, is_proven).await
     }
 
     /// The request as it is, less the headers that do not go on.
-    pub(super) async fn forward(self) -> Answer {
+    pub(crate) async fn forward(self) -> Answer {
         let wants_events = self.head.headers.get(header::ACCEPT).is_some_and(|accept| {
             accept.to_str().is_ok_and(|accept| accept.contains(reply::EVENTS))
         });
@@ -127,7 +132,7 @@ impl Visit {
         };
         let mut replies = match translate() {
             Ok(request) => self.submit(request),
-            Err(failure) => return self.visitor.refuse(failure).await,
+            Err(failure) => return self.connection.refuse(failure).await,
         };
         match replies.next().await? {
             first if wants_events && agtp_wire::is_success(first.0.status) => {
@@ -138,7 +143,7 @@ impl Visit {
     }
 
     /// A request as the gateway's agent, with those of the client's headers that are named.
-    pub(super) fn request(
+    pub(crate) fn request(
         &self,
         method: &str,
         target: &str,
@@ -146,7 +151,7 @@ impl Visit {
     ) -> Result<Request, Failure> {
         let malformed =
             |cause: &dyn std::fmt::Display| Failure::new(400, "invalid-request", cause.to_string());
-        if target.len() > self.visitor.host.limits.path_bytes.get() {
+        if target.len() > self.connection.ingress.node.limits().path_bytes.get() {
             return Err(Failure::new(
                 400,
                 "path-too-long",
@@ -177,54 +182,65 @@ impl Visit {
     }
 
     /// The work goes on, and keeps its connection's place, even if the client leaves.
-    pub(super) fn submit(&self, request: Request) -> Replies {
-        let (visitor, held) = (Arc::clone(&self.visitor), Arc::clone(&self.charge));
-        let address = visitor.address.ip();
-        let peer = Peer::Gateway(Box::new(Gateway {
+    pub(crate) fn submit(&self, request: Request) -> Replies {
+        let connection = Arc::clone(&self.connection);
+        let held = Arc::clone(&self.reservation);
+        let address = connection.address.ip();
+        let source = Source::Gateway(Box::new(GatewayClient {
             address,
             principal: self.principal.clone(),
             http_method: self.head.method.to_string(),
             has_token: self.head.headers.contains_key(header::AUTHORIZATION),
         }));
         let (listener, waiting) = mpsc::channel(CHUNKS_WAITING_MAX);
-        self.visitor.host.spawn(async move |host| {
+        self.connection.ingress.node.arbiters().spawn(async move || {
             if let Some(sealed) =
-                Box::pin(pipeline::handle(&host, &peer, request, Some(&listener))).await
+                Box::pin(connection.ingress.pipeline.handle(&source, request, &listener)).await
                 && let Err(unsent) = listener.send(sealed.outgoing).await
             {
                 let _ = unsent.0.durable().await;
             }
-            drop((visitor, held));
+            drop((connection, held));
         });
-        Replies { waiting, visitor: Arc::clone(&self.visitor), asked_at: Instant::now() }
+        Replies {
+            waiting,
+            connection: Arc::clone(&self.connection),
+            asked_at: self.connection.ingress.node.clock().instant(),
+        }
     }
 }
 
 impl Replies {
-    pub(super) async fn next(&mut self) -> Option<(agtp_wire::Response, Charge)> {
-        let (response, charge) = self.waiting.recv().await?.durable().await.ok()?;
+    pub(crate) async fn next(&mut self) -> Option<(agtp_wire::Response, Reservation)> {
+        let (response, reservation) = self.waiting.recv().await?.durable().await.ok()?;
         if !response.is_chunk() {
-            self.visitor.host.meter.note(response.status, self.asked_at.elapsed());
+            let node = &self.connection.ingress.node;
+            node.meter().note(response.status, node.clock().instant() - self.asked_at);
         }
-        Some((response, charge))
+        Some((response, reservation))
     }
 }
 
 /// Within the same limits on size, time and memory as a native request.
 async fn read(
-    visitor: &Visitor,
+    connection: &HttpConnection,
     mut body: Incoming,
     is_proven: bool,
-) -> Result<(Bytes, Charge), Failure> {
-    let (host, began) = (&visitor.host, tokio::time::Instant::now());
-    let (mut bytes, mut charge, most) =
-        (BytesMut::new(), Charge::default(), host.limits.body_bytes.get());
+) -> Result<(Bytes, Reservation), Failure> {
+    let ingress = &connection.ingress;
+    let began = connection.ingress.node.clock().instant();
+    let mut bytes = BytesMut::new();
+    let mut reservation = Reservation::default();
+    let most = ingress.node.limits().body_bytes.get();
     while bytes.len() as u64 + body.size_hint().lower() <= most as u64 {
-        match tokio::time::timeout_at(net::next_read_by(host, began, bytes.len()), body.frame())
+        match ingress
+            .node
+            .clock()
+            .timeout_at(net::next_read_by(ingress, began, bytes.len()), body.frame())
             .await
         {
-            Ok(None) => return Ok((bytes.freeze(), charge)),
-            Ok(Some(Ok(frame))) => {
+            Some(None) => return Ok((bytes.freeze(), reservation)),
+            Some(Some(Ok(frame))) => {
                 bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data))
             }
             _ => {
@@ -235,7 +251,7 @@ async fn read(
                 ));
             }
         }
-        host.budget.pool(is_proven).grow(&mut charge, bytes.len())?;
+        ingress.node.memory().pool(is_proven).grow(&mut reservation, bytes.len())?;
     }
     Err(Failure::new(400, "body-too-large", format!("a body may have {most} bytes; send less")))
 }

@@ -7,21 +7,20 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    time::Sleep,
-};
+use agtp_agent::hosting::Clock;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub(super) struct Impatient<S> {
+pub(crate) struct WriteTimeout<S> {
     stream: S,
+    clock: Clock,
     stall: Duration,
     /// Running while a write makes no progress.
-    timer: Option<Pin<Box<Sleep>>>,
+    timer: Option<Pin<Box<dyn Future<Output = ()>>>>,
 }
 
-impl<S: Unpin> Impatient<S> {
-    pub(super) fn new(stream: S, stall: Duration) -> Self {
-        Self { stream, stall, timer: None }
+impl<S: Unpin> WriteTimeout<S> {
+    pub(crate) fn new(stream: S, clock: &Clock, stall: Duration) -> Self {
+        Self { stream, clock: clock.clone(), stall, timer: None }
     }
 
     fn watch<T>(
@@ -35,7 +34,7 @@ impl<S: Unpin> Impatient<S> {
         }
         ready!(
             self.timer
-                .get_or_insert_with(|| Box::pin(tokio::time::sleep(self.stall)))
+                .get_or_insert_with(|| Box::pin(self.clock.sleep(self.stall)))
                 .as_mut()
                 .poll(cx)
         );
@@ -43,7 +42,7 @@ impl<S: Unpin> Impatient<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for WriteTimeout<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -53,7 +52,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for WriteTimeout<S> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
