@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Failure, Invalid, ScopeSet, fill_path};
+use agtp_model::{Failure, Invalid, Reason, ScopeSet, fill_path};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -97,8 +97,11 @@ impl From<Invalid> for CallError {
 impl From<CallError> for Fault {
     fn from(CallError { mut failure, on_behalf }: CallError) -> Self {
         let is_about_the_whole = matches!(failure.status, 456 | 457 | 462)
-            || ["call-cycle", "call-depth-exceeded", "deadline-exceeded"]
-                .contains(&&*failure.reason);
+            || failure.is_any_of(&[
+                Reason::CallCycle,
+                Reason::CallDepthExceeded,
+                Reason::DeadlineExceeded,
+            ]);
         if is_about_the_whole || (on_behalf && matches!(failure.status, 262 | 455)) {
             failure.details.remove("calls");
             return Self::Refused(failure);

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     CallError, Caller, DeclaredError, Endpoint, Fired, Schedule, State, StateError,
-    effects::{Effects, Letter, Message},
+    effects::{Effects, Message, OutboundMessage},
     lane::Lane,
     port::Port,
     reminder::{Reminder, ReminderChanges},
@@ -214,14 +214,14 @@ impl Context {
 
     /// Puts a notification in an inbox, and returns its id. It is sent only if the turn commits.
     pub fn notify(&self, notice: Notice) -> Result<String, StateError> {
-        self.post(Letter::Notice(notice))
+        self.post(OutboundMessage::Notice(notice))
     }
 
     /// Hands a decision to someone else, and returns the escalation's id. It is raised only if the
     /// turn commits, and its outcome comes to this agent's `NOTIFY /` handler. Until then, the
     /// caller's requests to this agent with the same `Task-ID` are refused.
     pub fn escalate(&self, escalation: Escalation) -> Result<String, StateError> {
-        self.post(Letter::Escalation(escalation))
+        self.post(OutboundMessage::Escalation(escalation))
     }
 
     /// Sends the caller a provisional part of the answer, and waits while it is slow to read.
@@ -249,27 +249,28 @@ impl Context {
     }
 
     pub(crate) fn into_effects(self) -> Result<Effects, StateError> {
-        let (reminders, messages) = (self.reminders.into_inner(), self.messages.into_inner());
+        let reminders = self.reminders.into_inner();
+        let messages = self.messages.into_inner();
         Ok(Effects { writes: self.state.into_writes()?, reminders, messages })
     }
 
-    fn post(&self, letter: Letter) -> Result<String, StateError> {
+    fn post(&self, message: OutboundMessage) -> Result<String, StateError> {
         let mut messages = self.messages.borrow_mut();
         if !self.state.commits() {
             return Err(StateError::ReadOnly);
         } else if messages.len() == MESSAGES_MAX {
             return Err(StateError::TooMuch);
         }
-        self.count_pending(json::weight(match &letter {
-            Letter::Notice(notice) => &notice.content,
-            Letter::Escalation(escalation) => &escalation.context,
+        self.count_pending(json::weight(match &message {
+            OutboundMessage::Notice(notice) => &notice.content,
+            OutboundMessage::Escalation(escalation) => &escalation.context,
         }))?;
         let id = self
             .call
             .port
-            .check_letter(&letter)
+            .check_message(&message)
             .map_err(|failure| StateError::Message(failure.explanation))?;
-        messages.push(Message { id: id.clone(), letter });
+        messages.push(Message { id: id.clone(), message });
         Ok(id)
     }
 

@@ -51,11 +51,11 @@ pub(crate) fn reasons<E: DeclaredError>() -> Vec<String> {
 
 pub(crate) fn snake_case(name: &str) -> String {
     let mut snake = String::new();
-    for letter in name.chars() {
-        if letter.is_uppercase() && !snake.is_empty() {
+    for message in name.chars() {
+        if message.is_uppercase() && !snake.is_empty() {
             snake.push('_');
         }
-        snake.extend(letter.to_lowercase());
+        snake.extend(message.to_lowercase());
     }
     snake
 }

@@ -20,11 +20,11 @@ pub struct Message {
     /// The id that its handler was given.
     pub id: String,
     /// What it is.
-    pub letter: Letter,
+    pub message: OutboundMessage,
 }
 
 /// The things that a turn can send.
-pub enum Letter {
+pub enum OutboundMessage {
     /// A NOTIFY.
     Notice(Notice),
     /// An ESCALATE.

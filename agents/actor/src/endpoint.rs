@@ -139,8 +139,8 @@ impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
         contract.action = self.action.map_or(contract.action, String::from);
         contract.payload_type = self.payload_type.map(String::from);
         contract.min_trust_tier = self.min_trust_tier.map(Tier::try_from).transpose()?;
-        (contract.requires_governance_token, contract.price) =
-            (self.is_governed, self.price.parse()?);
+        contract.requires_governance_token = self.is_governed;
+        contract.price = self.price.parse()?;
         contract.errors = reasons::<E>();
         Ok(contract)
     }

@@ -88,7 +88,8 @@ impl Kind {
     }
 
     fn insert(&mut self, mut binding: Binding, overrides_builtin: bool) -> Result<(), Invalid> {
-        let (method, template) = (binding.contract.method.clone(), binding.contract.path.clone());
+        let method = binding.contract.method.clone();
+        let template = binding.contract.path.clone();
         if !overrides_builtin {
             check_floor(&method, template.as_str(), binding.contract.acts())?;
         }

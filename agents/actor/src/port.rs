@@ -6,7 +6,7 @@ use agtp_model::{Cost, Failure, Invalid, ScopeSet, SideEffects, Timestamp};
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use crate::effects::Letter;
+use crate::effects::OutboundMessage;
 
 /// One turn's way out to its host. It has the turn's identity, and no other.
 pub trait Port: Send + Sync {
@@ -17,7 +17,7 @@ pub trait Port: Send + Sync {
     fn check_own_call(&self, method: &str, path: &str, input: Value) -> Result<(), Invalid>;
 
     /// Refuses what could not be sent now, and otherwise gives it an id.
-    fn check_letter(&self, letter: &Letter) -> Result<String, Failure>;
+    fn check_message(&self, message: &OutboundMessage) -> Result<String, Failure>;
     /// Its span, as a `traceparent`.
     fn traceparent(&self) -> Option<&str>;
 

@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::{
     Binding, Call, Ledger, Sealing, Writes,
     crashes::{Crashes, Response},
-    turn::{self, Ending},
+    turn::{self, TurnEnd},
 };
 use crate::{State, state::Overlay};
 
@@ -68,7 +68,7 @@ pub struct Answered<T>(pub T);
 struct Finished<T> {
     ticket: T,
     was_writer: bool,
-    ending: Ending,
+    ending: TurnEnd,
 }
 
 impl<L: Ledger> AgentActor<L> {
@@ -125,21 +125,25 @@ impl<L: Ledger> AgentActor<L> {
         if let Err(failure) = self.ledger.may_start(&ticket) {
             return self.ledger.seal(ticket, Sealing::Failed(failure));
         }
-        let (was_writer, overlay) = (binding.writes, Rc::<Overlay>::default());
+        let was_writer = binding.writes;
+        let overlay = Rc::<Overlay>::default();
         let view = Rc::downgrade(&overlay);
         let context =
             crate::Context::new(call, State::new(self.ledger.clone(), overlay, was_writer));
         let mut running = Box::pin(turn::run(
-            (binding, handler),
+            binding,
+            handler,
             input,
             context,
-            (self.ledger.clock().clone(), deadline),
+            self.ledger.clock().clone(),
+            deadline,
         ));
         // Most handlers never wait, and those need no task, timer or second message.
         if let Some(ending) = running.as_mut().now_or_never() {
             return self.end(ticket, ending, cx);
         }
-        let (actor, clock) = (cx.address(), self.ledger.clock().clone());
+        let actor = cx.address();
+        let clock = self.ledger.clock().clone();
         self.ledger.spawn(Box::pin(async move {
             let ending = turn::within(running, clock, deadline).await;
             actor.do_send(Finished { ticket, was_writer, ending });
@@ -149,15 +153,15 @@ impl<L: Ledger> AgentActor<L> {
         self.readers.extend((!was_writer).then_some(view));
     }
 
-    fn end(&mut self, ticket: L::Ticket, ending: Ending, cx: &mut Context<Self>) {
+    fn end(&mut self, ticket: L::Ticket, ending: TurnEnd, cx: &mut Context<Self>) {
         match ending {
-            Ending::Done(output, effects) => {
+            TurnEnd::Done(output, effects) => {
                 self.crashes.forgive();
                 self.preserve_for_readers(&effects.writes);
                 self.ledger.seal(ticket, Sealing::Succeeded(output, effects));
             }
-            Ending::Failed(failure) => self.ledger.seal(ticket, Sealing::Failed(failure)),
-            Ending::Crashed => {
+            TurnEnd::Failed(failure) => self.ledger.seal(ticket, Sealing::Failed(failure)),
+            TurnEnd::Crashed => {
                 let now = self.ledger.clock().instant();
                 match self.crashes.note(now, self.ledger.note_crash()) {
                     Response::GoOn => {}

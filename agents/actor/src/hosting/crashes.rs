@@ -50,7 +50,8 @@ mod tests {
 
     #[test]
     fn pauses_double_until_the_agent_is_parked() {
-        let (mut crashes, start) = (Crashes::default(), Instant::now());
+        let mut crashes = Crashes::default();
+        let start = Instant::now();
         let pause = |millis| Response::Pause(Duration::from_millis(millis));
         let responses = [0, 40, 41, 42, 43, 44]
             .map(|second| crashes.note(start + Duration::from_secs(second), 5));

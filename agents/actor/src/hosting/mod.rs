@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::Context;
 pub use crate::{
     context::Call,
-    effects::{Effects, Letter, Message},
+    effects::{Effects, Message, OutboundMessage},
     fault::Fault,
     lane::{LARGE_ANSWERS, Lane},
     port::{Outbound, Port},

@@ -24,7 +24,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 #[test]
 fn a_restart_keeps_the_running_writer_and_the_waiting_turns() {
     actix_rt::System::new().block_on(async {
-        let (agent, gate) = (Agent::start(), Arc::new(Notify::new()));
+        let agent = Agent::start();
+        let gate = Arc::new(Notify::new());
         agent.write("running", Some(&gate));
         agent.write("waiting", None);
         agent.actor.do_send(Answered("panics"));
@@ -38,7 +39,8 @@ fn a_restart_keeps_the_running_writer_and_the_waiting_turns() {
 #[test]
 fn each_turn_that_panics_is_lost_alone_and_the_rest_keep_their_order() {
     actix_rt::System::new().block_on(async {
-        let (agent, gate) = (Agent::start(), Arc::new(Notify::new()));
+        let agent = Agent::start();
+        let gate = Arc::new(Notify::new());
         agent.write("running", Some(&gate));
         for ticket in ["panics", "panics", "first", "panics", "second"] {
             agent.write(ticket, None);
@@ -201,7 +203,7 @@ impl Port for UnusedPort {
         Ok(())
     }
 
-    fn check_letter(&self, _: &Letter) -> Result<String, Failure> {
+    fn check_message(&self, _: &OutboundMessage) -> Result<String, Failure> {
         Err(Failure::internal())
     }
 

@@ -9,18 +9,20 @@ use serde_json::Value;
 use super::{Binding, Clock, Effects, Fault, Handler, LARGE_ANSWERS};
 use crate::Context;
 
-pub(super) enum Ending {
+pub(super) enum TurnEnd {
     Done(Value, Effects),
     Failed(Failure),
     Crashed,
 }
 
 pub(super) async fn run(
-    (binding, handler): (Arc<Binding>, Handler),
+    binding: Arc<Binding>,
+    handler: Handler,
     input: Value,
     cx: Context,
-    (clock, deadline): (Clock, Instant),
-) -> Ending {
+    clock: Clock,
+    deadline: Instant,
+) -> TurnEnd {
     let agent = cx.agent_id();
     // A panic can spoil only `cx`, which is dropped with it.
     let ran = AssertUnwindSafe(handler(input, &cx)).catch_unwind().await;
@@ -37,35 +39,35 @@ pub(super) async fn run(
         let output = check.await.map_err(|failure| {
             Fault::Internal(format!("its output breaks its schema: {}", failure.explanation))
         })?;
-        Ok(Ending::Done(output, cx.into_effects()?))
+        Ok(TurnEnd::Done(output, cx.into_effects()?))
     };
     checked.await.unwrap_or_else(|fault| match fault {
-        Fault::Refused(failure) => Ending::Failed(failure),
+        Fault::Refused(failure) => TurnEnd::Failed(failure),
         Fault::Internal(cause) => {
             tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler failed");
-            Ending::Failed(Failure::internal())
+            TurnEnd::Failed(Failure::internal())
         }
         Fault::Crashed(cause) => {
             tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler crashed");
-            Ending::Crashed
+            TurnEnd::Crashed
         }
     })
 }
 
 /// Drops a turn at its deadline. What it holds may panic as it is dropped, and that is caught too.
 pub(super) async fn within(
-    running: impl Future<Output = Ending>,
+    running: impl Future<Output = TurnEnd>,
     clock: Clock,
     deadline: Instant,
-) -> Ending {
+) -> TurnEnd {
     let race = async {
         tokio::select! {
             biased;
             ending = running => ending,
-            () = clock.sleep_until(deadline) => Ending::Failed(too_late()),
+            () = clock.sleep_until(deadline) => TurnEnd::Failed(too_late()),
         }
     };
-    AssertUnwindSafe(race).catch_unwind().await.unwrap_or(Ending::Crashed)
+    AssertUnwindSafe(race).catch_unwind().await.unwrap_or(TurnEnd::Crashed)
 }
 
 pub(super) fn too_late() -> Failure {

@@ -145,8 +145,8 @@ impl State {
         after: Option<&str>,
     ) -> impl Iterator<Item = Result<(String, Bytes), StateError>> + use<'_> {
         let keyed = |key: &str| [&self.space, key.as_bytes()].concat();
-        let (mut after, prefix) =
-            (after.filter(|after| *after >= prefix).map(keyed), keyed(prefix));
+        let mut after = after.filter(|after| *after >= prefix).map(keyed);
+        let prefix = keyed(prefix);
         let mut has_failed = false;
         std::iter::from_fn(move || {
             let found = (!has_failed).then(|| self.next(&prefix, &mut after))?;

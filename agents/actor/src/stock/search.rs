@@ -22,7 +22,9 @@ static LARGE_NOTES: Lane = Lane::new(1);
 pub(super) async fn notes(question: &Question, state: &State) -> Result<Answers, StateError> {
     let mut ranking = Ranking::new(question);
     let wanted = Arc::new(ranking.wanted().clone());
-    let (mut last, mut searched, mut next_is_large) = (None::<String>, 0, false);
+    let mut last = None::<String>;
+    let mut searched = 0;
+    let mut next_is_large = false;
     let is_complete = loop {
         let lane = if next_is_large { &LARGE_NOTES } else { &SMALL_NOTES };
         let most = BATCH_NOTES.min(NOTES_SEARCHED_MAX - searched);
@@ -67,7 +69,8 @@ impl Batch<Bytes> {
         most: usize,
         takes_a_large_one: bool,
     ) -> Result<Self, StateError> {
-        let (mut notes, mut bytes) = (Vec::new(), 0);
+        let mut notes = Vec::new();
+        let mut bytes = 0;
         for note in state.scan_stored("", after) {
             let (key, value) = note?;
             bytes += value.len();

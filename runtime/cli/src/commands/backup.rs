@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use agtp_server::{BackupOptions, CaughtUp, Deployment, RestoreOptions};
+use agtp_server::{
+    Deployment,
+    deployment::{self, BackupOptions, CaughtUp, RestoreOptions},
+};
 use clap::Args;
 use serde_json::json;
 
@@ -54,7 +57,7 @@ impl Backup {
             .map(|key| key.parse())
             .collect::<Result<_, agtp_server::Error>>()?;
         let options = BackupOptions { with_keys: !self.without_keys, encrypt_to };
-        let done = deployment.back_up(&self.out, options, running.as_ref()).await?;
+        let done = deployment::back_up(&deployment, &self.out, options, running.as_ref()).await?;
         output.result(&json!(done), || {
             let keys = match done.private_keys {
                 0 => "It has no key file; keep a copy of those elsewhere.".to_owned(),
@@ -95,7 +98,7 @@ impl Restore {
         let sealed_by = self.sealed_by.as_deref().map(connect::read_key).transpose()?;
         let options =
             RestoreOptions { sealed_by, identity: self.identity, catch_up: self.catch_up };
-        let done = Deployment::restore(&self.file, &self.dir, options)?;
+        let done = deployment::restore(&self.file, &self.dir, options)?;
         output.result(&json!(done), || {
             let mut lines = vec![
                 format!(

@@ -151,7 +151,8 @@ fn pace(began: Instant, rate: u32) -> Arc<Semaphore> {
 
 impl Run {
     fn request(&self, number: u64) -> Result<agtp_wire::Request, Error> {
-        let (uri, credentials) = (self.call.uri(), self.client.credentials());
+        let uri = self.call.uri();
+        let credentials = self.client.credentials();
         if !uri.target().contains("{n}") {
             return Ok(self.call.to_request(credentials)?);
         }
@@ -161,7 +162,8 @@ impl Run {
 
     async fn drive(self: Rc<Self>, mut connection: Connection) -> Result<(), Error> {
         loop {
-            let (number, now) = (self.started.get(), Instant::now());
+            let number = self.started.get();
+            let now = Instant::now();
             let began = self
                 .rate
                 .as_ref()
@@ -185,7 +187,8 @@ impl Run {
                 let micros = u64::try_from(began.elapsed().as_micros()).unwrap_or(u64::MAX);
                 tally.latency.record(micros).map_err(agtp_model::Invalid::new)?;
             }
-            if number % self.verify_every == 0 || (!has_succeeded && tally.first_refusal.is_none())
+            if number.is_multiple_of(self.verify_every)
+                || (!has_succeeded && tally.first_refusal.is_none())
             {
                 let refusal = Reply::verify(&request, response, &self.keys)?.failure();
                 tally.verified += 1;
@@ -204,7 +207,8 @@ impl Tally {
         fault: Option<String>,
         output: Output,
     ) -> Result<(), Stop> {
-        let (succeeded, answered) = (self.latency.len(), self.statuses.values().sum::<u64>());
+        let succeeded = self.latency.len();
+        let answered = self.statuses.values().sum::<u64>();
         let rate = succeeded as f64 / elapsed.as_secs_f64();
         let [p50, p90, p99, max] = [0.5, 0.9, 0.99, 1.0]
             .map(|quantile| self.latency.value_at_quantile(quantile) as f64 / 1000.0);

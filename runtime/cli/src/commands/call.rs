@@ -48,8 +48,9 @@ impl CallCommand {
         };
         let reply =
             if self.stream { client.stream(&call, show).await } else { client.send(&call).await }?;
-        let (response, audit_id, body) =
-            (reply.response(), reply.record().audit_id(), reply.json()?);
+        let response = reply.response();
+        let audit_id = reply.record().audit_id();
+        let body = reply.json()?;
         if let Some(folder) = &self.save {
             let receipt = response.headers.get(header::ATTRIBUTION_RECORD).unwrap_or_default();
             std::fs::write(

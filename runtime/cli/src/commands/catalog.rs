@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use agtp_server::CatalogDiff;
+use agtp_server::deployment::CatalogDiff;
 use clap::Subcommand;
 use serde_json::json;
 

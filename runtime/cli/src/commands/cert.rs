@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use agtp_agent::Library;
 use agtp_model::{AgentName, Period, ScopeSet, Timestamp};
-use agtp_server::Deployment;
+use agtp_server::{Deployment, deployment};
 use clap::Subcommand;
 use serde_json::json;
 
@@ -55,11 +55,12 @@ impl Cert {
                 ));
             }
             Self::Issue { name, dir, scope, ttl, key } => {
-                let (deployment, key) =
-                    (Deployment::open(&dir)?, key.as_deref().map(connect::read_key).transpose()?);
+                let deployment = Deployment::open(&dir)?;
+                let key = key.as_deref().map(connect::read_key).transpose()?;
                 let had_authority = dir.join("keys/ca.crt").exists();
                 let agent = Roster::of(dir, library)?.one(&name).await?;
-                let pem = deployment.issue_certificate(&agent, key, scope, ttl.get())?;
+                let pem =
+                    deployment::issue_certificate(&deployment, &agent, key, scope, ttl.get())?;
                 let file =
                     key.is_none().then(|| deployment.keep_certificate(&name, &pem)).transpose()?;
                 if !had_authority {

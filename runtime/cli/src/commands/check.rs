@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use agtp_agent::Library;
-use agtp_server::{Deployment, Error};
+use agtp_server::{Deployment, Error, deployment};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ pub(crate) struct Check {
 
 impl Check {
     pub(super) async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
-        let findings = Deployment::open(&self.dir)?.check(library, self.listen).await;
+        let findings = deployment::check(&Deployment::open(&self.dir)?, library, self.listen).await;
         let faults: Vec<_> = findings.faults.iter().chain(&findings.skipped).collect();
         let report = json!({
             "ok": faults.is_empty(),

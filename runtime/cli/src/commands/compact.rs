@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use agtp_client::Call;
-use agtp_server::{Compacted, Deployment};
+use agtp_server::{Compacted, Deployment, deployment};
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -24,7 +24,7 @@ impl Compact {
             let reply = registrar.send(&Call::new("OPTIMIZE", "/store".parse()?)).await?;
             serde_json::from_value(reply.success()?.json()?).map_err(agtp_model::Invalid::new)?
         } else {
-            deployment.compact_at_rest()?
+            deployment::compact_at_rest(&deployment)?
         };
         output.result(&json!(compacted), || {
             vec![format!(

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use agtp_server::{Deployment, TokenKind};
+use agtp_server::{Deployment, TokenKind, deployment};
 use clap::Args;
 use serde_json::json;
 
@@ -27,14 +27,15 @@ impl Console {
             deployment.revoke_tokens(TokenKind::Console)?;
             output.note("Every earlier link has ended.");
         }
-        let link = match deployment.console_link(Duration::from_secs(self.minutes * 60)) {
-            // What was asked for is done, though there is no console to link to.
-            Err(_) if self.revoke => {
-                output.result(&json!({"url": null}), Vec::new);
-                return Ok(());
-            }
-            link => link?,
-        };
+        let link =
+            match deployment::console_link(&deployment, Duration::from_secs(self.minutes * 60)) {
+                // What was asked for is done, though there is no console to link to.
+                Err(_) if self.revoke => {
+                    output.result(&json!({"url": null}), Vec::new);
+                    return Ok(());
+                }
+                link => link?,
+            };
         output.result(&json!({"url": link}), || vec![link.clone()]);
         Ok(())
     }

@@ -40,7 +40,8 @@ impl Contract {
             .json(&json!({"target": "contract", "synthesis_id": id.trim()}));
         let mut contract =
             connect::local(&deployment, "operator")?.send(&inspect).await?.success()?.json()?;
-        let (mut endpoint, mut recipe) = (contract["endpoint"].take(), contract["recipe"].take());
+        let mut endpoint = contract["endpoint"].take();
+        let mut recipe = contract["recipe"].take();
         if !endpoint.is_object() || !recipe.is_object() {
             return Err(Stop::Failed("the host does not show this contract's recipe; the agent operator needs inspect:all".to_owned()));
         }
@@ -93,8 +94,9 @@ impl Contract {
 fn declare(endpoint: &mut Value, recipe: &str) {
     let whole = endpoint["path"].as_str().unwrap_or_default().to_owned();
     let (agent, below) = agtp_model::Path::split_agent(&whole);
-    (endpoint["agent"], endpoint["path"], endpoint["tier"]) =
-        (json!(agent), below.into(), Value::Null);
+    endpoint["agent"] = json!(agent);
+    endpoint["path"] = below.into();
+    endpoint["tier"] = Value::Null;
     endpoint["handler"] = json!({"type": "composition", "recipe": recipe});
     endpoint
         .as_object_mut()
@@ -104,7 +106,8 @@ fn declare(endpoint: &mut Value, recipe: &str) {
 
 /// The file's own text, comments and all, with one more recipe.
 fn recipes_with(file: &Path, recipe: Value) -> Result<String, Stop> {
-    let (mut text, name) = (String::new(), recipe["name"].clone());
+    let mut text = String::new();
+    let name = recipe["name"].clone();
     if file.exists() {
         if read_document(file)?["recipe"]
             .as_array()

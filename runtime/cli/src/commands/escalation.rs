@@ -46,7 +46,8 @@ impl Escalation {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         match self {
             Self::List(host) => {
-                let (uri, mut pending) = ("/escalations".parse()?, Vec::new());
+                let uri = "/escalations".parse()?;
+                let mut pending = Vec::new();
                 let add = |page: Value| {
                     pending.extend(page["escalations"].as_array().cloned().unwrap_or_default());
                     Ok(true)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use agtp_server::Deployment;
+use agtp_server::deployment;
 use clap::Args;
 use serde_json::json;
 
@@ -16,9 +16,9 @@ pub(crate) struct Init {
 
 impl Init {
     pub(super) fn run(self, output: Output) -> Result<(), Stop> {
-        let deployment = Deployment::init(self.dir)?;
-        let (dir, key) =
-            (deployment.root().display().to_string(), deployment.signing_public_key()?);
+        let deployment = deployment::init(self.dir)?;
+        let dir = deployment.root().display().to_string();
+        let key = deployment.signing_public_key()?;
         let operator = deployment.agent(&"operator".parse()?)?.profile.id;
         output.result(&json!({"dir": dir, "operator": operator, "signing_key": key}), || {
             vec![

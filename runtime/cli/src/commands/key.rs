@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use agtp_client::Call;
-use agtp_server::Deployment;
+use agtp_server::{Deployment, deployment};
 use clap::Subcommand;
 use serde_json::json;
 
@@ -45,13 +45,14 @@ impl Key {
 
 async fn rotate(deployment: &Deployment, output: Output) -> Result<(), Stop> {
     if deployment.is_served() {
-        let (registrar, next) = (connect::local(deployment, "registrar")?, deployment.stage_key()?);
+        let registrar = connect::local(deployment, "registrar")?;
+        let next = deployment.stage_key()?;
         registrar
             .send(&Call::new("ROTATE", "/signing-key".parse()?).json(&json!({"public_key": next})))
             .await?
             .success()?;
     } else {
-        deployment.rotate_key_at_rest()?;
+        deployment::rotate_key_at_rest(deployment)?;
     }
     let key = deployment.signing_public_key()?;
     output.result(&json!({"key_id": key.key_id(), "public_key": key}), || {

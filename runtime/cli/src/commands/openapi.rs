@@ -8,7 +8,7 @@ use std::{
 use agtp_agent::Library;
 use agtp_model::AgentName;
 use agtp_openapi::{Converted, Import, Options, scope_domain};
-use agtp_server::{Deployment, read_document};
+use agtp_server::{Deployment, deployment, read_document};
 use agtp_wire::body::Format;
 use clap::Subcommand;
 use serde_json::{Value, json};
@@ -62,7 +62,8 @@ impl Openapi {
                 write(&import, &out, options.scope_domain.as_deref(), output)
             }
             Self::Export { dir } => {
-                let (server_id, endpoints) = Deployment::open(dir)?.endpoints(library)?;
+                let (server_id, endpoints) =
+                    deployment::endpoints(&Deployment::open(dir)?, library)?;
                 let document = agtp_openapi::export(&server_id, &endpoints);
                 output.result(&document, || pretty(&document));
                 Ok(())

@@ -70,10 +70,8 @@ impl Token {
         match self {
             Self::Mint { dir, signer, to, scope, ttl, under } => {
                 let deployment = Deployment::open(dir)?;
-                let (delegate, under) = (
-                    id_of(&deployment, &to)?,
-                    under.as_deref().map(connect::read_chain).transpose()?,
-                );
+                let delegate = id_of(&deployment, &to)?;
+                let under = under.as_deref().map(connect::read_chain).transpose()?;
                 let credentials = connect::credentials(
                     &deployment,
                     signer.as_str(),

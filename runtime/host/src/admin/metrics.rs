@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use agtp_core::{directory::Mark, failures::internal};
 use agtp_model::Failure;
 use prometheus::{
     TextEncoder,
@@ -10,20 +11,20 @@ use prometheus::{
     },
 };
 
-use crate::{directory::Mark, error::internal, host::Host};
+use super::Admin;
 
-pub(super) const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+pub(crate) const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const COUNTED_MAX: usize = 1000;
 
-pub(super) fn render(host: &Host) -> Result<String, Failure> {
-    let meter = &host.meter;
-    let (open, turned_away) = host.places.counts();
-    let (waiting, longest) = host.registry.queue_depths();
-    let parked = host.store.scan(&Mark::Parked.prefix(), None).take(COUNTED_MAX).count();
-    let store = host.store.statistics();
+pub(crate) fn render(admin: &Admin) -> Result<String, Failure> {
+    let meter = admin.node.meter();
+    let (open, turned_away) = admin.connections.counts();
+    let (waiting, longest) = admin.pipeline.agents().queue_depths();
+    let parked = admin.shard.directory().names(Some(Mark::Parked), None).take(COUNTED_MAX).count();
+    let store = admin.shard.statistics();
     let mut families = vec![
-        responses(host),
-        latencies(host),
+        responses(admin),
+        latencies(admin),
         counter(
             "unanswered_total",
             "Requests closed with no reply, past a limit's allowance of refusals.",
@@ -35,7 +36,11 @@ pub(super) fn render(host: &Host) -> Result<String, Failure> {
             "Connections refused or closed to make room.",
             turned_away,
         ),
-        gauge("awake_agents", "Agents that have an actor.", host.registry.awake_count() as f64),
+        gauge(
+            "awake_agents",
+            "Agents that have an actor.",
+            admin.pipeline.agents().awake_count() as f64,
+        ),
         gauge(
             "waiting_requests",
             "Requests that are with an agent, waiting or running.",
@@ -62,18 +67,18 @@ pub(super) fn render(host: &Host) -> Result<String, Failure> {
         gauge(
             "held_reminders",
             "Reminders that wait for their endpoint or for the operator, up to 1000.",
-            host.store.scan_keys(crate::rows::HELD, None).take(COUNTED_MAX).count() as f64,
+            admin.reminders.held_count(COUNTED_MAX) as f64,
         ),
-        gauge("log_entries", "Durable records and events.", host.store.size() as f64),
+        gauge("log_entries", "Durable records and events.", admin.shard.log().size() as f64),
         gauge(
             "disk_free_bytes",
             "Free space on the store's filesystem.",
-            host.disk.free_bytes() as f64,
+            admin.node.disk().free_bytes() as f64,
         ),
         gauge(
             "disk_low",
             "1 while new work is refused for lack of space.",
-            host.disk.is_low().into(),
+            admin.node.disk().is_low().into(),
         ),
         gauge(
             "compaction_lacks_room",
@@ -86,8 +91,8 @@ pub(super) fn render(host: &Host) -> Result<String, Failure> {
     TextEncoder::new().encode_to_string(&families).map_err(internal)
 }
 
-fn responses(host: &Host) -> MetricFamily {
-    let metrics = host.meter.statuses().map(|(status, count)| {
+fn responses(admin: &Admin) -> MetricFamily {
+    let metrics = admin.node.meter().statuses().map(|(status, count)| {
         let mut label = LabelPair::default();
         label.set_name("status".to_owned());
         label.set_value(status.to_string());
@@ -103,9 +108,9 @@ fn responses(host: &Host) -> MetricFamily {
     )
 }
 
-fn latencies(host: &Host) -> MetricFamily {
+fn latencies(admin: &Admin) -> MetricFamily {
     let mut so_far = 0;
-    let [bounded @ .., _] = host.meter.latencies().map(|(micros, count)| {
+    let [bounded @ .., _] = admin.node.meter().latencies().map(|(micros, count)| {
         so_far += count;
         let mut bucket = Bucket::default();
         bucket.set_upper_bound(micros as f64 / 1e6);
@@ -116,7 +121,7 @@ fn latencies(host: &Host) -> MetricFamily {
     // The last bucket has no bound. The encoder writes it from the count.
     histogram.set_bucket(bounded.into());
     histogram.set_sample_count(so_far);
-    histogram.set_sample_sum(host.meter.latency_micros.load(Relaxed) as f64 / 1e6);
+    histogram.set_sample_sum(admin.node.meter().latency_micros.load(Relaxed) as f64 / 1e6);
     let mut metric = Metric::default();
     metric.set_histogram(histogram);
     let help = "From a request's last byte until its response was durable.";

@@ -5,10 +5,16 @@ mod agents;
 mod api;
 mod metrics;
 mod records;
-mod token;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
+use agtp_core::{
+    error::Error,
+    files::{TokenKind, bearer_token},
+    node::Node,
+    shard::Shard,
+};
+use agtp_features::reminders::Reminders;
 use agtp_model::Failure;
 use bytes::Bytes;
 use http_body_util::Full;
@@ -17,9 +23,13 @@ use hyper::{
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
-use tokio::{net::TcpStream, sync::Semaphore, time::timeout};
+use tokio::{net::TcpStream, sync::Semaphore};
 
-use crate::{Error, host::Host};
+use crate::{
+    net,
+    net::{ConnectionTable, secure_web_stream},
+    pipeline::Pipeline,
+};
 
 const CONNECTIONS_MAX: usize = 64;
 /// A browser opens another when it needs one.
@@ -41,44 +51,58 @@ const FILES: [(&str, &str, &str); 7] = [
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
+/// The parts of a host that the console and the metrics read.
+pub(crate) struct Admin {
+    pub(crate) node: Arc<Node>,
+    pub(crate) shard: Arc<Shard>,
+    pub(crate) pipeline: Arc<Pipeline>,
+    pub(crate) connections: Arc<ConnectionTable>,
+    pub(crate) identity: Arc<agtp_features::identity::Identity>,
+    pub(crate) reminders: Arc<Reminders>,
+}
+
 /// Listens until the host stops, and returns the address.
-pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<SocketAddr, Error> {
-    let ((listener, bound), host) =
-        (crate::net::bind(address, "[admin] listen")?, Arc::clone(host));
+pub(crate) fn start(admin: &Arc<Admin>, address: SocketAddr) -> Result<SocketAddr, Error> {
+    let (listener, bound) = net::bind(address, "[admin] listen")?;
+    let admin = Arc::clone(admin);
     actix_rt::spawn(async move {
-        let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        let slots = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         loop {
             let Ok((socket, _)) = listener.accept().await else {
-                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                admin.node.clock().sleep(PAUSE_AFTER_ERROR).await;
                 continue;
             };
-            let (Ok(place), host) = (Arc::clone(&places).try_acquire_owned(), Arc::clone(&host))
+            let (Ok(slot), admin) = (Arc::clone(&slots).try_acquire_owned(), Arc::clone(&admin))
             else {
                 continue;
             };
             actix_rt::spawn(async move {
-                let _ = timeout(CONNECTION_TIME_MAX, converse(host, socket, bound)).await;
-                drop(place);
+                admin
+                    .node
+                    .clock()
+                    .timeout(CONNECTION_TIME_MAX, converse(&admin, socket, bound))
+                    .await;
+                drop(slot);
             });
         }
     });
     Ok(bound)
 }
 
-async fn converse(host: Arc<Host>, socket: TcpStream, bound: SocketAddr) -> Option<()> {
-    let stream = crate::net::web::secure(&host, socket, bound).await?;
+async fn converse(admin: &Arc<Admin>, socket: TcpStream, bound: SocketAddr) -> Option<()> {
+    let stream = secure_web_stream(&admin.node, &admin.shard.setup(), socket, bound).await?;
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
-        .header_read_timeout(host.limits.stall_seconds.duration())
+        .header_read_timeout(admin.node.limits().stall_seconds.duration())
         .max_buf_size(HEAD_BYTES_MAX);
     let service =
-        service_fn(|request| async { Ok::<_, Infallible>(respond(&host, request).await) });
+        service_fn(|request| async { Ok::<_, Infallible>(respond(admin, request).await) });
     builder.serve_connection(TokioIo::new(stream), service).await.ok()
 }
 
-async fn respond(host: &Arc<Host>, request: Request<Incoming>) -> Response<Full<Bytes>> {
-    let (status, media_type, body) = match answer(host, &request).await {
+async fn respond(admin: &Arc<Admin>, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    let (status, media_type, body) = match answer(admin, &request).await {
         Ok((media_type, body)) => (200, media_type, body),
         Err(failure) => (failure.status, "application/json", json!(failure).to_string().into()),
     };
@@ -93,7 +117,7 @@ async fn respond(host: &Arc<Host>, request: Request<Incoming>) -> Response<Full<
 }
 
 async fn answer(
-    host: &Arc<Host>,
+    admin: &Arc<Admin>,
     request: &Request<Incoming>,
 ) -> Result<(&'static str, Bytes), Failure> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
@@ -110,26 +134,44 @@ async fn answer(
     }
     let unready = |reason, explanation| Err(Failure::new(503, reason, explanation));
     match request.uri().path() {
-        "/metrics" => return Ok((metrics::MEDIA_TYPE, metrics::render(host)?.into())),
-        "/healthz" | "/readyz" if !host.store.is_open() => {
+        "/metrics" => return Ok((metrics::MEDIA_TYPE, metrics::render(admin)?.into())),
+        "/healthz" | "/readyz" if !admin.shard.is_open() => {
             return unready("store-closed", "the store takes no commits");
         }
-        "/readyz" if host.stopping.initialized() => {
+        "/readyz" if admin.node.stopping().initialized() => {
             return unready("draining", "the host is stopping");
         }
-        "/readyz" if host.disk.is_low() => {
+        "/readyz" if admin.node.disk().is_low() => {
             return unready("disk-full", "the disk is nearly full; make room");
         }
         "/healthz" | "/readyz" => return Ok(("text/plain", "ok\n".into())),
         _ => {}
     }
     let authorization = request.headers().get(header::AUTHORIZATION);
-    token::check(host, authorization.and_then(|value| value.to_str().ok()).unwrap_or_default())?;
+    check_token(admin, authorization.and_then(|value| value.to_str().ok()).unwrap_or_default())?;
     let uri = request.uri().clone();
-    let data = host
-        .work_slowly(true, move |host| api::read(host, uri.path(), uri.query().unwrap_or_default()))
+    let data = admin
+        .node
+        .run_blocking(true, admin, move |admin| {
+            api::read(admin, uri.path(), uri.query().unwrap_or_default())
+        })
         .await?;
     // Rows can be read before they are on disk, and nothing leaves the host until they are.
-    host.store.barrier().durable().await.map_err(crate::error::internal)?;
+    admin.shard.durable().await?;
     Ok(("application/json", data.to_string().into()))
+}
+
+fn check_token(admin: &Admin, authorization: &str) -> Result<(), Failure> {
+    match admin.node.deployment().check_token(
+        TokenKind::Console,
+        bearer_token(authorization),
+        admin.node.clock().now(),
+    ) {
+        Some(_) => Ok(()),
+        None => Err(Failure::new(
+            401,
+            "token-required",
+            "the token is missing, wrong, expired or revoked; open the link that `agtp-host console DIR` prints",
+        )),
+    }
 }

@@ -6,36 +6,33 @@
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
+use agtp_core::request::{Outgoing, Source};
 use agtp_wire::{HeaderValue, header};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     sync::mpsc,
-    time::timeout,
 };
 
-use super::{frames::Frames, places::Place, tls};
-use crate::{
-    host::Host,
-    pipeline::{self, Outgoing, Peer},
-};
+use super::{Ingress, connection_table::ConnectionSlot, frames::Frames};
 
 const REPLIES_WAITING_MAX: usize = 16;
 /// A client must take this much within the stall limit.
 const WRITE_BYTES: usize = 64 * 1024;
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) struct Connection;
+pub(crate) struct Connection;
 
 impl Connection {
-    pub(super) fn new(
-        host: Arc<Host>,
-        (socket, address): (std::net::TcpStream, IpAddr),
-        place: Place,
+    pub(crate) fn new(
+        ingress: Arc<Ingress>,
+        socket: std::net::TcpStream,
+        address: IpAddr,
+        slot: ConnectionSlot,
         cx: &mut Context<Self>,
     ) -> Self {
         let life = async move {
-            if let Err(cause) = converse(&host, socket, address, &place).await {
+            if let Err(cause) = converse(&ingress, socket, address, &slot).await {
                 tracing::debug!(%address, %cause, "a connection ended early");
             }
         };
@@ -49,36 +46,37 @@ impl Actor for Connection {
 }
 
 async fn converse(
-    host: &Arc<Host>,
+    ingress: &Arc<Ingress>,
     socket: std::net::TcpStream,
     address: IpAddr,
-    place: &Place,
+    slot: &ConnectionSlot,
 ) -> io::Result<()> {
-    let Some(tls) = host.setup().tls.as_ref().map(|tls| tls.agtp.clone()) else { return Ok(()) };
+    let Some(tls) = ingress.shard.setup().tls.as_ref().map(|tls| tls.agtp.clone()) else {
+        return Ok(());
+    };
     let handshake = Box::pin(tls.accept(TcpStream::from_std(socket)?));
     let stream = tokio::select! {
-        done = timeout(host.limits.handshake_seconds.duration(), handshake) => done??,
-        _ = place.ending() => return Ok(()),
+        done = ingress.node.clock().timeout(ingress.node.limits().handshake_seconds.duration(), handshake) => done.ok_or(io::ErrorKind::TimedOut)??,
+        _ = slot.ending() => return Ok(()),
     };
-    let peer = tls::peer(
-        &host.setup(),
+    let source = ingress.source_of(
         address,
         stream.get_ref().1.peer_certificates().unwrap_or_default(),
+        slot,
     );
-    peer.certified_agent(host).inspect(|agent| place.prove(*agent, true));
     let (reader, writer) = tokio::io::split(Box::new(stream));
-    let mut frames = Frames::new(reader, host);
+    let mut frames = Frames::new(reader, ingress);
     let (replies, waiting) = mpsc::channel(REPLIES_WAITING_MAX);
     // Joined, not raced: a client that leaves cannot cut a request short.
     let (may_be_sending, written) = tokio::join!(
-        take_requests(host, &peer, &mut frames, replies, place),
-        send_replies(host, writer, waiting)
+        take_requests(ingress, &source, &mut frames, replies, slot),
+        send_replies(ingress, writer, waiting)
     );
     written?;
     if may_be_sending {
         tokio::select! {
             () = frames.linger(LINGER) => {}
-            () = place.lost() => {}
+            () = slot.lost() => {}
         }
     }
     Ok(())
@@ -86,23 +84,24 @@ async fn converse(
 
 /// Returns whether the client may still be sending.
 async fn take_requests(
-    host: &Arc<Host>,
-    peer: &Peer,
+    ingress: &Arc<Ingress>,
+    source: &Source,
     frames: &mut Frames<impl AsyncRead + Unpin>,
     replies: mpsc::Sender<Box<Outgoing>>,
-    place: &Place,
+    slot: &ConnectionSlot,
 ) -> bool {
     loop {
         tokio::select! {
             biased;
-            has_more = frames.has_more(host) => if !has_more { return false },
-            _ = place.ending() => return false,
+            has_more = frames.has_more(ingress) => if !has_more { return false },
+            _ = slot.ending() => return false,
             () = replies.closed() => return false,
         }
-        let (mut reply, is_last) = match take_request((host, peer, place), frames, &replies).await {
-            Taken::Reply { reply, is_last } => (reply, is_last),
-            Taken::Unanswered => return true,
-            Taken::Nothing => return false,
+        let (mut reply, is_last) = match take_request(ingress, source, slot, frames, &replies).await
+        {
+            RequestRead::Reply { reply, is_last } => (reply, is_last),
+            RequestRead::Unanswered => return true,
+            RequestRead::Nothing => return false,
         };
         let is_large = reply.is_large();
         if is_last {
@@ -119,7 +118,7 @@ async fn take_requests(
 }
 
 /// What has come of a request that had begun.
-pub(super) enum Taken {
+pub(crate) enum RequestRead {
     Reply {
         reply: Box<Outgoing>,
         is_last: bool,
@@ -130,41 +129,46 @@ pub(super) enum Taken {
     Nothing,
 }
 
-pub(super) async fn take_request(
-    (host, peer, place): (&Arc<Host>, &Peer, &Place),
+pub(crate) async fn take_request(
+    ingress: &Arc<Ingress>,
+    source: &Source,
+    slot: &ConnectionSlot,
     frames: &mut Frames<impl AsyncRead + Unpin>,
     chunks: &mpsc::Sender<Box<Outgoing>>,
-) -> Taken {
+) -> RequestRead {
     let request = tokio::select! {
         biased;
-        request = frames.request(host, peer) => request,
-        () = place.lost() => return Taken::Nothing,
+        request = frames.request(ingress, source) => request,
+        () = slot.lost() => return RequestRead::Nothing,
     };
-    let asked_at = std::time::Instant::now();
+    let asked_at = ingress.node.clock().instant();
     let (sealed, is_last) = match request {
-        Ok(Some((request, _charge))) => {
-            (Box::pin(pipeline::handle(host, peer, request, Some(chunks))).await, place.is_ending())
+        Ok(Some((request, _reservation))) => {
+            (Box::pin(ingress.pipeline.handle(source, request, chunks)).await, slot.is_ending())
         }
-        Ok(None) => return Taken::Nothing,
-        Err(failure) => (Box::pin(pipeline::refuse_unread(host, peer, failure)).await, true),
+        Ok(None) => return RequestRead::Nothing,
+        Err(failure) => (Box::pin(ingress.pipeline.refuse_unread(source, failure)).await, true),
     };
-    let Some(mut sealed) = sealed else { return Taken::Unanswered };
-    sealed.proven.inspect(|agent| place.prove(*agent, false));
+    let Some(mut sealed) = sealed else { return RequestRead::Unanswered };
+    sealed.proven.inspect(|agent| slot.prove(*agent, false));
     sealed.outgoing.asked_at = Some(asked_at);
-    Taken::Reply { reply: sealed.outgoing, is_last }
+    RequestRead::Reply { reply: sealed.outgoing, is_last }
 }
 
-pub(super) async fn send_replies(
-    host: &Host,
+pub(crate) async fn send_replies(
+    ingress: &Ingress,
     mut stream: impl AsyncWrite + Unpin,
     mut waiting: mpsc::Receiver<Box<Outgoing>>,
 ) -> io::Result<()> {
-    let stall = host.limits.stall_seconds.duration();
-    let mut greeting = Some(host.setup().supported_methods.clone());
+    let stall = ingress.node.limits().stall_seconds.duration();
+    let clock = ingress.node.clock();
+    let mut greeting = Some(ingress.shard.setup().supported_methods.clone());
     while let Some(outgoing) = waiting.recv().await {
         let asked_at = outgoing.asked_at;
-        let (mut response, _charge) = outgoing.durable().await.map_err(io::Error::other)?;
-        asked_at.inspect(|asked_at| host.meter.note(response.status, asked_at.elapsed()));
+        let (mut response, _reservation) = outgoing.durable().await.map_err(io::Error::other)?;
+        asked_at.inspect(|asked_at| {
+            ingress.node.meter().note(response.status, clock.instant() - *asked_at)
+        });
         if let Some(methods) = greeting.take() {
             response.headers.set(header::SUPPORTED_METHODS, methods.clone());
         }
@@ -172,9 +176,9 @@ pub(super) async fn send_replies(
         response.encode(&mut bytes);
         drop(response);
         for part in bytes.chunks(WRITE_BYTES) {
-            timeout(stall, stream.write_all(part)).await??;
+            clock.timeout(stall, stream.write_all(part)).await.ok_or(io::ErrorKind::TimedOut)??;
         }
-        timeout(stall, stream.flush()).await??;
+        clock.timeout(stall, stream.flush()).await.ok_or(io::ErrorKind::TimedOut)??;
     }
-    timeout(stall, stream.shutdown()).await?
+    clock.timeout(stall, stream.shutdown()).await.ok_or(io::ErrorKind::TimedOut)?
 }

@@ -8,26 +8,26 @@ use std::{
 };
 
 use actix::{Actor, AsyncContext, Context, StreamHandler};
+use agtp_core::error::Error;
 use futures_util::{Stream, StreamExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
-use super::connection::Connection;
-use crate::{Error, host::Host};
+use super::{Ingress, connection::Connection};
 
 const BACKLOG: u32 = 4096;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 
 pub(crate) struct Listener {
-    host: Arc<Host>,
+    ingress: Arc<Ingress>,
 }
 
 impl Listener {
     /// It listens until the host begins to stop.
-    pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<SocketAddr, Error> {
+    pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<SocketAddr, Error> {
         let (socket, bound) = bind(address, "--listen")?;
         Self::create(|cx| {
-            cx.add_stream(incoming(host, socket));
-            Self { host: Arc::clone(host) }
+            cx.add_stream(incoming(ingress, socket));
+            Self { ingress: Arc::clone(ingress) }
         });
         Ok(bound)
     }
@@ -56,24 +56,22 @@ pub(crate) fn cannot_listen(address: SocketAddr, setting: &str, cause: &io::Erro
 
 /// The connections that come while the host has files for them, until it begins to stop.
 pub(crate) fn incoming(
-    host: &Arc<Host>,
+    ingress: &Arc<Ingress>,
     socket: TcpListener,
 ) -> impl Stream<Item = (TcpStream, SocketAddr)> + use<> {
-    let accepted = futures_util::stream::unfold(
-        (socket, Arc::clone(&host.places)),
-        |(socket, places)| async {
-            loop {
-                places.room().await;
-                match socket.accept().await {
-                    Ok(accepted) => return Some((accepted, (socket, places))),
-                    // One client's reset, or a passing lack of memory.
-                    Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
-                }
+    let state = (socket, Arc::clone(ingress));
+    let accepted = futures_util::stream::unfold(state, |(socket, ingress)| async {
+        loop {
+            ingress.connections.room().await;
+            match socket.accept().await {
+                Ok(accepted) => return Some((accepted, (socket, ingress))),
+                // One client's reset, or a passing lack of memory.
+                Err(_) => ingress.node.clock().sleep(PAUSE_AFTER_ERROR).await,
             }
-        },
-    );
-    let host = Arc::clone(host);
-    accepted.take_until(async move { *host.stopping.wait().await })
+        }
+    });
+    let node = Arc::clone(&ingress.node);
+    accepted.take_until(async move { *node.stopping().wait().await })
 }
 
 impl Actor for Listener {
@@ -82,12 +80,12 @@ impl Actor for Listener {
 
 impl StreamHandler<(TcpStream, SocketAddr)> for Listener {
     fn handle(&mut self, (socket, from): (TcpStream, SocketAddr), _: &mut Context<Self>) {
-        let Some(place) = self.host.places.take(from.ip()) else { return };
+        let Some(slot) = self.ingress.connections.take(from.ip()) else { return };
         // A socket belongs to one thread's reactor, so it travels as a plain one.
         let Ok(socket) = socket.set_nodelay(true).and_then(|()| socket.into_std()) else { return };
-        let host = Arc::clone(&self.host);
-        Connection::start_in_arbiter(self.host.registry.arbiter(), move |cx| {
-            Connection::new(host, (socket, from.ip()), place, cx)
+        let ingress = Arc::clone(&self.ingress);
+        Connection::start_in_arbiter(self.ingress.node.arbiters().next(), move |cx| {
+            Connection::new(ingress, socket, from.ip(), slot, cx)
         });
     }
 }

@@ -2,21 +2,21 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
+use agtp_core::{error::Error, request::Source};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use quinn::{
     Connection, Endpoint, Incoming, RecvStream, SendStream, ServerConfig, TransportConfig, VarInt,
     crypto::rustls::QuicServerConfig,
 };
-use tokio::{sync::mpsc, time::timeout};
+use tokio::sync::mpsc;
 
 use super::{
-    connection::{Taken, send_replies, take_request},
+    Ingress,
+    connection::{RequestRead, send_replies, take_request},
+    connection_table::ConnectionSlot,
     frames::Frames,
     listener::cannot_listen,
-    places::Place,
-    tls,
 };
-use crate::{Error, host::Host, pipeline::Peer};
 
 /// As many as a TCP connection may have waiting.
 const STREAMS_MAX: u32 = 16;
@@ -25,12 +25,11 @@ const WINDOW_BYTES: u32 = 256 * 1024;
 const HANDSHAKES_WAITING_MAX: usize = 1024;
 const CHUNKS_WAITING_MAX: usize = 4;
 
-pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<(), Error> {
-    let endpoint = config(host).and_then(|config| Endpoint::server(config, address));
-    let (endpoint, host) = (
-        endpoint.map_err(|cause| cannot_listen(address, "--listen, for UDP too", &cause))?,
-        Arc::clone(host),
-    );
+pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<(), Error> {
+    let endpoint = config(ingress).and_then(|config| Endpoint::server(config, address));
+    let endpoint =
+        endpoint.map_err(|cause| cannot_listen(address, "--listen, for UDP too", &cause))?;
+    let ingress = Arc::clone(ingress);
     actix_rt::spawn(async move {
         while let Some(incoming) = endpoint.accept().await {
             // Rates and places go by address, so a sender must first show that it is at its own.
@@ -38,10 +37,14 @@ pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<(), Error> 
                 let _ = incoming.retry();
                 continue;
             }
-            host.places.room().await;
-            match host.places.take(incoming.remote_address().ip()) {
-                Some(place) => {
-                    host.spawn(async move |host| _ = converse(&host, incoming, &place).await)
+            ingress.connections.room().await;
+            match ingress.connections.take(incoming.remote_address().ip()) {
+                Some(slot) => {
+                    let own = Arc::clone(&ingress);
+                    ingress
+                        .node
+                        .arbiters()
+                        .spawn(async move || _ = converse(&own, incoming, &slot).await);
                 }
                 None => incoming.refuse(),
             }
@@ -51,8 +54,9 @@ pub(crate) fn start(host: &Arc<Host>, address: SocketAddr) -> Result<(), Error> 
 }
 
 /// With the certificate as it is now. It issues no tickets, so there is no early data.
-fn config(host: &Host) -> std::io::Result<ServerConfig> {
-    let (setup, idle) = (host.setup(), host.limits.idle_connection_seconds.duration());
+fn config(ingress: &Ingress) -> std::io::Result<ServerConfig> {
+    let setup = ingress.shard.setup();
+    let idle = ingress.node.limits().idle_connection_seconds.duration();
     let tls = setup.tls.as_ref().ok_or(std::io::ErrorKind::NotFound)?.agtp.config();
     let mut config = ServerConfig::with_crypto(Arc::new(
         QuicServerConfig::try_from(Arc::clone(tls)).map_err(std::io::Error::other)?,
@@ -75,30 +79,29 @@ fn config(host: &Host) -> std::io::Result<ServerConfig> {
     Ok(config)
 }
 
-async fn converse(host: &Arc<Host>, incoming: Incoming, place: &Place) -> Option<()> {
-    let (address, handshake) =
-        (incoming.remote_address().ip(), incoming.accept_with(Arc::new(config(host).ok()?)).ok()?);
+async fn converse(ingress: &Arc<Ingress>, incoming: Incoming, slot: &ConnectionSlot) -> Option<()> {
+    let address = incoming.remote_address().ip();
+    let handshake = incoming.accept_with(Arc::new(config(ingress).ok()?)).ok()?;
     let connection = tokio::select! {
-        done = timeout(host.limits.handshake_seconds.duration(), handshake) => done.ok()?.ok()?,
-        _ = place.ending() => return None,
+        done = ingress.node.clock().timeout(ingress.node.limits().handshake_seconds.duration(), handshake) => done?.ok()?,
+        _ = slot.ending() => return None,
     };
     let chain = connection
         .peer_identity()
         .and_then(|chain| chain.downcast::<Vec<_>>().ok())
         .unwrap_or_default();
-    let peer = tls::peer(&host.setup(), address, &chain);
-    peer.certified_agent(host).inspect(|agent| place.prove(*agent, true));
+    let source = ingress.source_of(address, &chain, slot);
     let mut requests = FuturesUnordered::new();
     loop {
         tokio::select! {
             biased;
-            _ = place.ending() => break,
+            _ = slot.ending() => break,
             Some(()) = requests.next() => {}
             stream = connection.accept_bi(), if requests.len() < STREAMS_MAX as usize => match stream {
-                Ok(stream) => requests.push(answer((host, &peer, place), &connection, stream)),
+                Ok(stream) => requests.push(answer(ingress, &source, slot, &connection, stream)),
                 Err(_) => break,
             },
-            () = tokio::time::sleep(host.limits.idle_connection_seconds.duration()), if requests.is_empty() => break,
+            () = ingress.node.clock().sleep(ingress.node.limits().idle_connection_seconds.duration()), if requests.is_empty() => break,
         }
     }
     // Finished, not dropped: a client that leaves cannot cut a request short.
@@ -108,21 +111,29 @@ async fn converse(host: &Arc<Host>, incoming: Incoming, place: &Place) -> Option
 }
 
 async fn answer(
-    (host, peer, place): (&Arc<Host>, &Peer, &Place),
+    ingress: &Arc<Ingress>,
+    source: &Source,
+    slot: &ConnectionSlot,
     connection: &Connection,
     (mut send, receive): (SendStream, RecvStream),
 ) {
     let (replies, waiting) = mpsc::channel(CHUNKS_WAITING_MAX);
     let take = async move {
-        match take_request((host, peer, place), &mut Frames::new(receive, host), &replies).await {
-            Taken::Reply { reply, .. } => _ = replies.send(reply).await,
-            Taken::Unanswered => connection.close(VarInt::from_u32(0), b""),
-            Taken::Nothing => {}
+        match take_request(ingress, source, slot, &mut Frames::new(receive, ingress), &replies)
+            .await
+        {
+            RequestRead::Reply { reply, .. } => _ = replies.send(reply).await,
+            RequestRead::Unanswered => connection.close(VarInt::from_u32(0), b""),
+            RequestRead::Nothing => {}
         }
     };
-    if tokio::join!(take, send_replies(host, &mut send, waiting)).1.is_ok() {
+    if tokio::join!(take, send_replies(ingress, &mut send, waiting)).1.is_ok() {
         // To close before the client has the reply would lose it.
-        let _ = timeout(host.limits.stall_seconds.duration(), send.stopped()).await;
+        let _ = ingress
+            .node
+            .clock()
+            .timeout(ingress.node.limits().stall_seconds.duration(), send.stopped())
+            .await;
     } else {
         let _ = send.reset(VarInt::from_u32(0));
     }

@@ -2,30 +2,27 @@
 
 use std::net::SocketAddr;
 
+use agtp_core::{node::Node, setup::Setup};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
-    time::timeout,
 };
 
-use crate::host::Host;
+pub(crate) trait WebStream: AsyncRead + AsyncWrite + Unpin {}
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Unpin> WebStream for S {}
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
-
-pub(crate) fn url(bound: SocketAddr) -> String {
-    format!("{}://{bound}", if bound.ip().is_loopback() { "http" } else { "https" })
-}
-
-pub(crate) async fn secure(
-    host: &Host,
+pub(crate) async fn secure_web_stream(
+    node: &Node,
+    setup: &Setup,
     socket: TcpStream,
     bound: SocketAddr,
-) -> Option<Box<dyn Stream>> {
+) -> Option<Box<dyn WebStream>> {
     if bound.ip().is_loopback() {
         return Some(Box::new(socket));
     }
-    let handshake = host.setup().tls.as_ref()?.web.accept(socket);
-    Some(Box::new(timeout(host.limits.handshake_seconds.duration(), handshake).await.ok()?.ok()?))
+    let handshake = setup.tls.as_ref()?.web.accept(socket);
+    Some(Box::new(
+        node.clock().timeout(node.limits().handshake_seconds.duration(), handshake).await?.ok()?,
+    ))
 }

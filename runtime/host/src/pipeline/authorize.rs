@@ -2,24 +2,95 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Authority, Failure, Proof, ScopeSet};
-use agtp_wire::{Request, header, signed::Delegation};
+use agtp_core::{
+    directory::Agent,
+    failures::unproven,
+    request::{Caller, Granted, Incoming, Source},
+};
+use agtp_features::delegation::Chain;
+use agtp_model::{Authority, Failure, ScopeSet};
+use agtp_wire::{header, signed::Delegation};
 
-use super::{Exchange, Peer, route::Destination, unproven};
-use crate::{delegation::Chain, directory::Agent, floor::Builtin, host::Host};
+use super::{
+    Pipeline,
+    headers::Headers,
+    identify::AdmittedCaller,
+    pending::Pending,
+    resolve::{Resolved, Target},
+    route::Destination,
+    standing::InService,
+};
 
-pub(super) async fn authority(
-    (host, peer): (&Arc<Host>, &Peer),
-    (request, destination): (&Request, Option<&Destination>),
-    caller: Option<(Arc<Agent>, Proof)>,
-    claim: Option<ScopeSet>,
-    exchange: &mut Exchange,
-) -> Result<Option<Authority>, Failure> {
-    let mut delegated = None;
-    if let Some(text) = request.headers.get(header::DELEGATION_CHAIN) {
+/// A request whose authority is known, and the agent that it is for.
+pub(super) struct AuthorizedRequest<'a> {
+    pub(super) granted: Granted<'a>,
+    pub(super) target: Target,
+}
+
+impl Pipeline {
+    /// Verifies any delegation chain, and holds the claimed scope to what the caller has.
+    pub(super) async fn authorize<'a>(
+        &self,
+        incoming: &'a Incoming<'a>,
+        admitted: AdmittedCaller,
+        resolved: Resolved,
+        pending: &mut Pending,
+    ) -> Result<(AuthorizedRequest<'a>, Option<Destination>), Failure> {
+        let AdmittedCaller {
+            caller,
+            certified_scope,
+            headers: Headers { claim, ids, inherited, time_limit },
+        } = admitted;
+        let Resolved { setup, line, target, destination, works_out_of_service } = resolved;
+        let chain = match incoming.header(header::DELEGATION_CHAIN) {
+            Some(text) => Some(
+                Box::pin(self.verify_chain(incoming, text, &caller, destination.as_ref())).await?,
+            ),
+            None => None,
+        };
+        let mut authority = None;
+        if let Some(agent) = &caller.agent {
+            let grant = grant_of(agent, incoming.source, chain.as_ref());
+            let grant =
+                certified_scope.iter().fold(grant, |grant, certified| grant.within(certified));
+            let own = Authority::new(agent.id(), caller.proof, grant, claim)?
+                .for_principal(inherited.principal.as_deref());
+            let here =
+                agent.home.iter().fold(own, |own, home| own.within(&home.reach(own.scope())));
+            pending.receipt.note_scope(here.scope());
+            authority = Some(here);
+        }
+        let tokens = chain.as_ref().map(|chain| chain.tokens.clone());
+        if !works_out_of_service {
+            let caller = caller.agent.as_deref().map(Agent::id);
+            let via = incoming.source.via().to_vec();
+            pending.standing =
+                Some(Arc::new(InService { caller, via, target: target.agent.id(), chain }));
+        }
+        let granted = Granted {
+            incoming,
+            setup,
+            line,
+            caller,
+            authority,
+            chain: tokens,
+            ids,
+            inherited,
+            time_limit,
+        };
+        Ok((AuthorizedRequest { granted, target }, destination))
+    }
+
+    async fn verify_chain(
+        &self,
+        incoming: &Incoming<'_>,
+        text: &str,
+        caller: &Caller,
+        destination: Option<&Destination>,
+    ) -> Result<Chain, Failure> {
         let tokens: Delegation = text.parse()?;
         let last = tokens.members().count() - 1;
-        if matches!(destination, Some(Destination::Builtin(entry, _)) if matches!(entry.builtin, Builtin::Lifecycle(_) | Builtin::Register))
+        if matches!(destination, Some(Destination::Builtin(builtin, _)) if builtin.spec.refuses_delegation)
         {
             return Err(Delegation::broken(
                 last,
@@ -27,38 +98,29 @@ pub(super) async fn authority(
                 "no token gives power over an agent's lifecycle",
             ));
         }
-        let Some((caller, _)) = caller.as_ref().filter(|(_, proof)| proof.is_proven()) else {
+        let Some(agent) = caller.agent.as_ref().filter(|_| caller.proof.is_proven()) else {
             return Err(unproven(
                 "a Delegation-Chain counts only from a caller that proves its key; sign the request",
             ));
         };
-        let chain = Chain::verify(host, tokens).await?;
+        let chain = Chain::verify(&self.shard, tokens).await?;
         // In a delegated task the last delegate is the target, and the host has put the chain there.
-        if peer.hosted().is_none() && chain.tokens.delegate() != caller.id() {
+        if incoming.source.internal().is_none() && chain.tokens.delegate() != agent.id() {
             return Err(Delegation::broken(
                 last,
                 "link-unverifiable",
                 "it was made for another agent than the caller",
             ));
         }
-        delegated = Some(exchange.ties.chain.insert(chain.into()).scope.clone());
+        Ok(chain)
     }
-    let Some((caller, proof)) = caller else { return Ok(None) };
-    // Whoever acts for another has only what that one claimed.
-    let ceiling = peer.hosted().and_then(|hosted| hosted.ceiling.clone());
-    let grant = match (ceiling, delegated) {
-        (Some(ceiling), Some(delegated)) => ceiling.within(&delegated),
-        (ceiling, delegated) => {
-            ceiling.or(delegated).unwrap_or_else(|| caller.profile.grant.clone())
-        }
-    };
-    let grant =
-        exchange.ties.commitment.iter().fold(grant, |grant, commitment| grant.within(commitment));
-    let mut authority = Authority::new(caller.id(), proof, grant, claim)?
-        .for_principal(exchange.inherited.principal.as_deref());
-    if let Some(visit) = &caller.visit {
-        authority = authority.within(&visit.reach(authority.scope()));
+}
+
+/// Whoever acts for another has only what that one claimed, and a delegate only what its chain gives.
+fn grant_of(agent: &Agent, source: &Source, chain: Option<&Chain>) -> ScopeSet {
+    let ceiling = source.internal().and_then(|call| call.ceiling.as_ref());
+    match (ceiling, chain.map(|chain| &chain.scope)) {
+        (Some(ceiling), Some(delegated)) => ceiling.within(delegated),
+        (ceiling, delegated) => ceiling.or(delegated).unwrap_or(&agent.profile.grant).clone(),
     }
-    exchange.record.scope = Some(authority.scope().clone());
-    Ok(Some(authority))
 }

@@ -2,23 +2,43 @@
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, Failure, Proof, Status, Timestamp};
+use agtp_core::{
+    directory::{Agent, Found},
+    failures::{unnamed, unproven},
+    files::CallerProof,
+    request::{Caller, CallerKey, Incoming, Receipt, Source},
+    setup::Setup,
+};
+use agtp_features::governance;
+use agtp_model::{AgentId, Failure, Proof, Reason, ScopeSet, Status};
 use agtp_wire::{
     Request, header,
     signed::{Jws, verify_request},
 };
 
 use super::{
-    Exchange, Peer,
+    Pipeline,
+    headers::Headers,
     route::{Access, Route},
 };
-use crate::{
-    deployment::CallerProof, directory::Agent, governance::certificates, host::Host, peers::Found,
-    rows::Owner, setup::Setup,
-};
 
-/// What a request shows of its sender. Whether that is a refusal depends on the route.
-pub(super) enum Identity {
+/// The sender of a request. Nothing has been refused yet, since that depends on the route.
+pub(super) struct Sender {
+    identity: Identity,
+    pub(super) caller: Caller,
+    /// The most that its Agent Certificate lets it claim.
+    certified_scope: Option<ScopeSet>,
+}
+
+/// A caller that may use its route, with its principal.
+pub(super) struct AdmittedCaller {
+    pub(super) caller: Caller,
+    pub(super) certified_scope: Option<ScopeSet>,
+    pub(super) headers: Headers,
+}
+
+/// What a request shows of its sender.
+enum Identity {
     Unnamed,
     /// An `Agent-ID` that this host does not know.
     Unknown,
@@ -27,210 +47,238 @@ pub(super) enum Identity {
     Rejected(Failure),
 }
 
-impl Identity {
-    pub(super) async fn establish(
-        host: &Host,
-        peer: &Peer,
-        request: &Request,
-        exchange: &mut Exchange,
-    ) -> Self {
-        let id = request.headers.get(header::AGENT_ID).and_then(|id| id.parse().ok());
-        let agent = match id {
-            Some(id) => find(host, peer, request, id).await.map(Some),
-            None => Ok(None),
-        };
-        let identity = agent
-            .and_then(|agent| prove(host, peer, request, agent, exchange))
-            .unwrap_or_else(Self::Rejected);
-        let registrar = peer.key().filter(|key| host.knows_registrar(key));
-        let proof = match (&identity, id, registrar) {
-            (Self::Named(_, proof), ..) => *proof,
-            (_, Some(_), _) => Proof::PossessionUnproven,
-            (_, None, Some(_)) => Proof::Certificate,
-            (_, None, None) => Proof::Anonymous,
-        };
-        let record = &mut exchange.record;
-        (record.caller_agent_id, record.caller_proof) = (id, Some(proof));
-        record.caller_key = registrar.map(|key| key.fingerprint());
-        // A key that is out of service may have been stolen, and earns no more than a stranger.
-        let is_in_service = identity.agent().is_some_and(|agent| agent.may_call().is_ok());
-        exchange.is_proven = (proof.is_proven() && is_in_service) || exchange.registrar().is_some();
-        if let Self::Named(agent, proof) = &identity
-            && is_believed(agent, *proof, || host.setup().config.policies.caller_proof)
-        {
-            exchange.record.caller_owner_id = Some(agent.profile.owner.clone());
-            exchange.ties.owner = Some(Owner {
-                agent: agent.id(),
-                is_proven: proof.is_proven(),
-                via: exchange.record.via_agent_ids.clone(),
-                principal: exchange.inherited.principal.clone(),
-            });
-        }
-        identity
-    }
-
-    pub(super) fn agent(&self) -> Option<&Arc<Agent>> {
-        match self {
-            Self::Named(agent, _) => Some(agent),
+impl Sender {
+    /// The agent that the request names, even if that is not believed.
+    pub(super) fn named_agent(&self) -> Option<&Arc<Agent>> {
+        match &self.identity {
+            Identity::Named(agent, _) => Some(agent),
             _ => None,
         }
     }
 
-    /// The caller, if one is believed. On a route that needs none, an id that is not believed
-    /// gains nothing and loses nothing.
-    pub(super) fn admit(
-        self,
-        route: &Route,
-        peer: &Peer,
-        exchange: &Exchange,
-    ) -> Result<Option<(Arc<Agent>, Proof)>, Failure> {
-        let policies = &route.setup.config.policies;
+    /// On a route that needs no caller, an id that is not believed gains nothing and loses nothing.
+    fn check_may_use(&self, route: &Route, source: &Source) -> Result<(), Failure> {
+        let config = &route.setup.config;
         let is_closed = route.access == Access::Discovery
-            && !policies.anonymous_discovery
-            && !exchange.is_proven;
-        let lacks_token = matches!(peer, Peer::Gateway(gateway) if !gateway.has_token)
-            && route.setup.config.http.needs_token(None);
-        let refusal = match self {
-            Self::Rejected(failure) => return Err(failure),
-            Self::Named(agent, proof) if exchange.ties.owner.is_some() => {
-                if !route.is_about_standing {
-                    agent.may_call()?;
-                }
-                return Ok(Some((agent, proof)));
+            && !config.policies.anonymous_discovery
+            && !self.caller.is_proven;
+        let lacks_token = matches!(source, Source::Gateway(client) if !client.has_token)
+            && config.http.needs_token(None);
+        let refusal = match &self.identity {
+            Identity::Rejected(failure) => return Err(failure.clone()),
+            Identity::Named(agent, _) if self.caller.agent.is_some() => {
+                return if route.works_out_of_service { Ok(()) } else { agent.may_call() };
             }
-            Self::Named(..) => unproven(
+            Identity::Named(..) => unproven(
                 "this agent has a key; sign the request with it, or present it in a TLS client certificate",
             ),
-            Self::Unknown => unknown(),
-            Self::Unnamed if lacks_token => token_required(&route.setup),
-            Self::Unnamed if is_closed => Failure::new(
+            Identity::Unknown => unknown(),
+            Identity::Unnamed if lacks_token => token_required(&route.setup),
+            Identity::Unnamed if is_closed => Failure::new(
                 262,
                 "anonymous-discovery-disabled",
                 "this host answers discovery only to agents that it knows; send an Agent-ID and its proof",
             ),
-            Self::Unnamed => unnamed(),
+            Identity::Unnamed => unnamed(),
         };
-        if route.access == Access::Agent || is_closed { Err(refusal) } else { Ok(None) }
+        if route.access == Access::Agent || is_closed { Err(refusal) } else { Ok(()) }
     }
 }
 
-/// A visitor is believed only on proof, whatever the policy.
+impl Pipeline {
+    /// Checks the request's signature or certificate.
+    pub(super) async fn identify(&self, incoming: &Incoming<'_>, receipt: &mut Receipt) -> Sender {
+        let source = incoming.source;
+        let named = incoming.header(header::AGENT_ID).and_then(|id| id.parse().ok());
+        let is_signed = incoming.header(header::REQUEST_SIGNATURE).is_some();
+        let mut certified_scope = None;
+        let identity = match named {
+            None if is_signed => Err(unnamed()),
+            None => Ok(Identity::Unnamed),
+            Some(id) => self.find_caller(incoming, id).await.and_then(|found| match found {
+                None if is_signed => Err(unknown()),
+                None => Ok(Identity::Unknown),
+                Some(agent) => {
+                    let proof = self.prove(incoming, &agent, &mut certified_scope, receipt)?;
+                    Ok(Identity::Named(agent, proof))
+                }
+            }),
+        };
+        let identity = identity.unwrap_or_else(Identity::Rejected);
+
+        let has_own_registrars_key =
+            source.key().is_some_and(|key| key == self.node.registrar().public_key());
+        let registrar =
+            source.key().filter(|key| has_own_registrars_key || self.shard.setup().trusts(key));
+        let registrar =
+            registrar.map(|key| key.fingerprint()).inspect(|key| receipt.note_registrar(*key));
+        let mut caller = Caller {
+            named,
+            proof: match (named, registrar) {
+                (Some(_), _) => Proof::PossessionUnproven,
+                (None, Some(_)) => Proof::Certificate,
+                (None, None) => Proof::Anonymous,
+            },
+            registrar: registrar.filter(|_| named.is_none()),
+            has_own_registrars_key,
+            is_proven: registrar.is_some() && named.is_none(),
+            agent: None,
+            key: None,
+        };
+        if let Identity::Named(agent, proof) = &identity {
+            caller.proof = *proof;
+            // A key that is out of service may have been stolen, and earns no more than a stranger.
+            caller.is_proven = proof.is_proven() && agent.may_call().is_ok();
+            if is_believed(agent, *proof, || self.shard.setup().config.policies.caller_proof) {
+                caller.agent = Some(Arc::clone(agent));
+                caller.key = Some(CallerKey {
+                    agent: agent.id(),
+                    is_proven: proof.is_proven(),
+                    via: source.via().to_vec(),
+                    principal: source.principal().map(String::from),
+                });
+            }
+        }
+        receipt.note_caller(&caller);
+        Sender { identity, caller, certified_scope }
+    }
+
+    /// Refuses a sender that its route does not take, and checks any OAuth token.
+    pub(super) async fn admit(
+        &self,
+        incoming: &Incoming<'_>,
+        sender: Sender,
+        mut headers: Headers,
+        route: &Route,
+        receipt: &mut Receipt,
+    ) -> Result<AdmittedCaller, Failure> {
+        sender.check_may_use(route, incoming.source)?;
+        let Sender { mut caller, certified_scope, .. } = sender;
+        if let Some((oauth, token)) =
+            route.setup.oauth.as_ref().zip(incoming.header(header::AUTHORIZATION))
+        {
+            let principal = Box::pin(oauth.principal(token, self.node.clock())).await?;
+            receipt.note_principal(&principal);
+            caller.key.iter_mut().for_each(|key| key.principal = Some(principal.clone()));
+            headers.inherited.principal = Some(principal);
+        }
+        for verb in [&route.line.verb, incoming.request.method()] {
+            governance::require_principal(
+                &route.setup,
+                verb,
+                incoming.source,
+                &caller,
+                &headers.inherited,
+            )?;
+        }
+        governance::check_certificate_zone(incoming.source, headers.inherited.zone.as_deref())?;
+        Ok(AdmittedCaller { caller, certified_scope, headers })
+    }
+
+    /// Whether a request whose body is still to come has an agent's key behind it. This chooses its
+    /// share of memory, and nothing else.
+    pub(crate) fn seems_proven(&self, source: &Source, head: &Request) -> bool {
+        let agent = head
+            .headers
+            .get(header::AGENT_ID)
+            .and_then(|id| self.shard.view().caller(id.parse().ok()?).ok()?);
+        let key = agent
+            .filter(|agent| agent.may_call().is_ok())
+            .and_then(|agent| agent.profile.public_key);
+        let signature = head
+            .headers
+            .get(header::REQUEST_SIGNATURE)
+            .and_then(|signature| Jws::parse(signature).ok());
+        key.is_some_and(|key| {
+            source.key() == Some(key)
+                || signature.is_some_and(|jws| jws.verify::<serde::de::IgnoredAny>(&key).is_ok())
+        })
+    }
+
+    /// The peers are asked about an id only for a sender that offers a proof, and is within its rate.
+    async fn find_caller(
+        &self,
+        incoming: &Incoming<'_>,
+        id: AgentId,
+    ) -> Result<Option<Arc<Agent>>, Failure> {
+        let source = incoming.source;
+        let known = self.shard.view().caller(id)?;
+        let offers_proof = source.internal().is_some()
+            || source.key().is_some()
+            || incoming.header(header::REQUEST_SIGNATURE).is_some();
+        match known {
+            Some(agent) if agent.home.is_none() => return Ok(Some(agent)),
+            _ if !offers_proof || self.shard.setup().peers.is_empty() => return Ok(None),
+            None if let Source::Remote { address, .. } = source
+                && self.throttle.check_unproven(*address) != Some(Ok(())) =>
+            {
+                return Ok(None);
+            }
+            _ => {}
+        }
+        match self.shard.directory().resolve(id).await? {
+            Found::Agent(agent) => Ok(Some(agent)),
+            Found::Nobody => Ok(None),
+            Found::Unavailable => Err(Failure::new(
+                503,
+                Reason::PeerUnreachable,
+                "a host that may have the caller could not be asked about it; try again shortly",
+            )
+            .retry_after(2)),
+        }
+    }
+
+    /// How the request proves that it is this agent's. A signature that does not hold is an error.
+    fn prove(
+        &self,
+        incoming: &Incoming<'_>,
+        agent: &Agent,
+        certified_scope: &mut Option<ScopeSet>,
+        receipt: &mut Receipt,
+    ) -> Result<Proof, Failure> {
+        match incoming.source {
+            Source::Internal(call) => return Ok(call.proof),
+            Source::Gateway(_) => return Ok(Proof::Gateway),
+            Source::Remote { .. } => {}
+        }
+        let now = self.node.clock().now();
+        let certificate = governance::check_certificate(
+            &self.shard.setup(),
+            incoming.source,
+            agent,
+            now,
+            receipt,
+        )?;
+        *certified_scope = certificate.map(|certificate| certificate.scope.clone());
+        match (agent.profile.public_key, incoming.header(header::REQUEST_SIGNATURE)) {
+            (Some(key), Some(signature)) => {
+                let signed = verify_request(signature, incoming.request, (agent.id(), &key), now)
+                    .map_err(|cause| {
+                    unproven(format!("the Request-Signature is refused: {cause}"))
+                })?;
+                // A retired agent's requests never run, so they need take no room.
+                if agent.standing.status != Status::Retired {
+                    self.node.disk().check_early()?;
+                    self.nonces.spend(&self.shard, agent.id(), signed, now.unix_seconds())?;
+                }
+                Ok(Proof::Signature)
+            }
+            (None, Some(_)) => {
+                Err(unproven("this agent has no key to check a signature with; send none"))
+            }
+            (Some(key), None) if incoming.source.key() == Some(key) => Ok(Proof::Certificate),
+            // An agent that has a key must prove that one too.
+            (None, None) if certificate.is_some() => Ok(Proof::Certificate),
+            (_, None) => Ok(Proof::PossessionUnproven),
+        }
+    }
+}
+
+/// A peer's agent is believed only on proof, whatever the policy.
 fn is_believed(agent: &Agent, proof: Proof, policy: impl FnOnce() -> CallerProof) -> bool {
     proof.is_proven()
-        || (agent.visit.is_none()
+        || (agent.home.is_none()
             && (agent.profile.public_key.is_none() || policy() == CallerProof::Optional))
-}
-
-/// The peers are asked about an id only for a sender that offers a proof, and is within its rate.
-async fn find(
-    host: &Host,
-    peer: &Peer,
-    request: &Request,
-    id: AgentId,
-) -> Result<Option<Arc<Agent>>, Failure> {
-    let known = host.directory.view().caller(id)?;
-    let offers_proof = peer.hosted().is_some()
-        || peer.key().is_some()
-        || request.headers.get(header::REQUEST_SIGNATURE).is_some();
-    match known {
-        Some(agent) if agent.visit.is_none() => return Ok(Some(agent)),
-        _ if !offers_proof || host.setup().peers.is_empty() => return Ok(None),
-        None if let Peer::Remote { address, .. } = peer
-            && host.throttle.check_unproven(*address) != Some(Ok(())) =>
-        {
-            return Ok(None);
-        }
-        _ => {}
-    }
-    match host.resolve(id).await? {
-        Found::Agent(agent) => Ok(Some(agent)),
-        Found::Nobody => Ok(None),
-        Found::Unavailable => Err(Failure::new(
-            503,
-            "peer-unreachable",
-            "a host that may have the caller could not be asked about it; try again shortly",
-        )
-        .retry_after(2)),
-    }
-}
-
-/// `agent` is `None` if the request names none, and otherwise what was found.
-fn prove(
-    host: &Host,
-    peer: &Peer,
-    request: &Request,
-    agent: Option<Option<Arc<Agent>>>,
-    exchange: &mut Exchange,
-) -> Result<Identity, Failure> {
-    match (peer, &agent) {
-        (Peer::Hosted(hosted), Some(Some(agent))) => {
-            return Ok(Identity::Named(Arc::clone(agent), hosted.proof));
-        }
-        (Peer::Gateway(_), Some(Some(agent))) => {
-            return Ok(Identity::Named(Arc::clone(agent), Proof::Gateway));
-        }
-        _ => {}
-    }
-    let (agent, signature) = match (agent, request.headers.get(header::REQUEST_SIGNATURE)) {
-        (None, None) => return Ok(Identity::Unnamed),
-        (Some(None), None) => return Ok(Identity::Unknown),
-        (None, Some(_)) => return Err(unnamed()),
-        (Some(None), Some(_)) => return Err(unknown()),
-        (Some(Some(agent)), signature) => (agent, signature),
-    };
-    let certified = certificates::check(&host.setup(), peer, &agent, exchange)?;
-    let proof = match (agent.profile.public_key, signature) {
-        (Some(key), Some(signature)) => {
-            let now = Timestamp::now();
-            let signed = verify_request(signature, request, (agent.id(), &key), now)
-                .map_err(|cause| unproven(format!("the Request-Signature is refused: {cause}")))?;
-            // A retired agent's requests never run, so they need take no room.
-            if agent.standing.status != Status::Retired {
-                host.disk.check_early()?;
-                host.nonces.spend(&host.store, agent.id(), signed, now.unix_seconds())?;
-            }
-            Proof::Signature
-        }
-        (None, Some(_)) => {
-            return Err(unproven("this agent has no key to check a signature with; send none"));
-        }
-        (Some(key), None) if peer.key() == Some(key) => Proof::Certificate,
-        // An agent that has a key must prove that one too.
-        (None, None) if certified.is_some() => Proof::Certificate,
-        (_, None) => Proof::PossessionUnproven,
-    };
-    Ok(Identity::Named(agent, proof))
-}
-
-/// Whether a request whose body is still to come has an agent's key behind it. This chooses its
-/// share of memory, and nothing else.
-pub(crate) fn seems_proven(host: &Host, peer: &Peer, head: &Request) -> bool {
-    let agent = head
-        .headers
-        .get(header::AGENT_ID)
-        .and_then(|id| host.directory.view().caller(id.parse().ok()?).ok()?);
-    let key =
-        agent.filter(|agent| agent.may_call().is_ok()).and_then(|agent| agent.profile.public_key);
-    let signature = head
-        .headers
-        .get(header::REQUEST_SIGNATURE)
-        .and_then(|signature| Jws::parse(signature).ok());
-    key.is_some_and(|key| {
-        peer.key() == Some(key)
-            || signature.is_some_and(|jws| jws.verify::<serde::de::IgnoredAny>(&key).is_ok())
-    })
-}
-
-pub(crate) fn unproven(explanation: impl ToString) -> Failure {
-    Failure::new(401, "possession-unproven", explanation)
-}
-
-pub(crate) fn unnamed() -> Failure {
-    Failure::new(
-        401,
-        "agent-unauthenticated",
-        "the request names no caller; send the Agent-ID of an agent of this host",
-    )
 }
 
 pub(crate) fn token_required(setup: &Setup) -> Failure {

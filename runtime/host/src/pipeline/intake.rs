@@ -2,37 +2,37 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Exchange, Peer, throttle::Verdict};
-use crate::{directory::Agent, disk::Sender, host::Host};
+use agtp_core::{
+    node::SenderClass,
+    request::{Caller, Source},
+};
 
-/// Work inside the host is part of a request that was let in, and is finished.
-pub(super) fn check(
-    host: &Host,
-    peer: &Peer,
-    agent: Option<&Agent>,
-    exchange: &Exchange,
-) -> Verdict {
-    let Some(address) = peer.address() else { return Some(Ok(())) };
-    let standing = match exchange.registrar() {
-        Some(_) if peer.key() == Some(host.registrar.public_key()) => Sender::OwnRegistrar,
-        Some(_) => Sender::OtherRegistrar,
-        None if exchange.is_proven => Sender::Proven,
-        None => Sender::Stranger,
-    };
-    let by_rate = match (standing, exchange.registrar(), agent) {
-        (Sender::OwnRegistrar, ..) => Some(Ok(())),
-        (_, Some(key), _) => host.throttle.check_registrar(key),
-        (Sender::Proven, _, Some(agent)) => {
-            host.throttle.check_proven(agent, exchange.inherited.principal.as_deref())
+use super::{Pipeline, identify::Sender, throttle::Verdict};
+
+impl Pipeline {
+    /// Work inside the host is part of a request that was let in, so it always passes. `sender` is
+    /// `None` for bytes that never became a request.
+    pub(super) fn intake(&self, source: &Source, sender: Option<&Sender>) -> Verdict {
+        let Some(address) = source.address() else { return Some(Ok(())) };
+        let (class, by_rate) = match sender.map(|sender| &sender.caller) {
+            Some(Caller { registrar: Some(_), has_own_registrars_key: true, .. }) => {
+                (SenderClass::OwnRegistrar, Some(Ok(())))
+            }
+            Some(Caller { registrar: Some(key), .. }) => {
+                (SenderClass::OtherRegistrar, self.throttle.check_registrar(*key))
+            }
+            Some(Caller { is_proven: true, agent: Some(agent), .. }) => {
+                (SenderClass::Proven, self.throttle.check_proven(agent, source.principal()))
+            }
+            _ => (SenderClass::Stranger, self.throttle.check_unproven(address)),
+        };
+        let verdict = by_rate.and_then(|by_rate| Some(self.node.disk().check(class)?.and(by_rate)));
+        if verdict.is_none() {
+            let closed = self.node.meter().unanswered.fetch_add(1, Relaxed) + 1;
+            if closed.is_power_of_two() {
+                tracing::warn!(closed, last = %address, "closing connections that have had their share of refusals");
+            }
         }
-        _ => host.throttle.check_unproven(address),
-    };
-    let verdict = by_rate.and_then(|by_rate| Some(host.disk.check(standing)?.and(by_rate)));
-    if verdict.is_none() {
-        let closed = host.meter.unanswered.fetch_add(1, Relaxed) + 1;
-        if closed.is_power_of_two() {
-            tracing::warn!(closed, last = %address, "closing connections that have had their share of refusals");
-        }
+        verdict
     }
-    verdict
 }

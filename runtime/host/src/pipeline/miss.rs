@@ -2,23 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use agtp_core::{directory::Agent, setup::Setup};
 use agtp_model::{Failure, Floor};
 
-use crate::{directory::Agent, setup::Setup};
-
-pub(super) struct Miss<'a> {
-    pub(super) setup: &'a Setup,
+pub(crate) struct RouteMiss<'a> {
+    pub(crate) setup: &'a Setup,
     /// The verb on the wire, and what the policy made of it.
-    pub(super) sent: &'a str,
-    pub(super) method: &'a str,
-    pub(super) path: &'a str,
-    pub(super) is_admitted: bool,
+    pub(crate) sent: &'a str,
+    pub(crate) method: &'a str,
+    pub(crate) path: &'a str,
+    pub(crate) is_admitted: bool,
     /// The verbs that would have worked at this path.
-    pub(super) allowed: BTreeSet<&'a str>,
+    pub(crate) allowed: BTreeSet<&'a str>,
 }
 
-impl Miss<'_> {
-    pub(super) fn explain(self, caller: Option<&Agent>, target: Option<&Agent>) -> Failure {
+impl RouteMiss<'_> {
+    pub(crate) fn explain(self, caller: Option<&Agent>, target: Option<&Agent>) -> Failure {
         let Self { setup, sent, method, is_admitted, .. } = self;
         let is_ad_hoc = Floor::named(method).is_none() && !setup.verbs.contains(method);
         let is_one_sided = caller.is_some_and(|caller| {

@@ -9,17 +9,31 @@ use std::{
     time::Duration,
 };
 
-use agtp_model::{AgentId, Digest, Failure, Timestamp};
-use agtp_storage::{Batch, Error, Store};
+use agtp_core::{
+    error::StoreError,
+    failures::unproven,
+    files::Limits,
+    rows::{RowKey, Table},
+    shard::Shard,
+};
+use agtp_model::{AgentId, Digest, Failure};
 use agtp_wire::signed::{SIGNATURE_WINDOW_SECONDS, SignedRequest};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use super::{identify::unproven, spans::Spans};
-use crate::{
-    deployment::Limits,
-    error::internal,
-    rows::{self, NonceRow},
-};
+use super::spans::Spans;
+
+/// The seconds that accepted signatures were dated, but for those in [`NONCES`].
+pub(crate) const SIGNED_SECONDS: Table<(), Spans> = Table::single_writer(b"signed-seconds");
+/// By its second and its nonce: a signature that was dated ahead of the host's clock.
+const NONCES: Table<(i64, Vec<u8>), NonceRow> = Table::single_writer(b"nonce/");
+
+#[derive(Serialize, Deserialize)]
+struct NonceRow {
+    caller: AgentId,
+    nonce: Digest,
+    issued_at: i64,
+}
 
 /// Half a hash tells nonces apart, in half the memory.
 type Nonce = [u8; 16];
@@ -27,11 +41,11 @@ type Nonce = [u8; 16];
 pub(crate) struct Nonces {
     per_caller_max: usize,
     total_max: usize,
-    seen: Mutex<Seen>,
+    seen: Mutex<SeenNonces>,
 }
 
 #[derive(Default)]
-struct Seen {
+struct SeenNonces {
     /// Signatures dated in these seconds are refused.
     forgotten: Spans,
     /// What `forgotten` will be after a restart. It is stored.
@@ -41,11 +55,11 @@ struct Seen {
     last_swept: i64,
     nonces: HashSet<Nonce>,
     counts: HashMap<AgentId, usize>,
-    by_second: BTreeMap<i64, Second>,
+    by_second: BTreeMap<i64, NoncesOfSecond>,
 }
 
 #[derive(Default)]
-struct Second {
+struct NoncesOfSecond {
     by_caller: HashMap<AgentId, Vec<Nonce>>,
     stored: Vec<Nonce>,
 }
@@ -53,18 +67,19 @@ struct Second {
 impl Nonces {
     /// After a restart within a second of the last signed request, this waits for that second to
     /// end, so that no fresh signature is taken for an old one.
-    pub(crate) fn recover(store: &Store, limits: &Limits) -> Result<Self, Error> {
-        let used: Spans = rows::get(store, rows::SIGNED_SECONDS)?.unwrap_or_default();
-        let now = Timestamp::now();
+    pub(crate) fn recover(shard: &Shard, limits: &Limits) -> Result<Self, StoreError> {
+        let used = shard.rows().get(&SIGNED_SECONDS.key(()))?.unwrap_or_default();
+        let now = shard.clock().now();
         if used.contains(now.unix_seconds()) {
             std::thread::sleep(Duration::from_micros(
                 1_000_000 - now.unix_micros().unsigned_abs() % 1_000_000,
             ));
         }
         let started = now.unix_seconds();
-        let mut seen = Seen { forgotten: used.clone(), used, started, ..Seen::default() };
-        for row in store.scan(rows::NONCES, None) {
-            let NonceRow { caller, nonce, issued_at } = rows::decode(&row?.1)?;
+        let mut seen =
+            SeenNonces { forgotten: used.clone(), used, started, ..SeenNonces::default() };
+        for row in shard.rows().values(NONCES.all()) {
+            let NonceRow { caller, nonce, issued_at } = row?;
             seen.add(caller, shorten(nonce), issued_at).stored.push(shorten(nonce));
         }
         Ok(Self {
@@ -75,14 +90,15 @@ impl Nonces {
     }
 
     /// What this stores comes before the request's record in the log, so it is durable first.
-    pub(super) fn spend(
+    pub(crate) fn spend(
         &self,
-        store: &Store,
+        shard: &Shard,
         caller: AgentId,
         signed: SignedRequest,
         now: i64,
     ) -> Result<(), Failure> {
-        let (nonce, issued_at) = (shorten(signed.nonce), signed.issued_at);
+        let nonce = shorten(signed.nonce);
+        let issued_at = signed.issued_at;
         let mut seen = self.seen.lock();
         // A store that was restored knows nothing of the signatures just before this start.
         let is_from_before = issued_at < seen.started && seen.started <= now;
@@ -96,26 +112,29 @@ impl Nonces {
                 "the Request-Signature has been used before; sign each request anew",
             ));
         }
-        let mut batch = Batch::default();
-        let mut has_new_second = now != seen.last_swept && seen.sweep(now, &mut batch);
+        let mut expired = Vec::new();
+        let mut dated_ahead = None;
+        let mut has_new_second = now != seen.last_swept && seen.sweep(now, &mut expired);
         let is_full = seen.nonces.len() >= self.total_max
             || seen.counts.get(&caller).is_some_and(|&n| n >= self.per_caller_max);
         if !is_full {
             let second = seen.add(caller, nonce, issued_at);
             if issued_at > now {
                 second.stored.push(nonce);
-                let row = NonceRow { caller, nonce: signed.nonce, issued_at };
-                rows::put(&mut batch, &key(issued_at, &nonce), &row);
+                dated_ahead = Some(NonceRow { caller, nonce: signed.nonce, issued_at });
             } else if !seen.used.contains(issued_at) {
                 seen.used.add(issued_at, now);
                 has_new_second = true;
             }
         }
-        if has_new_second {
-            rows::put(&mut batch, rows::SIGNED_SECONDS, &seen.used);
-        }
-        if !batch.is_empty() {
-            store.commit(batch).map_err(internal)?;
+        if has_new_second || dated_ahead.is_some() || !expired.is_empty() {
+            let mut tx = shard.begin();
+            expired.iter().for_each(|key| tx.delete(key));
+            dated_ahead.inspect(|row| tx.put(&NONCES.key((issued_at, &nonce)), row));
+            if has_new_second {
+                tx.put(&SIGNED_SECONDS.key(()), &seen.used);
+            }
+            tx.commit()?;
         }
         if is_full {
             let explanation = "too many recent signatures to remember; slow down, or prove the key by client certificate";
@@ -125,8 +144,8 @@ impl Nonces {
     }
 }
 
-impl Seen {
-    fn add(&mut self, caller: AgentId, nonce: Nonce, issued_at: i64) -> &mut Second {
+impl SeenNonces {
+    fn add(&mut self, caller: AgentId, nonce: Nonce, issued_at: i64) -> &mut NoncesOfSecond {
         self.nonces.insert(nonce);
         *self.counts.entry(caller).or_default() += 1;
         let second = self.by_second.entry(issued_at).or_default();
@@ -135,22 +154,24 @@ impl Seen {
     }
 
     /// Forgets what lies outside the window, on either side. Returns whether `used` has grown.
-    fn sweep(&mut self, now: i64, batch: &mut Batch) -> bool {
+    fn sweep(&mut self, now: i64, expired: &mut Vec<RowKey<NonceRow>>) -> bool {
         self.last_swept = now;
         if now < self.started {
             // The clock has been set back, so the start is no longer a bound.
             self.started = i64::MIN;
         }
         let is_outside =
-            |second: &i64, _: &mut Second| (second - now).abs() > SIGNATURE_WINDOW_SECONDS;
+            |second: &i64, _: &mut NoncesOfSecond| (second - now).abs() > SIGNATURE_WINDOW_SECONDS;
         let mut has_grown = false;
-        for (issued_at, Second { by_caller, stored }) in self.by_second.extract_if(.., is_outside) {
+        for (issued_at, NoncesOfSecond { by_caller, stored }) in
+            self.by_second.extract_if(.., is_outside)
+        {
             self.forgotten.add(issued_at, now);
             if !self.used.contains(issued_at) {
                 self.used.add(issued_at, now);
                 has_grown = true;
             }
-            stored.iter().for_each(|nonce| batch.delete(&key(issued_at, nonce)));
+            expired.extend(stored.iter().map(|nonce| NONCES.key((issued_at, nonce))));
             for (caller, nonces) in by_caller {
                 nonces.iter().for_each(|nonce| _ = self.nonces.remove(nonce));
                 let left =
@@ -164,8 +185,4 @@ impl Seen {
 
 fn shorten(nonce: Digest) -> Nonce {
     std::array::from_fn(|byte| nonce.0[byte])
-}
-
-fn key(issued_at: i64, nonce: &Nonce) -> Vec<u8> {
-    [rows::NONCES, &issued_at.to_be_bytes(), nonce].concat()
 }

@@ -1,19 +1,22 @@
-//! From a verb and a path to an agent and an endpoint.
+//! From a request's verb and path to an agent and an endpoint. The router itself is the setup's; this
+//! adds what only a live request has: its caller, HTTP's verbs, and the refusals.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use agtp_agent::hosting::Binding;
-use agtp_model::{AgentName, Deprecation, Failure, Floor, Path};
-use agtp_wire::{Request, body::query_pairs, header};
-
-use super::{Exchange, Peer, miss::Miss};
-use crate::{
-    directory::{self, Agent, View},
-    floor::{Builtin, Builtins, Entry},
-    host::Host,
-    negotiation,
-    setup::Setup,
+use agtp_core::{
+    directory::{Agent, View},
+    failures::agent_not_found,
+    request::{Captures, Incoming, Receipt, RequestLine, Source, captures},
+    setup::{Builtin, Endpoint, RewrittenLine, Routes, Setup},
 };
+use agtp_features::negotiation;
+use agtp_model::{AgentName, Deprecation, Failure, Floor, Path};
+use agtp_recipes::Recipe;
+use agtp_wire::{Request, header};
+use serde_json::{Map, Value};
+
+use super::{Pipeline, identify::Sender, miss::RouteMiss};
 
 const PACKAGE_SUFFIXES: [&str; 3] = [".agent", ".nomo", ".agtp"];
 
@@ -22,26 +25,37 @@ const PACKAGE_SUFFIXES: [&str; 3] = [".agent", ".nomo", ".agtp"];
 pub(super) struct Route {
     /// As it was when the route was found.
     pub(super) setup: Arc<Setup>,
+    pub(super) line: RequestLine,
     pub(super) target: Result<Arc<Agent>, Failure>,
     /// Whether the request chose the target, or fell to the host's own agent.
     pub(super) is_addressed: bool,
     pub(super) destination: Result<Destination, Failure>,
     /// Whether the method policy lets its verb through, so that a contract could answer it.
-    pub(super) is_admitted: bool,
+    pub(super) is_allowed: bool,
     pub(super) access: Access,
-    /// Whether it works for agents that are out of service, since it is how one asks about them.
-    pub(super) is_about_standing: bool,
+    /// Whether it works even if its caller or its target is out of service.
+    pub(super) works_out_of_service: bool,
 }
 
-/// Each with the segments that its template captured.
-pub(crate) enum Destination {
-    Builtin(&'static Entry, Vec<(String, String)>),
-    Handler(Arc<Binding>, Vec<(String, String)>),
+/// An endpoint, with the values that the path gives to its parameters.
+pub(super) enum Destination {
+    Builtin(&'static Builtin, Captures),
+    Handler(HandlerEndpoint),
+}
+
+/// An agent's own endpoint, or a contract's.
+pub(super) struct HandlerEndpoint {
+    pub(super) binding: Arc<Binding>,
+    pub(super) captures: Captures,
+    /// The input that EXECUTE has taken from the body.
+    pub(super) fields: Option<Map<String, Value>>,
+    /// The recipe that a contract brings.
+    pub(super) recipe: Option<Arc<Recipe>>,
 }
 
 /// Who may use a route.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
+pub(crate) enum Access {
     /// Only an agent.
     Agent,
     /// Anyone, unless `anonymous_discovery` is off.
@@ -50,165 +64,166 @@ pub(super) enum Access {
     Open,
 }
 
-impl Route {
-    pub(super) fn find(
-        (host, peer): (&Host, &Peer),
-        request: &Request,
-        caller: Option<&Arc<Agent>>,
-        exchange: &mut Exchange,
-    ) -> Result<Self, Failure> {
+impl Pipeline {
+    /// Refuses only a verb that is not in the catalog, and a malformed path.
+    pub(super) fn route(
+        &self,
+        incoming: &Incoming<'_>,
+        sender: &Sender,
+        receipt: &mut Receipt,
+    ) -> Result<Route, Failure> {
+        let Incoming { request, source, .. } = *incoming;
         // One view throughout, so that a reload is seen whole or not at all.
-        let view = host.directory.view();
-        let (setup, sent) = (host.setup(), request.method());
-        let (catalog, policy) = (&setup.catalog, &setup.policy);
-        let is_over_http = matches!(peer, Peer::Gateway(_));
-        let dealiased = policy.dealias(sent, is_over_http);
-        exchange.warn(
-            header::CATALOG_WARNING,
-            catalog.deprecation(dealiased).map(Deprecation::warning),
-        );
-        let is_barred = policy.disallows(sent) || policy.disallows(dealiased);
-        if !is_barred {
-            catalog.require(dealiased)?;
+        let view = self.shard.view();
+        let setup = view.setup();
+        let rewritten =
+            setup.rewrite(request.method(), request.path(), matches!(source, Source::Gateway(_)));
+        warn_if_deprecated(&setup, rewritten.dealiased, receipt);
+        if !rewritten.is_disallowed {
+            setup.catalog.require(rewritten.dealiased)?;
         }
-        let redirect = policy.redirect([sent, dealiased], request.path()).filter(|_| !is_barred);
-        let (mut method, whole_path) = redirect.unwrap_or((dealiased, request.path()));
-        let path = Path::parse(whole_path)?;
-        let floor = Floor::named(method);
-
-        // The reference client sends these with no path, and means the agent that it names.
-        let means_itself = !request.has_path()
-            && matches!(
-                floor,
-                Some(
-                    Floor::Describe
-                        | Floor::Query
-                        | Floor::Summarize
-                        | Floor::Plan
-                        | Floor::Execute
-                )
-            );
+        let path = Path::parse(rewritten.path)?;
         let (addressed, below) = match path.segments() {
             [agents, label, below @ ..] if agents == "agents" => {
                 (Some(look_up(&view, label, request)?), below)
             }
-            below => (caller.filter(|_| means_itself).cloned().map(Some), below),
+            below => (
+                sender
+                    .named_agent()
+                    .filter(|_| means_itself(request, rewritten.verb))
+                    .cloned()
+                    .map(Some),
+                below,
+            ),
         };
         let is_addressed = addressed.is_some();
-        let target = match addressed {
-            Some(agent) => agent.ok_or_else(directory::not_found),
-            None => view.known(host.agent_id),
-        };
+        let target =
+            addressed.map_or_else(|| view.host_agent(), |agent| agent.ok_or_else(agent_not_found));
 
-        let handlers = target
-            .as_ref()
-            .ok()
-            .and_then(|agent| agent.kind.as_deref())
-            .map(agtp_agent::Kind::router);
-        let is_errand = exchange.ties.delivery.is_some() || exchange.ties.reminder.is_some();
-        let handler = |method: &str| {
-            handlers?.find(method, below).filter(|route| is_errand || !route.to.is_private)
-        };
-        let builtins = Builtins::standard().router();
-        // Over HTTP, a GET of what only the host answers is a DISCOVER.
-        if is_over_http
-            && sent == "GET"
-            && redirect.is_none()
-            && handler(method).is_none()
-            && builtins.find("DISCOVER", path.segments()).is_some()
-        {
-            method = "DISCOVER";
-        } else if let Some(fallback) = policy.fallback(sent, is_over_http).filter(|fallback| {
-            let is_served = |method| {
-                handler(method).is_some()
-                    || (is_over_http && builtins.find(method, path.segments()).is_some())
-            };
-            redirect.is_none() && !is_served(method) && is_served(fallback)
-        }) {
-            method = fallback;
+        let kind = target.as_ref().ok().and_then(|agent| agent.kind.as_deref());
+        let routes =
+            Routes { whole: path.segments(), below, kind, is_own_work: source.trigger().is_some() };
+        let verb = http_fallback(&setup, incoming, &rewritten, &routes).unwrap_or(rewritten.verb);
+        let line = RequestLine { verb: verb.to_owned(), path: rewritten.path.to_owned() };
+        receipt.note_routed_as(&line);
+        if verb != rewritten.dealiased {
+            warn_if_deprecated(&setup, verb, receipt);
         }
-        exchange.dispatch_as(method, whole_path);
-        exchange.warn(
-            header::CATALOG_WARNING,
-            catalog.deprecation(method).filter(|_| method != dealiased).map(Deprecation::warning),
-        );
-        let is_admitted = !is_barred && policy.admits(method);
-        // A reminder or a notification is for its agent's own endpoint, even one that has gone.
-        let gives_way =
-            |builtin: Builtin| is_errand || (builtin.is_a_default() && handler(method).is_some());
-        let builtin = builtins.find(method, path.segments());
-        let builtin = builtin.filter(|route| {
-            is_admitted
-                && !setup.overrides(method, route.template.as_str())
-                && !gives_way(route.to.builtin)
-        });
-        let destination = if let Some(route) = builtin {
-            let captures = route
-                .template
-                .captures(path.segments())
-                .map(|(name, text)| (name.to_owned(), text.to_string()));
-            Ok(Destination::Builtin(&route.to, captures.collect()))
-        } else if let Some(route) = handler(method).filter(|_| is_admitted) {
-            let contract = &route.to.contract;
-            exchange.warn(
-                header::ENDPOINT_WARNING,
-                contract.deprecated.as_ref().map(Deprecation::warning),
-            );
-            let action =
-                [("DELETE", "delete"), ("PATCH", "modify")].into_iter().find(|(http, _)| {
-                    *http == sent && method == "EXECUTE" && contract.input_schema.declares("action")
-                });
-            let captures = route
-                .template
-                .captures(below)
-                .map(|(name, value)| (name, &**value))
-                .chain(action.map(|(_, action)| ("action", action)));
-            Ok(Destination::Handler(
-                Arc::clone(&route.to),
-                captures.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-            ))
-        } else {
-            let mut allowed = builtins.methods_at(path.segments());
-            allowed.extend(
-                handlers
-                    .iter()
-                    .flat_map(|handlers| handlers.methods_at(below))
-                    .filter(|method| handler(method).is_some()),
-            );
-            allowed.retain(|method| setup.offers(method));
-            if allowed.is_empty() && negotiation::presented(request).is_none() {
-                Path::refuse_verbs(below, catalog)?;
+        let is_allowed = !rewritten.is_disallowed && setup.policy.admits(verb);
+        let destination = match setup.find_endpoint(verb, &routes).filter(|_| is_allowed) {
+            Some(Endpoint::Builtin(builtin)) => {
+                Ok(Destination::Builtin(builtin, captures(&builtin.contract.path, routes.whole)))
             }
-            let miss = Miss { setup: &setup, sent, method, path: whole_path, is_admitted, allowed };
-            Err(miss.explain(caller.map(|caller| &**caller), target.as_deref().ok()))
+            Some(Endpoint::Handler(binding)) => {
+                Ok(handler_destination(binding, request, below, receipt))
+            }
+            None => {
+                let allowed = setup.verbs_at(&routes);
+                if allowed.is_empty() && negotiation::presented_contract(request).is_none() {
+                    Path::refuse_verbs(below, &setup.catalog)?;
+                }
+                let miss = RouteMiss {
+                    setup: &setup,
+                    sent: request.method(),
+                    method: verb,
+                    path: &line.path,
+                    is_admitted: is_allowed,
+                    allowed,
+                };
+                Err(miss
+                    .explain(sender.named_agent().map(|agent| &**agent), target.as_deref().ok()))
+            }
         };
-
-        let access = match (&destination, Floor::named(method)) {
-            (Ok(Destination::Handler(..)), _) => Access::Agent,
-            (_, Some(Floor::Discover | Floor::Describe)) => Access::Discovery,
-            (Ok(Destination::Builtin(entry, _)), _) if entry.builtin.is_open() => Access::Open,
-            (_, Some(Floor::Inspect)) => Access::Open,
-            _ => Access::Agent,
+        receipt.note_target(target.as_ref().ok());
+        let spec = match &destination {
+            Ok(Destination::Builtin(builtin, _)) => Some(&builtin.spec),
+            _ => None,
         };
-        let asks_status = || {
-            query_pairs(request.query())
-                .flatten()
-                .filter(|(name, _)| name == "format")
-                .last()
-                .is_some_and(|(_, format)| format == "status")
-        };
-        let is_about_standing = exchange.is_undo()
-            || builtin.is_some_and(|route| route.to.builtin.is_about_standing(asks_status));
-        Ok(Self {
+        Ok(Route {
+            access: Access::to(destination.as_ref().ok(), verb),
+            works_out_of_service: source.is_undo()
+                || spec.is_some_and(|spec| (spec.works_out_of_service)(request)),
             setup: Arc::clone(&setup),
+            line,
             target,
             is_addressed,
             destination,
-            is_admitted,
-            access,
-            is_about_standing,
+            is_allowed,
         })
     }
+}
+
+impl Access {
+    fn to(destination: Option<&Destination>, verb: &str) -> Self {
+        match (destination, Floor::named(verb)) {
+            (Some(Destination::Handler(..)), _) => Self::Agent,
+            (_, Some(Floor::Discover | Floor::Describe)) => Self::Discovery,
+            (Some(Destination::Builtin(builtin, _)), _) if builtin.spec.is_open => Self::Open,
+            (_, Some(Floor::Inspect)) => Self::Open,
+            _ => Self::Agent,
+        }
+    }
+}
+
+/// The reference client sends these verbs with no path, and means the agent that it names.
+fn means_itself(request: &Request, verb: &str) -> bool {
+    use Floor::{Describe, Execute, Plan, Query, Summarize};
+    !request.has_path()
+        && matches!(Floor::named(verb), Some(Describe | Query | Summarize | Plan | Execute))
+}
+
+/// The floor method that one of HTTP's verbs means where its alias leads nowhere.
+fn http_fallback(
+    setup: &Setup,
+    incoming: &Incoming<'_>,
+    rewritten: &RewrittenLine<'_>,
+    routes: &Routes<'_, Cow<'_, str>>,
+) -> Option<&'static str> {
+    let sent = incoming.request.method();
+    let is_over_http = matches!(incoming.source, Source::Gateway(_));
+    let fallback =
+        setup.policy.fallback(sent, is_over_http).filter(|_| !rewritten.is_redirected)?;
+    let is_builtin =
+        |verb| is_over_http && setup.builtins.router().find(verb, routes.whole).is_some();
+    // Over HTTP, a GET of what only the host answers is a DISCOVER.
+    if sent == "GET" && routes.handler(rewritten.verb).is_none() && is_builtin("DISCOVER") {
+        return Some("DISCOVER");
+    }
+    let is_served = |verb| routes.handler(verb).is_some() || is_builtin(verb);
+    (!is_served(rewritten.verb) && is_served(fallback)).then_some(fallback)
+}
+
+/// HTTP's DELETE and PATCH both become EXECUTE, so a handler that has an `action` is told which it was.
+fn handler_destination(
+    binding: Arc<Binding>,
+    request: &Request,
+    below: &[Cow<'_, str>],
+    receipt: &mut Receipt,
+) -> Destination {
+    let contract = &binding.contract;
+    receipt.set_header(
+        header::ENDPOINT_WARNING,
+        contract.deprecated.as_ref().map(Deprecation::warning),
+    );
+    let mut captures = captures(&contract.path, below);
+    let action = match request.method() {
+        "DELETE" => Some("delete"),
+        "PATCH" => Some("modify"),
+        _ => None,
+    };
+    if let Some(action) =
+        action.filter(|_| contract.method == "EXECUTE" && contract.input_schema.declares("action"))
+    {
+        captures.push(("action".to_owned(), action.to_owned()));
+    }
+    Destination::Handler(HandlerEndpoint { binding, captures, fields: None, recipe: None })
+}
+
+fn warn_if_deprecated(setup: &Setup, verb: &str, receipt: &mut Receipt) {
+    receipt.set_header(
+        header::CATALOG_WARNING,
+        setup.catalog.deprecation(verb).map(Deprecation::warning),
+    );
 }
 
 fn look_up(view: &View<'_>, label: &str, request: &Request) -> Result<Option<Arc<Agent>>, Failure> {

@@ -9,17 +9,23 @@ const SPANS_MAX: usize = 256;
 
 /// The first and last second of each range, in order.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Spans(Vec<(i64, i64)>);
+pub(crate) struct Spans(Vec<(i64, i64)>);
 
 impl Spans {
-    pub(super) fn contains(&self, second: i64) -> bool {
+    /// The seconds from `first` to `last`.
+    pub(crate) fn of(first: i64, last: i64) -> Self {
+        Self(vec![(first, last)])
+    }
+
+    pub(crate) fn contains(&self, second: i64) -> bool {
         let place = self.0.partition_point(|(_, last)| *last < second);
         self.0.get(place).is_some_and(|(first, _)| *first <= second)
     }
 
     /// If there are then too many ranges, the one farthest from `now` goes.
-    pub(super) fn add(&mut self, second: i64, now: i64) {
-        let (mut first, mut last) = (second, second);
+    pub(crate) fn add(&mut self, second: i64, now: i64) {
+        let mut first = second;
+        let mut last = second;
         let start = self.0.partition_point(|span| span.1 + GAP_SECONDS_MAX < first);
         let end = self.0.partition_point(|span| span.0 - GAP_SECONDS_MAX <= last);
         for span in self.0.drain(start..end) {

@@ -1,34 +1,21 @@
 //! What a request was admitted on. It can lapse while the request waits or runs, so it is checked
 //! again before a turn starts, before the turn reaches outside itself, and at the seal.
 
-use std::sync::Arc;
-
+use agtp_core::directory::View;
+use agtp_features::delegation::Chain;
 use agtp_model::{AgentId, Failure, Timestamp};
 
-use super::Exchange;
-use crate::{delegation::Chain, directory::View};
-
-pub(crate) struct Standing {
+/// The agents and the delegation that a request depends on.
+pub(super) struct InService {
     /// `None` if no caller is believed.
-    caller: Option<AgentId>,
-    via: Vec<AgentId>,
-    target: AgentId,
-    chain: Option<Arc<Chain>>,
+    pub(super) caller: Option<AgentId>,
+    pub(super) via: Vec<AgentId>,
+    pub(super) target: AgentId,
+    pub(super) chain: Option<Chain>,
 }
 
-impl Standing {
-    /// `None` for a request that works even for agents that are out of service.
-    pub(crate) fn of(exchange: &Exchange) -> Option<Self> {
-        let ties = &exchange.ties;
-        Some(Self {
-            target: ties.target_in_service?,
-            caller: ties.owner.as_ref().map(|owner| owner.agent),
-            via: exchange.record.via_agent_ids.clone(),
-            chain: ties.chain.clone(),
-        })
-    }
-
-    pub(crate) fn check(&self, view: &View<'_>, now: Timestamp) -> Result<(), Failure> {
+impl InService {
+    pub(super) fn check(&self, view: &View<'_>, now: Timestamp) -> Result<(), Failure> {
         for caller in self.caller.iter().chain(&self.via) {
             view.caller(*caller)?.map_or(Ok(()), |caller| caller.may_call())?;
         }

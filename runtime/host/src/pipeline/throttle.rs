@@ -7,14 +7,14 @@ use std::{
     sync::Arc,
 };
 
-use agtp_model::{AgentId, Digest, Failure};
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use quick_cache::sync::Cache;
-
-use crate::{
-    deployment::{Limit, Limits},
+use agtp_agent::hosting::Clock;
+use agtp_core::{
     directory::Agent,
+    files::{Limit, Limits},
+    node::Rate,
 };
+use agtp_model::{AgentId, Digest, Failure};
+use quick_cache::sync::Cache;
 
 const SENDERS_TRACKED: usize = 16_384;
 /// A 429 has a record too, so each limit allows only this share of its rate in them.
@@ -26,6 +26,7 @@ pub(crate) type Verdict = Option<Result<(), Failure>>;
 
 pub(crate) struct Throttle {
     limits: Limits,
+    clock: Clock,
     addresses: Cache<IpAddr, Arc<Allowance>>,
     all_addresses: Allowance,
     agents: Cache<AgentId, Arc<Allowance>>,
@@ -33,22 +34,22 @@ pub(crate) struct Throttle {
 }
 
 struct Allowance {
-    requests: DefaultDirectRateLimiter,
-    refusals: DefaultDirectRateLimiter,
+    requests: Rate,
+    refusals: Rate,
 }
 
 impl Allowance {
-    fn new(Limit(per_second): Limit) -> Self {
+    fn new(Limit(per_second): Limit, clock: &Clock) -> Self {
         let refusals = REFUSALS_PER_SECOND_MIN
             .max(NonZeroU32::MIN.saturating_add(per_second.get() / REQUESTS_PER_REFUSAL));
         Self {
-            requests: RateLimiter::direct(Quota::per_second(per_second)),
-            refusals: RateLimiter::direct(Quota::per_second(refusals)),
+            requests: Rate::per_second(per_second, clock),
+            refusals: Rate::per_second(refusals, clock),
         }
     }
 
     fn check(&self, whose: &str) -> Verdict {
-        if self.requests.check().is_ok() {
+        if self.requests.allows_one() {
             return Some(Ok(()));
         }
         let refusal = || {
@@ -57,27 +58,29 @@ impl Allowance {
                 &format!("this {whose} has sent more requests than its rate allows; slow down"),
             )
         };
-        self.refusals.check().is_ok().then(refusal)
+        self.refusals.allows_one().then(refusal)
     }
 
     fn of<K: Clone + Eq + std::hash::Hash>(
         senders: &Cache<K, Arc<Self>>,
         sender: &K,
         limit: Limit,
+        clock: &Clock,
     ) -> Arc<Self> {
         let Ok(own) = senders.get_or_insert_with(sender, || {
-            Ok::<_, std::convert::Infallible>(Arc::new(Self::new(limit)))
+            Ok::<_, std::convert::Infallible>(Arc::new(Self::new(limit, clock)))
         });
         own
     }
 }
 
 impl Throttle {
-    pub(crate) fn new(limits: &Limits) -> Self {
+    pub(crate) fn new(limits: &Limits, clock: &Clock) -> Self {
         Self {
             limits: *limits,
+            clock: clock.clone(),
             addresses: Cache::new(SENDERS_TRACKED),
-            all_addresses: Allowance::new(limits.unproven_requests_per_second_total),
+            all_addresses: Allowance::new(limits.unproven_requests_per_second_total, clock),
             agents: Cache::new(SENDERS_TRACKED),
             owners: Cache::new(SENDERS_TRACKED),
         }
@@ -86,29 +89,29 @@ impl Throttle {
     pub(crate) fn check_unproven(&self, address: IpAddr) -> Verdict {
         let own = Allowance::of(
             &self.addresses,
-            &network(address),
+            &network_of(address),
             self.limits.unproven_requests_per_second,
+            &self.clock,
         );
         // The address comes first, so that one sender cannot spend the whole host's share.
-        if own.requests.check().is_ok() && self.all_addresses.requests.check().is_ok() {
+        if own.requests.allows_one() && self.all_addresses.requests.allows_one() {
             return Some(Ok(()));
         }
-        let may_refuse =
-            own.refusals.check().is_ok() && self.all_addresses.refusals.check().is_ok();
+        let may_refuse = own.refusals.allows_one() && self.all_addresses.refusals.allows_one();
         may_refuse.then(|| {
             too_many("address", "too many requests without proof of a key; slow down, or sign them")
         })
     }
 
     /// Another registrar than the host's own has an address's rate, but one of its own.
-    pub(super) fn check_registrar(&self, key: Digest) -> Verdict {
-        Allowance::of(&self.owners, &key, self.limits.unproven_requests_per_second)
+    pub(crate) fn check_registrar(&self, key: Digest) -> Verdict {
+        Allowance::of(&self.owners, &key, self.limits.unproven_requests_per_second, &self.clock)
             .check("registrar")
     }
 
     /// An owner's name counts together with its registrar, since another could issue the same. Each
     /// principal of the HTTP gateway has its agent's rate to itself.
-    pub(super) fn check_proven(
+    pub(crate) fn check_proven(
         &self,
         Agent { profile, .. }: &Agent,
         principal: Option<&str>,
@@ -124,13 +127,13 @@ impl Throttle {
                 "agent",
                 self.limits
                     .agent_requests_per_second
-                    .map(|limit| Allowance::of(&self.agents, &sender(), limit)),
+                    .map(|limit| Allowance::of(&self.agents, &sender(), limit, &self.clock)),
             ),
             (
                 "owner",
                 self.limits
                     .owner_requests_per_second
-                    .map(|limit| Allowance::of(&self.owners, &owner(), limit)),
+                    .map(|limit| Allowance::of(&self.owners, &owner(), limit, &self.clock)),
             ),
         ];
         let mut verdicts =
@@ -144,7 +147,7 @@ fn too_many(limit: &str, explanation: &str) -> Result<(), Failure> {
 }
 
 /// Whoever has one IPv6 address has its whole /64.
-pub(crate) fn network(address: IpAddr) -> IpAddr {
+pub(crate) fn network_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         v4 => v4,

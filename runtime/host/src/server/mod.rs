@@ -1,12 +1,24 @@
 //! A host's life: start, serve, drain, stop.
 
-use std::{fs, io, net::SocketAddr};
+mod reload;
+mod served_shard;
+mod upgrade;
+
+use std::{fs, io, net::SocketAddr, sync::Arc};
 
 use actix::System;
-use agtp_agent::Library;
+use agtp_agent::{Library, hosting::Clock};
+use agtp_core::{
+    error::Error,
+    files::{Deployment, web_url},
+};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Deployment, Error, host::Host, net::Listener};
+pub(crate) use self::served_shard::ServedShard;
+use crate::{
+    admin::Admin,
+    net::{ConnectionTable, Ingress, Listener},
+};
 
 /// A host that is ready to run.
 #[derive(Debug)]
@@ -60,40 +72,24 @@ impl Server {
             |cause: io::Error| Error::Refused(format!("cannot listen for signals: {cause}"));
         let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;
-
         let mut hangup = signal(SignalKind::hangup()).map_err(no_signals)?;
-        let host = Host::open(&self.deployment, &self.library, Default::default()).await?;
-        host.start_background()?;
-        let address = Listener::start(&host, self.listen.unwrap_or(host.setup().config.listen()))?;
-        let note = |file: &std::path::Path, address: SocketAddr| {
-            fs::write(file, format!("{address}\n")).map_err(|cause| Error::unwritable(file, &cause))
-        };
-        let mut listening =
-            Listening { address: *host.address.get_or_init(|| address), admin: None, http: None };
-        #[cfg(feature = "quic")]
-        if host.setup().config.server.quic && !self.speaks_only_agtp {
-            crate::net::quic::start(&host, address)?;
-        }
-        #[cfg(feature = "http")]
-        if let Some(address) = host.setup().config.http.listen.filter(|_| !self.speaks_only_agtp) {
-            let address = crate::bridges::http::start(&host, address)?;
-            listening.http = Some(crate::net::web::url(*host.http_address.get_or_init(|| address)));
-        }
-        if let Some(address) = host.setup().config.admin.listen.filter(|_| !self.speaks_only_agtp) {
-            let address = crate::admin::start(&host, address)?;
-            listening.admin = Some(crate::net::web::url(address));
-            note(&self.deployment.admin_address_file(), address)?;
-            tracing::info!(%address, "the console is on; `agtp-host console` gives a link to it");
-        }
-        let address_file = self.deployment.address_file();
-        note(&address_file, address)?;
 
-        tracing::info!(server_id = %host.server_id, agent_id = %host.agent_id, "ready");
+        let served =
+            ServedShard::open_first(&self.deployment, &self.library, Clock::default()).await?;
+        let ServedShard { node, shard, features, .. } = &served;
+        let connections = ConnectionTable::new(node.limits(), node.clock());
+        node.on_retirement({
+            let connections = Arc::clone(&connections);
+            move |agent| connections.revoke(agent)
+        });
+        served.start()?;
+        let listening = self.start_listeners(&served, &connections)?;
+        tracing::info!(server_id = %node.server_id(), agent_id = %shard.host_id(), "ready");
         ready(listening);
 
         let reload_on_request = async {
             while hangup.recv().await.is_some() {
-                match host.reload(&self.library).await {
+                match served.reload(&self.library).await {
                     Ok(()) => tracing::info!("reloaded"),
                     Err(cause) => {
                         tracing::error!(cause = ?cause.to_string(), "the reload was refused, and the old set is still serving")
@@ -108,23 +104,68 @@ impl Server {
                 _ = interrupt.recv() => {}
             }
             tracing::info!("draining");
-            let _ = host.stopping.set(());
-            let limits = &host.limits;
-            let grace = limits.handler_seconds.duration() + limits.stall_seconds.duration();
-            let drained = async {
-                tokio::join!(host.places.drain(), host.reminders.drain(), host.courier.drain())
-            };
-            if tokio::time::timeout(grace, drained).await.is_err() {
+            let _ = node.stopping().set(());
+            let grace =
+                node.limits().handler_seconds.duration() + node.limits().stall_seconds.duration();
+            let drained = async { tokio::join!(connections.drain(), features.drain()) };
+            if node.clock().timeout(grace, drained).await.is_none() {
                 tracing::warn!("stopping with requests unanswered");
             }
         };
         let outcome = tokio::select! {
-            failed = host.store.ended() => failed,
-            () = stop_gently => host.close_store(),
+            failed = shard.ended() => failed,
+            () = stop_gently => shard.close(),
         };
         // A file that stays behind does no harm: readers also check the store's lock.
-        let _ = fs::remove_file(address_file);
-        host.registry.stop();
+        let _ = fs::remove_file(self.deployment.address_file());
+        node.arbiters().stop();
         Ok(outcome?)
+    }
+
+    /// Binds every listener, and writes the files by which commands find them.
+    fn start_listeners(
+        &self,
+        served: &ServedShard,
+        connections: &Arc<ConnectionTable>,
+    ) -> Result<Listening, Error> {
+        let ServedShard { node, shard, features, pipeline, .. } = served;
+        let ingress = Arc::new(Ingress {
+            node: Arc::clone(node),
+            shard: Arc::clone(shard),
+            pipeline: Arc::clone(pipeline),
+            connections: Arc::clone(connections),
+        });
+        let config = &shard.setup().config;
+        let write_address = |file: &std::path::Path, address: SocketAddr| {
+            fs::write(file, format!("{address}\n")).map_err(|cause| Error::unwritable(file, &cause))
+        };
+        let address = Listener::start(&ingress, self.listen.unwrap_or(config.listen()))?;
+        node.listeners().agtp.get_or_init(|| address);
+        let mut listening = Listening { address, admin: None, http: None };
+        #[cfg(feature = "quic")]
+        if config.server.quic && !self.speaks_only_agtp {
+            crate::net::quic::start(&ingress, address)?;
+        }
+        #[cfg(feature = "http")]
+        if let Some(address) = config.http.listen.filter(|_| !self.speaks_only_agtp) {
+            let address = crate::bridges::http::start(&ingress, address)?;
+            listening.http = Some(web_url(*node.listeners().http.get_or_init(|| address)));
+        }
+        if let Some(address) = config.admin.listen.filter(|_| !self.speaks_only_agtp) {
+            let admin = Admin {
+                node: Arc::clone(node),
+                shard: Arc::clone(shard),
+                pipeline: Arc::clone(pipeline),
+                connections: Arc::clone(connections),
+                identity: Arc::clone(&features.identity),
+                reminders: Arc::clone(&features.reminders),
+            };
+            let address = crate::admin::start(&Arc::new(admin), address)?;
+            listening.admin = Some(web_url(address));
+            write_address(&self.deployment.admin_address_file(), address)?;
+            tracing::info!(%address, "the console is on; `agtp-host console` gives a link to it");
+        }
+        write_address(&self.deployment.address_file(), address)?;
+        Ok(listening)
     }
 }

@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use agtp_agent::{CallError, DeclaredError, Endpoint};
+use agtp_core::request::{Certificate, Source};
 use agtp_model::{AgentId, Failure, PublicKey, ScopeSet, json};
 use agtp_wire::{HeaderValue, Request, Response, header, is_success};
 use serde::{Serialize, de::DeserializeOwned};
@@ -10,7 +11,6 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::TestHost;
-use crate::pipeline::{self, Certificate, Peer};
 
 /// Calls a [`TestHost`] under one identity, claiming its whole grant.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl<'h> TestCaller<'h> {
             return Self {
                 host,
                 agent: None,
-                key: Some(host.host().registrar.public_key()),
+                key: Some(host.served().node.registrar().public_key()),
                 headers: Vec::new(),
             };
         }
@@ -103,18 +103,18 @@ impl<'h> TestCaller<'h> {
         request: Request,
         mut on_chunk: impl FnMut(Value),
     ) -> Result<Value, CallError> {
-        let (host, (listener, mut messages)) = (self.host.host(), mpsc::channel(1));
-        let peer = Peer::Remote {
+        let served = self.host.served();
+        let (listener, mut messages) = mpsc::channel(1);
+        let source = Source::Remote {
             address: Ipv4Addr::LOCALHOST.into(),
             certificate: self.key.map_or(Certificate::Absent, Certificate::Ed25519),
             vouched: None,
         };
-        let arbiter = host.registry.arbiter().clone();
-        arbiter.spawn_fn(move || {
-            actix_rt::spawn(async move {
-                let sealed = pipeline::handle(&host, &peer, request, Some(&listener)).await?;
-                listener.send(sealed.outgoing).await.ok()
-            });
+        let pipeline = served.pipeline;
+        served.node.arbiters().spawn(async move || {
+            if let Some(sealed) = pipeline.handle(&source, request, &listener).await {
+                let _ = listener.send(sealed.outgoing).await;
+            }
         });
         let stopped =
             || Failure::new(503, "host-stopped", "the test host stopped before it answered");

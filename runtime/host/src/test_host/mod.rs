@@ -7,15 +7,16 @@ mod thread;
 use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use agtp_agent::{Kind, Library, hosting::Clock};
+use agtp_core::{directory::Agent, files::NewAgent, rows::record_stream, shard::entry_line};
 use agtp_model::{AgentId, Invalid};
 use agtp_wire::signed::{ChainVerifier, KeySet, Record};
-pub use caller::TestCaller;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use self::caller::TestCaller;
 use self::thread::HostThread;
-use crate::{Deployment, NewAgent, host::Host, rows};
+use crate::server::ServedShard;
 
 /// Says which agents a [`TestHost`] has. Its methods panic on a mistake, as a test should.
 #[must_use]
@@ -88,7 +89,7 @@ impl TestHostBuilder {
 
     fn lay_out(&self) -> Result<TempDir, Box<dyn std::error::Error>> {
         let folder = tempfile::tempdir()?;
-        let deployment = Deployment::init(folder.path())?;
+        let deployment = crate::deployment::init(folder.path())?;
         fs::write(deployment.config_file(), &self.config)?;
         for part in ["endpoints", "handlers", "agtp-recipes.toml"] {
             if let Some(source) = self
@@ -101,12 +102,10 @@ impl TestHostBuilder {
             }
         }
         for (name, (kind, scope, settings)) in &self.agents {
-            let new = NewAgent {
-                kind: kind.clone(),
-                scope: scope.parse()?,
-                ..NewAgent::named(name.parse()?)
-            };
-            deployment.create_agent(&new, &self.library)?;
+            let mut new = NewAgent::named(name.parse()?);
+            new.kind = kind.clone();
+            new.scope = scope.parse()?;
+            crate::deployment::create_agent(&deployment, &new, &self.library)?;
             let mut hosting = serde_json::json!({"kind": kind, "settings": settings});
             hosting
                 .as_object_mut()
@@ -149,11 +148,9 @@ impl TestHost {
     /// Deadlines and idle times move too; a handler's own sleeps do not.
     pub async fn advance(&self, time: Duration) {
         self.clock.advance(time);
-        let host = self.host();
-        host.timers.caught_up(&host, self.clock.now()).await;
-        host.courier.idle().await;
-        host.reminders.caught_up(&host, self.clock.now()).await;
-        host.courier.idle().await;
+        let served = self.served();
+        served.shard.timers_caught_up(self.clock.now()).await;
+        served.features.caught_up(self.clock.now()).await;
     }
 
     /// Stops the host with no warning to its handlers, lets `downtime` pass, and starts it again.
@@ -184,13 +181,15 @@ impl TestHost {
     /// An agent's records, oldest first. It panics unless every signature and link holds.
     #[track_caller]
     pub fn audit(&self, name: &str) -> Vec<Record> {
-        let (host, id) = (self.host(), self.id(name));
-        let keys = KeySet::from_iter([host.keys().signer.public_key()]);
+        let shard = self.served().shard;
+        let id = self.id(name);
+        let keys = KeySet::from_iter([shard.keyring().signer.public_key()]);
         let read = || {
-            let (mut chain, mut records) = (ChainVerifier::<Record>::new(id, &keys), Vec::new());
-            host.store.barrier().wait()?;
-            while let Some((_, entry)) = host.store.entry(rows::records(id), chain.length() + 1)? {
-                records.push((*chain.push(&crate::history::line(&entry)?)?).clone());
+            let mut chain = ChainVerifier::<Record>::new(id, &keys);
+            let mut records = Vec::new();
+            for sequence in 1..=shard.log().length(record_stream(id))? {
+                let (_, entry) = shard.log().entry(record_stream(id), sequence)?;
+                records.push((*chain.push(&entry_line(&entry)?)?).clone());
             }
             Ok::<_, Box<dyn std::error::Error>>(records)
         };
@@ -198,14 +197,18 @@ impl TestHost {
     }
 
     #[track_caller]
-    fn agent(&self, name: &str) -> Arc<crate::directory::Agent> {
-        let found = self.host().directory.view().named(name).ok().flatten();
+    fn agent(&self, name: &str) -> Arc<Agent> {
+        let found = self.served().shard.view().named(name).ok().flatten();
         found.unwrap_or_else(|| {
             panic!("the test host has no agent {name}; add it with `with`, `agent` or `grant`")
         })
     }
 
-    pub(crate) fn host(&self) -> Arc<Host> {
-        self.running.lock().as_ref().map(HostThread::host).expect("the test host failed to restart")
+    pub(crate) fn served(&self) -> ServedShard {
+        self.running
+            .lock()
+            .as_ref()
+            .map(HostThread::served)
+            .expect("the test host failed to restart")
     }
 }

@@ -9,7 +9,10 @@ use std::path::PathBuf;
 use agtp_agent::Library;
 use agtp_client::Call;
 use agtp_model::{AgentName, ScopeSet};
-use agtp_server::{AgentFiles, AtRest, Deployment, NewAgent};
+use agtp_server::{
+    AgentFiles, Deployment, NewAgent,
+    deployment::{self, AtRest},
+};
 use clap::{Args, Subcommand};
 pub(super) use roster::{Roster, listed};
 use serde_json::json;
@@ -98,10 +101,11 @@ impl Agent {
             Self::Show(One { name, dir }) => {
                 let roster = Roster::of(dir, library)?;
                 let agent = roster.one(&name).await?;
-                let (endpoints, reminders) =
-                    (roster.endpoints(&agent).await?, roster.reminders(&agent).await?);
+                let endpoints = roster.endpoints(&agent).await?;
+                let reminders = roster.reminders(&agent).await?;
                 let mut all = json!(agent);
-                (all["endpoints"], all["reminders"]) = (json!(endpoints), json!(reminders));
+                all["endpoints"] = json!(endpoints);
+                all["reminders"] = json!(reminders);
                 output.result(&all, || show::one(&agent, &endpoints, &reminders));
             }
             Self::Restart(One { name, dir }) => {
@@ -120,13 +124,18 @@ impl Agent {
 impl New {
     async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
         let mut new = NewAgent::named(self.name);
-        (new.kind, new.scope, new.keyless) =
-            (self.kind, self.scope.unwrap_or_default(), self.keyless);
-        (new.owner, new.description, new.zone) = (self.owner, self.description, self.zone);
-        (new.log_anchored, new.domain, new.merchant) =
-            (self.log_anchored, self.domain, self.merchant);
+        new.kind = self.kind;
+        new.scope = self.scope.unwrap_or_default();
+        new.keyless = self.keyless;
+        new.owner = self.owner;
+        new.description = self.description;
+        new.zone = self.zone;
+        new.log_anchored = self.log_anchored;
+        new.domain = self.domain;
+        new.merchant = self.merchant;
         let files = create(&Deployment::open(self.dir)?, &new, library).await?;
-        let (name, id) = (&files.profile.name, files.profile.id);
+        let name = &files.profile.name;
+        let id = files.profile.id;
         output.result(&json!({"name": name, "agent_id": id}), || vec![format!("{name}  {id}")]);
         Ok(())
     }
@@ -141,10 +150,10 @@ pub(super) async fn create(
     // Only a running host can enter it in the log, and `connect::local` says so.
     if !deployment.is_served() && !new.log_anchored {
         AtRest::open(deployment, library)?.check_name_is_free(&new.name)?;
-        return Ok(deployment.create_agent(new, library)?);
+        return Ok(deployment::create_agent(deployment, new, library)?);
     }
     let registrar = connect::local(deployment, "registrar")?;
-    let files = deployment.create_agent(new, library)?;
+    let files = deployment::create_agent(deployment, new, library)?;
     let body = json!({"name": new.name, "kind": files.kind, "genesis": files.genesis.document(), "document": files.document.document()});
     match registrar
         .send(&Call::new("REGISTER", "/agents".parse()?).json(&body))

@@ -47,7 +47,8 @@ impl SuspendDomain {
         let (client, call) = self
             .order
             .prepare("DEACTIVATE", &format!("/domains/{}", encode_segment(&self.domain)))?;
-        let (mut suspended, mut has_more) = (Vec::new(), true);
+        let mut suspended = Vec::new();
+        let mut has_more = true;
         while has_more {
             let page = client.send(&call).await?.success()?.json()?;
             let more = page["suspended"].as_array().cloned().unwrap_or_default();

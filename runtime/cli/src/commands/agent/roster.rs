@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use agtp_agent::Library;
 use agtp_client::{Call, Client, Error};
 use agtp_model::{AgentName, Invalid};
-use agtp_server::{AgentSummary, AtRest, Deployment, ReminderSummary};
+use agtp_server::{AgentSummary, Deployment, ReminderSummary, deployment::AtRest};
 use agtp_wire::{Uri, header};
 use serde_json::Value;
 

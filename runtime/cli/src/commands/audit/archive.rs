@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use agtp_model::{Period, Timestamp};
-use agtp_server::{Archived, Deployment};
+use agtp_server::{
+    Deployment,
+    deployment::{self, Archived},
+};
 use clap::Args;
 use serde_json::json;
 
@@ -35,14 +38,22 @@ impl Archive {
         let age = i64::try_from(self.older_than.get().as_micros()).unwrap_or(i64::MAX);
         let before =
             Timestamp::from_unix_micros(Timestamp::now().unix_micros().saturating_sub(age));
-        report("archived", Deployment::open(self.dir)?.archive(&self.to, before)?, output);
+        report(
+            "archived",
+            deployment::archive(&Deployment::open(self.dir)?, &self.to, before)?,
+            output,
+        );
         Ok(())
     }
 }
 
 impl Unarchive {
     pub(super) fn run(self, output: Output) -> Result<(), Stop> {
-        report("brought back", Deployment::open(self.dir)?.unarchive(&self.from)?, output);
+        report(
+            "brought back",
+            deployment::unarchive(&Deployment::open(self.dir)?, &self.from)?,
+            output,
+        );
         Ok(())
     }
 }

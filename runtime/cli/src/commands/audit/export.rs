@@ -73,9 +73,11 @@ impl FilterFlags {
         let mut filter = Filter::default();
         filter.agent_id = agent_id(client, uri, self.agent.as_deref().or(uri.agent())).await?;
         filter.caller_agent_id = agent_id(client, uri, self.caller.as_deref()).await?;
-        (filter.method, filter.status) =
-            (self.method.map(|method| method.to_uppercase()), self.status);
-        (filter.task, filter.since, filter.until) = (self.task, self.since, self.until);
+        filter.method = self.method.map(|method| method.to_uppercase());
+        filter.status = self.status;
+        filter.task = self.task;
+        filter.since = self.since;
+        filter.until = self.until;
         Ok(filter)
     }
 }
@@ -94,7 +96,8 @@ impl Export {
             true => export.to_csv(&self.out, &mut progress()).await,
             false => export.to_lines(&self.out, &mut progress()).await,
         }?;
-        let (entries, size) = (exported.entries, exported.checkpoint.size());
+        let entries = exported.entries;
+        let size = exported.checkpoint.size();
         if exported.archived > 0 {
             output.note(format!(
                 "{} records are archived, so what they say is not in the file",

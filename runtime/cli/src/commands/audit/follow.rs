@@ -52,7 +52,8 @@ impl Follow {
         filter.kind =
             Some(if self.records || is_about_records { Kind::Record } else { Kind::Event });
         let end = client.checkpoint(&self.uri).await?.0.size();
-        let (mut from, mut left) = (self.from.unwrap_or(end), self.limit.unwrap_or(u64::MAX));
+        let mut from = self.from.unwrap_or(end);
+        let mut left = self.limit.unwrap_or(u64::MAX);
         if from > end {
             return Err(Stop::Failed(format!(
                 "the log has only {end} entries; check --from, and whether the host has lost its tail"

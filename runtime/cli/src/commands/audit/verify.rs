@@ -48,7 +48,8 @@ pub(crate) struct Verify {
 
 impl Verify {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
-        let (evidence, path) = (self.evidence()?, Path::new(&self.subject));
+        let evidence = self.evidence()?;
+        let path = Path::new(&self.subject);
         if self.request.is_some() || self.response.is_some() {
             return self.check_receipt(&evidence, output);
         }
@@ -91,11 +92,9 @@ impl Verify {
     }
 
     async fn export_and_verify(&self, uri: &Uri, evidence: &Evidence) -> Result<Report, Stop> {
-        let (client, file, mut filter) = (
-            self.host.client(uri, ProofBy::Signature)?,
-            tempfile::NamedTempFile::new()?,
-            Filter::default(),
-        );
+        let client = self.host.client(uri, ProofBy::Signature)?;
+        let file = tempfile::NamedTempFile::new()?;
+        let mut filter = Filter::default();
         filter.agent_id = agent_id(&client, uri, uri.agent()).await?;
         agtp_audit::Export::new(&client, uri, filter)
             .to_lines(file.path(), &mut progress())
@@ -117,8 +116,9 @@ impl Verify {
             };
             path.as_ref().map(read).transpose()
         };
-        let (request, response, entry) =
-            (read(&self.request)?, read(&self.response)?, SignedEntry::parse(receipt)?);
+        let request = read(&self.request)?;
+        let response = read(&self.response)?;
+        let entry = SignedEntry::parse(receipt)?;
         let bodies = || {
             agtp_audit::check_bodies(
                 &entry.payload::<Record>()?,

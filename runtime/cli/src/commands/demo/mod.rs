@@ -4,7 +4,7 @@ mod child;
 mod tour;
 
 use agtp_agent::Library;
-use agtp_server::Deployment;
+use agtp_server::deployment;
 use clap::Args;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,13 +21,13 @@ pub(crate) struct Demo {
 
 impl Demo {
     pub(super) async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let mut stopped = std::pin::pin!(async {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         });
         let folder = tempfile::Builder::new().prefix("agtp-demo-").tempdir()?;
-        let tour = Tour::new(Deployment::init(folder.path())?, output);
+        let tour = Tour::new(deployment::init(folder.path())?, output);
         let host = tokio::select! {
             host = tour.run(library) => host?,
             () = &mut stopped => return Err(Stop::Failed("the tour was interrupted".to_owned())),

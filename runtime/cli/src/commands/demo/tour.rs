@@ -108,7 +108,8 @@ impl Tour {
         library: &Library,
     ) -> Result<(), Stop> {
         let mut new = NewAgent::named(name.parse()?);
-        (new.kind, new.scope) = (kind.map(String::from), scope.parse()?);
+        new.kind = kind.map(String::from);
+        new.scope = scope.parse()?;
         let id = agent::create(&self.deployment, &new, library).await?.profile.id;
         let role =
             kind.map_or(format!("may claim {scope}"), |kind| format!("serves the kind {kind}"));
@@ -146,8 +147,9 @@ impl Tour {
         let call =
             self.task.iter().fold(call, |call, task| call.header(agtp_wire::header::TASK_ID, task));
         let reply = connect::local(&self.deployment, caller)?.send(&call).await?;
-        let (status, audit_id, got) =
-            (reply.response().status, reply.record().audit_id(), reply.json()?);
+        let status = reply.response().status;
+        let audit_id = reply.record().audit_id();
+        let got = reply.json()?;
         self.receipts.insert(audit_id);
         let gist = match (reply.failure(), got["event_type"].as_str(), got.as_array()) {
             (Some(failure), ..) => failure.to_string(),
@@ -186,7 +188,8 @@ impl Tour {
     }
 
     async fn audit(&mut self) -> Result<(), Stop> {
-        let (auditor, root) = (connect::local(&self.deployment, "operator")?, "/".parse()?);
+        let auditor = connect::local(&self.deployment, "operator")?;
+        let root = "/".parse()?;
         let given = self.receipts.len();
         // Whatever the host answers itself, its receipt names the host's own agent.
         let own = auditor.send(&Call::new("DESCRIBE", "/".parse()?)).await?.record().agent_id;

@@ -1,16 +1,15 @@
 //! A2A 1.0 over JSON-RPC: an Agent Card, and `SendMessage`, whose task ends with its reply.
 
+use agtp_core::{
+    ids::new_id,
+    node::FREE_BYTES,
+    request::{ParsedBody, body_lane},
+};
+use agtp_features::delegation::a2a;
 use agtp_wire::{HeaderValue, header, is_success};
 use serde_json::{Value, json};
 
-use super::{Answer, reply, visit::Visit};
-use crate::{
-    bridges::a2a,
-    pipeline::{
-        FREE_BYTES,
-        body::{self, Parsed},
-    },
-};
+use super::{Answer, reply, request::HttpRequest};
 
 const FORWARDED: [&str; 6] = [
     header::AUTHORITY_SCOPE,
@@ -24,17 +23,17 @@ const PARSE_ERROR: i32 = -32700;
 const INVALID_PARAMS: i32 = -32602;
 const UNSUPPORTED_OPERATION: i32 = -32004;
 
-pub(super) async fn card(visit: &Visit, agent: &str) -> Answer {
-    match visit.request("DISCOVER", &format!("/agents/{agent}?format=agent-card"), &[]) {
-        Ok(request) => visit.submit(request).next().await.map(reply::whole),
-        Err(failure) => visit.visitor.refuse(failure).await,
+pub(crate) async fn card(http: &HttpRequest, agent: &str) -> Answer {
+    match http.request("DISCOVER", &format!("/agents/{agent}?format=agent-card"), &[]) {
+        Ok(request) => http.submit(request).next().await.map(reply::whole),
+        Err(failure) => http.connection.refuse(failure).await,
     }
 }
 
-pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
-    let (mut call, charge) = match visit.parse_body().await {
-        Ok(Parsed { value, charge }) => (value.unwrap_or_default(), charge),
-        Err(no_room) => return visit.visitor.refuse(no_room).await,
+pub(crate) async fn respond(http: &HttpRequest, agent: &str) -> Answer {
+    let (mut call, reservation) = match http.parse_body().await {
+        Ok(ParsedBody { value, reservation }) => (value.unwrap_or_default(), reservation),
+        Err(no_room) => return http.connection.refuse(no_room).await,
     };
     let message = call.pointer_mut("/params/message").map(Value::take).unwrap_or_default();
     let call_id = call.get("id").filter(|id| id.is_string() || id.is_number()).cloned();
@@ -60,24 +59,24 @@ pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
             );
         }
     };
-    let mut request = match visit.request("EXECUTE", &format!("/agents/{agent}"), &FORWARDED) {
+    let mut request = match http.request("EXECUTE", &format!("/agents/{agent}"), &FORWARDED) {
         Ok(request) => request,
         Err(failure) => return refuse(INVALID_PARAMS, &failure.explanation),
     };
     // A conversation is a session, and one that the client has not named begins with this task.
-    let context = &field("contextId").map_or_else(crate::host::new_id, String::from);
+    let context = &field("contextId").map_or_else(new_id, String::from);
     request.headers.set(header::TASK_ID, HeaderValue::escaped(id));
     request.headers.set(header::SESSION_ID, HeaderValue::escaped(context));
     let task = Value::from_iter([("id", json!(id)), ("message", message)]);
     let write = move || {
         let text = a2a::carrying(task).to_string();
         // The pipeline charges for the message anew.
-        drop((call, charge));
+        drop((call, reservation));
         text.into()
     };
-    request.body = body::lane(true).run_if(visit.body.len() > FREE_BYTES, write).await;
+    request.body = body_lane(true).run_if(http.body.len() > FREE_BYTES, write).await;
 
-    let (response, _charge) = visit.submit(request).next().await?;
+    let (response, _reservation) = http.submit(request).next().await?;
     let mut body = crate::bridges::read_reply(&response.body);
     let mut task = match response.status {
         200 => a2a::completed(
@@ -91,7 +90,8 @@ pub(super) async fn respond(visit: &Visit, agent: &str) -> Answer {
                 _ if body["side_effects"] == "none" && status < 500 => "TASK_STATE_REJECTED",
                 _ => "TASK_STATE_FAILED",
             };
-            let told = json!({"messageId": crate::host::new_id(), "role": "ROLE_AGENT", "parts": [{"data": body}]});
+            let told =
+                json!({"messageId": new_id(), "role": "ROLE_AGENT", "parts": [{"data": body}]});
             json!({"id": id, "contextId": context, "status": {"state": state, "message": told}})
         }
     };

@@ -1,13 +1,17 @@
 //! Who an HTTP client is, by its bearer token.
 
+use agtp_core::{
+    files::{TokenKind, bearer_token, is_own_token},
+    setup::Setup,
+};
 use agtp_model::Failure;
 use agtp_wire::header;
 use hyper::{Method, http::request::Parts};
 
-use super::{Visitor, visit::AGTP_METHOD};
-use crate::{TokenKind, access_tokens, pipeline::token_required, setup::Setup};
+use super::{HttpConnection, request::AGTP_METHOD};
+use crate::pipeline::token_required;
 
-pub(super) enum Client {
+pub(crate) enum Client {
     /// It has no token, and may discover what anyone may.
     Stranger,
     /// It acts as the gateway's agent.
@@ -16,25 +20,29 @@ pub(super) enum Client {
 
 impl Client {
     /// No refusal quotes any of the token.
-    pub(super) async fn identify(
-        visitor: &Visitor,
+    pub(crate) async fn identify(
+        connection: &HttpConnection,
         setup: &Setup,
         head: &Parts,
     ) -> Result<Self, Failure> {
         let authorization =
             head.headers.get(header::AUTHORIZATION).map(|value| value.to_str().unwrap_or_default());
-        let token = access_tokens::bearer(authorization.unwrap_or_default());
+        let token = bearer_token(authorization.unwrap_or_default());
+        let clock = connection.ingress.node.clock();
         let principal = match (authorization, &setup.oauth) {
-            _ if access_tokens::is_own(token) => {
-                visitor
-                    .host
-                    .deployment
-                    .check_token(TokenKind::Gateway, token)
+            _ if is_own_token(token) => {
+                connection
+                    .ingress
+                    .node
+                    .deployment()
+                    .check_token(TokenKind::Gateway, token, clock.now())
                     .ok_or_else(|| invalid(setup))?
                     .principal
             }
-            (Some(authorization), Some(oauth)) => Some(oauth.principal(authorization).await?),
-            _ if !setup.config.http.needs_token(Some(visitor.bound)) => None,
+            (Some(authorization), Some(oauth)) => {
+                Some(oauth.principal(authorization, clock).await?)
+            }
+            _ if !setup.config.http.needs_token(Some(connection.bound)) => None,
             (Some(_), None) => return Err(invalid(setup)),
             (None, _) if may_be_discovery(head) => return Ok(Self::Stranger),
             (None, _) => return Err(token_required(setup)),

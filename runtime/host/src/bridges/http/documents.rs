@@ -1,13 +1,18 @@
 //! How an HTTP client finds its way: `/.well-known/agtp` and `/openapi.json`.
 
+use agtp_core::{files::reachable, setup::Setup};
 use serde_json::{Value, json};
 
-use super::{Answer, Response, Visitor, reply, visit::Visit};
-use crate::{deployment::reachable, setup::Setup};
+use super::{Answer, HttpConnection, Response, reply, request::HttpRequest};
+use crate::net::Ingress;
 
 /// It is advisory: a client checks the host's keys as it would have anyway.
-pub(super) fn bootstrap(Visitor { host, .. }: &Visitor, Setup { config, .. }: &Setup) -> Response {
-    let address = reachable(host.address.get().copied().unwrap_or(config.listen()));
+pub(crate) fn bootstrap(
+    HttpConnection { ingress, .. }: &HttpConnection,
+    Setup { config, .. }: &Setup,
+) -> Response {
+    let address =
+        reachable(ingress.node.listeners().agtp.get().copied().unwrap_or(config.listen()));
     let first_host =
         config.http.hosts.first().and_then(|host| {
             Some(host.parse::<hyper::http::uri::Authority>().ok()?.host().to_owned())
@@ -23,34 +28,35 @@ pub(super) fn bootstrap(Visitor { host, .. }: &Visitor, Setup { config, .. }: &S
         "endpoint": format!("agtp://{place}"),
         "namespace_root": format!("agtp://{place}/agents"),
         "verification": {"dns_anchor": null, "log_anchor": format!("agtp://{place}")},
-        "issuer": format!("agtp://{}", host.server_id.trim_start_matches("agtp://")),
-        "discovery": {"well_known_updated_at": host.directory.view().revision().updated},
+        "issuer": format!("agtp://{}", ingress.node.server_id().trim_start_matches("agtp://")),
+        "discovery": {"well_known_updated_at": ingress.shard.view().revision().updated},
     }))
 }
 
 /// From the manifest as this client is shown it.
-pub(super) async fn openapi(visit: &Visit) -> Answer {
-    let host = &visit.visitor.host;
+pub(crate) async fn openapi(http: &HttpRequest) -> Answer {
+    let ingress = &http.connection.ingress;
     let manifest =
-        visit.submit(visit.request("DISCOVER", "/?format=manifest", &[]).ok()?).next().await?;
+        http.submit(http.request("DISCOVER", "/?format=manifest", &[]).ok()?).next().await?;
     if manifest.0.status != 200 {
         return Some(reply::whole(manifest));
     }
-    let export = move |host: &crate::host::Host| {
-        let (manifest, setup) =
-            (serde_json::from_slice::<Value>(&manifest.0.body).unwrap_or_default(), host.setup());
+    let export = move |ingress: &Ingress| {
+        let manifest = serde_json::from_slice::<Value>(&manifest.0.body).unwrap_or_default();
+        let setup = ingress.shard.setup();
         let listed = manifest["endpoints"]
             .as_array()
             .into_iter()
             .flatten()
             .filter(|endpoint| endpoint["tier"] == "B");
-        let url = setup.config.http_url(host.http_address.get().copied()).unwrap_or_default();
+        let url =
+            setup.config.http_url(ingress.node.listeners().http.get().copied()).unwrap_or_default();
         Ok(reply::document(&agtp_openapi::export_for_gateway(
-            &host.server_id,
+            ingress.node.server_id(),
             &Vec::from_iter(listed.cloned()),
             &url,
             setup.config.http.needs_token(None) || setup.oauth.is_some(),
         )))
     };
-    host.work_slowly(false, export).await.ok()
+    ingress.node.run_blocking(false, ingress, export).await.ok()
 }

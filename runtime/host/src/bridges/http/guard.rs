@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use agtp_core::files::Config;
 use agtp_model::Failure;
 use hyper::{
     HeaderMap, Request,
@@ -10,21 +11,22 @@ use hyper::{
 };
 
 use super::{Response, reply};
-use crate::deployment::Config;
 
 /// An address cannot be rebound, but a name can, so only listed names are served.
-pub(super) fn check_site<B>(
+pub(crate) fn check_site<B>(
     config: &Config,
     bound: SocketAddr,
     request: &Request<B>,
 ) -> Result<(), Failure> {
-    let (headers, http) = (request.headers(), &config.http);
+    let headers = request.headers();
+    let http = &config.http;
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let named = text("host")
         .filter(|_| headers.get_all(header::HOST).iter().count() == 1)
         .and_then(|host| host.parse::<Authority>().ok());
     let is_ours = named.as_ref().is_some_and(|named| {
-        let (name, is_public) = (named.host(), http.is_public(bound));
+        let name = named.host();
+        let is_public = http.is_public(bound);
         let mut listed = http.hosts.iter().chain(config.server.domain.iter().filter(|_| is_public));
         name.eq_ignore_ascii_case("localhost")
             || name
@@ -52,7 +54,7 @@ pub(super) fn check_site<B>(
     })
 }
 
-pub(super) fn preflight(asked: &HeaderMap) -> Response {
+pub(crate) fn preflight(asked: &HeaderMap) -> Response {
     let mut response = reply::bare(204);
     let pairs = [
         (header::ACCESS_CONTROL_REQUEST_METHOD, header::ACCESS_CONTROL_ALLOW_METHODS),
@@ -65,7 +67,7 @@ pub(super) fn preflight(asked: &HeaderMap) -> Response {
 }
 
 /// For an origin that is listed.
-pub(super) fn share_with(origin: &HeaderValue, response: &mut Response) {
+pub(crate) fn share_with(origin: &HeaderValue, response: &mut Response) {
     let headers = response.headers_mut();
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
     headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("*"));

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use agtp_core::{
+    node::{FREE_BYTES, Reservation},
+    request::{ParsedBody, body_lane, unreadable_body},
+};
 use agtp_model::{Failure, json};
 use agtp_wire::{HeaderValue, header};
 use bytes::Bytes;
@@ -13,14 +17,8 @@ use rmcp::transport::streamable_http_server::{
 };
 use serde_json::{Value, json};
 
-use super::{Answer, visit::Visit};
-use crate::{
-    bridges::mcp::{Door, Errand, Listed, TOOLS_CACHED, Tools},
-    pipeline::{
-        Charge, FREE_BYTES,
-        body::{self, Parsed},
-    },
-};
+use super::{Answer, request::HttpRequest};
+use crate::bridges::mcp::{BridgedRequest, Listed, RequestSender, TOOLS_CACHED, Tools};
 
 const REST_WEIGHT_MAX: usize = 1024 * 1024;
 
@@ -32,30 +30,32 @@ const FORWARDED: [&str; 5] = [
     header::ZONE_ID,
 ];
 
-pub(super) type Known = Arc<Cache<String, Arc<Listed>>>;
+pub(crate) type Known = Arc<Cache<String, Arc<Listed>>>;
 
-pub(super) fn known() -> Known {
+pub(crate) fn known() -> Known {
     Arc::new(Cache::new(TOOLS_CACHED))
 }
 
-/// A visit as the MCP library's way to the pipeline.
-struct Entrance {
-    visit: Visit,
+/// A http as the MCP library's way to the pipeline.
+struct HttpSender {
+    http: HttpRequest,
     /// Those of a large call. The library would buffer them many times over, so it never sees them.
     arguments: Mutex<Option<Value>>,
     /// For those, until they are text again.
-    charge: Mutex<Charge>,
+    reservation: Mutex<Reservation>,
 }
 
-pub(super) async fn respond(visit: Visit) -> Answer {
-    let (mut message, mut arguments, mut charge) = (visit.body.clone(), None, Charge::default());
+pub(crate) async fn respond(http: HttpRequest) -> Answer {
+    let mut message = http.body.clone();
+    let mut arguments = None;
+    let mut reservation = Reservation::default();
     if message.len() > FREE_BYTES {
-        match take_arguments(&visit).await {
-            Ok((rest, taken, held)) => (message, arguments, charge) = (rest, taken, held),
-            Err(failure) => return visit.visitor.refuse(failure).await,
+        match take_arguments(&http).await {
+            Ok((rest, taken, held)) => (message, arguments, reservation) = (rest, taken, held),
+            Err(failure) => return http.connection.refuse(failure).await,
         }
     }
-    let request = hyper::Request::from_parts(visit.head.clone(), Full::new(message));
+    let request = hyper::Request::from_parts(http.head.clone(), Full::new(message));
     // The listener has checked Host and Origin, and the size.
     let config =
         StreamableHttpServerConfig::default().disable_allowed_hosts().disable_allowed_origins();
@@ -63,47 +63,50 @@ pub(super) async fn respond(visit: Visit) -> Answer {
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .with_max_request_body_bytes(usize::MAX);
-    let known = Arc::clone(&visit.visitor.tools);
-    let door = Arc::new(Entrance { visit, arguments: arguments.into(), charge: charge.into() });
-    let tools = move || Ok(Tools { door: Arc::clone(&door), known: Arc::clone(&known) });
+    let known = Arc::clone(&http.connection.tools);
+    let sender =
+        Arc::new(HttpSender { http, arguments: arguments.into(), reservation: reservation.into() });
+    let tools = move || Ok(Tools { sender: Arc::clone(&sender), known: Arc::clone(&known) });
     let service =
         StreamableHttpService::new(tools, Arc::new(NeverSessionManager::default()), config);
     Some(service.handle(request).await)
 }
 
 /// A message without its arguments, those arguments, and the charge for them.
-async fn take_arguments(visit: &Visit) -> Result<(Bytes, Option<Value>, Charge), Failure> {
-    let Parsed { value, charge } = visit.parse_body().await?;
-    let mut message = value.map_err(body::unreadable)?;
+async fn take_arguments(
+    http: &HttpRequest,
+) -> Result<(Bytes, Option<Value>, Reservation), Failure> {
+    let ParsedBody { value, reservation } = http.parse_body().await?;
+    let mut message = value.map_err(unreadable_body)?;
     let arguments = message.pointer_mut("/params/arguments").filter(|given| given.is_object());
     let arguments = arguments.map(|given| std::mem::replace(given, json!({})));
     if json::is_heavier_than(&message, REST_WEIGHT_MAX) {
         let explanation = "only a tool's arguments may be this large; send less beside them";
         return Err(Failure::new(400, "body-too-large", explanation));
     }
-    Ok((message.to_string().into(), arguments, charge))
+    Ok((message.to_string().into(), arguments, reservation))
 }
 
-impl Door for Arc<Entrance> {
+impl RequestSender for Arc<HttpSender> {
     fn arguments(&self) -> Option<Value> {
         self.arguments.lock().take()
     }
 
     async fn send(
         &self,
-        Errand { method, target, body, headers }: Errand,
+        BridgedRequest { method, target, body, headers }: BridgedRequest,
     ) -> Result<agtp_wire::Response, Failure> {
-        let mut request = self.visit.request(&method, &target, &FORWARDED)?;
+        let mut request = self.http.request(&method, &target, &FORWARDED)?;
         headers
             .into_iter()
             .for_each(|(name, value)| request.headers.set(name, HeaderValue::escaped(value)));
         if !body.is_null() {
-            let is_large = self.visit.body.len() > FREE_BYTES;
-            request.body = body::lane(true).run_if(is_large, move || body.to_string().into()).await;
+            let is_large = self.http.body.len() > FREE_BYTES;
+            request.body = body_lane(true).run_if(is_large, move || body.to_string().into()).await;
             // The pipeline charges for them anew.
-            *self.charge.lock() = Charge::default();
+            *self.reservation.lock() = Reservation::default();
         }
-        let answered = self.visit.submit(request).next().await.map(|(response, _)| response);
+        let answered = self.http.submit(request).next().await.map(|(response, _)| response);
         answered.ok_or_else(|| {
             Failure::new(
                 503,

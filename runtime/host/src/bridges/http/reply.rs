@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use agtp_core::node::Reservation;
 use agtp_wire::{header, is_success};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -16,18 +17,17 @@ use hyper::{
 };
 use serde_json::{Value, json};
 
-use super::{Response, visit::Replies};
-use crate::pipeline::Charge;
+use super::{Response, request::Replies};
 
-pub(super) const EVENTS: &str = "text/event-stream";
+pub(crate) const EVENTS: &str = "text/event-stream";
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
-type Message = (agtp_wire::Response, Charge);
+type Message = (agtp_wire::Response, Reservation);
 
 /// Bytes that count against the host's memory until they have been written.
-struct Charged(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Charge);
+struct ReservedBytes(Bytes, #[expect(dead_code, reason = "it is held for its drop")] Reservation);
 
-impl AsRef<[u8]> for Charged {
+impl AsRef<[u8]> for ReservedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
@@ -49,21 +49,24 @@ fn status_of(agtp: u16) -> u16 {
     }
 }
 
-pub(super) fn bare(status: u16) -> Response {
+pub(crate) fn bare(status: u16) -> Response {
     with_body(status, Full::default())
 }
 
 /// A document that is derived from a response, and so has no receipt.
-pub(super) fn document(document: &Value) -> Response {
+pub(crate) fn document(document: &Value) -> Response {
     let mut response = with_body(200, Full::from(document.to_string()));
     response.headers_mut().insert(CONTENT_TYPE, JSON);
     response
 }
 
-pub(super) fn whole((from, charge): Message) -> Response {
-    let mut response =
-        with_body(status_of(from.status), Full::new(Bytes::from_owner(Charged(from.body, charge))));
-    let (headers, own) = (response.headers_mut(), from.headers.iter());
+pub(crate) fn whole((from, reservation): Message) -> Response {
+    let mut response = with_body(
+        status_of(from.status),
+        Full::new(Bytes::from_owner(ReservedBytes(from.body, reservation))),
+    );
+    let headers = response.headers_mut();
+    let own = from.headers.iter();
     headers.extend(own.filter_map(|(name, value)| {
         Some((name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value.as_bytes()).ok()?))
     }));
@@ -79,9 +82,9 @@ pub(super) fn whole((from, charge): Message) -> Response {
 }
 
 /// Each chunk is an event. Then come the `result` or an `error`, and last the `receipt`.
-pub(super) fn events(first: Message, rest: Replies) -> Response {
+pub(crate) fn events(first: Message, rest: Replies) -> Response {
     let rest = stream::unfold(rest, |mut rest| async { Some((rest.next().await?, rest)) });
-    let frames = stream::iter([first]).chain(rest).map(|(message, charge)| {
+    let frames = stream::iter([first]).chain(rest).map(|(message, reservation)| {
         let text = match message.is_chunk() {
             true => event("chunk", &message.body),
             false => {
@@ -90,7 +93,7 @@ pub(super) fn events(first: Message, rest: Replies) -> Response {
                 event(if is_success(message.status) { "result" } else { "error" }, &message.body) + &event("receipt", receipt.to_string().as_bytes())
             }
         };
-        Ok::<_, Infallible>(Frame::data(Bytes::from_owner(Charged(text.into(), charge))))
+        Ok::<_, Infallible>(Frame::data(Bytes::from_owner(ReservedBytes(text.into(), reservation))))
     });
     let mut response = with_body(200, StreamBody::new(frames));
     response.headers_mut().extend([

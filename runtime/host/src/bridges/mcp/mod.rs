@@ -1,10 +1,11 @@
-//! Hosted agents as MCP tools. Each list and each call is one AGTP request by the client's agent.
+//! InternalCall agents as MCP tools. Each list and each call is one AGTP request by the client's agent.
 
 mod stdio;
 mod tool;
 
 use std::sync::Arc;
 
+use agtp_core::{failures::invalid, files::HOST};
 use agtp_model::{Failure, fill_path};
 use agtp_wire::{Response, header, is_success};
 use quick_cache::sync::Cache;
@@ -17,16 +18,15 @@ use rmcp::{
     service::RequestContext,
 };
 use serde_json::{Value, json};
-pub use stdio::serve_mcp_on_stdio;
-pub(crate) use tool::Listed;
 
-use crate::setup::HOST;
+pub use self::stdio::serve_mcp_on_stdio;
+pub(crate) use self::tool::Listed;
 
 const TOOLS_PER_PAGE: usize = 500;
 pub(crate) const TOOLS_CACHED: usize = 4096;
 
 /// A request, less whom it is from.
-pub(crate) struct Errand {
+pub(crate) struct BridgedRequest {
     pub(crate) method: String,
     pub(crate) target: String,
     /// Null for none.
@@ -35,22 +35,25 @@ pub(crate) struct Errand {
 }
 
 /// The way to the pipeline, under one identity.
-pub(crate) trait Door: Send + Sync + 'static {
-    /// A call's arguments, if the door has kept them out of its message.
+pub(crate) trait RequestSender: Send + Sync + 'static {
+    /// A call's arguments, if the sender has kept them out of its message.
     fn arguments(&self) -> Option<Value> {
         None
     }
 
-    fn send(&self, errand: Errand) -> impl Future<Output = Result<Response, Failure>> + Send;
+    fn send(
+        &self,
+        request: BridgedRequest,
+    ) -> impl Future<Output = Result<Response, Failure>> + Send;
 }
 
 pub(crate) struct Tools<D> {
-    pub(crate) door: D,
+    pub(crate) sender: D,
     /// Where each name leads. It gives no right to call.
     pub(crate) known: Arc<Cache<String, Arc<Listed>>>,
 }
 
-impl<D: Door> Tools<D> {
+impl<D: RequestSender> Tools<D> {
     async fn list(
         &self,
         target: String,
@@ -58,8 +61,13 @@ impl<D: Door> Tools<D> {
     ) -> Result<(Vec<Arc<Listed>>, Option<String>), Failure> {
         let headers = Vec::from_iter(cursor.map(|cursor| (header::CONTINUATION_TOKEN, cursor)));
         let response = self
-            .door
-            .send(Errand { method: "DISCOVER".to_owned(), target, body: Value::Null, headers })
+            .sender
+            .send(BridgedRequest {
+                method: "DISCOVER".to_owned(),
+                target,
+                body: Value::Null,
+                headers,
+            })
             .await?;
         if !is_success(response.status) {
             return Err(
@@ -95,8 +103,8 @@ impl<D: Door> Tools<D> {
     ) -> Result<Option<Value>, Failure> {
         let Some(tool) = self.find(&request.name).await? else { return Ok(None) };
         let in_the_message = || Value::Object(request.arguments.unwrap_or_default());
-        let mut body = self.door.arguments().unwrap_or_else(in_the_message);
-        let target = fill_path(&tool.path, &mut body).map_err(crate::error::invalid)?;
+        let mut body = self.sender.arguments().unwrap_or_else(in_the_message);
+        let target = fill_path(&tool.path, &mut body).map_err(invalid)?;
         let passed_on = [
             (header::TRACEPARENT, "traceparent"),
             (header::IDEMPOTENCY_KEY, "agtp/idempotency-key"),
@@ -105,8 +113,13 @@ impl<D: Door> Tools<D> {
             .into_iter()
             .filter_map(|(name, key)| Some((name, meta[key].as_str()?.to_owned())));
         let response = self
-            .door
-            .send(Errand { method: tool.method.clone(), target, body, headers: headers.collect() })
+            .sender
+            .send(BridgedRequest {
+                method: tool.method.clone(),
+                target,
+                body,
+                headers: headers.collect(),
+            })
             .await?;
         if matches!(response.status, 404 | 405) {
             self.known.remove(&tool.name);
@@ -115,7 +128,7 @@ impl<D: Door> Tools<D> {
     }
 }
 
-impl<D: Door> ServerHandler for Tools<D> {
+impl<D: RequestSender> ServerHandler for Tools<D> {
     fn get_info(&self) -> ServerConfig {
         let mut config = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
         config.server_info = Implementation::new("agtp-host", env!("CARGO_PKG_VERSION"));

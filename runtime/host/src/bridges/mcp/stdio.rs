@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use agtp_client::{Call, Client};
+use agtp_core::{error::Error, failures::invalid};
 use agtp_model::{Failure, SideEffects};
 use agtp_wire::Response;
 use quick_cache::sync::Cache;
 use rmcp::ServiceExt;
 
-use super::{Door, Errand, TOOLS_CACHED, Tools};
-use crate::Error;
+use super::{BridgedRequest, RequestSender, TOOLS_CACHED, Tools};
 
 /// Offers the endpoints that an agent may call as MCP tools, until standard input ends. `client` is
 /// asked before each request, since a host that was started again may be at another address.
 pub async fn serve_mcp_on_stdio(
     client: impl Fn() -> Result<Arc<Client>, String> + Send + Sync + 'static,
 ) -> Result<(), Error> {
-    let tools = Tools { door: Remote(client), known: Arc::new(Cache::new(TOOLS_CACHED)) };
+    let tools = Tools { sender: Remote(client), known: Arc::new(Cache::new(TOOLS_CACHED)) };
     let session = tools.serve((tokio::io::stdin(), tokio::io::stdout())).await;
     let session = session.map_err(|cause| {
         Error::Refused(format!(
@@ -28,13 +28,13 @@ pub async fn serve_mcp_on_stdio(
 
 struct Remote<F>(F);
 
-impl<F: Fn() -> Result<Arc<Client>, String> + Send + Sync + 'static> Door for Remote<F> {
+impl<F: Fn() -> Result<Arc<Client>, String> + Send + Sync + 'static> RequestSender for Remote<F> {
     async fn send(
         &self,
-        Errand { method, target, body, headers }: Errand,
+        BridgedRequest { method, target, body, headers }: BridgedRequest,
     ) -> Result<Response, Failure> {
         let client = self.0().map_err(|cause| Failure::new(503, "host-unreachable", cause))?;
-        let call = Call::new(&method, target.parse().map_err(crate::error::invalid)?);
+        let call = Call::new(&method, target.parse().map_err(invalid)?);
         let call = headers
             .iter()
             .fold(if body.is_null() { call } else { call.json(&body) }, |call, (name, value)| {

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 #[derive(Deserialize)]
 pub(crate) struct Listed {
-    pub(super) name: String,
-    pub(super) method: String,
-    pub(super) path: String,
+    pub(crate) name: String,
+    pub(crate) method: String,
+    pub(crate) path: String,
     description: String,
     input_schema: Value,
     output_schema: Value,
@@ -24,7 +24,7 @@ impl Listed {
         self.namespace.as_deref() == Some(agtp_mcp::KIND) && self.method == "EXECUTE"
     }
 
-    pub(super) fn to_mcp(&self) -> Value {
+    pub(crate) fn to_mcp(&self) -> Value {
         let Semantic { impact, is_idempotent, .. } = self.semantic;
         let mut tool = json!({
             "name": self.name,
@@ -49,7 +49,7 @@ impl Listed {
     }
 
     /// The Audit-ID is in the text too, since few clients show `_meta`.
-    pub(super) fn result_of(&self, response: &Response) -> Value {
+    pub(crate) fn result_of(&self, response: &Response) -> Value {
         let mut body = crate::bridges::read_reply(&response.body);
         let has_succeeded = is_success(response.status);
         let [audit_id, record] = [header::AUDIT_ID, header::ATTRIBUTION_RECORD]
@@ -69,6 +69,6 @@ impl Listed {
     }
 }
 
-pub(super) fn text(text: impl ToString) -> Value {
+pub(crate) fn text(text: impl ToString) -> Value {
     json!({"type": "text", "text": text.to_string()})
 }
