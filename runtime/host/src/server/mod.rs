@@ -2,6 +2,8 @@
 
 mod reload;
 mod served_shard;
+#[cfg(test)]
+mod tests;
 mod upgrade;
 
 use std::{fs, io, net::SocketAddr, sync::Arc};
