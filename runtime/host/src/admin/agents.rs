@@ -16,7 +16,8 @@ const NAMES_READ_MAX: usize = 25_000;
 const ROWS_READ_MAX: usize = 2000;
 const EVENTS_SHOWN_MAX: usize = 100;
 
-/// Names are read first, from the shortest list that can serve, and rows only for those that fit.
+/// Scans the smallest index of names that covers the filter, and reads an agent's row only if its
+/// name matches.
 pub(crate) fn list(admin: &Admin, query: &Query) -> Result<Value, Failure> {
     let words = query.get::<String>("q")?.unwrap_or_default().to_lowercase();
     let after = query.get::<String>("after")?;

@@ -1,4 +1,4 @@
-//! What the console's pages ask for. These shapes are the console's own, and are no promise.
+//! The JSON that the console's pages fetch. It is not a public API, and may change.
 
 use std::{collections::HashMap, str::FromStr};
 

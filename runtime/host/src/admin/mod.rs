@@ -32,7 +32,7 @@ use crate::{
 };
 
 const CONNECTIONS_MAX: usize = 64;
-/// A browser opens another when it needs one.
+/// A connection is closed after this long. A browser opens another when it needs one.
 const CONNECTION_TIME_MAX: Duration = Duration::from_secs(120);
 const HEAD_BYTES_MAX: usize = 16 * 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);

@@ -1,4 +1,4 @@
-//! Records for the console, each checked afresh: along a chain, or down `prior_actions`.
+//! Records for the console, along a chain or down `prior_actions`. Each is verified as it is read.
 
 use agtp_core::{
     failures::internal,

@@ -21,8 +21,8 @@ use agtp_model::{AgentId, AgentName};
 use agtp_storage::{Batch, Options, Store};
 use serde_json::Value;
 
-/// A deployment's agents, as its host will have them at its next start. It holds the store, so
-/// it cannot be had while a host is running: ask that host.
+/// A deployment's agents, as its host will have them at its next start. It locks the store, so it
+/// cannot be opened while a host is running. Ask that host instead.
 pub struct AtRest {
     deployment: Deployment,
     library: Library,

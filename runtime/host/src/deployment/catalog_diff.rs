@@ -89,7 +89,7 @@ impl CatalogDiff {
         Ok(())
     }
 
-    /// Faults that the recipes have already are for `check`.
+    /// Reports only removed verbs. Faults that the recipes already have are left to `check`.
     fn scan_recipes(&mut self, root: &Path, old: &Catalog) {
         let (_, config) = Config::read(&root.join(CONFIG_FILE), &mut Findings::default());
         let (_, old) = MethodPolicy::new(

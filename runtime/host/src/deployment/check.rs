@@ -15,8 +15,8 @@ use serde_json::Value;
 
 use super::preflight::{Candidate, Running};
 
-/// Finds every fault, and what is unfit for the configured address or for `listen`. It imports
-/// the Python handlers, so it needs a tokio runtime.
+/// Finds every fault, and warns of settings that are unsafe on the configured address or on
+/// `listen`. It imports the Python handlers, so it needs a tokio runtime.
 pub async fn check(
     deployment: &Deployment,
     library: &Library,

@@ -9,8 +9,8 @@ use agtp_core::{
 };
 use agtp_model::{PublicKey, ScopeSet, Status};
 
-/// A link that opens the running host's console, for so long. Its token is in the fragment,
-/// which a browser sends to nobody.
+/// A link that opens the running host's console, valid for `lifetime`. Its token is in the URL's
+/// fragment, which a browser never sends to a server.
 pub fn console_link(deployment: &Deployment, lifetime: Duration) -> Result<String, Error> {
     let root = deployment.root().display();
     if deployment.address().is_none() {

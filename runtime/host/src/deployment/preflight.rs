@@ -1,5 +1,5 @@
-//! All that must hold before a folder is put into service. A start, a reload and `check` each go
-//! through this, so none of them passes what another refuses.
+//! The checks on a folder before it is put into service. A start, a reload and `check` all run
+//! them, so none of them accepts what another refuses.
 
 use std::sync::Arc;
 
@@ -45,7 +45,8 @@ impl Candidate {
         Self { setup: Arc::new(setup), agents }
     }
 
-    /// Starts its MCP servers and its first Python worker, and holds it against the store.
+    /// Starts its MCP servers and its first Python worker, and checks it against what is in the
+    /// store.
     pub(crate) async fn try_out(
         &self,
         deployment: &Deployment,
@@ -98,7 +99,8 @@ impl Candidate {
     }
 }
 
-/// With another key, the host would sign links that its own history does not verify with.
+/// Refuses key files that are not the store's own. With another key, the host would sign records
+/// that do not verify against its history.
 pub(crate) fn check_keys(deployment: &Deployment, stored: StoredRows<'_>) -> Result<(), Error> {
     let Some(row) = stored.get(&HOST_ROW.key(()))? else { return Ok(()) };
     // A key that cannot be read has been reported already. A rotation may have been cut short.

@@ -17,7 +17,7 @@ use tokio::{
 use super::{Ingress, connection_table::ConnectionSlot, frames::Frames};
 
 const REPLIES_WAITING_MAX: usize = 16;
-/// A client must take this much within the stall limit.
+/// A client must read this many bytes within `stall_seconds`, or its connection is closed.
 const WRITE_BYTES: usize = 64 * 1024;
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -67,7 +67,7 @@ async fn converse(
     let (reader, writer) = tokio::io::split(Box::new(stream));
     let mut frames = Frames::new(reader, ingress);
     let (replies, waiting) = mpsc::channel(REPLIES_WAITING_MAX);
-    // Joined, not raced: a client that leaves cannot cut a request short.
+    // Wait for both halves, so that a client that disconnects cannot cancel a running request.
     let (may_be_sending, written) = tokio::join!(
         take_requests(ingress, &source, &mut frames, replies, slot),
         send_replies(ingress, writer, waiting)
@@ -117,7 +117,7 @@ async fn take_requests(
     }
 }
 
-/// What has come of a request that had begun.
+/// The outcome of reading and handling one request.
 pub(crate) enum RequestRead {
     Reply {
         reply: Box<Outgoing>,

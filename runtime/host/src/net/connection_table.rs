@@ -1,8 +1,8 @@
-//! Who holds the host's connections, and which must go when there are too many.
+//! Tracks who holds each connection, and picks one to close when there are too many.
 //!
-//! A connection is its address's until it proves a key. When the host is full, a newcomer takes
-//! the slot of the oldest connection of the address that has most, so strangers cannot lock
-//! anyone out.
+//! A connection counts against its IP address until it proves a key, and then against that agent.
+//! When the table is full, a new connection replaces the oldest one of the address that has the
+//! most. So unproven clients cannot lock anyone out.
 
 use std::{
     cmp::Reverse,
@@ -24,9 +24,9 @@ use tokio::sync::SetOnce;
 
 use crate::pipeline::network_of;
 
-/// Files that the store must always be able to open, however many clients come.
+/// File descriptors that are kept free for the store, however many clients connect.
 const FILES_RESERVED: u64 = 256;
-/// Connections that have lost their slot, and have yet to close.
+/// How many connections may have lost their slot and still be closing.
 const CLOSING_MAX: usize = 32;
 const PAUSE: Duration = Duration::from_millis(2);
 
@@ -46,7 +46,7 @@ enum Holder {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CloseReason {
-    /// After the requests that it has begun.
+    /// Close after answering the requests that have begun.
     Gently,
     Now,
 }
@@ -56,7 +56,7 @@ struct Table {
     entries: HashMap<u64, Entry>,
     /// The entries that have not been told to end.
     held: HashMap<Holder, BTreeSet<u64>>,
-    /// The addresses among the holders, by how many they have and then by their oldest.
+    /// For each address: how many connections it holds, and its oldest. The last is evicted first.
     crowds: BTreeSet<(usize, Reverse<u64>)>,
     taken: u64,
     turned_away: u64,
@@ -89,7 +89,8 @@ impl ConnectionTable {
         })
     }
 
-    /// `None` if every slot is a proven caller's.
+    /// Takes a slot for a new connection. `None` if proven callers hold every slot, or the host is
+    /// draining.
     pub(crate) fn take(self: &Arc<Self>, address: IpAddr) -> Option<ConnectionSlot> {
         let mut table = self.table.lock();
         let holder = Holder::Address(network_of(address));
@@ -132,7 +133,7 @@ impl ConnectionTable {
         }
     }
 
-    /// Takes no more, and waits until the last has closed.
+    /// Stops accepting connections, and waits until the last one has closed.
     pub(crate) async fn drain(&self) {
         {
             let mut table = self.table.lock();
@@ -152,7 +153,8 @@ impl ConnectionTable {
 }
 
 impl ConnectionSlot {
-    /// Makes it an agent's, the first time that it proves one.
+    /// Moves the connection from its address's count to this agent's. Only the first call has an
+    /// effect.
     pub(crate) fn prove(&self, agent: AgentId, has_agent_certificate: bool) {
         if self.is_proven.swap(true, Relaxed) {
             return;
@@ -208,7 +210,7 @@ impl Table {
 
     fn end(&mut self, number: u64, ending: CloseReason) {
         if let Some(entry) = self.entries.get(&number) {
-            // The first word stands.
+            // If the connection was already told to close, the first reason stays.
             let _ = entry.ending.set(ending);
             self.change(entry.holder, |held| held.remove(&number));
         }
@@ -236,7 +238,8 @@ impl Table {
     }
 }
 
-/// Raises the process's limit on open files as far as it may, and returns what is left over.
+/// Raises the process's limit on open files to its maximum, and returns how many of those files
+/// connections may use.
 fn files_for_connections() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // If this is refused, the old limit is what we read back.

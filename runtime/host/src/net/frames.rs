@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use super::Ingress;
 
 const READ_BYTES_MIN: usize = 1024;
-/// A sender earns more time only at this rate, so a trickle cannot hold a connection.
+/// The slowest rate at which a request may arrive, so that a trickle cannot hold a connection open.
 const BYTES_PER_SECOND_MIN: u64 = 16 * 1024;
 
 pub(crate) struct Frames<R> {
@@ -57,7 +57,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         loop {
             if let Some(request) = self.decoder.decode(&mut self.buffer)? {
                 if request.body.len() > 4 * READ_BYTES_MIN {
-                    // Or the connection would keep the large buffer for as long as it lives.
+                    // Copy the rest, or the connection would keep the large buffer until it closes.
                     self.buffer = BytesMut::from(&self.buffer[..]);
                 }
                 return Ok(Some((request, reservation)));
@@ -65,7 +65,8 @@ impl<R: AsyncRead + Unpin> Frames<R> {
             if !self.fill(next_read_by(ingress, began, self.buffer.len())).await {
                 return Ok(None);
             }
-            // Charged as it arrives, so that announcing a large body reserves nothing.
+            // Reserve memory as the body arrives, so that only announcing a large body reserves
+            // nothing.
             if let Some(head) = self.decoder.head().filter(|_| self.buffer.len() > FREE_BYTES) {
                 let is_proven =
                     *is_proven.get_or_insert_with(|| ingress.pipeline.seems_proven(source, head));
@@ -92,7 +93,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
     }
 }
 
-/// When more of a request must have come, of which `bytes` have since it began.
+/// The deadline for the next read of a request that started at `began` and has `bytes` so far.
 pub(crate) fn next_read_by(ingress: &Ingress, began: Instant, bytes: usize) -> Instant {
     let earned = Duration::from_millis(bytes as u64 * 1000 / BYTES_PER_SECOND_MIN);
     ingress.node.clock().instant().min(began + earned)

@@ -54,7 +54,7 @@ pub(crate) fn cannot_listen(address: SocketAddr, setting: &str, cause: &io::Erro
     })
 }
 
-/// The connections that come while the host has files for them, until it begins to stop.
+/// Accepts connections until the host begins to stop. It pauses while too many are open.
 pub(crate) fn incoming(
     ingress: &Arc<Ingress>,
     socket: TcpListener,
@@ -81,7 +81,7 @@ impl Actor for Listener {
 impl StreamHandler<(TcpStream, SocketAddr)> for Listener {
     fn handle(&mut self, (socket, from): (TcpStream, SocketAddr), _: &mut Context<Self>) {
         let Some(slot) = self.ingress.connections.take(from.ip()) else { return };
-        // A socket belongs to one thread's reactor, so it travels as a plain one.
+        // A tokio socket is tied to one thread's reactor, so it changes threads as a std socket.
         let Ok(socket) = socket.set_nodelay(true).and_then(|()| socket.into_std()) else { return };
         let ingress = Arc::clone(&self.ingress);
         Connection::start_in_arbiter(self.ingress.node.arbiters().next(), move |cx| {

@@ -37,8 +37,8 @@ pub(crate) struct Ingress {
 }
 
 impl Ingress {
-    /// What a finished handshake has shown of the client. One with an Agent Certificate counts as that
-    /// agent's connection from now on.
+    /// Describes the client after its TLS handshake. A connection with a valid Agent Certificate
+    /// counts against that agent from now on.
     fn source_of(
         &self,
         address: IpAddr,

@@ -32,7 +32,7 @@ pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<(), E
     let ingress = Arc::clone(ingress);
     actix_rt::spawn(async move {
         while let Some(incoming) = endpoint.accept().await {
-            // Rates and places go by address, so a sender must first show that it is at its own.
+            // Rate and connection limits go by address, so the sender must first prove its address.
             if !incoming.remote_address_validated() {
                 let _ = incoming.retry();
                 continue;
@@ -53,7 +53,8 @@ pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<(), E
     Ok(())
 }
 
-/// With the certificate as it is now. It issues no tickets, so there is no early data.
+/// Builds the configuration with the current certificate. It issues no session tickets, so there is
+/// no early data.
 fn config(ingress: &Ingress) -> std::io::Result<ServerConfig> {
     let setup = ingress.shard.setup();
     let idle = ingress.node.limits().idle_connection_seconds.duration();
@@ -104,7 +105,7 @@ async fn converse(ingress: &Arc<Ingress>, incoming: Incoming, slot: &ConnectionS
             () = ingress.node.clock().sleep(ingress.node.limits().idle_connection_seconds.duration()), if requests.is_empty() => break,
         }
     }
-    // Finished, not dropped: a client that leaves cannot cut a request short.
+    // Finish the open requests, so that a client that disconnects cannot cancel them.
     requests.count().await;
     connection.close(VarInt::from_u32(0), b"");
     Some(())

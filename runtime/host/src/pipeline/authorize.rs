@@ -1,4 +1,4 @@
-//! The most that a request may do: its caller's grant, or what has been handed down to it.
+//! Works out what a request may do, from its caller's grant or from what was delegated to it.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) struct AuthorizedRequest<'a> {
 }
 
 impl Pipeline {
-    /// Verifies any delegation chain, and holds the claimed scope to what the caller has.
+    /// Verifies any delegation chain, and refuses a claimed scope that exceeds what the caller has.
     pub(super) async fn authorize<'a>(
         &self,
         incoming: &'a Incoming<'a>,
@@ -116,7 +116,8 @@ impl Pipeline {
     }
 }
 
-/// Whoever acts for another has only what that one claimed, and a delegate only what its chain gives.
+/// The most that the request may claim. An agent that acts for another gets only the scope that the
+/// other claimed, and a delegate only what its chain gives.
 fn grant_of(agent: &Agent, source: &Source, chain: Option<&Chain>) -> ScopeSet {
     let ceiling = source.internal().and_then(|call| call.ceiling.as_ref());
     match (ceiling, chain.map(|chain| &chain.scope)) {

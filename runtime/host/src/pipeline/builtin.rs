@@ -1,4 +1,4 @@
-//! The rest of the way for a request that the host answers itself.
+//! The last stages for a request to a built-in method, which the host answers itself.
 
 use agtp_core::{
     request::{Answer, Captures, InputReader, MethodCall, ZoneLimits},
@@ -64,7 +64,7 @@ impl Pipeline {
             receipt,
         };
         let answer = agtp_features::answer_builtin(features, builtin, input, call).await?;
-        // What has been done is told, however late.
+        // A method that changes something reports its result even if the TTL has run out.
         if !contract.acts() {
             granted.time_limit.check_ttl(self.node.clock())?;
         }

@@ -1,4 +1,4 @@
-//! The rest of the way for a request that an agent answers, by a handler's turn or by a recipe's run.
+//! The last stages for a request that an agent answers, with a handler's turn or a recipe's run.
 
 use std::sync::Arc;
 
@@ -34,11 +34,12 @@ use super::{
 enum Worker {
     Handler(Handler),
     Recipe(CheckedRecipe),
-    /// A recipe that cannot run now. A repeat still gets the first reply, so the refusal waits for that.
+    /// A recipe that cannot run now. The refusal is put off until the idempotency key has been
+    /// checked, because a repeat must still get the first reply.
     BrokenRecipe(Failure),
 }
 
-/// A turn that only lacks its ticket.
+/// A turn that is ready to be sent to its agent's actor.
 pub(super) struct PreparedTurn {
     binding: Arc<Binding>,
     handler: Handler,
@@ -63,7 +64,8 @@ impl Pipeline {
         let contract = &binding.contract;
         let target = target.agent;
 
-        // The endpoint's scopes (455, 262), its other terms, and a place in the agent's queue (409, 503).
+        // The endpoint's scopes (455, 262), the governance checks, and room in the agent's queue
+        // (409, 503).
         granted.named()?.authorize(
             &contract.required_scopes,
             granted.setup.config.policies.scope_required_for_invocation,
@@ -175,7 +177,8 @@ impl Pipeline {
         }
     }
 
-    /// A turn that is waiting for this request cannot also answer it.
+    /// Refuses calls that are nested too deeply, and cycles: an agent whose turn is waiting for
+    /// this request cannot also answer it.
     fn check_nesting(&self, waiting: &[AgentId], target: AgentId) -> Result<(), Failure> {
         if let Some(start) = waiting.iter().position(|agent| *agent == target) {
             let view = self.shard.view();
@@ -245,7 +248,7 @@ fn call_for(
     })
 }
 
-/// Oversight has room of its own in a full queue, and goes to its front.
+/// Escalations and urgent notifications go to the front of the queue, and have extra room in it.
 fn is_urgent(contract: &Contract, source: &Source) -> bool {
     contract.method == "ESCALATE"
         || matches!(source.trigger(), Some(Trigger::Notification { is_urgent: true, .. }))

@@ -1,4 +1,4 @@
-//! The headers that any request may have: its ids, its time, its zone, its budget and its claim.
+//! Reads the headers that any request may have: its ids, TTL, zone, budget and claimed scope.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use agtp_wire::header;
 
 use super::{Pipeline, identify::Sender};
 
-/// A claim is kept in the record, so it has a bound of its own.
+/// The claimed scope is copied into the record, so its length is limited.
 const CLAIM_BYTES_MAX: usize = 4096;
 
 /// Headers that are well formed.

@@ -22,7 +22,8 @@ use super::{
     route::{Access, Route},
 };
 
-/// The sender of a request. Nothing has been refused yet, since that depends on the route.
+/// The sender of a request. No refusal has been made yet, because the route decides whether this
+/// sender is acceptable.
 pub(super) struct Sender {
     identity: Identity,
     pub(super) caller: Caller,
@@ -43,12 +44,13 @@ enum Identity {
     /// An `Agent-ID` that this host does not know.
     Unknown,
     Named(Arc<Agent>, Proof),
-    /// A signature that does not hold. No route accepts this.
+    /// Its signature or certificate was refused, or it could not be looked up. No route accepts
+    /// this.
     Rejected(Failure),
 }
 
 impl Sender {
-    /// The agent that the request names, even if that is not believed.
+    /// The agent that the request names, even if the sender has not proven to be that agent.
     pub(super) fn named_agent(&self) -> Option<&Arc<Agent>> {
         match &self.identity {
             Identity::Named(agent, _) => Some(agent),
@@ -56,7 +58,8 @@ impl Sender {
         }
     }
 
-    /// On a route that needs no caller, an id that is not believed gains nothing and loses nothing.
+    /// Refuses a sender that may not use the route. On a route that needs no caller, an `Agent-ID`
+    /// that is unknown or unproven is treated as if there were none.
     fn check_may_use(&self, route: &Route, source: &Source) -> Result<(), Failure> {
         let config = &route.setup.config;
         let is_closed = route.access == Access::Discovery
@@ -127,7 +130,8 @@ impl Pipeline {
         };
         if let Identity::Named(agent, proof) = &identity {
             caller.proof = *proof;
-            // A key that is out of service may have been stolen, and earns no more than a stranger.
+            // The key of an agent that is out of service may have been stolen, so its holder gets
+            // only the limits of an unproven sender.
             caller.is_proven = proof.is_proven() && agent.may_call().is_ok();
             if is_believed(agent, *proof, || self.shard.setup().config.policies.caller_proof) {
                 caller.agent = Some(Arc::clone(agent));
@@ -143,7 +147,7 @@ impl Pipeline {
         Sender { identity, caller, certified_scope }
     }
 
-    /// Refuses a sender that its route does not take, and checks any OAuth token.
+    /// Refuses a sender that may not use the route, and checks any OAuth token.
     pub(super) async fn admit(
         &self,
         incoming: &Incoming<'_>,
@@ -175,8 +179,8 @@ impl Pipeline {
         Ok(AdmittedCaller { caller, certified_scope, headers })
     }
 
-    /// Whether a request whose body is still to come has an agent's key behind it. This chooses its
-    /// share of memory, and nothing else.
+    /// Guesses from the headers alone, before the body has arrived, whether the sender has an
+    /// agent's key. This only chooses the memory pool for the body.
     pub(crate) fn seems_proven(&self, source: &Source, head: &Request) -> bool {
         let agent = head
             .headers
@@ -195,7 +199,8 @@ impl Pipeline {
         })
     }
 
-    /// The peers are asked about an id only for a sender that offers a proof, and is within its rate.
+    /// Looks up the agent that the request names. Peer hosts are asked only if the sender offers a
+    /// proof, and about a new id only while the sender's address is within its rate limit.
     async fn find_caller(
         &self,
         incoming: &Incoming<'_>,
@@ -228,7 +233,7 @@ impl Pipeline {
         }
     }
 
-    /// How the request proves that it is this agent's. A signature that does not hold is an error.
+    /// Returns how the request proves that it comes from this agent. A bad signature is an error.
     fn prove(
         &self,
         incoming: &Incoming<'_>,
@@ -256,7 +261,7 @@ impl Pipeline {
                     .map_err(|cause| {
                     unproven(format!("the Request-Signature is refused: {cause}"))
                 })?;
-                // A retired agent's requests never run, so they need take no room.
+                // A retired agent's requests never run, so their nonces need not be remembered.
                 if agent.standing.status != Status::Retired {
                     self.node.disk().check_early()?;
                     self.nonces.spend(&self.shard, agent.id(), signed, now.unix_seconds())?;
@@ -274,7 +279,8 @@ impl Pipeline {
     }
 }
 
-/// A peer's agent is believed only on proof, whatever the policy.
+/// Whether the host accepts the request's `Agent-ID`. An agent of a peer host always needs proof,
+/// whatever the policy says.
 fn is_believed(agent: &Agent, proof: Proof, policy: impl FnOnce() -> CallerProof) -> bool {
     proof.is_proven()
         || (agent.home.is_none()

@@ -1,4 +1,4 @@
-//! Whether a request from outside is looked at at all: its sender's rate, and room for its record.
+//! Turns a request away early if its sender is over a rate limit, or the disk is nearly full.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,8 +10,8 @@ use agtp_core::{
 use super::{Pipeline, identify::Sender, throttle::Verdict};
 
 impl Pipeline {
-    /// Work inside the host is part of a request that was let in, so it always passes. `sender` is
-    /// `None` for bytes that never became a request.
+    /// An internal call always passes, because it is part of work that was already accepted.
+    /// `sender` is `None` for input that could not be read as a request.
     pub(super) fn intake(&self, source: &Source, sender: Option<&Sender>) -> Verdict {
         let Some(address) = source.address() else { return Some(Ok(())) };
         let (class, by_rate) = match sender.map(|sender| &sender.caller) {

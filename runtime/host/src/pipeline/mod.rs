@@ -1,5 +1,6 @@
-//! The one way in. Every request goes through [`Pipeline::handle`], whether a connection, a turn, a
-//! step or a reminder made it. Read [`Pipeline::decide`] for the order of its checks.
+//! The request pipeline. Requests from outside enter at [`Pipeline::handle`], and those that a
+//! turn, a step or a reminder makes enter through [`Dispatch`]. Both then take the same path. Read
+//! [`Pipeline::decide`] for the order of the checks.
 
 mod authorize;
 mod builtin;
@@ -75,7 +76,7 @@ enum NextStep {
 }
 
 impl Pipeline {
-    /// Connects `dispatcher` to the new pipeline too.
+    /// Builds the pipeline, and connects `dispatcher` to it so that features can send requests.
     pub(crate) fn new(
         node: &Arc<Node>,
         shard: &Arc<Shard>,
@@ -108,8 +109,8 @@ impl Pipeline {
 
     /// Answers a request. If it asks for a stream, chunks go to `chunks` before this returns.
     ///
-    /// `None` means that the connection must close with no reply: its sender has had its share of
-    /// refusals, or no record could be committed.
+    /// `None` means that the connection must close with no reply: its sender is over the rate limit
+    /// on refusals, or no record could be committed.
     pub(crate) fn handle<'a>(
         &'a self,
         source: &'a Source,
@@ -119,7 +120,7 @@ impl Pipeline {
         self.answer(source, request, SealParts::new(), Some(chunks))
     }
 
-    /// Answers bytes that never became a request.
+    /// Refuses input that could not be read as a request. The refusal gets a record like any other.
     pub(crate) async fn refuse_unread(&self, source: &Source, failure: Failure) -> Option<Sealed> {
         let failure = self.intake(source, None)?.err().unwrap_or(failure);
         let receipt = Receipt::unread(&self.node, self.shard.host_id(), new_id());
@@ -168,7 +169,7 @@ impl Pipeline {
         let resolved = self.resolve(incoming, route, &admitted.caller, receipt)?;
         // The delegation chain (551) and the claimed scope (455).
         let authorized = self.authorize(incoming, admitted, resolved, pending).await?;
-        // A contract from the gate (461), or the endpoint that an EXECUTE names (422).
+        // A contract negotiated on the spot (461), or the endpoint that an EXECUTE names (422).
         let (request, destination) =
             self.settle_destination(authorized, &mut pending.receipt).await?;
         match destination {
@@ -183,14 +184,16 @@ impl Pipeline {
         }
     }
 
-    /// Has an answer sealed: by the agent that admitted the request, or else by the host's own.
+    /// Sends an answer to an actor to be sealed: that of the agent that admitted the request, or
+    /// else that of the host's own agent.
     async fn seal_answer(
         &self,
         mut pending: Box<Pending>,
         answer: Result<Answer, Failure>,
     ) -> Option<Sealed> {
         if pending.permit.is_none() {
-            // Each connection or call has one request here at most, and those are bounded.
+            // This queue needs no limit. Each connection or internal call has at most one request
+            // in it, and their number is limited.
             pending.permit = Some(self.agents.admit(self.shard.host_id(), usize::MAX).await.ok()?);
         }
         let mut work = SealWork::None;

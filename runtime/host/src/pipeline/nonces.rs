@@ -1,8 +1,9 @@
 //! Makes each signed request good for one use, across restarts too.
 //!
-//! Nonces live in memory until their signatures expire. The host remembers which seconds the
-//! forgotten ones were dated, and refuses those seconds for good, whatever the clock does. A restart
-//! forgets them all, but for those dated ahead by a caller's fast clock, which are stored.
+//! A nonce is kept in memory until its signature expires. After that, the host remembers only the
+//! second in which it was signed, and refuses all signatures dated in that second, even if the
+//! clock is set back. A restart drops all nonces in the same way, except those dated in the future
+//! by a caller's fast clock. Those are stored.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -23,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::spans::Spans;
 
-/// The seconds that accepted signatures were dated, but for those in [`NONCES`].
+/// The seconds in which accepted signatures were dated, except for the signatures in [`NONCES`].
 pub(crate) const SIGNED_SECONDS: Table<(), Spans> = Table::single_writer(b"signed-seconds");
 /// By its second and its nonce: a signature that was dated ahead of the host's clock.
 const NONCES: Table<(i64, Vec<u8>), NonceRow> = Table::single_writer(b"nonce/");
@@ -35,7 +36,8 @@ struct NonceRow {
     issued_at: i64,
 }
 
-/// Half a hash tells nonces apart, in half the memory.
+/// The first half of the nonce's hash. It is enough to tell nonces apart, and takes half the
+/// memory.
 type Nonce = [u8; 16];
 
 pub(crate) struct Nonces {
@@ -89,7 +91,8 @@ impl Nonces {
         })
     }
 
-    /// What this stores comes before the request's record in the log, so it is durable first.
+    /// Accepts a signature once, and refuses a replay. What it stores is committed before the
+    /// request's record, so it is on disk before the reply is sent.
     pub(crate) fn spend(
         &self,
         shard: &Shard,

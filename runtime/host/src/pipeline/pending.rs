@@ -1,4 +1,4 @@
-//! What a request gathers on its way to its seal.
+//! The state that a request builds up in the pipeline, and that its seal needs.
 
 use std::sync::Arc;
 
@@ -13,12 +13,13 @@ use tokio::sync::oneshot;
 
 use super::{seal::AgentLedger, standing::InService, turn_port::TurnPort};
 
-/// A request that has not been sealed yet. Whatever stage refuses it, all this goes to the seal.
+/// A request that has not been sealed yet. This goes to the seal even if a stage refuses the
+/// request.
 pub(super) struct Pending {
     pub(super) receipt: Receipt,
     pub(super) parts: SealParts,
-    /// Who must stay in service for it. `None` until it is authorized, and for a request that works
-    /// for agents that are out of service.
+    /// The agents that must stay in service until the seal. `None` before the request is
+    /// authorized, and if it also works for agents that are out of service.
     pub(super) standing: Option<Arc<InService>>,
     /// The hash of the session that it has entered.
     pub(super) session: Option<Digest>,
@@ -29,7 +30,7 @@ pub(super) struct Pending {
 /// What the seal has to do before it signs.
 pub(super) enum SealWork {
     None,
-    /// Take over what a handler has done.
+    /// Commit what a handler's turn has done.
     Turn(Arc<TurnPort>),
     /// Run a built-in's work on shared rows.
     AtCommit(AtCommit),
@@ -49,8 +50,8 @@ impl Pending {
 }
 
 impl Ticket {
-    /// A ticket, the actor that it is for, and where the sealed response arrives. `None` if no agent
-    /// has admitted the request.
+    /// Returns the actor to send the ticket to, the ticket, and the receiver of the sealed
+    /// response. `None` if no agent has admitted the request.
     pub(super) fn new(
         pending: Box<Pending>,
         work: SealWork,

@@ -1,5 +1,6 @@
-//! From a route to the agent and the endpoint that answer. An endpoint that nobody declared may be a
-//! contract, or become one, and EXECUTE names its endpoint in its body.
+//! Finds the agent and the endpoint that answer a routed request. If no declared endpoint matches,
+//! a negotiated contract may, or the caller may ask for a new one. EXECUTE names its endpoint in
+//! its body.
 
 use std::sync::Arc;
 
@@ -26,7 +27,8 @@ pub(super) struct Resolved {
     pub(super) setup: Arc<Setup>,
     pub(super) line: RequestLine,
     pub(super) target: Target,
-    /// `None` if the caller asks the gate for a contract, which takes its authority.
+    /// `None` if the caller asks to negotiate a contract. That needs the caller's authority, so it
+    /// happens after `authorize`.
     pub(super) destination: Option<Destination>,
     pub(super) works_out_of_service: bool,
 }
@@ -34,13 +36,14 @@ pub(super) struct Resolved {
 /// The agent that a request is for.
 pub(super) struct Target {
     pub(super) agent: Arc<Agent>,
-    /// Whether the request chose it, or fell to the host's own agent.
+    /// True if the request named this agent. If not, this is the host's own agent.
     pub(super) is_addressed: bool,
     pub(super) access: Access,
 }
 
 impl Pipeline {
-    /// Gives the refusals that the route has held back.
+    /// Refuses a missing or unavailable target, and a missing endpoint that no contract supplies.
+    /// Routing put these refusals off until the caller had been checked.
     pub(super) fn resolve(
         &self,
         incoming: &Incoming<'_>,
@@ -97,7 +100,8 @@ impl Pipeline {
         })
     }
 
-    /// The endpoint at last, after the gate or an EXECUTE has had its say.
+    /// Returns the final endpoint. It negotiates a contract if the caller asked for one, and for
+    /// EXECUTE it looks up the endpoint that the body names.
     pub(super) async fn settle_destination<'a>(
         &self,
         (mut request, destination): (AuthorizedRequest<'a>, Option<Destination>),

@@ -1,5 +1,5 @@
-//! From a request's verb and path to an agent and an endpoint. The router itself is the setup's; this
-//! adds what only a live request has: its caller, HTTP's verbs, and the refusals.
+//! Maps a request's verb and path to an agent and an endpoint. The router itself is in `Setup`.
+//! This module adds what depends on the request: its caller, HTTP's verbs, and the refusals.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -20,14 +20,14 @@ use super::{Pipeline, identify::Sender, miss::RouteMiss};
 
 const PACKAGE_SUFFIXES: [&str; 3] = [".agent", ".nomo", ".agtp"];
 
-/// Where a request leads. A missing target or endpoint is held back here, so that a stranger
-/// gets its 401 first.
+/// Where a request leads. A missing target or endpoint is kept here as an error and reported later,
+/// so that an unauthenticated sender gets its 401 first.
 pub(super) struct Route {
-    /// As it was when the route was found.
+    /// The setup at the time of routing. Later stages use this one, even after a reload.
     pub(super) setup: Arc<Setup>,
     pub(super) line: RequestLine,
     pub(super) target: Result<Arc<Agent>, Failure>,
-    /// Whether the request chose the target, or fell to the host's own agent.
+    /// True if the request named the target. If not, the target is the host's own agent.
     pub(super) is_addressed: bool,
     pub(super) destination: Result<Destination, Failure>,
     /// Whether the method policy lets its verb through, so that a contract could answer it.
@@ -65,7 +65,8 @@ pub(crate) enum Access {
 }
 
 impl Pipeline {
-    /// Refuses only a verb that is not in the catalog, and a malformed path.
+    /// Refuses only faults in the request line: a verb that is not in the catalog, or a path that
+    /// is malformed or not canonical. Other refusals are kept in the [`Route`].
     pub(super) fn route(
         &self,
         incoming: &Incoming<'_>,
@@ -172,7 +173,7 @@ fn means_itself(request: &Request, verb: &str) -> bool {
         && matches!(Floor::named(verb), Some(Describe | Query | Summarize | Plan | Execute))
 }
 
-/// The floor method that one of HTTP's verbs means where its alias leads nowhere.
+/// The floor method to use for an HTTP verb if its alias matches no endpoint at this path.
 fn http_fallback(
     setup: &Setup,
     incoming: &Incoming<'_>,

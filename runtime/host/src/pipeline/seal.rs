@@ -73,7 +73,8 @@ impl AgentLedger {
         })
     }
 
-    /// Checks again all that the request was admitted on. For a success, adds all that it does to `tx`.
+    /// Repeats the checks whose result may have changed since admission. If the request has
+    /// succeeded, adds its writes to `tx`.
     fn stage(
         &self,
         tx: &mut Transaction<'_>,
@@ -81,7 +82,8 @@ impl AgentLedger {
         staged: Staged,
     ) -> Result<(), Failure> {
         let Pending { receipt, parts, standing, .. } = pending;
-        // A refusal stands, and so does work that has been done, however late it is told.
+        // Skip the checks for an early refusal, and for work that has already taken effect. The
+        // caller must learn of that work even if the checks would now fail.
         if !matches!(staged, Staged::Nothing)
             || (receipt.has_succeeded() && !receipt.has_acted_already())
         {
@@ -134,7 +136,7 @@ impl AgentLedger {
         self.features.reminders.stage(tx, self.id, effects.reminders, port.traceparent())
     }
 
-    /// Makes a handler's outcome the answer.
+    /// Turns a handler's outcome into the response, and returns the effects to commit with it.
     fn end_turn(&self, port: Arc<TurnPort>, outcome: Sealing, receipt: &mut Receipt) -> Staged {
         receipt.note_turn(port.close());
         let mut quoted_cart = None;
@@ -175,7 +177,7 @@ impl Ledger for AgentLedger {
         view.known(self.id)?.may_run()
     }
 
-    /// Whoever asked may have hung up. The record is committed all the same.
+    /// Commits the record even if the caller has hung up.
     fn seal(&self, Ticket { mut pending, work, sealed }: Ticket, outcome: Sealing) {
         let staged = match work {
             SealWork::None => Staged::Nothing,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Seconds this close together share a range.
 const GAP_SECONDS_MAX: i64 = 3;
-/// With such gaps, they cover more than a signature's window on both sides of the present.
+/// With gaps that wide, this many ranges cover more than the signature window before and after now.
 const SPANS_MAX: usize = 256;
 
 /// The first and last second of each range, in order.
@@ -22,7 +22,7 @@ impl Spans {
         self.0.get(place).is_some_and(|(first, _)| *first <= second)
     }
 
-    /// If there are then too many ranges, the one farthest from `now` goes.
+    /// Adds a second. If that makes too many ranges, the one farthest from `now` is dropped.
     pub(crate) fn add(&mut self, second: i64, now: i64) {
         let mut first = second;
         let mut last = second;

@@ -1,13 +1,14 @@
-//! What a request was admitted on. It can lapse while the request waits or runs, so it is checked
-//! again before a turn starts, before the turn reaches outside itself, and at the seal.
+//! The agents and the delegation that a request depends on. An agent can be suspended, or a
+//! delegation expire, while the request waits or runs. So they are checked again before a turn
+//! starts, before the turn calls out or streams, and at the seal.
 
 use agtp_core::directory::View;
 use agtp_features::delegation::Chain;
 use agtp_model::{AgentId, Failure, Timestamp};
 
-/// The agents and the delegation that a request depends on.
+/// The agents that must stay in service for a request, and the chain that must stay valid.
 pub(super) struct InService {
-    /// `None` if no caller is believed.
+    /// `None` if the request names no caller, or its `Agent-ID` was not accepted.
     pub(super) caller: Option<AgentId>,
     pub(super) via: Vec<AgentId>,
     pub(super) target: AgentId,

@@ -1,5 +1,5 @@
-//! Rate limits. A sender who has proven nothing spends only its address's, and a proven agent
-//! only its own and its owner's, so nobody can use up another's.
+//! Rate limits. An unproven sender counts against its address, and a proven agent against itself
+//! and its owner. So nobody can use up an agent's allowance by naming that agent.
 
 use std::{
     net::{IpAddr, Ipv6Addr},
@@ -17,11 +17,11 @@ use agtp_model::{AgentId, Digest, Failure};
 use quick_cache::sync::Cache;
 
 const SENDERS_TRACKED: usize = 16_384;
-/// A 429 has a record too, so each limit allows only this share of its rate in them.
+/// A 429 costs a record too, so refusals are limited to about one for this many allowed requests.
 const REQUESTS_PER_REFUSAL: u32 = 20;
 const REFUSALS_PER_SECOND_MIN: NonZeroU32 = NonZeroU32::new(5).expect("5 is not 0");
 
-/// Lets a request on, refuses it, or with `None` has its connection closed.
+/// `Some(Ok)` lets a request through, `Some(Err)` refuses it, and `None` closes its connection.
 pub(crate) type Verdict = Option<Result<(), Failure>>;
 
 pub(crate) struct Throttle {
@@ -103,14 +103,14 @@ impl Throttle {
         })
     }
 
-    /// Another registrar than the host's own has an address's rate, but one of its own.
+    /// Each registrar other than the host's own has a separate allowance, as large as an address's.
     pub(crate) fn check_registrar(&self, key: Digest) -> Verdict {
         Allowance::of(&self.owners, &key, self.limits.unproven_requests_per_second, &self.clock)
             .check("registrar")
     }
 
-    /// An owner's name counts together with its registrar, since another could issue the same. Each
-    /// principal of the HTTP gateway has its agent's rate to itself.
+    /// An owner is identified by its name and its registrar, since two registrars could issue the
+    /// same name. Each principal of the HTTP gateway gets a separate allowance at the agent's rate.
     pub(crate) fn check_proven(
         &self,
         Agent { profile, .. }: &Agent,
@@ -146,7 +146,8 @@ fn too_many(limit: &str, explanation: &str) -> Result<(), Failure> {
     Err(Failure::new(429, "rate-limited", explanation).with("limit", limit).retry_after(1))
 }
 
-/// Whoever has one IPv6 address has its whole /64.
+/// The address that limits apply to. For IPv6 this is the /64, since one client usually has all of
+/// it.
 pub(crate) fn network_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),

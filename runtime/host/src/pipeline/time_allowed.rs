@@ -1,4 +1,4 @@
-//! By when a turn must begin and end.
+//! The deadlines for a turn to start and to finish.
 
 use std::time::Instant;
 
@@ -12,8 +12,9 @@ pub(crate) struct TimeAllowed {
 }
 
 impl TimeAllowed {
-    /// A request may wait for half of its endpoint's time. Under overload, turns would otherwise
-    /// all begin too late to finish. A call from a turn may wait to the end, since work depends on it.
+    /// A request may spend at most half of its endpoint's timeout in the queue. Otherwise, under
+    /// overload, every turn would start too late to finish. A call from another turn may wait until
+    /// its deadline, since that turn depends on it.
     pub(crate) fn new(
         node: &Node,
         source: &Source,

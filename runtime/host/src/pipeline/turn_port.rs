@@ -1,5 +1,4 @@
-//! A running turn's way out: the calls that it makes and the chunks that it streams, noted for
-//! its record.
+//! How a running turn calls other agents and streams chunks. Both are noted for its record.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -31,10 +30,10 @@ use tokio::sync::oneshot;
 
 use super::{ChunkSender, Pipeline, standing::InService, time_allowed::TimeAllowed};
 
-/// Their inboxes are all written in the turn's seal, under one lock.
+/// The most agents that one turn may notify. Its seal writes all their inboxes under one lock.
 const RECIPIENTS_MAX: usize = 10_000;
 
-/// What the pipeline has settled for a turn, beside its [`Granted`] request.
+/// What the pipeline has decided about a turn, in addition to its [`Granted`] request.
 pub(super) struct TurnRequest {
     pub(super) agent: Arc<Agent>,
     pub(super) standing: Option<Arc<InService>>,
@@ -67,9 +66,9 @@ pub(super) struct TurnPort {
 #[derive(Default)]
 struct Progress {
     report: TurnReport,
-    /// How many agents it has notified, with each member of a group.
+    /// How many agents the turn has notified. Each member of a group counts.
     recipients: usize,
-    /// If the turn has a key: how often it has called each method and path.
+    /// If the turn has an idempotency key: how often it has called each method and path.
     repeats: HashMap<Digest, u64>,
 }
 
@@ -112,13 +111,14 @@ impl TurnPort {
         self.caller.proof() == Proof::Gateway
     }
 
-    /// Ends the stream, and says what has been done.
+    /// Ends the stream, and returns the turn's calls, chunks and cost so far.
     pub(crate) fn close(&self) -> TurnReport {
         self.listener.lock().take();
         self.progress.lock().report.clone()
     }
 
-    /// A turn that its seal is going to refuse must do nothing more that would stand.
+    /// Fails if the seal would refuse this turn because an agent, the delegation or the session is
+    /// no longer valid. Such a turn must cause no more lasting effects.
     fn check_may_go_on(&self) -> Result<(), Failure> {
         if let Some(standing) = &self.request.standing {
             standing.check(&self.shard.view(), self.now())?;
@@ -162,7 +162,8 @@ impl TurnPort {
             ));
         }
         progress.report.calls_begun += 1;
-        // The body is left out: a retry that sends another is refused, rather than charged again.
+        // The call's key does not depend on its body. So a retry that sends a different body is
+        // refused, instead of running and being charged a second time.
         call.key = self.request.key_use.base_key.map(|key| {
             let line =
                 Digest::of(format!("{} {} {}", outbound.method, outbound.path, outbound.on_behalf));
@@ -214,7 +215,8 @@ impl TurnPort {
         ] {
             response.headers.set(name, HeaderValue::escaped(value));
         }
-        // It may show what earlier turns wrote, so it waits for them to be durable.
+        // A chunk may reveal what earlier turns wrote, so it is held until those writes are on
+        // disk.
         slot.send(Outgoing::new(response, self.shard.barrier(), reservation));
         Ok(true)
     }

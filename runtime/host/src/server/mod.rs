@@ -1,4 +1,4 @@
-//! A host's life: start, serve, drain, stop.
+//! Starts a host, serves requests, and drains and stops it.
 
 mod reload;
 mod served_shard;

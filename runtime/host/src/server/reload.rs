@@ -73,7 +73,8 @@ impl ServedShard {
             .await;
     }
 
-    /// No request sees the new agents with the old setup, or the reverse.
+    /// Enrols the candidate's agents and switches to its setup in one commit, so that no request
+    /// sees the new agents with the old setup, or the reverse.
     pub(super) fn install(&self, Candidate { setup, agents }: &Candidate) -> Result<(), Error> {
         let digest = self.features.discovery.setup_digest(setup);
         let mut enrolments = self.features.lifecycle.enrol(Authorizer::Host);
@@ -110,7 +111,8 @@ impl ServedShard {
         if !self.shard.setup().hosts_tool_servers() {
             return Ok(());
         }
-        // The setup is taken inside the edit, so that no reload is undone.
+        // Read the setup inside the edit. One read earlier could undo a reload that came in
+        // between.
         let mut edit = self.shard.edit_directory();
         let setup = edit.tx.view.setup();
         let warnings = setup.programs.mount_tools();

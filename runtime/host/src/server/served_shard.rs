@@ -47,14 +47,15 @@ impl ServedShard {
         findings.settle()?;
         let store = open_store(deployment, &candidate.setup.config)?;
         agtp_sandbox::clear_temporary_files(deployment.root());
-        // They may be those of a host that was killed.
+        // A host that was killed may have left these files behind.
         let _ = std::fs::remove_file(deployment.address_file());
         let _ = std::fs::remove_file(deployment.admin_address_file());
         let node = Node::start(deployment, &candidate.setup.config, clock)?;
         Self::open(&node, store, &candidate).await
     }
 
-    /// Builds a shard on a node, and puts the candidate into service. Nothing runs until [`start`](Self::start).
+    /// Builds a shard on a node, and puts the candidate into service. Timers and unfinished work
+    /// wait for [`start`](Self::start).
     pub(super) async fn open(
         node: &Arc<Node>,
         store: Arc<Store>,
@@ -87,7 +88,8 @@ impl ServedShard {
         Ok(this)
     }
 
-    /// Takes up all that was left to do. It goes on until the shard is closed.
+    /// Resumes unfinished work and starts the background tasks, which run until the shard is
+    /// closed.
     pub(crate) fn start(&self) -> Result<(), Error> {
         self.features.start()?;
         self.shard.start_timers();

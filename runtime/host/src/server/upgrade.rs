@@ -55,7 +55,8 @@ fn keep_last_signed(writer: &mut Writer<'_>) -> Result<(), StoreError> {
     writer.write(&LAST_SIGNED.key(()), None)
 }
 
-/// A template's `callers` now holds for its agents. Only the quotas say which templates a sponsor used.
+/// Records in each sponsored agent's row the templates that its sponsor has used, so that their
+/// `callers` rule applies to it. The first release kept those only in the quota rows.
 fn name_templates(writer: &mut Writer<'_>) -> Result<(), StoreError> {
     let mut used = HashMap::<AgentId, Vec<String>>::new();
     for key in writer.rows.keys(QUOTAS.all()) {
@@ -72,7 +73,7 @@ fn name_templates(writer: &mut Writer<'_>) -> Result<(), StoreError> {
 }
 
 fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), StoreError> {
-    // An agent's own keys lie together.
+    // The scan returns each agent's keys next to each other.
     let mut sizes = writer.rows.sizes(STATE.all()).peekable();
     let mut sum = 0;
     while let Some(((agent, key), bytes)) = sizes.next().transpose()? {
@@ -92,8 +93,8 @@ fn sum_up_state(writer: &mut Writer<'_>) -> Result<(), StoreError> {
         .try_for_each(|(agent, sum)| writer.write(&SESSION_STATE_BYTES.key(agent), Some(sum)))
 }
 
-/// Profiles now have the inclusion proof and the limits on delegation that their documents state,
-/// and no tier that their Genesis does not.
+/// Rebuilds profiles from their stored documents. This adds the inclusion proof and the limits on
+/// delegation, and removes any trust tier that the Genesis does not state.
 fn read_documents_again(writer: &mut Writer<'_>) -> Result<(), StoreError> {
     const NEW_FIELDS: [&str; 3] =
         ["log_inclusion_proof", "delegation_permitted", "max_delegation_depth"];

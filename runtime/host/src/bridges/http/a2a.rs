@@ -44,7 +44,7 @@ pub(crate) async fn respond(http: &HttpRequest, agent: &str) -> Answer {
     };
     let refuse =
         |code: i32, message: &str| answer("error", json!({"code": code, "message": message}));
-    // In A2A's schema, an empty text is none.
+    // In A2A's schema, an empty string means that the field is absent.
     let field = |name: &str| message[name].as_str().filter(|text| !text.is_empty());
     let id = match (call["method"].as_str(), field("taskId").or(field("messageId"))) {
         (None, _) => return refuse(PARSE_ERROR, "the body is not a JSON-RPC request"),
@@ -70,7 +70,7 @@ pub(crate) async fn respond(http: &HttpRequest, agent: &str) -> Answer {
     let task = Value::from_iter([("id", json!(id)), ("message", message)]);
     let write = move || {
         let text = a2a::carrying(task).to_string();
-        // The pipeline charges for the message anew.
+        // The pipeline makes its own reservation for the message.
         drop((call, reservation));
         text.into()
     };

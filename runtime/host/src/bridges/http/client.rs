@@ -19,7 +19,7 @@ pub(crate) enum Client {
 }
 
 impl Client {
-    /// No refusal quotes any of the token.
+    /// Checks the client's bearer token. No refusal quotes any part of the token.
     pub(crate) async fn identify(
         connection: &HttpConnection,
         setup: &Setup,
@@ -51,7 +51,8 @@ impl Client {
     }
 }
 
-/// The pipeline has the last word. This spares it what can only be refused.
+/// Whether a request with no token could be discovery. This only filters out requests that are sure
+/// to be refused: the pipeline makes the real decision.
 fn may_be_discovery(head: &Parts) -> bool {
     match head.headers.get(AGTP_METHOD) {
         Some(verb) => verb == "DISCOVER" || verb == "DESCRIBE" || verb == "INSPECT",

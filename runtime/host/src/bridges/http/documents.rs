@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Answer, HttpConnection, Response, reply, request::HttpRequest};
 use crate::net::Ingress;
 
-/// It is advisory: a client checks the host's keys as it would have anyway.
+/// `/.well-known/agtp`. It is only a hint: a client must still check the host's keys.
 pub(crate) fn bootstrap(
     HttpConnection { ingress, .. }: &HttpConnection,
     Setup { config, .. }: &Setup,
@@ -33,7 +33,7 @@ pub(crate) fn bootstrap(
     }))
 }
 
-/// From the manifest as this client is shown it.
+/// `/openapi.json`, built from the manifest that this client is allowed to see.
 pub(crate) async fn openapi(http: &HttpRequest) -> Answer {
     let ingress = &http.connection.ingress;
     let manifest =

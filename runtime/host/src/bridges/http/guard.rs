@@ -1,4 +1,5 @@
-//! Keeps other sites' pages away: a browser will send them to any address that its user can reach.
+//! Refuses requests from other sites' pages. A browser sends those to any address that its user can
+//! reach, including loopback.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -12,7 +13,8 @@ use hyper::{
 
 use super::{Response, reply};
 
-/// An address cannot be rebound, but a name can, so only listed names are served.
+/// Checks `Host` and `Origin`. To prevent DNS rebinding, a host name must be `localhost` or one
+/// that the configuration lists.
 pub(crate) fn check_site<B>(
     config: &Config,
     bound: SocketAddr,
@@ -66,7 +68,7 @@ pub(crate) fn preflight(asked: &HeaderMap) -> Response {
     response
 }
 
-/// For an origin that is listed.
+/// Adds the CORS headers. Call it only for an origin that [`check_site`] has allowed.
 pub(crate) fn share_with(origin: &HeaderValue, response: &mut Response) {
     let headers = response.headers_mut();
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());

@@ -36,12 +36,12 @@ pub(crate) fn known() -> Known {
     Arc::new(Cache::new(TOOLS_CACHED))
 }
 
-/// A http as the MCP library's way to the pipeline.
+/// Sends the MCP library's calls to the pipeline, as the client of one HTTP request.
 struct HttpSender {
     http: HttpRequest,
-    /// Those of a large call. The library would buffer them many times over, so it never sees them.
+    /// The arguments of a large call. They bypass the library, which would copy them many times.
     arguments: Mutex<Option<Value>>,
-    /// For those, until they are text again.
+    /// The memory reserved for the parsed arguments, until they are serialized again.
     reservation: Mutex<Reservation>,
 }
 
@@ -72,7 +72,7 @@ pub(crate) async fn respond(http: HttpRequest) -> Answer {
     Some(service.handle(request).await)
 }
 
-/// A message without its arguments, those arguments, and the charge for them.
+/// Splits a large message. Returns it without its arguments, the arguments, and their reservation.
 async fn take_arguments(
     http: &HttpRequest,
 ) -> Result<(Bytes, Option<Value>, Reservation), Failure> {
@@ -103,7 +103,7 @@ impl RequestSender for Arc<HttpSender> {
         if !body.is_null() {
             let is_large = self.http.body.len() > FREE_BYTES;
             request.body = body_lane(true).run_if(is_large, move || body.to_string().into()).await;
-            // The pipeline charges for them anew.
+            // The pipeline makes its own reservation for the body.
             *self.reservation.lock() = Reservation::default();
         }
         let answered = self.http.submit(request).next().await.map(|(response, _)| response);

@@ -37,14 +37,14 @@ type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
 /// `None` closes the connection with no reply.
 type Answer = Option<Response>;
 
-/// The least that hyper takes.
+/// The smallest buffer size that hyper accepts.
 const HEAD_BYTES_MIN: usize = 8192;
 
 /// What all requests on one connection share.
 struct HttpConnection {
     ingress: Arc<Ingress>,
     address: SocketAddr,
-    /// The listener's.
+    /// The address that the listener is bound to.
     bound: SocketAddr,
     slot: ConnectionSlot,
     #[cfg(feature = "mcp")]
@@ -158,7 +158,8 @@ async fn route(http: HttpRequest, settings: &HttpSection) -> Answer {
 }
 
 impl HttpConnection {
-    /// A refusal by the listener has a record like any other, and spends its address's rate.
+    /// Refuses a request before it reaches the pipeline. The refusal has a record like any other,
+    /// and counts against the rate limit of the client's address.
     async fn refuse(&self, failure: Failure) -> Answer {
         let source = Source::stranger(self.address.ip());
         let sealed = self.ingress.pipeline.refuse_unread(&source, failure).await?;

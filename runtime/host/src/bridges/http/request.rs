@@ -1,4 +1,4 @@
-//! An HTTP request that has been let in, and its way to the pipeline.
+//! An HTTP request whose token has been checked, and how it becomes an AGTP request.
 
 use std::{sync::Arc, time::Instant};
 
@@ -26,8 +26,8 @@ pub(crate) const AGTP_METHOD: &str = "agtp-method";
 
 const CHUNKS_WAITING_MAX: usize = 4;
 
-/// All else is left behind: whatever names a caller or proves one, and `Allow-RCNS`. A claim of
-/// scope can only narrow the agent's grant.
+/// The headers that are passed on. All others are dropped, including those that name or prove a
+/// caller, and `Allow-RCNS`. A claimed scope can only narrow the gateway agent's grant.
 const FORWARDED: [&str; 18] = [
     header::ACCEPT,
     header::AUTHORITY_SCOPE,
@@ -67,7 +67,8 @@ pub(crate) struct Replies {
 }
 
 impl HttpRequest {
-    /// The token comes before the body, so that a stranger's is read only for discovery.
+    /// Checks the token and then reads the body. So the body of a client with no token is read only
+    /// if the request may be discovery.
     pub(crate) async fn admit(
         connection: &Arc<HttpConnection>,
         setup: &Setup,
@@ -105,7 +106,8 @@ impl HttpRequest {
         parse_body(&self.connection.ingress.node, self.body.clone(), json, is_proven).await
     }
 
-    /// The request as it is, less the headers that do not go on.
+    /// Sends the request to the pipeline unchanged, except that it keeps only the `FORWARDED`
+    /// headers.
     pub(crate) async fn forward(self) -> Answer {
         let wants_events = self.head.headers.get(header::ACCEPT).is_some_and(|accept| {
             accept.to_str().is_ok_and(|accept| accept.contains(reply::EVENTS))
@@ -142,7 +144,8 @@ impl HttpRequest {
         }
     }
 
-    /// A request as the gateway's agent, with those of the client's headers that are named.
+    /// Builds an AGTP request from the gateway's agent, with the client's headers that `forwarded`
+    /// lists.
     pub(crate) fn request(
         &self,
         method: &str,
@@ -181,7 +184,8 @@ impl HttpRequest {
         Ok(request)
     }
 
-    /// The work goes on, and keeps its connection's place, even if the client leaves.
+    /// Hands a request to the pipeline. It runs to its end, and keeps its connection's slot, even
+    /// if the client disconnects.
     pub(crate) fn submit(&self, request: Request) -> Replies {
         let connection = Arc::clone(&self.connection);
         let held = Arc::clone(&self.reservation);
@@ -221,7 +225,7 @@ impl Replies {
     }
 }
 
-/// Within the same limits on size, time and memory as a native request.
+/// Reads the body, within the same limits on size, time and memory as an AGTP request.
 async fn read(
     connection: &HttpConnection,
     mut body: Incoming,

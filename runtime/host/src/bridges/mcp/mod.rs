@@ -1,4 +1,5 @@
-//! InternalCall agents as MCP tools. Each list and each call is one AGTP request by the client's agent.
+//! Offers hosted agents' endpoints as MCP tools. Each list and each call is one AGTP request by the
+//! client's agent.
 
 mod stdio;
 mod tool;
@@ -25,7 +26,7 @@ pub(crate) use self::tool::Listed;
 const TOOLS_PER_PAGE: usize = 500;
 pub(crate) const TOOLS_CACHED: usize = 4096;
 
-/// A request, less whom it is from.
+/// A request without its caller, which the [`RequestSender`] adds.
 pub(crate) struct BridgedRequest {
     pub(crate) method: String,
     pub(crate) target: String,
@@ -34,7 +35,7 @@ pub(crate) struct BridgedRequest {
     pub(crate) headers: Vec<(&'static str, String)>,
 }
 
-/// The way to the pipeline, under one identity.
+/// Sends requests to the host, always as the same caller.
 pub(crate) trait RequestSender: Send + Sync + 'static {
     /// A call's arguments, if the sender has kept them out of its message.
     fn arguments(&self) -> Option<Value> {
@@ -49,7 +50,7 @@ pub(crate) trait RequestSender: Send + Sync + 'static {
 
 pub(crate) struct Tools<D> {
     pub(crate) sender: D,
-    /// Where each name leads. It gives no right to call.
+    /// A cache of each tool's endpoint, by tool name. An entry gives no right to call the tool.
     pub(crate) known: Arc<Cache<String, Arc<Listed>>>,
 }
 

@@ -40,7 +40,8 @@ pub(super) fn note_restore(store: &Arc<Store>, restore: Restore) -> Result<(), E
     Ok(write(store, &RESTORES.key(()), &restores)?.wait()?)
 }
 
-/// Erased state goes at once, so that it is never in the restored folder.
+/// Stores the lifecycle changes that the export has and the backup lacks. Erased state is removed
+/// right away, so that it never reaches the restored folder.
 pub(super) fn note_later_events(
     store: &Arc<Store>,
     backup: LogHead,

@@ -44,7 +44,7 @@ pub struct BackedUp {
     pub files: u64,
     /// How many of those are private keys.
     pub private_keys: u64,
-    /// What the folder has beside them and the store.
+    /// The files and folders that were not backed up.
     pub left_out: Vec<PathBuf>,
     /// The key that sealed it.
     pub registrar_key: PublicKey,
@@ -110,7 +110,7 @@ pub async fn back_up(
             .dump()?
             .try_for_each(|chunk| writer.add_chunk(&chunk?))?,
     }
-    // After the store, so that every agent in it that has files has them here.
+    // Read the files after the store, so that no agent in the store's copy lacks its files.
     writer.add_folder(deployment.root(), Path::new(""))?;
     if deployment.signing_public_key()? != signing_key {
         return Err(Error::Refused(
@@ -239,7 +239,8 @@ impl Writer<'_> {
     }
 }
 
-/// A whole block, and not a mention of one. Without its zero bytes, UTF-16 reads the same.
+/// Whether the content has a PEM private key, and not just a mention of one. Zero bytes are removed
+/// first, so that keys in UTF-16 are found too.
 fn has_pem_key(content: &[u8]) -> bool {
     let text = String::from_utf8_lossy(content).replace('\0', "").replace("\\n", "\n");
     let is_base64 = |line: &str| {

@@ -25,7 +25,8 @@ use super::{
 
 /// How to restore a backup.
 pub struct RestoreOptions {
-    /// Without it, a backup's seal shows that it is whole, but not who made it.
+    /// The key that must have sealed the backup. Without it, the seal shows that the backup is
+    /// intact, but not who made it.
     pub sealed_by: Option<PublicKey>,
     /// The age identity that decrypts it.
     pub identity: Option<PathBuf>,
@@ -43,7 +44,7 @@ pub struct Restored {
     pub size: u64,
     /// That log's Merkle root.
     pub root: Digest,
-    /// The key that sealed it. The store takes no other for its registrar.
+    /// The key that sealed it. The restored store accepts only this key as its registrar's.
     pub registrar_key: PublicKey,
     /// The host's own keys that it lacks, and that must be put back before it serves.
     pub missing_keys: Vec<PathBuf>,
