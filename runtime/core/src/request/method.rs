@@ -11,8 +11,9 @@ use serde_json::Value;
 use super::{method_call::MethodCall, reply::Answer};
 use crate::{failures::invalid, setup::MethodSpec};
 
-/// The input of a method that takes none.
+// The input of a method that takes none.
 #[derive(Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment here would be published in the schema")]
 pub struct NoInput {}
 
 type Answering<'a> = LocalBoxFuture<'a, Result<Answer, Failure>>;

@@ -23,6 +23,7 @@ const ROW_BYTES_MAX: usize = 2 * 1024 * 1024;
 
 // The input of a method that lists in pages.
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Limit")]
 #[expect(missing_docs, reason = "a comment here would be published in the schema")]
 pub struct PageLimit {
     /// The most entries in one page; by default 100.

@@ -24,6 +24,7 @@ const TERMS_MAX: usize = 32;
 const RESULTS_DEFAULT: usize = 20;
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Input")]
 pub(crate) struct SearchInput {
     /// What is sought, as text or as a structure.
     #[schemars(extend("type" = ["string", "object", "array"]))]

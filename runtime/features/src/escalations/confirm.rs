@@ -37,6 +37,7 @@ struct Input {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "Stance")]
 enum ConfirmStatus {
     Accepted,
     Rejected,

@@ -29,6 +29,7 @@ struct Input {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "One")]
 struct EscalationIdInput {
     /// The escalation.
     #[schemars(length(max = 256))]

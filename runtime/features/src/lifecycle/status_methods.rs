@@ -17,6 +17,7 @@ use serde_json::json;
 use super::{Lifecycle, step::StatusChange, stream::StatusChanged};
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Input")]
 pub(crate) struct ChangeInput {
     /// The agent, unless the path names it.
     #[schemars(with = "Option<String>")]
