@@ -139,7 +139,10 @@ async fn a_cart_must_have_been_quoted_and_an_intent_assertion_works_once() {
         assert(json!({"amount_ceiling": {"value": 19.5, "currency": "USD"}})).await.gist(),
         "462 insufficient-budget"
     );
-    assert_eq!(assert(json!({})).await.record().intent_assertion_jti.as_deref(), Some("one"));
+    let bought = assert(json!({})).await;
+    let (record, ceiling) = (bought.record(), "financial=20USD".parse().ok());
+    assert_eq!(record.intent_assertion_jti.as_deref(), Some("one"));
+    assert_eq!((&record.budget_limit, &record.budget_spent), (&ceiling, &ceiling));
     assert_eq!(assert(json!({})).await.gist(), "403 intent-assertion-invalid");
 }
 

@@ -190,6 +190,7 @@ impl Governance {
                 || Budget::new(&self.node, ceiling.clone()),
                 |budget| budget.within(&ceiling),
             ));
+            receipt.note_budget(budget.as_ref());
         }
         Ok(Some(CheckedToken {
             jti: intent.jti,
