@@ -82,6 +82,7 @@ impl Features {
         self.runs.resume_all()?;
         self.negotiation.resume_all()?;
         self.reminders.start();
+        self.inbox.start();
         self.offer_waiting_work();
         self.delegations.resume_all()
     }

@@ -31,7 +31,8 @@ struct Rounds {
     postponed: HashMap<HandlerId, VecDeque<AgentId>>,
     slots: Slots,
     will_look_again: bool,
-    is_draining: bool,
+    /// False until the host has started, and again once it drains.
+    is_delivering: bool,
 }
 
 impl Courier {
@@ -42,13 +43,20 @@ impl Courier {
             postponed: HashMap::new(),
             slots: Slots::new(clock),
             will_look_again: false,
-            is_draining: false,
+            is_delivering: false,
         };
         Self { rounds: Mutex::new(rounds), round_ended: Notify::new() }
     }
 }
 
 impl Inbox {
+    /// Begins to deliver. Until then mail only waits, since a restore may still be revoking agents.
+    pub(crate) fn start(self: &Arc<Self>) {
+        let mut rounds = self.courier.rounds.lock();
+        rounds.is_delivering = true;
+        self.start_rounds(&mut rounds);
+    }
+
     /// Says that an agent may have mail that it can take.
     pub(crate) fn deliver_to(self: &Arc<Self>, agent: AgentId) {
         let mut rounds = self.courier.rounds.lock();
@@ -72,7 +80,7 @@ impl Inbox {
 
     /// Delivers no more, and waits for what is under way.
     pub(crate) async fn drain(&self) {
-        self.courier.rounds.lock().is_draining = true;
+        self.courier.rounds.lock().is_delivering = false;
         self.idle().await;
     }
 
@@ -88,7 +96,7 @@ impl Inbox {
     }
 
     fn start_rounds(self: &Arc<Self>, rounds: &mut Rounds) {
-        if rounds.is_draining || (rounds.waiting.is_empty() && rounds.postponed.is_empty()) {
+        if !rounds.is_delivering || (rounds.waiting.is_empty() && rounds.postponed.is_empty()) {
             return;
         }
         let mut room = rounds.slots.room();
@@ -153,6 +161,6 @@ impl Inbox {
     fn may_begin_next(&self, agent: AgentId, handler: Option<HandlerId>) -> bool {
         let mut rounds = self.courier.rounds.lock();
         rounds.slots.occupy(agent, handler);
-        !rounds.is_draining
+        rounds.is_delivering
     }
 }
