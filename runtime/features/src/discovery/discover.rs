@@ -6,7 +6,7 @@ use agtp_core::{
     directory::{Agent, AgentSummary},
     error::StoreError,
     files::{INVENTORIES, whole_path},
-    request::{Audience, Cursor, Method, MethodCall, Reply, take_page},
+    request::{Audience, Cursor, Method, MethodCall, Reply, take_page, typed},
     rows::Rows,
     setup::{MethodSpec, Setup, StepRule},
     shard::state_bytes,
@@ -148,7 +148,8 @@ pub(crate) fn root_method() -> Method<Arc<Discovery>> {
         &["/"],
         "Returns the manifest, or to a named caller the directory.",
     );
-    Method::new(MethodSpec { step: StepRule::Reads, ..spec }, Discovery::root)
+    Method::untyped(MethodSpec { step: StepRule::Reads, ..spec }, Discovery::root)
+        .with_schema_of::<RootInput>()
 }
 
 /// DISCOVER: lists endpoints.
@@ -165,7 +166,8 @@ pub(crate) fn agents_method() -> Method<Arc<Discovery>> {
         &["/agents"],
         "Lists the hosted agents, or returns the Namespace Document.",
     );
-    Method::new(MethodSpec { output_types: &["array", "object"], ..spec }, Discovery::agents)
+    Method::untyped(MethodSpec { output_types: &["array", "object"], ..spec }, Discovery::agents)
+        .with_schema_of::<AgentsInput>()
 }
 
 /// DISCOVER: lists the agents' endpoints as tools.
@@ -179,11 +181,8 @@ pub(crate) fn tools_method() -> Method<Arc<Discovery>> {
 }
 
 impl Discovery {
-    async fn root(
-        self: &Arc<Self>,
-        input: RootInput,
-        call: MethodCall<'_>,
-    ) -> Result<Reply, Failure> {
+    async fn root(self: &Arc<Self>, input: Value, call: MethodCall<'_>) -> Result<Reply, Failure> {
+        let input: RootInput = typed_with_search(input)?;
         let format = call.incoming.format;
         if input.search.is_a_search() {
             self.search(input.search, &call).await
@@ -220,9 +219,10 @@ impl Discovery {
 
     async fn agents(
         self: &Arc<Self>,
-        input: AgentsInput,
+        input: Value,
         call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
+        let input: AgentsInput = typed_with_search(input)?;
         if input.search.is_a_search() {
             return self.search(input.search, &call).await;
         }
@@ -381,4 +381,10 @@ pub fn operators_summary(
         state_bytes(rows, agent.id())?,
         is_awake,
     ))
+}
+
+/// Flattening hides which field of a search is at fault, so the search is read on its own first.
+fn typed_with_search<T: serde::de::DeserializeOwned>(input: Value) -> Result<T, Failure> {
+    typed::<SearchInput>(input.clone())?;
+    typed(input)
 }
