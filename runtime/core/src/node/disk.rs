@@ -1,6 +1,7 @@
 //! Stops new work before the store's disk is full, and lets it go on once there is room.
 //!
-//! A refusal has a record too. So a file holds some space back, and is given up for those.
+//! Even a refusal writes a record. So a reserve file is deleted when the disk runs low, to make room
+//! for those records.
 
 use std::{
     fs::{self, File},

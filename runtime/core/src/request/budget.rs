@@ -74,7 +74,7 @@ impl Budget {
         })
     }
 
-    /// In place of one that nothing has used yet.
+    /// A copy with a lower limit. It shares no spending with this one, so it must replace it everywhere.
     pub fn within(&self, ceiling: &Cost) -> Arc<Self> {
         Self::of(BudgetRow { limit: self.limit.within(ceiling), ..self.to_row() })
     }
@@ -110,7 +110,7 @@ impl Budget {
         Err(failure.with("budget_left", self.limit.minus(&spent)).with("needed", cost))
     }
 
-    /// A price that the whole budget could never cover is the caller's to see beforehand.
+    /// Pays a price. It is refused with 462 if it is over the whole limit, and 456 if over what is left.
     pub fn pay(&self, price: &Cost, now: Timestamp) -> Result<(), Failure> {
         if price.excess_over(&self.limit).is_some() {
             let explanation =
@@ -136,7 +136,7 @@ impl Budget {
         (left, header)
     }
 
-    /// Under the lock, so that a later commit never has an earlier sum.
+    /// Stores what has been spent, if a stored run or task refers to this budget.
     pub(crate) fn stage(&self, tx: &mut Transaction<'_>) {
         if self.is_kept.load(SeqCst) && !self.spent.lock().is_empty() {
             // Before the sum is read, so that no older sum is written after a newer one.

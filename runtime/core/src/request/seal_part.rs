@@ -11,7 +11,8 @@ pub type SealParts = Vec<Box<dyn SealPart>>;
 
 /// A feature's share in a request's seal, such as an idempotency key or a place in a session.
 pub trait SealPart: Send + Sync {
-    /// Refuses work that is about to begin: a turn, or a built-in's work at commit. No lock is held.
+    /// Refuses work that is about to begin: a turn, or a built-in's work at commit. The caller
+    /// holds a view, so this must only read committed rows.
     fn check_before_work(&self) -> Result<(), Failure> {
         Ok(())
     }

@@ -23,7 +23,7 @@ pub struct ZoneLimits {
 }
 
 impl ZoneLimits {
-    /// An undo must be made, wherever it leads.
+    /// The limits of a request. An undo is not held to its caller's zone.
     pub fn of(view: &View<'_>, granted: &Granted<'_>) -> Result<Self, Failure> {
         let mut limits = Self { stated: granted.inherited.zone.clone(), ..Self::unbound(view) };
         if let Some(caller) =

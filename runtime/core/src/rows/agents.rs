@@ -56,7 +56,8 @@ pub struct AgentRow {
     pub callers: Option<Vec<AllowedCaller>>,
     /// The agent that registered it from a template.
     pub sponsor: Option<AgentId>,
-    /// That template. The first release did not say, so its agents have each that their sponsor used.
+    /// The template that it came from. The first release did not store this, so its agents list every
+    /// template that their sponsor used.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub templates: Vec<String>,
     /// Its status.

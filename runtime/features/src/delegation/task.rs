@@ -179,7 +179,8 @@ impl Delegations {
             content = json!({"delegation_id": task.id, "target_agent_id": task.chain.delegate(), "status": content["status"], "result_omitted": true});
         }
         let _ = self.shard.transaction(|tx| {
-            // An operator's answer just as the host starts has it taken up twice.
+            // The task can be started twice if the operator answers during start-up. Only the first
+            // to finish posts the outcome.
             if tx.value_bytes(&TASKS.key(&task.id))?.is_none() {
                 return Ok(());
             }

@@ -45,7 +45,8 @@ fn unverified(failure: &str, explanation: &str) -> Failure {
     Failure::new(458, "counterparty-unverified", explanation).with("failure", failure)
 }
 
-/// It takes the place of 503 and 410, and a deprecated merchant no longer trades.
+/// Refuses a merchant that is not active with 458, instead of the usual 503 or 410. A deprecated
+/// merchant is refused too.
 pub fn check_merchant_status(merchant: &Agent) -> Result<(), Failure> {
     let status = merchant.standing.status;
     if status == Status::Active {

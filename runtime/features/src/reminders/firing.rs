@@ -87,7 +87,7 @@ impl Reminders {
         let under_way = UnderWay::new(&self.shard, work);
         match escalations::next_action(&self.shard, &under_way, details)? {
             NextAction::Run => {
-                // Either waits for the last one's turn, so reminders never run ahead of the disk. A run
+                // Both branches wait until the previous firing is on disk. A run
                 // counts its own crashes, and the reminder's key leads to it again.
                 match is_a_run {
                     true => self.shard.durable().await?,
