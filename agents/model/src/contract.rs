@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Catalog, Category, Cost, Deprecation, Invalid, Schema, ScopeSet, Template, Terms, Tier, quote,
+    Approval, Catalog, Category, Cost, Deprecation, Invalid, Schema, ScopeSet, Template, Terms,
+    Tier, quote,
 };
 
 /// Whether an endpoint's effect can be taken back.
@@ -111,6 +112,19 @@ pub struct Contract {
     /// The notice that it is on its way out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated: Option<Deprecation>,
+    /// Whether each request becomes a run, which outlasts crashes and can wait.
+    #[serde(rename = "durable", skip_serializing_if = "std::ops::Not::not")]
+    pub is_durable: bool,
+    /// Whether such a run frees its agent during its steps and calls.
+    #[serde(skip)]
+    pub is_concurrent: bool,
+    /// The approval that a request may have to wait for. Others learn only that there is one.
+    #[serde(
+        rename = "requires_approval",
+        serialize_with = "as_true",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub approval: Option<Approval>,
     /// All that others are told of its handler.
     pub handler: HandlerType,
 }
@@ -124,6 +138,11 @@ impl Contract {
     /// Whether a success changes anything, in the host or beyond it.
     pub fn acts(&self) -> bool {
         self.semantic.impact != Impact::Informational
+    }
+
+    /// Whether a request can become a run, and so be answered with 202 in place of its output.
+    pub fn may_start_a_run(&self) -> bool {
+        self.is_durable || self.approval.is_some() || self.handler == HandlerType::Composition
     }
 
     /// Whether the rules for merchants apply to it.
@@ -196,9 +215,16 @@ impl Contract {
             price: Cost::default(),
             namespace: None,
             deprecated: None,
+            is_durable: false,
+            is_concurrent: false,
+            approval: None,
             handler: HandlerType::RegisteredFunction,
         })
     }
+}
+
+fn as_true<S: serde::Serializer>(_: &Option<Approval>, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_bool(true)
 }
 
 fn with_principal(schema: &Schema) -> Result<Schema, Invalid> {

@@ -1,6 +1,7 @@
 //! What an AGTP agent is: ids, Genesis, scopes, lifecycle states, the method catalog, paths and
 //! endpoint contracts. Nothing here touches a socket or a file.
 
+mod approval;
 mod authority;
 pub mod base64url;
 pub mod canonical;
@@ -24,6 +25,7 @@ mod question;
 mod reason;
 mod retry;
 mod router;
+mod run_status;
 mod schema;
 mod scope;
 mod terms;
@@ -31,6 +33,7 @@ mod time;
 mod trust;
 mod variables;
 
+pub use approval::Approval;
 pub use authority::{Authority, Proof};
 pub use catalog::{Catalog, Category, Floor};
 pub use contract::{Contract, HandlerType, Impact, Lineage, Semantic};
@@ -51,6 +54,7 @@ pub use question::{Answer, AnswerFormat, Answers, Question, Ranking};
 pub use reason::Reason;
 pub use retry::RetryPolicy;
 pub use router::{Route, Router};
+pub use run_status::RunStatus;
 pub use schema::Schema;
 pub use scope::{Scope, ScopeSet};
 pub use terms::{Match, Terms, share};

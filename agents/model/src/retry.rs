@@ -48,6 +48,13 @@ impl RetryPolicy {
         ],
     };
 
+    /// For a durable handler's call. Only a refusal that did nothing, and says so, is repeated.
+    pub const RUN_CALL: Self = Self {
+        first_pause: Duration::from_millis(250),
+        pause_max: Duration::from_secs(5),
+        retries_after: &[Cause::MarkedRetryable],
+    };
+
     /// For a delegated task that has a callback. It is tried until its deadline, so only a failure
     /// that asks for it is retried.
     pub const DELEGATION: Self = Self {

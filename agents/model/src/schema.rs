@@ -219,6 +219,11 @@ impl Schema {
         self.validate_within(Budget::BRIEF, value).unwrap_or(Ok(()))
     }
 
+    /// Whether a value fits. `None` if its patterns took too long to tell.
+    pub fn accepts(&self, value: &Value) -> Option<bool> {
+        Budget::FULL.run(|| self.compiled.whole.is_valid(value))
+    }
+
     fn validate_within(&self, budget: Budget, value: &Value) -> Option<Result<(), Failure>> {
         budget.run(|| match self.compiled.whole.is_valid(value) {
             true => Ok(()),

@@ -3,7 +3,7 @@
 use agtp_model::{AgentId, AuditId, EventType, PublicKey, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::signed::{PriorAction, Restore};
+use crate::signed::{PriorAction, Restore, StepNote};
 
 /// What an entry of the log is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +41,12 @@ pub struct Facts {
     /// The records that a record builds on.
     #[serde(default)]
     pub prior_actions: Vec<PriorAction>,
+    /// The run that a record is about.
+    pub run_id: Option<String>,
+    /// The step that a record is for.
+    pub step: Option<StepNote>,
+    /// On a run's last record: how many step records lead up to it.
+    pub run_records: Option<u64>,
     /// An event's type.
     pub event_type: Option<EventType>,
     /// Present if the entry only stands in for this record, which its host has archived.

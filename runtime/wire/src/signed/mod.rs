@@ -26,7 +26,7 @@ pub use event::{Event, LogHead, Restore};
 pub use governance::GovernanceToken;
 pub use jws::{Jws, Signer, Verified};
 pub use keys::KeySet;
-pub use record::{PriorAction, Record, ReminderNote, StepNote};
+pub use record::{PriorAction, Record, ReminderNote, StepKind, StepNote};
 pub use request::{SIGNATURE_WINDOW_SECONDS, SignedRequest, sign_request, verify_request};
 pub use rotation::Rotation;
 pub use session::{SessionEnd, SessionRoot};

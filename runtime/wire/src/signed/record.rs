@@ -115,9 +115,12 @@ pub struct Record {
     /// The hash of the response's body, or of a whole stream: see [`StreamHash`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result_hash: Option<Digest>,
-    /// The run of a recipe that this request began.
+    /// The run that this request began, acted on, or is a step record of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_id: Option<String>,
+    /// On the last record of a durable handler's run: how many step records lead up to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_records: Option<u64>,
     /// The scope that the caller claimed, or inherited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<ScopeSet>,
@@ -174,7 +177,7 @@ impl PriorAction {
     }
 }
 
-/// A step of a recipe's run.
+/// A step of a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StepNote {
@@ -184,12 +187,48 @@ pub struct StepNote {
     pub number: usize,
     /// Whether it takes a step back. Such a call is made even for an agent that is out of service.
     pub undo: bool,
+    /// Present on a step record: one that a durable handler's run puts on its own agent's chain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<StepKind>,
+    /// On a step record: the name of the step or the signal, or the method and path of the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+/// What a step record is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum StepKind {
+    /// A function whose result is stored.
+    Step,
+    /// A call to an agent.
+    Call,
+    /// A wait for a time.
+    Sleep,
+    /// A wait for a decision.
+    Approval,
+    /// A wait for a signal.
+    Signal,
+    /// The writes, messages and costs of the code that ran between two operations.
+    Writes,
+}
+
+impl std::fmt::Display for StepKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl StepNote {
     /// Names a step.
     pub fn new(run_id: String, number: usize, undo: bool) -> Self {
-        Self { run_id, number, undo }
+        Self { run_id, number, undo, kind: None, name: None }
+    }
+
+    /// For a step record.
+    pub fn of_kind(run_id: String, number: usize, kind: StepKind, name: Option<String>) -> Self {
+        Self { run_id, number, undo: false, kind: Some(kind), name }
     }
 }
 
