@@ -1,25 +1,46 @@
 //! Calls from a handler to other agents. They take the same pipeline as any request.
 
-use std::sync::Arc;
-
-use agtp_model::{Failure, Invalid, Reason, ScopeSet, fill_path};
+use agtp_model::{Failure, Invalid, ScopeSet, fill_path};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    DeclaredError, Endpoint,
+    CallError, Context, DeclaredError, Endpoint,
     declared_error::snake_case,
-    fault::Fault,
-    port::{Outbound, Port},
+    outbound::Outbound,
+    run_error::run_cancelled,
+    run_port::{Operation, OperationOutcome},
 };
 
 /// Makes calls under one identity: the agent's own, or its caller's.
 ///
 /// A call is never rolled back, whatever becomes of the turn that made it.
 pub struct Caller<'a> {
-    pub(crate) port: &'a Arc<dyn Port>,
-    pub(crate) on_behalf: bool,
-    pub(crate) scope: Option<ScopeSet>,
+    cx: &'a Context,
+    on_behalf: bool,
+    scope: Option<ScopeSet>,
+}
+
+impl Context {
+    /// Calls another agent as this agent, with this agent's own grant.
+    pub async fn call<I: Serialize, O: DeserializeOwned, E: DeclaredError>(
+        &self,
+        agent: &str,
+        endpoint: Endpoint<I, O, E>,
+        input: I,
+    ) -> Result<Result<O, E>, CallError> {
+        self.as_itself().call(agent, endpoint, input).await
+    }
+
+    /// For calls as this agent that claim less than its grant, or that have no types.
+    pub fn as_itself(&self) -> Caller<'_> {
+        Caller { cx: self, on_behalf: false, scope: None }
+    }
+
+    /// For calls as this turn's caller, with no more than the scope of its request.
+    pub fn on_behalf(&self) -> Caller<'_> {
+        Caller { cx: self, on_behalf: true, scope: None }
+    }
 }
 
 impl Caller<'_> {
@@ -52,67 +73,17 @@ impl Caller<'_> {
         let Self { on_behalf, ref scope, .. } = *self;
         let outbound =
             Outbound { method: method.to_owned(), path, input, on_behalf, scope: scope.clone() };
-        self.port.clone().call(outbound).await.map_err(|failure| CallError { failure, on_behalf })
-    }
-}
-
-/// A call that was refused, or failed.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{failure}")]
-pub struct CallError {
-    failure: Failure,
-    on_behalf: bool,
-}
-
-impl CallError {
-    /// Its status code.
-    pub fn status(&self) -> u16 {
-        self.failure.status
-    }
-
-    /// Its reason, such as `scope-exceeded`.
-    pub fn reason(&self) -> &str {
-        &self.failure.reason
-    }
-
-    /// All that the response said.
-    pub fn failure(&self) -> &Failure {
-        &self.failure
-    }
-}
-
-impl From<Failure> for CallError {
-    fn from(failure: Failure) -> Self {
-        Self { failure, on_behalf: false }
-    }
-}
-
-impl From<Invalid> for CallError {
-    fn from(cause: Invalid) -> Self {
-        Failure::new(400, "invalid-call", cause).into()
-    }
-}
-
-/// The turn's caller is told what is its own business, and otherwise only that a call failed.
-impl From<CallError> for Fault {
-    fn from(CallError { mut failure, on_behalf }: CallError) -> Self {
-        let is_about_the_whole = matches!(failure.status, 456 | 457 | 462)
-            || failure.is_any_of(&[
-                Reason::CallCycle,
-                Reason::CallDepthExceeded,
-                Reason::DeadlineExceeded,
-            ]);
-        if is_about_the_whole || (on_behalf && matches!(failure.status, 262 | 455)) {
-            failure.details.remove("calls");
-            return Self::Refused(failure);
-        }
-        tracing::warn!(cause = ?failure.to_string(), "a handler gave up on a failed call");
-        let explanation =
-            format!("a call to another agent ended with {} {}", failure.status, failure.reason);
-        Self::Refused(match failure.retryable {
-            true => Failure::new(503, "call-failed", explanation).retry_after(1),
-            false => Failure::new(500, "call-failed", explanation),
-        })
+        let port = &self.cx.call.port;
+        let answer = match port.run() {
+            None => port.clone().call(outbound).await,
+            Some(_) => match self.cx.begin(Operation::Call(outbound))?.outcome().await {
+                OperationOutcome::Value(output) => Ok(output),
+                OperationOutcome::Failure(failure) => Err(failure),
+                OperationOutcome::Cancelled(_) => Err(run_cancelled()),
+                OperationOutcome::Raised(_) => Err(Failure::internal()),
+            },
+        };
+        answer.map_err(|failure| CallError::new(failure, on_behalf))
     }
 }
 

@@ -6,16 +6,20 @@ use std::{
     time::Duration,
 };
 
-use agtp_model::{AgentId, Authority, Cost, Escalation, Notice, Timestamp, fill_path, json};
+use agtp_model::{
+    AgentId, Authority, Cost, Escalation, Failure, Notice, Timestamp, fill_path, json,
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    CallError, Caller, DeclaredError, Endpoint, Fired, Schedule, State, StateError,
+    CallError, Endpoint, Fired, Schedule, State, StateError,
     effects::{Effects, Message, OutboundMessage},
     lane::Lane,
+    operations::{Awaited, Operations},
     port::Port,
     reminder::{Reminder, ReminderChanges},
+    run_port::Operation,
 };
 
 const REMINDER_NAME_BYTES_MAX: usize = 256;
@@ -33,6 +37,7 @@ static BLOCKING: Lane = Lane::new(128);
 pub struct Context {
     pub(crate) call: Call,
     pub(crate) state: State,
+    pub(crate) operations: Operations,
     session: Option<State>,
     reminders: RefCell<ReminderChanges>,
     messages: RefCell<Vec<Message>>,
@@ -67,6 +72,7 @@ impl Context {
         Self {
             call,
             state,
+            operations: Operations::default(),
             session,
             reminders: RefCell::default(),
             messages: RefCell::default(),
@@ -116,17 +122,28 @@ impl Context {
     /// If the budget does not cover it, the turn fails with 456 whatever the handler does next.
     /// So report before the work, where its cost is known.
     pub fn spend(&self, cost: &str) -> Result<(), CallError> {
-        Ok(self.call.port.spend(&cost.parse()?)?)
+        let port = &self.call.port;
+        Ok(match port.run().zip(self.state.step()) {
+            Some((run, step)) => run.spend_in_step(step.number, &cost.parse()?),
+            None => port.spend(&cost.parse()?),
+        }?)
     }
 
     /// What is left of the request's `Budget-Limit`, if it has one. Its other calls share that.
     pub fn budget_left(&self) -> Option<Cost> {
-        self.call.port.budget_left()
+        match self.call.port.run().filter(|_| self.state.step().is_some()) {
+            Some(run) => run.budget_left_in_step(),
+            None => self.call.port.budget_left(),
+        }
     }
 
-    /// The host's time, which a test can move.
+    /// The host's time, which a test can move. In a durable handler, outside its steps, it is the time
+    /// at which the last operation ended, so that a replay sees the same.
     pub fn now(&self) -> Timestamp {
-        self.call.port.now()
+        match self.call.port.run().filter(|_| self.state.step().is_some()) {
+            Some(run) => run.clock_time(),
+            None => self.call.port.now(),
+        }
     }
 
     /// The agent's `[settings]`.
@@ -138,26 +155,6 @@ impl Context {
     /// The agent's durable keys and values.
     pub fn state(&self) -> &State {
         &self.state
-    }
-
-    /// Calls another agent as this agent, with this agent's own grant.
-    pub async fn call<I: Serialize, O: DeserializeOwned, E: DeclaredError>(
-        &self,
-        agent: &str,
-        endpoint: Endpoint<I, O, E>,
-        input: I,
-    ) -> Result<Result<O, E>, CallError> {
-        self.as_itself().call(agent, endpoint, input).await
-    }
-
-    /// For calls as this agent that claim less than its grant, or that have no types.
-    pub fn as_itself(&self) -> Caller<'_> {
-        Caller { port: &self.call.port, on_behalf: false, scope: None }
-    }
-
-    /// For calls as this turn's caller, with no more than the scope of its request.
-    pub fn on_behalf(&self) -> Caller<'_> {
-        Caller { port: &self.call.port, on_behalf: true, scope: None }
     }
 
     /// Has one of this agent's own endpoints called later, in place of any reminder of that
@@ -182,6 +179,7 @@ impl Context {
         (method, path): (&str, &str),
         mut input: Value,
     ) -> Result<(), StateError> {
+        self.state.check_not_in_step()?;
         let path =
             fill_path(path, &mut input).map_err(|cause| StateError::Reminder(cause.to_string()))?;
         let text = input.to_string();
@@ -230,7 +228,10 @@ impl Context {
     /// have left. The turn goes on either way, so its output should be complete without these.
     pub async fn stream(&self, chunk: &impl Serialize) -> Result<bool, CallError> {
         let chunk = serde_json::to_value(chunk).map_err(agtp_model::Invalid::new)?;
-        Ok(self.call.port.clone().emit(chunk).await?)
+        match self.call.port.run().zip(self.state.step()) {
+            Some((run, step)) => Ok(run.stream(Some(step.number), chunk).map(|()| true)?),
+            None => Ok(self.call.port.clone().emit(chunk).await?),
+        }
     }
 
     /// Waits until all that this turn has read is on disk. Call it before acting on the world
@@ -248,13 +249,30 @@ impl Context {
         BLOCKING.run(work).await
     }
 
-    pub(crate) fn into_effects(self) -> Result<Effects, StateError> {
-        let reminders = self.reminders.into_inner();
-        let messages = self.messages.into_inner();
-        Ok(Effects { writes: self.state.into_writes()?, reminders, messages })
+    /// What the handler has changed and sent since this was last called.
+    pub(crate) fn take_effects(&self) -> Result<Effects, StateError> {
+        self.pending_bytes.set(0);
+        let reminders = self.reminders.take();
+        let messages = self.messages.take();
+        Ok(Effects { writes: self.state.take_writes()?, reminders, messages })
+    }
+
+    /// Begins an operation of the handler's run.
+    pub(crate) fn begin(&self, operation: Operation) -> Result<Awaited<'_>, Failure> {
+        let explanation = match self.call.port.run() {
+            None => {
+                "only a durable handler has steps, sleeps, approvals and signals; make its endpoint durable"
+            }
+            Some(_) if self.state.step().is_some() => {
+                "a step cannot make calls, wait, or have steps of its own; do that in the handler"
+            }
+            Some(run) => return Ok(self.operations.begin(run, operation)),
+        };
+        Err(Failure::new(500, "invalid-operation", explanation))
     }
 
     fn post(&self, message: OutboundMessage) -> Result<String, StateError> {
+        self.state.check_not_in_step()?;
         let mut messages = self.messages.borrow_mut();
         if !self.state.commits() {
             return Err(StateError::ReadOnly);
@@ -280,6 +298,7 @@ impl Context {
     }
 
     fn change_reminder(&self, name: &str, reminder: Option<Reminder>) -> Result<(), StateError> {
+        self.state.check_not_in_step()?;
         let mut changes = self.reminders.borrow_mut();
         if !self.state.commits() {
             return Err(StateError::ReadOnly);

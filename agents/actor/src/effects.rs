@@ -15,6 +15,13 @@ pub struct Effects {
     pub messages: Vec<Message>,
 }
 
+impl Effects {
+    /// Whether there is nothing to commit.
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty() && self.reminders.is_empty() && self.messages.is_empty()
+    }
+}
+
 /// Something that a turn sends if it commits.
 pub struct Message {
     /// The id that its handler was given.

@@ -22,6 +22,8 @@ pub struct Endpoint<I, O, E = NoError> {
     price: &'static str,
     impact: Impact,
     is_idempotent: bool,
+    is_durable: bool,
+    is_concurrent: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_private: bool,
     types: PhantomData<fn(I) -> Result<O, E>>,
@@ -44,6 +46,8 @@ impl<I, O, E> Endpoint<I, O, E> {
             price: "",
             impact: Impact::Irreversible,
             is_idempotent: false,
+            is_durable: false,
+            is_concurrent: false,
             timeout: None,
             is_private: false,
             types: PhantomData,
@@ -104,6 +108,19 @@ impl<I, O, E> Endpoint<I, O, E> {
         Self { is_idempotent: true, ..self }
     }
 
+    /// Makes each request a run, which survives crashes and can wait. Its handler can then use
+    /// [`Context::step`](crate::Context::step) and the other operations of a run.
+    #[must_use]
+    pub const fn durable(self) -> Self {
+        Self { is_durable: true, ..self }
+    }
+
+    /// Like [`durable`](Self::durable), but a run frees its agent during its steps and calls too.
+    #[must_use]
+    pub const fn concurrent(self) -> Self {
+        Self { is_durable: true, is_concurrent: true, ..self }
+    }
+
     /// Keeps it for the agent's own reminders: nobody else can see or call it.
     #[must_use]
     pub const fn private(self) -> Self {
@@ -141,6 +158,8 @@ impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
         contract.min_trust_tier = self.min_trust_tier.map(Tier::try_from).transpose()?;
         contract.requires_governance_token = self.is_governed;
         contract.price = self.price.parse()?;
+        contract.is_durable = self.is_durable;
+        contract.is_concurrent = self.is_concurrent;
         contract.errors = reasons::<E>();
         Ok(contract)
     }

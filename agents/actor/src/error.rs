@@ -5,14 +5,15 @@ use std::fmt;
 use agtp_model::Failure;
 
 use crate::{
-    CallError, DeclaredError, NoError, StateError, declared_error::snake_case, fault::Fault,
+    CallError, DeclaredError, NoError, RunError, StateError, declared_error::snake_case,
+    fault::Fault, run_error::run_cancelled,
 };
 
 /// What a handler returns. On any error, the turn's writes are discarded.
 pub type Outcome<O, E = NoError> = Result<O, HandlerError<E>>;
 
-/// Why a handler gave no output. `?` makes one from a declared error, a [`StateError`] or a
-/// [`CallError`].
+/// Why a handler gave no output. `?` makes one from a declared error, a [`StateError`], a
+/// [`CallError`] or a [`RunError`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum HandlerError<E> {
@@ -20,6 +21,8 @@ pub enum HandlerError<E> {
     Declared(E),
     /// A call to another agent failed, and the handler had no better answer.
     Call(CallError),
+    /// An operation of the run failed, and the handler had no better answer.
+    Run(RunError),
     /// Anything else. The caller gets a bare 500, and this text goes to the operator's log.
     Internal(String),
 }
@@ -49,6 +52,25 @@ impl<E> From<CallError> for HandlerError<E> {
     }
 }
 
+impl<E> From<RunError> for HandlerError<E> {
+    fn from(error: RunError) -> Self {
+        Self::Run(error)
+    }
+}
+
+impl From<RunError> for Fault {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Cancelled => Self::Refused(run_cancelled()),
+            RunError::Rejected(decision) => Self::Refused(decision.refusal()),
+            RunError::StepFailed(cause) => Self::Internal(format!("a step failed: {cause}")),
+            RunError::TimedOut(failure)
+            | RunError::OutcomeUnknown(failure)
+            | RunError::Refused(failure) => Self::Refused(failure),
+        }
+    }
+}
+
 impl<E: DeclaredError> From<HandlerError<E>> for Fault {
     fn from(error: HandlerError<E>) -> Self {
         match error {
@@ -56,6 +78,7 @@ impl<E: DeclaredError> From<HandlerError<E>> for Fault {
                 Self::Refused(Failure::new(422, snake_case(error.name()), error))
             }
             HandlerError::Call(error) => error.into(),
+            HandlerError::Run(error) => error.into(),
             HandlerError::Internal(cause) => Self::Internal(cause),
         }
     }

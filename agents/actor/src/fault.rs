@@ -13,6 +13,8 @@ pub enum Fault {
     Internal(String),
     /// The same, and it counts towards parking the agent.
     Crashed(String),
+    /// Its process ended. That is a crash for a turn, but a run goes on in another process.
+    WorkerLost(String),
 }
 
 impl From<StateError> for Fault {

@@ -14,6 +14,7 @@ use crate::{
     Context, DeclaredError, Endpoint, OldState, Outcome, State, StateError,
     fault::Fault,
     hosting::{Binding, Handler, Work},
+    state::encode,
 };
 
 type SettingsCheck = fn(&Value) -> Result<(), serde_json::Error>;
@@ -241,9 +242,12 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
         let handler: Handler = Arc::new(move |input, cx| {
             let parts = Arc::clone(&parts);
             Box::pin(async move {
-                let mut state = load(&cx.state, parts.1.get())?;
+                let is_durable = cx.run_id().is_some();
+                let mut state = load(&cx.state, parts.1.get(), writes && is_durable)?;
+                // A run that leaves its typed state alone must not conflict with those that change it.
+                let loaded = (writes && is_durable).then(|| encode(&state)).transpose()?;
                 let output = parts.0(&mut state, typed(input)?, cx).await?;
-                if writes {
+                if writes && (loaded.is_none() || loaded != Some(encode(&state)?)) {
                     cx.state.save(&state)?;
                 }
                 untyped(output)
@@ -266,15 +270,20 @@ impl<S: Default + Serialize + DeserializeOwned + 'static> KindBuilder<S> {
     }
 }
 
-fn load<S: Default + DeserializeOwned>(
+/// A run commits the new version with its first stretch, so it must save the migrated state then too.
+fn load<S: Default + Serialize + DeserializeOwned>(
     state: &State,
     migration: Option<&Migration<S>>,
+    saves_at_once: bool,
 ) -> Result<S, StateError> {
     match (state.begin_migration(migration.map_or(1, |migration| migration.version))?, migration) {
         (Some(version), Some(migration)) => {
-            let migrated = (migration.migrate)(OldState { version, state });
+            let migrated = (migration.migrate)(OldState { version, state })?;
+            if saves_at_once {
+                state.save(&migrated)?;
+            }
             state.end_migration();
-            migrated
+            Ok(migrated)
         }
         _ => state.load(),
     }

@@ -31,8 +31,10 @@
 //! ```
 
 mod call;
+mod call_error;
 mod context;
 mod declared_error;
+mod durable;
 mod effects;
 mod endpoint;
 mod error;
@@ -41,17 +43,25 @@ pub mod hosting;
 mod kind;
 mod lane;
 mod library;
+mod operations;
+mod outbound;
 mod port;
 mod reminder;
+mod run_error;
+mod run_port;
 mod state;
 mod stock;
 
-pub use call::{CallError, Caller};
+pub use call::Caller;
+pub use call_error::CallError;
 pub use context::Context;
 pub use declared_error::{DeclaredError, NoError};
+pub use durable::StepResult;
 pub use endpoint::{Endpoint, NOTIFICATIONS};
 pub use error::{HandlerError, Outcome};
 pub use kind::{Kind, KindBuilder};
 pub use library::Library;
 pub use reminder::{Fired, Schedule};
+pub use run_error::{Decision, RunError};
+pub use run_port::Step;
 pub use state::{KEY_BYTES_MAX, OldState, State, StateError};

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use agtp_model::{Cost, Failure, Invalid, ScopeSet, SideEffects, Timestamp};
+use agtp_model::{Cost, Failure, Invalid, SideEffects, Timestamp};
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use crate::effects::OutboundMessage;
+use crate::{effects::OutboundMessage, outbound::Outbound, run_port::RunPort};
 
 /// One turn's way out to its host. It has the turn's identity, and no other.
 pub trait Port: Send + Sync {
@@ -18,6 +18,7 @@ pub trait Port: Send + Sync {
 
     /// Refuses what could not be sent now, and otherwise gives it an id.
     fn check_message(&self, message: &OutboundMessage) -> Result<String, Failure>;
+
     /// Its span, as a `traceparent`.
     fn traceparent(&self) -> Option<&str>;
 
@@ -45,18 +46,9 @@ pub trait Port: Send + Sync {
 
     /// Waits until all that has been sealed is durable.
     fn settle(self: Arc<Self>) -> LocalBoxFuture<'static, Result<(), Failure>>;
-}
 
-/// A request that a handler makes.
-pub struct Outbound {
-    /// Its verb.
-    pub method: String,
-    /// Its whole path.
-    pub path: String,
-    /// Its body, or null.
-    pub input: Value,
-    /// Whether it is made as the turn's caller, in place of the agent.
-    pub on_behalf: bool,
-    /// What it claims, if not all that it may.
-    pub scope: Option<ScopeSet>,
+    /// The run, if the handler is durable. Its calls are then operations of the run.
+    fn run(&self) -> Option<&dyn RunPort> {
+        None
+    }
 }

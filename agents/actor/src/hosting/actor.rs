@@ -15,8 +15,9 @@ use futures_util::FutureExt;
 use serde_json::Value;
 
 use super::{
-    Binding, Call, Ledger, Sealing, Writes,
+    Binding, Call, Ledger, Sealing,
     crashes::{Crashes, Response},
+    hold::{AskForHold, Hold, Released},
     turn::{self, TurnEnd},
 };
 use crate::{State, state::Overlay};
@@ -31,11 +32,14 @@ const REST_MAX: Duration = Duration::from_millis(50);
 /// has restarted from committed state already, and a successor actor needs no handover.
 pub struct AgentActor<L: Ledger> {
     ledger: Rc<L>,
+    /// Whether a writing turn is under way, or a run holds the agent.
     is_writing: bool,
     /// The views of the reading turns that are waiting on something.
     readers: Vec<Weak<Overlay>>,
     /// Bounded by the permit that each ticket holds.
     waiting: VecDeque<Turn<L::Ticket>>,
+    /// The runs that wait to hold the agent. Bounded by the limit on open runs.
+    holds: VecDeque<AskForHold>,
     crashes: Crashes,
     paused_until: Option<Instant>,
     /// Rings when the pause ends, or a turn has waited too long.
@@ -79,6 +83,7 @@ impl<L: Ledger> AgentActor<L> {
             is_writing: false,
             readers: Vec::new(),
             waiting: VecDeque::new(),
+            holds: VecDeque::new(),
             crashes: Crashes::default(),
             paused_until: None,
             alarm: None,
@@ -157,7 +162,7 @@ impl<L: Ledger> AgentActor<L> {
         match ending {
             TurnEnd::Done(output, effects) => {
                 self.crashes.forgive();
-                self.preserve_for_readers(&effects.writes);
+                self.preserve_for_readers(effects.writes.keys().map(Vec::as_slice));
                 self.ledger.seal(ticket, Sealing::Succeeded(output, effects));
             }
             TurnEnd::Failed(failure) => self.ledger.seal(ticket, Sealing::Failed(failure)),
@@ -176,10 +181,34 @@ impl<L: Ledger> AgentActor<L> {
         }
     }
 
-    fn preserve_for_readers(&self, writes: &Writes) {
-        for key in writes.keys().filter(|_| !self.readers.is_empty()) {
+    fn preserve_for_readers<'a>(&self, keys: impl IntoIterator<Item = &'a [u8]>) {
+        for key in keys.into_iter().filter(|_| !self.readers.is_empty()) {
             let old = self.ledger.get(key);
             self.readers.iter().filter_map(Weak::upgrade).for_each(|view| view.preserve(key, &old));
+        }
+    }
+
+    /// Lets the next run hold the agent, if that is free.
+    fn grant_hold(&mut self, cx: &mut Context<Self>) {
+        if !self.is_writing
+            && let Some(AskForHold { granted, permit }) = self.holds.pop_front()
+        {
+            self.is_writing = true;
+            let _ = granted.send(Hold { actor: cx.address().recipient(), permit: Some(permit) });
+        }
+    }
+
+    fn begin_waiting_turns(&mut self, cx: &mut Context<Self>) {
+        while self.waiting.front().is_some_and(|next| !self.must_wait(next))
+            && let Some(next) = self.waiting.pop_front()
+        {
+            self.offer(next, cx);
+        }
+        // A set alarm would keep the actor alive after it is put to sleep.
+        if let Some((_, alarm)) =
+            self.alarm.take_if(|_| self.waiting.is_empty() && self.paused_until.is_none())
+        {
+            cx.cancel_future(alarm);
         }
     }
 
@@ -207,6 +236,7 @@ impl<L: Ledger> AgentActor<L> {
                 self.offer(turn, cx);
             }
         }
+        self.grant_hold(cx);
     }
 }
 
@@ -246,6 +276,9 @@ impl<L: Ledger> Handler<Answered<L::Ticket>> for AgentActor<L> {
     type Result = ();
 
     fn handle(&mut self, Answered(ticket): Answered<L::Ticket>, _: &mut Context<Self>) {
+        if !self.readers.is_empty() {
+            self.preserve_for_readers(self.ledger.keys_written(&ticket));
+        }
         self.ledger.seal(ticket, Sealing::Answered);
     }
 }
@@ -265,16 +298,27 @@ impl<L: Ledger> Handler<Finished<L::Ticket>> for AgentActor<L> {
         self.readers.retain(|view| view.strong_count() > 0);
         self.is_writing &= !was_writer;
         self.end(ticket, ending, cx);
-        while self.waiting.front().is_some_and(|next| !self.must_wait(next))
-            && let Some(next) = self.waiting.pop_front()
-        {
-            self.offer(next, cx);
-        }
-        // A set alarm would keep the actor alive after it is put to sleep.
-        if let Some((_, alarm)) =
-            self.alarm.take_if(|_| self.waiting.is_empty() && self.paused_until.is_none())
-        {
-            cx.cancel_future(alarm);
-        }
+        // Runs and writing turns alternate, so that neither starves the other.
+        self.grant_hold(cx);
+        self.begin_waiting_turns(cx);
+    }
+}
+
+impl<L: Ledger> Handler<AskForHold> for AgentActor<L> {
+    type Result = ();
+
+    fn handle(&mut self, ask: AskForHold, cx: &mut Context<Self>) {
+        self.holds.push_back(ask);
+        self.grant_hold(cx);
+    }
+}
+
+impl<L: Ledger> Handler<Released> for AgentActor<L> {
+    type Result = ();
+
+    fn handle(&mut self, _: Released, cx: &mut Context<Self>) {
+        self.is_writing = false;
+        self.begin_waiting_turns(cx);
+        self.grant_hold(cx);
     }
 }

@@ -5,6 +5,8 @@
 mod actor;
 mod clock;
 mod crashes;
+mod hold;
+mod run_context;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -15,17 +17,23 @@ pub use actor::{AgentActor, Answered, Turn};
 use agtp_model::{Contract, Failure};
 pub use clock::Clock;
 use futures_util::future::LocalBoxFuture;
+pub use hold::{AskForHold, Hold};
+pub use run_context::RunContext;
 use serde_json::Value;
 
 use crate::Context;
 pub use crate::{
     context::Call,
+    durable::invalid_step_result,
     effects::{Effects, Message, OutboundMessage},
     fault::Fault,
     lane::{LARGE_ANSWERS, Lane},
-    port::{Outbound, Port},
+    outbound::Outbound,
+    port::Port,
     reminder::{Reminder, ReminderChanges},
-    state::{Storage, Writes},
+    run_error::run_cancelled,
+    run_port::{Operation, OperationOutcome, Raised, RunEvent, RunPort, StepStart},
+    state::{Storage, VERSION as VERSION_KEY, Writes},
 };
 
 /// How a request has ended.
@@ -52,6 +60,10 @@ pub trait Ledger: Storage + 'static {
     /// Ends a request in one step: number, sign and enqueue its record, with its effects.
     fn seal(&self, ticket: Self::Ticket, outcome: Sealing);
 
+    /// The keys of the state that a ticket's own seal writes, as that of a run's stretch does.
+    fn keys_written<'a>(&self, _ticket: &'a Self::Ticket) -> Vec<&'a [u8]> {
+        Vec::new()
+    }
     /// Counts a crash, and says how many in a row park the agent.
     fn note_crash(&self) -> u32;
 

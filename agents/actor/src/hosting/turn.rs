@@ -2,7 +2,7 @@
 
 use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
-use agtp_model::Failure;
+use agtp_model::{Failure, Schema};
 use futures_util::FutureExt;
 use serde_json::Value;
 
@@ -32,14 +32,8 @@ pub(super) async fn run(
         if clock.instant() >= deadline {
             return Err(Fault::Refused(too_late()));
         }
-        // Size alone is no reason to wait for the lane, since no budget covers an output that waits.
-        let schema = binding.contract.output_schema.clone();
-        let check = LARGE_ANSWERS
-            .run_if(schema.backtracks(), move || schema.validate(&output).map(|()| output));
-        let output = check.await.map_err(|failure| {
-            Fault::Internal(format!("its output breaks its schema: {}", failure.explanation))
-        })?;
-        Ok(TurnEnd::Done(output, cx.into_effects()?))
+        let output = check_output(&binding.contract.output_schema, output).await?;
+        Ok(TurnEnd::Done(output, cx.take_effects()?))
     };
     checked.await.unwrap_or_else(|fault| match fault {
         Fault::Refused(failure) => TurnEnd::Failed(failure),
@@ -47,10 +41,20 @@ pub(super) async fn run(
             tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler failed");
             TurnEnd::Failed(Failure::internal())
         }
-        Fault::Crashed(cause) => {
+        Fault::Crashed(cause) | Fault::WorkerLost(cause) => {
             tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler crashed");
             TurnEnd::Crashed
         }
+    })
+}
+
+/// Size alone is no reason to wait for the lane, since no budget covers an output that waits.
+pub(super) async fn check_output(schema: &Schema, output: Value) -> Result<Value, Fault> {
+    let schema = schema.clone();
+    let check = LARGE_ANSWERS
+        .run_if(schema.backtracks(), move || schema.validate(&output).map(|()| output));
+    check.await.map_err(|failure| {
+        Fault::Internal(format!("its output breaks its schema: {}", failure.explanation))
     })
 }
 
@@ -87,7 +91,7 @@ pub(super) fn never_began() -> Failure {
     .retry_after(1)
 }
 
-fn message_of(panic: &(dyn Any + Send)) -> String {
+pub(super) fn message_of(panic: &(dyn Any + Send)) -> String {
     let text = panic
         .downcast_ref::<String>()
         .map(String::as_str)

@@ -12,6 +12,8 @@ use serde::{Serialize, de::DeserializeOwned};
 pub use storage::{Storage, Writes};
 pub use version::OldState;
 
+use crate::run_port::StepStart;
+
 /// The longest key, in bytes.
 pub const KEY_BYTES_MAX: usize = 1024;
 
@@ -19,7 +21,8 @@ pub const KEY_BYTES_MAX: usize = 1024;
 /// from the version of both. A session's keys begin as its host says.
 const KEYED: &[u8] = b"k";
 const TYPED: &[u8] = b"t";
-const VERSION: &[u8] = b"v";
+/// The key of the version of an agent's state.
+pub const VERSION: &[u8] = b"v";
 
 /// Why state, settings or reminders could not be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,6 +36,11 @@ pub enum StateError {
         "a read-only handler tried to write; bind it with `on`, or give its endpoint an impact other than informational"
     )]
     ReadOnly,
+    /// A step tried to use state, reminders or messages.
+    #[error(
+        "a step cannot use state, reminders or messages, since a replay skips it; return a value, and use that in the handler"
+    )]
+    InStep,
     /// The turn has changed more than one commit may hold.
     #[error(
         "a turn may change 32 MiB of state and 10,000 reminders, and send 1,000 messages, with 64 MiB in those reminders and messages; spread the work over several"
@@ -164,11 +172,28 @@ impl State {
         Ok(if size_of::<S>() == 0 { None } else { self.read_as(TYPED)? }.unwrap_or_default())
     }
 
+    /// The step whose function is running at this moment.
+    pub(crate) fn step(&self) -> Option<Rc<StepStart>> {
+        self.overlay.step.borrow().clone()
+    }
+
+    /// Runs part of a step's function. The state is out of its reach.
+    pub(crate) fn in_step<T>(&self, step: &Rc<StepStart>, work: impl FnOnce() -> T) -> T {
+        self.overlay.step.replace(Some(Rc::clone(step)));
+        let result = work();
+        self.overlay.step.take();
+        result
+    }
+
+    pub(crate) fn check_not_in_step(&self) -> Result<(), StateError> {
+        self.overlay.check_not_in_step()
+    }
+
     pub(crate) fn commits(&self) -> bool {
         self.commits
     }
 
-    pub(crate) fn into_writes(self) -> Result<Writes, StateError> {
+    pub(crate) fn take_writes(&self) -> Result<Writes, StateError> {
         if !self.commits || self.overlay.is_empty() {
             return Ok(Writes::new());
         }
@@ -214,6 +239,7 @@ impl State {
         if !self.commits && !self.is_migrating.get() {
             return Err(StateError::ReadOnly);
         }
+        self.check_not_in_step()?;
         self.overlay.set(key, value)
     }
 
@@ -226,7 +252,7 @@ impl State {
 }
 
 /// With field names, so that a struct can gain and lose fields.
-fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, StateError> {
+pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, StateError> {
     rmp_serde::to_vec_named(value)
         .map(Bytes::from)
         .map_err(|cause| StateError::Encoding(cause.to_string()))

@@ -22,6 +22,8 @@ pub(crate) struct Overlay {
     entries: RefCell<Writes>,
     bytes: Cell<usize>,
     is_outdated: Cell<bool>,
+    /// Set while the function of a step is being polled.
+    pub(super) step: RefCell<Option<std::rc::Rc<crate::run_port::StepStart>>>,
 }
 
 impl Overlay {
@@ -72,10 +74,16 @@ impl Overlay {
     }
 
     pub(super) fn take(&self) -> Writes {
+        self.bytes.set(0);
         self.entries.take()
     }
 
+    pub(super) fn check_not_in_step(&self) -> Result<(), StateError> {
+        if self.step.borrow().is_some() { Err(StateError::InStep) } else { Ok(()) }
+    }
+
     fn check(&self) -> Result<(), StateError> {
+        self.check_not_in_step()?;
         if self.is_outdated.get() { Err(StateError::Outdated) } else { Ok(()) }
     }
 }

@@ -62,6 +62,23 @@ impl State {
         Ok(())
     }
 
+    /// Refuses a stored version that the code cannot go on with. A run checks this after a replay,
+    /// since the version may have changed while it waited.
+    pub(crate) fn check_version(&self, stored: Option<&[u8]>) -> Result<(), String> {
+        let Some(stored) =
+            stored.map(super::decode::<u32>).transpose().map_err(|cause| cause.to_string())?
+        else {
+            return Ok(());
+        };
+        match self.version.get().unwrap_or(1) {
+            own if stored > own => Err(StateError::Newer(stored).to_string()),
+            own if stored < own && self.commits => Err(format!(
+                "the state has version {stored} and the code has {own}; call a writing endpoint of the agent to migrate it"
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// An agent's first write gives its state a version.
     pub(super) fn stamp(&self) -> Result<(), StateError> {
         match self.read(VERSION)? {
