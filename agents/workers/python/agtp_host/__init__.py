@@ -4,6 +4,27 @@ The host brings its own copy, so install this only for editors, type checkers an
 """
 
 from ._context import Caller, Calls, Context, Reminder, State
-from ._errors import CallError, Refusal, StateError
+from ._errors import (
+    CallError,
+    Cancelled,
+    OutcomeUnknown,
+    Refusal,
+    Rejected,
+    StateError,
+    StepError,
+)
 
-__all__ = ["CallError", "Caller", "Calls", "Context", "Refusal", "Reminder", "State", "StateError"]
+__all__ = [
+    "CallError",
+    "Caller",
+    "Calls",
+    "Cancelled",
+    "Context",
+    "OutcomeUnknown",
+    "Refusal",
+    "Rejected",
+    "Reminder",
+    "State",
+    "StateError",
+    "StepError",
+]

@@ -1,14 +1,50 @@
 """A handler's view of its turn. Everything here is done by the host, as an operation."""
 
+import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import datetime, timedelta, timezone
+from functools import partial
+from typing import Any, Protocol
 
-Operate = Callable[[dict[str, Any]], Any]
+from ._errors import StateError
+
+Frame = dict[str, Any]
+Operate = Callable[[Frame], Any]
 Input = dict[str, Any] | None
-#: A bare number is seconds from now.
-Moment = datetime | timedelta | float | None
+#: A bare number is seconds from now, and a text is like `90s` or `4h`.
+Moment = datetime | timedelta | float | str | None
+
+
+class Host(Protocol):
+    """What does a turn's operations: the real host, or a test's stand-in."""
+
+    #: The time that the handler sees, as RFC 3339.
+    now: str
+    #: How many operations of its run have ended.
+    stretch: int
+
+    def operate(self, operation: Frame) -> Any: ...
+
+    async def aoperate(self, operation: Frame) -> Any: ...
+
+    async def perform(self, operation: Frame, work: Callable[[], Any] | None = None) -> Any:
+        """Begins an operation of the run, and returns its outcome. `work` is a step's function."""
+
+
+@dataclass
+class StepAttempt:
+    number: int
+    key: str
+    traceparent: str | None = None
+    #: A thread cannot be stopped, so its function may outlast its attempt.
+    is_over: bool = False
+
+
+#: Set for the function of a step, and for all that it starts.
+current_step: ContextVar[StepAttempt | None] = ContextVar("step", default=None)
 
 
 @dataclass(frozen=True)
@@ -70,8 +106,9 @@ class State:
 class Calls:
     """Calls to other agents under one identity. They are never rolled back."""
 
-    def __init__(self, operate: Operate, on_behalf: bool) -> None:
-        self._operate = operate
+    def __init__(self, host: Host, run_id: str | None, on_behalf: bool) -> None:
+        self._host = host
+        self._run_id = run_id
         self._on_behalf = on_behalf
 
     def call(
@@ -81,23 +118,45 @@ class Calls:
 
         A `{name}` segment of the path is filled from the input. `scope` claims less than all.
         """
+        if self._run_id is not None:
+            raise StateError("a durable handler makes its calls with `await cx.acall(…)`")
         call = {"op": "call", "method": method, "path": path, "input": input, "scope": scope}
         return self._operate({**call, "on_behalf": self._on_behalf})
 
     async def acall(
         self, method: str, path: str, input: Input = None, *, scope: Sequence[str] | None = None
     ) -> Any:
-        """Like `call`, for an `async def` handler that makes several at once."""
-        import asyncio  # Slow to import, and most workers never need it.
+        """Like `call`, for an `async def` handler. In a durable one it takes effect once."""
+        call = {"method": method, "path": path, "input": input, "scope": scope}
+        if self._run_id is None:
+            return await self._host.aoperate({"op": "call", **call, "on_behalf": self._on_behalf})
+        return await self._perform({"kind": "call", **call, "on_behalf": self._on_behalf})
 
-        return await asyncio.to_thread(self.call, method, path, input, scope=scope)
+    def _operate(self, operation: Frame) -> Any:
+        return self._host.operate(_for_step(operation))
+
+    async def _perform(self, operation: Frame, work: Callable[[], Any] | None = None) -> Any:
+        if self._run_id is None:
+            raise StateError(
+                "only a durable handler has steps, sleeps, approvals and signals; "
+                "add durable = true to its endpoint"
+            )
+        if current_step.get():
+            raise StateError(
+                "a step cannot make calls, wait, or have steps of its own; do that in the handler"
+            )
+        return await self._host.perform(operation, work)
 
 
 class Context(Calls):
     """The one argument of a handler. Its own `call` is made as the agent itself."""
 
-    def __init__(self, request: dict[str, Any], operate: Operate) -> None:
-        super().__init__(operate, on_behalf=False)
+    def __init__(self, request: Frame, host: Host) -> None:
+        run = request.get("run") or {}
+        super().__init__(host, run.get("id"), on_behalf=False)
+        operate = self._operate
+        self._seed: str | None = run.get("seed")
+        self._draws: dict[str, tuple[int, int]] = {}
         envelope, turn = request["envelope"], request["turn"]
         self.input: dict[str, Any] = envelope["input"]
         self.caller = Caller(
@@ -111,8 +170,8 @@ class Context(Calls):
         self.agent_id: str = turn["agent_id"]
         self.settings: dict[str, Any] = turn["settings"]
         self.reminder = Reminder(**turn["reminder"]) if turn["reminder"] else None
-        #: The host's time when the turn began.
-        self.now = datetime.fromisoformat(turn["now"].replace("Z", "+00:00"))
+        #: The id of the run, if the handler is durable.
+        self.run_id = self._run_id
         self.state = State(operate)
         #: This agent's keys in the request's session, which go when that ends.
         self.session: State | None = None
@@ -120,10 +179,97 @@ class Context(Calls):
             self.session = State(lambda operation: operate({**operation, "session": True}))
         #: The verified chain that the request came under.
         self.delegation_chain: str | None = turn.get("delegation_chain")
-        #: The W3C `traceparent` of this turn's span, for spans and calls of the handler's own.
-        self.traceparent: str | None = turn.get("traceparent")
+        self._traceparent: str | None = turn.get("traceparent")
         #: Calls as this turn's caller, with no more than the scope of its request.
-        self.on_behalf = Calls(operate, on_behalf=True)
+        self.on_behalf = Calls(host, self._run_id, on_behalf=True)
+
+    @property
+    def now(self) -> datetime:
+        """The host's time when the turn began. In a run, when its last operation ended.
+
+        So a replay sees the same. Inside a step it is the real time.
+        """
+        if current_step.get():
+            return datetime.now(timezone.utc)
+        # Python 3.10 reads no `Z`, and only fractions of 3 or 6 digits.
+        whole, _, fraction = self._host.now.removesuffix("Z").partition(".")
+        return datetime.fromisoformat(f"{whole}.{fraction:0<6.6}+00:00")
+
+    @property
+    def traceparent(self) -> str | None:
+        """The W3C `traceparent` of this turn's or step's span, for spans and calls of its own."""
+        step = current_step.get()
+        return step.traceparent if step else self._traceparent
+
+    @property
+    def step_key(self) -> str | None:
+        """Inside a step: a key for an outside API, the same each time that this step runs."""
+        step = current_step.get()
+        return step.key if step else None
+
+    def random(self) -> float:
+        """A random number from 0 up to 1. A replay gets the same one."""
+        return (int.from_bytes(self._draw("random")[:8], "big") >> 11) / (1 << 53)
+
+    def uuid(self) -> str:
+        """A random UUID. A replay gets the same one."""
+        import uuid  # Slow to import, and few handlers need it.
+
+        return str(uuid.UUID(bytes=self._draw("uuid"), version=4))
+
+    def _draw(self, what: str) -> bytes:
+        if self._seed is None or current_step.get():
+            return os.urandom(16)
+        stretch, count = self._draws.get(what, (-1, 0))
+        place = self._host.stretch, count + 1 if stretch == self._host.stretch else 0
+        self._draws[what] = place
+        return hashlib.sha256(f"{self._seed} {what} {place[0]} {place[1]}".encode()).digest()[:16]
+
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *args: Any,
+        timeout: float | timedelta | str = 600,
+        retries: int = 0,
+        at_most_once: bool = False,
+    ) -> Any:
+        """Runs `function(*args)`, plain or async, and stores its JSON result or its exception.
+
+        A stored step never runs again. One that a crash cut off runs again with the same
+        `step_key`, or with `at_most_once` raises OutcomeUnknown. Past `timeout` it raises
+        TimeoutError.
+        """
+        if not callable(function):
+            raise TypeError("a step takes a function and its arguments: cx.step(name, f, a, b)")
+        step = {"kind": "step", "name": name, "retries": retries, "at_most_once": at_most_once}
+        return await self._perform({**step, "timeout": _span(timeout)}, partial(function, *args))
+
+    async def sleep(self, seconds: float | timedelta) -> None:
+        """Waits, through any restarts. The agent and the worker are free meanwhile."""
+        await self._perform({"kind": "sleep", "seconds": _seconds(seconds)})
+
+    async def approval(
+        self,
+        reason: str,
+        context: Any,
+        *,
+        recipient: str | None = None,
+        priority: str = "normal",
+        deadline: Moment = None,
+    ) -> dict[str, Any]:
+        """Raises an escalation, and returns its decision once it is accepted.
+
+        Raises Rejected if it is rejected, or if the deadline passes.
+        """
+        case = {"reason": reason, "context": context, "recipient": recipient, "priority": priority}
+        return dict(
+            await self._perform({"kind": "approval", **case, "deadline": _moment(deadline)})
+        )
+
+    async def signal(self, name: str, timeout: float | timedelta | None = None) -> Any:
+        """The content of the next signal of this name. Past `timeout` it raises TimeoutError."""
+        return await self._perform({"kind": "signal", "name": name, "timeout": _seconds(timeout)})
 
     def remind(
         self,
@@ -181,6 +327,10 @@ class Context(Calls):
         """Sends a provisional part of the answer, and returns whether anyone is listening."""
         return bool(self._operate({"op": "stream", "chunk": chunk}))
 
+    async def astream(self, chunk: Any) -> bool:
+        """Like `stream`. While the caller is slow to read, it holds up no other handler."""
+        return bool(await self._host.aoperate(_for_step({"op": "stream", "chunk": chunk})))
+
     def spend(self, cost: str) -> None:
         """Reports a cost, such as `tokens=120`. Past the budget, the turn fails with 456."""
         self._operate({"op": "spend", "cost": cost})
@@ -194,10 +344,33 @@ class Context(Calls):
         """Waits until all that this turn has read is on disk. Call it before acting outside."""
         self._operate({"op": "settle"})
 
+    async def asettle(self) -> None:
+        """Like `settle`, for an `async def` handler."""
+        await self._host.aoperate({"op": "settle"})
+
+
+def _for_step(operation: Frame) -> Frame:
+    """Says which step an operation comes from, and refuses those that a replay would lose."""
+    step = current_step.get()
+    if step is None:
+        return operation
+    if operation["op"] not in ("stream", "spend", "budget_left", "settle"):
+        raise StateError(
+            "a step cannot use state, reminders or messages, since a replay skips it; "
+            "return a value, and use that in the handler"
+        )
+    if step.is_over:
+        raise StateError("this attempt at the step is over")
+    return {**operation, "step": step.number}
+
 
 def _seconds(time: float | timedelta | None) -> float | None:
     return time.total_seconds() if isinstance(time, timedelta) else time
 
 
+def _span(time: float | timedelta | str | None) -> str | float | None:
+    return time if isinstance(time, str) else _seconds(time)
+
+
 def _moment(time: Moment) -> str | float | None:
-    return time.astimezone().isoformat() if isinstance(time, datetime) else _seconds(time)
+    return time.astimezone().isoformat() if isinstance(time, datetime) else _span(time)

@@ -1,5 +1,8 @@
 """How a handler says no, and how it learns that the host did."""
 
+import sys
+import traceback
+from functools import reduce
 from typing import Any
 
 
@@ -20,9 +23,93 @@ class CallError(Exception):
         self.status = status
         self.reason = reason
         self.body = body or {}
-        self.operation_id: int | None = None
         super().__init__(f"{status} {reason}: {self.body.get('explanation', '')}")
 
 
 class StateError(Exception):
     """The host refused a use of state or reminders. The message says why."""
+
+
+class Rejected(Exception):
+    """An approval was rejected, or nobody decided it by its deadline."""
+
+    def __init__(self, decision: dict[str, Any]) -> None:
+        self.decision = decision
+        #: Whether the deadline passed with no decision.
+        self.expired: bool = decision.get("decided_by") is None
+        default = "nobody decided in time" if self.expired else "no reason was given"
+        self.reason: str = decision.get("reason") or default
+        super().__init__(self.reason)
+
+
+class Cancelled(BaseException):
+    """The run has been cancelled. The handler may still run steps and make calls, to clean up.
+
+    Like asyncio's CancelledError, `except Exception` does not catch it.
+    """
+
+
+class OutcomeUnknown(Exception):
+    """A crash cut off a step that may run at most once, so nobody knows what it did."""
+
+
+class StepError(Exception):
+    """The host refused an operation of a run, or a step's result. The message says why."""
+
+
+def error_of_operation(failure: dict[str, Any], is_a_call: bool) -> Exception:
+    """What a handler is to see of a failure that the host reports."""
+    reason, explanation = failure["reason"], failure["explanation"]
+    if is_a_call:
+        return CallError(failure["status"], reason, failure)
+    if "decision" in failure:
+        return Rejected(failure["decision"])
+    if reason in ("step-timed-out", "signal-timed-out"):
+        return TimeoutError(explanation)
+    return OutcomeUnknown(explanation) if reason == "outcome-unknown" else StepError(explanation)
+
+
+def blame(error: BaseException, **operation: int) -> BaseException:
+    """Notes which operation an error comes from, so that the host can pass its failure on."""
+    vars(error)["_agtp_operation"] = operation
+    return error
+
+
+def blamed_operation(error: BaseException) -> dict[str, int] | None:
+    return vars(error).get("_agtp_operation")
+
+
+def to_data(error: BaseException, is_json: Any) -> dict[str, Any]:
+    """What is stored of a step's exception: its classes, and those of its values that are JSON."""
+    values = {name: value for name, value in vars(error).items() if not name.startswith("_agtp")}
+    return {
+        "classes": [[cls.__module__, cls.__qualname__] for cls in type(error).__mro__[:-2]],
+        "args": error.args if is_json(error.args) else [str(error)],
+        "attributes": {name: value for name, value in values.items() if is_json(value)},
+    }
+
+
+def from_data(raised: dict[str, Any]) -> Exception:
+    """A step's exception again, as the nearest of its classes that can be rebuilt."""
+    data = raised["data"] or {}
+    for module, name in data.get("classes", []):
+        try:
+            cls: Any = reduce(
+                getattr,
+                name.split("."),
+                sys.modules.get(module) or __import__(module, fromlist=["_"]),
+            )
+            if not issubclass(cls, Exception) or cls is Exception and len(data["classes"]) > 1:
+                continue
+            try:
+                error: Exception = cls(*data["args"])
+            except Exception:
+                error = cls.__new__(cls)
+            error.args = tuple(data["args"])
+            vars(error).update(data["attributes"])
+            # Some classes are of no use without values that could not be stored.
+            str(error), traceback.format_exception(error)
+            return error
+        except Exception:
+            continue
+    return StepError(raised["message"])

@@ -1,15 +1,14 @@
-"""One run of a handler: its migration first, and nothing of it left running afterwards."""
+"""One run of a handler, with its migration first."""
 
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from types import CoroutineType, ModuleType
 from typing import Any, NamedTuple
 
 from ._context import Context
 
 Handler = Callable[[Context], Any]
-OPERATIONS_MAX = 64
 
 
 class Version(NamedTuple):
@@ -29,17 +28,34 @@ def version_of(module: ModuleType) -> Version | None:
     return Version(module.STATE_VERSION, getattr(module, "migrate", no_way))
 
 
-def run(handler: Handler, version: Version | None, cx: Context) -> Any:
-    if version:
-        old = cx._operate({"op": "migration_begin", "version": version.number})
-        if old is not None:
-            _finish(version.migrate(cx, old))
-            cx._operate({"op": "migration_end"})
-    return _finish(handler(cx))
+def run(
+    handler: Handler,
+    version: Version | None,
+    cx: Context,
+    complete: Callable[[Coroutine[Any, Any, Any]], Any],
+) -> Any:
+    """`complete` runs a coroutine to its end, if a function returns one."""
+
+    def finish(result: Any) -> Any:
+        return complete(result) if isinstance(result, CoroutineType) else result
+
+    if version and (old := _begin_migration(version, cx)) is not None:
+        finish(version.migrate(cx, old))
+        cx._operate({"op": "migration_end"})
+    return finish(handler(cx))
 
 
-def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, default=_fields)
+async def arun(handler: Handler, version: Version | None, cx: Context) -> Any:
+    """The same for an `async def` handler, on a loop that is running."""
+    if version and (old := _begin_migration(version, cx)) is not None:
+        if isinstance(migrating := version.migrate(cx, old), CoroutineType):
+            await migrating
+        cx._operate({"op": "migration_end"})
+    return await handler(cx)
+
+
+def _begin_migration(version: Version, cx: Context) -> Any:
+    return cx._operate({"op": "migration_begin", "version": version.number})
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -48,25 +64,12 @@ def _fields(value: Any) -> dict[str, Any]:
     raise TypeError(f"a {type(value).__name__} is not JSON; convert it first")
 
 
-def _finish(result: Any) -> Any:
-    if not isinstance(result, CoroutineType):
-        return result
-    import asyncio  # Slow to import, and most workers never need it.
-    from concurrent.futures import ThreadPoolExecutor
+to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_fields).encode
 
-    global _loop
-    if _loop is None:
-        # One loop for the process, so that a module may keep clients that are bound to it.
-        _loop = asyncio.new_event_loop()
-        _loop.set_default_executor(ThreadPoolExecutor(OPERATIONS_MAX))
+
+def is_json(value: Any) -> bool:
     try:
-        return _loop.run_until_complete(result)
-    finally:
-        # They would otherwise go on during the next turn, which may be another agent's.
-        while tasks := asyncio.all_tasks(_loop):
-            for task in tasks:
-                task.cancel()
-            _loop.run_until_complete(asyncio.wait(tasks))
-
-
-_loop: Any = None
+        to_json(value).encode()
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True

@@ -1,100 +1,32 @@
-"""The worker's main loop: it serves one request at a time, on the socket that is its stdin."""
+"""The worker's main loop, on the socket that is its stdin.
+
+It serves one request at a time, unless the host makes it a worker that async handlers share.
+"""
 
 import faulthandler
-import json
+import gc
+import inspect
 import os
 import signal
-import socket
-import struct
 import threading
 import time
-import traceback
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ._context import Context
-from ._errors import CallError, Refusal, StateError
-from ._loading import BrokenModule, describe, find, prepare_imports, shared_version
-from ._running import Handler, Version, run, to_json
+from ._channel import Channel
+from ._context import Context, Frame
+from ._loading import BrokenModule, find, prepare_imports, shared_version
+from ._running import Handler, Version, run
+from ._turn import Turn
+from ._watchdog import watch
 
-Frame = dict[str, Any]
+if TYPE_CHECKING:
+    from ._loop import Loop
+
 Bound = tuple[Handler, Version | None]
-FRAME_BYTES_MAX = 16 * 1024 * 1024
-
-
-class Channel:
-    """The socket to the host. Threads of one handler may each have an operation under way."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._socket = socket.socket(fileno=descriptor)
-        self._socket.setblocking(True)
-        self._reader = self._socket.makefile("rb")
-        self._sending = threading.Lock()
-        self._arrived = threading.Condition()
-        self._is_reading = False
-        self._results: dict[int, Frame] = {}
-        self._operations = 0
-        self.request_id: str | None = None
-
-    def send(self, frame: Frame) -> None:
-        data = to_json(frame).encode()
-        if len(data) > FRAME_BYTES_MAX:
-            raise ValueError("a message to the host is over 16 MiB")
-        self._socket.sendall(struct.pack(">I", len(data)) + data)
-
-    def receive(self) -> Frame:
-        header = self._reader.read(4)
-        if len(header) < 4:
-            os._exit(0)
-        frame: Frame = json.loads(self._reader.read(struct.unpack(">I", header)[0]))
-        return frame
-
-    def operate(self, request_id: str, operation: Frame) -> Any:
-        with self._sending:
-            if request_id != self.request_id:
-                raise StateError("this context's turn is over")
-            self._operations += 1
-            number = self._operations
-            ids = {"type": "operation", "request_id": request_id, "operation_id": number}
-            self.send({**operation, **ids})
-            self._results[number] = {}
-        result = self._await_result(number)
-        if "failure" in result:
-            failure = result["failure"]
-            error = CallError(failure["status"], failure["reason"], failure)
-            error.operation_id = number
-            raise error
-        if "error" in result:
-            raise StateError(result["error"])
-        return result["value"]
-
-    def end_turn(self) -> None:
-        """Refuses new operations and waits for those under way, so the next frame is a request."""
-        with self._sending:
-            self.request_id = None
-        with self._arrived:
-            self._arrived.wait_for(lambda: not self._results)
-
-    def _await_result(self, number: int) -> Frame:
-        """Whichever waiting thread comes first reads for them all."""
-        with self._arrived:
-            while not self._results[number]:
-                if self._is_reading:
-                    self._arrived.wait()
-                    continue
-                self._is_reading = True
-                self._arrived.release()
-                try:
-                    frame = self.receive()
-                finally:
-                    self._arrived.acquire()
-                    self._is_reading = False
-                with self._sending:
-                    self._results[frame["operation_id"]] = frame
-                self._arrived.notify_all()
-            self._arrived.notify_all()
-            return self._results.pop(number)
 
 
 def bind(endpoints: list[Frame], errors: list[Frame]) -> dict[str, Bound]:
@@ -108,6 +40,9 @@ def bind(endpoints: list[Frame], errors: list[Frame]) -> dict[str, Bound]:
         except LookupError as error:
             errors.append({"endpoint": label, "reason": "not_found", "detail": str(error)})
         else:
+            if endpoint["durable"] and not inspect.iscoroutinefunction(inspect.unwrap(handler)):
+                name = endpoint["handler_reference"]
+                raise BrokenModule(f"{name} is durable, so it must be async; write `async def`")
             found[label] = handler, owners
             modules[owners[0]].update(its_modules)
     return {
@@ -126,28 +61,34 @@ def register(channel: Channel) -> dict[str, Bound]:
     except BrokenModule as error:
         handlers, ok = {}, False
         errors = [{"endpoint": "", "reason": "broken", "detail": str(error)}]
-    channel.send({"type": "register_ack", "ok": ok, "resolved": list(handlers), "errors": errors})
+    shared = [
+        label
+        for label, (handler, _) in handlers.items()
+        if inspect.iscoroutinefunction(inspect.unwrap(handler))
+    ]
+    found = {"resolved": list(handlers), "shared": shared, "errors": errors}
+    channel.send({"type": "register_ack", "ok": ok, **found})
     return handlers
 
 
-def serve(channel: Channel, bound: Bound, request: Frame) -> None:
-    request_id = channel.request_id = request["request_id"]
-    cx = Context(request, lambda operation: channel.operate(request_id, operation))
+def serve_alone(channel: Channel, bound: Bound, request: Frame, loop: Callable[[], "Loop"]) -> None:
+    turn = Turn(channel, request)
+    output, error = None, None
     try:
-        try:
-            envelope = {"body": run(*bound, cx)}
-        except Refusal as refusal:
-            said = {"code": refusal.reason, "message": refusal.explanation}
-            envelope = {"endpoint_error": {**said, "details": refusal.details}}
-        finally:
-            channel.end_turn()
-        channel.send({"type": "response", "request_id": request_id, "envelope": envelope})
-    except BaseException as error:  # Even sys.exit() costs only its own request.
-        traceback.print_exc()
-        frame = {"type": "error", "request_id": request_id, "message": describe(error)}
-        if isinstance(error, CallError):
-            frame |= {"code": "call_failed", "details": {"operation_id": error.operation_id}}
-        channel.send({"code": "handler_exception", **frame})
+        output = run(
+            *bound, Context(request, turn), lambda work: loop().complete(turn, request, work)
+        )
+    except BaseException as raised:
+        error = raised
+    turn.is_over = True
+    # A call that a thread has under way stands, and so must be in the turn's record.
+    while turn.under_way:
+        if turn.loop:
+            turn.loop.run_for_a_moment()
+        else:
+            time.sleep(0.002)
+    turn.answer(output, error)
+    channel.flush()
 
 
 def die_with_the_host(host: int) -> None:
@@ -168,8 +109,24 @@ def main() -> None:
     threading.Thread(target=die_with_the_host, args=(os.getppid(),), daemon=True).start()
     prepare_imports(channel.receive()["files"])
     handlers = register(channel)
+    # What the imports made stays for good, so the collector need never look at it again.
+    gc.freeze()
+
+    def handler_of(request: Frame) -> Bound:
+        return handlers["{method} {path}".format_map(request["envelope"])]
+
+    @cache
+    def loop() -> "Loop":
+        from ._loop import Loop  # asyncio is slow to import, and most workers never need it.
+
+        return Loop(channel, handler_of)
+
     while True:
         frame = channel.receive()
-        if frame["type"] == "request":
-            envelope = frame["envelope"]
-            serve(channel, handlers[f"{envelope['method']} {envelope['path']}"], frame)
+        if frame.get("shared"):
+            threading.Thread(
+                target=watch, args=(channel, threading.main_thread()), daemon=True
+            ).start()
+            loop().serve_for_ever(frame)
+        elif frame["type"] == "request":
+            serve_alone(channel, handler_of(frame), frame, loop)

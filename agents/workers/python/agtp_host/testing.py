@@ -1,18 +1,21 @@
 """Runs handlers in a unit test, with no host.
 
 It keeps state, rolls it back and stands in for other agents. It checks no schema and no scope:
-for those, run the handlers in a host.
+for those, run the handlers in a host. A durable handler is run once, with no replay.
 """
 
+import asyncio
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from types import ModuleType
 from typing import Any
 
-from ._context import Context, Reminder
-from ._errors import CallError, StateError
+from ._context import Context, Frame, Reminder, StepAttempt, current_step
+from ._errors import CallError, Rejected, StateError
+from ._run import call_plain_or_async
 from ._running import Handler, run, to_json, version_of
 
 Others = Callable[[str, str, Any], Any]
@@ -43,6 +46,9 @@ class FakeAgent:
         self.chunks: list[Any] = []
         #: Each cost that it has reported.
         self.spent: list[str] = []
+        #: For a durable handler: the names of the steps that ran, and each sleep's seconds.
+        self.steps: list[str] = []
+        self.sleeps: list[float] = []
         self._others = others
 
     def run(
@@ -56,10 +62,14 @@ class FakeAgent:
         reminder: Reminder | None = None,
         now: datetime | None = None,
         module: ModuleType | None = None,
+        durable: bool = False,
+        approve: bool = True,
+        signals: dict[str, list[Any]] | None = None,
     ) -> Any:
         """Returns the handler's output. If it raises, nothing that it wrote is kept.
 
-        `module` is the one with STATE_VERSION, if that is not the handler's own.
+        `module` is the one with STATE_VERSION, if that is not the handler's own. With `durable`,
+        sleeps end at once, `approve` decides every approval, and `signals` have come already.
         """
         version = version_of(module or sys.modules[handler.__module__])
         if (self.version or 1) > (version.number if version else 1):
@@ -74,15 +84,18 @@ class FakeAgent:
         request = {
             "envelope": {**envelope, "session_id": session, "task_id": None},
             "trust": {"method": "signature"},
-            "turn": {**turn, "now": (now or datetime.now(timezone.utc)).isoformat()},
+            "turn": turn,
+            "run": {"id": "run", "seed": os.urandom(16).hex()} if durable else None,
         }
         before = dict(self.state), dict(self.reminders), self.version
         sessions, sent = _copy(self.sessions), list(self.sent)
         own = {} if session is None else self.sessions.setdefault(session, {})
-        cx = Context(request, lambda operation: _copy(self._operate(_copy(operation), own)))
+        host = _FakeHost(
+            self, own, now or datetime.now(timezone.utc), approve, _copy(signals or {})
+        )
         self.chunks = []
         try:
-            return _copy(run(handler, version, cx))
+            return _copy(run(handler, version, Context(request, host), asyncio.run))
         except BaseException:
             self.state, self.reminders, self.version = before
             self.sessions, self.sent = sessions, sent
@@ -118,6 +131,55 @@ class FakeAgent:
                 self.chunks.append(chunk)
                 return True
         return None
+
+
+class _FakeHost:
+    def __init__(
+        self,
+        agent: FakeAgent,
+        session: dict[str, Any],
+        now: datetime,
+        approve: bool,
+        signals: dict[str, list[Any]],
+    ) -> None:
+        self._agent, self._session, self._approve, self._signals = agent, session, approve, signals
+        self._set_time(now)
+        self.stretch = 0
+
+    def _set_time(self, time: datetime) -> None:
+        self._time = time
+        self.now = time.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+    def operate(self, operation: Frame) -> Any:
+        return _copy(self._agent._operate(_copy(operation), self._session))
+
+    async def aoperate(self, operation: Frame) -> Any:
+        return self.operate(operation)
+
+    async def perform(self, operation: Frame, work: Callable[[], Any] | None = None) -> Any:
+        self.stretch += 1
+        match operation:
+            case {"kind": "step", "name": name}:
+                self._agent.steps.append(name)
+                outside = current_step.set(StepAttempt(self.stretch, f"step-{self.stretch}"))
+                try:
+                    return _copy(await call_plain_or_async(work))
+                finally:
+                    current_step.reset(outside)
+            case {"kind": "sleep", "seconds": seconds}:
+                self._agent.sleeps.append(seconds)
+                return self._set_time(self._time + timedelta(seconds=seconds))
+            case {"kind": "approval"}:
+                decision = {"escalation_id": self.operate({**operation, "op": "escalate"})}
+                decision |= {"decided_by": "0" * 64, "decided_by_name": "operator", "reason": None}
+                if not self._approve:
+                    raise Rejected(decision)
+                return decision
+            case {"kind": "signal", "name": name}:
+                if not self._signals.get(name):
+                    raise TimeoutError(f"the test has no signal {name}")
+                return self._signals[name].pop(0)
+        return self.operate({**operation, "op": "call"})
 
 
 def _copy(value: Any) -> Any:

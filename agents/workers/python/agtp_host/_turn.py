@@ -1,0 +1,117 @@
+"""One request in a worker: its operations, and its answer."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ._channel import Channel
+from ._context import Frame
+from ._errors import CallError, Cancelled, Refusal, StateError, blame, blamed_operation
+from ._loading import describe
+
+if TYPE_CHECKING:
+    from asyncio import Task
+
+    from ._loop import Loop
+    from ._run import Run
+
+OVER = {"error": "this context's turn is over"}
+
+
+class Turn:
+    def __init__(self, channel: Channel, request: Frame) -> None:
+        self.channel = channel
+        self.id: str = request["request_id"]
+        self.now: str = request["turn"]["now"]
+        self.stretch = 0
+        self.is_over = False
+        #: The operations whose results have not come.
+        self.under_way: set[int] = set()
+        #: These are set once the turn is on the event loop.
+        self.loop: Loop | None = None
+        self.run: Run | None = None
+        self.tasks: set[Task[Any]] = set()
+
+    def frame(self, operation: Frame) -> Frame:
+        return {**operation, "type": "operation", "request_id": self.id}
+
+    def begin(self, operation: Frame) -> Frame:
+        """The frame of an operation that gets a result."""
+        if self.is_over:
+            raise StateError(OVER["error"])
+        frame = self.frame(operation)
+        frame["operation_id"] = next(self.channel.operation_ids)
+        return frame
+
+    def operate(self, operation: Frame) -> Any:
+        frame = self.begin(operation)
+        # The agent that is called may need a worker, and this one cannot serve it meanwhile.
+        blocks_others = operation["op"] == "call" and self.loop and self.loop.is_shared_here()
+        self.under_way.add(frame["operation_id"])
+        try:
+            if blocks_others:
+                self.channel.queue({"type": "blocked"})
+            return value_of(self.channel.exchange(frame))
+        finally:
+            self.under_way.discard(frame["operation_id"])
+            if blocks_others:
+                self.channel.send({"type": "unblocked"})
+
+    async def aoperate(self, operation: Frame) -> Any:
+        import asyncio  # Slow to import, and most workers never need it.
+
+        if self.loop is not asyncio.get_running_loop() or self.loop is None:
+            return await asyncio.to_thread(self.operate, operation)
+        return value_of(await self.loop.exchange(self, operation))
+
+    async def perform(self, operation: Frame, work: Callable[[], Any] | None = None) -> Any:
+        if self.run is None:
+            raise StateError(OVER["error"])
+        return await self.run.perform(operation, work)
+
+    def end(self) -> None:
+        """Refuses new operations, and frees the threads that wait for results."""
+        self.is_over = True
+        for number in list(self.under_way):
+            self.channel.give_up(number, OVER)
+
+    def answer(self, output: Any = None, error: BaseException | None = None) -> None:
+        """Queues the handler's output, or its error."""
+        error = unwrapped(error)
+        try:
+            if isinstance(error, Refusal):
+                said = {"code": error.reason, "message": error.explanation}
+                envelope = {"endpoint_error": {**said, "details": error.details}}
+            elif error is None:
+                envelope = {"body": output}
+            else:
+                raise error
+            self.channel.queue({"type": "response", "request_id": self.id, "envelope": envelope})
+        except BaseException as cause:  # Even sys.exit() costs only its own request.
+            if not isinstance(cause, Cancelled):
+                traceback.print_exception(cause)
+            frame: Frame = {"type": "error", "request_id": self.id, "message": describe(cause)}
+            if operation := blamed_operation(cause):
+                frame |= {"code": "call_failed", "details": operation}
+            self.channel.queue({"code": "handler_exception", **frame})
+
+
+def value_of(result: Frame) -> Any:
+    if "failure" in result:
+        failure = result["failure"]
+        error = CallError(failure["status"], failure["reason"], failure)
+        raise blame(error, operation_id=result["operation_id"])
+    if "error" in result:
+        raise StateError(result["error"])
+    return result["value"]
+
+
+def unwrapped(error: BaseException | None) -> BaseException | None:
+    """A task group wraps what its tasks raise. The first counts, and any others are logged."""
+    if sys.version_info >= (3, 11):
+        while isinstance(error, BaseExceptionGroup):  # noqa: F821
+            if len(error.exceptions) > 1:
+                traceback.print_exception(error)
+            error = error.exceptions[0]
+    return error
