@@ -2,7 +2,7 @@
 //! asks of the turn, and reads its answer.
 
 use std::{
-    collections::HashMap,
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -11,20 +11,27 @@ use std::{
 };
 
 use agtp_agent::{
-    CallError, Context,
+    Context,
     hosting::{Fault, call_of},
 };
-use agtp_model::{Failure, quote};
+use agtp_model::{Failure, Reason, quote};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{Remote, Workers, frame, operation, pool::Job};
+use crate::{
+    Remote, Workers, frame, operation,
+    pool::Job,
+    python::SharedTurn,
+    run_operation::{Blame, RunOperations},
+};
 
 /// How long a request waits for a busy worker before another is started.
 const PATIENCE: Duration = Duration::from_millis(25);
 /// Operations of one turn that may be under way at once.
 const OPERATIONS_MAX: usize = 64;
+
+const FAILURES_KEPT_MAX: usize = 256;
 
 static REQUESTS: AtomicU64 = AtomicU64::new(1);
 
@@ -35,41 +42,95 @@ pub(crate) async fn run(
     cx: &Context,
 ) -> Result<Value, Fault> {
     let request_id = format!("r{}", REQUESTS.fetch_add(1, Relaxed));
-    let request = frame::encode(&request(&request_id, &remote, input, cx)?);
-    let (to_worker, outgoing) = mpsc::channel(OPERATIONS_MAX);
-    let (incoming, mut from_worker) = mpsc::channel(1);
-    let _ = to_worker.try_send(request.map_err(|cause| Fault::Internal(cause.to_string()))?);
-    find_worker(&workers, &remote, cx, (outgoing, incoming)).await?;
+    let request = request(&request_id, &remote, input, cx)?;
+    let (to_worker, mut from_worker) =
+        send_request(&workers, &remote, cx, &request_id, request).await?;
 
+    let run = call_of(cx).port.run();
+    let mut run_operations = RunOperations::default();
     let mut under_way = FuturesUnordered::new();
-    let mut failed_calls = HashMap::new();
+    // The latest failures, by the id or the number of their operation.
+    let mut failures = VecDeque::new();
     loop {
         tokio::select! {
             biased;
             Some(performed) = under_way.next() => {
-                let operation::Performed { id, result, failed_call } = performed;
-                if failed_calls.len() < OPERATIONS_MAX {
-                    failed_calls.extend(failed_call.map(|error| (id, error)));
-                }
-                // Waiting here could deadlock with a worker that writes and never reads.
-                to_worker.try_send(result).or_else(|full| match full {
-                    mpsc::error::TrySendError::Full(_) => Err(Fault::Crashed("its worker does not read its results".to_owned())),
-                    mpsc::error::TrySendError::Closed(_) => Ok(()),
-                })?;
+                let operation::Performed { id, result, failed_call, event } = performed;
+                let of_run = event.and_then(|event| run_operations.failure_in(&event));
+                failures.extend(failed_call.map(|error| (("operation_id", id), Blame::Call(error))));
+                failures.extend(of_run.map(|(number, blame)| (("number", number.to_string()), blame)));
+                failures.drain(..failures.len().saturating_sub(FAILURES_KEPT_MAX));
+                to_worker.send(result)?;
             }
             frame = from_worker.recv(), if under_way.len() < OPERATIONS_MAX => {
-                let frame = frame.unwrap_or(Err("the host is stopping".to_owned()));
-                let frame = frame.map_err(|cause| Fault::Crashed(format!("its worker was lost: {cause}")))?;
+                let frame = frame.unwrap_or(Err("it has gone, or the host is stopping".to_owned()));
+                let frame = frame.map_err(|cause| Fault::WorkerLost(format!("its worker was lost: {cause}")))?;
                 let is_ours = frame["request_id"] == request_id;
                 match frame["type"].as_str() {
-                    Some("operation") if is_ours => under_way.push(operation::perform(frame, cx)),
+                    Some("operation") if is_ours => {
+                        let frame = match run {
+                            Some(run) => run_operations.take(frame, run)?,
+                            None => Some(frame),
+                        };
+                        under_way.extend(frame.map(|frame| Box::pin(operation::perform(frame, cx))));
+                    }
                     Some("response") if is_ours => return answer(frame, &remote),
-                    Some("error") => return Err(fault(&frame, failed_calls)),
+                    Some("error") => return Err(fault(&frame, failures)),
                     other => return Err(Fault::Crashed(format!("its worker sent a {} frame that this turn cannot take", quote(other.unwrap_or_default())))),
                 }
             }
         }
     }
+}
+
+/// A turn's way to its worker.
+enum ToWorker {
+    Own(mpsc::Sender<Vec<u8>>),
+    Shared(SharedTurn),
+}
+
+impl ToWorker {
+    /// It never waits, since that could deadlock with a worker that writes and never reads.
+    fn send(&self, frame: Vec<u8>) -> Result<(), Fault> {
+        match self {
+            Self::Shared(turn) => turn.send(frame),
+            Self::Own(worker) => {
+                if let Err(mpsc::error::TrySendError::Full(_)) = worker.try_send(frame) {
+                    return Err(Fault::Crashed("its worker does not read its results".to_owned()));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Hands a request to a shared worker if it can have one, and otherwise to one of its own.
+async fn send_request(
+    workers: &Workers,
+    remote: &Remote,
+    cx: &Context,
+    request_id: &str,
+    mut request: Value,
+) -> Result<(ToWorker, mpsc::Receiver<Result<Value, String>>), Fault> {
+    let encode = |request: Value| {
+        frame::encode(&request).map_err(|cause| Fault::Internal(cause.to_string()))
+    };
+    let run = call_of(cx).port.run();
+    if let Some(python) =
+        workers.python.get().filter(|_| !run.is_some_and(|run| run.needs_own_process()))
+        && let Some((turn, from_worker)) = python.join_shared(&remote.label(), request_id).await
+    {
+        run.inspect(|run| run.note_shared_process());
+        request["shared"] = true.into();
+        turn.send(encode(request)?);
+        return Ok((ToWorker::Shared(turn), from_worker));
+    }
+    let (to_worker, outgoing) = mpsc::channel(OPERATIONS_MAX);
+    let (incoming, from_worker) = mpsc::channel(1);
+    let to_worker = ToWorker::Own(to_worker);
+    to_worker.send(encode(request)?)?;
+    find_worker(workers, remote, cx, (outgoing, incoming)).await?;
+    Ok((to_worker, from_worker))
 }
 
 type Channels = (mpsc::Receiver<Vec<u8>>, mpsc::Sender<Result<Value, String>>);
@@ -105,7 +166,7 @@ async fn find_worker(
         };
         // Closed first, so that a worker cannot begin a request that has been refused.
         is_taken.close();
-        let refusal = Failure::new(503, "worker-unavailable", explanation).retry_after(1);
+        let refusal = Failure::new(503, Reason::WorkerUnavailable, explanation).retry_after(1);
         return is_taken.try_recv().map_err(|_| Fault::Refused(refusal));
     }
     Ok(())
@@ -131,6 +192,9 @@ fn request(request_id: &str, remote: &Remote, input: Value, cx: &Context) -> Res
         "turn": {"agent_id": cx.agent_id(), "settings": cx.settings::<Value>()?, "reminder": cx.reminder(), "now": cx.now(),
             "has_session": cx.session().is_some(), "delegation_chain": cx.delegation_chain(), "traceparent": cx.traceparent()},
     });
+    if let Some(run) = call_of(cx).port.run() {
+        request["run"] = json!({"id": run.id(), "seed": run.seed()});
+    }
     request["envelope"]["input"] = input;
     Ok(request)
 }
@@ -162,18 +226,16 @@ fn answer(mut frame: Value, remote: &Remote) -> Result<Value, Fault> {
     }))
 }
 
-/// A worker may blame one of its calls, but only for what that call really gave.
-fn fault(frame: &Value, mut failed_calls: HashMap<String, CallError>) -> Fault {
-    let blamed = failed_calls
-        .remove(&frame["details"]["operation_id"].to_string())
-        .filter(|_| frame["code"] == "call_failed");
-    blamed.map_or_else(
-        || {
-            Fault::Internal(format!(
-                "{:.2000}",
-                frame["message"].as_str().unwrap_or("its worker gave no reason")
-            ))
-        },
-        Fault::from,
-    )
+/// A worker may blame one of its operations, but only for what that operation really gave.
+fn fault(frame: &Value, failures: VecDeque<((&str, String), Blame)>) -> Fault {
+    let is_blamed = |(field, value): &(&str, String)| {
+        frame["code"] == "call_failed" && frame["details"][field].to_string().as_str() == value
+    };
+    match failures.into_iter().find(|(operation, _)| is_blamed(operation)) {
+        Some((_, blame)) => blame.into(),
+        None => Fault::Internal(format!(
+            "{:.2000}",
+            frame["message"].as_str().unwrap_or("its worker gave no reason")
+        )),
+    }
 }

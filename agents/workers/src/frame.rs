@@ -10,7 +10,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::UnixStream,
+    net::{
+        UnixStream,
+        unix::{OwnedReadHalf, OwnedWriteHalf},
+    },
     task::JoinHandle,
 };
 
@@ -21,7 +24,12 @@ const SMALL_FRAME_BYTES: usize = 64 * 1024;
 const READ_BYTES_MIN: usize = 4096;
 
 pub(crate) struct Framed {
-    stream: UnixStream,
+    pub(crate) reader: FrameReader,
+    pub(crate) writer: OwnedWriteHalf,
+}
+
+pub(crate) struct FrameReader {
+    stream: OwnedReadHalf,
     buffer: BytesMut,
     /// A large frame that is being read on another thread.
     parsing: Option<JoinHandle<io::Result<Value>>>,
@@ -30,14 +38,32 @@ pub(crate) struct Framed {
 
 impl Framed {
     pub(crate) fn new(stream: UnixStream) -> Self {
-        Self { stream, buffer: BytesMut::new(), parsing: None, secrets: Secrets::default() }
+        let (stream, writer) = stream.into_split();
+        let reader = FrameReader {
+            stream,
+            buffer: BytesMut::new(),
+            parsing: None,
+            secrets: Secrets::default(),
+        };
+        Self { reader, writer }
     }
 
     /// A worker's errors go to the log, and may quote these.
-    pub(crate) fn masking(self, secrets: Secrets) -> Self {
-        Self { secrets, ..self }
+    pub(crate) fn masking(mut self, secrets: Secrets) -> Self {
+        self.reader.secrets = secrets;
+        self
     }
 
+    pub(crate) async fn send(&mut self, frame: &Value) -> io::Result<()> {
+        self.send_encoded(&encode(frame)?).await
+    }
+
+    pub(crate) async fn send_encoded(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.writer.write_all(bytes).await
+    }
+}
+
+impl FrameReader {
     /// It loses nothing if it is cancelled.
     pub(crate) async fn receive(&mut self) -> io::Result<Value> {
         let mut frame = self.next_frame().await?;
@@ -48,6 +74,8 @@ impl Framed {
         };
         if frame["type"] == "error" {
             mask(frame.get_mut("message"));
+        } else if let Some(raised) = frame.get_mut("raised") {
+            mask(raised.get_mut("message"));
         } else if let Some(Value::Array(errors)) = frame.get_mut("errors") {
             errors.iter_mut().for_each(|error| mask(error.get_mut("detail")));
         }
@@ -74,14 +102,6 @@ impl Framed {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it has gone"));
             }
         }
-    }
-
-    pub(crate) async fn send(&mut self, frame: &Value) -> io::Result<()> {
-        self.send_encoded(&encode(frame)?).await
-    }
-
-    pub(crate) async fn send_encoded(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes).await
     }
 }
 
@@ -119,13 +139,26 @@ fn salvage(bytes: &[u8], cause: &agtp_model::Invalid) -> io::Result<Value> {
     struct Head {
         request_id: String,
         operation_id: Option<Value>,
+        op: Option<String>,
+        number: Option<u32>,
+        attempt: Option<u32>,
     }
-    let Head { request_id, operation_id } =
+    let Head { request_id, operation_id, op, number, attempt } =
         serde_json::from_slice(bytes).map_err(|_| io::Error::other(cause.to_string()))?;
-    let kind = if operation_id.is_some() { "operation" } else { "error" };
-    Ok(
-        json!({"type": kind, "request_id": request_id, "operation_id": operation_id, "op": "unreadable", "message": cause.to_string()}),
-    )
+    let mut frame = match op.as_deref() {
+        None => json!({"type": "error", "message": cause.to_string()}),
+        Some("begin") => {
+            json!({"type": "operation", "op": op, "kind": "invalid", "message": cause.to_string()})
+        }
+        Some("finish") => {
+            json!({"type": "operation", "op": op, "number": number, "attempt": attempt, "invalid": cause.to_string()})
+        }
+        Some(_) => {
+            json!({"type": "operation", "operation_id": operation_id, "op": "unreadable", "message": cause.to_string()})
+        }
+    };
+    frame["request_id"] = request_id.into();
+    Ok(frame)
 }
 
 fn check_length(length: usize) -> io::Result<usize> {

@@ -1,8 +1,8 @@
 //! Handlers in other processes: Python workers that the host starts, and modules in any language
 //! that attach to its socket. docs/workers.md has the protocol.
 //!
-//! A worker serves one request at a time, so whatever a handler does to its process costs that
-//! request alone. Requests run side by side in several workers.
+//! A plain handler has a worker to itself, so whatever it does to its process costs that request
+//! alone. Python's `async` handlers share a few workers, with many turns in each.
 
 mod attach;
 mod bridge;
@@ -10,6 +10,7 @@ mod frame;
 mod operation;
 mod pool;
 mod python;
+mod run_operation;
 mod seats;
 mod session;
 
@@ -79,6 +80,7 @@ pub struct Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         self.pool.close();
+        self.python.get().inspect(|python| python.retire_shared());
         self.accepting.get().inspect(|accepting| accepting.abort());
     }
 }
@@ -92,7 +94,7 @@ impl Workers {
         (path, owners): (String, &[String]),
         contract: &Contract,
     ) -> Handler {
-        let declaration = json!({"input": contract.input_schema, "output": contract.output_schema, "required_scopes": contract.required_scopes, "owners": owners});
+        let declaration = json!({"input": contract.input_schema, "output": contract.output_schema, "required_scopes": contract.required_scopes, "owners": owners, "durable": contract.is_durable});
         let remote = Arc::new(Remote {
             method: contract.method.clone(),
             path,
@@ -170,6 +172,7 @@ impl Workers {
     /// For workers that have been replaced. They finish the turns that they have, and keep none idle.
     pub fn retire(&self) {
         self.pool.retire();
+        self.python.get().inspect(|python| python.retire_shared());
     }
 
     /// Offers modules the endpoints that Python lacks. `is_ours` says that the workers which these

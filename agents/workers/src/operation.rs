@@ -3,7 +3,10 @@
 
 use std::time::Duration;
 
-use agtp_agent::{CallError, Context, Schedule, State, StateError};
+use agtp_agent::{
+    CallError, Context, Schedule, State, StateError,
+    hosting::{RunEvent, call_of},
+};
 use agtp_model::{Escalation, Notice, ScopeSet, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -43,12 +46,16 @@ enum Operation {
     },
     Stream {
         chunk: Value,
+        step: Option<u32>,
     },
     Settle,
     Spend {
         cost: String,
+        step: Option<u32>,
     },
-    BudgetLeft,
+    BudgetLeft {
+        step: Option<u32>,
+    },
     /// Stands for an operation that held a value which the host refuses.
     Unreadable {
         message: String,
@@ -56,14 +63,14 @@ enum Operation {
 }
 
 #[derive(Deserialize)]
-struct Call {
-    method: String,
-    path: String,
+pub(crate) struct Call {
+    pub(crate) method: String,
+    pub(crate) path: String,
     #[serde(default)]
-    input: Value,
+    pub(crate) input: Value,
     #[serde(default)]
-    on_behalf: bool,
-    scope: Option<ScopeSet>,
+    pub(crate) on_behalf: bool,
+    pub(crate) scope: Option<ScopeSet>,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +90,8 @@ pub(crate) struct Performed {
     /// The encoded `operation_result`.
     pub(crate) result: Vec<u8>,
     pub(crate) failed_call: Option<CallError>,
+    /// The answer to a run's `next`.
+    pub(crate) event: Option<RunEvent>,
 }
 
 enum Refusal {
@@ -109,6 +118,17 @@ pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
         reply[field] = value;
         frame::encode(&reply)
     };
+    if let Some(run) = call_of(cx).port.run().filter(|_| frame["op"] == "next") {
+        let event = std::future::poll_fn(|task| run.poll_event(task)).await;
+        let result = reply("value", json!(event))
+            .or_else(|too_large| reply("error", too_large.to_string().into()));
+        return Performed {
+            id: id.to_string(),
+            result: result.unwrap_or_default(),
+            failed_call: None,
+            event: Some(event),
+        };
+    }
     let keys = if frame["session"] == true { cx.session() } else { Some(cx.state()) };
     let outcome = match (serde_json::from_value(frame), keys) {
         (Ok(operation), Some(keys)) => execute(operation, keys, cx).await,
@@ -123,7 +143,7 @@ pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
     let result = result
         .or_else(|too_large| reply("error", too_large.to_string().into()))
         .unwrap_or_default();
-    Performed { id: id.to_string(), result, failed_call }
+    Performed { id: id.to_string(), result, failed_call, event: None }
 }
 
 /// `keys` are the agent's, or the session's.
@@ -132,7 +152,27 @@ async fn execute(operation: Operation, keys: &State, cx: &Context) -> Result<Val
     if !matches!(operation, Operation::MigrationBegin { .. }) {
         state.assume_first_version()?;
     }
+    let run = call_of(cx).port.run();
     match operation {
+        Operation::Stream { chunk, step: Some(step) } if let Some(run) = run => {
+            return Ok(run
+                .stream(Some(step), chunk)
+                .map(|()| true.into())
+                .map_err(CallError::from)?);
+        }
+        Operation::Spend { cost, step: Some(step) } if let Some(run) = run => {
+            run.spend_in_step(step, &cost.parse().map_err(CallError::from)?)
+                .map_err(CallError::from)?;
+        }
+        Operation::BudgetLeft { step: Some(_) } if let Some(run) = run => {
+            return Ok(json!(run.budget_left_in_step()));
+        }
+        Operation::Call(_) if run.is_some() => {
+            return Err(Refusal::Other(
+                "a durable handler's call is an operation of its run; use `await cx.acall`"
+                    .to_owned(),
+            ));
+        }
         Operation::Unreadable { message } => return Err(Refusal::Other(message)),
         Operation::StateGet { key } => {
             return Ok(keys.get(&key)?.into_iter().collect::<Vec<Value>>().into());
@@ -143,7 +183,7 @@ async fn execute(operation: Operation, keys: &State, cx: &Context) -> Result<Val
         Operation::Notify(notice) => return Ok(cx.notify(notice)?.into()),
         Operation::Escalate(escalation) => return Ok(cx.escalate(escalation)?.into()),
         Operation::MigrationBegin { version } => return Ok(state.begin_migration(version)?.into()),
-        Operation::Stream { chunk } => return Ok(cx.stream(&chunk).await?.into()),
+        Operation::Stream { chunk, .. } => return Ok(cx.stream(&chunk).await?.into()),
         Operation::Call(Call { method, path, input, on_behalf, scope }) => {
             let caller = if on_behalf { cx.on_behalf() } else { cx.as_itself() };
             let caller = scope.into_iter().fold(caller, agtp_agent::Caller::claiming);
@@ -160,8 +200,8 @@ async fn execute(operation: Operation, keys: &State, cx: &Context) -> Result<Val
         )?,
         Operation::CancelReminder { name } => cx.cancel_reminder(&name)?,
         Operation::Settle => cx.settle().await?,
-        Operation::Spend { cost } => cx.spend(&cost)?,
-        Operation::BudgetLeft => return Ok(json!(cx.budget_left())),
+        Operation::Spend { cost, .. } => cx.spend(&cost)?,
+        Operation::BudgetLeft { .. } => return Ok(json!(cx.budget_left())),
     }
     Ok(Value::Null)
 }

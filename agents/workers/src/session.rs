@@ -21,8 +21,10 @@ const WRITE_TIME_MAX: Duration = Duration::from_secs(10);
 pub(crate) type Reasons = BTreeMap<String, String>;
 
 pub(crate) struct Session {
-    framed: Framed,
+    pub(crate) framed: Framed,
     pub(crate) serves: Serves,
+    /// Those of its endpoints whose turns can share one process.
+    pub(crate) shares: Serves,
 }
 
 /// Why a worker's session is over.
@@ -57,7 +59,8 @@ impl Session {
             ack["resolved"].as_array().is_none_or(|resolved| resolved.contains(&json!(label)))
         };
         let serves = Arc::new(endpoints.iter().map(|remote| remote.label()).filter(has).collect());
-        Ok((Self { framed, serves }, reasons))
+        let shares = Arc::new(serde_json::from_value(ack["shared"].clone()).unwrap_or_default());
+        Ok((Self { framed, serves, shares }, reasons))
     }
 
     /// Serves jobs until it cannot, or has been idle for `idle_max` and `may_rest` agrees.
@@ -73,7 +76,7 @@ impl Session {
             let idle = loop {
                 tokio::select! {
                     biased;
-                    frame = self.framed.receive() => match self.answer_idle(frame).await {
+                    frame = self.framed.reader.receive() => match self.answer_idle(frame).await {
                         Ok(()) => {}
                         Err(cause) => break Err(End::Lost(cause)),
                     },
@@ -127,7 +130,7 @@ impl Session {
                     let sent = timeout(WRITE_TIME_MAX, self.framed.send_encoded(&bytes)).await;
                     sent.map_err(|_| End::Overran)?.map_err(End::Lost)?;
                 }
-                frame = self.framed.receive() => {
+                frame = self.framed.reader.receive() => {
                     let frame = frame.map_err(End::Lost)?;
                     let is_last = matches!(frame["type"].as_str(), Some("response" | "error"));
                     if frame["type"] == "ping" {
@@ -162,7 +165,7 @@ async fn handshake(
         return refuse(framed, "gateway_version_unsupported", "this host speaks gateway 1.0").await;
     }
     let daemon = json!({"version": env!("CARGO_PKG_VERSION"), "server_id": server_id});
-    let capabilities = ["registered_function", "state", "calls", "reminders", "streaming"];
+    let capabilities = ["registered_function", "state", "calls", "reminders", "streaming", "runs"];
     framed.send(&json!({"type": "welcome", "gateway_version": VERSION, "daemon": daemon, "capabilities": capabilities})).await?;
 
     let mut register = registration(endpoints);
@@ -197,6 +200,7 @@ fn registration(endpoints: &[Arc<Remote>]) -> Value {
             "errors": remote.errors,
             "required_scopes": remote.declaration["required_scopes"],
             "owners": remote.declaration["owners"],
+            "durable": remote.declaration["durable"],
         })
     };
     let endpoints: Vec<_> = endpoints.iter().map(&mut declare).collect();
@@ -204,7 +208,7 @@ fn registration(endpoints: &[Arc<Remote>]) -> Value {
 }
 
 async fn expect(framed: &mut Framed, kind: &str) -> io::Result<Value> {
-    match framed.receive().await? {
+    match framed.reader.receive().await? {
         frame if frame["type"] == kind => Ok(frame),
         _ => refuse(framed, "phase_violation", &format!("the host expected {kind}")).await,
     }

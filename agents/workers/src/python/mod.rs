@@ -2,6 +2,7 @@
 
 mod process;
 mod settings;
+mod shared;
 mod sources;
 
 use std::{
@@ -15,8 +16,9 @@ use agtp_sandbox::{Fault, Launcher, Sandbox};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use self::process::Process;
 pub use self::settings::PythonSettings;
+pub(crate) use self::shared::SharedTurn;
+use self::{process::Process, shared::SharedWorkers};
 use crate::{
     Remote,
     pool::{Pool, Serves, Worker},
@@ -74,6 +76,8 @@ pub(crate) struct Supervisor {
     endpoints: Vec<Arc<Remote>>,
     server_id: String,
     serves: Serves,
+    shares: Serves,
+    shared: SharedWorkers,
     runtime: Handle,
     count: Mutex<Count>,
 }
@@ -105,10 +109,17 @@ impl Supervisor {
             endpoints,
             server_id: server_id.to_owned(),
             serves: Arc::clone(&session.serves),
+            shares: Arc::clone(&session.shares),
+            shared: SharedWorkers::default(),
             runtime: Handle::current(),
-            count: Mutex::new(Count { alive: 1, ..Count::default() }),
+            count: Mutex::default(),
         });
-        tokio::spawn(Arc::clone(&supervisor).keep(process, session));
+        if !session.serves.is_empty() && session.serves == session.shares {
+            supervisor.share(process, session);
+        } else {
+            supervisor.count.lock().alive = 1;
+            tokio::spawn(Arc::clone(&supervisor).keep(process, session));
+        }
         Ok((supervisor, reasons))
     }
 
@@ -137,20 +148,21 @@ impl Supervisor {
         true
     }
 
+    async fn start_worker(&self) -> Result<(Process, Session), Invalid> {
+        let (process, session, reasons) =
+            Process::start(&self.launcher, &self.sources, &self.endpoints, &self.server_id).await?;
+        // A module may define other functions from one import to the next.
+        match self.serves.difference(&session.serves).next() {
+            Some(label) => Err(Invalid::new(format!(
+                "{label} has lost its function: {}",
+                reasons.get(label).map_or("", String::as_str)
+            ))),
+            None => Ok((process, session)),
+        }
+    }
+
     async fn add(self: Arc<Self>) {
-        let started =
-            Process::start(&self.launcher, &self.sources, &self.endpoints, &self.server_id)
-                .await
-                .and_then(|(process, session, reasons)| {
-                    // A module may define other functions from one import to the next.
-                    match self.serves.difference(&session.serves).next() {
-                        Some(label) => Err(Invalid::new(format!(
-                            "{label} has lost its function: {}",
-                            reasons.get(label).map_or("", String::as_str)
-                        ))),
-                        None => Ok((process, session)),
-                    }
-                });
+        let started = self.start_worker().await;
         {
             let mut count = self.count.lock();
             count.starting -= 1;

@@ -7,13 +7,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 const BOOTSTRAP: &str = include_str!("bootstrap.py");
-/// Each after those that it imports.
-const PACKAGE: [(&str, &str); 6] = [
-    ("agtp_host._errors", include_str!("../../python/agtp_host/_errors.py")),
-    ("agtp_host._context", include_str!("../../python/agtp_host/_context.py")),
+const PACKAGE: [(&str, &str); 11] = [
     ("agtp_host", include_str!("../../python/agtp_host/__init__.py")),
-    ("agtp_host._running", include_str!("../../python/agtp_host/_running.py")),
+    ("agtp_host._channel", include_str!("../../python/agtp_host/_channel.py")),
+    ("agtp_host._context", include_str!("../../python/agtp_host/_context.py")),
+    ("agtp_host._errors", include_str!("../../python/agtp_host/_errors.py")),
     ("agtp_host._loading", include_str!("../../python/agtp_host/_loading.py")),
+    ("agtp_host._loop", include_str!("../../python/agtp_host/_loop.py")),
+    ("agtp_host._run", include_str!("../../python/agtp_host/_run.py")),
+    ("agtp_host._running", include_str!("../../python/agtp_host/_running.py")),
+    ("agtp_host._turn", include_str!("../../python/agtp_host/_turn.py")),
+    ("agtp_host._watchdog", include_str!("../../python/agtp_host/_watchdog.py")),
     ("agtp_host._worker", include_str!("../../python/agtp_host/_worker.py")),
 ];
 
