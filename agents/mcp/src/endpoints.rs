@@ -27,6 +27,11 @@ impl ToolServer {
         let unknown = self.plan.tool_scopes.keys().filter(|name| !is_offered(name));
         warnings.extend(unknown.map(|name| format!("tools names {}, which the server lacks, so no tool with the default scope is served; correct it or take it out", quote(name))));
         let is_sound = warnings.is_empty();
+        // Nor may it go without its approval.
+        if let Some(name) = self.plan.approvals.keys().find(|name| !is_offered(name)) {
+            warnings.push(format!("approval names {}, which the server lacks, so none of its tools is served; correct it or take it out", quote(name)));
+            return warnings;
+        }
         for tool in offer
             .tools
             .iter()
@@ -69,6 +74,7 @@ impl ToolServer {
         )?;
         contract.path = contract.path.with_data(&tool.name);
         contract.action = tool.name.clone();
+        contract.approval = self.plan.approvals.get(&tool.name).cloned();
         contract.semantic.is_idempotent |= hint("idempotentHint") == Some(true);
         contract.required_scopes =
             self.plan.tool_scopes.get(&tool.name).unwrap_or(&self.plan.scope).clone();

@@ -31,6 +31,8 @@ pub struct Settings {
     tools: BTreeMap<String, String>,
     resource_scope: Option<String>,
     timeout_seconds: Option<f64>,
+    /// By tool.
+    approval: BTreeMap<String, agtp_model::Approval>,
 }
 
 /// Settings that have been checked. They may hold secrets.
@@ -41,6 +43,7 @@ pub struct Plan {
     pub(crate) tool_scopes: BTreeMap<String, ScopeSet>,
     pub(crate) resource_scope: ScopeSet,
     pub(crate) timeout: Duration,
+    pub(crate) approvals: BTreeMap<String, agtp_model::Approval>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -94,6 +97,7 @@ impl Settings {
                 self.resource_scope.as_deref().unwrap_or("documents:query"),
             )?,
             timeout,
+            approvals: self.approval,
         })
     }
 

@@ -139,6 +139,10 @@ fn operation(
         "x-agtp-required-scopes": endpoint["required_scopes"],
         "x-agtp-semantic": endpoint["semantic"],
     });
+    if endpoint["durable"] == true || endpoint["requires_approval"] == true {
+        let run = json!({"type": "object", "required": ["run_id", "status"], "properties": {"run_id": {"type": "string"}, "status": {"type": "string"}}});
+        operation["responses"]["202"] = json!({"description": "The request goes on as a run.", "content": {"application/json": {"schema": run}}});
+    }
     if !fields.is_empty() {
         let is_required = !required.is_empty();
         input["properties"] = fields.into();

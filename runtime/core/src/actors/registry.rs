@@ -18,7 +18,7 @@ use agtp_model::Failure;
 use futures_util::FutureExt;
 
 use super::{
-    table::{AwakeTable, Permit, Sweepable, holders},
+    table::{AwakeTable, Permit, Sweepable},
     tasks::Tasks,
 };
 use crate::{failures::internal, node::Node};
@@ -110,11 +110,16 @@ where
                 self.registry.supervisor.send(wake).await.map_err(internal)?
             }
         };
-        if holders(&permit) > waiting_max {
+        if permit.requests_waiting() > waiting_max {
             let explanation = "too many requests are waiting for this agent; try again shortly";
             return Err(Failure::new(503, "agent-overloaded", explanation).retry_after(1));
         }
         Ok(permit)
+    }
+
+    /// A permit that does not count as a waiting request. It is for runs, which have limits of their own.
+    pub async fn keep_awake(&self, id: K) -> Result<Permit<A>, Failure> {
+        self.admit(id, usize::MAX).await.map(Permit::uncounted)
     }
 
     /// Whether this id has an actor now.

@@ -9,24 +9,30 @@ use std::{
     hash::Hash,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use actix::{Actor, Addr};
 use parking_lot::RwLock;
 
-/// Keeps an actor awake, and counts as one request that is waiting for it.
-pub type Permit<A> = Arc<Awake<A>>;
+/// Keeps an actor awake.
+pub struct Permit<A: Actor> {
+    awake: Arc<Awake<A>>,
+    /// Whether it counts as a request that is waiting for the actor.
+    is_counted: bool,
+}
 
 /// An actor that is running.
 pub struct Awake<A: Actor> {
     /// Where its messages go.
     pub address: Addr<A>,
     was_used: AtomicBool,
+    /// How many of its permits do not count as waiting requests.
+    uncounted: AtomicUsize,
 }
 
-pub(super) struct AwakeTable<K, A: Actor>(RwLock<HashMap<K, Permit<A>>>);
+pub(super) struct AwakeTable<K, A: Actor>(RwLock<HashMap<K, Arc<Awake<A>>>>);
 
 /// A table, whatever its kind of actor.
 pub(super) trait Sweepable: Send + Sync {
@@ -43,13 +49,13 @@ impl<K: Eq + Hash, A: Actor> AwakeTable<K, A> {
         let table = self.0.read();
         let awake = table.get(id).filter(|awake| awake.address.connected())?;
         awake.was_used.store(true, Relaxed);
-        Some(Arc::clone(awake))
+        Some(Permit { awake: Arc::clone(awake), is_counted: true })
     }
 
     pub(super) fn insert(&self, id: K, address: Addr<A>) -> Permit<A> {
-        let permit = Arc::new(Awake { address, was_used: AtomicBool::new(true) });
-        self.0.write().insert(id, Arc::clone(&permit));
-        permit
+        let awake = Arc::new(Awake { address, was_used: true.into(), uncounted: 0.into() });
+        self.0.write().insert(id, Arc::clone(&awake));
+        Permit { awake, is_counted: true }
     }
 
     pub(super) fn contains(&self, id: &K) -> bool {
@@ -82,6 +88,35 @@ impl<K: Send + Sync, A: Actor> Sweepable for AwakeTable<K, A> {
 }
 
 /// How many requests hold a permit. The table's own copy does not count.
-pub(super) fn holders<A: Actor>(permit: &Permit<A>) -> usize {
-    Arc::strong_count(permit) - 1
+fn holders<A: Actor>(awake: &Arc<Awake<A>>) -> usize {
+    (Arc::strong_count(awake) - 1).saturating_sub(awake.uncounted.load(Relaxed))
+}
+
+impl<A: Actor> Permit<A> {
+    /// How many requests are waiting for the actor, this one included.
+    pub(super) fn requests_waiting(&self) -> usize {
+        holders(&self.awake)
+    }
+
+    pub(super) fn uncounted(mut self) -> Self {
+        self.awake.uncounted.fetch_add(1, Relaxed);
+        self.is_counted = false;
+        self
+    }
+}
+
+impl<A: Actor> std::ops::Deref for Permit<A> {
+    type Target = Awake<A>;
+
+    fn deref(&self) -> &Awake<A> {
+        &self.awake
+    }
+}
+
+impl<A: Actor> Drop for Permit<A> {
+    fn drop(&mut self) {
+        if !self.is_counted {
+            self.awake.uncounted.fetch_sub(1, Relaxed);
+        }
+    }
 }

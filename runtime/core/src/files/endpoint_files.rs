@@ -20,7 +20,7 @@ use super::{
 };
 use crate::error::Error;
 
-const KEYS: [&str; 22] = [
+const KEYS: [&str; 25] = [
     "min_trust_tier",
     "requires_governance_token",
     "price",
@@ -43,6 +43,9 @@ const KEYS: [&str; 22] = [
     "kind",
     "timeout_seconds",
     "private",
+    "durable",
+    "concurrent",
+    "approval",
 ];
 
 /// Who serves an endpoint.
@@ -177,6 +180,22 @@ impl Reader<'_> {
         let min_trust_tier = self.optional("min_trust_tier");
         let price = self.optional("price");
         let is_governed = self.optional("requires_governance_token");
+        let is_durable = self.optional("durable").unwrap_or(false);
+        let is_concurrent = self.optional("concurrent").unwrap_or(false);
+        let approval = self.optional("approval");
+        if is_concurrent && !is_durable {
+            self.refuse::<()>(
+                "concurrent",
+                "concurrent is for durable handlers; add durable = true, or leave it out",
+            );
+        }
+        if is_durable
+            && handler_source
+                .as_ref()
+                .is_some_and(|source| !matches!(source, HandlerSource::Function(_)))
+        {
+            self.refuse::<()>("durable", "only a registered_function can be durable; leave it out, since a recipe is durable anyway and an outside API is called from a step or a recipe");
+        }
         let semantic = semantic?;
         let contract = Contract::new(
             (&method?, path?.as_str()),
@@ -197,6 +216,9 @@ impl Reader<'_> {
         contract.min_trust_tier = min_trust_tier;
         contract.price = price.unwrap_or_default();
         contract.requires_governance_token = is_governed.unwrap_or(false);
+        contract.is_durable = is_durable;
+        contract.is_concurrent = is_concurrent;
+        contract.approval = approval;
         contract.handler = match handler_source {
             HandlerSource::Function(_) => HandlerType::RegisteredFunction,
             HandlerSource::Recipe(_) => HandlerType::Composition,

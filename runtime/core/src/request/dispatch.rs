@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use agtp_agent::hosting::LARGE_ANSWERS;
+use agtp_agent::hosting::{Hold, LARGE_ANSWERS};
 use agtp_model::{AgentId, Failure, ScopeSet, SideEffects, json};
 use agtp_wire::{Request, Response, body::Format, is_success, signed::PriorAction};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
+use tokio::sync::oneshot;
 
 use super::{internal_call::InternalCall, receipt::Receipt, reply::Reply, seal_part::SealParts};
 use crate::{
@@ -26,12 +27,21 @@ pub trait Dispatch: Send + Sync {
         request: Request,
     ) -> LocalBoxFuture<'static, Option<InternalResponse>>;
 
-    /// Seals the response of a run that no request is waiting for.
-    fn record(self: Arc<Self>, late: LateAnswer) -> LocalBoxFuture<'static, ()>;
+    /// Seals a record of a run that no request is waiting for. Returns whether it was committed.
+    fn record(self: Arc<Self>, late: LateAnswer) -> LocalBoxFuture<'static, bool>;
+
+    /// Puts a run in line to hold an agent. It returns at once, with where the hold will arrive.
+    fn ask_for_hold(
+        self: Arc<Self>,
+        agent: AgentId,
+    ) -> LocalBoxFuture<'static, Result<HoldRequest, Failure>>;
 
     /// Whether an agent has an actor now.
     fn is_awake(&self, agent: AgentId) -> bool;
 }
+
+/// A place in the line of runs that want to hold an agent.
+pub type HoldRequest = oneshot::Receiver<Hold>;
 
 /// The response to an [`InternalCall`].
 pub struct InternalResponse {
@@ -148,10 +158,16 @@ impl Dispatcher {
     }
 
     /// See [`Dispatch::record`].
-    pub async fn record(&self, late: LateAnswer) {
-        if let Some(pipeline) = self.pipeline() {
-            pipeline.record(late).await;
+    pub async fn record(&self, late: LateAnswer) -> bool {
+        match self.pipeline() {
+            Some(pipeline) => pipeline.record(late).await,
+            None => false,
         }
+    }
+
+    /// See [`Dispatch::ask_for_hold`].
+    pub async fn ask_for_hold(&self, agent: AgentId) -> Result<HoldRequest, Failure> {
+        self.pipeline().ok_or_else(Failure::internal)?.ask_for_hold(agent).await
     }
 
     /// See [`Dispatch::is_awake`].

@@ -60,12 +60,25 @@ pub enum Trigger {
 pub struct StepOf {
     /// Which step it is, for its record.
     pub note: StepNote,
+    /// What kind of run makes it.
+    pub maker: StepMaker,
     /// How many runs wait for its run.
     pub depth: usize,
     /// The recipes that its run began with. A nested run uses these, whatever the files say by now.
     pub pinned: NestedRecipes,
     /// The contract that its run is under.
     pub contract: Option<ContractNote>,
+}
+
+/// The kinds of run that make calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StepMaker {
+    /// A recipe, whose steps its caller has chosen by calling it.
+    Recipe,
+    /// A durable handler.
+    Handler,
+    /// A request that has waited for its endpoint's approval, and is now made for real.
+    Approval,
 }
 
 /// How a record names a negotiated contract.

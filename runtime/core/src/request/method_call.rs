@@ -24,6 +24,8 @@ pub struct MethodCall<'a> {
     pub session: Option<Digest>,
     /// What the idempotency keys of its own calls derive from.
     pub base_key: Option<IdempotencyKey>,
+    /// Where its chunks go, if it has asked for a stream.
+    pub stream: Option<super::ChunkStream>,
     /// For what its record and its headers should say.
     pub receipt: &'a mut Receipt,
 }

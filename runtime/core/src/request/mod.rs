@@ -8,6 +8,7 @@ mod audience;
 mod body;
 mod budget;
 mod caller;
+mod chunk_stream;
 mod dispatch;
 mod granted;
 mod idempotency_key;
@@ -31,12 +32,13 @@ pub use self::{
     body::{ParsedBody, body_lane, parse_body, unreadable_body, validate_input},
     budget::{Budget, StoredBudgets},
     caller::{Authorizer, Caller, CallerKey},
-    dispatch::{CallOutcome, Dispatch, Dispatcher, InternalResponse, LateAnswer},
+    chunk_stream::{ChunkSender, ChunkStream},
+    dispatch::{CallOutcome, Dispatch, Dispatcher, HoldRequest, InternalResponse, LateAnswer},
     granted::{Granted, Incoming, RequestIds, RequestLine, TimeLimit},
     idempotency_key::IdempotencyKey,
     inherited::{Inherited, InheritedRow},
     input::{Captures, InputReader, captures, check_own_call, into_fields},
-    internal_call::{ContractNote, InternalCall, StepOf, Trigger},
+    internal_call::{ContractNote, InternalCall, StepMaker, StepOf, Trigger},
     method::{Method, NoInput, typed},
     method_call::MethodCall,
     outgoing::Outgoing,
@@ -45,6 +47,7 @@ pub use self::{
     reply::{Answer, AtCommit, Reply},
     seal_part::{SealPart, SealParts, SealedRecord},
     source::{Certificate, GatewayClient, Source},
+    trace::StepSpan,
     viewer::Viewer,
     zones::{ZoneLimits, check_stated_zone},
 };

@@ -22,6 +22,11 @@ pub trait SealPart: Send + Sync {
         Ok(())
     }
 
+    /// The keys of the agent's state that [`apply`](Self::apply) writes.
+    fn state_keys(&self) -> Vec<&[u8]> {
+        Vec::new()
+    }
+
     /// Adds what goes with a success. An error discards the transaction, and becomes the answer.
     fn apply(&mut self, _tx: &mut Transaction<'_>) -> Result<(), Failure> {
         Ok(())

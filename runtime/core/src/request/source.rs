@@ -77,6 +77,11 @@ impl Source {
         self.internal()?.trigger.as_ref()
     }
 
+    /// Whether it is a request that its endpoint's approval has let through.
+    pub fn is_approved(&self) -> bool {
+        self.step().is_some_and(|step| step.maker == super::StepMaker::Approval)
+    }
+
     /// Whether it takes back a step, and so goes through even for agents that are out of service.
     pub fn is_undo(&self) -> bool {
         self.step().is_some_and(|step| step.note.undo)

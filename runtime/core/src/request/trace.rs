@@ -39,6 +39,21 @@ pub(crate) fn begin_span(
     (span, context.map(write))
 }
 
+/// The span of one operation of a run. It ends with that operation's record.
+pub struct StepSpan {
+    pub(super) span: Span,
+    /// For the work below it.
+    pub traceparent: Option<String>,
+}
+
+impl StepSpan {
+    /// Opens a span below that of the run's request.
+    pub fn begin(name: &str, parent: Option<&str>) -> Self {
+        let (span, traceparent) = begin_span(name, parent, false);
+        Self { span, traceparent }
+    }
+}
+
 /// Only what the record has, so no body and no credential.
 pub(crate) fn describe_span(span: &Span, record: &Record, audit_id: AuditId) {
     if span.is_disabled() {

@@ -29,8 +29,8 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    /// Refuses a caller that may read nothing at all.
-    pub fn admit(granted: &Granted<'_>) -> Result<Self, Failure> {
+    /// The caller of a request. Even one that may read nothing of the log may see its own runs.
+    pub fn of(granted: &Granted<'_>) -> Self {
         let setup = &granted.setup;
         let certificate_key = granted.incoming.source.key();
         let is_operator = Audience::of(granted) == Audience::Operator;
@@ -43,7 +43,7 @@ impl Viewer {
             certificate_key.into_iter().chain(in_person.and_then(|agent| agent.profile.public_key));
         let is_listed =
             keys.any(|key| setup.config.audit.read_acl_operator_keys.contains(&key.fingerprint()));
-        let viewer = Self {
+        Self {
             caller,
             is_operator,
             mode: if is_operator || is_listed {
@@ -54,7 +54,12 @@ impl Viewer {
             in_person: in_person.map(|agent| agent.id()),
             is_over_http: granted.is_over_http(),
             has_proof: certificate_key.is_some() || granted.proven().is_ok(),
-        };
+        }
+    }
+
+    /// Refuses a caller that may read nothing of the log.
+    pub fn admit(granted: &Granted<'_>) -> Result<Self, Failure> {
+        let viewer = Self::of(granted);
         let may_read_something = match viewer.mode {
             ReadAcl::Public | ReadAcl::Parties => true,
             ReadAcl::AgentOnly => viewer.in_person.is_some(),

@@ -40,6 +40,7 @@ macro_rules! fixed_length_part {
 fixed_length_part!((), |()| [0_u8; 0], |[]| ());
 fixed_length_part!(bool, |flag| [u8::from(flag)], |[byte]| byte != 0);
 fixed_length_part!(u8, u8::to_be_bytes, u8::from_be_bytes);
+fixed_length_part!(u32, u32::to_be_bytes, u32::from_be_bytes);
 fixed_length_part!(i64, i64::to_be_bytes, i64::from_be_bytes);
 fixed_length_part!(AgentId, |id: AgentId| id.0, AgentId);
 fixed_length_part!(Digest, |digest: Digest| digest.0, Digest);

@@ -88,6 +88,8 @@ pub enum StepRule {
     Notifies,
     /// At the host's own path only, where it makes the run wait for a decision.
     WaitsForApproval,
+    /// It makes the run wait for a signal.
+    WaitsForSignal,
 }
 
 impl MethodSpec {

@@ -234,6 +234,22 @@ impl Setup {
             };
             findings.faults.extend(members.iter().filter(is_unknown).map(fault));
         }
+        for (owner, kind) in self.programs.all() {
+            for contract in kind.router().routes().iter().map(|route| &route.to.contract) {
+                let recipient = contract.approval.as_ref().and_then(|own| own.recipient.as_ref());
+                // Only a warning, since it may be registered once the host is up.
+                if let Some(name) = recipient.and_then(|text| text.parse::<AgentName>().ok())
+                    && name.as_str().parse::<agtp_model::AgentId>().is_err()
+                    && is_unknown(&&name)
+                {
+                    findings.warnings.push(Error::Usage(format!(
+                        "{} {} of {owner} needs the approval of {name}, which is no agent, so such requests fail; make it, or correct the recipient",
+                        contract.method,
+                        contract.path.as_str()
+                    )));
+                }
+            }
+        }
         let kind_name = |name: &AgentName| {
             let files = agents
                 .binary_search_by(|files| files.profile.name.cmp(name))

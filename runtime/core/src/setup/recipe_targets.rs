@@ -90,7 +90,7 @@ impl RecipeTargets {
             let undo = step.undo.as_ref().map(|undo| {
                 walk.visit_unless_waiting(
                     undo,
-                    Some("an undo cannot wait for approval; let it fail, and the operator is told"),
+                    Some("an undo cannot wait for an approval or a signal; let it fail, and the operator is told"),
                 )
                 .map_err(|cause| Invalid::new(format!("its undo: {cause}")))
             });
@@ -100,8 +100,9 @@ impl RecipeTargets {
                     && step.group.is_some()
                     && each.group == step.group
                     && !each.call.is_approval()
+                    && each.call.method != "AWAIT"
             });
-            let objection = is_beside_work.then_some("a step that waits for approval cannot share a group with other work; take it out of the group");
+            let objection = is_beside_work.then_some("a step that waits for an approval or a signal cannot share a group with other work; take it out of the group");
             match (walk.visit_unless_waiting(&step.call, objection), undo.transpose()) {
                 (Ok(target), Ok(undo)) => targets.push((target, undo)),
                 (target, undo) => faults
@@ -153,8 +154,12 @@ impl Walk<'_> {
                 quote(path)
             )));
         }
+        self.approvals += usize::from(target.contract().approval.is_some());
         if let Endpoint::Builtin(builtin) = &target {
-            self.approvals += usize::from(builtin.spec.step == StepRule::WaitsForApproval);
+            self.approvals += usize::from(matches!(
+                builtin.spec.step,
+                StepRule::WaitsForApproval | StepRule::WaitsForSignal
+            ));
             self.notifies |= builtin.spec.step == StepRule::Notifies;
         }
         let Endpoint::Handler(binding) = &target else { return Ok(target) };
@@ -213,7 +218,7 @@ impl Setup {
         let may_be_a_step = |rule| match rule {
             StepRule::Never => false,
             StepRule::Reads | StepRule::Notifies => true,
-            StepRule::WaitsForApproval => agent == HOST,
+            StepRule::WaitsForApproval | StepRule::WaitsForSignal => agent == HOST,
         };
         match self.find_endpoint(rewritten.verb, &routes) {
             Some(Endpoint::Builtin(builtin)) if !may_be_a_step(builtin.spec.step) => {

@@ -113,6 +113,11 @@ impl Shard {
         Ok(self.store.ended().await?)
     }
 
+    /// The process that serves it.
+    pub(crate) fn node(&self) -> &Node {
+        &self.node
+    }
+
     /// Its rows, to read. Writing takes a [`Transaction`].
     pub fn rows(&self) -> &Rows {
         &self.rows

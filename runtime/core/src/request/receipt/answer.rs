@@ -65,6 +65,7 @@ impl Receipt {
         };
         if let Err(mut no_room) =
             node.memory().pool(self.is_proven).grow(&mut self.answer.reservation, bytes.len())
+            && !self.ignores_memory
         {
             // A turn's writes go with its reply, but a run's or a task's steps stand.
             if reply.side_effects.is_some() || self.work_stands {

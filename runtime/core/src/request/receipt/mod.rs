@@ -9,7 +9,12 @@ mod turn_report;
 use std::sync::Arc;
 
 use agtp_model::{AgentId, Digest, Failure, Proof, SideEffects};
-use agtp_wire::{HeaderValue, Response, body::Format, header, signed::Record};
+use agtp_wire::{
+    HeaderValue, Response,
+    body::Format,
+    header,
+    signed::{Record, StepNote},
+};
 use bytes::Bytes;
 
 pub use self::{
@@ -42,6 +47,9 @@ pub struct Receipt {
     acts: bool,
     /// Whether its work stands whatever the seal finds, as a run's does.
     work_stands: bool,
+    /// Whether it is answered even if the memory for large messages has run out. A run cannot try
+    /// again, and it has the answer in memory already.
+    ignores_memory: bool,
     /// What earlier tries with the same idempotency key did before they failed.
     earlier_effects: SideEffects,
     time_limit: TimeLimit,
@@ -129,6 +137,21 @@ impl Receipt {
         Self { is_enveloped, is_proven, ..Self::with_record(record) }
     }
 
+    /// A step record of a durable handler's run, from the [`draft`](Self::draft) of that run's request.
+    pub fn for_step(draft: &Record, step: StepNote, span: Option<super::StepSpan>) -> Self {
+        let mut record = draft.clone();
+        record.parent_response_id =
+            Some(std::mem::replace(&mut record.response_id, crate::ids::new_id()));
+        record.step = Some(step);
+        // These belong to the request, and its own record has them.
+        record.cost = Default::default();
+        record.governance_token_jti = None;
+        record.intent_assertion_jti = None;
+        record.session_id = None;
+        let span = span.map_or_else(tracing::Span::none, |step| step.span);
+        Self { span, ignores_memory: true, is_proven: true, ..Self::with_record(record) }
+    }
+
     fn with_record(record: Record) -> Self {
         Self {
             record,
@@ -138,6 +161,7 @@ impl Receipt {
             is_proven: false,
             acts: false,
             work_stands: false,
+            ignores_memory: false,
             earlier_effects: SideEffects::None,
             time_limit: TimeLimit::None,
             caller: None,

@@ -187,9 +187,30 @@ impl Receipt {
         self.record.prior_actions = records;
     }
 
-    /// The run that the request has begun.
+    /// The run that the request has begun, or acted on.
     pub fn note_run(&mut self, run_id: &str) {
         self.record.run_id = Some(run_id.to_owned());
+    }
+
+    /// That this is the last record of a durable handler's run, after so many step records.
+    pub fn note_run_end(&mut self, records: u64) {
+        self.record.run_records = Some(records);
+        self.ignores_memory = true;
+    }
+
+    /// The chunks that were streamed ahead of the response.
+    pub fn note_chunks(&mut self, chunks: agtp_wire::signed::StreamHash) {
+        self.turn.chunks = chunks;
+    }
+
+    /// What a run's handler has reported that it spent.
+    pub fn note_cost(&mut self, cost: Cost) {
+        self.turn.cost = cost;
+    }
+
+    /// Gives back the memory of the parsed input, once that has been stored.
+    pub fn release_input(&mut self) {
+        self.input_reservation = Reservation::default();
     }
 
     /// That its work is done and stays done, so the seal checks nothing again.
