@@ -57,29 +57,30 @@ impl Features {
         let identity = Identity::new(node, shard);
         let reminders = Reminders::new(node, shard, dispatcher);
         let negotiation = Negotiation::new(node, shard);
+        let runs = Runs::new(node, shard, dispatcher, &idempotency, &budgets, &reminders);
         let features = Arc::new(Self {
-            audit: Audit::new(node, shard, &negotiation),
+            audit: Audit::new(node, shard, &negotiation, &runs),
             delegations: Delegations::new(node, shard, dispatcher, &idempotency, &budgets),
             discovery: Discovery::new(node, shard, dispatcher, &identity),
             escalations: Escalations::new(node, shard),
             governance: Governance::new(node, shard, &identity),
             inbox: Inbox::new(node, shard, dispatcher),
-            lifecycle: Lifecycle::new(node, shard, &reminders),
+            lifecycle: Lifecycle::new(node, shard, &reminders, &runs),
             operate: Operate::new(node, shard),
-            runs: Runs::new(node, shard, dispatcher, &idempotency, &budgets),
             sessions: Sessions::new(shard, dispatcher, *node.limits()),
             idempotency,
             identity,
             negotiation,
             reminders,
+            runs,
         });
         shard.connect(Arc::downgrade(&features) as _);
         features
     }
 
     /// Takes up all that was left to do. Runs come first, since others may repeat their requests.
-    pub fn start(&self) -> Result<(), StoreError> {
-        self.runs.resume_all()?;
+    pub async fn start(&self) -> Result<(), StoreError> {
+        self.runs.resume_all().await?;
         self.negotiation.resume_all()?;
         self.reminders.start();
         self.inbox.start();
@@ -94,9 +95,9 @@ impl Features {
         let _ = self.reminders.review_held();
     }
 
-    /// Begins no more reminders or deliveries, and waits for those under way.
+    /// Begins no more reminders, deliveries or steps, and waits for those under way.
     pub async fn drain(&self) {
-        tokio::join!(self.reminders.drain(), self.inbox.drain());
+        tokio::join!(self.reminders.drain(), self.inbox.drain(), self.runs.drain());
     }
 
     /// Waits until the notifications and reminders that are due by `time` have had their turns.
@@ -114,7 +115,8 @@ impl Reactions for Features {
             .on_timer(tx, row)
             .or_else(|| Inbox::on_timer(tx, row))
             .or_else(|| Idempotency::on_timer(tx, row))
-            .or_else(|| Escalations::on_timer(tx, row));
+            .or_else(|| Escalations::on_timer(tx, row))
+            .or_else(|| self.runs.on_timer(tx, row));
         Ok(handled.transpose()?.is_some())
     }
 
@@ -128,8 +130,7 @@ impl Reactions for Features {
                 tx.after_commit(move || inbox.deliver_to(agent));
             }
             FeatureMessage::WorkMayContinue(BackgroundWork::Run { run_id }) => {
-                let runs = Arc::clone(&self.runs);
-                tx.after_commit(move || runs.wake(run_id));
+                self.runs.wake(tx, &run_id)?
             }
             FeatureMessage::WorkMayContinue(BackgroundWork::Delegation { delegation_id }) => {
                 let delegations = Arc::clone(&self.delegations);

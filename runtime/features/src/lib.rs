@@ -10,7 +10,9 @@
 //! | [`audit`] | INSPECT |
 //! | [`lifecycle`] | Registration, status, parking, erasure |
 //! | [`negotiation`] | PROPOSE, the gate, and contracts |
-//! | [`runs`] | Runs of recipes |
+//! | [`runs`] | Runs of recipes and of durable handlers |
+//! | [`effects`] | What a handler sends and changes |
+//! | [`standing`] | The agents that a request needs in service |
 //! | [`delegation`] | Delegation chains and DELEGATE |
 //! | [`governance`] | Principals, certificates, tiers, purchases, prices |
 //! | [`reminders`] | Calls that an agent schedules for itself |
@@ -25,6 +27,7 @@
 pub mod audit;
 pub mod delegation;
 pub mod discovery;
+pub mod effects;
 pub mod escalations;
 pub mod execute;
 mod features;
@@ -40,6 +43,7 @@ pub mod reminders;
 pub mod runs;
 pub mod sessions;
 mod slots;
+pub mod standing;
 
 pub use features::Features;
 pub use method_table::{answer_builtin, builtins};

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     audit, delegation, discovery, escalations, execute, features::Features, governance, identity,
-    inbox, lifecycle, negotiation, operate, reminders, sessions,
+    inbox, lifecycle, negotiation, operate, reminders, runs, sessions,
 };
 
 /// The manifest lists the methods in this order, so a new one goes last.
@@ -57,12 +57,17 @@ fn fill(table: &mut MethodTable) -> Result<(), Invalid> {
     table.add(negotiation::patterns_method(), |all| &all.negotiation)?;
     table.add(negotiation::contracts_method(), |all| &all.negotiation)?;
     table.add(negotiation::release_method(), |all| &all.negotiation)?;
+    // Before the next, which takes any other REVOKE that has a `target`.
+    table.add(runs::cancel_method(), |all| &all.runs)?;
     table.add(negotiation::revoke_method(), |all| &all.negotiation)?;
     table.add(governance::quote_method(), |all| &all.governance)?;
     table.add(lifecycle::purge_method(), |all| &all.lifecycle)?;
     table.add(lifecycle::suspend_domain_method(), |all| &all.lifecycle)?;
     table.add(operate::snapshot_method(), |all| &all.operate)?;
     table.add(operate::optimize_method(), |all| &all.operate)?;
+    table.add(runs::signal_method(), |all| &all.runs)?;
+    table.add(runs::resume_method(), |all| &all.runs)?;
+    table.add(runs::await_method(), |all| &all.runs)?;
     Ok(())
 }
 

@@ -152,7 +152,7 @@ impl Input {
         filter.kind = self.kind;
         filter.caller_agent_id = self.caller_agent_id;
         filter.method = self.method.clone();
-        filter.status = self.status;
+        filter.status = self.status_as().unwrap_or_default();
         filter.task = self.task.clone();
         filter
     }

@@ -18,7 +18,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{negotiation::Negotiation, runs};
+use crate::{
+    negotiation::Negotiation,
+    runs::{self, RunFilter, Runs},
+};
 
 /// Each entry is about 2 KB, with its payload twice.
 const ENTRIES_PER_PAGE_MAX: u64 = 1000;
@@ -54,16 +57,26 @@ struct Input {
     caller_agent_id: Option<AgentId>,
     /// For `log`: only records of this verb.
     method: Option<String>,
-    /// For `log`: only records with this status.
-    status: Option<u16>,
+    /// For `log`: only records with this status code. For `run`: only runs with this status, or
+    /// when following one, the status whose change ends the wait.
+    #[schemars(extend("type" = ["integer", "string"]))]
+    status: Option<Value>,
     /// For `log`: only records of this task.
     task: Option<String>,
-    /// For `log`: wait a few seconds if there is nothing new.
+    /// For `log`: wait a few seconds if there is nothing new. For `run`: wait for its end.
     #[serde(default)]
     wait: bool,
     /// For `run`: the run. Without it, the caller's runs are listed.
     #[schemars(length(max = 256))]
     run_id: Option<String>,
+    /// For `run`, with `Accept-Stream`: the number of the last chunk that the caller has.
+    after: Option<u32>,
+    /// For `run`: list its steps too.
+    #[serde(default)]
+    steps: bool,
+    /// For `run`, with no `run_id`: an operator's list of everybody's runs.
+    #[serde(default)]
+    all: bool,
     /// For `contract`: the contract.
     #[schemars(length(max = 256))]
     synthesis_id: Option<String>,
@@ -94,6 +107,7 @@ pub struct Audit {
     node: Arc<Node>,
     shard: Arc<Shard>,
     negotiation: Arc<Negotiation>,
+    runs: Arc<Runs>,
 }
 
 /// INSPECT: reads records, lifecycle events and the transparency log.
@@ -115,11 +129,13 @@ impl Audit {
         node: &Arc<Node>,
         shard: &Arc<Shard>,
         negotiation: &Arc<Negotiation>,
+        runs: &Arc<Runs>,
     ) -> Arc<Self> {
         Arc::new(Self {
             node: Arc::clone(node),
             shard: Arc::clone(shard),
             negotiation: Arc::clone(negotiation),
+            runs: Arc::clone(runs),
         })
     }
 
@@ -128,7 +144,10 @@ impl Audit {
         input: Value,
         mut call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
-        let viewer = Viewer::admit(&call)?;
+        let viewer = match Target::deserialize(&input["target"]) {
+            Ok(Target::Run) => Viewer::of(&call),
+            _ => Viewer::admit(&call)?,
+        };
         let mut input: Input = typed(input)?;
         let named = input.agent_id.or(call.target.as_ref().map(|agent| agent.id()));
         // Before the look-up, so that a refusal does not say whether the agent exists.
@@ -137,7 +156,18 @@ impl Audit {
             (Target::Lifecycle, Some(agent)) => viewer.require_events_of(agent)?,
             (Target::Log, _) => {
                 input.agent_id = named;
+                input.status_as::<u16>()?;
                 viewer.require_entries(&input.filter())?;
+            }
+            (Target::Run, _) => {
+                input.agent_id = named;
+                if let Some(id) =
+                    input.run_id.as_ref().filter(|_| input.wait || call.stream.is_some())
+                {
+                    self.runs
+                        .follow(id, input.after, input.status_as()?, &viewer, &mut call)
+                        .await?;
+                }
             }
             _ => {}
         }
@@ -171,9 +201,17 @@ impl Audit {
             Target::Consistency => log::consistency(log, input),
             Target::Log => log::entries(log, input, cursor),
             Target::Run => match &input.run_id {
-                Some(id) => runs::inspect_run(self.shard.rows(), id, viewer),
+                Some(id) => runs::inspect_run(&self.shard, id, input.steps, viewer),
                 None => {
-                    runs::inspect_runs(self.shard.rows(), viewer, input.limit() as usize, cursor)
+                    let filter = RunFilter { status: input.status_as()?, agent: input.agent_id };
+                    runs::inspect_runs(
+                        self.shard.rows(),
+                        viewer,
+                        filter,
+                        input.all,
+                        input.limit() as usize,
+                        cursor,
+                    )
                 }
             },
             Target::Contract => self.negotiation.inspect_contract(
@@ -189,6 +227,18 @@ impl Audit {
 }
 
 impl Input {
+    /// `status`, as the type that the target gives it. A query gives even a number as text.
+    fn status_as<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>, Failure> {
+        let read = |status: &Value| {
+            let number = status.as_str().and_then(|text| text.parse::<u64>().ok());
+            serde_json::from_value(number.map_or_else(|| status.clone(), Value::from))
+        };
+        let status = self.status.as_ref().map(read).transpose();
+        status.map_err(|cause| {
+            agtp_core::failures::invalid(format!("status: {:.400}", cause.to_string()))
+        })
+    }
+
     fn limit(&self) -> u64 {
         self.limit.map_or(ENTRIES_PER_PAGE_MAX, |limit| limit.clamp(1, ENTRIES_PER_PAGE_MAX))
     }

@@ -118,6 +118,7 @@ pub fn describe_endpoints<'a>(agent: &'a str, kind: &'a Kind) -> impl Iterator<I
             "path": whole_path(agent, contract.path.as_str()),
             "action": contract.action,
             "description": contract.description,
+            "impact": contract.semantic.impact,
             "required_scopes": contract.required_scopes,
             "input_schema": contract.input_schema,
         })

@@ -42,6 +42,13 @@ pub enum EscalationOrigin {
     Host,
     /// The host, about work that waits for the decision.
     SetAside(BackgroundWork),
+    /// A durable handler, whose run waits for the decision.
+    Run {
+        /// The run.
+        run_id: String,
+        /// The run's caller.
+        caller: CallerKey,
+    },
     /// A handler, with its turn's caller and task.
     Turn {
         /// The turn's caller.
@@ -101,9 +108,7 @@ pub fn raise(
                 json!([escalator, task_id, run, reason, context, recipient, priority]).to_string(),
             ))
         }
-        EscalationOrigin::Turn { .. } | EscalationOrigin::Host | EscalationOrigin::SetAside(_) => {
-            None
-        }
+        _ => None,
     };
     if let Some(fingerprint) = fingerprint
         && let Some(earlier) = tx.get(&BY_FINGERPRINT.key(fingerprint))?
@@ -112,8 +117,10 @@ pub fn raise(
     {
         return Ok(earlier);
     }
-    let caller =
-        if let EscalationOrigin::Turn { caller, .. } = &origin { caller } else { escalator };
+    let caller = match &origin {
+        EscalationOrigin::Turn { caller, .. } | EscalationOrigin::Run { caller, .. } => caller,
+        _ => escalator,
+    };
     let parties = [&[escalator.agent, caller.agent][..], &caller.via].concat();
     let (recipient, deadline) = recipient_and_deadline(
         tx.limits(),
@@ -145,6 +152,7 @@ pub fn raise(
         EscalationOrigin::Turn { caller, task_id, is_over_http } => {
             (pause_holder(&caller, is_over_http), task_id, Some(escalator.agent), None)
         }
+        EscalationOrigin::Run { run_id, .. } => (escalator.agent, None, None, Some(run_id)),
         EscalationOrigin::Host | EscalationOrigin::SetAside(_) => {
             (escalator.agent, None, None, None)
         }
@@ -217,6 +225,15 @@ pub fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<EscalationRow>,
         }
         row => Ok(row),
     }
+}
+
+/// Takes back an escalation that nobody waits for any more. It then counts as expired.
+pub(crate) fn withdraw(tx: &mut Transaction<'_>, id: &str) -> Result<(), Failure> {
+    let Some(row) = find(tx, id)?.filter(|row| row.decision.is_none()) else { return Ok(()) };
+    let reason = Some("its run no longer waits for it".to_owned());
+    let decision =
+        Decision { verdict: Verdict::Expired, reason, attestation: None, decided_at: tx.now };
+    decide(tx, row, decision).map(drop)
 }
 
 /// Frees or blocks the task, and tells the agent that escalated.
@@ -299,6 +316,20 @@ impl EscalationRow {
         self.decision.as_ref().map(|decision| decision.verdict)
     }
 
+    /// Its decision as a durable handler sees it, once there is one.
+    pub(crate) fn decision_for_handler(&self) -> Option<agtp_agent::Decision> {
+        let Decision { verdict, reason, attestation, decided_at } = self.decision.clone()?;
+        let mut decision = agtp_agent::Decision::new(self.id.clone(), decided_at);
+        if verdict != Verdict::Expired {
+            decision.decided_by = Some(self.recipient);
+            decision.decided_by_name = Some(self.recipient_name.clone());
+            decision.principal_id.clone_from(&self.recipient_principal);
+        }
+        decision.reason = reason;
+        decision.attestation = attestation;
+        Some(decision)
+    }
+
     pub(crate) fn status(&self) -> Value {
         self.verdict().map_or(json!("pending_review"), |verdict| json!(verdict))
     }
@@ -317,6 +348,9 @@ impl EscalationRow {
             "created_at": self.created_at,
             "deadline": self.deadline,
         });
+        if let Some(run_id) = &self.run {
+            all["run_id"] = json!(run_id);
+        }
         if let Some(principal) = &self.escalator.principal {
             all["principal_id"] = json!(principal);
         }

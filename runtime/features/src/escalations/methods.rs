@@ -79,7 +79,12 @@ impl Escalations {
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
         let escalator = call.caller_key()?.clone();
-        let run = call.incoming.source.step().map(|step| step.note.run_id.clone());
+        let of_recipe = call
+            .incoming
+            .source
+            .step()
+            .filter(|step| step.maker == agtp_core::request::StepMaker::Recipe);
+        let run = of_recipe.map(|step| step.note.run_id.clone());
         // Whoever acts for a caller could otherwise pause its tasks, and hand it an approval.
         if run.is_none() {
             call.refuse_on_behalf()?;

@@ -17,6 +17,7 @@ use agtp_model::Failure;
 
 pub(crate) use self::{
     confirm::confirm_method,
+    escalation::withdraw,
     methods::{escalate_method, escalation_method, pending_method},
     set_aside::{NextAction, alert_operator, ask_operator, is_decided, next_action},
 };

@@ -69,7 +69,8 @@ impl Governance {
             HandlerType::Composition => zones.check_composition(target)?,
             _ => zones.check(target)?,
         }
-        if contract.is_a_purchase() {
+        // An approved request had its merchant checked when it first came.
+        if contract.is_a_purchase() && !incoming.source.is_approved() {
             authority.authorize(&contract.all_scopes(), false)?;
             self.check_merchant(incoming, target, receipt)?;
         }
@@ -86,7 +87,9 @@ impl Governance {
         input: &Value,
         receipt: &mut Receipt,
     ) -> Result<(), Failure> {
-        let intent = match contract.is_a_purchase() {
+        // A request that waits for approval gives up its tokens when it comes, and pays when it runs.
+        let is_approved = granted.incoming.source.is_approved();
+        let intent = match contract.is_a_purchase() && !is_approved {
             true => self.check_purchase_terms(granted, target, contract, input, receipt)?,
             false => None,
         };
@@ -94,8 +97,7 @@ impl Governance {
             budget.pay(&contract.price, self.shard.clock().now())?;
         }
         receipt.note_price(&contract.price);
-        let verdict = contract
-            .requires_governance_token
+        let verdict = (contract.requires_governance_token && !is_approved)
             .then(|| self.governance_token(granted))
             .transpose()?;
         if verdict.is_some() || intent.is_some() {

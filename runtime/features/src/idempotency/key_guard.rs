@@ -87,6 +87,10 @@ impl KeyGuard {
     fn is_declared(&self, failure: &Failure, sealed: &SealedRecord<'_>) -> bool {
         let was_never_sent =
             failure.is_any_of(&Reason::UPSTREAM) && sealed.side_effects == SideEffects::None;
+        // However a durable handler's run has ended, it must not begin again.
+        if sealed.record.run_records.is_some() {
+            return true;
+        }
         // A run that a limit has stopped keeps its reason, and takes that limit's status.
         (failure.status == 422 || sealed.is_a_run())
             && self.declared_errors.iter().any(|error| *error == failure.reason)
@@ -121,7 +125,7 @@ impl SealPart for KeyGuard {
             // A run may have taken days, and one that has answered 202 may take days more.
             let limits = tx.limits();
             let from_now = if response.status == 202 {
-                limits.session_seconds
+                limits.run_seconds
             } else {
                 limits.idempotency_seconds
             };

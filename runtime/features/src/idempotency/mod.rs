@@ -15,7 +15,7 @@ use agtp_core::{
     rows::Expiring,
     shard::{Shard, Transaction},
 };
-use agtp_model::{AgentId, Contract, Digest, Failure, HandlerType, SideEffects, Timestamp};
+use agtp_model::{AgentId, Contract, Digest, Failure, SideEffects, Timestamp};
 use agtp_wire::{header, signed::PriorAction};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -77,9 +77,10 @@ impl Idempotency {
         let chosen = stated.map(|text| IdempotencyKey::chosen(caller, text, self.expiry()));
         // A reminder or a notification moves on with its turn, and so needs no key. A run outlasts a
         // restart, so the request that is then made again must find it.
-        let needs_key = contract.acts()
-            && (incoming.source.trigger().is_none()
-                || contract.handler == HandlerType::Composition);
+        let needs_key = contract.is_durable
+            || contract.approval.is_some()
+            || (contract.acts()
+                && (incoming.source.trigger().is_none() || contract.may_start_a_run()));
         let Some(key) = chosen.or(derived).filter(|_| needs_key) else {
             return Ok(KeyCheck::New(KeyUse {
                 base_key: derived.map(|key| self.expiring(key)),
@@ -211,7 +212,7 @@ fn not_kept(reply: &KeptReply) -> Failure {
 
 fn outcome_unknown() -> Failure {
     let explanation = "the first request with this key was begun, and how it ended is not known; check what it did, and then use a new key";
-    let mut failure = Failure::new(409, "outcome-unknown", explanation);
+    let mut failure = Failure::new(409, agtp_model::Reason::OutcomeUnknown, explanation);
     failure.side_effects = SideEffects::Unknown;
     failure
 }

@@ -58,6 +58,7 @@ impl Lifecycle {
         agent: AgentId,
         erasure: FinishErasure,
     ) -> Result<(usize, AuditId), Failure> {
+        self.node.run_blocking(true, &self.runs, move |runs| runs.erase_runs_of(agent)).await?;
         let keys = self
             .node
             .run_blocking(true, &self.shard, move |shard| Ok(shard.erase_state(agent)?))

@@ -32,13 +32,14 @@ pub use self::{
     restore::{LOST_CHANGES, LOST_ENDINGS, LostChanges, RESTORES},
     stream::LifecycleStream,
 };
-use crate::reminders::Reminders;
+use crate::{reminders::Reminders, runs::Runs};
 
 /// Changes the agents of one shard.
 pub struct Lifecycle {
     node: Arc<Node>,
     shard: Arc<Shard>,
     reminders: Arc<Reminders>,
+    runs: Arc<Runs>,
     streams: Actors<AgentId, LifecycleStream>,
 }
 
@@ -47,6 +48,7 @@ impl Lifecycle {
         node: &Arc<Node>,
         shard: &Arc<Shard>,
         reminders: &Arc<Reminders>,
+        runs: &Arc<Runs>,
     ) -> Arc<Self> {
         let make = {
             let node = Arc::clone(node);
@@ -58,6 +60,7 @@ impl Lifecycle {
             node: Arc::clone(node),
             shard: Arc::clone(shard),
             reminders: Arc::clone(reminders),
+            runs: Arc::clone(runs),
             streams: shard.registry().on_demand("lifecycle stream", make),
         })
     }

@@ -6,12 +6,10 @@ use std::{
 };
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, Supervised};
-use agtp_core::{
-    failures::internal,
-    shard::{BackgroundWork, UnderWay},
-};
+use agtp_core::shard::{BackgroundWork, UnderWay};
+use tokio::sync::Notify;
 
-use super::{Runs, rows::RUNNING};
+use super::Runs;
 
 /// Knows which runs are being driven, and starts a driver for one that has something new to look at.
 pub struct SynthesisRuntime {
@@ -21,7 +19,7 @@ pub struct SynthesisRuntime {
 
 struct Driver {
     /// Dead once its [`RunGuard`] has been dropped.
-    guard: Weak<()>,
+    guard: Weak<Notify>,
     /// Whether the run was woken meanwhile, so that it must be driven again when this driver halts.
     has_news: bool,
 }
@@ -30,7 +28,8 @@ struct Driver {
 pub(super) struct RunGuard {
     pub(super) id: String,
     pub(super) under_way: Arc<UnderWay>,
-    alive: Option<Arc<()>>,
+    /// Notified when the run is woken. `None` only while this is being dropped.
+    news: Option<Arc<Notify>>,
     runtime: Addr<SynthesisRuntime>,
 }
 
@@ -43,12 +42,19 @@ impl RunGuard {
         this
     }
 
+    /// Waits until the run is woken. A wake that came earlier counts.
+    pub(super) async fn news(&self) {
+        if let Some(news) = &self.news {
+            news.notified().await;
+        }
+    }
+
     fn new(runs: &Runs, id: String) -> (Self, Driver) {
-        let alive = Arc::new(());
-        let driver = Driver { guard: Arc::downgrade(&alive), has_news: false };
+        let news = Arc::new(Notify::new());
+        let driver = Driver { guard: Arc::downgrade(&news), has_news: false };
         let under_way =
             Arc::new(UnderWay::new(&runs.shard, BackgroundWork::Run { run_id: id.clone() }));
-        (Self { id, under_way, alive: Some(alive), runtime: runs.runtime.clone() }, driver)
+        (Self { id, under_way, news: Some(news), runtime: runs.runtime.clone() }, driver)
     }
 }
 
@@ -56,7 +62,7 @@ impl Drop for RunGuard {
     fn drop(&mut self) {
         // First, so that the note is gone before a next driver writes its own.
         self.under_way.end();
-        self.alive = None;
+        self.news = None;
         self.runtime.do_send(Halted(std::mem::take(&mut self.id)));
     }
 }
@@ -70,7 +76,7 @@ impl SynthesisRuntime {
         let Some(runs) = self.runs.upgrade() else { return };
         let (guard, driver) = RunGuard::new(&runs, id.clone());
         self.drivers.insert(id, driver);
-        runs.resume(guard, None);
+        runs.resume(guard, None, None);
     }
 }
 
@@ -85,12 +91,12 @@ impl Actor for SynthesisRuntime {
 }
 
 impl Supervised for SynthesisRuntime {
-    /// The lost message may have been any run's wake or halt, so every stored run is woken.
+    /// The lost message may have been any run's wake or halt, so every run that is under way is woken.
     fn restarting(&mut self, cx: &mut Context<Self>) {
         self.drivers.retain(|_, driver| driver.is_alive());
         let Some(runs) = self.runs.upgrade() else { return };
         // Through the mailbox, where they come behind the start of any run that is listed here.
-        for id in runs.shard.rows().keys(RUNNING.all()).map_while(|id| id.map_err(internal).ok()) {
+        for id in runs.ids_under_way().unwrap_or_default() {
             cx.address().do_send(Wake(id));
         }
     }
@@ -122,7 +128,10 @@ impl Handler<Wake> for SynthesisRuntime {
 
     fn handle(&mut self, Wake(id): Wake, _: &mut Context<Self>) {
         match self.drivers.get_mut(&id).filter(|driver| driver.is_alive()) {
-            Some(driver) => driver.has_news = true,
+            Some(driver) => {
+                driver.has_news = true;
+                driver.guard.upgrade().inspect(|news| news.notify_one());
+            }
             None => self.drive(id),
         }
     }

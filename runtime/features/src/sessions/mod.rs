@@ -20,6 +20,7 @@ use agtp_core::{
 use agtp_model::{AgentId, Contract, Digest, Failure};
 
 use self::actor::{Admission, Enter};
+pub(crate) use self::session::check_still_open;
 pub use self::{
     actor::SessionActor,
     session::{add_to_root, check_not_ended},

@@ -110,6 +110,18 @@ pub fn check_not_ended(rows: &Rows, session: Digest) -> Result<(), Failure> {
     row.and_then(|row| row.ended).map_or(Ok(()), |(reason, _)| Err(session_ended(reason)))
 }
 
+/// Like [`check_not_ended`], for work that may have outlasted even the row of its session.
+pub(crate) fn check_still_open(rows: &Rows, session: Digest) -> Result<(), Failure> {
+    match rows.value_bytes(&SESSIONS.key(session))? {
+        Some(_) => check_not_ended(rows, session),
+        None => Err(Failure::new(
+            410,
+            "session-ended",
+            "the session has ended, and its state is gone; keep what must last in the agent's own state",
+        )),
+    }
+}
+
 pub(super) fn open(tx: &mut Transaction<'_>, row: &mut SessionRow) -> Result<(), Failure> {
     let most = tx.limits().sessions_per_agent.get();
     if !tx.count_up(&row.count_key(), most)? {

@@ -7,40 +7,50 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agtp_agent::hosting::LARGE_ANSWERS;
+use agtp_agent::hosting::{LARGE_ANSWERS, run_cancelled};
 use agtp_core::{
     failures::internal,
     node::Reservation,
-    request::{CallOutcome, ContractNote, IdempotencyKey, Inherited, InternalCall, StepOf},
+    request::{
+        CallOutcome, ContractNote, IdempotencyKey, Inherited, InternalCall, StepMaker, StepOf,
+    },
     setup::{Endpoint, Setup},
     shard::{GIVEN_UP, UnderWay},
 };
-use agtp_model::{AgentId, Digest, Failure, Schema, SideEffects, json};
+use agtp_model::{AgentId, Digest, Failure, Reason, Schema, SideEffects, json};
 use agtp_recipes::{
-    Call,
+    Call, Recipe,
     run::{Attempt, Port, Progress, Settled, Slot, StepRequest},
 };
-use agtp_wire::signed::StepNote;
+use agtp_wire::signed::{StepKind, StepNote};
 use futures_util::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
-use super::{
-    Runs,
-    rows::{RunRow, progress_key, progress_of, slot_bytes},
+use crate::{
+    escalations::{self, Verdict},
+    runs::{
+        Runs,
+        rows::{RunKey, RunRow, Wait, progress_key, progress_of, slot_bytes},
+        signals,
+        start::expired,
+    },
+    sessions,
 };
-use crate::{escalations, escalations::Verdict, sessions};
 
-pub(crate) struct RunPort {
+pub(super) struct RunPort {
     runs: Arc<Runs>,
-    pub(crate) run: Arc<RunRow>,
-    pub(crate) inherited: Inherited,
+    pub(super) run: Arc<RunRow>,
+    pub(super) recipe: Arc<Recipe>,
+    inherited: Inherited,
     /// `None` if it is being taken up again, so that any of its calls may have been made before.
-    pub(crate) first_request: Option<FirstRequest>,
+    pub(super) first_request: Option<FirstRequest>,
     /// The slots that have a row.
-    pub(crate) committed: RefCell<Vec<Slot>>,
-    pub(crate) under_way: Arc<UnderWay>,
+    pub(super) committed: RefCell<Vec<Slot>>,
+    pub(super) under_way: Arc<UnderWay>,
     /// Whether the operator has said that it is to make no more steps, and be undone.
-    pub(crate) is_given_up: bool,
+    pub(super) is_given_up: bool,
+    /// What the steps that could not end are waiting for.
+    pub(super) waits: RefCell<Vec<Wait>>,
     outputs: RefCell<Outputs>,
 }
 
@@ -54,18 +64,18 @@ struct Outputs {
 }
 
 /// What holds only while the request that began a run is still waiting for it.
-pub(crate) struct FirstRequest {
-    pub(crate) output_schema: Schema,
-    pub(crate) waiting: Vec<AgentId>,
-    pub(crate) deadline: Option<Instant>,
-    pub(crate) session: Option<Digest>,
-    /// For each step, whether it changes anything. Only such calls use their keys.
-    pub(crate) acts: Vec<bool>,
+pub(super) struct FirstRequest {
+    pub(super) output_schema: Schema,
+    pub(super) waiting: Vec<AgentId>,
+    pub(super) deadline: Option<Instant>,
+    pub(super) session: Option<Digest>,
+    /// For each step, whether its call uses its key. Those that only read do not.
+    pub(super) uses_key: Vec<bool>,
 }
 
 impl RunPort {
     /// A port for a run that is being taken up again.
-    pub(crate) fn new(
+    pub(super) fn new(
         runs: &Arc<Runs>,
         run: Arc<RunRow>,
         under_way: &Arc<UnderWay>,
@@ -73,6 +83,8 @@ impl RunPort {
         Ok(Self {
             runs: Arc::clone(runs),
             inherited: Inherited::from_row(&runs.budgets, runs.shard.rows(), &run.inherited)?,
+            recipe: run.recipe.clone().ok_or_else(|| internal("a run has no recipe"))?,
+            waits: RefCell::default(),
             run,
             first_request: None,
             committed: RefCell::default(),
@@ -83,18 +95,18 @@ impl RunPort {
     }
 
     /// A port for the same run, for an actor that replaces this one's.
-    pub(crate) fn successor(&self) -> Result<Self, Failure> {
+    pub(super) fn successor(&self) -> Result<Self, Failure> {
         let port = Self::new(&self.runs, Arc::clone(&self.run), &self.under_way)?;
         Ok(Self { is_given_up: self.is_given_up, ..port })
     }
 
     /// What the operator is told of a run that is set aside.
-    pub(crate) fn details(&self) -> Value {
-        json!({"recipe": self.run.recipe.name, "caller": self.run.owner.agent})
+    pub(super) fn details(&self) -> Value {
+        json!({"recipe": self.recipe.name, "caller": self.run.owner.agent})
     }
 
     /// The calls that have ended so far.
-    pub(crate) fn read_progress(&self) -> Result<Progress, Failure> {
+    pub(super) fn read_progress(&self) -> Result<Progress, Failure> {
         let mut progress = Progress::default();
         let stored = self
             .first_request
@@ -145,15 +157,28 @@ impl RunPort {
         if self.is_given_up {
             return Err(Failure::new(500, GIVEN_UP, "the host's operator has given this run up"));
         }
+        self.check_not_stopped()?;
         self.outputs.borrow().refusal.clone().map_or(Ok(()), Err)?;
         self.under_way.note().await
     }
 
+    /// Refuses a run that has been cancelled, or has lasted too long.
+    fn check_not_stopped(&self) -> Result<(), Failure> {
+        let limits = self.runs.node.limits();
+        match self.runs.summary(&self.run.id)? {
+            Some(run) if run.expires_at(limits) <= self.runs.shard.clock().now() => {
+                Err(expired(limits))
+            }
+            Some(run) if run.cancelled_by.is_none() => Ok(()),
+            _ => Err(run_cancelled()),
+        }
+    }
+
     /// Every key that its calls may have used. They last until the run has ended.
-    pub(crate) fn keys(&self) -> Vec<IdempotencyKey> {
-        let steps = self.run.recipe.steps.iter().enumerate();
+    pub(super) fn keys(&self) -> Vec<IdempotencyKey> {
+        let steps = self.recipe.steps.iter().enumerate();
         let acting = steps.filter(|(place, _)| {
-            self.first_request.as_ref().is_none_or(|first| first.acts[*place])
+            self.first_request.as_ref().is_none_or(|first| first.uses_key[*place])
         });
         let attempts = acting.flat_map(|(place, step)| {
             (0..=step.retries.unwrap_or(0)).map(move |attempt| (Slot::Step(place), attempt))
@@ -211,6 +236,16 @@ impl RunPort {
         if let Err(failure) = cleared {
             return CallOutcome::unrecorded(failure);
         }
+        // Looked for first, so that waking for something else leaves no record of a refusal.
+        if let Some(name) = awaited_signal(&request)
+            && matches!(
+                self.endpoint(&self.runs.shard.setup(), &call.method, &call.path),
+                Some(Endpoint::Builtin(_))
+            )
+            && matches!(signals::next(self.runs.shard.rows(), RunKey::of(&run.id), &name), Ok(None))
+        {
+            return CallOutcome::unrecorded(Failure::new(409, Reason::NoSignal, ""));
+        }
         if let Some(session) = self.first_request.as_ref().and_then(|first| first.session)
             && !is_undo
             && let Err(ended) = sessions::check_not_ended(self.runs.shard.rows(), session)
@@ -238,6 +273,7 @@ impl RunPort {
             key: Some(self.key(request.slot, request.attempt)),
             step: Some(StepOf {
                 note: StepNote::new(run.id.clone(), place + 1, is_undo),
+                maker: StepMaker::Recipe,
                 depth: run.depth,
                 pinned: run.nested.clone(),
                 contract: record.synthesis_id.clone().map(|id| ContractNote {
@@ -282,14 +318,36 @@ impl RunPort {
         setup.step_endpoint(method, path, &|label| self.runs.shard.directory().kind_of(label)).ok()
     }
 
+    /// Notes what the run that gave this 202 waits for. It fails if that run has been erased.
+    fn wait_for_child(&self, accepted: &Value) -> Result<(), Failure> {
+        let child = accepted["run_id"].as_str().unwrap_or_default();
+        self.runs.summary(child)?.ok_or_else(crate::runs::inspect::not_found)?;
+        self.waits.borrow_mut().extend(self.runs.waits_of_child(child)?);
+        Ok(())
+    }
+
     /// `None` while nobody has decided.
     fn decision(&self, receipt: &Value) -> Option<Result<Value, Failure>> {
-        let row = match self.runs.shard.transaction(|tx| {
-            escalations::find(tx, receipt["escalation_id"].as_str().unwrap_or_default())
-        }) {
+        let id = receipt["escalation_id"].as_str().unwrap_or_default();
+        let stopped = self.check_not_stopped();
+        let found = self.runs.shard.transaction(|tx| {
+            if stopped.is_err() {
+                escalations::withdraw(tx, id)?;
+            }
+            escalations::find(tx, id)
+        });
+        let row = match stopped.and(found) {
             Ok(row) => row,
             Err(failure) => return Some(Err(failure)),
         };
+        if let Some(pending) = row.as_ref().filter(|row| row.verdict().is_none()) {
+            let wait = Wait {
+                until: Some(pending.deadline),
+                escalation_id: Some(id.to_owned()),
+                ..Wait::of_kind(StepKind::Approval)
+            };
+            self.waits.borrow_mut().push(wait);
+        }
         Some(
             match (
                 row.as_ref().map_or(Some(Verdict::Expired), |row| row.verdict())?,
@@ -298,13 +356,13 @@ impl RunPort {
                 (Verdict::Accepted, Some(decision)) => Ok(decision),
                 (Verdict::Rejected, decision) => Err(Failure::new(
                     403,
-                    "approval-rejected",
+                    Reason::ApprovalRejected,
                     "its recipient rejected the escalation",
                 )
                 .with("escalation", decision)),
                 _ => Err(Failure::new(
                     408,
-                    "approval-expired",
+                    Reason::ApprovalExpired,
                     "nobody decided the escalation in time",
                 )),
             },
@@ -315,7 +373,7 @@ impl RunPort {
 impl Port for RunPort {
     fn call(self: Rc<Self>, request: StepRequest) -> LocalBoxFuture<'static, Attempt> {
         Box::pin(async move {
-            let (place, call, retries) = match (request.slot, &self.run.recipe.steps) {
+            let (place, call, retries) = match (request.slot, &self.recipe.steps) {
                 (Slot::Step(place), steps) => {
                     (place, Some(&steps[place].call), steps[place].retries.unwrap_or(0))
                 }
@@ -323,6 +381,7 @@ impl Port for RunPort {
                 (Slot::Result, _) => (0, None, 0),
             };
             let slot = request.slot;
+            let signal = awaited_signal(&request);
             let recalled = if self.first_request.is_none() {
                 self.recall(&request, retries).await
             } else {
@@ -340,8 +399,15 @@ impl Port for RunPort {
                 Ok(receipt) if call.is_some_and(Call::is_approval) => {
                     (self.decision(&receipt), SideEffects::None)
                 }
-                // Another composition, which is itself waiting.
-                Ok(_) if status == 202 => (None, side_effects),
+                // Another run, which is itself waiting.
+                Ok(accepted) if status == 202 => {
+                    (self.wait_for_child(&accepted).err().map(Err), side_effects)
+                }
+                Err(failure) if failure.is(Reason::NoSignal) => {
+                    let wait = Wait { name: signal, ..Wait::of_kind(StepKind::Signal) };
+                    self.waits.borrow_mut().push(wait);
+                    (None, side_effects)
+                }
                 Ok(output) => (Some(self.admit(slot, output, side_effects)), side_effects),
                 Err(failure) => (Some(Err(failure)), side_effects),
             };
@@ -359,7 +425,7 @@ impl Port for RunPort {
     }
 
     fn is_idempotent(&self, step: usize) -> bool {
-        let step = &self.run.recipe.steps[step];
+        let step = &self.recipe.steps[step];
         let endpoint =
             || self.endpoint(&self.runs.shard.setup(), &step.call.method, &step.call.path);
         step.retries.is_some()
@@ -395,6 +461,15 @@ impl Port for RunPort {
 
     fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()> {
         Box::pin(self.runs.shard.clock().sleep(time))
+    }
+}
+
+/// The name of the signal, if the step is `AWAIT /signals/NAME`.
+fn awaited_signal(request: &StepRequest) -> Option<String> {
+    let path = agtp_model::Path::parse(&request.path).ok().filter(|_| request.method == "AWAIT")?;
+    match path.segments() {
+        [signals, name] if signals == "signals" => Some(name.to_string()),
+        _ => None,
     }
 }
 
