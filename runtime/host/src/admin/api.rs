@@ -39,6 +39,8 @@ pub(crate) fn read(admin: &Admin, path: &str, query: &str) -> Result<Value, Fail
         "/api/agent" => agents::card(admin, query.require("id")?),
         "/api/chain" => records::chain(admin, &query),
         "/api/tree" => records::tree(admin, &query.require::<String>("id")?),
+        "/api/runs" => super::runs::list(admin, &query),
+        "/api/run" => super::runs::one(admin, &query.require::<String>("id")?),
         "/api/escalations" => waiting_escalations(admin),
         _ => Err(Failure::new(404, "not-found", "the console has no such page; go to /")),
     }

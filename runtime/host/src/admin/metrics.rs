@@ -22,6 +22,7 @@ pub(crate) fn render(admin: &Admin) -> Result<String, Failure> {
     let (waiting, longest) = admin.pipeline.agents().queue_depths();
     let parked = admin.shard.directory().names(Some(Mark::Parked), None).take(COUNTED_MAX).count();
     let store = admin.shard.statistics();
+    let (open_runs, blocked_runs) = agtp_features::runs::count_runs(admin.shard.rows())?;
     let mut families = vec![
         responses(admin),
         latencies(admin),
@@ -68,6 +69,12 @@ pub(crate) fn render(admin: &Admin) -> Result<String, Failure> {
             "held_reminders",
             "Reminders that wait for their endpoint or for the operator, up to 1000.",
             admin.reminders.held_count(COUNTED_MAX) as f64,
+        ),
+        gauge("open_runs", "Runs that have not ended.", open_runs as f64),
+        gauge(
+            "blocked_runs",
+            "Runs that wait for an operator to resume or cancel them.",
+            blocked_runs as f64,
         ),
         gauge("log_entries", "Durable records and events.", admin.shard.log().size() as f64),
         gauge(

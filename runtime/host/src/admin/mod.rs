@@ -5,6 +5,7 @@ mod agents;
 mod api;
 mod metrics;
 mod records;
+mod runs;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -38,13 +39,14 @@ const HEAD_BYTES_MAX: usize = 16 * 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 7] = [
+const FILES: [(&str, &str, &str); 8] = [
     ("/", "text/html; charset=utf-8", include_str!("console/index.html")),
     ("/console.css", "text/css; charset=utf-8", include_str!("console/console.css")),
     ("/main.js", SCRIPT, include_str!("console/main.js")),
     ("/parts.js", SCRIPT, include_str!("console/parts.js")),
     ("/agents.js", SCRIPT, include_str!("console/agents.js")),
     ("/records.js", SCRIPT, include_str!("console/records.js")),
+    ("/runs.js", SCRIPT, include_str!("console/runs.js")),
     ("/live.js", SCRIPT, include_str!("console/live.js")),
 ];
 /// Nothing loads from elsewhere, and no script can turn text into markup.

@@ -4,8 +4,9 @@ import { agent, agents } from "./agents.js";
 import { escalations, live } from "./live.js";
 import { ask, empty, heading } from "./parts.js";
 import { chain, tree } from "./records.js";
+import { run, runs } from "./runs.js";
 
-const PAGES = new Map(Object.entries({ agents, agent, chain, tree, escalations, live }));
+const PAGES = new Map(Object.entries({ agents, agent, chain, tree, runs, run, escalations, live }));
 
 async function show() {
   if (location.hash.startsWith("#token=")) {
@@ -23,7 +24,7 @@ async function show() {
     content = [heading("This cannot be shown"), empty(error.message)];
   }
   if (location.hash !== asked) return;
-  const section = name === "agent" || (name === "chain" && rest.length) ? "agents" : name;
+  const section = name === "agent" || (name === "chain" && rest.length) ? "agents" : name === "run" ? "runs" : name;
   for (const tab of document.querySelectorAll("nav a")) {
     tab.ariaCurrent = tab.hash === `#/${section}` ? "page" : null;
   }

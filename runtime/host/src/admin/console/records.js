@@ -51,7 +51,7 @@ function node(record) {
   const line = make(
     "div.row",
     {},
-    payload.step && badge(`${payload.step.undo ? "Undo of step" : "Step"} ${payload.step.number}`, payload.step.undo && "warn"),
+    payload.step && badge(`${payload.step.undo ? "Undo of step" : "Step"} ${payload.step.number} ${payload.step.name ?? payload.step.kind ?? ""}`.trim(), payload.step.undo && "warn"),
     request(payload),
     payload.status && outcome(payload.status),
     make("span.faint", {}, payload.status && [caller(record), " → "], link(`agent/${payload.agent_id}`, record.agent)),
