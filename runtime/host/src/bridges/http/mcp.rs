@@ -92,9 +92,13 @@ impl RequestSender for Arc<HttpSender> {
         self.arguments.lock().take()
     }
 
+    fn is_stopping(&self) -> bool {
+        self.http.connection.ingress.node.stopping().initialized()
+    }
+
     async fn send(
         &self,
-        BridgedRequest { method, target, body, headers }: BridgedRequest,
+        BridgedRequest { method, target, body, headers, chunks }: BridgedRequest,
     ) -> Result<agtp_wire::Response, Failure> {
         let mut request = self.http.request(&method, &target, &FORWARDED)?;
         headers
@@ -106,7 +110,25 @@ impl RequestSender for Arc<HttpSender> {
             // The pipeline makes its own reservation for the body.
             *self.reservation.lock() = Reservation::default();
         }
-        let answered = self.http.submit(request).next().await.map(|(response, _)| response);
+        if chunks.is_some() {
+            request.headers.set(header::ACCEPT_STREAM, HeaderValue::escaped("true"));
+        }
+        let mut replies = self.http.submit(request);
+        let answered = loop {
+            match (replies.next().await, &chunks) {
+                (Some((chunk, _)), Some(chunks)) if chunk.is_chunk() => {
+                    let number = chunk
+                        .headers
+                        .get(header::CONTINUATION_TOKEN)
+                        .and_then(|token| token.parse().ok());
+                    // It fails only once the call has been given up.
+                    let _ = chunks
+                        .send((number.unwrap_or(0), crate::bridges::read_reply(&chunk.body)))
+                        .await;
+                }
+                (last, _) => break last.map(|(response, _)| response),
+            }
+        };
         answered.ok_or_else(|| {
             Failure::new(
                 503,

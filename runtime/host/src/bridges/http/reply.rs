@@ -86,7 +86,7 @@ pub(crate) fn events(first: Message, rest: Replies) -> Response {
     let rest = stream::unfold(rest, |mut rest| async { Some((rest.next().await?, rest)) });
     let frames = stream::iter([first]).chain(rest).map(|(message, reservation)| {
         let text = match message.is_chunk() {
-            true => event("chunk", &message.body),
+            true => format!("id: {}\n{}", message.headers.get(header::CONTINUATION_TOKEN).unwrap_or_default(), event("chunk", &message.body)),
             false => {
                 let [audit_id, record] = [header::AUDIT_ID, header::ATTRIBUTION_RECORD].map(|name| message.headers.get(name));
                 let receipt = json!({"status": message.status, "audit_id": audit_id, "attribution_record": record});

@@ -28,7 +28,7 @@ const CHUNKS_WAITING_MAX: usize = 4;
 
 /// The headers that are passed on. All others are dropped, including those that name or prove a
 /// caller, and `Allow-RCNS`. A claimed scope can only narrow the gateway agent's grant.
-const FORWARDED: [&str; 18] = [
+const FORWARDED: [&str; 20] = [
     header::ACCEPT,
     header::AUTHORITY_SCOPE,
     header::BUDGET_LIMIT,
@@ -39,8 +39,10 @@ const FORWARDED: [&str; 18] = [
     header::GOVERNANCE_TOKEN,
     header::IDEMPOTENCY_KEY,
     header::INTENT_ASSERTION,
+    header::LAST_EVENT_ID,
     header::MERCHANT_FINGERPRINT,
     header::MERCHANT_ID,
+    header::PREFER,
     header::REQUEST_ID,
     header::SESSION_ID,
     header::TASK_ID,

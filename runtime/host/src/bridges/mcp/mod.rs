@@ -1,6 +1,7 @@
 //! Offers hosted agents' endpoints as MCP tools. Each list and each call is one AGTP request by the
 //! client's agent.
 
+mod runs;
 mod stdio;
 mod tool;
 
@@ -33,6 +34,8 @@ pub(crate) struct BridgedRequest {
     /// Null for none.
     pub(crate) body: Value,
     pub(crate) headers: Vec<(&'static str, String)>,
+    /// If present, the request asks for a stream, and each chunk goes here with its number.
+    pub(crate) chunks: Option<tokio::sync::mpsc::Sender<(u64, Value)>>,
 }
 
 /// Sends requests to the host, always as the same caller.
@@ -40,6 +43,11 @@ pub(crate) trait RequestSender: Send + Sync + 'static {
     /// A call's arguments, if the sender has kept them out of its message.
     fn arguments(&self) -> Option<Value> {
         None
+    }
+
+    /// Whether the host is stopping. That ends a client's connection, and must not cancel its run.
+    fn is_stopping(&self) -> bool {
+        false
     }
 
     fn send(
@@ -68,6 +76,7 @@ impl<D: RequestSender> Tools<D> {
                 target,
                 body: Value::Null,
                 headers,
+                chunks: None,
             })
             .await?;
         if !is_success(response.status) {
@@ -100,8 +109,9 @@ impl<D: RequestSender> Tools<D> {
     async fn call(
         &self,
         request: CallToolRequestParams,
-        meta: &Value,
+        context: &RequestContext<RoleServer>,
     ) -> Result<Option<Value>, Failure> {
+        let meta = json!(context.meta);
         let Some(tool) = self.find(&request.name).await? else { return Ok(None) };
         let in_the_message = || Value::Object(request.arguments.unwrap_or_default());
         let mut body = self.sender.arguments().unwrap_or_else(in_the_message);
@@ -113,17 +123,23 @@ impl<D: RequestSender> Tools<D> {
         let headers = passed_on
             .into_iter()
             .filter_map(|(name, key)| Some((name, meta[key].as_str()?.to_owned())));
-        let response = self
+        let follows = tool.is_followed(context.meta.get_progress_token().is_some());
+        let headers = headers.chain(follows.then(|| (header::PREFER, "respond-async".to_owned())));
+        let mut response = self
             .sender
             .send(BridgedRequest {
                 method: tool.method.clone(),
                 target,
                 body,
                 headers: headers.collect(),
+                chunks: None,
             })
             .await?;
         if matches!(response.status, 404 | 405) {
             self.known.remove(&tool.name);
+        }
+        if follows && response.status == 202 {
+            response = runs::RunCall::finish(&self.sender, context, response).await?;
         }
         Ok(Some(tool.result_of(&response)))
     }
@@ -161,7 +177,7 @@ impl<D: RequestSender> ServerHandler for Tools<D> {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let result = match self.call(request, &json!(context.meta)).await {
+        let result = match self.call(request, &context).await {
             Ok(result) => result.ok_or_else(|| {
                 ErrorData::invalid_params("there is no such tool; list them again", None)
             })?,

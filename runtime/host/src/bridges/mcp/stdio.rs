@@ -31,7 +31,7 @@ struct Remote<F>(F);
 impl<F: Fn() -> Result<Arc<Client>, String> + Send + Sync + 'static> RequestSender for Remote<F> {
     async fn send(
         &self,
-        BridgedRequest { method, target, body, headers }: BridgedRequest,
+        BridgedRequest { method, target, body, headers, chunks }: BridgedRequest,
     ) -> Result<Response, Failure> {
         let client = self.0().map_err(|cause| Failure::new(503, "host-unreachable", cause))?;
         let call = Call::new(&method, target.parse().map_err(invalid)?);
@@ -40,7 +40,15 @@ impl<F: Fn() -> Result<Arc<Client>, String> + Send + Sync + 'static> RequestSend
             .fold(if body.is_null() { call } else { call.json(&body) }, |call, (name, value)| {
                 call.header(name, value)
             });
-        client.send(&call).await.map(|reply| reply.response().clone()).map_err(|cause| {
+        let reply = match chunks {
+            Some(chunks) => {
+                client
+                    .stream_numbered(&call, |number, chunk| _ = chunks.try_send((number, chunk)))
+                    .await
+            }
+            None => client.send(&call).await,
+        };
+        reply.map(|reply| reply.response().clone()).map_err(|cause| {
             let mut failure = Failure::new(503, "host-unreachable", &cause);
             if matches!(
                 cause,

@@ -16,12 +16,24 @@ pub(crate) struct Listed {
     semantic: Semantic,
     handler: Value,
     namespace: Option<String>,
+    #[serde(default)]
+    durable: bool,
+    #[serde(default)]
+    requires_approval: bool,
 }
 
 impl Listed {
     /// Whether its output is an MCP result already.
     fn is_an_mcp_tool(&self) -> bool {
         self.namespace.as_deref() == Some(agtp_mcp::KIND) && self.method == "EXECUTE"
+    }
+
+    /// Whether a call is detached and then followed. A recipe is followed only for a client that wants
+    /// progress, since a detached one is not held to its request's time.
+    pub(super) fn is_followed(&self, wants_progress: bool) -> bool {
+        self.durable
+            || self.requires_approval
+            || (wants_progress && self.handler["type"] == "composition")
     }
 
     pub(crate) fn to_mcp(&self) -> Value {
@@ -38,10 +50,10 @@ impl Listed {
                 "openWorldHint": self.handler["type"] != "registered_function",
             },
         });
-        // A composition may answer that it waits, in place of its output.
+        // A run may answer that it waits, in place of its output.
         if self.output_schema["type"] == "object"
             && !self.is_an_mcp_tool()
-            && self.handler["type"] != "composition"
+            && !self.is_followed(true)
         {
             tool["outputSchema"] = self.output_schema.clone();
         }
