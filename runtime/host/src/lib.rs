@@ -24,6 +24,7 @@ pub use agtp_core::{
     error::Error,
     files::{AgentFiles, Deployment, Findings, NewAgent, TokenKind, read_document, read_text},
 };
+pub use agtp_features::runs::KillMoment;
 pub use agtp_features::{operate::Compacted, reminders::ReminderSummary};
 #[cfg(feature = "mcp")]
 #[doc(hidden)]

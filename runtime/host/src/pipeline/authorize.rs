@@ -8,6 +8,7 @@ use agtp_core::{
     request::{Caller, Granted, Incoming, Source},
 };
 use agtp_features::delegation::Chain;
+use agtp_features::standing::InService;
 use agtp_model::{Authority, Failure, ScopeSet};
 use agtp_wire::{header, signed::Delegation};
 
@@ -18,7 +19,6 @@ use super::{
     pending::Pending,
     resolve::{Resolved, Target},
     route::Destination,
-    standing::InService,
 };
 
 /// A request whose authority is known, and the agent that it is for.

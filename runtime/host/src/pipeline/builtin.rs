@@ -15,6 +15,7 @@ impl Pipeline {
         AuthorizedRequest { mut granted, target }: AuthorizedRequest<'_>,
         routed: &'static Builtin,
         captures: Captures,
+        chunks: Option<&agtp_core::request::ChunkSender>,
         pending: &mut Pending,
     ) -> Result<Answer, Failure> {
         let Pending { receipt, parts, session, .. } = pending;
@@ -61,6 +62,7 @@ impl Pipeline {
             target,
             session: *session,
             base_key: key_use.base_key,
+            stream: agtp_core::request::ChunkStream::of(&self.shard, &granted, chunks),
             receipt,
         };
         let answer = agtp_features::answer_builtin(features, builtin, input, call).await?;

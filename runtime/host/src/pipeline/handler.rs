@@ -1,4 +1,4 @@
-//! The last stages for a request that an agent answers, with a handler's turn or a recipe's run.
+//! The last stages for a request that an agent answers, with a turn or a run.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use agtp_agent::{
 };
 use agtp_core::{
     directory::Agent,
-    request::{Granted, InputReader, Sealed, Source, Trigger},
+    request::{ChunkSender, ChunkStream, Granted, InputReader, Sealed, Source, Trigger},
     setup::SessionRule,
     shard::session_key_space,
 };
 use agtp_features::{
     idempotency::KeyCheck,
-    runs::{CheckedRecipe, RunRequest},
+    runs::{CheckedRecipe, Program, RunRequest, approval_for},
 };
 use agtp_model::{AgentId, Contract, Digest, Failure, Reason};
 use agtp_recipes::Recipe;
@@ -22,7 +22,7 @@ use agtp_wire::header;
 use serde_json::Value;
 
 use super::{
-    ChunkSender, NextStep, Pipeline,
+    NextStep, Pipeline,
     authorize::AuthorizedRequest,
     pending::{Pending, SealWork, Ticket},
     route::HandlerEndpoint,
@@ -33,6 +33,7 @@ use super::{
 /// What will answer a request, if nothing refuses it first.
 enum Worker {
     Handler(Handler),
+    Durable,
     Recipe(CheckedRecipe),
     /// A recipe that cannot run now. The refusal is put off until the idempotency key has been
     /// checked, because a repeat must still get the first reply.
@@ -75,7 +76,10 @@ impl Pipeline {
         let is_urgent = is_urgent(contract, granted.incoming.source);
         let waiting_max =
             self.node.limits().waiting_requests_per_agent.get() * if is_urgent { 2 } else { 1 };
-        *permit = Some(self.agents.admit(target.id(), waiting_max).await?);
+        *permit = Some(match worker {
+            Worker::Durable => self.agents.keep_awake(target.id()).await?,
+            _ => self.agents.admit(target.id(), waiting_max).await?,
+        });
         receipt.note_answerer(target.id());
 
         // The input (400, 422), its key, session and task (401, 409, 410), and its price (456, 462).
@@ -104,26 +108,19 @@ impl Pipeline {
         if contract.method != "ESCALATE" {
             features.escalations.check_not_paused(&granted, target.id(), parts)?;
         }
-        features.idempotency.note_outside_attempt(key_use)?;
+        let (input, approval) = approval_for(&granted, contract, input).await;
+        if approval.is_none() {
+            features.idempotency.note_outside_attempt(key_use)?;
+        }
         granted.time_limit.check_ttl(self.node.clock())?;
         features.governance.charge(&mut granted, &target, contract, &input, receipt)?;
 
-        match worker {
-            Worker::BrokenRecipe(failure) => Err(failure),
-            Worker::Recipe(recipe) => {
-                let run = RunRequest {
-                    granted: &granted,
-                    binding: &binding,
-                    recipe,
-                    input,
-                    session: *session,
-                    key_use,
-                };
-                Ok(NextStep::Answer(
-                    Box::pin(features.runs.perform(run, receipt, parts)).await?.into(),
-                ))
-            }
-            Worker::Handler(handler) => {
+        let program = match (worker, approval) {
+            (Worker::BrokenRecipe(failure), _) => return Err(failure),
+            (_, Some(approval)) => Program::Approval(approval),
+            (Worker::Recipe(recipe), None) => Program::Recipe(recipe),
+            (Worker::Durable, None) => Program::Handler,
+            (Worker::Handler(handler), None) => {
                 receipt.set_acts(contract.acts());
                 let time = TimeAllowed::new(
                     &self.node,
@@ -132,16 +129,15 @@ impl Pipeline {
                     granted.time_limit.deadline(),
                 );
                 let turn = TurnRequest {
-                    agent: target,
                     standing: standing.clone(),
                     session: *session,
                     key_use,
                     time,
                     is_quote: contract.method == "QUOTE",
                 };
-                let port = TurnPort::new(self, &granted, turn, chunks)?;
+                let port = TurnPort::new(self, &granted, target, turn, chunks)?;
                 let call = call_for(&granted, &port, *session)?;
-                Ok(NextStep::Turn(Box::new(PreparedTurn {
+                return Ok(NextStep::Turn(Box::new(PreparedTurn {
                     binding,
                     handler,
                     input,
@@ -149,9 +145,21 @@ impl Pipeline {
                     time,
                     is_urgent,
                     port,
-                })))
+                })));
             }
-        }
+        };
+        let stream = ChunkStream::of(&self.shard, &granted, chunks);
+        let run = RunRequest {
+            granted: &granted,
+            binding: &binding,
+            input,
+            session: *session,
+            key_use,
+            stream,
+        };
+        Ok(NextStep::Answer(
+            Box::pin(features.runs.start(program, run, receipt, parts)).await?.into(),
+        ))
     }
 
     fn find_worker(
@@ -165,7 +173,10 @@ impl Pipeline {
             Work::Handler(handler) => {
                 self.check_nesting(granted.incoming.source.waiting(), target.id())?;
                 target.may_run()?;
-                Ok(Worker::Handler(Arc::clone(handler)))
+                Ok(match binding.contract.is_durable {
+                    true => Worker::Durable,
+                    false => Worker::Handler(Arc::clone(handler)),
+                })
             }
             Work::Recipe(name) => match self.features.runs.check(granted, name, contracts_recipe) {
                 Ok(recipe) => Ok(Worker::Recipe(recipe)),
@@ -236,8 +247,8 @@ fn call_for(
         _ => None,
     };
     Ok(Call {
-        agent_id: port.agent().id(),
-        settings: Arc::clone(&port.agent().settings),
+        agent_id: port.handler.agent.id(),
+        settings: Arc::clone(&port.handler.agent.settings),
         caller: granted.named()?.clone(),
         session_id: granted.ids.session_id.clone(),
         session_space: session.map(session_key_space),

@@ -15,22 +15,21 @@ mod resolve;
 mod route;
 mod seal;
 mod spans;
-mod standing;
 mod throttle;
 mod time_allowed;
 mod turn_port;
 
 use std::sync::Arc;
 
-use agtp_agent::hosting::{AgentActor, Answered};
+use agtp_agent::hosting::{AgentActor, Answered, AskForHold};
 use agtp_core::{
     actors::Actors,
     error::StoreError,
     ids::new_id,
     node::Node,
     request::{
-        Answer, Dispatch, Dispatcher, Incoming, InternalCall, InternalResponse, LateAnswer,
-        Outgoing, Receipt, SealParts, Sealed, Source,
+        Answer, ChunkSender, Dispatch, Dispatcher, HoldRequest, Incoming, InternalCall,
+        InternalResponse, LateAnswer, Receipt, SealParts, Sealed, Source,
     },
     shard::Shard,
 };
@@ -38,7 +37,7 @@ use agtp_features::Features;
 use agtp_model::{AgentId, Failure};
 use agtp_wire::Request;
 use futures_util::future::LocalBoxFuture;
-use tokio::sync::mpsc;
+use tokio::sync::oneshot;
 
 #[cfg(feature = "http")]
 pub(crate) use self::identify::token_required;
@@ -52,9 +51,6 @@ use self::{
     throttle::Throttle,
 };
 pub(crate) use self::{nonces::SIGNED_SECONDS, spans::Spans, throttle::network_of};
-
-/// Where the chunks of a streamed response go.
-pub(crate) type ChunkSender = mpsc::Sender<Box<Outgoing>>;
 
 /// Answers the requests for one shard.
 pub(crate) struct Pipeline {
@@ -174,7 +170,7 @@ impl Pipeline {
             self.settle_destination(authorized, &mut pending.receipt).await?;
         match destination {
             Destination::Builtin(builtin, captures) => {
-                Box::pin(self.answer_builtin(request, builtin, captures, pending))
+                Box::pin(self.answer_builtin(request, builtin, captures, chunks, pending))
                     .await
                     .map(NextStep::Answer)
             }
@@ -223,12 +219,24 @@ impl Dispatch for Pipeline {
         })
     }
 
-    fn record(self: Arc<Self>, late: LateAnswer) -> LocalBoxFuture<'static, ()> {
+    fn record(self: Arc<Self>, late: LateAnswer) -> LocalBoxFuture<'static, bool> {
         Box::pin(async move {
-            let Ok(permit) = self.agents.admit(late.agent, usize::MAX).await else { return };
+            let Ok(permit) = self.agents.keep_awake(late.agent).await else { return false };
             let mut pending = Pending::new(late.receipt, late.parts);
             pending.permit = Some(permit);
-            self.seal_answer(pending, late.outcome.map(Answer::from)).await;
+            self.seal_answer(pending, late.outcome.map(Answer::from)).await.is_some()
+        })
+    }
+
+    fn ask_for_hold(
+        self: Arc<Self>,
+        agent: AgentId,
+    ) -> LocalBoxFuture<'static, Result<HoldRequest, Failure>> {
+        Box::pin(async move {
+            let permit = self.agents.keep_awake(agent).await?;
+            let (granted, request) = oneshot::channel();
+            permit.address.clone().do_send(AskForHold { granted, permit: Box::new(permit) });
+            Ok(request)
         })
     }
 

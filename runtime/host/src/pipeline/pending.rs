@@ -8,10 +8,11 @@ use agtp_core::{
     actors::Permit,
     request::{AtCommit, Receipt, SealParts, Sealed},
 };
+use agtp_features::standing::InService;
 use agtp_model::Digest;
 use tokio::sync::oneshot;
 
-use super::{seal::AgentLedger, standing::InService, turn_port::TurnPort};
+use super::{seal::AgentLedger, turn_port::TurnPort};
 
 /// A request that has not been sealed yet. This goes to the seal even if a stage refuses the
 /// request.

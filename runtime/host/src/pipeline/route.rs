@@ -102,8 +102,12 @@ impl Pipeline {
             addressed.map_or_else(|| view.host_agent(), |agent| agent.ok_or_else(agent_not_found));
 
         let kind = target.as_ref().ok().and_then(|agent| agent.kind.as_deref());
-        let routes =
-            Routes { whole: path.segments(), below, kind, is_own_work: source.trigger().is_some() };
+        let routes = Routes {
+            whole: path.segments(),
+            below,
+            kind,
+            is_own_work: source.trigger().is_some() || source.is_approved(),
+        };
         let verb = http_fallback(&setup, incoming, &rewritten, &routes).unwrap_or(rewritten.verb);
         let line = RequestLine { verb: verb.to_owned(), path: rewritten.path.to_owned() };
         receipt.note_routed_as(&line);

@@ -5,18 +5,16 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use agtp_agent::{
     StateError,
-    hosting::{Clock, Effects, Ledger, Message, OutboundMessage, Port, Sealing, Storage},
+    hosting::{Clock, Effects, Ledger, Sealing, Storage},
 };
 use agtp_core::{
     error::StoreError,
     failures::internal,
     node::Node,
-    request::{AtCommit, CallerKey, Receipt, Reply, Sealed},
+    request::{AtCommit, Receipt, Reply, Sealed},
     shard::{Shard, Transaction},
 };
-use agtp_features::{
-    Features, escalations, escalations::EscalationOrigin, governance, inbox, sessions,
-};
+use agtp_features::{Features, governance, sessions};
 use agtp_model::{AgentId, Failure};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
@@ -116,24 +114,10 @@ impl AgentLedger {
         effects: Effects,
         quoted_cart: Option<String>,
     ) -> Result<(), Failure> {
-        tx.write_state(self.id, effects.writes)?;
-        let itself = CallerKey::in_person(self.id);
-        for Message { id, message } in effects.messages {
-            match message {
-                OutboundMessage::Notice(notice) => drop(inbox::send(tx, id, &itself, notice)?),
-                OutboundMessage::Escalation(escalation) => {
-                    let origin = EscalationOrigin::Turn {
-                        caller: port.caller_key.clone(),
-                        is_over_http: port.is_over_http(),
-                        task_id: port.task_id.clone(),
-                    };
-                    escalations::raise(tx, id, &itself, origin, escalation)?;
-                }
-            }
-        }
-        quoted_cart
-            .inspect(|cart| governance::note_quote(tx, self.id, port.caller_key.agent, cart));
-        self.features.reminders.stage(tx, self.id, effects.reminders, port.traceparent())
+        let buyer = port.handler.caller_key.agent;
+        port.handler.stage(tx, &self.features.reminders, effects)?;
+        quoted_cart.inspect(|cart| governance::note_quote(tx, self.id, buyer, cart));
+        Ok(())
     }
 
     /// Turns a handler's outcome into the response, and returns the effects to commit with it.
@@ -190,6 +174,10 @@ impl Ledger for AgentLedger {
                 tracing::error!(agent = %self.id, %cause, "a response could not be sealed")
             }
         }
+    }
+
+    fn keys_written<'a>(&self, ticket: &'a Ticket) -> Vec<&'a [u8]> {
+        ticket.pending.parts.iter().flat_map(|part| part.state_keys()).collect()
     }
 
     fn spawn(&self, turn: LocalBoxFuture<'static, ()>) {

@@ -4,38 +4,27 @@ use std::{collections::HashMap, sync::Arc};
 
 use agtp_agent::hosting::{Outbound, OutboundMessage, Port};
 use agtp_core::{
-    directory::{Agent, Recipients},
+    directory::Agent,
     failures::{internal, invalid},
     ids::new_id,
-    node::{Node, Reservation},
+    node::Node,
     request::{
-        CallOutcome, CallerKey, Dispatcher, EndedCall, Granted, Inherited, InternalCall, Outgoing,
-        TurnReport, ZoneLimits, check_own_call,
+        CallOutcome, ChunkSender, ChunkStream, Dispatcher, EndedCall, Granted, InternalCall,
+        TurnReport,
     },
     shard::Shard,
 };
-use agtp_features::{escalations, idempotency::KeyUse, inbox, sessions};
-use agtp_model::{
-    AgentId, Authority, Cost, Digest, Failure, Invalid, Proof, SideEffects, Timestamp, json,
-};
-use agtp_wire::{
-    HeaderValue, Response,
-    body::{Document, Format},
-    header,
-};
+use agtp_features::{effects::HandlerRequest, idempotency::KeyUse, sessions, standing::InService};
+use agtp_model::{AgentId, Cost, Digest, Failure, Invalid, SideEffects, Timestamp};
 use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::{ChunkSender, Pipeline, standing::InService, time_allowed::TimeAllowed};
-
-/// The most agents that one turn may notify. Its seal writes all their inboxes under one lock.
-const RECIPIENTS_MAX: usize = 10_000;
+use super::{Pipeline, time_allowed::TimeAllowed};
 
 /// What the pipeline has decided about a turn, in addition to its [`Granted`] request.
 pub(super) struct TurnRequest {
-    pub(super) agent: Arc<Agent>,
     pub(super) standing: Option<Arc<InService>>,
     pub(super) session: Option<Digest>,
     pub(super) key_use: KeyUse,
@@ -49,18 +38,11 @@ pub(super) struct TurnPort {
     shard: Arc<Shard>,
     dispatcher: Arc<Dispatcher>,
     pub(super) request: TurnRequest,
-    caller: Authority,
-    pub(super) caller_key: CallerKey,
+    pub(super) handler: HandlerRequest,
     /// The agents whose turns wait for this one.
     waiting: Vec<AgentId>,
-    response_id: String,
-    pub(super) task_id: Option<String>,
-    chain: Option<String>,
-    format: Format,
-    inherited: Inherited,
     progress: Mutex<Progress>,
-    /// The caller's connection, while it listens and the turn lasts.
-    listener: Mutex<Option<ChunkSender>>,
+    stream: Option<ChunkStream>,
 }
 
 #[derive(Default)]
@@ -76,45 +58,35 @@ impl TurnPort {
     pub(super) fn new(
         pipeline: &Pipeline,
         granted: &Granted<'_>,
+        agent: Arc<Agent>,
         request: TurnRequest,
         chunks: Option<&ChunkSender>,
     ) -> Result<Arc<Self>, Failure> {
         let incoming = granted.incoming;
-        let wants_stream = incoming
-            .header(header::ACCEPT_STREAM)
-            .is_some_and(|wish| wish.eq_ignore_ascii_case("true"));
         Ok(Arc::new(Self {
             node: Arc::clone(&pipeline.node),
             shard: Arc::clone(&pipeline.shard),
             dispatcher: Arc::clone(&pipeline.dispatcher),
             request,
-            caller: granted.named()?.clone(),
-            caller_key: granted.caller_key()?.clone(),
+            handler: HandlerRequest {
+                agent,
+                caller: granted.named()?.clone(),
+                caller_key: granted.caller_key()?.clone(),
+                response_id: incoming.response_id.clone(),
+                task_id: granted.ids.task_id.clone(),
+                chain: granted.chain.as_ref().map(ToString::to_string),
+                inherited: granted.inherited.clone(),
+            },
             waiting: incoming.source.waiting().to_vec(),
-            response_id: incoming.response_id.clone(),
-            task_id: granted.ids.task_id.clone(),
-            chain: granted.chain.as_ref().map(ToString::to_string),
-            format: incoming.format,
-            inherited: granted.inherited.clone(),
             progress: Mutex::default(),
-            listener: Mutex::new(chunks.filter(|_| wants_stream).cloned()),
+            stream: ChunkStream::of(&pipeline.shard, granted, chunks),
         }))
-    }
-
-    /// The agent whose turn it is.
-    pub(super) fn agent(&self) -> &Arc<Agent> {
-        &self.request.agent
-    }
-
-    /// Whether its caller is a client of the HTTP gateway.
-    pub(super) fn is_over_http(&self) -> bool {
-        self.caller.proof() == Proof::Gateway
     }
 
     /// Ends the stream, and returns the turn's calls, chunks and cost so far.
     pub(crate) fn close(&self) -> TurnReport {
-        self.listener.lock().take();
-        self.progress.lock().report.clone()
+        let chunks = self.stream.as_ref().map(ChunkStream::close).unwrap_or_default();
+        TurnReport { chunks, ..self.progress.lock().report.clone() }
     }
 
     /// Fails if the seal would refuse this turn because an agent, the delegation or the session is
@@ -134,22 +106,10 @@ impl TurnPort {
         if let Some(attempt) = self.request.key_use.attempt.filter(|_| is_first_call) {
             attempt.note_first_call(&self.shard)?;
         }
-        let id = self.request.agent.id();
-        let mut call = InternalCall::itself(id);
-        call.inherited = self.inherited.clone();
-        call.inherited.principal.take_if(|_| !outbound.on_behalf);
-        if outbound.on_behalf {
-            call.caller = self.caller.id();
-            call.proof = self.caller.proof();
-            call.ceiling = Some(self.caller.scope().clone());
-            call.via.clone_from(&self.caller_key.via);
-            call.via.extend((self.caller_key.via.last() != Some(&id)).then_some(id));
-            call.chain.clone_from(&self.chain);
-        }
-        call.waiting = [&self.waiting[..], &[id]].concat();
-        call.parent_response_id = Some(self.response_id.clone());
+        let mut call = self.handler.call(outbound.on_behalf);
+        call.waiting = [&self.waiting[..], &[self.handler.agent.id()]].concat();
         call.deadline = Some(self.request.time.deadline);
-        call.task_id.clone_from(&self.task_id);
+
         let mut progress = self.progress.lock();
         let most = self.node.limits().calls_per_turn.get();
         if let Some(overspent) = &progress.report.overspent {
@@ -190,35 +150,8 @@ impl TurnPort {
     }
 
     async fn send_chunk(self: Arc<Self>, chunk: Value) -> Result<bool, Failure> {
-        let Some(listener) = self.listener.lock().clone() else { return Ok(false) };
-        let Ok(slot) = listener.reserve().await else { return Ok(false) };
-        self.check_may_go_on()?;
-        let mut response = Response::new(200, self.format.encode(&chunk).into());
-        let mut reservation = Reservation::default();
-        self.node
-            .memory()
-            .pool(self.caller.proof().is_proven())
-            .grow(&mut reservation, response.body.len())?;
-        response
-            .headers
-            .set(header::API_VERSION, HeaderValue::escaped(self.shard.view().revision().number));
-        let mut progress = self.progress.lock();
-        progress.report.chunks.add(&response.body);
-        for (name, value) in [
-            (header::SERVER_ID, self.node.server_id()),
-            (header::RESPONSE_ID, &self.response_id),
-            (
-                header::CONTINUATION_TOKEN,
-                &progress.report.chunks.count().unwrap_or_default().to_string(),
-            ),
-            (header::CONTENT_TYPE, self.format.media_type(Document::Plain)),
-        ] {
-            response.headers.set(name, HeaderValue::escaped(value));
-        }
-        // A chunk may reveal what earlier turns wrote, so it is held until those writes are on
-        // disk.
-        slot.send(Outgoing::new(response, self.shard.barrier(), reservation));
-        Ok(true)
+        let Some(stream) = &self.stream else { return Ok(false) };
+        stream.send(None, &chunk, || self.check_may_go_on()).await
     }
 }
 
@@ -228,62 +161,12 @@ impl Port for TurnPort {
     }
 
     fn check_own_call(&self, method: &str, path: &str, given: Value) -> Result<(), Invalid> {
-        if path.len() + "/agents/".len() + 64 > self.node.limits().path_bytes.get() {
-            return Err(Invalid::new("its path is over the host's limit; shorten it"));
-        }
-        let Agent { kind, profile, .. } = &*self.request.agent;
-        check_own_call(kind.as_deref(), &profile.grant, method, path, given)
+        self.handler.check_reminder(&self.node, method, path, given)
     }
 
     fn check_message(&self, message: &OutboundMessage) -> Result<String, Failure> {
-        let view = self.shard.view();
-        let zones = ZoneLimits::of_sender(&view, &self.request.agent, self.inherited.zone.clone());
-        let (method, content) = match message {
-            OutboundMessage::Notice(notice) => {
-                let agents = Recipients::named(&view, &notice.recipient)?.agents;
-                zones.check_recipients(&view, &agents)?;
-                let recipients = agents.len();
-                let mut progress = self.progress.lock();
-                if progress.recipients + recipients > RECIPIENTS_MAX {
-                    return Err(invalid(format!(
-                        "a turn may notify {RECIPIENTS_MAX} recipients in all; spread the work over several"
-                    )));
-                }
-                progress.recipients += recipients;
-                ("NOTIFY", &notice.content)
-            }
-            OutboundMessage::Escalation(escalation) => {
-                zones.check_escalation(&view, escalation)?;
-                let parties =
-                    [&[self.request.agent.id(), self.caller.id()][..], &self.caller_key.via]
-                        .concat();
-                escalations::recipient_and_deadline(
-                    self.node.limits(),
-                    self.now(),
-                    &view,
-                    escalation,
-                    &parties,
-                    self.inherited.principal.as_deref(),
-                )?;
-                ("ESCALATE", &escalation.context)
-            }
-        };
-        let text = content.to_string();
-        let most = inbox::NOTICE_BYTES_MAX;
-        if !self.shard.setup().offers(method) {
-            return Err(invalid(format!("this host's policy does not allow {method}")));
-        } else if text.len() > most
-            || json::parse(
-                text.as_bytes(),
-                self.node.limits().nesting_depth.get().saturating_sub(2),
-            )
-            .is_err()
-        {
-            return Err(invalid(format!(
-                "it is over {most} bytes, or nested too deeply; send less"
-            )));
-        }
-        Ok(new_id())
+        let notified = &mut self.progress.lock().recipients;
+        self.handler.check_message(&self.node, &self.shard, message, notified).map(|()| new_id())
     }
 
     fn has_waited_too_long(&self) -> bool {
@@ -295,20 +178,20 @@ impl Port for TurnPort {
     }
 
     fn traceparent(&self) -> Option<&str> {
-        self.inherited.traceparent.as_deref()
+        self.handler.inherited.traceparent.as_deref()
     }
 
     fn spend(&self, cost: &Cost) -> Result<(), Failure> {
         let mut progress = self.progress.lock();
         let sum = progress.report.cost.plus(cost).map_err(invalid)?;
-        if let (Some(budget), None) = (&self.inherited.budget, &progress.report.overspent) {
+        if let (Some(budget), None) = (&self.handler.inherited.budget, &progress.report.overspent) {
             progress.report.overspent = budget.spend(cost, self.now()).err();
         }
         progress.report.overspent.clone().map_or(Ok(()), Err).map(|()| progress.report.cost = sum)
     }
 
     fn budget_left(&self) -> Option<Cost> {
-        self.inherited.budget.as_ref().map(|budget| budget.left())
+        self.handler.inherited.budget.as_ref().map(|budget| budget.left())
     }
 
     fn depth(&self) -> usize {

@@ -84,7 +84,7 @@ impl Server {
             let connections = Arc::clone(&connections);
             move |agent| connections.revoke(agent)
         });
-        served.start()?;
+        served.start().await?;
         let listening = self.start_listeners(&served, &connections)?;
         tracing::info!(server_id = %node.server_id(), agent_id = %shard.host_id(), "ready");
         ready(listening);

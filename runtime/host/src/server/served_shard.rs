@@ -90,8 +90,8 @@ impl ServedShard {
 
     /// Resumes unfinished work and starts the background tasks, which run until the shard is
     /// closed.
-    pub(crate) fn start(&self) -> Result<(), Error> {
-        self.features.start()?;
+    pub(crate) async fn start(&self) -> Result<(), Error> {
+        self.features.start().await?;
         self.shard.start_timers();
         #[cfg(feature = "mcp")]
         self.shard.spawn_here(self.clone().follow_tool_lists());

@@ -78,7 +78,7 @@ fn on_a_new_host(test: impl AsyncFnOnce(ServedShard)) {
         let served = ServedShard::open_first(&deployment, &Library::default(), Clock::default())
             .await
             .unwrap();
-        served.start().unwrap();
+        served.start().await.unwrap();
         let node = Arc::clone(&served.node);
         let ended = node.clock().timeout(Duration::from_secs(60), test(served)).await;
         node.arbiters().stop().into_iter().for_each(|arbiter| arbiter.join().unwrap());
@@ -255,7 +255,7 @@ fn a_closed_shard_leaves_nothing_behind_and_opens_again_on_the_same_node() {
                 Candidate::read(deployment, &Library::default(), &mut Findings::default());
             let store = open_store(deployment, &candidate.setup.config).unwrap();
             host = ServedShard::open(&node, store, &candidate).await.unwrap();
-            host.start().unwrap();
+            host.start().await.unwrap();
             assert_eq!(host.note().await, Some(json!(round)));
         }
         host.approve_the_waiting_run().await;

@@ -23,26 +23,30 @@ pub(super) const ROWS_VERSION: Table<(), u32> = Table::single_writer(b"rows-vers
 /// The last second in which the first release accepted a signature.
 const LAST_SIGNED: Table<(), i64> = Table::single_writer(b"last-signed");
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const WRITES_PER_BATCH: usize = 1024;
 
 pub(super) fn upgrade_rows(store: &Arc<Store>) -> Result<(), StoreError> {
     let rows = &Rows::of(store);
-    match rows.get(&ROWS_VERSION.key(()))?.unwrap_or(1) {
+    let found = rows.get(&ROWS_VERSION.key(()))?.unwrap_or(1);
+    match found {
         ..VERSION => {}
         VERSION => return Ok(()),
-        found => return Err(agtp_storage::Error::NewerFormat { found, known: VERSION }.into()),
+        _ => return Err(agtp_storage::Error::NewerFormat { found, known: VERSION }.into()),
     }
     let mut writer = Writer { store, rows, batch: Batch::default(), writes: 0 };
-    sum_up_state(&mut writer)?;
-    read_documents_again(&mut writer)?;
-    keep_last_signed(&mut writer)?;
-    // The next step reads the rows which the ones before it wrote.
-    store.commit(std::mem::take(&mut writer.batch))?;
-    name_templates(&mut writer)?;
-    for word in unused_words(rows) {
-        writer.write(&word?, None)?;
+    if found < 2 {
+        sum_up_state(&mut writer)?;
+        read_documents_again(&mut writer)?;
+        keep_last_signed(&mut writer)?;
+        // The next step reads the rows which the ones before it wrote.
+        store.commit(std::mem::take(&mut writer.batch))?;
+        name_templates(&mut writer)?;
+        for word in unused_words(rows) {
+            writer.write(&word?, None)?;
+        }
     }
+    agtp_features::runs::index_stored_runs(store)?;
     ROWS_VERSION.key(()).put_in(&mut writer.batch, &VERSION);
     Ok(store.commit(writer.batch)?.wait()?)
 }

@@ -72,6 +72,43 @@ impl<'h> TestCaller<'h> {
         self.exchange(self.request(method, path, &input)?, drop).await
     }
 
+    /// Begins a run of a durable endpoint, and returns its id without waiting for it.
+    pub async fn start<I: Serialize, O, E>(
+        &self,
+        agent: &str,
+        endpoint: Endpoint<I, O, E>,
+        input: I,
+    ) -> Result<String, CallError> {
+        let (path, input) = endpoint.request(agent, input)?;
+        let accepted = self
+            .clone()
+            .header(header::PREFER, "respond-async")
+            .send(endpoint.method(), &path, input)
+            .await?;
+        let id = accepted["run_id"].as_str().map(String::from);
+        Ok(id.ok_or_else(|| {
+            agtp_model::Invalid::new("the call began no run; make its endpoint durable")
+        })?)
+    }
+
+    /// Sends a run a signal.
+    pub async fn signal(&self, run_id: &str, name: &str, content: Value) -> Result<(), CallError> {
+        self.send(
+            "NOTIFY",
+            "/",
+            serde_json::json!({"run_id": run_id, "signal": name, "content": content}),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// Cancels a run.
+    pub async fn cancel(&self, run_id: &str) -> Result<(), CallError> {
+        self.send("REVOKE", "/", serde_json::json!({"target": "run", "run_id": run_id}))
+            .await
+            .map(drop)
+    }
+
     /// Like [`send`](Self::send), but asks for a stream and hands each chunk to `on_chunk`.
     pub async fn stream(
         &self,

@@ -2,6 +2,7 @@
 //! that the test can move.
 
 mod caller;
+mod runs;
 mod thread;
 
 use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc, time::Duration};
@@ -144,13 +145,18 @@ impl TestHost {
     }
 
     /// Moves the clock on, and waits until the reminders and notifications that then are due have
-    /// had their turns. With no time at all, it only waits.
+    /// had their turns, and the runs that it wakes have gone as far as they can. With no time at all, it
+    /// only waits.
     /// Deadlines and idle times move too; a handler's own sleeps do not.
     pub async fn advance(&self, time: Duration) {
-        self.clock.advance(time);
         let served = self.served();
+        let waiting = served.features.runs.waiting_runs();
+        self.clock.advance(time);
         served.shard.timers_caught_up(self.clock.now()).await;
         served.features.caught_up(self.clock.now()).await;
+        for id in waiting {
+            served.features.runs.run_at_rest(&id).await;
+        }
     }
 
     /// Stops the host with no warning to its handlers, lets `downtime` pass, and starts it again.

@@ -30,10 +30,12 @@ impl HostThread {
         let thread = thread::spawn(move || {
             System::new().block_on(async {
                 let opened = async {
-                    ServedShard::open_first(&Deployment::open(folder)?, &library, clock).await
+                    let served =
+                        ServedShard::open_first(&Deployment::open(folder)?, &library, clock)
+                            .await?;
+                    served.start().await.map(|()| served)
                 }
                 .await;
-                let opened = opened.and_then(|served| served.start().map(|()| served));
                 // Either fails only when the test has ended.
                 let _ = started.send(opened);
                 let _ = stopped.await;
