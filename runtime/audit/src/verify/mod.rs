@@ -5,6 +5,7 @@ mod coverage;
 mod priors;
 mod receipt;
 mod report;
+mod runs;
 
 use std::{io, path::Path};
 
@@ -214,6 +215,7 @@ struct Audit<'a> {
     coverage: Coverage<'a>,
     chains: Chains,
     priors: Priors,
+    runs: runs::Runs,
     findings: Findings,
 }
 
@@ -223,6 +225,7 @@ impl<'a> Audit<'a> {
             coverage: Coverage::new(evidence),
             chains: Chains::default(),
             priors: Priors::default(),
+            runs: runs::Runs::default(),
             findings: Findings::default(),
         }
     }
@@ -257,6 +260,9 @@ impl<'a> Audit<'a> {
         self.coverage.check_place(entry, &mut self.findings);
         self.chains.add(entry, self.coverage.extent(), &mut self.findings);
         self.coverage.add(entry, &mut self.findings);
+        if self.coverage.extent() == coverage::Extent::Whole && self.findings.archived == 0 {
+            self.runs.add(entry, &mut self.findings);
+        }
         if entry.facts.kind() == Kind::Record { self.priors.add(entry) } else { Ok(()) }
     }
 

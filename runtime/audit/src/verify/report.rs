@@ -38,7 +38,11 @@ pub struct Report {
     pub records: u64,
     /// How many of those are archived, so that only their places and ids were checked.
     pub archived: u64,
-    /// How many lifecycle events were.
+    /// How many ended runs of durable handlers were linked to their step records. It takes a whole log.
+    pub runs: u64,
+    /// How many step records those had.
+    pub run_steps: u64,
+    /// How many lifecycle events were read.
     pub events: u64,
     /// How many changes of key were.
     pub rotations: u64,
@@ -97,6 +101,8 @@ pub(super) struct Findings {
     doubt: Option<Finding>,
     pub(super) priors_outside: u64,
     pub(super) archived: u64,
+    pub(super) runs: u64,
+    pub(super) run_steps: u64,
     pub(super) has_loose_events: bool,
     pub(super) restores: u64,
     pub(super) last_restore: Option<Restore>,
@@ -189,6 +195,8 @@ impl Findings {
             },
             records: agents.iter().map(|agent| agent.records).sum(),
             archived: self.archived,
+            runs: self.runs,
+            run_steps: self.run_steps,
             events: agents.iter().map(|agent| agent.events).sum(),
             rotations,
             restores: self.restores,
