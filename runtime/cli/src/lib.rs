@@ -12,15 +12,17 @@ mod telemetry;
 use std::process::ExitCode;
 
 pub use agtp_agent::{
-    CallError, Caller, Context, DeclaredError, Endpoint, Fired, HandlerError, Kind, KindBuilder,
-    Library, NOTIFICATIONS, NoError, OldState, Outcome, Schedule, State, StateError,
-    declare_errors,
+    CallError, Caller, Context, Decision, DeclaredError, Endpoint, Fired, HandlerError, Kind,
+    KindBuilder, Library, NOTIFICATIONS, NoError, OldState, Outcome, RunError, Schedule, State,
+    StateError, Step, StepResult, declare_errors,
 };
+pub use agtp_client::Run;
 pub use agtp_model::{
     AgentId, Authority, Cost, Deadline, Escalation, EscalationReason, Failure, Guarantee, Invalid,
-    Notice, Notification, Priority, Question, ScopeSet, SideEffects, Timestamp, Topic, Urgency,
+    Notice, Notification, Priority, Question, RunStatus, ScopeSet, SideEffects, Timestamp, Topic,
+    Urgency,
 };
-pub use agtp_server::{TestCaller, TestHost, TestHostBuilder};
+pub use agtp_server::{KillMoment, TestCaller, TestHost, TestHostBuilder};
 pub use agtp_wire::signed::Record;
 use clap::Parser;
 

@@ -36,6 +36,15 @@ pub(crate) fn pretty(value: &Value) -> Vec<String> {
     format!("{value:#}").lines().map(String::from).collect()
 }
 
+/// A value as a cell of a table.
+pub(crate) fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => "-".to_owned(),
+        other => other.to_string(),
+    }
+}
+
 /// Rows whose columns line up.
 pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| tame(&cell))).collect();

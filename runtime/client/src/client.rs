@@ -103,7 +103,7 @@ pub struct Client {
     hosts: Mutex<HashMap<HostPort, Known>>,
 }
 
-type OnChunk<'a> = &'a mut (dyn FnMut(Value) + Send);
+type OnChunk<'a> = &'a mut (dyn FnMut(u64, Value) + Send);
 
 /// The chunks that came before a response.
 struct Chunks<'a> {
@@ -134,7 +134,7 @@ impl Client {
     /// says that it did nothing and is busy, or when a safe floor method or a call with an
     /// `Idempotency-Key` loses its connection.
     pub async fn send(&self, call: &Call) -> Result<Reply, Error> {
-        self.send_with(call, &mut drop).await
+        self.send_with(call, &mut |_, _| {}).await
     }
 
     /// Like [`send`](Self::send), but asks for a stream, and hands each chunk to `on_chunk` as it
@@ -143,6 +143,15 @@ impl Client {
         &self,
         call: &Call,
         mut on_chunk: impl FnMut(Value) + Send,
+    ) -> Result<Reply, Error> {
+        self.stream_numbered(call, |_, chunk| on_chunk(chunk)).await
+    }
+
+    /// The same, with each chunk's number, from which a run can be followed later.
+    pub async fn stream_numbered(
+        &self,
+        call: &Call,
+        mut on_chunk: impl FnMut(u64, Value) + Send,
     ) -> Result<Reply, Error> {
         self.send_with(&call.clone().header(header::ACCEPT_STREAM, "true"), &mut on_chunk).await
     }
@@ -215,7 +224,7 @@ impl Client {
 
     /// Asks as nobody first, so that a caller whom the host refuses can still verify the refusal.
     async fn fetch_manifest(&self, host: &HostPort, uri: &Uri) -> Result<Arc<Value>, Error> {
-        let none = &mut Chunks { hash: StreamHash::default(), on_chunk: &mut drop };
+        let none = &mut Chunks { hash: StreamHash::default(), on_chunk: &mut |_, _| {} };
         let (mut request, mut response) = self
             .exchange_patiently(
                 host,
@@ -262,7 +271,7 @@ impl Client {
     /// For a reader that may not have the manifest. Rotations prove themselves, so this receipt
     /// need not be checked.
     async fn rotations_by_inspect(&self, host: &HostPort, uri: &Uri) -> Option<Vec<String>> {
-        let none = &mut Chunks { hash: StreamHash::default(), on_chunk: &mut drop };
+        let none = &mut Chunks { hash: StreamHash::default(), on_chunk: &mut |_, _| {} };
         let call = Call::new("INSPECT", uri.with_target("/?target=checkpoint").ok()?);
         let (_, response) =
             self.exchange_patiently(host, &call, &self.credentials, None, none).await.ok()?;
@@ -313,7 +322,14 @@ impl Client {
         let mut response = self.in_time(connection.exchange(request)).await?;
         while response.is_chunk() && request.headers.get(header::ACCEPT_STREAM).is_some() {
             chunks.hash.add(&response.body);
-            (chunks.on_chunk)(reply::decode(&response)?);
+            let number = response
+                .headers
+                .get(header::CONTINUATION_TOKEN)
+                .and_then(|token| token.parse().ok());
+            (chunks.on_chunk)(
+                number.or(chunks.hash.count()).unwrap_or(0),
+                reply::decode(&response)?,
+            );
             response = self.in_time(connection.read()).await?;
         }
         let mut known = self.known(host);

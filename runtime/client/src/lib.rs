@@ -29,8 +29,10 @@ mod purchase;
 #[cfg(feature = "quic")]
 mod quic;
 mod reply;
+mod runs;
 mod tls;
 
+pub use agtp_model::RunStatus;
 pub use agtp_wire::signed::{Delegation, SessionRoot};
 pub use audit::{ChainReport, Verdict};
 pub use call::Call;
@@ -41,5 +43,6 @@ pub use error::Error;
 pub use log::{LogEntry, LogPage};
 pub use negotiation::Negotiated;
 pub use reply::Reply;
+pub use runs::Run;
 #[doc(hidden)]
 pub use tls::https_config;

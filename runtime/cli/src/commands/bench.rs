@@ -51,7 +51,7 @@ pub(crate) struct Bench {
     /// Open a new connection for each request
     #[arg(long)]
     reconnect: bool,
-    /// Put a number below this, in turn, wherever the URI has {n}
+    /// Put a number below this, in turn, wherever the URI has an n in braces
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
     spread: u64,
     /// Verify one receipt in this many

@@ -22,6 +22,12 @@ pub(crate) struct CallCommand {
     /// Ask for a stream, and print each chunk as a line of JSON when it comes
     #[arg(long)]
     stream: bool,
+    /// If the call becomes a run and is answered with 202, wait for the run's end
+    #[arg(long, conflicts_with = "detach")]
+    wait: bool,
+    /// If the call becomes a run, print its id at once and do not wait
+    #[arg(long)]
+    detach: bool,
     /// Keep receipt.jws, request.body and response.body in this folder, for `audit verify`
     #[arg(long, value_name = "FOLDER")]
     save: Option<std::path::PathBuf>,
@@ -34,6 +40,7 @@ impl CallCommand {
         let call = self.request.into_call()?;
         let client = self.host.client(call.uri(), self.proof)?;
         let call = if is_a_purchase { client.name_merchant(call).await? } else { call };
+        let call = if self.detach { call.detach() } else { call };
         // Before the call, so that a receipt is never lost to a folder that cannot be used.
         if let Some(folder) = &self.save
             && (folder.join("receipt.jws").exists() || std::fs::create_dir_all(folder).is_err())
@@ -43,11 +50,16 @@ impl CallCommand {
                 folder.display()
             )));
         }
-        let show = |chunk: serde_json::Value| {
-            output.result(&json!({"chunk": chunk}), || vec![chunk.to_string()])
+        let mut last_chunk = 0;
+        let show = |number, chunk| {
+            last_chunk = number;
+            super::run::show_chunk(number, &chunk, output);
         };
-        let reply =
-            if self.stream { client.stream(&call, show).await } else { client.send(&call).await }?;
+        let reply = if self.stream {
+            client.stream_numbered(&call, show).await
+        } else {
+            client.send(&call).await
+        }?;
         let response = reply.response();
         let audit_id = reply.record().audit_id();
         let body = reply.json()?;
@@ -69,6 +81,23 @@ impl CallCommand {
             for name in [header::AGENT_WARNING, header::CONTINUATION_TOKEN, header::COST_ESTIMATE] {
                 response.headers.get(name).inspect(|value| output.note(format!("{name}: {value}")));
             }
+        }
+        if let Some(id) = reply.run_id().filter(|_| self.wait) {
+            if !output.is_json() {
+                output.note(format!("waiting for the run {id}"));
+            }
+            let run = match self.stream {
+                true => super::run::follow(&client, call.uri(), &id, last_chunk, output).await?,
+                false => client.wait_for_run(call.uri(), &id).await?,
+            };
+            let (status, body) = match &run.failure {
+                Some(failure) => (failure.status, json!(failure)),
+                None if run.status.has_ended() => (200, run.result.clone()),
+                None => (202, json!({"run_id": id, "status": run.status})),
+            };
+            let all = json!({"status": status, "audit_id": run.audit_id, "body": body, "run": run});
+            output.result(&all, || super::run::outcome(&run));
+            return super::run::report(&run, output);
         }
         let headers: Map<_, _> =
             response.headers.iter().map(|(name, value)| (name.to_owned(), value.into())).collect();

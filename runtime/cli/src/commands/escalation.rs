@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     connect::{HostFlags, ProofBy},
-    output::{Output, pretty, table},
+    output::{Output, pretty, table, text},
     stop::Stop,
 };
 
@@ -123,12 +123,4 @@ fn list(pending: &[Value]) -> Vec<String> {
     let heading =
         ["ID", "PRIORITY", "REASON", "FROM", "TASK", "DEADLINE", "CONTEXT"].map(String::from);
     table([heading].into_iter().chain(pending.iter().map(row)))
-}
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => "-".to_owned(),
-        other => other.to_string(),
-    }
 }

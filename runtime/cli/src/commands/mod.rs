@@ -18,6 +18,7 @@ mod key;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod openapi;
+mod run;
 mod serve;
 mod token;
 
@@ -41,6 +42,9 @@ pub(crate) enum Command {
     Agent(agent::Agent),
     /// Send one request, and verify its receipt
     Call(call::CallCommand),
+    /// List, show, follow, cancel, signal and resume runs
+    #[command(subcommand)]
+    Run(run::RunCommand),
     /// Offer what an agent may call as MCP tools, on standard input and output
     #[cfg(feature = "mcp")]
     Mcp(mcp::Mcp),
@@ -93,6 +97,7 @@ impl Command {
             Self::Demo(demo) => block_on(demo.run(&library, output)),
             Self::Agent(agent) => block_on(agent.run(&library, output)),
             Self::Call(call) => block_on(call.run(output)),
+            Self::Run(run) => block_on(run.run(output)),
             Self::Escalation(escalation) => block_on(escalation.run(output)),
             Self::Contract(contract) => block_on(contract.run(output)),
             #[cfg(feature = "mcp")]

@@ -167,6 +167,9 @@ fn describe(report: &Report) -> Vec<String> {
         "records: {records}, lifecycle events: {events}, key rotations: {rotations}, agents: {}",
         report.agents.len()
     )];
+    if report.runs > 0 {
+        lines.push(format!("runs: {}, linked to {} step records", report.runs, report.run_steps));
+    }
     if report.verdict != Verdict::Broken {
         lines.extend(report.not_proven.iter().map(|limit| format!("not proven: {limit}")));
     }
