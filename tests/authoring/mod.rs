@@ -4,6 +4,7 @@ mod calls;
 mod messages;
 mod recipe_scopes;
 mod reminders;
+mod runs;
 mod state;
 mod supervision;
 
