@@ -16,7 +16,7 @@ use agtp_wire::{Response, Uri};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-pub(crate) use crate::support::{Ran, Running, Site, endpoint};
+pub(crate) use crate::support::{Ran, Running, Site, StandIn, endpoint};
 
 pub(crate) const NOTE: &str = "/agents/notes/notes/a";
 pub(crate) const ECHOES: &str = "/agents/echo/echoes";

@@ -32,6 +32,7 @@ mod delegation_policy;
 mod discovery;
 mod disk;
 mod durability;
+mod durable;
 mod endpoint_files;
 mod escalations;
 mod examples;

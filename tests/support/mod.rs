@@ -3,8 +3,10 @@
 pub(crate) mod bare_host;
 mod process;
 mod site;
+mod stand_in;
 
-pub(crate) use process::{kibibytes, open_files};
+pub(crate) use process::{children, kibibytes, open_files};
 #[allow(unused_imports, reason = "benchmarks never name it")]
 pub(crate) use site::Ran;
 pub(crate) use site::{Running, Site, endpoint};
+pub(crate) use stand_in::StandIn;

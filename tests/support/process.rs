@@ -11,3 +11,11 @@ pub(crate) fn kibibytes(process: u32, figure: &str) -> Option<u64> {
 pub(crate) fn open_files(process: u32) -> usize {
     fs::read_dir(format!("/proc/{process}/fd")).unwrap().count()
 }
+
+/// The processes that any of its threads has started.
+pub(crate) fn children(process: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().map(|id| id.parse().unwrap()).collect()
+}
