@@ -1,5 +1,8 @@
 //! `agtp-host` with a bank, and a kind whose handlers wait, fail and panic when a test tells them to.
 
+#[path = "probe_clerk.rs"]
+mod clerk;
+
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use agtp_host::{
@@ -251,6 +254,7 @@ fn main() -> Result<ExitCode, Invalid> {
     let library = agtp_host::Library::default()
         .kind(probe.build()?)
         .kind(bank.build()?)
+        .kind(clerk::kind()?)
         .function("mirror", mirror)
         .function("spend", spend);
     Ok(Cli::with(library).run())

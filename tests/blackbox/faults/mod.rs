@@ -3,11 +3,13 @@
 
 mod abuse;
 mod auditor;
+mod conversation;
 mod costly_inputs;
 mod damage;
 mod disk_errors;
 mod kills;
 mod power_loss;
+mod run_kills;
 mod soak;
 mod traced_disk;
 mod workload;
