@@ -308,3 +308,36 @@ fn the_assistant_streams_and_uses_tools_within_its_callers_scope() {
     );
     assert!(!folder.log().contains("hunter2"));
 }
+
+#[test]
+fn the_assistant_waits_for_approval_through_a_restart_and_asks_its_model_nothing_twice() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let (address, requests) = chat_endpoint(2, |request| {
+        let remove = json!({"name": "remove_notes_notes_key", "arguments": r#"{"key": "drink"}"#});
+        whole_stream(&[match request["messages"][2]["content"].as_str() {
+            None => json!({"tool_calls": [{"index": 0, "id": "1", "function": remove}]}),
+            Some(_) => json!({"content": "It is forgotten."}),
+        }])
+    });
+    let (folder, host) = assistant(&address);
+    let run = |line: &str| follow(&folder, [line].into_iter());
+    let notes = || run(r#"agtp-host call QUERY /agents/notes -d '{"intent": "tea"}' --dir site"#).0;
+    run(r#"agtp-host call SET /agents/notes/notes/drink -d '{"value": "tea"}' --dir site"#);
+    let id = ask_assistant(&folder, "Forget it")["body"]["run_id"].as_str().unwrap().to_owned();
+    drop(host);
+    let _host = run("agtp-host serve site").1;
+    assert!(notes().contains("drink"));
+
+    let shown: Value =
+        serde_json::from_str(&run(&format!("agtp-host run show {id} --dir site --json")).0)
+            .unwrap();
+    let escalation = shown["waiting_for"][0]["escalation_id"].as_str().unwrap();
+    let readme = fs::read_to_string(folder.path("example/README.md")).unwrap();
+    let lines =
+        fenced(&readme, "console")[0].replace("RUN_ID", &id).replace("ESCALATION_ID", escalation);
+    assert!(follow(&folder, lines.lines().skip(1)).0.contains("It is forgotten."));
+    assert!(!notes().contains("drink"));
+    assert_eq!(requests.iter().count(), 2);
+}

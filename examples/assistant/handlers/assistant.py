@@ -1,42 +1,36 @@
-"""An assistant that streams a model's answer, and lets it call agents as its caller."""
+"""An assistant as a durable loop. Each model call is a step, and tools run as its caller."""
 
 import json
-import os
 import re
-import urllib.request
-from collections.abc import Iterator
-from http.client import HTTPException
 from typing import Any
 
-from agtp_host import CallError, Context, Refusal
+from agtp_host import CallError, Context, Refusal, Rejected
 
-Json = dict[str, Any]
+from .chat import Json, ask_model
 
 STEPS_MAX = 8
-READ_SECONDS_MAX = 120
-# Any other finish_reason, such as "length" or "error", means that the answer was cut short.
-WHOLE_ENDINGS = {"stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence"}
 
 
-def reply(cx: Context) -> Json:
-    tools = find_tools(cx)
+async def reply(cx: Context) -> Json:
+    tools = await find_tools(cx)
     messages: list[Json] = [{"role": "user", "content": cx.input["text"]}]
     for _ in range(STEPS_MAX):
-        message = ask_model(cx, messages, tools)
+        message = await cx.step("ask the model", ask_model, cx, messages, tools)
         if "tool_calls" not in message:
             return {"text": message["content"]}
         messages.append(message)
         for call in message["tool_calls"]:
-            result = json.dumps(use_tool(cx, tools, call["function"]))
+            result = json.dumps(await use_tool(cx, tools, call["function"]))
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     raise Refusal("too_many_steps", f"the model was still calling tools after {STEPS_MAX} steps")
 
 
-def find_tools(cx: Context) -> dict[str, Json]:
+async def find_tools(cx: Context) -> dict[str, Json]:
     """The endpoints that the caller's scope allows. The host checks each call again."""
     tools: dict[str, Json] = {}
     for agent in cx.settings.get("tools", []):
-        for endpoint in cx.on_behalf.call("DESCRIBE", "/agents/{a}", {"a": agent})["endpoints"]:
+        described = await cx.on_behalf.acall("DESCRIBE", "/agents/{a}", {"a": agent})
+        for endpoint in described["endpoints"]:
             if all(cx.caller.has_scope(scope) for scope in endpoint["required_scopes"]):
                 words = re.findall("[A-Za-z0-9]+", endpoint["path"].removeprefix("/agents/"))
                 name = "_".join([endpoint["method"].lower(), *words])[:60]
@@ -44,112 +38,18 @@ def find_tools(cx: Context) -> dict[str, Json]:
     return tools
 
 
-def use_tool(cx: Context, tools: dict[str, Json], function: Json) -> Any:
+async def use_tool(cx: Context, tools: dict[str, Json], function: Json) -> Any:
     """A failure goes back to the model, which may try something else."""
     try:
         endpoint, arguments = tools[function["name"]], json.loads(function["arguments"] or "{}")
-        return cx.on_behalf.call(endpoint["method"], endpoint["path"], arguments)
     except (KeyError, ValueError):
         return {"error": "there is no such tool, or its arguments are not JSON"}
+    try:
+        if endpoint["impact"] == "irreversible":
+            case = {"tool": function["name"], "arguments": arguments}
+            await cx.approval("scope_limit", case, recipient=cx.settings["approver"], deadline="4h")
+        return await cx.on_behalf.acall(endpoint["method"], endpoint["path"], arguments)
+    except Rejected as no:
+        return {"error": f"a person did not approve it: {no.reason}"}
     except CallError as error:
         return {"error": str(error)}
-
-
-def ask_model(cx: Context, messages: list[Json], tools: dict[str, Json]) -> Json:
-    """Streams the model's text to the caller, and returns its whole message."""
-    offered = [
-        {"name": name, "description": tool["description"], "parameters": tool["input_schema"]}
-        for name, tool in tools.items()
-    ]
-    request: Json = {"model": cx.settings["model"], "messages": messages, "stream": True}
-    if offered:
-        request["tools"] = [{"type": "function", "function": function} for function in offered]
-    text = ""
-    calls: list[Json] = []
-    for delta in deltas(cx, request):
-        if delta.get("content"):
-            text += delta["content"]
-            cx.stream({"text": delta["content"]})
-        for part in delta.get("tool_calls") or []:
-            add_to_calls(calls, part)
-    message: Json = {"role": "assistant", "content": text}
-    return {**message, "tool_calls": to_tool_calls(calls)} if calls else message
-
-
-def add_to_calls(calls: list[Json], part: Json) -> None:
-    """Some servers give every call the same index, or none, so the id and the name count too."""
-    function = part.get("function") or {}
-    index, call_id, name = part.get("index"), part.get("id"), function.get("name") or ""
-    arguments = function.get("arguments") or ""
-    fitting = [
-        call
-        for call in calls
-        if index in (None, call["index"]) and (not call_id or call["id"] in (None, call_id))
-    ]
-    call = fitting[-1] if fitting else None
-    # A part that only repeats its call's id and name begins nothing.
-    begins = name and (arguments or not call_id)
-    if call is None or (begins and is_json(call["arguments"])):
-        call = {"index": index, "id": None, "name": "", "arguments": ""}
-        calls.append(call)
-    call["id"] = call_id or call["id"]
-    call["name"] += "" if name == call["name"] else name
-    call["arguments"] += arguments
-
-
-def is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
-
-
-def to_tool_calls(calls: list[Json]) -> list[Json]:
-    """Each needs an id of its own, by which the model matches it with its result."""
-    ids = [call["id"] for call in calls]
-    return [
-        {
-            "id": call["id"] if call["id"] and ids.count(call["id"]) == 1 else f"tool_{number}",
-            "type": "function",
-            "function": {"name": call["name"], "arguments": call["arguments"]},
-        }
-        for number, call in enumerate(calls)
-    ]
-
-
-def deltas(cx: Context, body: Json) -> Iterator[Json]:
-    url = cx.settings["base_url"].rstrip("/") + "/chat/completions"
-    request = urllib.request.Request(url, json.dumps(body).encode())
-    request.add_header("Content-Type", "application/json")
-    if key := os.environ.get(cx.settings.get("api_key_env", ""), "").strip():
-        request.add_unredirected_header("Authorization", f"Bearer {key}")
-    cx.settle()  # What the tools gave must be on disk before it leaves the host.
-    try:
-        with urllib.request.urlopen(request, timeout=READ_SECONDS_MAX) as lines:
-            yield from read_stream(lines)
-    except (OSError, HTTPException, ValueError) as error:
-        print(f"the model's endpoint failed: {error}")
-        explanation = "the model gave no whole answer; try again later, or ask for less"
-        raise Refusal("model_unavailable", explanation) from error
-
-
-def read_stream(lines: Iterator[bytes]) -> Iterator[Json]:
-    """The status was 200 before the model began, so a failure shows only in the stream."""
-    has_finished = False
-    for line in lines:
-        field, _, value = (part.strip() for part in line.partition(b":"))
-        if field == b"data" and value == b"[DONE]":
-            return
-        event = json.loads(value) if field == b"data" and value else {}
-        is_error_line = field == b"error" or (field == b"event" and value == b"error")
-        if is_error_line or event.get("error") or event.get("object") == "error":
-            raise ValueError(f"it sent {line[:200]!r}")
-        for choice in event.get("choices") or []:
-            if reason := choice.get("finish_reason"):
-                if reason not in WHOLE_ENDINGS:
-                    raise ValueError(f"its finish_reason is {reason!r}")
-                has_finished = True
-            yield choice.get("delta") or {}
-    if not has_finished:
-        raise ValueError("its stream ended early")
