@@ -44,6 +44,7 @@ async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() 
         "host",
         "agents",
         "escalations",
+        "runs",
         &format!("agent?id={}", stage.id("notes")),
         &format!("chain?id={}", stage.id("notes")),
         "tree?id=x",
@@ -123,12 +124,25 @@ async fn every_page_works_in_chromium_and_agents_text_stays_text() {
     let task = order(&token.unwrap(), json!({"method": "QUERY", "path": TALLIES}));
     let delegation = stage.call("boss", "DELEGATE", "/", task).await.record().audit_id();
 
+    stage.site.agent("clerk", &["--kind", "clerk"]);
+    stage.site.agent("bank", &["--kind", "bank"]);
+    let model = StandIn::start(Duration::from_millis(200));
+    let talk = json!({"name": "a", "model": model.port, "waits": ["signal"], "is_fragile": false});
+    stage
+        .call("writer", "SUBMIT", "/agents/clerk/conversations", json!({"value": talk}))
+        .await
+        .run_id()
+        .unwrap();
+
     let orders =
         json!({"link": link(&stage), "delegation": delegation, "run": run, "markup": MARKUP});
     let script =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/blackbox/outsiders/browse.py");
     let seen: Value = Ran::of(Command::new("python3").arg(script).arg(orders.to_string())).json();
-    assert_eq!(seen, json!(["agents", "agent", "chain", "tree", "escalations", "live"]));
+    assert_eq!(
+        seen,
+        json!(["agents", "agent", "chain", "tree", "escalations", "runs", "run", "live"])
+    );
 }
 
 #[test]

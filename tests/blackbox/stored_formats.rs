@@ -27,6 +27,7 @@ retention_seconds = 4000000000
 idempotency_seconds = 4000000000
 idle_session_seconds = 4000000000
 session_seconds = 4000000000
+run_seconds = 4000000000
 ";
 const VISITS: (&str, &str) = ("INSERT", "/agents/probe/visits");
 const SESSION: (&str, &str) = ("Session-ID", "s");
@@ -44,6 +45,7 @@ async fn fill() -> Site {
     let site = probe_site(FOR_EVER);
     site.agent("probe", &["--kind", "probe"]);
     site.agent("bank", &["--kind", "bank"]);
+    site.agent("clerk", &["--kind", "clerk"]);
     let ask = json!({"method": "ESCALATE", "input": {"reason": "scope_limit", "context": {}, "deadline": "2150-01-01T00:00:00Z"}});
     compose(&site, json!([{"name": "waits", "steps": [ask, set("approved", json!(1))]}]));
     let stage = Stage::on(site);
@@ -52,12 +54,19 @@ async fn fill() -> Site {
     stage.call("writer", "NOTIFY", "/agents/reader", json!({"content": "kept"})).await.ok();
     stage.call("writer", "SCHEDULE", "/agents/bank/postings", json!({"amount": 1})).await.ok();
     assert_eq!(stage.call("writer", "SUBMIT", "/waits", json!({})).await.gist(), "202");
+    let model = StandIn::start(std::time::Duration::ZERO);
+    let talk = json!({"name": "a", "model": model.port, "waits": ["signal"], "is_fragile": false});
+    stage
+        .call("writer", "SUBMIT", "/agents/clerk/conversations", json!({"value": talk}))
+        .await
+        .run_id()
+        .unwrap();
     stage.call("registrar", "REVOKE", "/agents/echo", json!({"reason": "done"})).await.ok();
     stage.site.run(&["key", "rotate", "DIR"]).json();
     for (path, body) in (0..16).map(bulk) {
         stage.call("writer", "SET", &path, body).await.ok();
     }
-    for _ in 0..40 {
+    for _ in 0..30 {
         stage.call("writer", "SET", NOTE, json!({"value": "last"})).await.ok();
     }
     stage
@@ -135,6 +144,16 @@ async fn check(site: Site) {
         let waiting = stage.call("operator", "QUERY", "/escalations", Value::Null).await.ok();
         stage.call("operator", "CONFIRM", "/", json!({"target_id": waiting["escalations"][0]["escalation_id"], "status": "accepted"})).await.ok();
         until(async || has_note(stage, "approved").await).await;
+        // The first release had no durable handlers.
+        if stage.site.path("agents/clerk.host.toml").exists() {
+            let runs = stage
+                .call("operator", "INSPECT", "/agents/clerk", json!({"target": "run"}))
+                .await
+                .ok();
+            let id = runs["runs"][0]["run_id"].as_str().unwrap();
+            stage.signal(id, "go", json!(0)).await.ok();
+            assert_eq!(stage.result(id).await.as_array().unwrap().len(), 3);
+        }
     }
 }
 

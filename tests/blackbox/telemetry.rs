@@ -29,16 +29,72 @@ fn exporting(site: Site, port: &str, more: &[(&str, &str)]) -> Stage {
     Stage { host: site.start(command), site }
 }
 
+struct Collector {
+    _process: Running,
+    port: String,
+    file: std::path::PathBuf,
+}
+
+impl Collector {
+    fn start(python: &str, site: &Site) -> Self {
+        let file = site.path("spans.jsonl");
+        let mut process =
+            outsider(python, "collector.py").arg(&file).stdout(Stdio::piped()).spawn().unwrap();
+        let port = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self {
+            _process: Running { process, address: String::new(), others: Vec::new() },
+            port,
+            file,
+        }
+    }
+
+    /// Those of `TRACE`.
+    fn spans(&self) -> Vec<Value> {
+        let text = std::fs::read_to_string(&self.file).unwrap_or_default();
+        let spans = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        spans.filter(|span| span["trace"] == TRACE).collect()
+    }
+}
+
+#[tokio::test]
+async fn each_step_of_a_run_is_a_span_below_its_request() {
+    let Some(python) = python_with("opentelemetry.proto") else { return };
+    let site = probe_site("");
+    let collector = Collector::start(&python, &site);
+    site.agent("clerk", &["--kind", "clerk"]);
+    site.agent("bank", &["--kind", "bank"]);
+    let stage = exporting(site, &collector.port, &[]);
+    let model = StandIn::start(Duration::ZERO);
+    let talk = json!({"name": "a", "model": model.port, "waits": ["sleep"], "is_fragile": false});
+    let request = call("SUBMIT", "/agents/clerk/conversations", json!({"value": talk}));
+    stage
+        .send("writer", &request.header("traceparent", &format!("00-{TRACE}-{PARENT}-01")))
+        .await
+        .ok();
+
+    let below = |parent: &Value| {
+        Vec::from_iter(collector.spans().into_iter().filter(|span| span["parent"] == *parent))
+    };
+    until(async || !below(&json!(PARENT)).is_empty()).await;
+    let steps = below(&below(&json!(PARENT))[0]["id"]);
+    let named = |name: &str| {
+        steps
+            .iter()
+            .find(|span| span["name"] == name)
+            .unwrap_or_else(|| panic!("{name}: {:#}", json!(steps)))
+    };
+    for name in ["step first", "step left", "step right", "sleep"] {
+        assert!(named(name)["agtp.audit_id"].is_string());
+    }
+    assert_eq!(below(&named("call INSERT /agents/bank/postings")["id"]).len(), 1);
+}
+
 #[tokio::test]
 async fn one_trace_follows_a_request_wherever_its_work_is_done() {
     let Some(python) = python_with("opentelemetry.proto") else { return };
     let (home, far) = (probe_site(""), cast(Site::new(TRUST)));
-    let file = home.path("spans.jsonl");
-    let process =
-        outsider(&python, "collector.py").arg(&file).stdout(Stdio::piped()).spawn().unwrap();
-    let mut collector = Running { process, address: String::new(), others: Vec::new() };
-    let port =
-        BufReader::new(collector.process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let collector = Collector::start(&python, &home);
+    let port = &collector.port;
 
     let backend = Backend::start(&far, |_| Some((200, "{}".to_owned()))).await;
     home.agent("boss", &["--scope", "agents:delegate"]);
@@ -55,8 +111,8 @@ async fn one_trace_follows_a_request_wherever_its_work_is_done() {
     let upstream = json!({"type": "external_service", "method": "GET", "url": backend.url});
     mirror(&far, "QUERY", "/rooms", json!({"handler": upstream, "errors": UPSTREAM_ERRORS}));
     compose(&far, json!([{"name": "trip", "steps": [{"method": "QUERY", "path": "/rooms"}]}]));
-    let home = exporting(home, &port, &[("OTEL_EXPORTER_OTLP_HEADERS", "x-tenant=home")]);
-    let far = exporting(far, &port, &[("OTEL_SERVICE_NAME", "far")]);
+    let home = exporting(home, port, &[("OTEL_EXPORTER_OTLP_HEADERS", "x-tenant=home")]);
+    let far = exporting(far, port, &[("OTEL_SERVICE_NAME", "far")]);
     introduce(&home, &far, "agents = ['tally']").await;
     introduce(&far, &home, TRUST).await;
 
@@ -74,14 +130,7 @@ async fn one_trace_follows_a_request_wherever_its_work_is_done() {
         )
         .await;
     let seen_in_python = reply.ok()["result"].take();
-    let spans = || {
-        let text = std::fs::read_to_string(&file).unwrap_or_default();
-        Vec::from_iter(
-            text.lines()
-                .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-                .filter(|span| span["trace"] == TRACE),
-        )
-    };
+    let spans = || collector.spans();
     until(async || spans().len() == 6).await;
     let below = |parent: &Value, ending: &str| {
         let is_it = |span: &Value| {
@@ -219,6 +268,8 @@ async fn metrics_keep_their_names_and_types() {
             "commit_batches summary",
             "sync_seconds summary",
             "held_reminders gauge",
+            "open_runs gauge",
+            "blocked_runs gauge",
             "log_entries gauge",
             "disk_free_bytes gauge",
             "disk_low gauge",

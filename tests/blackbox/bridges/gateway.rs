@@ -161,7 +161,7 @@ fn a_stream_is_server_sent_events_that_end_with_the_receipt() {
     let (events, receipt) = poured.text.split_once("event: receipt\ndata: ").unwrap();
     assert_eq!(
         events,
-        "event: chunk\ndata: [0,\"x\"]\n\nevent: chunk\ndata: [1,\"x\"]\n\nevent: result\ndata: 2\n\n"
+        "id: 1\nevent: chunk\ndata: [0,\"x\"]\n\nid: 2\nevent: chunk\ndata: [1,\"x\"]\n\nevent: result\ndata: 2\n\n"
     );
     let receipt: Value = serde_json::from_str(receipt).unwrap();
     let record =

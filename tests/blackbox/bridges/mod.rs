@@ -4,6 +4,7 @@ mod a2a;
 mod gateway;
 mod hosted_mcp;
 mod offered_mcp;
+mod runs;
 mod transports;
 
 use std::{collections::BTreeMap, process::Command};

@@ -108,6 +108,17 @@ def tour():
     assert run("return document.querySelectorAll('.tree ul > li').length") == 1
     click("Escalations")
     page("escalations", "scope limit", "writer", markup)
+    click("Runs")
+    page("runs", "Failed", "Waiting", "recipe trip", "SUBMIT /conversations")
+    drive(element("css selector", "option[value=waiting]") + "/click", {})
+    expect("SUBMIT /conversations", without=["recipe trip"])
+    drive(element("css selector", "tbody a") + "/click", {})
+    page("run", "Waiting for", "The signal go", "first", "left", "INSERT /agents/bank/postings")
+    assert run("return document.querySelectorAll('td.track').length") == 5
+    drive("/url", {"url": f"{origin}#/run/{orders['run']}"})
+    expect("Why it ended", "composition_failed", "undo: REMOVE")
+    drive("/url", {"url": f"{origin}#/runs//notary/"})
+    expect("no such run")
     click("Live")
     page("live", "Replies / s\n0")
 

@@ -23,6 +23,7 @@ class Receiver(BaseHTTPRequestHandler):
                 for span in (span for scope in resource.scope_spans for span in scope.spans):
                     ids = {
                         "trace": span.trace_id.hex(),
+                        "name": span.name,
                         "id": span.span_id.hex(),
                         "parent": span.parent_span_id.hex(),
                         "tenant": self.headers["X-Tenant"],
