@@ -7,16 +7,20 @@
 mod support;
 
 mod chart;
+mod dbos;
 mod history;
 mod measure;
 mod memory;
+mod peer;
 mod requests;
 mod restate;
+mod runs;
 mod scaling;
 mod verify;
 
-const SUITES: [(&str, fn()); 5] = [
+const SUITES: [(&str, fn()); 6] = [
     ("requests", requests::run),
+    ("runs", runs::run),
     ("scaling", scaling::run),
     ("history", history::run),
     ("memory", memory::run),

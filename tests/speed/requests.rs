@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::{
     chart,
     measure::*,
-    restate::Restate,
+    restate::{self, SET_NOTE},
     support::{Site, bare_host, endpoint},
 };
 
@@ -26,7 +26,7 @@ pub(crate) fn run() {
     register(&site, "memory", 0..1000);
     drop(host);
     add_recipe_and_python(&site);
-    let (_host, limit, restate) = (site.serve(), start_limit(&site), Restate::start());
+    let (_host, limit, restate) = (site.serve(), start_limit(&site), restate::start());
     let at_the_limit = ["--host", &limit];
     let mut cases = vec![
         case("the limit", &site, &ECHO, &at_the_limit),
@@ -35,8 +35,14 @@ pub(crate) fn run() {
         case("writes to one agent", &site, &WRITE, &[]),
     ];
     if let Some(restate) = &restate {
-        cases.push(("Restate: writes over 1,000 objects", Box::new(|| restate.load(1000))));
-        cases.push(("Restate: writes to one object", Box::new(|| restate.load(1))));
+        cases.push((
+            "Restate: writes over 1,000 objects",
+            Box::new(|| restate.load(SET_NOTE, WRITE[3], 1000)),
+        ));
+        cases.push((
+            "Restate: writes to one object",
+            Box::new(|| restate.load(SET_NOTE, WRITE[3], 1)),
+        ));
     }
     cases.extend([
         case("a Python handler's writes", &site, &PYTHON, &[]),
