@@ -341,3 +341,25 @@ fn the_assistant_waits_for_approval_through_a_restart_and_asks_its_model_nothing
     assert!(!notes().contains("drink"));
     assert_eq!(requests.iter().count(), 2);
 }
+
+#[test]
+fn the_guide_to_runs_refunds_once_through_a_kill() {
+    if !has("python3", "-V") {
+        return;
+    }
+    let (folder, guide) = (Site::new(""), include_str!("../../docs/runs.md"));
+    fs::create_dir(folder.path("example")).unwrap();
+    let commands = fenced(guide, "sh");
+    follow(&folder, commands[0].lines());
+    folder.write("example/site/endpoints/answer.toml", fenced(guide, "toml")[0]);
+    folder.write("example/site/handlers/support.py", fenced(guide, "python")[0]);
+    let accepted: Value = serde_json::from_str(&follow(&folder, commands[1].lines()).0).unwrap();
+
+    let _host = follow(&folder, commands[1].lines().take(1)).1;
+    let rest = commands[2].replace("RUN_ID", accepted["run_id"].as_str().unwrap());
+    let shown = follow(&folder, rest.lines().take(1)).0;
+    let escalation = shown.split_once("waits for").unwrap().1.split_whitespace().nth(1).unwrap();
+    let printed = follow(&folder, rest.replace("ESCALATION_ID", escalation).lines().skip(1)).0;
+    assert!(printed.contains("We are sorry"), "{printed}");
+    assert_eq!(folder.log().matches("asking the model").count(), 1);
+}

@@ -75,4 +75,5 @@ impl Cli {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/agents.md")]
+#[doc = include_str!("../../../docs/runs.md")]
 struct AuthorsGuide;
