@@ -78,7 +78,7 @@ impl Registry {
         let (sender, mailbox) = channel::channel(MAILBOX_CAPACITY);
         let node = Arc::clone(&self.node);
         let tasks = Arc::clone(&self.tasks);
-        self.node.arbiters().next().spawn_fn(move || {
+        self.node.arbiters().run(move || {
             tasks.spawn_here(async move {
                 let mut actor = Context::with_receiver(mailbox).into_future(make());
                 while AssertUnwindSafe(&mut actor).catch_unwind().await.is_err() {

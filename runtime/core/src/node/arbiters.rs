@@ -23,9 +23,13 @@ impl Arbiters {
         Self { handles, threads: Mutex::new(threads), next: AtomicUsize::new(0) }
     }
 
-    /// The arbiter whose turn it is.
-    pub fn next(&self) -> &ArbiterHandle {
-        &self.handles[self.next.fetch_add(1, Relaxed) % self.handles.len()]
+    /// Calls a function on the arbiter whose turn it is. Actors and tasks that it starts stay there.
+    ///
+    /// actix's own `spawn_fn` and `start_in_arbiter` take one function for each round of the arbiter's
+    /// tasks. Under load they fall seconds behind, and new connections time out.
+    pub fn run(&self, function: impl FnOnce() + Send + 'static) {
+        let arbiter = &self.handles[self.next.fetch_add(1, Relaxed) % self.handles.len()];
+        arbiter.spawn(async move { function() });
     }
 
     /// Runs work that nobody waits for. It outlives a shard; see `Shard::spawn` for work that must not.
@@ -33,7 +37,7 @@ impl Arbiters {
         &self,
         work: impl FnOnce() -> F + Send + 'static,
     ) {
-        self.next().spawn_fn(move || drop(actix_rt::spawn(work())));
+        self.run(move || drop(actix_rt::spawn(work())));
     }
 
     /// Drops all that runs on them, and returns the threads for whoever wants to wait for that.

@@ -164,7 +164,7 @@ impl Shard {
         work: impl FnOnce() -> F + Send + 'static,
     ) {
         let tasks = Arc::clone(&self.tasks);
-        self.node.arbiters().next().spawn_fn(move || tasks.spawn_here(work()));
+        self.node.arbiters().run(move || tasks.spawn_here(work()));
     }
 
     /// Like [`spawn`](Self::spawn), on this thread.

@@ -84,8 +84,8 @@ impl StreamHandler<(TcpStream, SocketAddr)> for Listener {
         // A tokio socket is tied to one thread's reactor, so it changes threads as a std socket.
         let Ok(socket) = socket.set_nodelay(true).and_then(|()| socket.into_std()) else { return };
         let ingress = Arc::clone(&self.ingress);
-        Connection::start_in_arbiter(self.ingress.node.arbiters().next(), move |cx| {
-            Connection::new(ingress, socket, from.ip(), slot, cx)
+        self.ingress.node.arbiters().run(move || {
+            Connection::create(|cx| Connection::new(ingress, socket, from.ip(), slot, cx));
         });
     }
 }
