@@ -18,9 +18,12 @@ mod runs;
 mod scaling;
 mod verify;
 
-const SUITES: [(&str, fn()); 6] = [
+const SUITES: [(&str, fn()); 9] = [
     ("requests", requests::run),
-    ("runs", runs::run),
+    ("runs/conversations", runs::conversations),
+    ("runs/steps", runs::idle_steps),
+    ("runs/asleep", runs::sleepers),
+    ("runs/long", runs::long_run),
     ("scaling", scaling::run),
     ("history", history::run),
     ("memory", memory::run),
@@ -30,9 +33,11 @@ const SUITES: [(&str, fn()); 6] = [
 fn main() {
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
     let names = SUITES.map(|(name, _)| name);
-    assert!(wanted.iter().all(|word| names.contains(&word.as_str())), "the suites are {names:?}");
+    let is_named = |name: &str, word: &str| name == word || name.split('/').next() == Some(word);
+    let is_known = |word: &String| names.iter().any(|name| is_named(name, word));
+    assert!(wanted.iter().all(is_known), "the suites are {names:?}");
     for (name, run) in SUITES {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+        if wanted.is_empty() || wanted.iter().any(|word| is_named(name, word)) {
             println!("\n## {name}\n");
             let before = measure::ticks_busy_and_stolen();
             run();

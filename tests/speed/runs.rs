@@ -27,16 +27,13 @@ const IDLE_STEPS: u32 = 20;
 const SLEEPERS: usize = 100_000;
 const DETACH: [&str; 2] = ["-H", "Prefer: respond-async"];
 
-pub(crate) fn run() {
+pub(crate) fn conversations() {
     println!(
         "| Conversations at once | Runtime | Refused | All done in | Memory at the peak |\n|---|---|---|---|---|"
     );
-    conversations(500, false);
-    conversations(10_000, true);
+    converse(500, false);
+    converse(10_000, true);
     println!();
-    idle_steps();
-    sleepers();
-    long_run();
 }
 
 /// A host with so many agents `chat-NUMBER`, one for each conversation.
@@ -55,7 +52,7 @@ fn start_host(agents: usize) -> (Running, Site) {
 }
 
 /// Callers either wait, each on its own connection, or start their runs over 64 connections.
-fn conversations(count: usize, is_detached: bool) {
+fn converse(count: usize, is_detached: bool) {
     let connections = if is_detached { 64 } else { count };
     let measure = |name: &str, processes: &[Running], send: &dyn Fn(&str) -> usize| {
         let model = StandIn::start(STEP_TIME);
@@ -101,7 +98,7 @@ fn conversations(count: usize, is_detached: bool) {
     }
 }
 
-fn idle_steps() {
+pub(crate) fn idle_steps() {
     let (_host, site) = start_host(1000);
     let body = json!({"value": IDLE_STEPS}).to_string();
     let request = ["SUBMIT", "/agents/chat-{n}/idle", "-d", &body, "--spread", "1000"];
@@ -124,7 +121,7 @@ fn idle_steps() {
 }
 
 /// Two deployments with the same agents, started in turn.
-fn sleepers() {
+pub(crate) fn sleepers() {
     let sites = [0, SLEEPERS].map(|count| {
         let (host, site) = start_host(1000);
         if count > 0 {
@@ -155,7 +152,7 @@ fn sleepers() {
     println!();
 }
 
-fn long_run() {
+pub(crate) fn long_run() {
     let (_host, site) = start_host(1);
     let march = ["call", "SUBMIT", "/agents/chat-0/march", "--wait", "--dir", "DIR"];
     let rounds =
