@@ -129,7 +129,8 @@ pub(crate) fn sleepers() {
             load(&site, &["SUBMIT", "/agents/chat-{n}/doze"], &flags);
             wait_for_runs(&site, "waiting", count);
         }
-        thread::sleep(Duration::from_secs(5));
+        // For the store to move what it has in memory to its files.
+        thread::sleep(Duration::from_secs(15));
         (resident_mebibytes(&[host]), site)
     });
     let start = |site: &Site| {

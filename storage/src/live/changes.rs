@@ -82,6 +82,11 @@ impl Changes {
         totals.writes >= WRITES_MAX || totals.sled_bytes >= SLED_BYTES_MAX
     }
 
+    /// Whether they are a tenth of what would fill it.
+    pub(super) fn has_many(&self) -> bool {
+        self.totals.lock().writes >= WRITES_MAX / 10
+    }
+
     fn apply(&self, extent: Extent, block: &Block) -> Result<()> {
         let mut bytes = 0;
         for (key, stored) in &block.writes {

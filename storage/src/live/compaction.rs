@@ -12,6 +12,7 @@ use super::{
     gaps::after,
     layers::{Layer, changes_path, table_path},
     manifest::Manifest,
+    saving::UNSAVED_BYTES_ABOUT,
     table::{Root, Table, TableWriter},
 };
 use crate::{Error, StateSize, error::Result, files};
@@ -30,6 +31,8 @@ const BYTES_PER_MEASURE: u64 = 4 * 1024 * 1024;
 pub(crate) enum Depth {
     /// The changes, and the small tables below them.
     Recent,
+    /// The same, and the journal.
+    RecentAndJournal,
     /// Every layer, and the journal. No file then has a byte that was dead when it began.
     Whole,
 }
@@ -50,6 +53,11 @@ impl Live {
         self.layers.read().top.is_full() || self.has_frozen_changes()
     }
 
+    /// Whether an idle store should move its journal and its changes to a table.
+    pub(crate) fn is_worth_settling(&self) -> bool {
+        self.layers.read().top.has_many() && files::has_room(&self.folder, UNSAVED_BYTES_ABOUT)
+    }
+
     /// Whether erased bytes may still be in a file.
     pub(crate) fn has_erasure_to_finish(&self) -> Result<bool> {
         Ok(self.get(ERASURE)? != self.manifest.lock().erasure)
@@ -58,8 +66,11 @@ impl Live {
     /// It gives up with [`Error::Closed`] once `goes_on` says no.
     pub(crate) fn compact(&self, depth: Depth, goes_on: impl Fn() -> bool) -> Result<()> {
         let _alone = self.compacting.lock();
+        if depth == Depth::RecentAndJournal {
+            self.wipe_journal()?;
+        }
         // What an interrupted compaction froze is merged first, so that no crashes can pile them up.
-        if depth == Depth::Recent || self.has_frozen_changes() {
+        if depth != Depth::Whole || self.has_frozen_changes() {
             self.merge_layers(Depth::Recent, &goes_on)?;
         }
         if depth == Depth::Whole {

@@ -13,7 +13,7 @@ const KEYS_WAITING_MAX: usize = 32_768;
 /// What a key takes in a table beside itself and its value, with some to spare.
 const BYTES_PER_KEY: usize = 16;
 /// More than can wait in memory, but for one group.
-const UNSAVED_BYTES_ABOUT: u64 = 40 * 1024 * 1024;
+pub(super) const UNSAVED_BYTES_ABOUT: u64 = 40 * 1024 * 1024;
 
 impl Live {
     /// The writer's work between two groups. Returns whether there is a new pass to [`save`](Self::save).

@@ -163,3 +163,25 @@ fn writes_during_compactions_are_kept() {
         assert!(found.unwrap() == noise(last, 3000));
     }
 }
+
+#[test]
+fn an_idle_store_moves_a_burst_of_writes_to_a_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    let mut batch = Batch::default();
+    (0..12_000).for_each(|number| batch.put(format!("key/{number}").as_bytes(), SECRET));
+    store.commit(batch).unwrap().wait().unwrap();
+    let exists = |ending: &str| {
+        let mut files = fs::read_dir(folder.path().join("state")).unwrap();
+        files.any(|file| file.unwrap().file_name().to_string_lossy().ends_with(ending))
+    };
+    until(|| exists(".table") && !exists("0.changes"));
+    drop(store);
+    let files = all_files(folder.path());
+    let holding = files.iter().filter(|(_, bytes)| String::from_utf8_lossy(bytes).contains(SECRET));
+    assert_eq!(
+        Vec::from_iter(holding.filter_map(|(path, _)| path.extension().or(path.file_name()))),
+        ["table"]
+    );
+    assert_eq!(open(folder.path()).unwrap().scan(b"key/", None).count(), 12_000);
+}
