@@ -32,7 +32,7 @@ pub(super) struct Timers {
     /// When the loop will look anyway, in microseconds.
     wakes_at: AtomicI64,
     set: Notify,
-    fired: Notify,
+    looked: Notify,
 }
 
 impl Timers {
@@ -52,11 +52,11 @@ impl Shard {
     /// Waits until no timer is set for `time` or earlier.
     pub async fn timers_caught_up(&self, time: Timestamp) {
         loop {
-            let fired = self.timers.fired.notified();
+            let looked = self.timers.looked.notified();
             if self.first_timer().is_none_or(|first| first > time) {
                 return;
             }
-            fired.await;
+            looked.await;
         }
     }
 
@@ -73,11 +73,12 @@ impl Shard {
             let now = clock.now();
             let mut pause =
                 self.first_timer().map_or(SLEEP_MAX, |next| next.since(now).min(SLEEP_MAX));
+            // Also when nothing is due, since a timer's owner may have cleared it first.
+            self.timers.looked.notify_waiters();
             if pause.is_zero() {
                 let shard = Arc::clone(&self);
                 let fired = tokio::task::spawn_blocking(move || shard.fire_due_timers()).await;
                 let has_fired = matches!(fired, Ok(Ok(()))) && self.durable().await.is_ok();
-                self.timers.fired.notify_waiters();
                 if has_fired {
                     continue;
                 }
