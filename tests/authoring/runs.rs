@@ -236,3 +236,36 @@ async fn a_suspended_agents_run_is_blocked_until_it_is_resumed() {
     host.caller("operator").send("REINSTATE", "/", resume).await.unwrap();
     assert_eq!(host.run(&id).await.details["waiting_for"][0]["name"], "rating");
 }
+
+#[tokio::test]
+async fn a_reminder_outlasts_a_run_that_holds_its_agent() {
+    const TICK: Endpoint<Nothing, ()> = Endpoint::new("SET", "/ticks", "Counts.");
+    const TICKS: Endpoint<Nothing, bool> = Endpoint::new("QUERY", "/ticks", "Says if it has.");
+    let gate = Gate::new();
+    let held = gate.clone();
+    let answer = async move |_: &mut (), _, cx: &Context| -> Outcome<Value> {
+        cx.remind("tick", agtp_host::Schedule::after(Duration::from_secs(1)), TICK, Nothing {})?;
+        let work = async || {
+            held.pass().await;
+            Ok(Value::Null)
+        };
+        Ok(cx.step(Step::named("slow").timeout(DAY), work).await?)
+    };
+    let tick = async |_: &mut (), _, cx: &Context| Ok(cx.state().put("ticked", &true)?);
+    let ticks = async |_: &(), _, cx: &Context| Ok(cx.state().get("ticked")?.unwrap_or(false));
+    let kind = Kind::named("support")
+        .on(ASK, answer)
+        .on(TICK.timeout_seconds(1), tick)
+        .reading(TICKS, ticks);
+    let host = host_with(kind.build());
+    let customer = host.caller("customer");
+    let id = customer.start("support", ASK, Nothing {}).await.unwrap();
+    gate.reached(1).await;
+    for _ in 0..9 {
+        host.advance(Duration::from_secs(300)).await;
+    }
+    gate.open(1);
+    host.run(&id).await;
+    host.advance(Duration::from_secs(300)).await;
+    assert_eq!(customer.call("support", TICKS, Nothing {}).await, Ok(Ok(true)));
+}

@@ -75,6 +75,10 @@ impl ToolServer {
         contract.path = contract.path.with_data(&tool.name);
         contract.action = tool.name.clone();
         contract.approval = self.plan.approvals.get(&tool.name).cloned();
+        contract
+            .approval
+            .iter()
+            .try_for_each(|approval| approval.check_against(&contract.input_schema))?;
         contract.semantic.is_idempotent |= hint("idempotentHint") == Some(true);
         contract.required_scopes =
             self.plan.tool_scopes.get(&tool.name).unwrap_or(&self.plan.scope).clone();

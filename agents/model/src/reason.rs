@@ -7,6 +7,8 @@ use crate::Failure;
 /// A failure's `reason`, where that decides what happens next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
+    /// An agent was too busy to begin a turn.
+    AgentOverloaded,
     /// Nobody decided an approval by its deadline.
     ApprovalExpired,
     /// The recipient of an approval rejected it.
@@ -64,6 +66,7 @@ impl Reason {
     /// As a response spells it.
     pub const fn as_str(self) -> &'static str {
         match self {
+            Self::AgentOverloaded => "agent-overloaded",
             Self::ApprovalExpired => "approval-expired",
             Self::ApprovalRejected => "approval-rejected",
             Self::CallCycle => "call-cycle",

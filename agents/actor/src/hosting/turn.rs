@@ -85,7 +85,7 @@ pub(super) fn too_late() -> Failure {
 pub(super) fn never_began() -> Failure {
     Failure::new(
         503,
-        "agent-overloaded",
+        agtp_model::Reason::AgentOverloaded,
         "the agent did not come to this request in time, so nothing was done; try again",
     )
     .retry_after(1)

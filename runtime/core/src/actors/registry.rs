@@ -112,7 +112,9 @@ where
         };
         if permit.requests_waiting() > waiting_max {
             let explanation = "too many requests are waiting for this agent; try again shortly";
-            return Err(Failure::new(503, "agent-overloaded", explanation).retry_after(1));
+            return Err(
+                Failure::new(503, agtp_model::Reason::AgentOverloaded, explanation).retry_after(1)
+            );
         }
         Ok(permit)
     }

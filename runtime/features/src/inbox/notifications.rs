@@ -150,9 +150,11 @@ pub(crate) fn note_failure(
 ) -> Result<(), Failure> {
     let key = NOTICES.key((agent, id));
     let Some(mut row) = tx.get(&key)? else { return Ok(()) };
-    row.failures += 1;
+    // A run may hold the agent for longer than all the tries take, so a turn that never began is not the last.
+    let is_only_busy = failure.is(agtp_model::Reason::AgentOverloaded);
+    row.failures = row.failures.saturating_add(1);
     if !RetryPolicy::DELIVERY.is_worth_retrying(failure)
-        || row.failures >= tx.limits().delivery_attempts.0.get()
+        || (row.failures >= tx.limits().delivery_attempts.0.get() && !is_only_busy)
     {
         give_up(tx, agent, row, &failure.reason)?;
         return remove(tx, agent, id);

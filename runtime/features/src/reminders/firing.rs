@@ -154,7 +154,9 @@ impl Reminders {
             tracing::warn!(agent = %name, reminder = ?due.name, ?cause, "a reminder cannot fire, and waits until it can");
             return self.replace_if_current(tx, due, Some(due.held()));
         }
-        let failures = due.row.failures + 1;
+        // A run may hold the agent for longer than all the tries take, and that is no failure of this turn.
+        let most = if failure.is(Reason::AgentOverloaded) { TRIES_MAX - 1 } else { TRIES_MAX };
+        let failures = most.min(due.row.failures + 1);
         let tries_again = RetryPolicy::REMINDER.is_worth_retrying(failure) && failures < TRIES_MAX;
         tracing::warn!(agent = %name, reminder = ?due.name, status = failure.status, reason = ?failure.reason, tries_again, "a reminder failed");
         let next = if tries_again {
