@@ -19,6 +19,47 @@ pub struct Approval {
     pub when: Option<Schema>,
 }
 
+impl Approval {
+    /// Refuses a `when` that names a field which the input cannot have. A slip there would let every
+    /// request through.
+    pub fn check_against(&self, input: &Schema) -> Result<(), crate::Invalid> {
+        let is_closed = input.document()["additionalProperties"] == false;
+        let mut parts =
+            Vec::from_iter(self.when.iter().filter(|_| is_closed).map(Schema::document));
+        while let Some(part) = parts.pop() {
+            let listed =
+                part["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+            let required =
+                part["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            if let Some(name) = listed.chain(required).find(|name| !input.declares(name)) {
+                return Err(crate::Invalid::new(format!(
+                    "when names {}, which the input does not have; correct it",
+                    crate::quote(name)
+                )));
+            }
+            let mut keywords = part.as_object().into_iter().flatten();
+            if let Some((name, _)) = keywords.find(|(name, value)| {
+                value.is_object()
+                    && input.declares(name)
+                    && !["properties", "not", "if", "then", "else"].contains(&name.as_str())
+            }) {
+                return Err(crate::Invalid::new(format!(
+                    "when is a JSON Schema, so {} has no effect there; put it under properties",
+                    crate::quote(name)
+                )));
+            }
+            parts.extend(
+                ["allOf", "anyOf", "oneOf"]
+                    .into_iter()
+                    .filter_map(|key| part[key].as_array())
+                    .flatten(),
+            );
+            parts.extend(["not", "if", "then", "else"].into_iter().filter_map(|key| part.get(key)));
+        }
+        Ok(())
+    }
+}
+
 fn schema<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Schema>, D::Error> {
     Schema::new(Value::deserialize(from)?).map(Some).map_err(D::Error::custom)
 }

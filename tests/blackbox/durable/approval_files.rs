@@ -75,6 +75,8 @@ fn a_faulty_approval_table_is_refused_with_its_remedy() {
     for (approval, words) in [
         (json!({"recipent": "reader"}), &["pay.json", "recipient"][..]),
         (json!({"when": {"type": "nothing"}}), &["pay.json", "when"]),
+        (json!({"when": {"anyOf": [{"required": ["valeu"]}]}}), &["pay.json", "valeu"]),
+        (json!({"when": {"value": {"minimum": 5}}}), &["pay.json", "under properties"]),
         (json!({"deadline": "soon"}), &["pay.json", "4h"]),
     ] {
         assert_will_not_serve(&payments(approval), words);

@@ -219,6 +219,9 @@ impl Reader<'_> {
         contract.is_durable = is_durable;
         contract.is_concurrent = is_concurrent;
         contract.approval = approval;
+        if let Some(approval) = &contract.approval {
+            self.check("when", approval.check_against(&contract.input_schema));
+        }
         contract.handler = match handler_source {
             HandlerSource::Function(_) => HandlerType::RegisteredFunction,
             HandlerSource::Recipe(_) => HandlerType::Composition,
