@@ -139,3 +139,44 @@ async fn the_commands_start_list_show_signal_follow_and_cancel() {
     ]);
     assert_eq!(waiting.join().unwrap()["body"], json!([7]));
 }
+
+#[tokio::test]
+async fn a_cancel_waits_for_a_call_that_is_taking_effect() {
+    let Some(desk) = Desk::open("") else { return };
+    desk.model.hold("pay");
+    let paying = json!(["call", "SUBMIT", "/agents/desk2/turns", {"value": [["ask", "pay"]]}]);
+    let id = desk.start(json!([paying, ["step", "next"]])).await;
+    desk.reached("pay", 1).await;
+    desk.cancel("writer", &id).await.ok();
+    desk.model.release("pay");
+    let run = desk.run_when(&id, "cancelled").await;
+    assert_eq!(each(&run["steps"], "status"), json!(["completed", "cancelled"]));
+    assert_eq!(desk.times_asked(["next"]), [0]);
+}
+
+#[tokio::test]
+async fn a_recipes_durable_step_keeps_its_timeout_and_its_durable_undo_cannot_be_stopped() {
+    let playing = |acts: Value| json!({"method": "SUBMIT", "path": "/agents/desk/scripts", "input": {"value": acts}});
+    let undo = playing(json!([["step", "undo"], ["put", "undone", true]]));
+    let steps = [
+        with(playing(json!([])), json!({"undo": undo})),
+        with(playing(json!([["step", "slow"]])), json!({"timeout_seconds": 1})),
+    ];
+    let Some(desk) =
+        Desk::with("", |site| compose(site, json!([{"name": "trip", "steps": steps}])))
+    else {
+        return;
+    };
+    ["slow", "undo"].iter().for_each(|name| desk.model.hold(name));
+    let id =
+        desk.send("writer", &call("SUBMIT", "/trip", json!({})).detach()).await.run_id().unwrap();
+    desk.reached("undo", 1).await;
+    desk.cancel("writer", &id).await.ok();
+    desk.call("registrar", "DEACTIVATE", "/agents/writer", Value::Null).await.ok();
+    desk.model.release("undo");
+    assert_eq!(desk.run_when(&id, "cancelled").await["failure"]["undone"], json!([1]));
+    assert_eq!(
+        desk.send("reader", &script_at("looks", json!([["get", "undone"]]))).await.ok()[0],
+        true
+    );
+}

@@ -88,3 +88,29 @@ async fn a_run_that_calls_its_own_agent_is_refused_and_does_not_hang() {
         assert_says(&desk.play(json!([["try", [again]]])).await.ok()[0], &["CallError", "409"]);
     }
 }
+
+#[tokio::test]
+async fn two_runs_that_call_each_others_agent_do_not_wait_for_ever() {
+    let Some(desk) = Desk::open("") else { return };
+    desk.model.hold("both");
+    let mut ids = Vec::new();
+    for (own, other) in [("desk", "desk2"), ("desk2", "desk")] {
+        let across = json!(["call", "SUBMIT", format!("/agents/{other}/scripts"), {"value": []}]);
+        let acts = json!({"value": [["step", "both"], ["try", [across]]]});
+        let request = call("SUBMIT", &format!("/agents/{own}/scripts"), acts).detach();
+        ids.push(desk.send("writer", &request).await.run_id().unwrap());
+    }
+    desk.reached("both", 2).await;
+    desk.model.release("both");
+    let results = json!([desk.result(&ids[0]).await, desk.result(&ids[1]).await]).to_string();
+    assert_eq!(results.matches("call-cycle").count(), 1, "{results}");
+}
+
+#[tokio::test]
+async fn runs_of_one_agent_all_end_when_only_one_fits_in_memory() {
+    let Some(desk) = Desk::open("[limits]\nrunning_runs = 1") else { return };
+    let acts = json!([["sleep", 0.3], ["append", "log", 1]]);
+    let ids = [desk.start(acts.clone()).await, desk.start(acts).await];
+    desk.result(&ids[0]).await;
+    desk.result(&ids[1]).await;
+}

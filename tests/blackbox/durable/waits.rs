@@ -87,13 +87,16 @@ async fn the_loser_of_a_race_between_waits_is_withdrawn() {
 #[tokio::test]
 async fn a_call_to_another_run_waits_for_its_end() {
     let Some(desk) = Desk::open("") else { return };
-    let inner = json!({"value": [post(1), ["approval"], post(2)]});
+    let inner = json!({"value": [post(1), ["approval"], ["approval"], post(2)]});
     let accepted =
         desk.play(json!([["on_behalf", "SUBMIT", "/agents/desk2/scripts", inner]])).await;
     let id = accepted.run_id().unwrap();
     let desk = desk.restart();
+    let first = desk.run(&id).await["waiting_for"].take();
     desk.decide("operator", &id, "accepted").await.ok();
-    assert_eq!(desk.result(&id).await, json!([[1, "operator", 3]]));
+    until(async || desk.run(&id).await["waiting_for"] != first).await;
+    desk.decide("operator", &id, "accepted").await.ok();
+    assert_eq!(desk.result(&id).await, json!([[1, "operator", "operator", 3]]));
 }
 
 #[tokio::test]

@@ -181,7 +181,7 @@ impl SealPart for Ended {
         };
         tx.put_until(&SUMMARIES.key(id), &summary, tx.now.plus(kept_for.duration()));
         if status != RunStatus::Completed {
-            let children = status::children(tx, id)?;
+            let children = status::cancellable_children(tx, id)?;
             runs.cancel(tx, children, summary.cancelled_by.unwrap_or(summary.agent()))?;
         }
         let Some(parent) = &summary.parent else { return Ok(()) };

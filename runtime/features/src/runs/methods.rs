@@ -101,7 +101,15 @@ impl Runs {
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
         let by = call.caller.key.as_ref().map_or(self.shard.host_id(), |caller| caller.agent);
+        let is_an_operator = Viewer::of(&call).is_operator;
         Ok(self.change(input.run_id, &call, move |runs, tx, run| {
+            if run.is_an_undo && !is_an_operator {
+                return Err(Failure::new(
+                    403,
+                    "not-your-run",
+                    "this run undoes a recipe's step, so only an operator may cancel it",
+                ));
+            }
             // So that a cancel can be repeated.
             if run.status != RunStatus::Cancelled {
                 check_open(&run)?;

@@ -66,6 +66,7 @@ pub struct Runs {
     runtime: Addr<SynthesisRuntime>,
     watchers: Arc<Watchers>,
     first_responses: FirstResponses,
+    waits_for: Arc<durable::WaitsFor>,
     /// Bounds the runs that are in memory. A run that another one has called needs no slot, since its
     /// caller may be holding the last.
     slots: Semaphore,
@@ -97,6 +98,7 @@ impl Runs {
                     .start_actor("synthesis runtime", || SynthesisRuntime::new(this)),
                 watchers: Arc::default(),
                 first_responses: FirstResponses::default(),
+                waits_for: Arc::default(),
                 slots: Semaphore::new(node.limits().running_runs.get()),
                 handlers: watch::Sender::default(),
                 kill_points: KillPoints::default(),

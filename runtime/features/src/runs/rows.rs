@@ -194,6 +194,9 @@ pub(super) struct RunSummary {
     /// The run that called it.
     #[serde(default)]
     pub(super) parent: Option<String>,
+    /// Whether it is a recipe's undo, which only an operator may cancel.
+    #[serde(default)]
+    pub(super) is_an_undo: bool,
     /// The first few things that it waits for.
     #[serde(default)]
     pub(super) waits: Vec<Wait>,
@@ -241,6 +244,11 @@ impl Wait {
 impl RunRow {
     pub(super) fn agent(&self) -> AgentId {
         self.record.agent_id
+    }
+
+    /// Whether it is how a recipe takes back one of its steps.
+    pub(super) fn is_an_undo(&self) -> bool {
+        self.record.step.as_ref().is_some_and(|step| step.undo)
     }
 
     pub(super) fn parent(&self) -> Option<&String> {

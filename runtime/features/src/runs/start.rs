@@ -137,6 +137,7 @@ pub(super) fn store(
         ended_at: None,
         status,
         parent: run.parent().cloned(),
+        is_an_undo: run.is_an_undo(),
         waits: Vec::new(),
         wakes_at: None,
         has_news: false,

@@ -211,6 +211,9 @@ impl Runs {
             self.set_status(tx, &mut summary, status);
             summary.waits = waits;
             summary.wake_at(tx, wakes_at);
+            if summary.waits_for_others() {
+                self.tell_parent(tx, &summary)?;
+            }
         } else {
             self.set_status(tx, &mut summary, RunStatus::Queued);
             self.wake_driver(tx, id);
@@ -253,9 +256,21 @@ impl Runs {
 
     /// Has a run look again at what it waits for. The wake is stored, so a crash does not lose it.
     pub(crate) fn wake(&self, tx: &mut Transaction<'_>, id: &str) -> Result<(), Failure> {
-        let summary = load_open(tx, id)?;
-        summary.into_iter().for_each(|summary| self.wake_and_save(tx, summary));
+        let Some(summary) = load_open(tx, id)? else { return Ok(()) };
+        if summary.status == RunStatus::WaitingForApproval {
+            self.tell_parent(tx, &summary)?;
+        }
+        self.wake_and_save(tx, summary);
         Ok(())
+    }
+
+    /// A run that has called this one shows what this one waits for, and so must look again.
+    fn tell_parent(&self, tx: &mut Transaction<'_>, summary: &RunSummary) -> Result<(), Failure> {
+        summary
+            .parent
+            .iter()
+            .filter(|_| summary.has_waited)
+            .try_for_each(|parent| self.wake(tx, parent))
     }
 
     pub(super) fn wake_and_save(&self, tx: &mut Transaction<'_>, mut summary: RunSummary) {
@@ -290,7 +305,7 @@ impl Runs {
             {
                 summary.cancelled_by = Some(by);
                 self.wake_and_save(tx, summary);
-                ids.extend(children(tx, &id)?);
+                ids.extend(cancellable_children(tx, &id)?);
             }
         }
         Ok(())
@@ -323,8 +338,16 @@ impl Runs {
     }
 }
 
-/// The open runs that a run has called.
-pub(super) fn children(tx: &mut Transaction<'_>, id: &str) -> Result<Vec<String>, StoreError> {
+/// The open runs that a run has called, other than its undos.
+pub(super) fn cancellable_children(
+    tx: &mut Transaction<'_>,
+    id: &str,
+) -> Result<Vec<String>, StoreError> {
     let keys = tx.keys(CHILDREN.under(RunKey::of(id)), usize::MAX)?;
-    Ok(keys.into_iter().map(|(_, child)| child).collect())
+    let mut children = Vec::new();
+    for (_, id) in keys {
+        children
+            .extend(load_open(tx, &id)?.filter(|child| !child.is_an_undo).map(|child| child.id));
+    }
+    Ok(children)
 }

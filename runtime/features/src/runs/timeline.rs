@@ -38,7 +38,7 @@ enum StepStatus {
     Completed,
     Failed,
     Cancelled,
-    /// The run ended without it.
+    /// The handler stopped waiting for it.
     Abandoned,
 }
 
@@ -65,23 +65,30 @@ fn of_handler(
     let mut steps = BTreeMap::new();
     while let Some(entry) = journal.read_next(shard.rows())? {
         match entry.event {
-            Event::Stretch(stretch) => steps.extend(stretch.began.into_iter().map(|begun| {
-                let step = TimelineStep {
-                    number: begun.number,
-                    kind: begun.kind,
-                    name: begun.name,
-                    status: if run.end.is_some() {
-                        StepStatus::Abandoned
-                    } else {
-                        StepStatus::Open
-                    },
-                    started_at: entry.at,
-                    ended_at: None,
-                    audit_id: None,
-                    error: None,
-                };
-                (begun.number, step)
-            })),
+            Event::Stretch(stretch) => {
+                steps.extend(stretch.began.into_iter().map(|begun| {
+                    let step = TimelineStep {
+                        number: begun.number,
+                        kind: begun.kind,
+                        name: begun.name,
+                        status: if run.end.is_some() {
+                            StepStatus::Abandoned
+                        } else {
+                            StepStatus::Open
+                        },
+                        started_at: entry.at,
+                        ended_at: None,
+                        audit_id: None,
+                        error: None,
+                    };
+                    (begun.number, step)
+                }));
+                for number in stretch.abandoned {
+                    let Some(step) = steps.get_mut(&number) else { continue };
+                    step.status = StepStatus::Abandoned;
+                    step.ended_at = Some(entry.at);
+                }
+            }
             Event::Ended(number, outcome) => {
                 let Some(step) = steps.get_mut(&number) else { continue };
                 step.ended_at = Some(entry.at);

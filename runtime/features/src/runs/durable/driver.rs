@@ -128,17 +128,15 @@ impl Driver {
         } else if let Some(reason) = &summary.blocked_reason {
             return Err(Halt::Blocked(reason.clone()));
         }
-        let mut place = match place {
-            None => runs.line_up(&summary).await,
-            place => place,
-        };
-        if let Some(place) = &mut place {
-            self.hold = Some(self.in_line(place).await?.map_err(internal)?);
+        self.wait_for_agent(&summary, place).await?;
+        let mut slot = runs.slots.try_acquire().ok();
+        if slot.is_none() && summary.parent.is_none() {
+            // The runs that have the slots may need this agent before they can end.
+            self.hold = None;
+            slot = self.in_line(runs.slots.acquire()).await?.ok();
+            self.wait_for_agent(&summary, None).await?;
         }
-        let _slot = match summary.parent {
-            None => self.in_line(runs.slots.acquire()).await?.ok(),
-            Some(_) => None,
-        };
+        let _slot = slot;
         self.in_line(runs.node.disk().wait_for_room()).await?;
         self.note_under_way(is_new).await?;
         loop {
@@ -154,6 +152,14 @@ impl Driver {
             let needs_own_process = self.losses >= SHARED_LOSSES_MAX;
             match Box::pin(pass::run(self, run, code, input, needs_own_process)).await {
                 Halt::Again => {}
+                Halt::NoWorker
+                    if runs.summary(&summary.id)?.is_some_and(|run| run.cancelled_by.is_some()) =>
+                {
+                    return Err(Halt::Failed(
+                        run_cancelled(),
+                        Some("no worker could run its clean-up".to_owned()),
+                    ));
+                }
                 Halt::NoWorker => self.in_line(clock.sleep(PAUSE)).await?,
                 Halt::WorkerLost(cause) => {
                     self.losses += 1;
@@ -168,6 +174,22 @@ impl Driver {
                 halt => return Err(halt),
             }
         }
+    }
+
+    /// Takes the agent, if this is a run that keeps it. `place` is its place in line, if it has one yet.
+    async fn wait_for_agent(
+        &mut self,
+        summary: &RunSummary,
+        place: Option<HoldRequest>,
+    ) -> Result<(), Halt> {
+        let place = match place {
+            None => self.runs.line_up(summary).await,
+            place => place,
+        };
+        if let Some(place) = place {
+            self.hold = Some(self.in_line(place).await?.map_err(internal)?);
+        }
+        Ok(())
     }
 
     /// Waits for something that the run needs before its code can run.
@@ -236,7 +258,7 @@ impl Driver {
         if row.has_waited || !(is_new || row.parent().is_some()) {
             handler.waiting.clear();
         }
-        let chain = match &row.chain {
+        let chain = match row.chain.as_ref().filter(|_| !row.is_an_undo()) {
             Some(tokens) => match Box::pin(Chain::verify(shard, tokens.parse()?)).await {
                 Err(failure) if failure.retryable => return Ok(None),
                 verified => Some(verified?),
@@ -369,8 +391,11 @@ impl HandlerEnd {
 
 impl LoadedRun {
     /// Made before each operation. An agent that is suspended or parked may come back, so its runs are
-    /// only blocked.
+    /// only blocked. A recipe's undo goes on whatever has become of its parties.
     pub(super) fn check_authority(&self, runs: &Runs) -> Result<(), Halt> {
+        if self.row.is_an_undo() {
+            return Ok(());
+        }
         let now = runs.node.clock().now();
         let limits = runs.node.limits();
         let view = runs.shard.view();
@@ -402,7 +427,9 @@ impl LoadedRun {
         tx: &mut Transaction<'_>,
         effects: Effects,
     ) -> Result<(), Failure> {
-        self.standing.check(&tx.view, tx.now)?;
+        if !self.row.is_an_undo() {
+            self.standing.check(&tx.view, tx.now)?;
+        }
         if let Some(session) = self.handler.session {
             let space = agtp_core::shard::session_key_space(session);
             if effects.writes.keys().any(|key| key.starts_with(&space)) {

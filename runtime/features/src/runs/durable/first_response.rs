@@ -72,8 +72,11 @@ impl Runs {
         // Half, so that a repeat which comes at once is answered before it gives up.
         let wait = self.node.limits().handler_seconds.duration() / 2;
         let patience = run.parent().is_none().then(|| self.node.clock().instant() + wait);
+        let held = run.handler.as_ref().filter(|_| run.acts && run.parent().is_some());
+        let waiting = held.map(|handler| self.waits_for.add(&handler.waiting, run.agent()));
         let this = Arc::clone(self);
         self.shard.spawn(async move || {
+            let _waiting = waiting;
             let respond = async |receipt: &mut _, parts: &mut _| {
                 first_response.respond(&run, patience, None, false, receipt, parts).await
             };

@@ -46,6 +46,9 @@ pub(in crate::runs) struct Stretch {
     pub(super) now: Timestamp,
     pub(super) seen: Seen,
     pub(in crate::runs) began: Vec<Begun>,
+    /// The operations that the handler has stopped waiting for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(in crate::runs) abandoned: Vec<u32>,
 }
 
 /// An operation that the handler has begun.

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `first_response` | The request that waits for the outcome, or for a 202 |
 //! | `driver` | Holds the agent, makes one pass after another, and seals the end |
+//! | `deadlocks` | Refuses a call that would have two runs wait for each other's agent |
 //! | `pass/` | One pass: replay, and then each operation from its beginning to its end |
 //! | `port` | What the handler sees of the pass |
 //! | `recorder` | What the handler has read and written, so that a replay sees the same |
@@ -15,6 +16,7 @@
 //! | `kill_points` | Crashes that a test asks for |
 
 mod approval;
+mod deadlocks;
 mod driver;
 mod first_response;
 mod journal;
@@ -34,6 +36,7 @@ use agtp_model::{Cost, Digest, Failure};
 
 pub use self::{approval::approval_for, kill_points::KillMoment};
 pub(super) use self::{
+    deadlocks::WaitsFor,
     first_response::FirstResponses,
     journal::{Event, Journal, forget_journal},
     kill_points::KillPoints,
@@ -106,6 +109,10 @@ impl Runs {
             },
             waiting: source.waiting().to_vec(),
         });
+        let needs_its_agent = binding.writes && approval.is_none() && run.parent().is_some();
+        let _waiting = needs_its_agent
+            .then(|| self.waits_for.add(source.waiting(), run.agent()))
+            .transpose()?;
         let route = Route {
             method: contract.method.clone(),
             path: contract.path.as_str().to_owned(),
@@ -138,6 +145,20 @@ impl Runs {
                 now + binding.timeout.unwrap_or(self.node.limits().handler_seconds.duration());
             Some(granted.time_limit.deadline().map_or(own, |outer| outer.min(own)))
         };
-        first_response.respond(&run, patience, request.stream, true, receipt, parts).await
+        // A recipe's step must not go on past its timeout, so its run is cancelled then.
+        let cancel_at_deadline = async {
+            if let Some(deadline) = granted.time_limit.deadline().filter(|_| patience.is_none()) {
+                self.node.clock().sleep_until(deadline).await;
+                // A store that has failed stops the host.
+                let _ = self
+                    .shard
+                    .transaction(|tx| self.cancel(tx, vec![run.id.clone()], run.owner.agent));
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            response = first_response.respond(&run, patience, request.stream, true, receipt, parts) => response,
+            never = cancel_at_deadline => never,
+        }
     }
 }

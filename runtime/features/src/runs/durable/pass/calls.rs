@@ -41,6 +41,7 @@ impl Pass<'_> {
         let traceparent = open.span.as_ref().and_then(|span| span.traceparent.clone());
         let call = RunCall { port: Arc::clone(&self.port), number, outbound, traceparent, waiting };
         let is_resumed = open.is_resumed;
+        open.is_in_flight = true;
         let slots = Arc::clone(&self.call_slots);
         self.port.shared.lock().running.insert(number, 0);
         self.runs.shard.spawn_here(async move {
@@ -52,6 +53,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn finish_call(&mut self, number: u32, outcome: CallOutcome) {
+        let is_being_cancelled = self.has_a_cancel_to_deliver();
         let Some(open) = self.open.get_mut(&number).filter(|open| open.outcome.is_none()) else {
             return;
         };
@@ -68,6 +70,17 @@ impl Pass<'_> {
                 self.port.shared.lock().running.remove(&number);
                 self.waiting.insert(number);
                 self.to_check.insert(number);
+            }
+            // The run that it called was cancelled with this one, so this is cancelled next.
+            None if is_being_cancelled
+                && outcome
+                    .result
+                    .as_ref()
+                    .is_err_and(|failure| failure.is(agtp_model::Reason::RunCancelled)) =>
+            {
+                open.is_in_flight = false;
+                self.waiting.remove(&number);
+                self.port.shared.lock().running.remove(&number);
             }
             // It has ended with no outcome, so it was erased.
             Some(_) => self.settle(number, OperationOutcome::Failure(not_found())),

@@ -104,7 +104,12 @@ impl Pass<'_> {
             let mut shared = self.port.shared.lock();
             shared.notified = 0;
             let seen = shared.recorder.take_stretch(&effects);
-            let stretch = Stretch { now: shared.now, seen, began: std::mem::take(&mut self.new) };
+            let stretch = Stretch {
+                now: shared.now,
+                seen,
+                began: std::mem::take(&mut self.new),
+                abandoned: std::mem::take(&mut self.abandoned),
+            };
             (
                 stretch,
                 shared.costs.remove(&None),
@@ -112,7 +117,12 @@ impl Pass<'_> {
                 shared.operations,
             )
         };
-        if stretch.began.is_empty() && stretch.seen.is_empty() && cost.is_none() && !has_streamed {
+        if stretch.began.is_empty()
+            && stretch.abandoned.is_empty()
+            && stretch.seen.is_empty()
+            && cost.is_none()
+            && !has_streamed
+        {
             return Ok(false);
         }
         self.run.check_authority(&self.runs)?;

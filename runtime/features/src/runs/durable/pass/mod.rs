@@ -50,6 +50,8 @@ struct Pass<'a> {
     open: BTreeMap<u32, Open>,
     /// Those that the live stretch has begun.
     new: Vec<Begun>,
+    /// Those that it has stopped waiting for.
+    abandoned: Vec<u32>,
     /// Those that are stored, and have yet to be set going.
     to_activate: VecDeque<u32>,
     /// The steps that are to be run, for the first time or again.
@@ -120,6 +122,7 @@ pub(super) async fn run(
         replay: None,
         open: BTreeMap::new(),
         new: Vec::new(),
+        abandoned: Vec::new(),
         to_activate: VecDeque::new(),
         to_start: Vec::new(),
         settled: VecDeque::new(),
@@ -246,6 +249,10 @@ impl Pass<'_> {
             (std::mem::take(&mut shared.commands), shared.halt.take())
         };
         for command in commands {
+            // The handler's own time begins again, whatever its step or its wait has taken.
+            if matches!(command, Command::FinishStep(..) | Command::Abandon(_)) {
+                self.busy_since = self.runs.node.clock().instant();
+            }
             match command {
                 Command::Begin(number, operation) => self.begin_operation(number, operation)?,
                 Command::FinishStep(number, attempt, outcome) => {
@@ -287,7 +294,7 @@ impl Pass<'_> {
         self.withdraw_abandoned()?;
         self.cancel_if_requested();
         if !is_stopping {
-            if let Some(number) = self.to_activate.pop_front() {
+            if let Some(number) = self.next_to_activate() {
                 return self.activate(number).await.map(|()| None);
             } else if !self.to_start.is_empty() {
                 return self.start_steps().await.map(|()| None);
@@ -334,7 +341,16 @@ impl Pass<'_> {
     }
 
     fn time_left_in_stretch(&self) -> Result<Duration, Halt> {
-        let busy_for = self.runs.node.clock().instant() - self.busy_since;
+        let clock = self.runs.node.clock();
+        // A step that blocks keeps its handler from asking for the next event, and has its own timeout.
+        let running = Vec::from_iter(self.port.shared.lock().running.keys().copied());
+        let last_due = running.iter().filter_map(|number| self.open.get(number)?.due).max();
+        if let Some(left) =
+            last_due.map(|due| due.since(clock.now())).filter(|left| !left.is_zero())
+        {
+            return Ok(left);
+        }
+        let busy_for = clock.instant() - self.busy_since;
         self.stretch_time.checked_sub(busy_for).filter(|left| !left.is_zero()).ok_or_else(|| {
             let explanation = format!(
                 "the handler ran for {:?} outside any step; put slow work in a step, or raise timeout_seconds",

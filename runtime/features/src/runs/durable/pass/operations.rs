@@ -28,6 +28,8 @@ pub(super) struct Open {
     pub(super) begun: Begun,
     /// Whether an earlier pass began it, and so may have done its work.
     pub(super) is_resumed: bool,
+    /// Whether it is a call that may be taking effect. A cancel waits for its outcome.
+    pub(super) is_in_flight: bool,
     pub(super) attempts: u32,
     /// Its place in the timers.
     pub(super) due: Option<Timestamp>,
@@ -56,6 +58,7 @@ impl Pass<'_> {
         }
         let begun = stored.unwrap_or(asked);
         let open = Open {
+            is_in_flight: is_resumed && begun.kind == StepKind::Call,
             operation,
             begun,
             is_resumed,
@@ -211,7 +214,7 @@ impl Pass<'_> {
 
     /// Ends every operation whose outcome is not known yet. If there is none, the next one is cancelled.
     pub(super) fn cancel_if_requested(&mut self) {
-        if !self.is_cancel_requested || self.cancelled_through.is_some() {
+        if !self.has_a_cancel_to_deliver() || self.has_a_call_in_flight() {
             return;
         }
         let through = self.open.keys().next_back().copied().unwrap_or(0);
@@ -220,6 +223,25 @@ impl Pass<'_> {
             self.cancelled_through = Some(through);
             self.settle(number, OperationOutcome::Cancelled(through));
         }
+    }
+
+    pub(super) fn has_a_cancel_to_deliver(&self) -> bool {
+        self.is_cancel_requested && self.cancelled_through.is_none()
+    }
+
+    /// A handler that cleans up must know what its calls have done, so it hears of those first.
+    fn has_a_call_in_flight(&self) -> bool {
+        self.open.values().any(|open| open.is_in_flight)
+    }
+
+    /// The next operation to set going. While a cancel waits for calls, nothing new begins.
+    pub(super) fn next_to_activate(&mut self) -> Option<u32> {
+        if !self.has_a_cancel_to_deliver() {
+            return self.to_activate.pop_front();
+        }
+        let is_in_flight = |number| self.open.get(number).is_some_and(|open| open.is_in_flight);
+        let place = self.to_activate.iter().position(is_in_flight)?;
+        self.to_activate.remove(place)
     }
 
     /// Notes an operation's outcome, to be stored in its turn.
@@ -233,6 +255,8 @@ impl Pass<'_> {
 
     pub(super) fn abandon(&mut self, number: u32) {
         let abandoned = self.close(number);
+        self.abandoned
+            .extend(abandoned.is_some().then_some(number).filter(|_| self.replay.is_none()));
         self.to_withdraw.extend(abandoned.and_then(|open| open.begun.escalation));
     }
 

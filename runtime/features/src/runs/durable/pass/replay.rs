@@ -60,7 +60,9 @@ impl Pass<'_> {
         Err(Halt::Blocked(match replay.expected.pop_front() {
             Some(stored) if stored.is_same_as(asked) => return Ok(Some(stored)),
             Some(stored) if (stored.kind, &stored.name) == (asked.kind, &asked.name) => {
-                format!("operation {number} is {stored}, and the handler now gives it other input")
+                format!(
+                    "operation {number} is {stored}, and the handler now gives it other input; take what varies, such as the time, from a step"
+                )
             }
             Some(stored) => format!(
                 "the journal has {stored} as operation {number}, and the handler now asks for {asked}"
