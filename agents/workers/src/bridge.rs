@@ -31,6 +31,9 @@ const PATIENCE: Duration = Duration::from_millis(25);
 /// Operations of one turn that may be under way at once.
 const OPERATIONS_MAX: usize = 64;
 
+/// The same in a shared worker, where a turn that stopped reading would hold up all the others. It is
+/// more than a worker has threads.
+const SHARED_OPERATIONS_MAX: usize = 2048;
 const FAILURES_KEPT_MAX: usize = 256;
 
 static REQUESTS: AtomicU64 = AtomicU64::new(1);
@@ -49,6 +52,10 @@ pub(crate) async fn run(
     let run = call_of(cx).port.run();
     let mut run_operations = RunOperations::default();
     let mut under_way = FuturesUnordered::new();
+    let operations_max = match to_worker {
+        ToWorker::Own(_) => OPERATIONS_MAX,
+        ToWorker::Shared(_) => SHARED_OPERATIONS_MAX,
+    };
     // The latest failures, by the id or the number of their operation.
     let mut failures = VecDeque::new();
     loop {
@@ -62,7 +69,7 @@ pub(crate) async fn run(
                 failures.drain(..failures.len().saturating_sub(FAILURES_KEPT_MAX));
                 to_worker.send(result)?;
             }
-            frame = from_worker.recv(), if under_way.len() < OPERATIONS_MAX => {
+            frame = from_worker.recv(), if under_way.len() < operations_max => {
                 let frame = frame.unwrap_or(Err("it has gone, or the host is stopping".to_owned()));
                 let frame = frame.map_err(|cause| Fault::WorkerLost(format!("its worker was lost: {cause}")))?;
                 let is_ours = frame["request_id"] == request_id;

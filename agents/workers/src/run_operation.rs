@@ -29,12 +29,12 @@ enum Begin {
     },
     Call(Call),
     Sleep {
-        seconds: f64,
+        seconds: Value,
     },
     Approval(Escalation),
     Signal {
         name: String,
-        timeout: Option<f64>,
+        timeout: Option<Value>,
     },
     /// Stands for one that held a value which the host refuses.
     Invalid {
@@ -132,8 +132,12 @@ impl From<Blame> for Fault {
 
 fn operation(begin: Begin) -> Result<Operation, String> {
     // A time that has passed already is no wait.
-    let time =
-        |seconds: f64| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX);
+    let time = |given: Value| match given.as_f64() {
+        Some(seconds) => Ok(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)),
+        None => Period::try_from(given)
+            .map(Period::get)
+            .map_err(|cause| format!("the time of a wait: {cause}")),
+    };
     Ok(match begin {
         Begin::Step { name, timeout, retries, at_most_once } => {
             let step = Step::named(name).retries(retries);
@@ -144,9 +148,11 @@ fn operation(begin: Begin) -> Result<Operation, String> {
             let path = fill_path(&path, &mut input).map_err(|cause| cause.to_string())?;
             Operation::Call(Outbound { method, path, input, on_behalf, scope })
         }
-        Begin::Sleep { seconds } => Operation::Sleep(time(seconds)),
+        Begin::Sleep { seconds } => Operation::Sleep(time(seconds)?),
         Begin::Approval(escalation) => Operation::Approval(escalation),
-        Begin::Signal { name, timeout } => Operation::Signal { name, timeout: timeout.map(time) },
+        Begin::Signal { name, timeout } => {
+            Operation::Signal { name, timeout: timeout.map(time).transpose()? }
+        }
         Begin::Invalid { message } => return Err(message),
     })
 }

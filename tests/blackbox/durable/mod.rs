@@ -1,6 +1,7 @@
 //! Durable Python handlers, in real workers. Each test gives `handlers/scripts.py` a script.
 
 mod approval_files;
+mod asyncio;
 mod bad_code;
 mod callers;
 mod records;

@@ -4,8 +4,9 @@ import asyncio
 import os
 import socket
 import time
+import urllib.error
 
-from agtp_host import Cancelled, Refusal, Rejected
+from agtp_host import Cancelled, Refusal, Rejected, StateError
 
 
 class OutOfInk(Exception):
@@ -20,10 +21,17 @@ async def perform(cx, script):
     return [await globals()[f"act_{name}"](cx, *arguments) for name, *arguments in script]
 
 
+def key_of(cx):
+    try:
+        return cx.step_key
+    except StateError:
+        return None
+
+
 async def ask(cx, name):
     reader, writer = await asyncio.open_connection("127.0.0.1", cx.settings["model"])
     try:
-        writer.write(f"{name} {cx.step_key}\n".encode())
+        writer.write(f"{name} {key_of(cx)}\n".encode())
         return int(await reader.readline())
     finally:
         writer.close()
@@ -31,7 +39,7 @@ async def ask(cx, name):
 
 def ask_and_block(cx, name):
     with socket.create_connection(("127.0.0.1", cx.settings["model"])) as connection:
-        connection.sendall(f"{name} {cx.step_key}\n".encode())
+        connection.sendall(f"{name} {key_of(cx)}\n".encode())
         return int(connection.makefile().readline())
 
 
@@ -167,3 +175,50 @@ async def act_exit_if(cx, file):
 
 async def act_hang(cx):
     time.sleep(600)
+
+
+async def act_as_completed(cx, *names):
+    async def one(name):
+        return name, await cx.step("same", lambda: f"of {name}")
+
+    # So that another pass makes these coroutines at other addresses.
+    spare = [one("") for _ in range(os.getpid() % 7)]
+    work = [one(name) for name in names]
+    for each in spare:
+        each.close()
+    return dict([await each for each in asyncio.as_completed(work)])
+
+
+async def act_all(cx, *scripts):
+    return await asyncio.gather(*(perform(cx, script) for script in scripts))
+
+
+async def act_wait_for(cx, seconds, script):
+    try:
+        return await asyncio.wait_for(perform(cx, script), seconds)
+    except asyncio.TimeoutError:
+        return "too late"
+
+
+async def act_doze(cx, seconds):
+    await asyncio.sleep(seconds)
+
+
+async def act_forget_await(cx):
+    cx.approval("scope_limit", "a refund")
+
+
+async def act_catch(cx, what):
+    def fail():
+        if what == "http":
+            raise urllib.error.HTTPError("url", 429, "Too Many Requests", {}, None)
+        return open("/missing") if what == "file" else next(iter(()))
+
+    try:
+        await cx.step("fail", fail)
+    except urllib.error.HTTPError as error:
+        return [error.code, str(error)]
+    except FileNotFoundError as error:
+        return error.filename
+    except RuntimeError as error:
+        return str(error)

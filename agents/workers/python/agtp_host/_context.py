@@ -191,9 +191,7 @@ class Context(Calls):
         """
         if current_step.get():
             return datetime.now(timezone.utc)
-        # Python 3.10 reads no `Z`, and only fractions of 3 or 6 digits.
-        whole, _, fraction = self._host.now.removesuffix("Z").partition(".")
-        return datetime.fromisoformat(f"{whole}.{fraction:0<6.6}+00:00")
+        return parse_time(self._host.now)
 
     @property
     def traceparent(self) -> str | None:
@@ -202,10 +200,11 @@ class Context(Calls):
         return step.traceparent if step else self._traceparent
 
     @property
-    def step_key(self) -> str | None:
+    def step_key(self) -> str:
         """Inside a step: a key for an outside API, the same each time that this step runs."""
-        step = current_step.get()
-        return step.key if step else None
+        if step := current_step.get():
+            return step.key
+        raise StateError("each step has its own step_key; read it inside the step's function")
 
     def random(self) -> float:
         """A random number from 0 up to 1. A replay gets the same one."""
@@ -233,6 +232,7 @@ class Context(Calls):
         timeout: float | timedelta | str = 600,
         retries: int = 0,
         at_most_once: bool = False,
+        **others: None,
     ) -> Any:
         """Runs `function(*args)`, plain or async, and stores its JSON result or its exception.
 
@@ -240,14 +240,18 @@ class Context(Calls):
         `step_key`, or with `at_most_once` raises OutcomeUnknown. Past `timeout` it raises
         TimeoutError.
         """
+        if others:
+            raise TypeError(
+                f"a step has no option {min(others)}; for keywords, use functools.partial"
+            )
         if not callable(function):
             raise TypeError("a step takes a function and its arguments: cx.step(name, f, a, b)")
         step = {"kind": "step", "name": name, "retries": retries, "at_most_once": at_most_once}
         return await self._perform({**step, "timeout": _span(timeout)}, partial(function, *args))
 
-    async def sleep(self, seconds: float | timedelta) -> None:
+    async def sleep(self, seconds: float | timedelta | str) -> None:
         """Waits, through any restarts. The agent and the worker are free meanwhile."""
-        await self._perform({"kind": "sleep", "seconds": _seconds(seconds)})
+        await self._perform({"kind": "sleep", "seconds": _span(seconds)})
 
     async def approval(
         self,
@@ -267,9 +271,9 @@ class Context(Calls):
             await self._perform({"kind": "approval", **case, "deadline": _moment(deadline)})
         )
 
-    async def signal(self, name: str, timeout: float | timedelta | None = None) -> Any:
+    async def signal(self, name: str, timeout: float | timedelta | str | None = None) -> Any:
         """The content of the next signal of this name. Past `timeout` it raises TimeoutError."""
-        return await self._perform({"kind": "signal", "name": name, "timeout": _seconds(timeout)})
+        return await self._perform({"kind": "signal", "name": name, "timeout": _span(timeout)})
 
     def remind(
         self,
@@ -329,7 +333,7 @@ class Context(Calls):
 
     async def astream(self, chunk: Any) -> bool:
         """Like `stream`. While the caller is slow to read, it holds up no other handler."""
-        return bool(await self._host.aoperate(_for_step({"op": "stream", "chunk": chunk})))
+        return bool(await self._aoperate({"op": "stream", "chunk": chunk}))
 
     def spend(self, cost: str) -> None:
         """Reports a cost, such as `tokens=120`. Past the budget, the turn fails with 456."""
@@ -346,7 +350,19 @@ class Context(Calls):
 
     async def asettle(self) -> None:
         """Like `settle`, for an `async def` handler."""
-        await self._host.aoperate({"op": "settle"})
+        await self._aoperate({"op": "settle"})
+
+    async def _aoperate(self, operation: Frame) -> Any:
+        # The host answers a run at once. If other tasks ran meanwhile, a replay could differ.
+        if self._run_id and not current_step.get():
+            return self._operate(operation)
+        return await self._host.aoperate(_for_step(operation))
+
+
+def parse_time(text: str) -> datetime:
+    # Python 3.10 reads no `Z`, and only fractions of 3 or 6 digits.
+    whole, _, fraction = text.removesuffix("Z").partition(".")
+    return datetime.fromisoformat(f"{whole}.{fraction:0<6.6}+00:00")
 
 
 def _for_step(operation: Frame) -> Frame:

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -80,36 +81,54 @@ def blamed_operation(error: BaseException) -> dict[str, int] | None:
 
 
 def to_data(error: BaseException, is_json: Any) -> dict[str, Any]:
-    """What is stored of a step's exception: its classes, and those of its values that are JSON."""
+    """What is stored of a step's exception: its classes, its text, and its values that are JSON."""
     values = {name: value for name, value in vars(error).items() if not name.startswith("_agtp")}
+    if isinstance(error, OSError):
+        built_in = ((name, getattr(error, name)) for name in ("errno", "strerror", "filename"))
+        values |= {name: value for name, value in built_in if value is not None}
     return {
         "classes": [[cls.__module__, cls.__qualname__] for cls in type(error).__mro__[:-2]],
-        "args": error.args if is_json(error.args) else [str(error)],
+        "text": str(error).encode(errors="replace").decode(),
+        "args": error.args if is_json(error.args) else [],
         "attributes": {name: value for name, value in values.items() if is_json(value)},
     }
 
 
 def from_data(raised: dict[str, Any]) -> Exception:
-    """A step's exception again, as the nearest of its classes that can be rebuilt."""
+    """A step's exception again, as the nearest of its classes that can be found by name."""
     data = raised["data"] or {}
     for module, name in data.get("classes", []):
-        try:
-            cls: Any = reduce(
-                getattr,
-                name.split("."),
-                sys.modules.get(module) or __import__(module, fromlist=["_"]),
-            )
-            if not issubclass(cls, Exception) or cls is Exception and len(data["classes"]) > 1:
-                continue
-            try:
-                error: Exception = cls(*data["args"])
-            except Exception:
-                error = cls.__new__(cls)
-            error.args = tuple(data["args"])
-            vars(error).update(data["attributes"])
-            # Some classes are of no use without values that could not be stored.
-            str(error), traceback.format_exception(error)
-            return error
-        except Exception:
-            continue
+        with suppress(Exception):
+            found = sys.modules.get(module) or __import__(module, fromlist=["_"])
+            cls: Any = reduce(getattr, name.split("."), found)
+            if issubclass(cls, Exception) and (cls is not Exception or len(data["classes"]) == 1):
+                return _rebuild(cls, data)
     return StepError(raised["message"])
+
+
+def _rebuild(cls: Any, data: dict[str, Any]) -> Exception:
+    def fill(error: Exception) -> Exception:
+        error.args = tuple(data["args"])
+        for name, value in data["attributes"].items():
+            with suppress(AttributeError):
+                setattr(error, name, value)
+        return error
+
+    with suppress(Exception):
+        error = fill(cls(*data["args"]))
+        if str(error) == data["text"] and traceback.format_exception(error):
+            return error
+
+    # Some classes cannot even print themselves without the values that were not stored.
+    def missing(_: object, name: str) -> None:
+        raise AttributeError(
+            f"{name} is not JSON, so a step's exception loses it; use it in the step"
+        )
+
+    members = {
+        "__str__": lambda _: data["text"],
+        "__getattr__": missing,
+        "__module__": cls.__module__,
+    }
+    stand_in: Any = type(cls.__name__, (cls,), members)
+    return fill(stand_in.__new__(stand_in))

@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 
 from ._channel import Channel
 from ._context import Context, Frame
-from ._run import Run, replayed_run
+from ._replayable import NumberedTask
+from ._run import Run, error_of, replayed_run
 from ._running import Handler, Version, arun
 from ._turn import Turn
 
@@ -49,11 +50,47 @@ class Loop(asyncio.SelectorEventLoop):
         return handle
 
     def create_task(self, coro: Any, **options: Any) -> Any:
-        task = super().create_task(coro, **options)
+        context = options.get("context")
+        if run := (replayed_run.get() if context is None else context.get(replayed_run)):
+            task: Any = NumberedTask(next(run.task_numbers), coro, loop=self, **options)
+        else:
+            task = super().create_task(coro, **options)
         if turn := _owner.get():
             turn.tasks.add(task)
             task.add_done_callback(turn.tasks.discard, context=self._plain)
         return task
+
+    def time(self) -> float:
+        """For a durable handler's own code, the time of its run's last event."""
+        run = replayed_run.get()
+        return run.now().timestamp() if run else super().time()
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        """A durable handler's timers are sleeps of its run, so they fire alike in a replay."""
+        run = replayed_run.get()
+        if run is None:
+            return super().call_at(when, callback, *args, context=context)
+        handle = _DurableTimer(when, callback, args, self, context)
+        seconds = round(when - self.time(), 6)
+
+        def on_end(outcome: Frame) -> None:
+            if "value" in outcome:
+                self.call_soon(handle.fire)
+            elif _is_a_sleep(callback) and not args[0].done():
+                args[0].set_exception(error_of(outcome, is_a_call=False))
+            elif "cancelled" in outcome:
+                # A run that has been cancelled may not wait, but its clean-up keeps its timeouts.
+                self._plain.run(self.call_later, seconds, handle.fire)
+
+        handle.take_back = run.set_timer(min(seconds, 1e12), on_end)
+        return handle
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        future = super().run_in_executor(executor, func, *args)
+        if run := replayed_run.get():
+            run.threads += 1
+            future.add_done_callback(lambda _: setattr(run, "threads", run.threads - 1))
+        return future
 
     def later(self, callback: Callable[[], object]) -> None:
         """Runs a callback of the worker's own, after all that are ready now."""
@@ -92,7 +129,10 @@ class Loop(asyncio.SelectorEventLoop):
         """Runs a coroutine of a turn that has this worker to itself."""
         task = self._start(turn, request, coroutine)
         try:
-            return self.run_until_complete(task)
+            output = self.run_until_complete(task)
+            if turn.run:
+                turn.run.check_awaited()
+            return output
         finally:
             # They would otherwise go on during the next turn, which may be another agent's.
             if turn.run:
@@ -120,7 +160,7 @@ class Loop(asyncio.SelectorEventLoop):
         def start() -> Any:
             _owner.set(turn)
             if "run" in request:
-                turn.run = Run(self, turn)
+                turn.run = Run(self, turn, request["run"]["seed"])
                 replayed_run.set(turn.run)
             return self.create_task(coroutine)
 
@@ -132,6 +172,8 @@ class Loop(asyncio.SelectorEventLoop):
         output, error = None, None
         try:
             output = await arun(*self._handler_of(request), Context(request, turn))
+            if turn.run:
+                turn.run.check_awaited()
         except BaseException as raised:
             error = raised
         if self._turns.get(turn.id) is turn:
@@ -187,6 +229,23 @@ class Loop(asyncio.SelectorEventLoop):
     def _flush(self) -> None:
         self._will_flush = False
         self._channel.flush()
+
+
+class _DurableTimer(asyncio.TimerHandle):
+    take_back: Callable[[], None]
+
+    def fire(self) -> None:
+        if not self.cancelled():
+            self._run()
+
+    def cancel(self) -> None:
+        self.take_back()
+        super().cancel()
+
+
+def _is_a_sleep(callback: Any) -> bool:
+    """Whether a timer is that of `asyncio.sleep`, whose first argument is its future."""
+    return getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
 
 
 _main_context = contextvars.copy_context()

@@ -56,8 +56,13 @@ def register(channel: Channel) -> dict[str, Bound]:
     channel.send({"type": "hello", "gateway_versions": ["1.0"], "module": module})
     channel.receive()
     errors: list[Frame] = []
+    endpoints = channel.receive()["endpoints"]
+    if any(endpoint["durable"] for endpoint in endpoints):
+        from ._replayable import prepare_for_runs  # It needs asyncio, which is slow to import.
+
+        prepare_for_runs()
     try:
-        handlers, ok = bind(channel.receive()["endpoints"], errors), True
+        handlers, ok = bind(endpoints, errors), True
     except BrokenModule as error:
         handlers, ok = {}, False
         errors = [{"endpoint": "", "reason": "broken", "detail": str(error)}]

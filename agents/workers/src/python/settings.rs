@@ -7,13 +7,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 const BOOTSTRAP: &str = include_str!("bootstrap.py");
-const PACKAGE: [(&str, &str); 11] = [
+const PACKAGE: [(&str, &str); 12] = [
     ("agtp_host", include_str!("../../python/agtp_host/__init__.py")),
     ("agtp_host._channel", include_str!("../../python/agtp_host/_channel.py")),
     ("agtp_host._context", include_str!("../../python/agtp_host/_context.py")),
     ("agtp_host._errors", include_str!("../../python/agtp_host/_errors.py")),
     ("agtp_host._loading", include_str!("../../python/agtp_host/_loading.py")),
     ("agtp_host._loop", include_str!("../../python/agtp_host/_loop.py")),
+    ("agtp_host._replayable", include_str!("../../python/agtp_host/_replayable.py")),
     ("agtp_host._run", include_str!("../../python/agtp_host/_run.py")),
     ("agtp_host._running", include_str!("../../python/agtp_host/_running.py")),
     ("agtp_host._turn", include_str!("../../python/agtp_host/_turn.py")),
