@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use crate::{
     CallError, Context, DeclaredError, Endpoint,
-    declared_error::snake_case,
     outbound::Outbound,
     run_error::run_cancelled,
     run_port::{Operation, OperationOutcome},
@@ -30,6 +29,17 @@ impl Context {
         input: I,
     ) -> Result<Result<O, E>, CallError> {
         self.as_itself().call(agent, endpoint, input).await
+    }
+
+    /// Like [`call`](Self::call), with one `Result`. [`CallError::declared`] tells the endpoint's own
+    /// errors from the others.
+    pub async fn ask<I: Serialize, O: DeserializeOwned, E: DeclaredError>(
+        &self,
+        agent: &str,
+        endpoint: Endpoint<I, O, E>,
+        input: I,
+    ) -> Result<O, CallError> {
+        self.as_itself().ask(agent, endpoint, input).await
     }
 
     /// For calls as this agent that claim less than its grant, or that have no types.
@@ -60,6 +70,17 @@ impl Caller<'_> {
     ) -> Result<Result<O, E>, CallError> {
         let (path, input) = endpoint.request(agent, input)?;
         endpoint.outcome_of(self.send(endpoint.method, &path, input).await)
+    }
+
+    /// Like [`call`](Self::call), with one `Result`.
+    pub async fn ask<I: Serialize, O: DeserializeOwned, E: DeclaredError>(
+        &self,
+        agent: &str,
+        endpoint: Endpoint<I, O, E>,
+        input: I,
+    ) -> Result<O, CallError> {
+        let (path, input) = endpoint.request(agent, input)?;
+        endpoint.output_of(self.send(endpoint.method, &path, input).await?)
     }
 
     /// Calls any path with any JSON. A `{name}` segment is filled from the input's field.
@@ -102,20 +123,22 @@ impl<I, O: DeserializeOwned, E: DeclaredError> Endpoint<I, O, E> {
     #[doc(hidden)]
     pub fn outcome_of(&self, answer: Result<Value, CallError>) -> Result<Result<O, E>, CallError> {
         match answer {
-            Ok(output) => Ok(Ok(serde_json::from_value(output).map_err(|cause| {
-                Failure::new(
-                    500,
-                    "unexpected-output",
-                    format!("the output does not fit its type: {cause}"),
-                )
-            })?)),
-            Err(error) => {
-                let is_named = |declared: &&E| {
-                    error.status() == 422 && snake_case(declared.name()) == error.reason()
-                };
-                E::ALL.iter().find(is_named).copied().map(Err).ok_or(error)
-            }
+            Ok(output) => self.output_of(output).map(Ok),
+            Err(error) => error.declared().map(Err).ok_or(error),
         }
+    }
+
+    /// Reads the body of a success.
+    #[doc(hidden)]
+    pub fn output_of(&self, body: Value) -> Result<O, CallError> {
+        serde_json::from_value(body).map_err(|cause| {
+            Failure::new(
+                500,
+                "unexpected-output",
+                format!("the output does not fit its type: {cause}"),
+            )
+            .into()
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use agtp_model::{Failure, Invalid, Reason};
 
-use crate::fault::Fault;
+use crate::{DeclaredError, declared_error::snake_case, fault::Fault};
 
 /// A call that was refused, or failed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -21,6 +21,13 @@ impl CallError {
     /// Its reason, such as `scope-exceeded`.
     pub fn reason(&self) -> &str {
         &self.failure.reason
+    }
+
+    /// The error of the endpoint's own that this is, if it is one of `E`.
+    pub fn declared<E: DeclaredError>(&self) -> Option<E> {
+        let is_named =
+            |declared: &&E| self.status() == 422 && snake_case(declared.name()) == self.reason();
+        E::ALL.iter().find(is_named).copied()
     }
 
     /// Whether a run was cancelled: the handler's own, or the one that it called.

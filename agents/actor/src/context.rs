@@ -17,7 +17,7 @@ use crate::{
     effects::{Effects, Message, OutboundMessage},
     lane::Lane,
     operations::{Awaited, Operations},
-    port::Port,
+    port::{LogLevel, Port},
     reminder::{Reminder, ReminderChanges},
     run_port::Operation,
 };
@@ -83,6 +83,17 @@ impl Context {
     /// The agent that is answering.
     pub fn agent_id(&self) -> AgentId {
         self.call.agent_id
+    }
+
+    /// That agent's name on this host.
+    pub fn agent_name(&self) -> &str {
+        self.call.port.agent_name()
+    }
+
+    /// Writes to the operator's log, with the agent's name and the Audit-ID of the turn's record. A
+    /// run's replay writes nothing again.
+    pub fn log(&self, text: impl std::fmt::Display) {
+        self.call.port.log(LogLevel::Info, &text.to_string());
     }
 
     /// Who is calling, how that was proven, and with what scope.

@@ -8,8 +8,25 @@ use serde_json::Value;
 
 use crate::{effects::OutboundMessage, outbound::Outbound, run_port::RunPort};
 
+/// How much a line of a handler's log matters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogLevel {
+    /// It was printed on standard output.
+    Info,
+    /// It was printed on standard error.
+    Warn,
+    /// It is part of the traceback of a failure.
+    Error,
+}
+
 /// One turn's way out to its host. It has the turn's identity, and no other.
 pub trait Port: Send + Sync {
+    /// The name of the agent that answers.
+    fn agent_name(&self) -> &str;
+
+    /// Adds to the operator's log, as this turn's.
+    fn log(&self, level: LogLevel, text: &str);
+
     /// The host's time.
     fn now(&self) -> Timestamp;
 

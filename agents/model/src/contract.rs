@@ -42,6 +42,21 @@ pub struct Semantic {
     pub is_idempotent: bool,
 }
 
+impl Semantic {
+    /// What can be said of an endpoint whose author gives only a description and an impact.
+    pub fn implied(description: &str, capability: Category, impact: Impact) -> Self {
+        Self {
+            intent: description.to_owned(),
+            actor: "agent".to_owned(),
+            outcome: description.to_owned(),
+            capability,
+            confidence: 1.0,
+            impact,
+            is_idempotent: impact == Impact::Informational,
+        }
+    }
+}
+
 /// How an endpoint is realized.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -190,15 +205,7 @@ impl Contract {
         if method == "PURCHASE" && !input_schema.declares("principal_id") {
             input_schema = with_principal(&input_schema)?;
         }
-        let semantic = Semantic {
-            intent: description.to_owned(),
-            actor: "agent".to_owned(),
-            outcome: description.to_owned(),
-            capability,
-            confidence: 1.0,
-            impact,
-            is_idempotent: impact == Impact::Informational,
-        };
+        let semantic = Semantic::implied(description, capability, impact);
         Ok(Self {
             method: method.to_owned(),
             action: default_action(method, &path),

@@ -250,6 +250,13 @@ impl Schema {
     }
 }
 
+/// The refusal of input that a schema would give, for fields and messages that another check found.
+pub fn input_refusal(found: impl Iterator<Item = (String, String)>) -> Failure {
+    let mut faults = Faults::default();
+    found.for_each(|(field, message)| faults.add(&field, &message));
+    refusal(faults)
+}
+
 fn refusal(faults: Faults) -> Failure {
     let summary: Vec<_> = faults.0.iter().map(ToString::to_string).collect();
     Failure::new(422, "invalid-input", summary.join("; ")).with("errors", faults.0)

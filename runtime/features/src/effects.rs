@@ -1,14 +1,14 @@
 //! What a handler sends and changes: how it is checked, and how it is committed. Turns and runs
 //! share this.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use agtp_agent::hosting::{Effects, Message, OutboundMessage};
+use agtp_agent::hosting::{Effects, LogLevel, Message, OutboundMessage};
 use agtp_core::{
     directory::{Agent, Recipients},
     failures::invalid,
     node::Node,
-    request::{CallerKey, Inherited, InternalCall, ZoneLimits, check_own_call},
+    request::{CallerKey, HandlerLog, Inherited, InternalCall, ZoneLimits, check_own_call},
     shard::{Shard, Transaction},
 };
 use agtp_model::{Authority, Failure, Invalid, Proof, json};
@@ -39,9 +39,17 @@ pub struct HandlerRequest {
     pub chain: Option<String>,
     /// Its budget, zone and trace.
     pub inherited: Inherited,
+    /// What the handler has logged, once it has.
+    pub log: OnceLock<Arc<HandlerLog>>,
 }
 
 impl HandlerRequest {
+    /// Adds to the handler's log.
+    pub fn log(&self, shard: &Shard, run_id: Option<&str>, level: LogLevel, text: &str) {
+        let new = || HandlerLog::new(self.agent.profile.name.as_str(), &self.response_id, run_id);
+        self.log.get_or_init(new).add(shard, level, text);
+    }
+
     /// A call by the handler: as its agent, or on behalf of its caller.
     pub fn call(&self, on_behalf: bool) -> InternalCall {
         let id = self.agent.id();
@@ -88,7 +96,12 @@ impl HandlerRequest {
         let zones = ZoneLimits::of_sender(&view, &self.agent, self.inherited.zone.clone());
         let (method, content) = match message {
             OutboundMessage::Notice(notice) => {
-                let agents = Recipients::named(&view, &notice.recipient)?.agents;
+                let recipients = Recipients::named(&view, &notice.recipient)?;
+                recipients.check_holders(
+                    &view,
+                    CallerKey::in_person(self.agent.id()).as_holder().as_ref(),
+                )?;
+                let agents = recipients.agents;
                 zones.check_recipients(&view, &agents)?;
                 if *notified + agents.len() > RECIPIENTS_MAX {
                     return Err(invalid(format!(

@@ -29,11 +29,13 @@ pub use crate::{
     fault::Fault,
     lane::{LARGE_ANSWERS, Lane},
     outbound::Outbound,
-    port::Port,
+    port::{LogLevel, Port},
     reminder::{Reminder, ReminderChanges},
     run_error::run_cancelled,
     run_port::{Operation, OperationOutcome, Raised, RunEvent, RunPort, StepStart},
-    state::{Storage, VERSION as VERSION_KEY, Writes},
+    state::{
+        Encoded, KEYED as KEYED_PREFIX, Storage, TYPED as TYPED_KEY, VERSION as VERSION_KEY, Writes,
+    },
 };
 
 /// How a request has ended.

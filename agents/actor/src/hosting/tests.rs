@@ -195,6 +195,12 @@ impl Ledger for TestLedger {
 struct UnusedPort;
 
 impl Port for UnusedPort {
+    fn agent_name(&self) -> &str {
+        "unused"
+    }
+
+    fn log(&self, _: super::LogLevel, _: &str) {}
+
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }

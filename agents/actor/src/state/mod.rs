@@ -19,8 +19,9 @@ pub const KEY_BYTES_MAX: usize = 1024;
 
 /// The first byte of a stored key keeps an author's keys apart from the kind's typed state, and
 /// from the version of both. A session's keys begin as its host says.
-const KEYED: &[u8] = b"k";
-const TYPED: &[u8] = b"t";
+pub const KEYED: &[u8] = b"k";
+/// The key of a Rust kind's typed state.
+pub const TYPED: &[u8] = b"t";
 /// The key of the version of an agent's state.
 pub const VERSION: &[u8] = b"v";
 
@@ -259,7 +260,7 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<Bytes, StateEr
 }
 
 /// A value as it is stored. It serializes with no decoded copy, which could be thirty times as large.
-pub(crate) struct Encoded(Bytes);
+pub struct Encoded(pub Bytes);
 
 impl Serialize for Encoded {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {

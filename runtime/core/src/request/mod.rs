@@ -11,6 +11,7 @@ mod caller;
 mod chunk_stream;
 mod dispatch;
 mod granted;
+mod handler_log;
 mod idempotency_key;
 mod inherited;
 mod input;
@@ -35,6 +36,7 @@ pub use self::{
     chunk_stream::{ChunkSender, ChunkStream},
     dispatch::{CallOutcome, Dispatch, Dispatcher, HoldRequest, InternalResponse, LateAnswer},
     granted::{Granted, Incoming, RequestIds, RequestLine, TimeLimit},
+    handler_log::HandlerLog,
     idempotency_key::IdempotencyKey,
     inherited::{Inherited, InheritedRow},
     input::{Captures, InputReader, captures, check_own_call, into_fields},
@@ -47,7 +49,7 @@ pub use self::{
     reply::{Answer, AtCommit, Reply},
     seal_part::{SealPart, SealParts, SealedRecord},
     source::{Certificate, GatewayClient, Source},
-    trace::StepSpan,
+    trace::{REQUEST_LOG, StepSpan},
     viewer::Viewer,
     zones::{ZoneLimits, check_stated_zone},
 };

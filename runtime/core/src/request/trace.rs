@@ -1,6 +1,6 @@
 //! One span per request, from its first check until its reply may leave.
 
-use agtp_model::AuditId;
+use agtp_model::{AuditId, Failure};
 use agtp_wire::signed::Record;
 use opentelemetry::{
     Context,
@@ -8,6 +8,9 @@ use opentelemetry::{
 };
 use tracing::{Span, field::Empty};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+/// The `tracing` target of the one line that each record gets.
+pub const REQUEST_LOG: &str = "agtp_requests";
 
 /// Opens a request's span below `parent`, and returns the `traceparent` for work below that. With
 /// no exporter there is no span, and the parent is passed on as it came.
@@ -81,6 +84,26 @@ pub(crate) fn describe_span(span: &Span, record: &Record, audit_id: AuditId) {
     if record.status >= 500 {
         span.record("otel.status_code", "ERROR");
     }
+}
+
+pub(crate) fn log_request(record: &Record, failure: Option<&Failure>, audit_id: AuditId) {
+    let step = || {
+        let step = record.step.as_ref()?;
+        Some(format!(
+            "  step {}{}",
+            step.number,
+            step.name.iter().map(|name| format!(" {name:?}")).collect::<String>()
+        ))
+    };
+    tracing::debug!(
+        target: REQUEST_LOG,
+        "{} {} {}{}{}  {audit_id}",
+        record.status,
+        record.method.as_deref().unwrap_or("-"),
+        record.path.as_deref().unwrap_or("-"),
+        step().unwrap_or_default(),
+        failure.map(|failure| format!("  {}", failure.reason)).unwrap_or_default(),
+    );
 }
 
 /// A malformed one begins a new trace, as W3C Trace Context says.

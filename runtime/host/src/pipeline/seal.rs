@@ -123,6 +123,7 @@ impl AgentLedger {
     /// Turns a handler's outcome into the response, and returns the effects to commit with it.
     fn end_turn(&self, port: Arc<TurnPort>, outcome: Sealing, receipt: &mut Receipt) -> Staged {
         receipt.note_turn(port.close());
+        receipt.note_log(port.handler.log.get());
         let mut quoted_cart = None;
         let (answer, effects) = match outcome {
             Sealing::Succeeded(output, effects) => {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use agtp_agent::hosting::{Outbound, OutboundMessage, Port};
+use agtp_agent::hosting::{LogLevel, Outbound, OutboundMessage, Port};
 use agtp_core::{
     directory::Agent,
     failures::{internal, invalid},
@@ -76,6 +76,7 @@ impl TurnPort {
                 task_id: granted.ids.task_id.clone(),
                 chain: granted.chain.as_ref().map(ToString::to_string),
                 inherited: granted.inherited.clone(),
+                log: Default::default(),
             },
             waiting: incoming.source.waiting().to_vec(),
             progress: Mutex::default(),
@@ -156,6 +157,14 @@ impl TurnPort {
 }
 
 impl Port for TurnPort {
+    fn agent_name(&self) -> &str {
+        self.handler.agent.profile.name.as_str()
+    }
+
+    fn log(&self, level: LogLevel, text: &str) {
+        self.handler.log(&self.shard, None, level, text);
+    }
+
     fn now(&self) -> Timestamp {
         self.shard.clock().now()
     }

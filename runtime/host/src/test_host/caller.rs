@@ -67,6 +67,17 @@ impl<'h> TestCaller<'h> {
         endpoint.outcome_of(self.send(endpoint.method(), &path, input).await)
     }
 
+    /// Like [`call`](Self::call), with one `Result`.
+    pub async fn ask<I: Serialize, O: DeserializeOwned, E: DeclaredError>(
+        &self,
+        agent: &str,
+        endpoint: Endpoint<I, O, E>,
+        input: I,
+    ) -> Result<O, CallError> {
+        let (path, input) = endpoint.request(agent, input)?;
+        endpoint.output_of(self.send(endpoint.method(), &path, input).await?)
+    }
+
     /// Calls any path. A null input is no body.
     pub async fn send(&self, method: &str, path: &str, input: Value) -> Result<Value, CallError> {
         self.exchange(self.request(method, path, &input)?, drop).await

@@ -19,7 +19,7 @@ use crate::{
         outgoing::Outgoing,
         reply::{Body, Reply},
         seal_part::SealedRecord,
-        trace::describe_span,
+        trace::{describe_span, log_request},
     },
     shard::Transaction,
 };
@@ -122,6 +122,8 @@ impl Receipt {
         let proven = self.is_proven.then(|| proven_agent.unwrap_or(tx.view.host_id()));
         let mut outgoing = Outgoing::new(self.response, tx.commit()?, self.answer.reservation);
         outgoing.span = self.span;
+        self.log.inspect(|log| log.note_record(audit_id));
+        log_request(&self.record, self.answer.failure.as_ref(), audit_id);
         Ok(Sealed {
             outgoing,
             record: PriorAction::new(answerer.id(), audit_id),

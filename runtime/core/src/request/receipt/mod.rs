@@ -58,6 +58,7 @@ pub struct Receipt {
     target: Option<Arc<Agent>>,
     budget: Option<Arc<Budget>>,
     turn: TurnReport,
+    log: Option<Arc<super::HandlerLog>>,
     span: tracing::Span,
     /// For the memory that the parsed input takes.
     input_reservation: Reservation,
@@ -169,6 +170,7 @@ impl Receipt {
             target: None,
             budget: None,
             turn: TurnReport::default(),
+            log: None,
             span: tracing::Span::none(),
             input_reservation: Reservation::default(),
             answer: CurrentAnswer::default(),

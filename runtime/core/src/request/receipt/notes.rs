@@ -224,6 +224,11 @@ impl Receipt {
         self.turn = report;
     }
 
+    /// The handler's log, if it has one. Its lines are written once this has an Audit-ID.
+    pub fn note_log(&mut self, log: Option<&Arc<crate::request::HandlerLog>>) {
+        self.log = log.cloned();
+    }
+
     /// Keeps the memory of the parsed input reserved until the seal.
     pub(crate) fn hold_input(&mut self, reservation: Reservation) {
         self.input_reservation = reservation;

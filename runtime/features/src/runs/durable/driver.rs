@@ -75,6 +75,7 @@ pub(super) struct HandlerEnd {
     records: u64,
     last_record: Option<PriorAction>,
     cost: Cost,
+    log: Option<Arc<agtp_core::request::HandlerLog>>,
 }
 
 impl Runs {
@@ -276,6 +277,7 @@ impl Driver {
             task_id: row.record.task_id.clone(),
             chain: row.chain.clone(),
             inherited,
+            log: Default::default(),
         };
         let standing = InService {
             caller: Some(row.owner.agent),
@@ -291,7 +293,7 @@ impl Driver {
     }
 
     /// Stores why the run has stopped.
-    async fn finish(mut self, halt: Halt) -> Result<(), Failure> {
+    async fn finish(self, halt: Halt) -> Result<(), Failure> {
         let runs = Arc::clone(&self.runs);
         let id = self.guard.id.clone();
         let Some(summary) = runs.summary(&id)?.filter(|summary| summary.end.is_none()) else {
@@ -300,7 +302,7 @@ impl Driver {
         let mut last_stretch = None;
         let (outcome, cause) = match halt {
             Halt::Returned(output, effects) => {
-                last_stretch = self.run.take().map(|run| (run, effects));
+                last_stretch = self.run.clone().map(|run| (run, effects));
                 (Ok(output), None)
             }
             Halt::Failed(failure, cause) => (Err(failure), cause),
@@ -334,7 +336,8 @@ impl Driver {
         cause: Option<String>,
         last_stretch: Option<(Arc<LoadedRun>, Effects)>,
     ) -> Result<Box<HandlerEnd>, Failure> {
-        let Self { runs, guard, hold, mut journal, cost, .. } = self;
+        let Self { runs, guard, hold, mut journal, cost, run, .. } = self;
+        let log = run.and_then(|run| run.request.log.get().cloned());
         while journal.read_next(runs.shard.rows())?.is_some() {}
         // The failure of an approved request says for itself what stands.
         let is_an_approval = summary.route.as_ref().is_some_and(|route| route.approval.is_some());
@@ -369,7 +372,7 @@ impl Driver {
             clean_up,
         };
         let last_record = journal.last_record.map(|id| PriorAction::new(summary.agent(), id));
-        Ok(Box::new(HandlerEnd { ending, records: journal.records, last_record, cost }))
+        Ok(Box::new(HandlerEnd { ending, records: journal.records, last_record, cost, log }))
     }
 }
 
@@ -385,6 +388,7 @@ impl HandlerEnd {
         receipt.note_run_end(self.records);
         receipt.note_prior_actions(Vec::from_iter(self.last_record));
         receipt.note_cost(self.cost);
+        receipt.note_log(self.log.as_ref());
         runs.conclude(run, self.ending, has_a_reader, receipt, parts)
     }
 }

@@ -11,7 +11,8 @@ use std::{
 use agtp_agent::{
     StateError,
     hosting::{
-        Operation, OperationOutcome, Outbound, OutboundMessage, Port, RunEvent, RunPort, Storage,
+        LogLevel, Operation, OperationOutcome, Outbound, OutboundMessage, Port, RunEvent, RunPort,
+        Storage,
     },
 };
 use agtp_core::{
@@ -284,6 +285,17 @@ impl RunPort for PassPort {
 }
 
 impl Port for PassPort {
+    fn agent_name(&self) -> &str {
+        self.run.request.agent.profile.name.as_str()
+    }
+
+    /// A replay has logged its lines before, but not a failure that it meets.
+    fn log(&self, level: LogLevel, text: &str) {
+        if level == LogLevel::Error || !self.shared.lock().recorder.is_replaying {
+            self.run.request.log(&self.runs.shard, Some(self.id()), level, text);
+        }
+    }
+
     fn now(&self) -> Timestamp {
         self.shared.lock().now
     }

@@ -220,6 +220,7 @@ impl Pass<'_> {
         receipt.note_prior_actions(earlier.into_iter().chain(commit.call.take()).collect());
         receipt.note_budget(self.run.request.inherited.budget.as_ref());
         receipt.note_cost(std::mem::take(&mut commit.cost));
+        receipt.note_log(self.run.request.log.get());
         receipt.set_acts(commit.kind == StepKind::Writes);
         let outcome = answer_for(&commit.event);
         let (written, is_written) = oneshot::channel();
