@@ -1,9 +1,9 @@
 """What a Python handler of agtp-host imports.
 
-The host brings its own copy, so install this only for editors, type checkers and tests.
+A worker gets the host's own copy of this package, so a handler needs nothing installed.
 """
 
-from ._context import Caller, Calls, Context, Reminder, State
+from ._context import Caller, Calls, Context, Reminder, State, current_context
 from ._errors import (
     CallError,
     Cancelled,
@@ -13,6 +13,8 @@ from ._errors import (
     StateError,
     StepError,
 )
+from ._kind import Kind
+from ._tools import Tool
 
 __all__ = [
     "CallError",
@@ -20,6 +22,7 @@ __all__ = [
     "Calls",
     "Cancelled",
     "Context",
+    "Kind",
     "OutcomeUnknown",
     "Refusal",
     "Rejected",
@@ -27,4 +30,6 @@ __all__ = [
     "State",
     "StateError",
     "StepError",
+    "Tool",
+    "current_context",
 ]

@@ -27,7 +27,8 @@ class Channel:
         self.on_inbox: Callable[[], object] = lambda: None
         self.operation_ids = count(1)
         self._unsent: list[bytes] = []
-        self._sending = threading.Lock()
+        #: It can be taken again, since a finalizer may print at any point.
+        self.sending = threading.RLock()
         self._received = bytearray()
         self._arrived = threading.Condition()
         self._is_reading = False
@@ -38,11 +39,11 @@ class Channel:
         data = to_json(frame).encode()
         if len(data) > FRAME_BYTES_MAX:
             raise ValueError("a message to the host is over 16 MiB")
-        with self._sending:
+        with self.sending:
             self._unsent += LENGTH.pack(len(data)), data
 
     def flush(self) -> None:
-        with self._sending:
+        with self.sending:
             data, self._unsent = b"".join(self._unsent), []
             if data:
                 self.socket.sendall(data)

@@ -7,9 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, get_type_hints
 
 from ._errors import StateError
+from ._schemas import parse
+from ._tools import Tool, find_tools
 
 Frame = dict[str, Any]
 Operate = Callable[[Frame], Any]
@@ -27,6 +29,9 @@ class Host(Protocol):
     stretch: int
 
     def operate(self, operation: Frame) -> Any: ...
+
+    def log(self, text: str, level: str) -> bool:
+        """Takes what the handler has printed. Returns false if its turn is over."""
 
     async def aoperate(self, operation: Frame) -> Any: ...
 
@@ -168,6 +173,7 @@ class Context(Calls):
         self.session_id: str | None = envelope["session_id"]
         self.task_id: str | None = envelope["task_id"]
         self.agent_id: str = turn["agent_id"]
+        self.agent_name: str = turn["agent_name"]
         self.settings: dict[str, Any] = turn["settings"]
         self.reminder = Reminder(**turn["reminder"]) if turn["reminder"] else None
         #: The id of the run, if the handler is durable.
@@ -236,6 +242,7 @@ class Context(Calls):
     ) -> Any:
         """Runs `function(*args)`, plain or async, and stores its JSON result or its exception.
 
+        A dataclass or a pydantic model comes back as itself if the function is annotated so.
         A stored step never runs again. One that a crash cut off runs again with the same
         `step_key`, or with `at_most_once` raises OutcomeUnknown. Past `timeout` it raises
         TimeoutError.
@@ -247,7 +254,8 @@ class Context(Calls):
         if not callable(function):
             raise TypeError("a step takes a function and its arguments: cx.step(name, f, a, b)")
         step = {"kind": "step", "name": name, "retries": retries, "at_most_once": at_most_once}
-        return await self._perform({**step, "timeout": _span(timeout)}, partial(function, *args))
+        result = await self._perform({**step, "timeout": _span(timeout)}, partial(function, *args))
+        return _as_annotated(function, result)
 
     async def sleep(self, seconds: float | timedelta | str) -> None:
         """Waits, through any restarts. The agent and the worker are free meanwhile."""
@@ -274,6 +282,10 @@ class Context(Calls):
     async def signal(self, name: str, timeout: float | timedelta | str | None = None) -> Any:
         """The content of the next signal of this name. Past `timeout` it raises TimeoutError."""
         return await self._perform({"kind": "signal", "name": name, "timeout": _span(timeout)})
+
+    async def tools(self, *agents: str) -> list[Tool]:
+        """The endpoints of these agents that this turn's caller may call, as tools for a model."""
+        return await find_tools(self.on_behalf, agents)
 
     def remind(
         self,
@@ -363,6 +375,33 @@ def parse_time(text: str) -> datetime:
     # Python 3.10 reads no `Z`, and only fractions of 3 or 6 digits.
     whole, _, fraction = text.removesuffix("Z").partition(".")
     return datetime.fromisoformat(f"{whole}.{fraction:0<6.6}+00:00")
+
+
+#: Set for a handler's code, and for all that it starts.
+context_here: ContextVar[Context | None] = ContextVar("context", default=None)
+#: In a worker that one turn has to itself, that turn's. Its threads inherit no variables.
+only_context: list[Context] = []
+
+
+def current_context() -> Context | None:
+    """The context of the handler that is running, for code that was not handed it."""
+    return context_here.get() or next(iter(only_context), None)
+
+
+def current_run() -> Context | None:
+    """The same, if this is a durable handler's own code, outside any step."""
+    cx = current_context()
+    return cx if cx and cx.run_id and not current_step.get() else None
+
+
+def _as_annotated(function: Callable[..., Any], result: Any) -> Any:
+    """As elsewhere in Python, an annotation that is wrong has no effect."""
+    if "return" not in getattr(function, "__annotations__", ()):
+        return result
+    try:
+        return parse(get_type_hints(function)["return"], result)
+    except (NameError, TypeError, ValueError):
+        return result
 
 
 def _for_step(operation: Frame) -> Frame:

@@ -17,6 +17,17 @@ class Refusal(Exception):
         self.details = details
 
 
+class InvalidInput(Exception):
+    """The input fits its schema, but not its type's own checks.
+
+    Each fault is a place and a text.
+    """
+
+    def __init__(self, faults: list[tuple[str, str]]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+
 class CallError(Exception):
     """A call to another agent was refused, or failed. `body` is all that its response said."""
 

@@ -1,17 +1,22 @@
 """Finds the functions of handlers/, and the version of the state that they share."""
 
 import importlib
+import json
 import os
 import sys
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from ._running import Handler, Version, version_of
+from ._context import Frame
+from ._kind import Declared, declared
+from ._output import format_traceback
+from ._running import Handler, Version, to_json, version_of
 
 #: By path, the files of handlers/ as the host loaded them. An edit waits for a reload.
 _sources: dict[str, bytes] = {}
@@ -19,6 +24,9 @@ _sources: dict[str, bytes] = {}
 
 class BrokenModule(Exception):
     """The modules of handlers/ cannot be served as they are."""
+
+    #: Where the fault is, if that is known.
+    place: Frame = {}
 
 
 class Snapshot(MetaPathFinder):
@@ -74,6 +82,9 @@ def prepare_imports(files: dict[str, str]) -> None:
 
 def find(reference: str) -> tuple[Handler, list[ModuleType]]:
     """`module.function`, or a bare name that one module defines; and the modules that have it."""
+    if " " in reference:
+        own = _find_declared(reference)
+        return own.handler(), [own.module]
     module, _, name = reference.removeprefix("handlers.").rpartition(".")
     if module:
         if not _file_of(f"handlers.{module}"):
@@ -88,6 +99,41 @@ def find(reference: str) -> tuple[Handler, list[ModuleType]]:
         where = f"handlers/{module}.py" if module else "handlers/"
         raise LookupError(f"{where} has {'several functions' if found else 'no function'} {name}")
     return getattr(modules[0], name), modules
+
+
+def declarations() -> Frame:
+    """Imports every module, and returns the endpoints that they declare, and their faults."""
+    endpoints: list[Frame] = []
+    errors: list[Frame] = []
+    try:
+        _load_all()
+    except BrokenModule as error:
+        return {"endpoints": [], "errors": [{**error.place, "detail": str(error)}]}
+    for each in declared:
+        place = {"file": os.path.relpath(each.module.__file__ or "handlers"), "line": each.line}
+        try:
+            fields = json.loads(to_json(each.declaration()))
+            endpoints.append({**place, "reference": each.reference, "fields": fields})
+        except Exception as error:
+            detail = str(error) if isinstance(error, TypeError) else describe(error)
+            errors.append({**place, "detail": detail})
+    return {"endpoints": endpoints, "errors": errors}
+
+
+def _find_declared(reference: str) -> Declared:
+    _load_all()
+    for each in declared:
+        if each.reference == reference:
+            return each
+    raise LookupError("no module of handlers/ declares it")
+
+
+@cache
+def _load_all() -> None:
+    files = (file.removeprefix("handlers/").removesuffix("/__init__.py") for file in _sources)
+    for name in sorted(file.removesuffix(".py") for file in files if "/" not in file):
+        if not (name.startswith(("_", "test_")) or name.endswith("_test") or name == "conftest"):
+            _load(name)
 
 
 def shared_version(modules: Iterable[ModuleType]) -> Version | None:
@@ -121,5 +167,14 @@ def _load(module: str) -> ModuleType:
         # Through the package, so that a file named like a standard module is still found.
         return importlib.import_module(f"handlers.{module}")
     except BaseException as error:
-        traceback.print_exc()
-        raise BrokenModule(f"handlers/{module}.py raised {describe(error)}") from error
+        print(format_traceback(error), end="", file=sys.stderr)
+        broken = BrokenModule(f"handlers/{module}.py raised {describe(error)}")
+        places = [
+            (frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)
+        ]
+        if isinstance(error, SyntaxError):
+            places.append((error.filename or "", error.lineno))
+        for file, line in places:
+            if os.path.isabs(file) and os.path.relpath(file) in _sources:
+                broken.place = {"file": os.path.relpath(file), "line": line}
+        raise broken from error

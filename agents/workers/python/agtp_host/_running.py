@@ -1,12 +1,12 @@
 """One run of a handler, with its migration first."""
 
-import dataclasses
 import json
 from collections.abc import Callable, Coroutine
 from types import CoroutineType, ModuleType
 from typing import Any, NamedTuple
 
-from ._context import Context
+from ._context import Context, context_here, only_context
+from ._schemas import to_plain
 
 Handler = Callable[[Context], Any]
 
@@ -39,14 +39,19 @@ def run(
     def finish(result: Any) -> Any:
         return complete(result) if isinstance(result, CoroutineType) else result
 
-    if version and (old := _begin_migration(version, cx)) is not None:
-        finish(version.migrate(cx, old))
-        cx._operate({"op": "migration_end"})
-    return finish(handler(cx))
+    only_context[:] = [cx]
+    try:
+        if version and (old := _begin_migration(version, cx)) is not None:
+            finish(version.migrate(cx, old))
+            cx._operate({"op": "migration_end"})
+        return finish(handler(cx))
+    finally:
+        only_context.clear()
 
 
 async def arun(handler: Handler, version: Version | None, cx: Context) -> Any:
     """The same for an `async def` handler, on a loop that is running."""
+    context_here.set(cx)
     if version and (old := _begin_migration(version, cx)) is not None:
         if isinstance(migrating := version.migrate(cx, old), CoroutineType):
             await migrating
@@ -58,13 +63,7 @@ def _begin_migration(version: Version, cx: Context) -> Any:
     return cx._operate({"op": "migration_begin", "version": version.number})
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
-    raise TypeError(f"a {type(value).__name__} is not JSON; convert it first")
-
-
-to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_fields).encode
+to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=to_plain).encode
 
 
 def is_json(value: Any) -> bool:

@@ -1,14 +1,22 @@
 """One request in a worker: its operations, and its answer."""
 
 import sys
-import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ._channel import Channel
 from ._context import Frame
-from ._errors import CallError, Cancelled, Refusal, StateError, blame, blamed_operation
+from ._errors import (
+    CallError,
+    Cancelled,
+    InvalidInput,
+    Refusal,
+    StateError,
+    blame,
+    blamed_operation,
+)
 from ._loading import describe
+from ._output import format_traceback
 
 if TYPE_CHECKING:
     from asyncio import Task
@@ -16,6 +24,7 @@ if TYPE_CHECKING:
     from ._loop import Loop
     from ._run import Run
 
+LINE_CHARACTERS_MAX = 8192
 OVER = {"error": "this context's turn is over"}
 
 
@@ -26,12 +35,30 @@ class Turn:
         self.now: str = request["turn"]["now"]
         self.stretch = 0
         self.is_over = False
+        #: By level, the line that is being printed. None once the turn has answered.
+        self._lines: dict[str, str] | None = {}
         #: The operations whose results have not come.
         self.under_way: set[int] = set()
         #: These are set once the turn is on the event loop.
         self.loop: Loop | None = None
         self.run: Run | None = None
         self.tasks: set[Task[Any]] = set()
+
+    def log(self, text: str, level: str) -> bool:
+        # Under the lock, since the host takes nothing of a turn after its answer.
+        with self.channel.sending:
+            if self._lines is None:
+                return False
+            *lines, rest = (self._lines.pop(level, "") + text).split("\n")
+            if len(rest) > LINE_CHARACTERS_MAX:
+                lines.append(rest)
+            elif rest:
+                self._lines[level] = rest
+            for line in lines:
+                line = line[:LINE_CHARACTERS_MAX].encode(errors="backslashreplace").decode()
+                self.channel.queue(self.frame({"op": "log", "level": level, "message": line}))
+            self.channel.flush()
+        return True
 
     def frame(self, operation: Frame) -> Frame:
         return {**operation, "type": "operation", "request_id": self.id}
@@ -73,28 +100,41 @@ class Turn:
     def end(self) -> None:
         """Refuses new operations, and frees the threads that wait for results."""
         self.is_over = True
+        self._lines = None
         for number in list(self.under_way):
             self.channel.give_up(number, OVER)
 
     def answer(self, output: Any = None, error: BaseException | None = None) -> None:
         """Queues the handler's output, or its error."""
-        error = unwrapped(error)
-        try:
-            if isinstance(error, Refusal):
-                said = {"code": error.reason, "message": error.explanation}
-                envelope = {"endpoint_error": {**said, "details": error.details}}
-            elif error is None:
-                envelope = {"body": output}
-            else:
-                raise error
-            self.channel.queue({"type": "response", "request_id": self.id, "envelope": envelope})
-        except BaseException as cause:  # Even sys.exit() costs only its own request.
-            if not isinstance(cause, Cancelled):
-                traceback.print_exception(cause)
-            frame: Frame = {"type": "error", "request_id": self.id, "message": describe(cause)}
-            if operation := blamed_operation(cause):
-                frame |= {"code": "call_failed", "details": operation}
-            self.channel.queue({"code": "handler_exception", **frame})
+        with self.channel.sending:
+            for level in list(self._lines or ()):
+                self.log("\n", level)
+            try:
+                self.channel.queue(self._response(output, unwrapped(error)))
+            except BaseException as cause:  # Even sys.exit() costs only its own request.
+                self.channel.queue(self._failure(cause, whole=error or cause))
+            self._lines = None
+
+    def _response(self, output: Any, error: BaseException | None) -> Frame:
+        if isinstance(error, Refusal):
+            said = {"code": error.reason, "message": error.explanation, "details": error.details}
+            envelope: Frame = {"endpoint_error": said}
+        elif error is None:
+            envelope = {"body": output}
+        else:
+            raise error
+        return {"type": "response", "request_id": self.id, "envelope": envelope}
+
+    def _failure(self, cause: BaseException, whole: BaseException) -> Frame:
+        frame: Frame = {"type": "error", "request_id": self.id, "message": describe(cause)}
+        if isinstance(cause, InvalidInput):
+            faults = [{"path": place, "message": text} for place, text in cause.faults]
+            return {**frame, "code": "invalid_input", "details": faults}
+        if not isinstance(cause, Cancelled):
+            self.log(format_traceback(whole), "error")
+        if operation := blamed_operation(cause):
+            return {**frame, "code": "call_failed", "details": operation}
+        return {**frame, "code": "handler_exception"}
 
 
 def value_of(result: Frame) -> Any:
@@ -108,10 +148,8 @@ def value_of(result: Frame) -> Any:
 
 
 def unwrapped(error: BaseException | None) -> BaseException | None:
-    """A task group wraps what its tasks raise. The first counts, and any others are logged."""
+    """A task group wraps what its tasks raise. The first counts."""
     if sys.version_info >= (3, 11):
         while isinstance(error, BaseExceptionGroup):  # noqa: F821
-            if len(error.exceptions) > 1:
-                traceback.print_exception(error)
             error = error.exceptions[0]
     return error

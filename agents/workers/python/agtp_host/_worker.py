@@ -5,7 +5,6 @@ It serves one request at a time, unless the host makes it a worker that async ha
 
 import faulthandler
 import gc
-import inspect
 import os
 import signal
 import threading
@@ -18,7 +17,9 @@ from typing import TYPE_CHECKING
 
 from ._channel import Channel
 from ._context import Context, Frame
-from ._loading import BrokenModule, find, prepare_imports, shared_version
+from ._kind import is_async
+from ._loading import BrokenModule, declarations, find, prepare_imports, shared_version
+from ._output import capture_output
 from ._running import Handler, Version, run
 from ._turn import Turn
 from ._watchdog import watch
@@ -40,7 +41,7 @@ def bind(endpoints: list[Frame], errors: list[Frame]) -> dict[str, Bound]:
         except LookupError as error:
             errors.append({"endpoint": label, "reason": "not_found", "detail": str(error)})
         else:
-            if endpoint["durable"] and not inspect.iscoroutinefunction(inspect.unwrap(handler)):
+            if endpoint["durable"] and not is_async(handler):
                 name = endpoint["handler_reference"]
                 raise BrokenModule(f"{name} is durable, so it must be async; write `async def`")
             found[label] = handler, owners
@@ -54,7 +55,9 @@ def bind(endpoints: list[Frame], errors: list[Frame]) -> dict[str, Bound]:
 def register(channel: Channel) -> dict[str, Bound]:
     module = {"id": "agtp_host", "runtime": "python", "pid": os.getpid()}
     channel.send({"type": "hello", "gateway_versions": ["1.0"], "module": module})
-    channel.receive()
+    if channel.receive()["type"] == "declare":
+        channel.send({"type": "declarations", **declarations()})
+        os._exit(0)
     errors: list[Frame] = []
     endpoints = channel.receive()["endpoints"]
     if any(endpoint["durable"] for endpoint in endpoints):
@@ -66,11 +69,7 @@ def register(channel: Channel) -> dict[str, Bound]:
     except BrokenModule as error:
         handlers, ok = {}, False
         errors = [{"endpoint": "", "reason": "broken", "detail": str(error)}]
-    shared = [
-        label
-        for label, (handler, _) in handlers.items()
-        if inspect.iscoroutinefunction(inspect.unwrap(handler))
-    ]
+    shared = [label for label, (handler, _) in handlers.items() if is_async(handler)]
     found = {"resolved": list(handlers), "shared": shared, "errors": errors}
     channel.send({"type": "register_ack", "ok": ok, **found})
     return handlers
@@ -103,7 +102,7 @@ def die_with_the_host(host: int) -> None:
     os._exit(1)
 
 
-def main() -> None:
+def main(files: dict[str, str]) -> None:
     descriptor = os.dup(0)
     channel = Channel(descriptor)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -112,7 +111,8 @@ def main() -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     threading.Thread(target=die_with_the_host, args=(os.getppid(),), daemon=True).start()
-    prepare_imports(channel.receive()["files"])
+    capture_output()
+    prepare_imports(files)
     handlers = register(channel)
     # What the imports made stays for good, so the collector need never look at it again.
     gc.freeze()
