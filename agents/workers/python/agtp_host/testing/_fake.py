@@ -1,7 +1,7 @@
 """Runs handlers in a unit test, with no host.
 
 It keeps state, rolls it back and stands in for other agents. It checks no schema and no scope:
-for those, run the handlers in a host. A durable handler is run once, with no replay.
+for those, use `TestHost`. A durable handler is run once, with no replay.
 """
 
 import asyncio
@@ -13,10 +13,10 @@ from datetime import datetime, timedelta, timezone
 from types import ModuleType
 from typing import Any
 
-from ._context import Context, Frame, Reminder, StepAttempt, current_step
-from ._errors import CallError, Rejected, StateError
-from ._run import call_plain_or_async
-from ._running import Handler, run, to_json, version_of
+from .._context import Context, Frame, Reminder, StepAttempt, current_step
+from .._errors import CallError, Rejected, StateError
+from .._run import call_plain_or_async
+from .._running import Handler, run, to_json, version_of
 
 Others = Callable[[str, str, Any], Any]
 
@@ -77,6 +77,7 @@ class FakeAgent:
         envelope = {"input": input or {}, "agent_id": caller, "authority_scope": scope}
         turn: dict[str, Any] = {
             "agent_id": "f" * 64,
+            "agent_name": "fake",
             "settings": self.settings,
             "reminder": _copy(reminder),
         }
@@ -149,6 +150,9 @@ class _FakeHost:
     def _set_time(self, time: datetime) -> None:
         self._time = time
         self.now = time.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+    def log(self, text: str, level: str) -> bool:
+        return False
 
     def operate(self, operation: Frame) -> Any:
         return _copy(self._agent._operate(_copy(operation), self._session))
