@@ -12,7 +12,7 @@ use std::{
 
 use agtp_agent::{
     Context,
-    hosting::{Fault, call_of},
+    hosting::{Fault, LogLevel, call_of},
 };
 use agtp_model::{Failure, Reason, quote};
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -22,15 +22,14 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     Remote, Workers, frame, operation,
     pool::Job,
-    python::SharedTurn,
     run_operation::{Blame, RunOperations},
+    supervised::SharedTurn,
 };
 
 /// How long a request waits for a busy worker before another is started.
 const PATIENCE: Duration = Duration::from_millis(25);
 /// Operations of one turn that may be under way at once.
 const OPERATIONS_MAX: usize = 64;
-
 /// The same in a shared worker, where a turn that stopped reading would hold up all the others. It is
 /// more than a worker has threads.
 const SHARED_OPERATIONS_MAX: usize = 2048;
@@ -74,6 +73,7 @@ pub(crate) async fn run(
                 let frame = frame.map_err(|cause| Fault::WorkerLost(format!("its worker was lost: {cause}")))?;
                 let is_ours = frame["request_id"] == request_id;
                 match frame["type"].as_str() {
+                    Some("operation") if is_ours && frame["op"] == "log" => log(&frame, cx),
                     Some("operation") if is_ours => {
                         let frame = match run {
                             Some(run) => run_operations.take(frame, run)?,
@@ -88,6 +88,15 @@ pub(crate) async fn run(
             }
         }
     }
+}
+
+fn log(frame: &Value, cx: &Context) {
+    let level = match frame["level"].as_str() {
+        Some("error") => LogLevel::Error,
+        Some("warn") => LogLevel::Warn,
+        _ => LogLevel::Info,
+    };
+    call_of(cx).port.log(level, frame["message"].as_str().unwrap_or_default());
 }
 
 /// A turn's way to its worker.
@@ -123,9 +132,10 @@ async fn send_request(
         frame::encode(&request).map_err(|cause| Fault::Internal(cause.to_string()))
     };
     let run = call_of(cx).port.run();
-    if let Some(python) =
-        workers.python.get().filter(|_| !run.is_some_and(|run| run.needs_own_process()))
-        && let Some((turn, from_worker)) = python.join_shared(&remote.label(), request_id).await
+    let label = remote.label();
+    if !run.is_some_and(|run| run.needs_own_process())
+        && let Some(supervisor) = workers.supervisor_of(&label)
+        && let Some((turn, from_worker)) = supervisor.join_shared(&label, request_id).await
     {
         run.inspect(|run| run.note_shared_process());
         request["shared"] = true.into();
@@ -150,9 +160,9 @@ async fn find_worker(
 ) -> Result<(), Fault> {
     let label = remote.label();
     let (taken, mut is_taken) = oneshot::channel();
-    let python = workers.python.get().filter(|python| python.serves().contains(&label));
+    let supervisor = workers.supervisor_of(&label);
     let port = &call_of(cx).port;
-    let seat = python.map(|python| python.seat(cx.agent_id(), remote, port.depth()));
+    let seat = supervisor.map(|supervisor| supervisor.seat(cx.agent_id(), remote, port.depth()));
     workers.pool.submit(Job {
         label: label.clone(),
         seat,
@@ -161,9 +171,10 @@ async fn find_worker(
         from_worker,
     });
     while tokio::time::timeout(PATIENCE, &mut is_taken).await.is_err() {
-        let may_come = python
-            .zip(seat)
-            .map_or_else(|| workers.pool.has_attached(&label), |(python, seat)| python.grow(seat));
+        let may_come = supervisor.zip(seat).map_or_else(
+            || workers.pool.has_attached(&label),
+            |(supervisor, seat)| supervisor.grow(seat),
+        );
         let explanation = if !may_come {
             "no worker has this endpoint now; the operator's log says why"
         } else if port.has_waited_too_long() {
@@ -196,7 +207,7 @@ fn request(request_id: &str, remote: &Remote, input: Value, cx: &Context) -> Res
             "headers": {},
         },
         "trust": {"verified": caller.proof().is_proven(), "agent_id": caller.id(), "agent_cert_fingerprint": null, "method": caller.proof()},
-        "turn": {"agent_id": cx.agent_id(), "settings": cx.settings::<Value>()?, "reminder": cx.reminder(), "now": cx.now(),
+        "turn": {"agent_id": cx.agent_id(), "agent_name": cx.agent_name(), "settings": cx.settings::<Value>()?, "reminder": cx.reminder(), "now": cx.now(),
             "has_session": cx.session().is_some(), "delegation_chain": cx.delegation_chain(), "traceparent": cx.traceparent()},
     });
     if let Some(run) = call_of(cx).port.run() {
@@ -235,6 +246,9 @@ fn answer(mut frame: Value, remote: &Remote) -> Result<Value, Fault> {
 
 /// A worker may blame one of its operations, but only for what that operation really gave.
 fn fault(frame: &Value, failures: VecDeque<((&str, String), Blame)>) -> Fault {
+    if frame["code"] == "invalid_input" {
+        return Fault::Refused(invalid_input(&frame["details"]));
+    }
     let is_blamed = |(field, value): &(&str, String)| {
         frame["code"] == "call_failed" && frame["details"][field].to_string().as_str() == value
     };
@@ -245,4 +259,12 @@ fn fault(frame: &Value, failures: VecDeque<((&str, String), Blame)>) -> Fault {
             frame["message"].as_str().unwrap_or("its worker gave no reason")
         )),
     }
+}
+
+/// For input that fits its schema, and fails a check that only the handler's own types can make.
+fn invalid_input(details: &Value) -> Failure {
+    let text = |fault: &Value, field| fault[field].as_str().unwrap_or_default().to_owned();
+    let faults = details.as_array().into_iter().flatten();
+    let faults = faults.map(|fault| (text(fault, "path"), text(fault, "message")));
+    agtp_model::input_refusal(faults)
 }

@@ -48,7 +48,7 @@ impl Framed {
         Self { reader, writer }
     }
 
-    /// A worker's errors go to the log, and may quote these.
+    /// A worker's errors and log lines go to the log, and may quote these.
     pub(crate) fn masking(mut self, secrets: Secrets) -> Self {
         self.reader.secrets = secrets;
         self
@@ -72,7 +72,7 @@ impl FrameReader {
                 *text = self.secrets.mask(text.as_bytes());
             }
         };
-        if frame["type"] == "error" {
+        if frame["type"] == "error" || frame["op"] == "log" {
             mask(frame.get_mut("message"));
         } else if let Some(raised) = frame.get_mut("raised") {
             mask(raised.get_mut("message"));

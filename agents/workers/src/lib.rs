@@ -1,18 +1,18 @@
-//! Handlers in other processes: Python workers that the host starts, and modules in any language
-//! that attach to its socket. docs/workers.md has the protocol.
+//! Handlers in other processes: Python and Node workers that the host starts, and modules in any
+//! language that attach to its socket. docs/workers.md has the protocol.
 //!
 //! A plain handler has a worker to itself, so whatever it does to its process costs that request
-//! alone. Python's `async` handlers share a few workers, with many turns in each.
+//! alone. Node's handlers and Python's `async` ones share a few workers, with many turns in each.
 
 mod attach;
 mod bridge;
 mod frame;
 mod operation;
 mod pool;
-mod python;
 mod run_operation;
 mod seats;
 mod session;
+mod supervised;
 
 use std::{
     path::{Path, PathBuf},
@@ -25,10 +25,15 @@ pub use attach::check_socket;
 #[doc(hidden)]
 pub use operation::count_operations;
 use parking_lot::Mutex;
-pub use python::{Python, PythonSettings};
 use serde_json::{Value, json};
+pub use supervised::{
+    Declaration, Declarations, Interpreter, Language, ModuleFault, NODE_PACKAGE, WorkerSettings,
+};
 
-use crate::{pool::Pool, python::Supervisor};
+use crate::{
+    pool::Pool,
+    supervised::{Sources, Supervisor},
+};
 
 /// An endpoint whose function is not Rust.
 struct Remote {
@@ -36,6 +41,8 @@ struct Remote {
     /// Its whole path, which with the method tells it from all others.
     path: String,
     function: String,
+    /// The language of the module that has declared it, if no file has.
+    declared_in: Option<Language>,
     errors: Vec<String>,
     /// What a worker is told of it.
     declaration: Value,
@@ -58,13 +65,19 @@ pub struct StartError {
     pub is_warning: bool,
 }
 
+impl From<Invalid> for StartError {
+    fn from(fault: Invalid) -> Self {
+        Self { blame: None, fault, is_warning: false }
+    }
+}
+
 /// What an operator must change.
 #[derive(Debug)]
 pub enum Blame {
     /// The file of an endpoint.
     Endpoint(PathBuf),
-    /// A key of `[python]`.
-    Setting(&'static str),
+    /// A key of `[python]` or `[node]`.
+    Setting(Language, &'static str),
 }
 
 /// One deployment's workers. Nothing runs until it is started, or after this is dropped.
@@ -72,7 +85,9 @@ pub enum Blame {
 pub struct Workers {
     endpoints: Mutex<Vec<(Arc<Remote>, PathBuf)>>,
     pool: Arc<Pool>,
-    python: OnceLock<Arc<Supervisor>>,
+    /// These two are by language.
+    sources: [OnceLock<Result<Arc<Sources>, Invalid>>; Language::ALL.len()],
+    supervisors: [OnceLock<Arc<Supervisor>>; Language::ALL.len()],
     accepting: OnceLock<tokio::task::AbortHandle>,
 }
 
@@ -80,7 +95,7 @@ pub struct Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         self.pool.close();
-        self.python.get().inspect(|python| python.retire_shared());
+        self.supervisors().for_each(|supervisor| supervisor.retire_shared());
         self.accepting.get().inspect(|accepting| accepting.abort());
     }
 }
@@ -90,7 +105,7 @@ impl Workers {
     /// `owners` are the agent or kind whose state it uses, and then the kind that this extends.
     pub fn bind(
         self: &Arc<Self>,
-        (file, function): (&Path, &str),
+        (file, function, declared_in): (&Path, &str, Option<Language>),
         (path, owners): (String, &[String]),
         contract: &Contract,
     ) -> Handler {
@@ -99,6 +114,7 @@ impl Workers {
             method: contract.method.clone(),
             path,
             function: function.to_owned(),
+            declared_in,
             errors: contract.errors.clone(),
             declaration,
         });
@@ -109,42 +125,69 @@ impl Workers {
         })
     }
 
-    /// Starts the first Python worker, which says which functions it has. One that it lacks is a
+    /// The endpoints that one language's modules declare. It blocks while a worker imports them.
+    /// With `may_reuse`, an earlier answer for the same files will do.
+    pub fn declarations(
+        &self,
+        interpreter: &Interpreter,
+        may_reuse: bool,
+    ) -> Result<Declarations, StartError> {
+        match interpreter.handlers().is_dir() {
+            true => interpreter.declarations(&*self.sources(interpreter)?, may_reuse),
+            false => Ok(Declarations::default()),
+        }
+    }
+
+    /// Starts a language's first worker, which says which functions it has. One that it lacks is a
     /// fault, unless modules may attach and it does not look like Python's.
     /// Workers are served on the calling runtime.
-    pub async fn start_python(
+    pub async fn start(
         &self,
-        python: Python,
+        interpreter: &Interpreter,
         has_socket: bool,
         server_id: &str,
     ) -> Vec<StartError> {
-        let endpoints = self.not_in_python();
+        let language = interpreter.language;
+        let has_handlers = interpreter.handlers().is_dir();
+        let unserved = || {
+            let mut endpoints = self.unserved();
+            endpoints
+                .retain(|(remote, _)| remote.declared_in.unwrap_or(Language::Python) == language);
+            endpoints
+        };
+        let remotes = Vec::from_iter(unserved().into_iter().map(|(remote, _)| remote));
         let mut reasons = session::Reasons::new();
-        if !endpoints.is_empty() && python.handlers().is_dir() {
-            let remotes = endpoints.into_iter().map(|(remote, _)| remote).collect();
-            let launcher = match python.prepare() {
-                Ok(launcher) => launcher,
-                Err((key, cause)) => {
-                    let blame = Some(Blame::Setting(key));
-                    let fault = Invalid::new(cause);
-                    return vec![StartError { blame, fault, is_warning: false }];
-                }
+        if !remotes.is_empty() && has_handlers {
+            let start = async {
+                Supervisor::start(
+                    Arc::clone(&self.pool),
+                    interpreter,
+                    self.sources(interpreter)?,
+                    remotes,
+                    server_id,
+                )
+                .await
             };
-            let pool = Arc::clone(&self.pool);
-            match Supervisor::start(pool, &python, launcher, remotes, server_id).await {
+            match start.await {
                 Ok((supervisor, why_not)) => {
                     reasons = why_not;
-                    self.python.get_or_init(|| supervisor);
+                    self.supervisors[language as usize].get_or_init(|| supervisor);
                 }
-                Err(fault) => return vec![StartError { blame: None, fault, is_warning: false }],
+                Err(error) => return vec![error],
             }
         }
         let missing = |(remote, file): (Arc<Remote>, _)| {
+            let function = agtp_model::quote(&remote.function);
+            if remote.declared_in.is_some() {
+                let fault = format!(
+                    "{function} was declared by one import of the handlers, and not by the next; declare it whenever its module is imported"
+                );
+                return Invalid::new(fault).into();
+            }
             let reason = reasons
                 .remove(&remote.label())
                 .unwrap_or_else(|| "there is no handlers folder".to_owned());
-            let function = agtp_model::quote(&remote.function);
-            let is_warning = has_socket && !python.is_meant_by(&remote.function);
+            let is_warning = has_socket && !interpreter.is_meant_by(&remote.function);
             let remedy = match is_warning {
                 true => "it answers 503 until a module that has it attaches",
                 false => "correct its name or add it",
@@ -158,9 +201,9 @@ impl Workers {
                 is_warning,
             }
         };
-        let mut errors = Vec::from_iter(self.not_in_python().into_iter().map(missing));
+        let mut errors = Vec::from_iter(unserved().into_iter().map(missing));
         // With no Python at all, every such function is plainly a module's.
-        errors.retain(|error| !error.is_warning || python.handlers().is_dir());
+        errors.retain(|error| !error.is_warning || has_handlers);
         errors
     }
 
@@ -172,10 +215,10 @@ impl Workers {
     /// For workers that have been replaced. They finish the turns that they have, and keep none idle.
     pub fn retire(&self) {
         self.pool.retire();
-        self.python.get().inspect(|python| python.retire_shared());
+        self.supervisors().for_each(|supervisor| supervisor.retire_shared());
     }
 
-    /// Offers modules the endpoints that Python lacks. `is_ours` says that the workers which these
+    /// Offers modules the endpoints that no worker has. `is_ours` says that the workers which these
     /// replace are listening there.
     pub fn open_socket(
         &self,
@@ -183,18 +226,33 @@ impl Workers {
         is_ours: bool,
         server_id: &str,
     ) -> Result<(), Invalid> {
-        let endpoints = self.not_in_python().into_iter().map(|(remote, _)| remote).collect();
+        let endpoints = self.unserved().into_iter().map(|(remote, _)| remote).collect();
         let accepting =
             attach::listen(Arc::clone(&self.pool), socket, is_ours, endpoints, server_id)?;
         self.accepting.get_or_init(|| accepting);
         Ok(())
     }
 
-    fn not_in_python(&self) -> Vec<(Arc<Remote>, PathBuf)> {
+    /// Read once, so that the workers run the very code that declared their endpoints.
+    fn sources(
+        &self,
+        Interpreter { language, sandbox, .. }: &Interpreter,
+    ) -> Result<Arc<Sources>, Invalid> {
+        let read = || Sources::read(sandbox.folder(), *language).map(Arc::new);
+        self.sources[*language as usize].get_or_init(read).clone()
+    }
+
+    fn supervisors(&self) -> impl Iterator<Item = &Arc<Supervisor>> {
+        self.supervisors.iter().filter_map(OnceLock::get)
+    }
+
+    fn supervisor_of(&self, label: &str) -> Option<&Arc<Supervisor>> {
+        self.supervisors().find(|supervisor| supervisor.serves().contains(label))
+    }
+
+    fn unserved(&self) -> Vec<(Arc<Remote>, PathBuf)> {
         let mut endpoints = self.endpoints.lock().clone();
-        endpoints.retain(|(remote, _)| {
-            self.python.get().is_none_or(|python| !python.serves().contains(&remote.label()))
-        });
+        endpoints.retain(|(remote, _)| self.supervisor_of(&remote.label()).is_none());
         endpoints
     }
 }

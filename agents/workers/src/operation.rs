@@ -113,8 +113,10 @@ impl From<CallError> for Refusal {
 
 pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
     let id = frame["operation_id"].clone();
+    let request_id = frame["request_id"].clone();
     let reply = |field: &str, value: Value| {
-        let mut reply = json!({"type": "operation_result", "operation_id": id});
+        let mut reply =
+            json!({"type": "operation_result", "request_id": request_id, "operation_id": id});
         reply[field] = value;
         frame::encode(&reply)
     };

@@ -28,7 +28,7 @@ pub(crate) struct Job {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Worker {
     /// The host starts these as they are needed.
-    Python,
+    Supervised,
     Module,
 }
 
@@ -105,7 +105,7 @@ impl Pool {
         self.0.lock().seats = seats;
     }
 
-    /// Lets each Python worker go as soon as no job waits for it.
+    /// Lets each supervised worker go as soon as no job waits for it.
     pub(crate) fn retire(&self) {
         let mut queues = self.0.lock();
         queues.is_retired = true;

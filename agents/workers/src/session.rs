@@ -41,10 +41,7 @@ impl Session {
         endpoints: &[Arc<Remote>],
         server_id: &str,
     ) -> io::Result<(Self, Reasons)> {
-        let greeted =
-            timeout(HANDSHAKE_TIME_MAX, handshake(&mut framed, endpoints, server_id)).await;
-        let ack =
-            greeted.map_err(|_| io::Error::other("it did not finish its handshake in 60 s"))??;
+        let ack = in_time(handshake(&mut framed, endpoints, server_id)).await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let errors = ack["errors"].as_array().into_iter().flatten();
         let reasons: Reasons =
@@ -152,6 +149,21 @@ impl Session {
     }
 }
 
+/// In place of the handshake. The worker imports its modules, and says what they declare.
+pub(crate) async fn ask_for_declarations(mut framed: Framed) -> io::Result<Value> {
+    in_time(async {
+        expect(&mut framed, "hello").await?;
+        framed.send(&json!({"type": "declare"})).await?;
+        expect(&mut framed, "declarations").await
+    })
+    .await
+}
+
+async fn in_time(handshake: impl Future<Output = io::Result<Value>>) -> io::Result<Value> {
+    let greeted = timeout(HANDSHAKE_TIME_MAX, handshake).await;
+    greeted.map_err(|_| io::Error::other("it did not finish its handshake in 60 s"))?
+}
+
 async fn handshake(
     framed: &mut Framed,
     endpoints: &[Arc<Remote>],
@@ -165,7 +177,8 @@ async fn handshake(
         return refuse(framed, "gateway_version_unsupported", "this host speaks gateway 1.0").await;
     }
     let daemon = json!({"version": env!("CARGO_PKG_VERSION"), "server_id": server_id});
-    let capabilities = ["registered_function", "state", "calls", "reminders", "streaming", "runs"];
+    let capabilities =
+        ["registered_function", "state", "calls", "reminders", "streaming", "runs", "log"];
     framed.send(&json!({"type": "welcome", "gateway_version": VERSION, "daemon": daemon, "capabilities": capabilities})).await?;
 
     let mut register = registration(endpoints);
@@ -210,6 +223,10 @@ fn registration(endpoints: &[Arc<Remote>]) -> Value {
 async fn expect(framed: &mut Framed, kind: &str) -> io::Result<Value> {
     match framed.reader.receive().await? {
         frame if frame["type"] == kind => Ok(frame),
+        frame if frame["type"] == "error" => Err(io::Error::other(format!(
+            "{:.2000}",
+            frame["message"].as_str().unwrap_or("it gave up")
+        ))),
         _ => refuse(framed, "phase_violation", &format!("the host expected {kind}")).await,
     }
 }

@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, fs, io::ErrorKind};
 
 use agtp_model::{
-    AgentName, Genesis, GenesisTerms, IdentityDocument, Invalid, Profile, ScopeSet, SecretKey,
-    Timestamp,
+    AgentId, AgentName, Genesis, GenesisTerms, IdentityDocument, Invalid, Profile, ScopeSet,
+    SecretKey, Timestamp,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Deployment, governance_sections::AllowedCaller, source, text};
@@ -64,6 +64,15 @@ impl NewAgent {
     }
 }
 
+/// A caller, and whom it acts for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    /// The calling agent.
+    pub agent: AgentId,
+    /// Its principal.
+    pub principal: Option<String>,
+}
+
 /// An agent's checked documents.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -81,6 +90,8 @@ pub struct AgentFiles {
     pub(crate) callers: Option<Vec<AllowedCaller>>,
     /// The template that it is made from, in place of files.
     pub template: Option<String>,
+    /// The caller for whom a call makes it.
+    pub holder: Option<Holder>,
     /// A file that is absent changes nothing of what the store holds.
     pub has_document: bool,
     pub(crate) has_hosting: bool,
@@ -103,6 +114,7 @@ impl AgentFiles {
             settings: Map::new(),
             callers: None,
             template: None,
+            holder: None,
             has_document: true,
             has_hosting: true,
         })
@@ -134,8 +146,8 @@ impl AgentFiles {
 /// `NAME.host.toml`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct HostingFile {
-    pub(crate) kind: Option<String>,
+struct HostingFile {
+    kind: Option<String>,
     callers: Option<Vec<AllowedCaller>>,
     settings: toml::Table,
 }
@@ -172,7 +184,12 @@ impl Deployment {
             .map_err(|cause| Error::file(&blamed, cause))
     }
 
-    pub(crate) fn hosting(&self, name: &AgentName) -> Result<HostingFile, Error> {
+    /// The kind that an agent's `NAME.host.toml` names.
+    pub fn kind_in_files(&self, name: &AgentName) -> Result<Option<String>, Error> {
+        Ok(self.hosting(name)?.kind)
+    }
+
+    fn hosting(&self, name: &AgentName) -> Result<HostingFile, Error> {
         let path = self.agent_file(name, HOSTING_FILE);
         if path.exists() { text::read_toml(&path) } else { Ok(HostingFile::default()) }
     }
@@ -245,7 +262,12 @@ impl Deployment {
         }
         create(GENESIS_FILE, format!("{:#}\n", json!(files.genesis.document())), text::PUBLIC)?;
         create(DOCUMENT_FILE, format!("{:#}\n", json!(files.document.document())), text::PUBLIC)?;
-        match &files.kind {
+        // One that is there already has the operator's settings, and names this kind.
+        match files
+            .kind
+            .as_ref()
+            .filter(|_| !self.agent_file(&files.profile.name, HOSTING_FILE).exists())
+        {
             Some(kind) => create(
                 HOSTING_FILE,
                 format!("kind = {}\n", toml::Value::from(kind.as_str())),

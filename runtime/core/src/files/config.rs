@@ -10,7 +10,7 @@ use std::{
 use agtp_model::{AgentName, Digest, PublicKey, Scope, ScopeSet};
 use agtp_storage::Durability;
 use agtp_wire::PORT_DEFAULT;
-use agtp_workers::PythonSettings;
+use agtp_workers::{Language, WorkerSettings};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -64,7 +64,8 @@ pub struct Config {
     pub storage: Storage,
     /// `[limits]`
     pub limits: Limits,
-    pub(crate) python: PythonSettings,
+    python: WorkerSettings,
+    node: WorkerSettings,
     pub(crate) sandbox: SandboxSection,
     /// `[gateway]`
     pub gateway: GatewaySection,
@@ -161,6 +162,9 @@ pub struct AgentTemplate {
     /// How each name must begin.
     #[serde(default)]
     pub name_prefix: String,
+    /// Whether the first call to such a name makes the agent, for that caller alone.
+    #[serde(default)]
+    pub create_on_call: bool,
     /// How many agents one sponsor may register from it.
     pub quota: Limit,
     pub(crate) callers: Option<Vec<AllowedCaller>>,
@@ -337,10 +341,24 @@ impl Config {
                 "[server] operator is the default owner of agents; give 1 to 256 bytes",
             );
         }
-        if self.python.has_half_an_identity() {
-            refuse(&["python"], "[python] has only one of uid and gid; give both");
+        for language in Language::ALL
+            .into_iter()
+            .filter(|language| self.workers(*language).has_half_an_identity())
+        {
+            refuse(
+                &[language.key()],
+                &format!("[{}] has only one of uid and gid; give both", language.key()),
+            );
         }
         for (name, template) in &self.templates {
+            if template.create_on_call
+                && (template.name_prefix.is_empty()
+                    || template.kind.is_none()
+                    || template.callers.is_some())
+            {
+                let fault = "an agent that a call creates serves only that caller; give the template a kind and a name_prefix, and no callers";
+                refuse(&["templates", name, "create_on_call"], fault);
+            }
             if name.len() > 128 || template.scope.covers(&AgentTemplate::register_scope()) {
                 let fault = format!(
                     "[templates.{name:.128}] has too long a name, or grants agents:register, which would defeat its quota; change that"
@@ -407,6 +425,24 @@ impl Config {
                 "buffered_bytes cannot hold a request and its reply; make it at least twice body_bytes",
             );
         }
+    }
+
+    pub(crate) fn workers(&self, language: Language) -> &WorkerSettings {
+        match language {
+            Language::Python => &self.python,
+            Language::Node => &self.node,
+        }
+    }
+
+    /// The template from which a call to this name makes an agent, and the template's own name.
+    pub fn template_on_call(&self, agent: &str) -> Option<(&String, &AgentTemplate)> {
+        let fits = |template: &AgentTemplate| {
+            template.create_on_call && agent.starts_with(&template.name_prefix)
+        };
+        self.templates
+            .iter()
+            .filter(|(_, template)| fits(template))
+            .max_by_key(|(_, template)| template.name_prefix.len())
     }
 
     /// The default follows the registrar's key, which outlasts every other.

@@ -1,4 +1,5 @@
-//! The files in `endpoints/`: one endpoint each, in TOML, JSON or YAML.
+//! The files in `endpoints/`: one endpoint each, in TOML, JSON or YAML. What a module of `handlers/`
+//! declares is read as such a file too.
 
 use std::{
     fs,
@@ -7,8 +8,11 @@ use std::{
     time::Duration,
 };
 
-use agtp_model::{AgentName, Catalog, Contract, HandlerType, Schema, Semantic, Template, quote};
+use agtp_model::{
+    AgentName, Catalog, Contract, HandlerType, Impact, Schema, Semantic, Template, quote,
+};
 use agtp_recipes::run::FAILED;
+use agtp_workers::{Declaration, Language};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -65,6 +69,8 @@ pub(crate) struct EndpointFile {
     pub(crate) handler_source: HandlerSource,
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_private: bool,
+    /// The language of the module that has declared it, if it has no file.
+    pub(crate) declared_in: Option<Language>,
 }
 
 pub(crate) enum HandlerSource {
@@ -123,21 +129,57 @@ impl EndpointFile {
     /// The endpoint, if it has no fault.
     pub(crate) fn read(path: &Path, catalog: &Catalog, findings: &mut Findings) -> Option<Self> {
         let (source, fields) = findings.keep(read_fields(path))?;
-        let earlier = findings.faults.len();
-        let file = Reader { source: &source, fields, findings }.endpoint(catalog);
-        file.filter(|_| findings.faults.len() == earlier)
+        Reader { source: &source, fields, declared_in: None, findings }.faultless(catalog)
+    }
+
+    /// The same for one that stands beside its function. Its semantic block need only have an impact.
+    pub(crate) fn declared(
+        root: &Path,
+        language: Language,
+        declaration: Declaration,
+        catalog: &Catalog,
+        findings: &mut Findings,
+    ) -> Option<Self> {
+        let Declaration { file, line, reference, mut fields } = declaration;
+        let text = |key| fields.get(key).and_then(Value::as_str).unwrap_or_default();
+        // An unknown method is refused by itself, so any capability will do for it.
+        let capability = catalog
+            .category(&text("method").trim().to_ascii_uppercase())
+            .or(Catalog::standard().category("QUERY"))?;
+        let stated = fields.get("semantic").and_then(Value::as_object).cloned().unwrap_or_default();
+        let impact =
+            stated.get("impact").and_then(|impact| serde_json::from_value(impact.clone()).ok());
+        let mut semantic = json!(Semantic::implied(
+            text("description"),
+            capability,
+            impact.unwrap_or(Impact::Irreversible)
+        ));
+        stated.into_iter().for_each(|(key, value)| semantic[key] = value);
+        fields.insert("semantic".to_owned(), semantic);
+        fields.insert(
+            "handler".to_owned(),
+            json!({"type": "registered_function", "function": reference}),
+        );
+        let source = SourceFile::at_line(root.join(file), line);
+        Reader { source: &source, fields, declared_in: Some(language), findings }.faultless(catalog)
     }
 }
 
 struct Reader<'a> {
     source: &'a SourceFile,
     fields: Map<String, Value>,
+    declared_in: Option<Language>,
     findings: &'a mut Findings,
 }
 
 impl Reader<'_> {
+    fn faultless(mut self, catalog: &Catalog) -> Option<EndpointFile> {
+        let earlier = self.findings.faults.len();
+        self.endpoint(catalog).filter(|_| self.findings.faults.len() == earlier)
+    }
+
     /// Every part is read before any is needed, so that all faults are found.
-    fn endpoint(mut self, catalog: &Catalog) -> Option<EndpointFile> {
+    fn endpoint(&mut self, catalog: &Catalog) -> Option<EndpointFile> {
         for unknown in self.fields.keys().filter(|key| !KEYS.contains(&key.as_str())) {
             let message =
                 format!("unknown field `{unknown}`, expected one of `{}`", KEYS.join("`, `"));
@@ -242,6 +284,7 @@ impl Reader<'_> {
             handler_source,
             timeout,
             is_private: is_private.unwrap_or(false),
+            declared_in: self.declared_in,
         })
     }
 
@@ -289,7 +332,13 @@ impl Reader<'_> {
             *schema.entry("additionalProperties").or_insert(false.into()) == false
                 && schema.get("type").is_some_and(|name| name == "object")
         });
-        if !is_strict {
+        // That is the schema of a plain `dict`, or of a library that checks the input by itself.
+        let takes_anything =
+            self.declared_in.is_some() && schema.get("type").is_some_and(|name| name == "object");
+        if !is_strict && takes_anything {
+            let warning = "its schema takes any field, so callers and models cannot learn what to send; name the input's fields in a type that gives a JSON Schema";
+            self.findings.warnings.push(self.source.fault(&[key], warning));
+        } else if !is_strict {
             return self.refuse(key, "input_schema must refuse unknown fields; give it type = \"object\", and additionalProperties = false or none");
         }
         self.check(key, Schema::new(schema).map_err(|cause| format!("{key}: {cause}")))

@@ -41,7 +41,7 @@ pub(crate) use self::{
 pub use self::{
     access_tokens::{SECRETS_FOLDER, TokenKind, bearer_token, is_own_token},
     addresses::{reachable, web_url, whole_path},
-    agent_files::{AgentFiles, NewAgent},
+    agent_files::{AgentFiles, Holder, NewAgent},
     config::{AgentTemplate, CallerProof, Config, Disclosure, INVENTORIES, LifecycleAuth, ReadAcl},
     endpoint_files::{endpoint_paths, read_fields},
     findings::Findings,

@@ -3,6 +3,7 @@
 use std::fs;
 
 use agtp_sandbox::Sandbox;
+use agtp_workers::{Interpreter, Language};
 
 use super::{CONFIG_FILE, Config, Deployment, RECIPES_FILE};
 use crate::error::Error;
@@ -10,6 +11,19 @@ use crate::error::Error;
 const PROTECTED: [&str; 6] = ["keys", "agents", "data", "endpoints", CONFIG_FILE, RECIPES_FILE];
 
 impl Deployment {
+    pub(crate) fn interpreter(
+        &self,
+        config: &Config,
+        language: Language,
+    ) -> Result<Interpreter, Error> {
+        Ok(Interpreter {
+            language,
+            settings: config.workers(language).clone(),
+            sandbox: self.sandbox(config)?,
+            workers_max: config.limits.python_workers.get(),
+        })
+    }
+
     pub(crate) fn sandbox(&self, config: &Config) -> Result<Sandbox, Error> {
         let root = self.root.canonicalize().map_err(|cause| Error::file(&self.root, cause))?;
         let protected = PROTECTED.map(|name| root.join(name));

@@ -56,6 +56,11 @@ impl SourceFile {
         Ok((Self { path: path.to_owned(), text: text.into(), skipped: 0 }, value))
     }
 
+    /// One line of a module. Every fault is put on that.
+    pub(crate) fn at_line(path: PathBuf, line: Option<usize>) -> Self {
+        Self { path, text: Arc::default(), skipped: line.unwrap_or(1).saturating_sub(1) }
+    }
+
     /// The same file from one of its `[[name]]` tables on, counted from 0.
     pub(crate) fn at_table(&self, name: &str, place: usize) -> Self {
         let is_heading = |line: &str| {

@@ -25,6 +25,9 @@ impl Deployment {
     pub fn checked_agents(&self, programs: &Programs, findings: &mut Findings) -> Vec<AgentFiles> {
         let read = |name: &AgentName| {
             let files = self.agent(name)?;
+            if programs.may_have_lost(files.kind.as_deref()) {
+                return Ok(files);
+            }
             let blamed =
                 self.agent_file(name, if files.has_hosting { HOSTING_FILE } else { GENESIS_FILE });
             files.check(programs).map_err(|cause| {

@@ -170,7 +170,7 @@ impl<'a> Binder<'a> {
         let Some((handler, errors)) = self.library.registered(name) else {
             let path = whole_path(&owners[0], file.contract.path.as_str());
             return Ok(self.workers.bind(
-                (&file.source.path, name),
+                (&file.source.path, name, file.declared_in),
                 (path, owners),
                 &file.contract,
             ));

@@ -68,7 +68,7 @@ impl Setup {
             (
                 config.sandbox.mode == agtp_sandbox::Mode::Off,
                 "sandbox",
-                "Python handlers and MCP servers of the host's user can read keys/; remove [sandbox] mode",
+                "Python and Node handlers and MCP servers of the host's user can read keys/; remove [sandbox] mode",
             ),
         ];
         let found = settings.into_iter().filter(|(applies, ..)| *applies);

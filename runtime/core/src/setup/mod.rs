@@ -5,6 +5,7 @@ mod binder;
 mod builtins;
 mod exposure;
 mod jwks;
+mod modules;
 mod oauth;
 mod peers;
 mod programs;
@@ -20,7 +21,8 @@ use std::collections::BTreeSet;
 use agtp_agent::Library;
 use agtp_model::{AgentName, Catalog};
 use agtp_wire::{HeaderValue, certificate::Authorities};
-use agtp_workers::{Blame, Python, StartError};
+
+pub use agtp_workers::NODE_PACKAGE;
 
 pub(crate) use self::{agents::check_anchor, peers::LOOK_UP_TIME_MAX};
 pub use self::{
@@ -45,7 +47,7 @@ use crate::{
 pub enum Purpose {
     /// To answer requests.
     Serving,
-    /// To list what there is. It needs no secret, and nothing that it loads is run.
+    /// To list what there is. It needs no secret, and no handler or server is run.
     Looking,
 }
 
@@ -104,7 +106,7 @@ impl Setup {
             deployment,
             library,
             builtins,
-            (&config, &catalog, &recipes),
+            (&source, &config, &catalog, &recipes),
             purpose,
             findings,
         );
@@ -140,6 +142,7 @@ impl Setup {
             };
             for (name, template) in &config.templates {
                 let checked = match template.kind.as_deref() {
+                    kind if programs.may_have_lost(kind) => Ok(()),
                     Some("mcp") => Err(agtp_model::Invalid::new(
                         "an MCP server is an agent of its own; give it files",
                     )),
@@ -280,35 +283,27 @@ impl Setup {
         }
     }
 
-    /// Starts the first Python worker, which imports the handlers.
-    pub async fn start_python(
+    /// Starts the first Python and Node workers, which import the handlers.
+    pub async fn start_workers(
         &self,
         deployment: &Deployment,
         replaced: Option<&Self>,
         findings: &mut Findings,
     ) {
-        let config = &self.config;
-        let Some(sandbox) = findings.keep(deployment.sandbox(config)) else { return };
-        let python = Python {
-            settings: config.python.clone(),
-            sandbox,
-            workers_max: config.limits.python_workers.get(),
-        };
         let workers = &self.programs.workers;
         replaced.inspect(|replaced| workers.share_limits_with(&replaced.programs.workers));
-        let server_id = self.registrar.map(|key| config.server_id(&key)).unwrap_or_default();
-        let has_socket = config.gateway.socket.is_some();
-        for StartError { blame, fault, is_warning } in
-            workers.start_python(python, has_socket, &server_id).await
-        {
-            let list = if is_warning { &mut findings.warnings } else { &mut findings.faults };
-            list.push(match blame {
-                Some(Blame::Setting(key)) => self.source.fault(&["python", key], fault),
-                Some(Blame::Endpoint(file)) if let Ok((source, _)) = SourceFile::read(&file) => {
-                    source.fault(&["handler", "function"], fault)
-                }
-                _ => Error::Usage(fault.to_string()),
-            });
+        // A module's fault has been reported, and a worker would only meet it again.
+        if self.programs.module_fault.is_none() {
+            let server_id =
+                self.registrar.map(|key| self.config.server_id(&key)).unwrap_or_default();
+            modules::start_workers(
+                deployment,
+                (&self.source, &self.config),
+                workers,
+                &server_id,
+                findings,
+            )
+            .await;
         }
     }
 

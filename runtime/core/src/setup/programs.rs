@@ -14,6 +14,7 @@ use super::{
     Purpose,
     binder::Binder,
     builtins::Builtins,
+    modules::declared_endpoints,
     recipes::{Composition, Recipes},
 };
 use crate::{
@@ -32,6 +33,8 @@ pub struct Programs {
     pub(crate) tool_servers: ToolServers,
     pub workers: Arc<Workers>,
     pub(crate) compositions: Vec<Composition>,
+    /// The first fault of the modules of `handlers/`. It may have cost them their kinds.
+    pub(crate) module_fault: Option<String>,
 }
 
 impl Programs {
@@ -40,7 +43,7 @@ impl Programs {
         deployment: &Deployment,
         library: &Library,
         builtins: &'static Builtins,
-        (config, catalog, recipes): (&Config, &Catalog, &Recipes),
+        (settings, config, catalog, recipes): (&SourceFile, &Config, &Catalog, &Recipes),
         purpose: Purpose,
         findings: &mut Findings,
     ) -> Self {
@@ -65,6 +68,7 @@ impl Programs {
             agents: BTreeMap::new(),
             workers: Arc::default(),
             compositions: Vec::new(),
+            module_fault: None,
             #[cfg(feature = "mcp")]
             tool_servers: BTreeMap::new(),
         };
@@ -76,7 +80,20 @@ impl Programs {
         let mut by_owner: BTreeMap<MountPoint, Vec<EndpointFile>> = BTreeMap::new();
         let paths = endpoint_paths(deployment.root(), findings);
         let paths = findings.keep(paths).unwrap_or_default();
-        for file in paths.iter().filter_map(|path| EndpointFile::read(path, catalog, findings)) {
+        let earlier = findings.faults.len();
+        let declared = declared_endpoints(
+            deployment,
+            (settings, config, catalog),
+            &programs.workers,
+            purpose,
+            findings,
+        );
+        programs.module_fault = findings.faults.get(earlier).map(ToString::to_string);
+        for file in paths
+            .iter()
+            .filter_map(|path| EndpointFile::read(path, catalog, findings))
+            .chain(declared)
+        {
             by_owner.entry(file.owner.clone()).or_default().push(file);
         }
         let binder = Binder::new(
@@ -92,7 +109,10 @@ impl Programs {
             // A kind's endpoints are on many agents, so workers know them by this label.
             let (label, base) = match &owner {
                 MountPoint::Kind(kind) => (format!("{{{kind}}}"), Some(kind.clone())),
-                MountPoint::Agent(name) => (name.to_string(), kind_in_files(deployment, name)),
+                // Faults in these files are reported when the agents are read.
+                MountPoint::Agent(name) => {
+                    (name.to_string(), deployment.kind_in_files(name).ok().flatten())
+                }
                 MountPoint::Host => (HOST.to_owned(), None),
             };
             let extended =
@@ -138,6 +158,12 @@ impl Programs {
     pub fn kind(&self, name: Option<&str>) -> Result<Option<&Arc<Kind>>, Invalid> {
         let Some(name) = name else { return Ok(None) };
         self.kinds.get(name).map(Some).ok_or_else(|| {
+            if let Some(fault) = &self.module_fault {
+                return Invalid::new(format!(
+                    "the kind {} is not known, since {fault}",
+                    quote(name)
+                ));
+            }
             let known: Vec<_> = self.kinds.keys().map(String::as_str).collect();
             Invalid::new(format!(
                 "there is no kind {}; use one of {}",
@@ -145,6 +171,16 @@ impl Programs {
                 known.join(", ")
             ))
         })
+    }
+
+    /// Whether this kind may be missing only because of a fault that has been reported.
+    pub(crate) fn may_have_lost(&self, kind: Option<&str>) -> bool {
+        self.module_fault.is_some() && self.kind(kind).is_err()
+    }
+
+    /// The names of the kinds.
+    pub fn kind_names(&self) -> impl Iterator<Item = &str> {
+        self.kinds.keys().map(String::as_str)
     }
 
     pub(crate) fn check(
@@ -179,15 +215,10 @@ impl Programs {
     }
 
     /// The agents that endpoint files name, each with the kind that they were mounted on.
-    pub(crate) fn mounts(&self) -> impl Iterator<Item = (AgentName, String, &SourceFile)> {
+    pub fn mounts(&self) -> impl Iterator<Item = (AgentName, String, &SourceFile)> {
         let named = self.agents.iter().filter(|(name, _)| *name != HOST);
         named.filter_map(|(name, (kind, file))| {
             Some((name.parse().ok()?, kind.read().name().to_owned(), file))
         })
     }
-}
-
-/// Faults in these files are reported when the agents are read.
-fn kind_in_files(deployment: &Deployment, name: &AgentName) -> Option<String> {
-    deployment.hosting(name).ok()?.kind
 }

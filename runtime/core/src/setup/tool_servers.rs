@@ -44,8 +44,7 @@ impl Programs {
         findings: &mut Findings,
     ) {
         for name in deployment.agent_names().unwrap_or_default() {
-            if !deployment.hosting(&name).is_ok_and(|hosting| hosting.kind.as_deref() == Some(KIND))
-            {
+            if !deployment.kind_in_files(&name).is_ok_and(|kind| kind.as_deref() == Some(KIND)) {
                 continue;
             }
             let Some((source, mut file)) =

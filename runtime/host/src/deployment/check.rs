@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::preflight::{Candidate, Running};
 
 /// Finds every fault, and warns of settings that are unsafe on the configured address or on
-/// `listen`. It imports the Python handlers, so it needs a tokio runtime.
+/// `listen`. It imports the handlers, so it needs a tokio runtime.
 pub async fn check(
     deployment: &Deployment,
     library: &Library,

@@ -45,7 +45,7 @@ impl Candidate {
         Self { setup: Arc::new(setup), agents }
     }
 
-    /// Starts its MCP servers and its first Python worker, and checks it against what is in the
+    /// Starts its MCP servers and its first workers, and checks it against what is in the
     /// store.
     pub(crate) async fn try_out(
         &self,
@@ -75,7 +75,7 @@ impl Candidate {
         }
         let stored_kind = |name: &AgentName| Some(stored.agent_named(name).ok()??.kind);
         setup.check_mounts(&self.agents, stored_kind, findings);
-        setup.start_python(deployment, replaced, findings).await;
+        setup.start_workers(deployment, replaced, findings).await;
         let has_socket_already = match running {
             Running::Nothing => false,
             Running::Here(old) => old.config.gateway.socket == setup.config.gateway.socket,

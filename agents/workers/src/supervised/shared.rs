@@ -132,7 +132,7 @@ impl Supervisor {
         match self.start_worker().await {
             Ok((process, session)) => self.share(process, session),
             Err(cause) => {
-                tracing::error!(cause = ?cause.to_string(), "a Python worker did not start");
+                tracing::error!(cause = ?cause.to_string(), "a {} worker did not start", self.language);
                 self.shared.fleet.lock().failed_at = Some(Instant::now());
             }
         }

@@ -1,5 +1,7 @@
-//! The Python workers: started when requests wait, replaced when lost, let go when idle.
+//! The Python and Node workers: started when requests wait, replaced when lost, let go when idle.
 
+mod declarations;
+mod language;
 mod process;
 mod settings;
 mod shared;
@@ -12,15 +14,19 @@ use std::{
 };
 
 use agtp_model::{AgentId, Digest, Invalid};
-use agtp_sandbox::{Fault, Launcher, Sandbox};
+use agtp_sandbox::{Launcher, Sandbox};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-pub use self::settings::PythonSettings;
-pub(crate) use self::shared::SharedTurn;
+pub use self::{
+    declarations::{Declaration, Declarations, ModuleFault},
+    language::{Language, NODE_PACKAGE},
+    settings::WorkerSettings,
+};
 use self::{process::Process, shared::SharedWorkers};
+pub(crate) use self::{shared::SharedTurn, sources::Sources};
 use crate::{
-    Remote,
+    Blame, Remote, StartError,
     pool::{Pool, Serves, Worker},
     seats::Seat,
     session::{End, Reasons, Session},
@@ -30,24 +36,29 @@ const STARTING_MAX: usize = 4;
 const IDLE_TIME_MAX: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_FAILED_START: Duration = Duration::from_secs(1);
 
-/// How to run Python.
+/// How to run one language.
 #[derive(Clone, Debug)]
-pub struct Python {
+pub struct Interpreter {
+    /// The language.
+    pub language: Language,
     /// What the operator has said.
-    pub settings: PythonSettings,
+    pub settings: WorkerSettings,
     /// What confines the workers.
     pub sandbox: Sandbox,
     /// How many requests may run at once.
     pub workers_max: usize,
 }
 
-impl Python {
+impl Interpreter {
     pub(crate) fn handlers(&self) -> PathBuf {
         self.sandbox.folder().join("handlers")
     }
 
-    pub(crate) fn prepare(&self) -> Result<Launcher, Fault> {
-        self.settings.prepare(&self.sandbox, self.handlers())
+    pub(crate) fn prepare(&self) -> Result<Launcher, StartError> {
+        self.settings.prepare(self.language, &self.sandbox).map_err(|(key, cause)| StartError {
+            blame: Some(Blame::Setting(self.language, key)),
+            ..Invalid::new(cause).into()
+        })
     }
 
     /// Whether `module.function` names a file of `handlers/`, or all but does.
@@ -70,9 +81,10 @@ impl Python {
 
 pub(crate) struct Supervisor {
     pool: Arc<Pool>,
+    language: Language,
     launcher: Launcher,
     workers_max: usize,
-    sources: Vec<u8>,
+    sources: Arc<Sources>,
     endpoints: Vec<Arc<Remote>>,
     server_id: String,
     serves: Serves,
@@ -93,19 +105,22 @@ impl Supervisor {
     /// Starts the first worker, and returns why it lacks the endpoints that it does.
     pub(crate) async fn start(
         pool: Arc<Pool>,
-        python: &Python,
-        launcher: Launcher,
+        interpreter: &Interpreter,
+        sources: Arc<Sources>,
         endpoints: Vec<Arc<Remote>>,
         server_id: &str,
-    ) -> Result<(Arc<Self>, Reasons), Invalid> {
-        let sources = sources::snapshot(python.sandbox.folder())?;
-        let (process, session, reasons) =
-            Process::start(&launcher, &sources, &endpoints, server_id).await?;
+    ) -> Result<(Arc<Self>, Reasons), StartError> {
+        let language = interpreter.language;
+        let launcher = interpreter.prepare()?;
+        let greet = |framed| Session::open(framed, &endpoints, server_id);
+        let (process, (session, reasons)) =
+            Process::start(language, &launcher, &sources, greet).await?;
         let supervisor = Arc::new(Self {
             pool,
             sources,
+            language,
             launcher,
-            workers_max: python.workers_max,
+            workers_max: interpreter.workers_max,
             endpoints,
             server_id: server_id.to_owned(),
             serves: Arc::clone(&session.serves),
@@ -149,8 +164,9 @@ impl Supervisor {
     }
 
     async fn start_worker(&self) -> Result<(Process, Session), Invalid> {
-        let (process, session, reasons) =
-            Process::start(&self.launcher, &self.sources, &self.endpoints, &self.server_id).await?;
+        let greet = |framed| Session::open(framed, &self.endpoints, &self.server_id);
+        let (process, (session, reasons)) =
+            Process::start(self.language, &self.launcher, &self.sources, greet).await?;
         // A module may define other functions from one import to the next.
         match self.serves.difference(&session.serves).next() {
             Some(label) => Err(Invalid::new(format!(
@@ -172,14 +188,14 @@ impl Supervisor {
         match started {
             Ok((process, session)) => self.keep(process, session).await,
             Err(cause) => {
-                tracing::error!(cause = ?cause.to_string(), "a Python worker did not start")
+                tracing::error!(cause = ?cause.to_string(), "a {} worker did not start", self.language)
             }
         }
     }
 
     async fn keep(self: Arc<Self>, process: Process, mut session: Session) {
         let end = session
-            .serve(&self.pool, Worker::Python, IDLE_TIME_MAX, || self.count.lock().alive > 1)
+            .serve(&self.pool, Worker::Supervised, IDLE_TIME_MAX, || self.count.lock().alive > 1)
             .await;
         self.count.lock().alive -= 1;
         match end {

@@ -1,0 +1,130 @@
+//! One worker's process. It gets its end of a private socket as standard input.
+
+use std::{io, os::fd::OwnedFd, process::Stdio, time::Duration};
+
+use agtp_model::Invalid;
+use agtp_sandbox::{Launcher, Secrets, Streams};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    net::{UnixStream, unix::pipe},
+    process::Child,
+    time::timeout,
+};
+
+use super::{Language, sources::Sources};
+use crate::frame::Framed;
+
+const LINE_BYTES_MAX: u64 = 8192;
+const START_TIME_MAX: Duration = Duration::from_secs(60);
+const LAST_WORDS: Duration = Duration::from_millis(300);
+
+/// Dropping it kills it, and whatever it has started.
+pub(super) struct Process {
+    child: Child,
+    language: Language,
+}
+
+impl Process {
+    /// Starts it, sends it its code, and has `greet` do the handshake.
+    pub(super) async fn start<T, F: Future<Output = io::Result<T>>>(
+        language: Language,
+        launcher: &Launcher,
+        sources: &Sources,
+        greet: impl FnOnce(Framed) -> F,
+    ) -> Result<(Self, T), Invalid> {
+        let (process, mut framed) = Self::spawn(language, launcher)
+            .await
+            .map_err(|cause| Invalid::new(format!("cannot run {language}: {cause}")))?;
+        let greeted = match timeout(START_TIME_MAX, framed.send_encoded(&sources.frame)).await {
+            Ok(Ok(())) => greet(framed).await,
+            Ok(Err(cause)) => Err(cause),
+            Err(late) => Err(late.into()),
+        };
+        match greeted {
+            Ok(greeted) => Ok((process, greeted)),
+            Err(cause) => {
+                process.report_loss(&cause).await;
+                Err(Invalid::new(format!(
+                    "the {language} handlers did not load: {cause}; the log has any traceback"
+                )))
+            }
+        }
+    }
+
+    /// Has it log the traceback of its handler, and ends it.
+    pub(super) async fn show_where_it_is(self) {
+        tracing::warn!(
+            pid = self.child.id(),
+            "a {} handler outlasted its turn, so its worker is replaced",
+            self.language
+        );
+        // Node would open its debugger's port. Its own watchdog has logged the line already.
+        if self.language == Language::Python {
+            // It may have ended by itself.
+            let _ = self.pid().map(|pid| kill_process(pid, Signal::USR1));
+            tokio::time::sleep(LAST_WORDS).await;
+        }
+        self.end().await;
+    }
+
+    pub(super) async fn end(mut self) {
+        self.kill();
+        let _ = self.child.wait().await;
+    }
+
+    pub(super) async fn report_loss(mut self, cause: &io::Error) {
+        let pid = self.child.id();
+        let group = self.pid();
+        let status = timeout(LAST_WORDS, self.child.wait()).await.ok().and_then(Result::ok);
+        // A group's id is not reused while it has members, and these are what the worker left.
+        let _ = group.map(|group| kill_process_group(group, Signal::KILL));
+        tracing::warn!(pid, cause = ?cause.to_string(), status = status.map(tracing::field::display), "a {} worker was lost", self.language);
+    }
+
+    async fn spawn(language: Language, launcher: &Launcher) -> io::Result<(Self, Framed)> {
+        let (mut ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let (printed, printer) = io::pipe()?;
+        let streams = Streams {
+            stdin: Stdio::from(OwnedFd::from(theirs)),
+            stdout: printer.try_clone()?.into(),
+            stderr: printer.into(),
+        };
+        let process = Self { child: launcher.spawn(streams, &mut ours).await?, language };
+        let printed = pipe::Receiver::from_owned_fd(printed.into())?;
+        tokio::spawn(log_lines(printed, language, process.child.id(), launcher.secrets()));
+        ours.set_nonblocking(true)?;
+        Ok((process, Framed::new(UnixStream::from_std(ours)?).masking(launcher.secrets())))
+    }
+
+    /// `None` once it has been waited for, when the id may be another's.
+    fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.child.id()?.try_into().ok()?)
+    }
+
+    fn kill(&self) {
+        // It may have ended by itself.
+        let _ = self.pid().map(|group| kill_process_group(group, Signal::KILL));
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+async fn log_lines(
+    printed: pipe::Receiver,
+    language: Language,
+    pid: Option<u32>,
+    secrets: Secrets,
+) {
+    let mut printed = BufReader::new(printed);
+    let mut line = Vec::new();
+    while let Ok(1..) = (&mut printed).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await {
+        let text = secrets.mask(&line).trim_end().replace(char::is_control, "\u{fffd}");
+        tracing::warn!("{} {}: {text}", language.key(), pid.unwrap_or_default());
+        line.clear();
+    }
+}
