@@ -7,7 +7,7 @@ use agtp_model::{AgentId, Failure, Profile, ScopeSet, Status, Timestamp, Trust};
 use serde_json::Value;
 
 use crate::{
-    files::{AllowedCaller, Config},
+    files::{AllowedCaller, Config, Holder},
     rows::{AgentRow, Standing},
     setup::{Setup, check_anchor},
 };
@@ -28,6 +28,8 @@ pub struct Agent {
     pub callers: Option<Vec<AllowedCaller>>,
     /// The agent that registered it from a template.
     pub sponsor: Option<AgentId>,
+    /// If a call has created it: the one caller that it serves.
+    pub holder: Option<Holder>,
     /// The name of its kind, even if this host has no such kind.
     pub kind_name: Option<String>,
     /// What it serves. `None` also if this program lacks the kind that it names.
@@ -40,7 +42,7 @@ impl Agent {
     /// The agent in a row, as this setup serves it.
     pub fn new(row: AgentRow, setup: &Setup) -> Self {
         let callers = allowed_callers(&row, &setup.config);
-        let AgentRow { profile, kind: kind_name, settings, sponsor, standing, .. } = row;
+        let AgentRow { profile, kind: kind_name, settings, sponsor, holder, standing, .. } = row;
         let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref());
         let trust = profile.trust.resolve(setup.vouches_for(&profile));
         Self {
@@ -51,6 +53,7 @@ impl Agent {
             settings: Arc::new(settings.into()),
             callers,
             sponsor,
+            holder,
             kind_name,
             kind,
             home: None,
@@ -74,6 +77,7 @@ impl Agent {
             settings: Arc::default(),
             callers: None,
             sponsor: None,
+            holder: None,
             kind_name: None,
             kind: None,
             home: Some(home),
@@ -83,6 +87,19 @@ impl Agent {
     /// The endpoint to which its notifications are delivered.
     pub fn inbox_handler(&self) -> Option<&Binding> {
         Some(&self.kind.as_ref()?.router().find("NOTIFY", &[""; 0])?.to)
+    }
+
+    /// If a call has created it, refuses all but that caller and itself. `None` has proven nothing.
+    pub fn check_holder(&self, caller: Option<&Holder>) -> Result<(), Failure> {
+        let is_itself = caller.is_some_and(|caller| caller.agent == self.id());
+        if self.holder.is_none() || self.holder.as_ref() == caller || is_itself {
+            return Ok(());
+        }
+        let explanation = format!(
+            "{} belongs to the caller and principal that first called it; choose another name",
+            self.profile.name
+        );
+        Err(Failure::new(403, "caller-not-allowed", explanation))
     }
 
     /// Refuses a turn of an agent that is parked.

@@ -238,7 +238,7 @@ impl Agent {
 fn own_keys(row: &AgentRow) -> BTreeSet<Vec<u8>> {
     let name = row.profile.name.as_str();
     let zone = zone_of(&row.profile);
-    if name == HOST || row.standing.status == Status::Retired {
+    if name == HOST || row.holder.is_some() || row.standing.status == Status::Retired {
         return BTreeSet::new();
     }
     let by_name = Terms::each_in(name).map(|term| {

@@ -6,7 +6,7 @@ use agtp_model::{AgentId, AgentName, Digest, Failure, Status, quote};
 use agtp_wire::Uri;
 
 use super::{View, address::AgentAddress, agent::Agent};
-use crate::files::PRINCIPAL_BYTES_MAX;
+use crate::files::{Holder, PRINCIPAL_BYTES_MAX};
 
 /// An agent that is in service, or as `PRINCIPAL@AGENT` one client of the HTTP gateway.
 pub struct Recipient {
@@ -88,6 +88,13 @@ impl Recipients {
     /// One agent.
     pub fn one(agent: AgentId) -> Self {
         Self { agents: vec![agent], principal: None, is_group: false }
+    }
+
+    /// Refuses a sender if one of them serves only some other caller.
+    pub fn check_holders(&self, view: &View<'_>, sender: Option<&Holder>) -> Result<(), Failure> {
+        self.agents
+            .iter()
+            .try_for_each(|id| view.agent(*id)?.map_or(Ok(()), |agent| agent.check_holder(sender)))
     }
 
     /// The inbox of each.

@@ -48,14 +48,28 @@ impl Audience {
         directory: &'h Directory,
         first: &str,
     ) -> impl Iterator<Item = Result<Agent, Failure>> + use<'h> {
-        let listed = self
-            .may_list_agents(&directory.setup())
-            .then(|| directory.list(first))
-            .into_iter()
-            .flatten();
-        listed
-            .map(|agent| agent.map_err(internal))
-            .filter(move |agent| agent.as_ref().map_or(true, |agent| self.may_see(agent)))
+        let setup = directory.setup();
+        let mut rest = self.may_list_agents(&setup).then(|| directory.list(first));
+        std::iter::from_fn(move || {
+            loop {
+                let agent = match rest.as_mut()?.next()? {
+                    Ok(agent) => agent,
+                    Err(cause) => return Some(Err(internal(cause))),
+                };
+                match setup
+                    .config
+                    .template_on_call(agent.profile.name.as_str())
+                    .filter(|_| self != Self::Operator)
+                {
+                    // There may be millions with this prefix. No name has a character after `~`.
+                    Some((_, template)) => {
+                        rest = Some(directory.list(&format!("{}~", template.name_prefix)))
+                    }
+                    None if self.may_see(&agent) => return Some(Ok(agent)),
+                    None => {}
+                }
+            }
+        })
     }
 
     /// Whether it may learn which agents there are.
@@ -67,8 +81,10 @@ impl Audience {
         }
     }
 
-    /// Whether a listing shows this agent. Strangers are not shown those of the lowest tier.
+    /// Whether a listing shows this agent. Strangers are not shown those of the lowest tier, and only
+    /// operators those that a call has created.
     pub fn may_see(self, agent: &Agent) -> bool {
-        self != Self::Stranger || agent.trust.trust_tier != Tier::Experimental
+        (self != Self::Stranger || agent.trust.trust_tier != Tier::Experimental)
+            && (self == Self::Operator || agent.holder.is_none())
     }
 }

@@ -6,7 +6,11 @@ use agtp_model::{AgentId, Digest, Proof};
 use agtp_wire::signed::Event;
 use serde::{Deserialize, Serialize};
 
-use crate::{directory::Agent, files::HOST, shard::Transaction};
+use crate::{
+    directory::Agent,
+    files::{HOST, Holder},
+    shard::Transaction,
+};
 
 /// The sender of a request, as far as it has shown.
 #[derive(Clone)]
@@ -47,6 +51,11 @@ impl CallerKey {
     /// An agent itself, proven.
     pub fn in_person(agent: AgentId) -> Self {
         Self { agent, is_proven: true, via: Vec::new(), principal: None }
+    }
+
+    /// As the holder of an agent that its call has created. A bare id holds nothing.
+    pub fn as_holder(&self) -> Option<Holder> {
+        self.is_proven.then(|| Holder { agent: self.agent, principal: self.principal.clone() })
     }
 
     /// How a lifecycle event names this caller.

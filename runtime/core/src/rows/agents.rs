@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::table::Table;
-use crate::files::{AgentFiles, AllowedCaller};
+use crate::files::{AgentFiles, AllowedCaller, Holder};
 
 /// Which agent and keys the store's host has.
 pub const HOST_ROW: Table<(), HostRow> = Table::single_writer(b"host");
@@ -60,6 +60,9 @@ pub struct AgentRow {
     /// template that their sponsor used.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub templates: Vec<String>,
+    /// If a call has created it: the one caller that it serves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<Holder>,
     /// Its status.
     pub standing: Standing,
 }
@@ -118,6 +121,7 @@ impl AgentFiles {
             callers: self.callers.clone(),
             sponsor,
             templates: Vec::from_iter(self.template.clone()),
+            holder: self.holder.clone(),
             standing,
         }
     }

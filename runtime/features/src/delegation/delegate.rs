@@ -148,6 +148,8 @@ impl Delegations {
                 Recipient::as_meant(&self.shard.view(), text, delegator, granted.http_principal());
             let recipients = find_callback(&self.node, &self.shard, &meant, delegator)?;
             zones.check_recipients(&self.shard.view(), &recipients.agents)?;
+            recipients
+                .check_holders(&self.shard.view(), granted.caller_key()?.as_holder().as_ref())?;
             callback = recipients.mailboxes();
         }
         let id = new_id();

@@ -47,8 +47,7 @@ impl ToolCaller {
         let needs_principal =
             setup.oauth.as_ref().is_some_and(|oauth| oauth.is_required_for(&contract.method));
         holds(&contract.required_scopes)
-            && governance::check_caller_allowed(setup, agent, &self.agent, self.authority.proof())
-                .is_ok()
+            && governance::check_caller_allowed(setup, agent, &self.agent, &self.authority).is_ok()
             && contract.min_trust_tier.is_none_or(has_tier)
             && (self.authority.principal().is_some() || !needs_principal)
             && !contract.requires_governance_token

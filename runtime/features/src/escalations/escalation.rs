@@ -72,7 +72,8 @@ pub fn recipient_and_deadline(
 ) -> Result<(Recipient, Timestamp), Failure> {
     let recipient =
         Recipient::named(view, escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT))?;
-    if recipient.agent.profile.public_key.is_none() {
+    // Nobody has the key of an agent that a call has created.
+    if recipient.agent.profile.public_key.is_none() || recipient.agent.holder.is_some() {
         return Err(invalid(
             "recipient has no key, so it could never CONFIRM; name an agent that has one",
         ));

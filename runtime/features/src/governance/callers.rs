@@ -1,8 +1,12 @@
 //! Whom an agent serves. Scopes such as `knowledge:query` are the same for every owner, so they alone
 //! cannot keep one owner's agents from another's notes or tools.
 
-use agtp_core::{directory::Agent, files::AllowedCaller, setup::Setup};
-use agtp_model::{Failure, Proof};
+use agtp_core::{
+    directory::Agent,
+    files::{AllowedCaller, Holder},
+    setup::Setup,
+};
+use agtp_model::{Authority, Failure};
 
 /// These serve only their own owner's agents unless `callers` lists more.
 const PRIVATE_KINDS: [&str; 2] = ["memory", "mcp"];
@@ -12,8 +16,16 @@ pub(crate) fn check_caller_allowed(
     setup: &Setup,
     target: &Agent,
     caller: &Agent,
-    proof: Proof,
+    authority: &Authority,
 ) -> Result<(), Failure> {
+    let proof = authority.proof();
+    if target.holder.is_some() {
+        let holder = proof.is_proven().then(|| Holder {
+            agent: caller.id(),
+            principal: authority.principal().map(String::from),
+        });
+        return target.check_holder(holder.as_ref());
+    }
     let is_private = target.kind_name.as_deref().is_some_and(|kind| PRIVATE_KINDS.contains(&kind));
     if !is_private && target.callers.is_none() {
         return Ok(());

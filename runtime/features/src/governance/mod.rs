@@ -57,12 +57,7 @@ impl Governance {
         let Granted { setup, incoming, caller, inherited, .. } = granted;
         let authority = granted.named()?;
         require_principal(setup, &contract.method, incoming.source, caller, inherited)?;
-        check_caller_allowed(
-            setup,
-            target,
-            caller.agent.as_ref().ok_or_else(unnamed)?,
-            authority.proof(),
-        )?;
+        check_caller_allowed(setup, target, caller.agent.as_ref().ok_or_else(unnamed)?, authority)?;
         self.check_tier(granted, contract)?;
         let zones = ZoneLimits::of(&self.shard.view(), granted)?;
         match contract.handler {

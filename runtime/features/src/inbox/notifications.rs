@@ -27,6 +27,7 @@ pub fn send(
     notice: Notice,
 ) -> Result<(Recipients, Vec<AgentId>), Failure> {
     let recipients = Recipients::named(&tx.view, &notice.recipient)?;
+    recipients.check_holders(&tx.view, sender.as_holder().as_ref())?;
     let latest = tx.now.plus(tx.limits().retention_seconds.duration());
     let expiry = notice.expiry.map_or(latest, |expiry| expiry.moment(tx.now).min(latest));
     if expiry <= tx.now {

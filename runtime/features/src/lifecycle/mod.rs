@@ -4,6 +4,7 @@ mod domain;
 mod enrol;
 mod erasure;
 mod newcomers;
+mod on_call;
 mod parking;
 mod register;
 mod restore;

@@ -5,7 +5,7 @@ use agtp_core::{
     failures::{invalid, unproven},
     files::{AgentFiles, AgentTemplate},
     request::{Authorizer, MethodCall},
-    rows::{AGENTS, QUOTAS},
+    rows::QUOTAS,
 };
 use agtp_model::{AgentName, Authority, Failure, GenesisTerms, PublicKey, ScopeSet, Status, quote};
 use schemars::JsonSchema;
@@ -30,11 +30,7 @@ pub(crate) fn require_sponsor(call: &MethodCall<'_>) -> Result<Authority, Failur
     if call.authority.is_none() && call.caller.named.is_some() {
         return Err(unproven("registering needs proof of the caller's key; sign the request"));
     } else if call.caller.agent.as_ref().is_some_and(|agent| agent.home.is_some()) {
-        return Err(Failure::new(
-            403,
-            "not-hosted-here",
-            "an agent of another host cannot register agents here",
-        ));
+        return Err(not_hosted_here());
     }
     call.in_person().cloned()
 }
@@ -58,22 +54,15 @@ impl Lifecycle {
         })?;
         sponsor.authorize(&template.required_scopes, false)?;
         let parent = self.shard.view().known(sponsor.id())?;
-        let issued =
-            applicants.iter().map(|applicant| self.issue(sponsor, &parent, template, applicant));
-        let mut issued = issued.collect::<Result<Vec<_>, _>>()?;
-        issued.iter_mut().for_each(|files| files.template = Some(name.to_owned()));
+        let issue = |applicant| {
+            let scope = check_applicant(sponsor, template, applicant)?;
+            self.issue(&parent, (name, template), &applicant.name, applicant.public_key, scope)
+        };
+        let issued = applicants.iter().map(issue).collect::<Result<Vec<_>, _>>()?;
 
         let mut enrolments = self.enrol(Authorizer::Agent(sponsor.id()));
         // Issuing takes a while, and a suspension holds from the moment that it is acknowledged.
-        let standing =
-            enrolments.edit.tx.get(&AGENTS.key(sponsor.id()))?.map(|row| row.standing.status);
-        if !matches!(standing, Some(Status::Active | Status::Deprecated)) {
-            return Err(Failure::new(
-                401,
-                "agent-suspended",
-                "the caller went out of service meanwhile",
-            ));
-        }
+        enrolments.edit.tx.view.known(sponsor.id())?.may_call()?;
         let quota_key = QUOTAS.key((sponsor.id(), name));
         let mut used = enrolments.edit.tx.get(&quota_key)?.unwrap_or(0);
         let mut registered = Vec::new();
@@ -88,11 +77,7 @@ impl Lifecycle {
                 same.is_none().then(|| enrolments.add(files, Some(sponsor.id()))).transpose()?;
             used += usize::from(same.is_none());
             if same.is_none() && used > template.quota.get() {
-                let explanation = format!(
-                    "one agent may register {} from this template; ask the operator for more",
-                    template.quota.get()
-                );
-                return Err(Failure::new(403, "quota-exceeded", explanation));
+                return Err(quota_exceeded(template));
             }
             registered.push(json!({"agent_id": same.map_or(profile.id, |row| row.profile.id), "name": profile.name, "audit_id": first_event}));
         }
@@ -101,31 +86,18 @@ impl Lifecycle {
         Ok(registered)
     }
 
-    fn issue(
+    /// An agent of a template, with its sponsor's owner and zone.
+    pub(super) fn issue(
         &self,
-        sponsor: &Authority,
-        parent: &Agent,
-        template: &AgentTemplate,
-        applicant: &Applicant,
+        sponsor: &Agent,
+        (template_name, template): (&str, &AgentTemplate),
+        name: &AgentName,
+        public_key: PublicKey,
+        scope: &ScopeSet,
     ) -> Result<AgentFiles, Failure> {
-        let name = &applicant.name;
-        let scope = applicant.scope.as_ref().unwrap_or(&template.scope);
-        if !name.as_str().starts_with(&template.name_prefix) {
-            return Err(invalid(format!(
-                "{name} does not fit the template; begin its name with {}",
-                template.name_prefix
-            )));
-        }
-        if let Some(excess) = template.scope.lacks(scope).or_else(|| sponsor.scope().lacks(scope)) {
-            let explanation = format!(
-                "{name} would have {excess}, which the template or the caller's claim lacks; give it a smaller scope"
-            );
-            return Err(Failure::new(455, "scope-exceeds-parent", explanation)
-                .with("missing_scopes", excess));
-        }
-        let mut terms = GenesisTerms::new(name.clone(), &parent.profile.owner, scope.clone());
-        parent.zone().clone_into(&mut terms.governance_zone);
-        terms.public_key = Some(applicant.public_key);
+        let mut terms = GenesisTerms::new(name.clone(), &sponsor.profile.owner, scope.clone());
+        sponsor.zone().clone_into(&mut terms.governance_zone);
+        terms.public_key = Some(public_key);
         let description =
             template.description.as_deref().unwrap_or("An agent made from a template.");
         let mut files = AgentFiles::issue(
@@ -137,7 +109,45 @@ impl Lifecycle {
         )
         .map_err(invalid)?;
         files.settings.clone_from(&template.settings);
+        files.template = Some(template_name.to_owned());
         files.check_name().map_err(invalid)?;
         Ok(files)
     }
+}
+
+/// Returns the scope that the new agent is to have.
+fn check_applicant<'a>(
+    sponsor: &Authority,
+    template: &'a AgentTemplate,
+    applicant: &'a Applicant,
+) -> Result<&'a ScopeSet, Failure> {
+    let name = &applicant.name;
+    let scope = applicant.scope.as_ref().unwrap_or(&template.scope);
+    if !name.as_str().starts_with(&template.name_prefix) {
+        return Err(invalid(format!(
+            "{name} does not fit the template; begin its name with {}",
+            template.name_prefix
+        )));
+    }
+    if let Some(excess) = template.scope.lacks(scope).or_else(|| sponsor.scope().lacks(scope)) {
+        let explanation = format!(
+            "{name} would have {excess}, which the template or the caller's claim lacks; give it a smaller scope"
+        );
+        return Err(
+            Failure::new(455, "scope-exceeds-parent", explanation).with("missing_scopes", excess)
+        );
+    }
+    Ok(scope)
+}
+
+pub(super) fn quota_exceeded(template: &AgentTemplate) -> Failure {
+    let explanation = format!(
+        "one agent may register {} from this template; ask the operator for more",
+        template.quota.get()
+    );
+    Failure::new(403, "quota-exceeded", explanation)
+}
+
+pub(super) fn not_hosted_here() -> Failure {
+    Failure::new(403, "not-hosted-here", "an agent of another host cannot register agents here")
 }

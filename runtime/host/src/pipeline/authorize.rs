@@ -36,30 +36,12 @@ impl Pipeline {
         resolved: Resolved,
         pending: &mut Pending,
     ) -> Result<(AuthorizedRequest<'a>, Option<Destination>), Failure> {
-        let AdmittedCaller {
-            caller,
-            certified_scope,
-            headers: Headers { claim, ids, inherited, time_limit },
-        } = admitted;
         let Resolved { setup, line, target, destination, works_out_of_service } = resolved;
-        let chain = match incoming.header(header::DELEGATION_CHAIN) {
-            Some(text) => Some(
-                Box::pin(self.verify_chain(incoming, text, &caller, destination.as_ref())).await?,
-            ),
-            None => None,
-        };
-        let mut authority = None;
-        if let Some(agent) = &caller.agent {
-            let grant = grant_of(agent, incoming.source, chain.as_ref());
-            let grant =
-                certified_scope.iter().fold(grant, |grant, certified| grant.within(certified));
-            let own = Authority::new(agent.id(), caller.proof, grant, claim)?
-                .for_principal(inherited.principal.as_deref());
-            let here =
-                agent.home.iter().fold(own, |own, home| own.within(&home.reach(own.scope())));
-            pending.receipt.note_scope(here.scope());
-            authority = Some(here);
-        }
+        let (authority, chain) =
+            self.authority_of(incoming, &admitted, destination.as_ref()).await?;
+        let AdmittedCaller { caller, headers: Headers { ids, inherited, time_limit, .. }, .. } =
+            admitted;
+        authority.iter().for_each(|authority| pending.receipt.note_scope(authority.scope()));
         let tokens = chain.as_ref().map(|chain| chain.tokens.clone());
         if !works_out_of_service {
             let caller = caller.agent.as_deref().map(Agent::id);
@@ -79,6 +61,28 @@ impl Pipeline {
             time_limit,
         };
         Ok((AuthorizedRequest { granted, target }, destination))
+    }
+
+    /// The caller's authority, if it is an agent, and the chain that this rests on.
+    pub(super) async fn authority_of(
+        &self,
+        incoming: &Incoming<'_>,
+        AdmittedCaller { caller, certified_scope, headers }: &AdmittedCaller,
+        destination: Option<&Destination>,
+    ) -> Result<(Option<Authority>, Option<Chain>), Failure> {
+        let chain = match incoming.header(header::DELEGATION_CHAIN) {
+            Some(text) => {
+                Some(Box::pin(self.verify_chain(incoming, text, caller, destination)).await?)
+            }
+            None => None,
+        };
+        let Some(agent) = &caller.agent else { return Ok((None, chain)) };
+        let grant = grant_of(agent, incoming.source, chain.as_ref());
+        let grant = certified_scope.iter().fold(grant, |grant, certified| grant.within(certified));
+        let own = Authority::new(agent.id(), caller.proof, grant, headers.claim.clone())?
+            .for_principal(headers.inherited.principal.as_deref());
+        let here = agent.home.iter().fold(own, |own, home| own.within(&home.reach(own.scope())));
+        Ok((Some(here), chain))
     }
 
     async fn verify_chain(

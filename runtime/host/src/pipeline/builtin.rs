@@ -1,7 +1,7 @@
 //! The last stages for a request to a built-in method, which the host answers itself.
 
 use agtp_core::{
-    request::{Answer, Captures, InputReader, MethodCall, ZoneLimits},
+    request::{Answer, Audience, CallerKey, Captures, InputReader, MethodCall, ZoneLimits},
     setup::Builtin,
 };
 use agtp_features::idempotency::KeyCheck;
@@ -21,7 +21,7 @@ impl Pipeline {
         let Pending { receipt, parts, session, .. } = pending;
         let features = &self.features;
         let target_id = target.agent.id();
-        // The method's own scope (455), and the zone (457).
+        // The method's own scope (455), the zone (457), and whom the agent serves (403).
         if let (Some(authorize), Some(agent), Some(authority)) =
             (routed.spec.authorize, &granted.caller.agent, &granted.authority)
         {
@@ -30,7 +30,13 @@ impl Pipeline {
         if target_id != self.shard.host_id() {
             let zones = ZoneLimits::of(&self.shard.view(), &granted)?;
             match target.access {
-                Access::Agent => zones.check(&target.agent)?,
+                Access::Agent => {
+                    zones.check(&target.agent)?;
+                    if Audience::of(&granted) != Audience::Operator {
+                        let caller = granted.caller.key.as_ref().and_then(CallerKey::as_holder);
+                        target.agent.check_holder(caller.as_ref())?;
+                    }
+                }
                 Access::Discovery | Access::Open => zones.check_public(&target.agent)?,
             }
         }

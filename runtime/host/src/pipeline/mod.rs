@@ -4,6 +4,7 @@
 
 mod authorize;
 mod builtin;
+mod create_target;
 mod handler;
 mod headers;
 mod identify;
@@ -103,6 +104,11 @@ impl Pipeline {
         &self.agents
     }
 
+    /// For a part of the host that makes a request of its own.
+    pub(crate) fn dispatcher(&self) -> &Dispatcher {
+        &self.dispatcher
+    }
+
     /// Answers a request. If it asks for a stream, chunks go to `chunks` before this returns.
     ///
     /// `None` means that the connection must close with no reply: its sender is over the rate limit
@@ -158,9 +164,13 @@ impl Pipeline {
         let receipt = &mut pending.receipt;
         // The headers (400), the verb (459) and the path (460).
         let headers = self.read_headers(incoming, &sender, traceparent, receipt)?;
-        let route = self.route(incoming, &sender, receipt)?;
+        let mut route = self.route(incoming, &sender, receipt)?;
         // The caller and its principal (401).
         let admitted = self.admit(incoming, sender, headers, &route, receipt).await?;
+        // An agent that this call is the first to name (455, 403).
+        if let Some(name) = route.to_create.take() {
+            Box::pin(self.create_target(incoming, name, &mut route, &admitted, receipt)).await?;
+        }
         // The target (404, 458, 503, 410), and the endpoint or a contract for it (404, 405, 464).
         let resolved = self.resolve(incoming, route, &admitted.caller, receipt)?;
         // The delegation chain (551) and the claimed scope (455).

@@ -60,6 +60,7 @@ impl Pipeline {
             is_allowed,
             access,
             works_out_of_service,
+            ..
         } = route;
         let agent = target?;
         if line.verb == "PURCHASE" {

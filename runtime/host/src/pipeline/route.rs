@@ -27,6 +27,8 @@ pub(super) struct Route {
     pub(super) setup: Arc<Setup>,
     pub(super) line: RequestLine,
     pub(super) target: Result<Arc<Agent>, Failure>,
+    /// The name of a target that is not there, and that this call may create.
+    pub(super) to_create: Option<AgentName>,
     /// True if the request named the target. If not, the target is the host's own agent.
     pub(super) is_addressed: bool,
     pub(super) destination: Result<Destination, Failure>,
@@ -101,7 +103,14 @@ impl Pipeline {
         let target =
             addressed.map_or_else(|| view.host_agent(), |agent| agent.ok_or_else(agent_not_found));
 
-        let kind = target.as_ref().ok().and_then(|agent| agent.kind.as_deref());
+        let missing = path.segments().get(1).filter(|_| target.is_err());
+        let template = missing.and_then(|name| setup.config.template_on_call(name));
+        let kind = match &target {
+            Ok(agent) => agent.kind.as_deref(),
+            Err(_) => template.and_then(|(_, template)| {
+                setup.programs.kind(template.kind.as_deref()).ok()?.map(|kind| &**kind)
+            }),
+        };
         let routes = Routes {
             whole: path.segments(),
             below,
@@ -151,6 +160,7 @@ impl Pipeline {
             setup: Arc::clone(&setup),
             line,
             target,
+            to_create: template.and(missing).and_then(|name| name.parse().ok()),
             is_addressed,
             destination,
             is_allowed,
