@@ -124,6 +124,11 @@ async fn every_page_works_in_chromium_and_agents_text_stays_text() {
     let task = order(&token.unwrap(), json!({"method": "QUERY", "path": TALLIES}));
     let delegation = stage.call("boss", "DELEGATE", "/", task).await.record().audit_id();
 
+    stage.site.agent("diary", &["--kind", "memory"]);
+    stage
+        .call("operator", "SET", "/agents/diary/notes/monday", json!({"value": MARKUP}))
+        .await
+        .ok();
     stage.site.agent("clerk", &["--kind", "clerk"]);
     stage.site.agent("bank", &["--kind", "bank"]);
     let model = StandIn::start(Duration::from_millis(200));
@@ -141,7 +146,7 @@ async fn every_page_works_in_chromium_and_agents_text_stays_text() {
     let seen: Value = Ran::of(Command::new("python3").arg(script).arg(orders.to_string())).json();
     assert_eq!(
         seen,
-        json!(["agents", "agent", "chain", "tree", "escalations", "runs", "run", "live"])
+        json!(["agents", "agent", "state", "chain", "tree", "escalations", "runs", "run", "live"])
     );
 }
 

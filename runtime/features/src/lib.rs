@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `method_table` | Every built-in method, one line each |
 //! | `features` | [`Features`], which builds them all for one shard |
-//! | [`operate`] | Key rotation, backup and compaction |
+//! | [`operate`] | Key rotation, backup, compaction, and a look at an agent's state |
 //! | [`discovery`] | DISCOVER, DESCRIBE, QUERY, SUMMARIZE, PLAN |
 //! | [`audit`] | INSPECT |
 //! | [`lifecycle`] | Registration, status, parking, erasure |

@@ -68,6 +68,7 @@ fn fill(table: &mut MethodTable) -> Result<(), Invalid> {
     table.add(runs::signal_method(), |all| &all.runs)?;
     table.add(runs::resume_method(), |all| &all.runs)?;
     table.add(runs::await_method(), |all| &all.runs)?;
+    table.add(operate::state_method(), |all| &all.operate)?;
     Ok(())
 }
 

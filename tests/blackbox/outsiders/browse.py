@@ -88,6 +88,11 @@ def tour():
     page("agent", "Tier 1", "log-anchored", "a: b, c", "Activated", "trust score", "Issued", markup)
 
     click("Agents")
+    click("diary")
+    drive(element("css selector", "button[name=state]") + "/click", {})
+    page("state", "monday", markup, without=["Show state"])
+
+    click("Agents")
     click("notes")
     click("3 records")
     page(

@@ -1,8 +1,10 @@
-//! What the registrar does to a running host: key rotation, backup and compaction.
+//! What the registrar and operators do to a running host: key rotation, backup, compaction, and a
+//! look at an agent's state.
 
 mod compaction;
 mod rotation;
 mod snapshot;
+mod state;
 
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use parking_lot::Mutex;
 pub use self::compaction::Compacted;
 pub(crate) use self::{
     compaction::optimize_method, rotation::rotate_method, snapshot::snapshot_method,
+    state::state_method,
 };
 
 /// Maintains one shard's store and keys.

@@ -2,6 +2,7 @@
 
 use agtp_core::{
     directory::{Agent, Mark},
+    request::InternalCall,
     rows::{event_stream, record_stream},
     shard::show_entry,
 };
@@ -80,6 +81,16 @@ pub(crate) fn card(admin: &Admin, id: AgentId) -> Result<Value, Failure> {
     card["scope"] = json!(agent.profile.grant);
     card["records"] = admin.shard.log().length(record_stream(id))?.into();
     Ok(card)
+}
+
+/// A page of an agent's state. It is a request like an operator's, so the look has a record.
+pub(crate) async fn state(admin: &Admin, query: &Query) -> Result<Value, Failure> {
+    let path = format!("/agents/{}/state", query.require::<AgentId>("id")?);
+    let mut call = InternalCall::itself(admin.shard.host_id());
+    call.ceiling = Some("inspect:all".parse().map_err(agtp_core::failures::internal)?);
+    call.inherited.principal = Some("console".to_owned());
+    let input = json!({"after": query.exact("after")});
+    admin.pipeline.dispatcher().call(call, "INSPECT", &path, &input, None).await.result
 }
 
 pub(crate) fn name_of(admin: &Admin, id: AgentId) -> Result<Option<String>, Failure> {

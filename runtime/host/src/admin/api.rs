@@ -15,6 +15,15 @@ const ESCALATIONS_SHOWN_MAX: usize = 200;
 pub(crate) struct Query(HashMap<String, String>);
 
 impl Query {
+    pub(crate) fn parse(query: &str) -> Self {
+        Self(query_pairs(query).flatten().collect())
+    }
+
+    /// As it was sent, with any spaces at its ends.
+    pub(crate) fn exact(&self, name: &str) -> Option<&String> {
+        self.0.get(name)
+    }
+
     pub(crate) fn get<T: FromStr>(&self, name: &str) -> Result<Option<T>, Failure> {
         let given = self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
         given
@@ -29,17 +38,16 @@ impl Query {
     }
 }
 
-pub(crate) fn read(admin: &Admin, path: &str, query: &str) -> Result<Value, Failure> {
-    let query = Query(query_pairs(query).flatten().collect());
+pub(crate) fn read(admin: &Admin, path: &str, query: &Query) -> Result<Value, Failure> {
     match path {
         "/api/host" => Ok(json!({
             "server_id": admin.node.server_id(), "agent_id": admin.shard.host_id(),  "awake": admin.pipeline.agents().awake_count(), "replies": admin.node.meter().reading(),
         })),
-        "/api/agents" => agents::list(admin, &query),
+        "/api/agents" => agents::list(admin, query),
         "/api/agent" => agents::card(admin, query.require("id")?),
-        "/api/chain" => records::chain(admin, &query),
+        "/api/chain" => records::chain(admin, query),
         "/api/tree" => records::tree(admin, &query.require::<String>("id")?),
-        "/api/runs" => super::runs::list(admin, &query),
+        "/api/runs" => super::runs::list(admin, query),
         "/api/run" => super::runs::one(admin, &query.require::<String>("id")?),
         "/api/escalations" => waiting_escalations(admin),
         _ => Err(Failure::new(404, "not-found", "the console has no such page; go to /")),

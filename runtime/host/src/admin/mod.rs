@@ -1,5 +1,5 @@
 //! The admin listener: plain HTTP on loopback, and TLS anywhere else. It serves the console,
-//! metrics and health checks, and changes nothing.
+//! metrics and health checks, and changes nothing. A look at an agent's state leaves a record.
 
 mod agents;
 mod api;
@@ -151,13 +151,17 @@ async fn answer(
     }
     let authorization = request.headers().get(header::AUTHORIZATION);
     check_token(admin, authorization.and_then(|value| value.to_str().ok()).unwrap_or_default())?;
-    let uri = request.uri().clone();
-    let data = admin
-        .node
-        .run_blocking(true, admin, move |admin| {
-            api::read(admin, uri.path(), uri.query().unwrap_or_default())
-        })
-        .await?;
+    let path = request.uri().path().to_owned();
+    let query = api::Query::parse(request.uri().query().unwrap_or_default());
+    let data = match path.as_str() {
+        "/api/state" => agents::state(admin, &query).await?,
+        _ => {
+            admin
+                .node
+                .run_blocking(true, admin, move |admin| api::read(admin, &path, &query))
+                .await?
+        }
+    };
     // Rows can be read before they are on disk, and nothing leaves the host until they are.
     admin.shard.durable().await?;
     Ok(("application/json", data.to_string().into()))

@@ -1,6 +1,6 @@
 // The list of agents, and one agent's identity card with its lifecycle.
 
-import { TONES, ask, badge, facts, heading, link, make, number, table, tableRow, time, trace } from "./parts.js";
+import { TONES, ask, badge, facts, heading, json, link, make, number, table, tableRow, time, trace } from "./parts.js";
 
 const PAGE = 50;
 const TIERS = { 1: ["Tier 1 · Verified", "good"], 2: ["Tier 2 · Asserted", "warn"], 3: ["Tier 3 · Experimental", "bad"] };
@@ -98,7 +98,31 @@ export async function agent(_host, id) {
         older > 0 && make("p.faint", {}, `INSPECT has the ${number(older)} older events.`),
       ),
     ),
+    stateOf(card.agent_id),
   ];
+}
+
+// Read only when somebody asks, since each look leaves a record.
+function stateOf(id) {
+  const rows = make("tbody", {});
+  const shown = Object.assign(table(["Key", "Value"], rows), { hidden: true });
+  const note = make("p.faint", { role: "status" }, "Each look leaves a record in the log.");
+  const button = make("button", { name: "state", onclick: () => load() }, "Show state");
+
+  async function load(after) {
+    try {
+      const page = await ask("state", { id, after });
+      if ("typed" in page) rows.append(tableRow([make("em", {}, "Typed state"), json(page.typed)]));
+      rows.append(...page.entries.map(({ key, value }) => tableRow([make("span.mono", {}, key), json(value)])));
+      shown.hidden = rows.children.length === 0;
+      if (shown.hidden) note.textContent = "It has no state.";
+      Object.assign(button, { hidden: !("next" in page), textContent: "Show more", onclick: () => load(page.next) });
+    } catch (error) {
+      note.textContent = error.message;
+    }
+  }
+
+  return make("section", {}, make("h2", {}, "State"), shown, make("div.row", {}, button, note));
 }
 
 // `knowledge:query` and `knowledge:write` read as "knowledge: query, write".
