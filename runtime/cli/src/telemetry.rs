@@ -32,14 +32,37 @@ pub(crate) enum LogFormat {
 /// Dropping it sends what is waiting.
 pub(crate) struct Telemetry {
     spans: Option<SdkTracerProvider>,
-    _log: WorkerGuard,
+    _writers: Vec<WorkerGuard>,
 }
 
 impl Telemetry {
     pub(crate) fn start(level: LevelFilter, format: LogFormat) -> Result<Self, Stop> {
-        let (writer, _log) = NonBlockingBuilder::default()
-            .buffered_lines_limit(LOG_LINES_WAITING_MAX)
-            .finish(std::io::stderr());
+        Self::start_with(level, format, false)
+    }
+
+    /// The usual log, and a line for each request on standard output.
+    pub(crate) fn for_development() -> Result<Self, Stop> {
+        Self::start_with(LevelFilter::INFO, LogFormat::Text, true)
+    }
+
+    fn start_with(
+        level: LevelFilter,
+        format: LogFormat,
+        shows_requests: bool,
+    ) -> Result<Self, Stop> {
+        let lossy = || NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES_WAITING_MAX);
+        let (writer, guard) = lossy().finish(std::io::stderr());
+        let mut _writers = vec![guard];
+        let requests = shows_requests.then(|| {
+            let (writer, guard) = lossy().finish(std::io::stdout());
+            _writers.push(guard);
+            let lines = fmt::layer()
+                .with_writer(writer)
+                .with_target(false)
+                .with_level(false)
+                .without_time();
+            lines.with_filter(Targets::new().with_target(agtp_server::REQUEST_LOG, Level::DEBUG))
+        });
         let log = fmt::layer().with_writer(writer).with_target(false);
         let log = match format {
             LogFormat::Text => log.boxed(),
@@ -65,8 +88,8 @@ impl Telemetry {
             }))
         });
         // A program that embeds us may have set up a subscriber of its own.
-        let _ = tracing_subscriber::registry().with(log).with(export).try_init();
-        Ok(Self { spans, _log })
+        let _ = tracing_subscriber::registry().with(log).with(requests).with(export).try_init();
+        Ok(Self { spans, _writers })
     }
 }
 

@@ -24,10 +24,14 @@ pub use agtp_core::{
     error::Error,
     files::{AgentFiles, Deployment, Findings, NewAgent, TokenKind, read_document, read_text},
 };
+#[doc(hidden)]
+pub use agtp_core::{request::REQUEST_LOG, setup::NODE_PACKAGE};
 pub use agtp_features::runs::KillMoment;
 pub use agtp_features::{operate::Compacted, reminders::ReminderSummary};
 #[cfg(feature = "mcp")]
 #[doc(hidden)]
 pub use bridges::mcp::serve_mcp_on_stdio;
+#[doc(hidden)]
+pub use server::Controls;
 pub use server::{Listening, Server};
 pub use test_host::{TestCaller, TestHost, TestHostBuilder};

@@ -12,14 +12,18 @@ mod compact;
 mod console;
 mod contract;
 mod demo;
+mod dev;
 mod escalation;
 mod init;
 mod key;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod new;
 mod openapi;
 mod run;
 mod serve;
+mod state;
+mod test_host;
 mod token;
 
 use agtp_agent::Library;
@@ -31,6 +35,10 @@ use crate::{output::Output, stop::Stop};
 pub(crate) enum Command {
     /// Take a guided tour on a temporary deployment
     Demo(demo::Demo),
+    /// Write a project with one agent and its test
+    New(new::New),
+    /// Serve a project while you work on it: make what is missing, and reload on save
+    Dev(dev::Dev),
     /// Make a deployment: keys, a commented configuration and the agent `operator`
     Init(init::Init),
     /// Report every fault of a deployment, with its file, line and remedy
@@ -45,6 +53,12 @@ pub(crate) enum Command {
     /// List, show, follow, cancel, signal and resume runs
     #[command(subcommand)]
     Run(run::RunCommand),
+    /// Print an agent's state as JSON, as an operator
+    #[command(subcommand)]
+    State(state::State),
+    /// Serve a project for a test fixture, which gives orders on standard input
+    #[command(hide = true)]
+    TestHost(test_host::TestHost),
     /// Offer what an agent may call as MCP tools, on standard input and output
     #[cfg(feature = "mcp")]
     Mcp(mcp::Mcp),
@@ -89,6 +103,10 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, library: Library, output: Output) -> Result<(), Stop> {
         match self {
+            Self::New(new) => new.run(output),
+            Self::Dev(dev) => dev.run(&library, output),
+            Self::State(state) => block_on(state.run(output)),
+            Self::TestHost(host) => host.run(&library),
             Self::Init(init) => init.run(output),
             Self::Check(check) => block_on(check.run(&library, output)),
             Self::Openapi(openapi) => openapi.run(&library, output),
@@ -127,7 +145,7 @@ impl Command {
     }
 }
 
-fn block_on(command: impl Future<Output = Result<(), Stop>>) -> Result<(), Stop> {
+fn block_on<T>(command: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new().block_on(&runtime, command)
 }

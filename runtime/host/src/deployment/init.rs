@@ -15,15 +15,7 @@ const OPERATOR_SCOPE: &str = "*:*, inspect:all";
 /// Makes what the folder lacks of its keys, a commented configuration and the agent `operator`. It
 /// overwrites nothing. A folder that has been served gets only TLS files.
 pub fn init(root: impl Into<PathBuf>) -> Result<Deployment, Error> {
-    let (deployment, mut made_any) =
-        Deployment::create(root.into(), include_str!("agtp-server.toml"))?;
-    let mut operator = NewAgent::named("operator".parse().expect("a valid name"));
-    if !deployment.data().exists() && !deployment.agent_names()?.contains(&operator.name) {
-        operator.scope = OPERATOR_SCOPE.parse().expect("a valid scope");
-        operator.description = Some("Acts for the people who run this host.".to_owned());
-        create_agent(&deployment, &operator, &Library::default())?;
-        made_any = true;
-    }
+    let (deployment, made_any) = make_missing(root.into())?;
     if !made_any {
         let root = deployment.root().display();
         return Err(Error::Refused(format!(
@@ -31,4 +23,21 @@ pub fn init(root: impl Into<PathBuf>) -> Result<Deployment, Error> {
         )));
     }
     Ok(deployment)
+}
+
+/// Like [`init`], for a folder that may lack nothing.
+pub fn init_or_open(root: impl Into<PathBuf>) -> Result<Deployment, Error> {
+    Ok(make_missing(root.into())?.0)
+}
+
+fn make_missing(root: PathBuf) -> Result<(Deployment, bool), Error> {
+    let (deployment, mut made_any) = Deployment::create(root, include_str!("agtp-server.toml"))?;
+    let mut operator = NewAgent::named("operator".parse().expect("a valid name"));
+    if !deployment.data().exists() && !deployment.agent_names()?.contains(&operator.name) {
+        operator.scope = OPERATOR_SCOPE.parse().expect("a valid scope");
+        operator.description = Some("Acts for the people who run this host.".to_owned());
+        create_agent(&deployment, &operator, &Library::default())?;
+        made_any = true;
+    }
+    Ok((deployment, made_any))
 }

@@ -20,7 +20,7 @@ pub use self::{
     catalog_diff::CatalogDiff,
     check::{check, endpoints},
     credentials::{console_link, issue_certificate},
-    init::init,
+    init::{init, init_or_open},
     maintenance::{compact_at_rest, rotate_key_at_rest},
-    new_agent::create_agent,
+    new_agent::{create_agent, create_missing_agents},
 };

@@ -1,5 +1,7 @@
 //! `agent new`: a Genesis, an Identity Document and a key, as files.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use agtp_agent::{Library, hosting::Clock};
 use agtp_core::{
     error::Error,
@@ -8,7 +10,7 @@ use agtp_core::{
     setup::Setup,
 };
 use agtp_features::identity::DocumentSubject;
-use agtp_model::{GenesisTerms, IdentityDocument, Invalid, SecretKey};
+use agtp_model::{AgentName, GenesisTerms, IdentityDocument, Invalid, SecretKey};
 use serde_json::json;
 
 /// Issues an agent and writes its files. It overwrites nothing.
@@ -17,9 +19,55 @@ pub fn create_agent(
     new: &NewAgent,
     library: &Library,
 ) -> Result<AgentFiles, Error> {
+    deployment.check_no_agent_files(&new.name)?;
+    issue_agent(deployment, new, &Setup::look(deployment, library, agtp_features::builtins())?)
+}
+
+/// Makes the agents that a project plainly lacks, and returns their names: one for each kind of its
+/// own that nothing uses, and each that only a `NAME.host.toml` or an endpoint file names.
+pub fn create_missing_agents(
+    deployment: &Deployment,
+    library: &Library,
+) -> Result<Vec<AgentName>, Error> {
+    let setup = Setup::look(deployment, library, agtp_features::builtins())?;
+    let mut kinds = BTreeMap::new();
+    for name in deployment.agent_names()? {
+        kinds.insert(name.clone(), deployment.kind_in_files(&name)?);
+    }
+    setup.programs.mounts().for_each(|(name, ..)| _ = kinds.entry(name).or_default());
+    let stock = Library::default();
+    let templates = setup.config.templates.values().filter(|template| template.create_on_call);
+    let used = BTreeSet::from_iter(
+        kinds.values().chain(templates.map(|template| &template.kind)).flatten().cloned(),
+    );
+    for kind in setup.programs.kind_names() {
+        if let Ok(name) = kind.parse()
+            && kind != "mcp"
+            && !stock.kinds().contains_key(kind)
+            && !used.contains(kind)
+        {
+            kinds.entry(name).or_insert(Some(kind.to_owned()));
+        }
+    }
+    kinds.retain(|name, kind| {
+        !deployment.agent_file(name, "genesis.json").exists()
+            && setup.programs.kind(kind.as_deref()).is_ok()
+    });
+    for (name, kind) in &kinds {
+        let mut new = NewAgent::named(name.clone());
+        new.kind.clone_from(kind);
+        issue_agent(deployment, &new, &setup)?;
+    }
+    Ok(kinds.into_keys().collect())
+}
+
+fn issue_agent(
+    deployment: &Deployment,
+    new: &NewAgent,
+    setup: &Setup,
+) -> Result<AgentFiles, Error> {
     let name = &new.name;
-    deployment.check_no_agent_files(name)?;
-    let config = deployment.config()?;
+    let config = &setup.config;
     let registrar = deployment.registrar_key()?;
     let server_id = config.server_id(&registrar.public_key());
     let owner = new.owner.as_ref().or(config.server.operator.as_ref()).unwrap_or(&server_id);
@@ -34,7 +82,6 @@ pub fn create_agent(
     if let Some(zone) = &new.zone {
         terms.governance_zone = format!("zone:{}", zone.trim().trim_start_matches("zone:"));
     }
-    let setup = Setup::look(deployment, library, agtp_features::builtins())?;
     let issue = || {
         let mut files = AgentFiles::issue(
             &terms,
@@ -66,7 +113,7 @@ pub fn create_agent(
             trust: &profile.trust.resolve(new.log_anchored),
         };
         files.document =
-            subject.identity_document(&files.document, &setup, &server_id, &registrar)?;
+            subject.identity_document(&files.document, setup, &server_id, &registrar)?;
         Ok(files)
     };
     let files = issue().map_err(|cause: Invalid| Error::Usage(cause.to_string()))?;

@@ -1,5 +1,6 @@
 //! Starts a host, serves requests, and drains and stops it.
 
+mod controls;
 mod reload;
 mod served_shard;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use agtp_core::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::controls::Controls;
 pub(crate) use self::served_shard::ServedShard;
 use crate::{
     admin::Admin,
@@ -30,6 +32,8 @@ pub struct Server {
     library: Library,
     listen: Option<SocketAddr>,
     speaks_only_agtp: bool,
+    needs_console: bool,
+    clock: Clock,
 }
 
 /// Where a host that is ready can be reached.
@@ -47,7 +51,14 @@ pub struct Listening {
 impl Server {
     /// A host for a deployment, whose agents run this code.
     pub fn new(deployment: Deployment, library: Library) -> Self {
-        Self { deployment, library, listen: None, speaks_only_agtp: false }
+        Self {
+            deployment,
+            library,
+            listen: None,
+            speaks_only_agtp: false,
+            needs_console: false,
+            clock: Clock::default(),
+        }
     }
 
     /// Listens here in place of the configured address. Port 0 picks a free one.
@@ -61,15 +72,41 @@ impl Server {
         Self { speaks_only_agtp: true, ..self.listen((std::net::Ipv4Addr::LOCALHOST, 0).into()) }
     }
 
+    /// Serves the console on a free port of loopback, if the settings give it no address.
+    #[doc(hidden)]
+    pub fn with_console(self) -> Self {
+        Self { needs_console: true, ..self }
+    }
+
+    /// Gives it a clock that is this far ahead, and that [`Controls::advance`] can move.
+    #[doc(hidden)]
+    pub fn with_movable_clock(self, ahead: std::time::Duration) -> Self {
+        let clock = Clock::movable();
+        clock.advance(ahead);
+        Self { clock, ..self }
+    }
+
     /// Calls `ready` once it listens, and serves until SIGTERM or SIGINT. It then answers the
     /// requests that it has begun, and returns. On SIGHUP it reads the deployment again.
     ///
     /// If the store cannot commit, it returns the cause at once.
     pub fn run(self, ready: impl FnOnce(Listening)) -> Result<(), Error> {
-        System::new().block_on(self.serve(ready))
+        self.run_with(async |listening, _| {
+            ready(listening);
+            std::future::pending().await
+        })
     }
 
-    async fn serve(self, ready: impl FnOnce(Listening)) -> Result<(), Error> {
+    /// Like [`run`](Self::run), and also stops once `control` returns.
+    #[doc(hidden)]
+    pub fn run_with(
+        self,
+        control: impl AsyncFnOnce(Listening, &Controls<'_>),
+    ) -> Result<(), Error> {
+        System::new().block_on(self.serve(control))
+    }
+
+    async fn serve(self, control: impl AsyncFnOnce(Listening, &Controls<'_>)) -> Result<(), Error> {
         let no_signals =
             |cause: io::Error| Error::Refused(format!("cannot listen for signals: {cause}"));
         let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
@@ -77,7 +114,7 @@ impl Server {
         let mut hangup = signal(SignalKind::hangup()).map_err(no_signals)?;
 
         let served =
-            ServedShard::open_first(&self.deployment, &self.library, Clock::default()).await?;
+            ServedShard::open_first(&self.deployment, &self.library, self.clock.clone()).await?;
         let ServedShard { node, shard, features, .. } = &served;
         let connections = ConnectionTable::new(node.limits(), node.clock());
         node.on_retirement({
@@ -87,11 +124,10 @@ impl Server {
         served.start().await?;
         let listening = self.start_listeners(&served, &connections)?;
         tracing::info!(server_id = %node.server_id(), agent_id = %shard.host_id(), "ready");
-        ready(listening);
-
+        let controls = Controls::new(&served, &self.library);
         let reload_on_request = async {
             while hangup.recv().await.is_some() {
-                match served.reload(&self.library).await {
+                match controls.reload().await {
                     Ok(()) => tracing::info!("reloaded"),
                     Err(cause) => {
                         tracing::error!(cause = ?cause.to_string(), "the reload was refused, and the old set is still serving")
@@ -102,6 +138,7 @@ impl Server {
         let stop_gently = async {
             tokio::select! {
                 () = reload_on_request => {}
+                () = control(listening, &controls) => {}
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
@@ -153,7 +190,8 @@ impl Server {
             let address = crate::bridges::http::start(&ingress, address)?;
             listening.http = Some(web_url(*node.listeners().http.get_or_init(|| address)));
         }
-        if let Some(address) = config.admin.listen.filter(|_| !self.speaks_only_agtp) {
+        let console = self.needs_console.then_some((std::net::Ipv4Addr::LOCALHOST, 0).into());
+        if let Some(address) = config.admin.listen.or(console).filter(|_| !self.speaks_only_agtp) {
             let admin = Admin {
                 node: Arc::clone(node),
                 shard: Arc::clone(shard),

@@ -98,6 +98,19 @@ impl ServedShard {
         Ok(())
     }
 
+    /// Moves a movable clock. Waits until the reminders and notifications that then are due have had
+    /// their turns, and the runs that it wakes have gone as far as they can.
+    pub(crate) async fn advance(&self, time: std::time::Duration) {
+        let clock = self.node.clock();
+        let waiting = self.features.runs.waiting_runs();
+        clock.advance(time);
+        self.shard.timers_caught_up(clock.now()).await;
+        self.features.caught_up(clock.now()).await;
+        for id in waiting {
+            self.features.runs.run_at_rest(&id).await;
+        }
+    }
+
     fn enrol_own_agent(&self, files: &AgentFiles) -> Result<(), Error> {
         let mut enrolments = self.features.lifecycle.enrol(Authorizer::Host);
         let row = HostRow {

@@ -149,14 +149,7 @@ impl TestHost {
     /// only waits.
     /// Deadlines and idle times move too; a handler's own sleeps do not.
     pub async fn advance(&self, time: Duration) {
-        let served = self.served();
-        let waiting = served.features.runs.waiting_runs();
-        self.clock.advance(time);
-        served.shard.timers_caught_up(self.clock.now()).await;
-        served.features.caught_up(self.clock.now()).await;
-        for id in waiting {
-            served.features.runs.run_at_rest(&id).await;
-        }
+        self.served().advance(time).await;
     }
 
     /// Stops the host with no warning to its handlers, lets `downtime` pass, and starts it again.
