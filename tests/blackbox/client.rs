@@ -32,7 +32,7 @@ async fn always(site: &Site, body: Value) -> Client {
     impostor(site, move |request| Some(receipted(request, 200, &body, &signer))).await.0
 }
 
-fn receipted(request: &Request, status: u16, body: &Value, signer: &Signer) -> Response {
+pub(crate) fn receipted(request: &Request, status: u16, body: &Value, signer: &Signer) -> Response {
     bare_host::with_receipt(request, Response::new(status, body.to_string().into()), signer)
 }
 
@@ -42,44 +42,47 @@ fn assert_rejected<T: std::fmt::Debug>(outcome: Result<T, Error>, words: &str) {
     assert!(matches!(error, Error::Rejected(..)) && error.to_string().contains(words), "{error}");
 }
 
+pub(crate) type Lie = fn(&Request, &Signer) -> Response;
+
+/// Each with a word of the error that it must get.
+pub(crate) const LIES: [(Lie, &str); 6] = [
+    (|_, _| Response::new(200, "{}".into()), "missing"),
+    (
+        |request, _| receipted(request, 200, &json!({}), &Signer::new(&SecretKey::generate())),
+        "not a key that was given",
+    ),
+    (
+        |_, signer| receipted(&Request::new("SET", "/other").unwrap(), 200, &json!({}), signer),
+        "the request",
+    ),
+    (
+        |request, signer| {
+            receipted(&Request::new("SET", request.target()).unwrap(), 200, &json!({}), signer)
+        },
+        "Request-ID",
+    ),
+    (
+        |request, signer| {
+            let mut response = receipted(request, 200, &json!(1), signer);
+            response.body = "2".into();
+            response
+        },
+        "response body",
+    ),
+    (
+        |request, signer| {
+            let mut response = receipted(request, 455, &json!({}), signer);
+            response.status = 200;
+            response
+        },
+        "status",
+    ),
+];
+
 #[tokio::test]
 async fn a_receipt_must_be_for_this_request_and_this_response() {
     let site = Site::new("");
-    type Lie = fn(&Request, &Signer) -> Response;
-    let lies: [(Lie, &str); 6] = [
-        (|_, _| Response::new(200, "{}".into()), "missing"),
-        (
-            |request, _| receipted(request, 200, &json!({}), &Signer::new(&SecretKey::generate())),
-            "not a key that was given",
-        ),
-        (
-            |_, signer| receipted(&Request::new("SET", "/other").unwrap(), 200, &json!({}), signer),
-            "the request",
-        ),
-        (
-            |request, signer| {
-                receipted(&Request::new("SET", request.target()).unwrap(), 200, &json!({}), signer)
-            },
-            "Request-ID",
-        ),
-        (
-            |request, signer| {
-                let mut response = receipted(request, 200, &json!(1), signer);
-                response.body = "2".into();
-                response
-            },
-            "response body",
-        ),
-        (
-            |request, signer| {
-                let mut response = receipted(request, 455, &json!({}), signer);
-                response.status = 200;
-                response
-            },
-            "status",
-        ),
-    ];
-    for (lie, words) in lies {
+    for (lie, words) in LIES {
         let signer = bare_host::signer(site.dir());
         let (client, _) = impostor(&site, move |request| Some(lie(request, &signer))).await;
         assert_rejected(client.send(&call("SET", NOTE, Value::Null)).await, words);

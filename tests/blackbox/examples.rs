@@ -1,82 +1,14 @@
 //! The Python examples and the guide's Python, run as their pages say.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader, Read, Write},
-    net::TcpListener,
-    path::Path,
-    process::Command,
-    sync::mpsc,
-};
+use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
-
-/// The blocks of a page that are fenced as this language.
-fn fenced<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
-    page.split(&format!("```{language}\n"))
-        .skip(1)
-        .map(|rest| rest.split("```").next().unwrap())
-        .collect()
-}
-
-/// Runs shell lines in `folder`, leaving `serve` running, and returns all that they print.
-fn follow<'a>(folder: &Site, lines: impl Iterator<Item = &'a str>) -> (String, Option<Running>) {
-    // Programs that pip installed lie beside their interpreter.
-    let python = std::env::var("AGTP_PYTHON").unwrap_or_default();
-    let folders =
-        [folder.program.parent().unwrap(), Path::new(&python).parent().unwrap_or(Path::new("/"))];
-    let path = format!(
-        "{}:{}:{}",
-        folders[0].display(),
-        std::env::var("PATH").unwrap(),
-        folders[1].display()
-    );
-    let (mut printed, mut host) = (String::new(), None);
-    for line in lines {
-        let serves = line.starts_with("agtp-host serve");
-        let mut shell = Command::new("sh");
-        shell.args([
-            "-c",
-            &if serves { format!("exec {line} --listen 127.0.0.1:0") } else { line.to_owned() },
-        ]);
-        shell
-            .current_dir(folder.path("example"))
-            .env("PATH", &path)
-            .env("OPENAI_API_KEY", "hunter2")
-            .env("no_proxy", "*");
-        if serves {
-            host = Some(folder.start(shell));
-        } else {
-            let ran = Ran::of(&mut shell);
-            assert_eq!(
-                ran.code,
-                Some(0),
-                "{line}: {ran:?} {}",
-                fs::read_to_string(folder.path("host.log")).unwrap_or_default()
-            );
-            printed += &ran.stdout;
-        }
-    }
-    (printed, host)
-}
-
-/// A copy of an example, and its README.
-fn copy_of(example: &str) -> (Site, String) {
-    let (folder, source) =
-        (Site::new(""), Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(example));
-    assert!(
-        Command::new("cp")
-            .arg("-r")
-            .arg(&source)
-            .arg(folder.path("example"))
-            .status()
-            .unwrap()
-            .success()
-    );
-    (folder, fs::read_to_string(source.join("README.md")).unwrap())
-}
+use crate::{
+    chat::{chat_endpoint, event, whole_stream},
+    harness::*,
+    pages::{copy_of, fenced, follow},
+};
 
 #[test]
 fn the_guides_python_agent_sells_tickets() {
@@ -125,41 +57,6 @@ fn the_time_server_runs_behind_scopes() {
         ["+09:00", "scope-exceeded", "intact"].iter().all(|word| printed.contains(word)),
         "{printed}"
     );
-}
-
-/// A chat endpoint that gives each request the HTTP response that `answer` makes of its body. It
-/// reports each request's head and body.
-fn chat_endpoint(
-    requests: usize,
-    answer: impl Fn(&Value) -> String + Send + 'static,
-) -> (String, mpsc::Receiver<(String, Value)>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (report, reports) = mpsc::channel();
-    let address = listener.local_addr().unwrap().to_string();
-    std::thread::spawn(move || {
-        for socket in listener.incoming().take(requests) {
-            let (mut socket, mut head) = (BufReader::new(socket.unwrap()), String::new());
-            while !head.ends_with("\r\n\r\n") {
-                assert_ne!(socket.read_line(&mut head).unwrap(), 0);
-            }
-            let length =
-                head.lines().find_map(|line| line.strip_prefix("Content-Length: ")).unwrap();
-            let body: Value =
-                serde_json::from_reader(socket.by_ref().take(length.parse().unwrap())).unwrap();
-            socket.get_mut().write_all(answer(&body).as_bytes()).unwrap();
-            report.send((head, body)).unwrap();
-        }
-    });
-    (address, reports)
-}
-
-fn event(choice: Value) -> String {
-    format!("data: {}\n\n", json!({"choices": [choice]}))
-}
-
-fn whole_stream(deltas: &[Value]) -> String {
-    let events: String = deltas.iter().map(|delta| event(json!({"delta": delta}))).collect();
-    format!("HTTP/1.0 200 OK\r\n\r\n: a comment\n\n{events}data: [DONE]\n\n")
 }
 
 /// First calls the tool that writes, offered or not, and then answers with what the tool gave.
@@ -351,11 +248,11 @@ fn the_guide_to_runs_refunds_once_through_a_kill() {
     fs::create_dir(folder.path("example")).unwrap();
     let commands = fenced(guide, "sh");
     follow(&folder, commands[0].lines());
-    folder.write("example/site/endpoints/answer.toml", fenced(guide, "toml")[0]);
     folder.write("example/site/handlers/support.py", fenced(guide, "python")[0]);
-    let accepted: Value = serde_json::from_str(&follow(&folder, commands[1].lines()).0).unwrap();
+    let printed = follow(&folder, commands[1].lines()).0;
+    let accepted: Value = serde_json::from_str(&printed[printed.find('{').unwrap()..]).unwrap();
 
-    let _host = follow(&folder, commands[1].lines().take(1)).1;
+    let _host = follow(&folder, commands[1].lines().filter(|line| line.contains("serve"))).1;
     let rest = commands[2].replace("RUN_ID", accepted["run_id"].as_str().unwrap());
     let shown = follow(&folder, rest.lines().take(1)).0;
     let escalation = shown.split_once("waits for").unwrap().1.split_whitespace().nth(1).unwrap();
