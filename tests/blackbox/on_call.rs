@@ -56,6 +56,7 @@ async fn racing_calls_make_one_agent_which_serves_only_the_first_caller() {
 #[tokio::test]
 async fn only_a_call_that_may_be_made_takes_a_name_and_the_quota_holds() {
     let site = cast(Site::new(TEMPLATE));
+    site.agent("sponsor", &["--scope", "agents:register,knowledge:write"]);
     site.agent("bare", &["--scope", "knowledge:write", "--keyless"]);
     let stage = Stage::on(site);
     assert_eq!(set(&stage, "reader", "chat-0").await, "455 scope-exceeded");
@@ -68,6 +69,10 @@ async fn only_a_call_that_may_be_made_takes_a_name_and_the_quota_holds() {
             "404 agent-not-found"
         );
     }
+    let key = agtp_model::SecretKey::generate().public_key();
+    let applicant = json!({"template": "chats", "name": "chat-0", "public_key": key});
+    let refused = stage.call("sponsor", "REGISTER", "/agents", applicant).await;
+    assert_eq!(refused.gist(), "422 invalid-input");
     assert!(!names(&stage, "operator").await.contains(&"chat-0".to_owned()));
 
     let agents = ["chat-1", "chat-2", "chat-3", "chat-4"];

@@ -54,7 +54,14 @@ impl Lifecycle {
         })?;
         sponsor.authorize(&template.required_scopes, false)?;
         let parent = self.shard.view().known(sponsor.id())?;
-        let issue = |applicant| {
+        let issue = |applicant: &Applicant| {
+            // An agent that a sponsor registers has no holder, so it would serve anyone under that name.
+            if setup.config.template_on_call(applicant.name.as_str()).is_some() {
+                return Err(invalid(format!(
+                    "{} is a name that its first call takes; call it, or choose another name",
+                    applicant.name
+                )));
+            }
             let scope = check_applicant(sponsor, template, applicant)?;
             self.issue(&parent, (name, template), &applicant.name, applicant.public_key, scope)
         };
