@@ -22,7 +22,7 @@ export function durable(model: Model, steps: StepOptions = { retries: 2 }): Retu
       if (!cx) return doGenerate();
       const ask = async () => {
         // The raw request and response would make the journal grow with the square of the conversation.
-        const { request: _, response, ...rest } = await inner.doGenerate({ ...params, abortSignal: cx.abortSignal });
+        const { request: _, response, ...rest } = await inner.doGenerate(abortedBy(cx, params));
         return pack({ ...rest, response: { ...response, body: undefined } });
       };
       return unpack(await cx.step("model", ask, steps));
@@ -32,7 +32,7 @@ export function durable(model: Model, steps: StepOptions = { retries: 2 }): Retu
       if (!cx) return doStream();
       const ask = async () => {
         const parts: Json[] = [];
-        for await (const part of (await inner.doStream({ ...params, abortSignal: cx.abortSignal })).stream) {
+        for await (const part of (await inner.doStream(abortedBy(cx, params))).stream) {
           if (part.type === "error") throw part.error;
           if (part.type === "text-delta" && part.delta) await cx.stream(part.delta);
           addPart(parts, part);
@@ -63,7 +63,7 @@ export function durableTools<Tools extends ToolSet>(
         throw error;
       }
       if (hosted.has(tool.execute)) return tool.execute(input, options);
-      const work = async () => pack(await lastOf(tool.execute(input, { ...options, abortSignal: cx.abortSignal })));
+      const work = async () => pack(await lastOf(tool.execute(input, abortedBy(cx, options))));
       return unpack(await cx.step(`tool ${name}`, work, steps));
     };
     // Outside a run, the SDK asks for the approval in its own way.
@@ -88,11 +88,17 @@ export async function hostedTools(...agents: string[]): Promise<ToolSet> {
   );
 }
 
-/** The SDK shows a tool's error to the model and goes on, so it would take no notice of a cancel. */
+/** The SDK swallows errors, and shows a tool's to the model, so it would take no notice of a cancel. */
 function runThatGoesOn(): Context | undefined {
-  const cancellation = currentRun() && here.getStore()?.host.cancellation;
-  if (cancellation) throw cancellation;
+  const host = currentRun() && here.getStore()?.host;
+  if (host) host.cancelIsFinal = true;
+  if (host?.cancellation) throw host.cancellation;
   return currentRun();
+}
+
+/** The options, with a signal that the author's own and the run's both abort. */
+function abortedBy<Options extends { abortSignal?: AbortSignal }>(cx: Context, options: Options): Options {
+  return { ...options, abortSignal: AbortSignal.any([cx.abortSignal, options.abortSignal ?? cx.abortSignal]) };
 }
 
 /** Joins a delta to the one before it, so that the journal does not have a part for each token. */
@@ -111,12 +117,15 @@ async function lastOf(output: Json): Promise<unknown> {
   return last;
 }
 
+/** A key that a tool's own data will not have. */
+const TYPE = "\0agtp-host type";
+
 /** As JSON, with the dates, bytes and URLs that the SDK's results may hold. */
 function pack(value: unknown): Json {
   function tag(this: Json, key: string, plain: unknown): unknown {
     const own = this[key];
-    if (own instanceof Date || own instanceof URL) return { $type: own.constructor.name, text: plain };
-    return own instanceof Uint8Array ? { $type: "Uint8Array", text: Buffer.from(own).toString("base64") } : plain;
+    if (own instanceof Date || own instanceof URL) return { [TYPE]: own.constructor.name, text: plain };
+    return own instanceof Uint8Array ? { [TYPE]: "Uint8Array", text: Buffer.from(own).toString("base64") } : plain;
   }
   // As text, since the host would sort an object's keys, and a model would then be shown another order.
   return JSON.stringify(value ?? null, tag);
@@ -124,8 +133,8 @@ function pack(value: unknown): Json {
 
 function unpack(text: string): Json {
   return JSON.parse(text, (_, value) => {
-    if (value?.$type === "Date") return new Date(value.text);
-    if (value?.$type === "URL") return new URL(value.text);
-    return value?.$type === "Uint8Array" ? new Uint8Array(Buffer.from(value.text, "base64")) : value;
+    if (value?.[TYPE] === "Date") return new Date(value.text);
+    if (value?.[TYPE] === "URL") return new URL(value.text);
+    return value?.[TYPE] === "Uint8Array" ? new Uint8Array(Buffer.from(value.text, "base64")) : value;
   });
 }

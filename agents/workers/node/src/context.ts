@@ -76,6 +76,8 @@ export interface Host {
   stretch: number;
   /** The error with which the handler has heard that its run is cancelled. */
   cancellation?: Error;
+  /** Whether a cancelled run ends as cancelled even if its handler returns. */
+  cancelIsFinal?: boolean;
   /** Aborted when the turn is over. */
   signal: AbortSignal;
   operate(operation: Json): Promise<Json>;

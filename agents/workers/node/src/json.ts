@@ -8,6 +8,16 @@ export function toJson(value: unknown): string {
       const remedy = each instanceof Promise ? "await" : "convert";
       throw new TypeError(`a ${each.constructor.name} is not JSON; ${remedy} it first`);
     }
-    return each;
+    return typeof each === "bigint" ? (JSON as WithSourceText).rawJSON(String(each)) : each;
   });
 }
+
+/** Like JSON.parse, but an integer that a number would round becomes a bigint. */
+export function fromJson(text: string): ReturnType<typeof JSON.parse> {
+  const exact = (_: string, value: unknown, parsed?: { source?: string }) =>
+    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(parsed?.source ?? "") ? BigInt(parsed?.source ?? "") : value;
+  return JSON.parse(text, /\d{16}/.test(text) ? exact : undefined);
+}
+
+/** Node has this, and TypeScript's library does not declare it yet. */
+type WithSourceText = JSON & { rawJSON(text: string): unknown };

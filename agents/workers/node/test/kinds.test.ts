@@ -32,6 +32,7 @@ test("schemas come from the library, and what does not fit changes nothing", asy
   assert.deepEqual(await host.state("shop"), {});
   assert.equal((await host.call("BUY", ORDERS, { count: 2 })).body, 2);
   assert.equal((await host.call("QUERY", "/agents/shop/doubles", { n: 2 })).body, 4);
+  assert.deepEqual((await host.call("QUERY", "/agents/shop/echoes", { id: 2n ** 53n + 1n })).body, { id: 2n ** 53n + 1n });
   assert.equal((await host.call("FETCH", "/agents/plain/greetings/{name}", { name: "Åsa /" })).body, "hello, Åsa /");
 });
 

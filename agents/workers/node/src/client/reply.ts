@@ -3,6 +3,7 @@
 import { createHash } from "node:crypto";
 
 import type { Json } from "../errors.ts";
+import { fromJson } from "../json.ts";
 import { type Receipt, Unverified } from "./errors.ts";
 import { type KeySet, sha256 } from "./signatures.ts";
 import type { Headers, Request, Response } from "./wire.ts";
@@ -65,7 +66,7 @@ export function verifyReceipt(request: Request, chunks: StreamHash, response: Re
 
 export function readBody({ headers, body }: Response): Json {
   if (body.length === 0) return null;
-  return (headers["content-type"] ?? "json").includes("json") ? JSON.parse(body.toString()) : body;
+  return (headers["content-type"] ?? "json").includes("json") ? fromJson(body.toString()) : body;
 }
 
 function lengthOf(body: Buffer): Buffer {

@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { ConnectionOptions } from "node:tls";
 
 import type { Json } from "../errors.ts";
-import { toJson } from "../json.ts";
+import { fromJson, toJson } from "../json.ts";
 import { checkDocument } from "./documents.ts";
 import { Interrupted, Refused, Unreachable, Unverified, refusal } from "./errors.ts";
 import { type Chunk, type Reply, StreamHash, readBody, verifyReceipt } from "./reply.ts";
@@ -78,7 +78,7 @@ export class Transport {
     const headers: Headers = { ...this.#callersHeaders(options.scope), ...Object.fromEntries(given) };
     if (options.idempotencyKey || !SAFE_METHODS.includes(method)) headers["idempotency-key"] ??= options.idempotencyKey ?? randomUUID();
     if (wantsStream) headers["accept-stream"] = "true";
-    const { target, body } = fill(path, JSON.parse(toJson(input)));
+    const { target, body } = fill(path, fromJson(toJson(input)));
     const pauses = [...PAUSES];
     let lost: Interrupted | undefined;
     for (let busyRepeats = 0; ; ) {

@@ -3,7 +3,7 @@
 import { Socket } from "node:net";
 
 import type { Json } from "../errors.ts";
-import { toJson } from "../json.ts";
+import { fromJson, toJson } from "../json.ts";
 
 const FRAME_BYTES_MAX = 16 * 1024 * 1024;
 
@@ -44,7 +44,7 @@ export class Channel {
     for (;;) {
       this.#neededBytes = 4 + (bytes.length < 4 ? 0 : bytes.readUInt32BE());
       if (bytes.length < this.#neededBytes) break;
-      const frame = JSON.parse(bytes.toString("utf8", 4, this.#neededBytes));
+      const frame = fromJson(bytes.toString("utf8", 4, this.#neededBytes));
       // Each in a task of its own, so that what a handler does never depends on how frames were grouped.
       setImmediate(() => this.onFrame(frame));
       bytes = bytes.subarray(this.#neededBytes);

@@ -93,8 +93,6 @@ export class Run {
     const abandon = () => {
       if (!this.#open.delete(number) || this.#isOver) return;
       this.#turn.send({ op: "abandon", number });
-      // A race has been lost, and nobody need look at this any more.
-      result.catch(() => {});
       reject(abort?.reason);
     };
     abort?.addEventListener("abort", abandon, { once: true });
@@ -108,6 +106,8 @@ export class Run {
       if (error instanceof Cancelled) this.#turn.cancellation ??= error;
       throw error;
     });
+    // The handler may await it later, or not at all once it has lost a race.
+    result.catch(() => {});
     return result;
   }
 

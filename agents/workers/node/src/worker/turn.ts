@@ -19,6 +19,7 @@ export class Turn implements Host {
   now: string;
   stretch = 0;
   cancellation?: Error;
+  cancelIsFinal?: boolean;
   readonly signal: AbortSignal;
   /** How many operations that the handler's own code has made are without a result. */
   ownUnderWay = 0;
@@ -48,6 +49,7 @@ export class Turn implements Host {
     const cx = new Context(this.#request, this);
     const handle = async () => {
       const output = await endpoint.run(this.#request.envelope.input, cx, (operation) => this.operate(operation));
+      if (this.cancellation && this.cancelIsFinal) throw this.cancellation;
       // A write that nobody awaited may still be refused, and a call that is under way must be in the record.
       await this.#quiet();
       return output;

@@ -19,6 +19,7 @@ export const shop = new Kind("shop")
     return sold;
   })
   .reading("QUERY", "/doubles", { input: v.object({ n: v.number() }) }, ({ n }) => double(n))
+  .reading("QUERY", "/echoes", { input: v.object({ id: v.bigint() }) }, (input) => input)
   .reading("QUERY", "/selves", {}, (_, cx) => [cx.agentName, cx.agentId, cx.settings, cx.caller.hasScope("shop:buy")])
   .reading("QUERY", "/files", { input: keyed }, ({ key }) => {
     try {
