@@ -53,6 +53,7 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(host):
         ("BUY", ORDERS, {"lines": [], "due": "soon"}, "due"),
         ("SUBMIT", "/agents/shop/coupons", {"code": "A"}, "code"),
         ("SUBMIT", "/agents/shop/coupons", {"code": "tea"}, "code"),
+        ("SUBMIT", "/agents/shop/coupons", {"code": "TEA", "giver": {"nam": "x"}}, "giver/nam"),
     ]:
         with pytest.raises(InvalidRequest) as refused:
             host.call(method, path, bad)

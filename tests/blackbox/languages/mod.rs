@@ -62,6 +62,11 @@ fn the_pydantic_ai_adapter_passes_the_suite_for_durable_engines() {
 }
 
 #[test]
+fn a_replay_restores_what_a_framework_keeps_beside_its_steps() {
+    pytest("pytest, langgraph, agents, cryptography", &["replays"]);
+}
+
+#[test]
 fn the_node_package_passes_its_suite() {
     if node_modules().is_some() {
         assert_passes(

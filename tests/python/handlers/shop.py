@@ -38,7 +38,12 @@ class Receipt(TypedDict):
     year: int | None
 
 
+class Giver(BaseModel):
+    name: str = ""
+
+
 class Coupon(BaseModel):
+    giver: Giver = Field(default=Giver(), exclude=True)
     code: str = Field(min_length=3)
     kind: Literal["gift", "sale"] = "sale"
 

@@ -106,14 +106,25 @@ def to_data(error: BaseException, is_json: Any) -> dict[str, Any]:
 
 
 def from_data(raised: dict[str, Any]) -> Exception:
-    """A step's exception again, as the nearest of its classes that can be found by name."""
+    """A step's exception again, with every one of its classes that can be found by name."""
     data = raised["data"] or {}
+    found: list[type] = []
     for module, name in data.get("classes", []):
         with suppress(Exception):
-            found = sys.modules.get(module) or __import__(module, fromlist=["_"])
-            cls: Any = reduce(getattr, name.split("."), found)
-            if issubclass(cls, Exception) and (cls is not Exception or len(data["classes"]) == 1):
-                return _rebuild(cls, data)
+            holder = sys.modules.get(module) or __import__(module, fromlist=["_"])
+            cls: Any = reduce(getattr, name.split("."), holder)
+            is_own = cls is not Exception or len(data["classes"]) == 1
+            if issubclass(cls, Exception) and is_own and cls not in found:
+                found.append(cls)
+    # A class that was made on the spot has no name to find it by, but its bases do.
+    bases = [cls for cls in found if not any(o is not cls and issubclass(o, cls) for o in found)]
+    if len(bases) > 1:
+        with suppress(Exception):
+            members = {"__module__": bases[0].__module__}
+            return _rebuild(type(bases[0].__name__, tuple(bases), members), data)
+    for cls in found:
+        with suppress(Exception):
+            return _rebuild(cls, data)
     return StepError(raised["message"])
 
 

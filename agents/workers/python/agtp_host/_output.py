@@ -38,7 +38,7 @@ def capture_output() -> None:
 
 
 def format_traceback(error: BaseException) -> str:
-    """Without the frames of this package and of the import system, so it begins with the author's."""
+    """Without the frames of this package and of imports, so that it begins with the author's."""
     whole = traceback.TracebackException.from_exception(error)
     parts = [whole]
     while parts:

@@ -129,8 +129,8 @@ class _SchemaMaker:
             mode = "validation" if self._is_input else "serialization"
             schema: Schema = origin.model_json_schema(mode=mode)
             for name, definition in schema.pop("$defs", {}).items():
-                self._define(name, definition)
-            return schema
+                self._define(name, self._closed(definition))
+            return self._closed(schema)
         if _is_record(origin):
             return self._record(origin)
         raise TypeError(
@@ -153,6 +153,11 @@ class _SchemaMaker:
         if name in self.definitions and f"'#/$defs/{name}'" in str(schema):
             self._define(name, schema)
         return schema
+
+    def _closed(self, model: Schema) -> Schema:
+        """An input refuses unknown fields at any depth, unless its model has `extra="allow"`."""
+        is_record = self._is_input and "properties" in model
+        return {"additionalProperties": False, **model} if is_record else model
 
     def _define(self, name: str, schema: Schema) -> None:
         if self.definitions.get(name) not in (None, {}, schema):

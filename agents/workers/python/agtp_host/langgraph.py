@@ -16,12 +16,14 @@ from typing import Any, cast
 from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
-from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.constants import START
 from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.graph.message import add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.types import Command
@@ -59,10 +61,10 @@ async def run(
     """
     cx = require_run()
     config = merge_configs(config, {"callbacks": [_TextStreamer()]} if stream else None)
-    if isinstance(input, dict) and isinstance(input.get("messages"), list):
-        input = {**input, "messages": convert_to_messages(input["messages"])}
-        _give_ids(input, cx.uuid)
-    stepped = _Wrapper(on_interrupt or ask_for_approval, steps or {}).graph(graph)
+    wrapper = _Wrapper(on_interrupt or ask_for_approval, steps or {})
+    stepped = wrapper.graph(graph)
+    input = wrapper.with_messages(input)
+    _give_ids(input, cx.uuid)
     thread = config.get("configurable", {}).get("thread_id")
     if thread is None:
         return await stepped.ainvoke(input, config, **options)
@@ -70,7 +72,12 @@ async def run(
     saver = stepped.checkpointer = InMemorySaver()
     key = f"langgraph/{thread}"
     if stored := cx.state.get(key):
-        await stepped.aupdate_state(config, _load(stored), as_node=START)
+        checkpoint = empty_checkpoint()
+        checkpoint["channel_values"] = _load(stored)
+        versions = checkpoint["channel_versions"]
+        versions |= dict.fromkeys(checkpoint["channel_values"], saver.get_next_version(None, None))
+        place: RunnableConfig = {"configurable": {"thread_id": str(thread), "checkpoint_ns": ""}}
+        saver.put(place, checkpoint, {"source": "loop", "step": 0, "parents": {}}, versions)
     result = await stepped.ainvoke(input, config, durability="exit", **options)
     cx.state.put(key, _dump((await stepped.aget_state(config)).values))
     saver.delete_thread(thread)
@@ -108,8 +115,30 @@ async def hosted_tools(*agents: str) -> list[BaseTool]:
 class _Wrapper:
     answer: Answer
     step_options: dict[str, Any]
+    #: The keys of the state whose reducer is `add_messages`.
+    message_keys: set[str] = dataclasses.field(default_factory=set)
+
+    def with_messages(self, update: Any) -> Any:
+        """Turns dicts and texts into messages, as `add_messages` would, so they can have ids."""
+        if isinstance(update, Command):
+            return dataclasses.replace(update, update=self.with_messages(update.update))
+        if isinstance(update, list):
+            return [self.with_messages(each) for each in update]
+        if not isinstance(update, dict):
+            return update
+        given = {key: update[key] for key in self.message_keys if update.get(key)}
+        return update | {
+            key: convert_to_messages(value if isinstance(value, list) else [value])
+            for key, value in given.items()
+            if isinstance(value, list | dict | tuple | str)
+        }
 
     def graph(self, graph: Graph) -> Graph:
+        for key, channel in graph.channels.items():
+            reducer = getattr(channel, "operator", None)
+            reducer = getattr(reducer, "func", reducer)
+            if getattr(reducer, "__module__", None) == add_messages.__module__:
+                self.message_keys.add(key)
         nodes = {
             name: node if name == START else node.copy({"bound": self.node(name, node.bound)})
             for name, node in graph.nodes.items()
@@ -167,12 +196,18 @@ class _Wrapper:
             fresh = dataclasses.replace(
                 scratchpad, resume=list(answers), interrupt_counter=itertools.count().__next__
             )
+            own = merge_configs(config, {"configurable": {SCRATCHPAD: fresh}})
+            # `interrupt` reads the config from here, and a node does not set it by itself.
+            outer = var_child_runnable_config.set(own)
             try:
-                output = await work(merge_configs(config, {"configurable": {SCRATCHPAD: fresh}}))
+                output = await work(own)
             except GraphInterrupt as interrupted:
                 return {"interrupt": _dump(interrupted.args[0][0].value)}
             except ParentCommand as handed_up:
                 return {"for_parent": _dump(handed_up.args[0])}
+            finally:
+                var_child_runnable_config.reset(outer)
+            output = self.with_messages(output)
             _give_ids(output, lambda: str(uuid.uuid4()))
             return {"output": _dump(output)}
 
@@ -200,7 +235,7 @@ class _TextStreamer(AsyncCallbackHandler):
 
 
 def _give_ids(value: Any, new_id: Callable[[], str]) -> None:
-    """LangGraph would give a message without an id a random one, which a replay would not repeat."""
+    """LangGraph gives a message without an id a random one, which a replay would not repeat."""
     if isinstance(value, BaseMessage):
         value.id = value.id or new_id()
     elif isinstance(value, Command):

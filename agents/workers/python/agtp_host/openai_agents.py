@@ -8,11 +8,12 @@ Call `run` from a durable handler, in place of `Runner.run`.
 import dataclasses
 import json
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, get_type_hints
 
 from agents.tool_context import ToolContext
 from agents.usage import deserialize_usage, serialize_usage
 from openai.types.responses import Response
+from pydantic import TypeAdapter
 
 from agents import (
     Agent,
@@ -161,16 +162,57 @@ class _Wrapper(ModelProvider):
         return dataclasses.replace(handoff, on_invoke_handoff=invoke)
 
     def tool(self, tool: FunctionTool) -> FunctionTool:
-        async def work(context: ToolContext[Any], arguments: str) -> Any:
-            return _storable(await tool.on_invoke_tool(context, arguments))
-
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
-            return await require_run().step(
-                f"tool {tool.name}", work, context, arguments, **self.tool_steps
-            )
+            shared, is_replay = _SharedContext(context.context), True
+
+            async def work() -> Options:
+                nonlocal is_replay
+                before = shared.snapshot()
+                output = _storable(await tool.on_invoke_tool(context, arguments))
+                is_replay = False
+                return {"output": output, "context": shared.changes_since(before)}
+
+            stored = await require_run().step(f"tool {tool.name}", work, **self.tool_steps)
+            if is_replay:
+                shared.apply(stored["context"])
+            return stored["output"]
 
         is_hosted = isinstance(tool.on_invoke_tool, _HostedCall)
         return tool if is_hosted else dataclasses.replace(tool, on_invoke_tool=invoke)
+
+
+class _SharedContext:
+    """What a tool changes in the run's `context` is stored with its step, for a replay."""
+
+    def __init__(self, context: Any) -> None:
+        self._type = type(context)
+        self._fields = context if isinstance(context, dict) else getattr(context, "__dict__", {})
+
+    def snapshot(self) -> dict[str, str]:
+        return {name: repr(value) for name, value in self._fields.items()}
+
+    def changes_since(self, before: dict[str, str]) -> Options:
+        changed = {
+            name: self._adapter(name).dump_python(self._fields[name], mode="json")
+            for name, shown in self.snapshot().items()
+            if before.get(name) != shown
+        }
+        for name, plain in changed.items():
+            if self._adapter(name).validate_python(plain) != self._fields[name]:
+                raise TypeError(
+                    f"a tool changed {name} in its context to what a replay cannot restore; "
+                    "use plain values, or give the field its type in the context's class"
+                )
+        return {"set": changed, "removed": [name for name in before if name not in self._fields]}
+
+    def apply(self, changes: Options) -> None:
+        for name, plain in changes["set"].items():
+            self._fields[name] = self._adapter(name).validate_python(plain)
+        for name in changes["removed"]:
+            self._fields.pop(name, None)
+
+    def _adapter(self, name: str) -> TypeAdapter[Any]:
+        return TypeAdapter(get_type_hints(self._type).get(name, Any))
 
 
 @dataclasses.dataclass(eq=False)

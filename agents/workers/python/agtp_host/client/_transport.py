@@ -1,4 +1,4 @@
-"""One caller's requests to one host: pooled connections, receipts, and the repeats that are safe."""
+"""One caller's requests to one host: pooled connections, receipts and safe repeats."""
 
 import asyncio
 import json
