@@ -110,7 +110,10 @@ impl Language {
     /// Whether a file may define a `Kind`. If none does, nothing is run to find out.
     pub(super) fn may_declare(self, source: &str) -> bool {
         match self {
-            Self::Python => source.contains("agtp_host") && source.contains("Kind"),
+            Self::Python => {
+                let is_call = |(at, _)| !source[..at].ends_with(|c: char| c.is_alphanumeric());
+                source.contains("agtp_host") && source.match_indices("Kind(").any(is_call)
+            }
             Self::Node => source.contains("agtp-host") && source.contains("Kind"),
         }
     }

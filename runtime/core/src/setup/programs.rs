@@ -89,9 +89,10 @@ impl Programs {
             findings,
         );
         programs.module_fault = findings.faults.get(earlier).map(ToString::to_string);
+        let shared = crate::files::SharedSchemas::of(deployment.root());
         for file in paths
             .iter()
-            .filter_map(|path| EndpointFile::read(path, catalog, findings))
+            .filter_map(|path| EndpointFile::read(path, catalog, &shared, findings))
             .chain(declared)
         {
             by_owner.entry(file.owner.clone()).or_default().push(file);
@@ -166,7 +167,7 @@ impl Programs {
             }
             let known: Vec<_> = self.kinds.keys().map(String::as_str).collect();
             Invalid::new(format!(
-                "there is no kind {}; use one of {}",
+                "there is no kind {}; use one of {}, or remove the file that names it",
                 quote(name),
                 known.join(", ")
             ))

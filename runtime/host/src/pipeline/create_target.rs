@@ -14,7 +14,7 @@ use super::{
 
 impl Pipeline {
     /// Only a call to one of the kind's own endpoints does it, and only with that endpoint's scopes. So a
-    /// look, or a caller that would be refused, takes no name and no quota.
+    /// look, or a caller without the scopes, takes no name and no quota. The input is checked later.
     pub(super) async fn create_target(
         &self,
         incoming: &Incoming<'_>,
