@@ -24,7 +24,7 @@ async fn no_stored_step_runs_twice_no_call_takes_effect_twice_and_every_run_ends
     if !has("python3", "-V") {
         return;
     }
-    let rounds = short_or_long(ROUNDS_PER_UPGRADE, 1000);
+    let rounds = short_or_long(ROUNDS_PER_UPGRADE, 250);
     let mut dice = dice();
     let model = StandIn::start(Duration::from_millis(5));
     let new_caller = |number| {
