@@ -103,6 +103,9 @@ pub struct Contract {
     pub input_schema: Schema,
     /// What it returns.
     pub output_schema: Schema,
+    /// Whether that schema is another party's word, so an output that breaks it is passed on with a warning.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub output_may_drift: bool,
     /// The reasons with which it may answer 422.
     pub errors: Vec<String>,
     /// What a caller must claim.
@@ -215,6 +218,7 @@ impl Contract {
             semantic,
             input_schema,
             output_schema,
+            output_may_drift: false,
             errors: Vec::new(),
             required_scopes: ScopeSet::default(),
             min_trust_tier: None,

@@ -82,6 +82,11 @@ impl Failure {
         )
     }
 
+    /// Whether a repeat may succeed, and cannot do anything twice.
+    pub fn may_be_repeated(&self) -> bool {
+        self.retryable && self.side_effects == SideEffects::None
+    }
+
     /// Adds a field.
     #[must_use]
     pub fn with(mut self, name: &str, value: impl Serialize) -> Self {

@@ -167,12 +167,24 @@ pub fn fill_path(template: &str, input: &mut Value) -> Result<String, Invalid> {
             Some(plain @ (Value::Number(_) | Value::Bool(_))) => {
                 Ok(encode_segment(&plain.to_string()))
             }
+            // It stays in the input too, which tells a comma in an item from one between items.
+            Some(Value::Array(items)) if !items.is_empty() => {
+                let text = encode_segment(&list_in_path(&items)).replace("%2C", ",");
+                input[name] = items.into();
+                Ok(text)
+            }
             _ => Err(Invalid(format!(
                 "the path needs {segment}; give the input text or a number of that name"
             ))),
         }
     };
     Ok(template.split('/').map(&mut fill).collect::<Result<Vec<_>, _>>()?.join("/"))
+}
+
+/// A list as a path's parameter, before it is encoded.
+pub fn list_in_path(items: &[Value]) -> String {
+    let text = |item: &Value| item.as_str().map_or_else(|| item.to_string(), String::from);
+    Vec::from_iter(items.iter().map(text)).join(",")
 }
 
 fn split(path: &str) -> Result<impl Iterator<Item = &str>, Invalid> {

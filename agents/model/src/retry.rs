@@ -104,7 +104,7 @@ impl Cause {
     fn explains(self, failure: &Failure) -> bool {
         let detail = |name| failure.details.get(name).unwrap_or(&Value::Null);
         match self {
-            Self::MarkedRetryable => failure.retryable,
+            Self::MarkedRetryable => failure.may_be_repeated(),
             Self::InnerFailureRetryable => detail("cause")["retryable"] == true,
             Self::TimedOut => failure.status == 408,
             Self::HostFault => matches!(failure.status, 500 | 503),

@@ -2,10 +2,13 @@
 
 mod faults;
 mod patterns;
+mod shared;
+mod texts;
+mod walk;
 
 use std::{
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use jsonschema::{Draft, PatternOptions, ValidationOptions, Validator, ValidatorMap};
@@ -17,6 +20,7 @@ use self::{
     faults::{Faults, Search},
     patterns::Budget,
 };
+pub use self::{shared::SharedFiles, walk::visit_schemas};
 use crate::{Failure, Invalid, json};
 
 const STRANGERS_PARTS_MAX: usize = 256;
@@ -31,7 +35,12 @@ const RULES_PER_VALUE_ABOUT: usize = 8;
 pub struct Schema {
     document: Arc<Value>,
     compiled: Arc<Compiled>,
+    /// What values are checked against, if `document` leaves out shared definitions.
+    whole: Option<Arc<LazySchema>>,
 }
+
+type LazySchema =
+    LazyLock<Result<Schema, Invalid>, Box<dyn FnOnce() -> Result<Schema, Invalid> + Send>>;
 
 struct Compiled {
     whole: Validator,
@@ -122,7 +131,7 @@ impl Schema {
         })?;
         let small_weight_max = SMALL_CHECK_MAX / rules_per_value;
         let compiled = Compiled { whole, parts: OnceLock::new(), engine, small_weight_max };
-        Ok(Self { document: Arc::clone(document), compiled: compiled.into() })
+        Ok(Self { document: Arc::clone(document), compiled: compiled.into(), whole: None })
     }
 
     /// The schema of an input: an object, in which no struct at any depth takes unknown fields.
@@ -160,6 +169,11 @@ impl Schema {
         self.document["properties"].get(field).is_some()
     }
 
+    /// Whether it declares a top-level field, or takes fields of any name.
+    pub fn takes(&self, field: &str) -> bool {
+        self.declares(field) || self.document["additionalProperties"] != false
+    }
+
     /// The schema as JSON.
     pub fn document(&self) -> &Value {
         &self.document
@@ -170,43 +184,26 @@ impl Schema {
         self.document["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
     }
 
-    /// Gives text from a path or a query the type that the field declares. Text that does not
-    /// fit stays text, for validation to refuse.
-    pub fn typed(&self, field: &str, text: &str) -> Value {
-        let declared = &self.document["properties"][field];
-        let alternatives =
-            ["anyOf", "oneOf"].into_iter().filter_map(|key| declared[key].as_array()).flatten();
-        let types: Vec<_> = alternatives
-            .chain([declared])
-            .flat_map(|schema| {
-                schema["type"]
-                    .as_array()
-                    .map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice)
-            })
-            .filter_map(Value::as_str)
-            .collect();
-        let allows = |name| types.contains(&name);
-        match json::parse(text.as_bytes(), 0) {
-            _ if allows("string") => text.into(),
-            Ok(number @ Value::Number(_)) if allows("integer") || allows("number") => number,
-            Ok(flag @ Value::Bool(_)) if allows("boolean") => flag,
-            _ => text.into(),
-        }
+    /// The top-level fields that it declares.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        self.document["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str())
     }
 
-    /// Whether a pattern of it can take long, even on a short text.
-    pub fn backtracks(&self) -> bool {
-        self.compiled.engine == Engine::Backtracking
+    /// Whether it can take long even on a small value: a pattern backtracks, or it may have to be compiled first.
+    pub fn is_always_slow(&self) -> bool {
+        self.compiled.engine == Engine::Backtracking || self.whole.is_some()
     }
 
     /// Whether validating this value may take longer than a thread that others share should.
     pub fn is_slow_for(&self, value: &Value) -> bool {
-        self.backtracks() || json::is_heavier_than(value, self.compiled.small_weight_max)
+        self.is_always_slow() || json::is_heavier_than(value, self.compiled.small_weight_max)
     }
 
     /// A 422 that names the first bad fields, and quotes no value.
     pub fn validate(&self, value: &Value) -> Result<(), Failure> {
-        self.validate_within(Budget::FULL, value).unwrap_or_else(|| {
+        let schema = self.whole.as_ref().map_or(Ok(self), |whole| LazyLock::force(whole).as_ref());
+        let schema = schema.map_err(|cause| Failure::new(500, "internal-error", cause))?;
+        schema.validate_within(Budget::FULL, value).unwrap_or_else(|| {
             let mut faults = Faults::default();
             faults.add("", "takes too long to match against its patterns; send less");
             Err(refusal(faults))
@@ -359,7 +356,7 @@ mod tests {
     #[test]
     fn only_a_pattern_that_needs_it_backtracks_and_then_within_limits() {
         let texts = |pattern| Schema::new(json!({"items": {"pattern": pattern}})).unwrap();
-        assert!(!texts("^(a+)+$").backtracks());
+        assert!(!texts("^(a+)+$").is_always_slow());
         let not_blank = texts(r"^(?!\s*$)");
         assert_eq!(not_blank.validate(&json!(["a", "b".repeat(100_000), 7])), Ok(()));
         assert_eq!(fields_at_fault(&not_blank, &json!(["a", " "])), ["1"]);

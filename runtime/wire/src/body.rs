@@ -1,10 +1,17 @@
 //! Bodies in JSON and YAML, query strings, and the envelope.
 
-use agtp_model::{Failure, Invalid, json, quote};
+use agtp_model::{
+    Failure, Invalid,
+    json::{self, Rules},
+    quote,
+};
 use percent_encoding::percent_decode_str;
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+use serde_saphyr::{
+    DuplicateKeyPolicy,
+    granit_parser::{Event, Parser, ScalarStyle},
+};
 
 /// A larger reply is written in the JSON subset of YAML, which is much quicker.
 const YAML_BYTES_MAX: usize = 1024 * 1024;
@@ -76,6 +83,14 @@ impl Format {
         }
     }
 
+    /// Reads an API's description as it was published: a wide number is rounded, and a key may be repeated.
+    pub fn decode_published(self, text: &str) -> Result<Value, Invalid> {
+        match self {
+            Self::Json => json::parse_by(text.as_bytes(), Rules::PUBLISHED),
+            Self::Yaml => read_yaml(text, Rules::PUBLISHED, DuplicateKeyPolicy::LastWins),
+        }
+    }
+
     /// Writes a body.
     pub fn encode(self, value: &Value) -> Vec<u8> {
         let json = serde_json::to_vec(value).expect("a JSON value has text keys");
@@ -102,25 +117,30 @@ impl Format {
     }
 }
 
-fn decode_yaml(text: &str, depth_max: usize) -> Result<Value, Invalid> {
-    let text = text.trim_start_matches('\u{feff}');
+fn read_yaml(text: &str, rules: Rules, repeats: DuplicateKeyPolicy) -> Result<Value, Invalid> {
     let options = serde_saphyr::options! {
+        duplicate_keys: repeats,
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
         allow_numeric_underscores: false,
         with_snippet: false,
         // Aliases may repeat a body's parts, but not multiply it.
         budget: serde_saphyr::budget! {
-            max_depth: depth_max + 1,
+            max_depth: rules.depth_max() + 1,
             max_nodes: 1024 + text.len() * 4,
             max_events: 2048 + text.len() * 8,
             max_total_scalar_bytes: 64 * 1024 + text.len() * 4,
         },
     };
-    let read = serde_saphyr::with_deserializer_from_str_with_options(text, options, |reader| {
-        json::read_strictly(reader, depth_max)
-    });
-    let value = read.map_err(Invalid::new)?;
+    serde_saphyr::with_deserializer_from_str_with_options(text, options, |reader| {
+        rules.read(reader)
+    })
+    .map_err(Invalid::new)
+}
+
+fn decode_yaml(text: &str, depth_max: usize) -> Result<Value, Invalid> {
+    let text = text.trim_start_matches('\u{feff}');
+    let value = read_yaml(text, Rules::strict(depth_max), DuplicateKeyPolicy::Error)?;
     for (event, _) in Parser::new_from_str(text).map_while(Result::ok) {
         if let Event::Scalar { value, style, tag, .. } = event
             && tag.map_or(matches!(style, ScalarStyle::Plain { .. }), |tag| {

@@ -19,6 +19,7 @@ use serde_json::{Map, Value, json};
 use super::{
     Findings,
     reference::{self, InputFields},
+    shared_schemas::{SCHEMAS_FOLDER, SharedSchemas},
     source::{SourceFile, ending},
     text,
 };
@@ -96,7 +97,7 @@ pub fn endpoint_paths(root: &Path, findings: &mut Findings) -> Result<Vec<PathBu
         let ending = ending(path);
         let is_litter = name.starts_with(['.', '~', '#']) || name.ends_with('~') || matches!(ending.as_str(), "bak" | "orig" | "swp" | "tmp" | "md");
         let is_ours = !path.is_dir() && matches!(ending.as_str(), "toml" | "json" | "yaml" | "yml");
-        if !is_litter && !is_ours {
+        if !is_litter && !is_ours && name != SCHEMAS_FOLDER {
             findings.warnings.push(Error::file(path, "it is not read; an endpoint file lies directly in endpoints/, and ends with .toml, .json or .yaml"));
         }
         is_ours && !is_litter
@@ -127,9 +128,14 @@ pub fn read_fields(path: &Path) -> Result<(SourceFile, Map<String, Value>), Erro
 
 impl EndpointFile {
     /// The endpoint, if it has no fault.
-    pub(crate) fn read(path: &Path, catalog: &Catalog, findings: &mut Findings) -> Option<Self> {
+    pub(crate) fn read(
+        path: &Path,
+        catalog: &Catalog,
+        shared: &SharedSchemas,
+        findings: &mut Findings,
+    ) -> Option<Self> {
         let (source, fields) = findings.keep(read_fields(path))?;
-        Reader { source: &source, fields, declared_in: None, findings }.faultless(catalog)
+        Reader { source: &source, fields, declared_in: None, shared, findings }.faultless(catalog)
     }
 
     /// The same for one that stands beside its function. Its semantic block need only have an impact.
@@ -161,7 +167,14 @@ impl EndpointFile {
             json!({"type": "registered_function", "function": reference}),
         );
         let source = SourceFile::at_line(root.join(file), line);
-        Reader { source: &source, fields, declared_in: Some(language), findings }.faultless(catalog)
+        Reader {
+            source: &source,
+            fields,
+            declared_in: Some(language),
+            shared: &SharedSchemas::of(root),
+            findings,
+        }
+        .faultless(catalog)
     }
 }
 
@@ -169,6 +182,7 @@ struct Reader<'a> {
     source: &'a SourceFile,
     fields: Map<String, Value>,
     declared_in: Option<Language>,
+    shared: &'a SharedSchemas,
     findings: &'a mut Findings,
 }
 
@@ -202,7 +216,9 @@ impl Reader<'_> {
             }
         }
         let input = self.input_schema();
-        let output = self.output_schema();
+        let handler_source = self.handler_source();
+        let output_may_drift = matches!(&handler_source, Some(HandlerSource::Upstream(declared)) if declared.output_may_drift());
+        let output = self.output_schema(output_may_drift);
         let owner = self.owner();
         if let Some(list) =
             self.fields.get_mut("errors").and_then(|errors| errors.get_mut("list")).map(Value::take)
@@ -215,7 +231,6 @@ impl Reader<'_> {
         let deprecated = self.optional("deprecated");
         let timeout = self.timeout();
         let is_private = self.optional("private");
-        let handler_source = self.handler_source();
 
         let action = self.optional("action");
         let payload_type = self.optional("payload_type");
@@ -264,6 +279,7 @@ impl Reader<'_> {
         if let Some(approval) = &contract.approval {
             self.check("when", approval.check_against(&contract.input_schema));
         }
+        contract.output_may_drift = output_may_drift;
         contract.handler = match handler_source {
             HandlerSource::Function(_) => HandlerType::RegisteredFunction,
             HandlerSource::Recipe(_) => HandlerType::Composition,
@@ -341,14 +357,20 @@ impl Reader<'_> {
         } else if !is_strict {
             return self.refuse(key, "input_schema must refuse unknown fields; give it type = \"object\", and additionalProperties = false or none");
         }
-        self.check(key, Schema::new(schema).map_err(|cause| format!("{key}: {cause}")))
+        self.check(
+            key,
+            self.shared.compile(schema, false).map_err(|cause| format!("{key}: {cause}")),
+        )
     }
 
-    fn output_schema(&mut self) -> Option<Schema> {
+    fn output_schema(&mut self, may_drift: bool) -> Option<Schema> {
         let (key, schema) = self.either_form("output", "output_schema", |fields| {
             reference::object_of(fields, Vec::new())
         })?;
-        self.check(key, Schema::new(schema).map_err(|cause| format!("{key}: {cause}")))
+        self.check(
+            key,
+            self.shared.compile(schema, may_drift).map_err(|cause| format!("{key}: {cause}")),
+        )
     }
 
     /// A schema, given whole or as a list of fields.

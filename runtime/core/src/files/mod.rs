@@ -16,6 +16,7 @@ mod method_policy;
 mod reference;
 mod rotation;
 mod sandbox;
+mod shared_schemas;
 mod source;
 mod synthesis_section;
 mod text;
@@ -29,6 +30,7 @@ use std::{
 use agtp_model::{AgentName, PublicKey, SecretKey};
 use agtp_storage::Store;
 
+pub(crate) use self::shared_schemas::SharedSchemas;
 pub(crate) use self::{
     access_tokens::PRINCIPAL_BYTES_MAX,
     addresses::parse_host,

@@ -74,7 +74,7 @@ pub async fn validate_input(
     if !schema.is_slow_for(&input) {
         return schema.validate(&input).map(|()| input);
     }
-    let lane = if schema.backtracks() { &PATTERNS } else { body_lane(is_proven) };
+    let lane = if schema.is_always_slow() { &PATTERNS } else { body_lane(is_proven) };
     let schema = schema.clone();
     lane.run(move || schema.validate(&input).map(|()| input)).await
 }

@@ -3,7 +3,9 @@
 use std::{borrow::Cow, sync::Arc};
 
 use agtp_agent::Kind;
-use agtp_model::{Contract, Failure, Floor, Invalid, Path, Schema, ScopeSet, Template, json};
+use agtp_model::{
+    Contract, Failure, Floor, Invalid, Path, Schema, ScopeSet, Template, json, list_in_path,
+};
 use agtp_wire::{
     body::{Envelope, Format, query_pairs},
     header,
@@ -107,7 +109,7 @@ impl InputReader<'_, '_> {
             && let Some(floor) = self.granted.setup.builtins.at_root(&contract.method)
         {
             fields.retain(|name, _| {
-                schema.declares(name) || !floor.contract.input_schema.declares(name)
+                schema.takes(name) || !floor.contract.input_schema.declares(name)
             });
         }
         validate_input(
@@ -183,9 +185,10 @@ impl InputReader<'_, '_> {
         }
         let query =
             query_pairs(self.granted.incoming.request.query()).collect::<Result<Vec<_>, _>>()?;
-        for (name, text) in query.into_iter().rev() {
-            let value = schema.typed(&name, &text);
-            fields.entry(name).or_insert(value);
+        if !query.is_empty() {
+            for (name, value) in schema.typed_query(&query) {
+                fields.entry(name).or_insert(value);
+            }
         }
         self.take_idempotency_key(schema, fields)
     }
@@ -257,7 +260,8 @@ fn with_captures(
 ) -> Result<Value, Failure> {
     for (name, text) in captures {
         let value = schema.typed(&name, &text);
-        if *fields.entry(&name).or_insert_with(|| value.clone()) != value {
+        let given = fields.entry(&name).or_insert_with(|| value.clone());
+        if *given != value && given.as_array().is_none_or(|items| list_in_path(items) != text) {
             return Err(Failure::new(
                 422,
                 "invalid-input",

@@ -126,7 +126,7 @@ fn find_next(tx: &mut Transaction<'_>, id: AgentId) -> Result<Option<(String, us
     Ok(None)
 }
 
-/// A notification, and those of its fields that the handler declares. `None` if it has gone.
+/// A notification, and those of its fields that the handler takes. `None` if it has gone.
 fn take(
     tx: &mut Transaction<'_>,
     agent: AgentId,
@@ -145,7 +145,7 @@ fn take(
     }
     let mut input = json!(notification);
     if let Some(fields) = input.as_object_mut() {
-        fields.retain(|name, _| handler.contract.input_schema.declares(name));
+        fields.retain(|name, _| handler.contract.input_schema.takes(name));
     }
     Ok(Some((notification, input)))
 }

@@ -1,10 +1,13 @@
 //! JSON read so that nothing is lost: no key twice, no number rounded, no depth without bound.
 
+mod mend;
+
 use std::{cell::Cell, fmt};
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
+pub use self::mend::mend;
 use crate::{Invalid, quote};
 
 /// The nesting that is allowed where no setting says otherwise.
@@ -69,25 +72,24 @@ pub fn weight_of_text(json: &[u8]) -> usize {
 
 /// Reads one JSON value.
 pub fn parse(bytes: &[u8], depth_max: usize) -> Result<Value, Invalid> {
-    parse_keeping(bytes, depth_max, |_| true)
-}
-
-/// Like [`parse`], but a fraction becomes the nearest float, as many programs expect of theirs.
-pub fn parse_rounding(bytes: &[u8], depth_max: usize) -> Result<Value, Invalid> {
-    parse_keeping(bytes, depth_max, |number| !number.contains(['.', 'e', 'E']))
-}
-
-fn parse_keeping(
-    bytes: &[u8],
-    depth_max: usize,
-    must_be_exact: fn(&&str) -> bool,
-) -> Result<Value, Invalid> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let mut reader = serde_json::Deserializer::from_slice(bytes);
-    let value = read_strictly(&mut reader, depth_max).map_err(Invalid::new)?;
-    reader.end().map_err(Invalid::new)?;
-    numbers(bytes).filter(must_be_exact).try_for_each(check_exact)?;
+    let value = parse_by(bytes, Rules::strict(depth_max))?;
+    numbers(bytes).try_for_each(check_exact)?;
     Ok(value)
+}
+
+/// Reads an upstream's answer, which must not be thrown away. It is [mended](mend) first, a fraction
+/// becomes the nearest float, and of a repeated key the last counts.
+pub fn parse_mending(bytes: &[u8], depth_max: usize) -> Result<Value, Invalid> {
+    let rules = Rules { allows_repeats: true, ..Rules::strict(depth_max) };
+    parse_by(mend(&String::from_utf8_lossy(bytes)).as_bytes(), rules)
+}
+
+/// Reads one JSON value, and rounds a number that 64 bits cannot hold.
+pub fn parse_by(bytes: &[u8], rules: Rules) -> Result<Value, Invalid> {
+    let mut reader = serde_json::Deserializer::from_slice(bytes);
+    let value = rules.read(&mut reader).map_err(Invalid::new)?;
+    reader.end().map(|()| value).map_err(Invalid::new)
 }
 
 /// Refuses a decimal number that would be written back with another value.
@@ -138,25 +140,46 @@ fn numbers(mut json: &[u8]) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Builds a value from any format, refusing repeated keys, deep nesting and too many parts.
-pub fn read_strictly<'de, D: Deserializer<'de>>(
-    reader: D,
+/// What a document may be, in any format.
+#[derive(Clone, Copy)]
+pub struct Rules {
     depth_max: usize,
-) -> Result<Value, D::Error> {
-    Strict { depth: 0, depth_max, weight: &Cell::new(0) }.deserialize(reader)
+    weight_max: usize,
+    allows_repeats: bool,
+}
+
+impl Rules {
+    /// For an API's description, which an operator has chosen and somebody else has written.
+    pub const PUBLISHED: Self =
+        Self { depth_max: 120, weight_max: 16 * WEIGHT_MAX, allows_repeats: true };
+
+    /// Refuses repeated keys, deep nesting and too many parts.
+    pub fn strict(depth_max: usize) -> Self {
+        Self { depth_max, weight_max: WEIGHT_MAX, allows_repeats: false }
+    }
+
+    /// The deepest nesting that they allow.
+    pub fn depth_max(self) -> usize {
+        self.depth_max
+    }
+
+    /// Builds a value.
+    pub fn read<'de, D: Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
+        Strict { depth: 0, rules: self, weight: &Cell::new(0) }.deserialize(reader)
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Strict<'a> {
     depth: usize,
-    depth_max: usize,
+    rules: Rules,
     weight: &'a Cell<usize>,
 }
 
 impl Strict<'_> {
     fn weigh<E: de::Error>(self, more: usize) -> Result<(), E> {
         self.weight.set(self.weight.get() + more);
-        if self.weight.get() > WEIGHT_MAX {
+        if self.weight.get() > self.rules.weight_max {
             return Err(E::custom(
                 "it has more than 200,000 objects or 4,000,000 values; send it in parts",
             ));
@@ -165,10 +188,10 @@ impl Strict<'_> {
     }
 
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth == self.depth_max {
+        if self.depth == self.rules.depth_max {
             return Err(E::custom(format!(
                 "nesting is deeper than {}; flatten it",
-                self.depth_max
+                self.rules.depth_max
             )));
         }
         Ok(Self { depth: self.depth + 1, ..self })
@@ -211,6 +234,14 @@ impl<'de> Visitor<'de> for Strict<'_> {
         Ok(value.into())
     }
 
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Value, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Value, E> {
+        self.visit_f64(value as f64)
+    }
+
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
         Number::from_f64(value)
             .map(Value::Number)
@@ -235,7 +266,7 @@ impl<'de> Visitor<'de> for Strict<'_> {
         let mut object = Map::new();
         self.weigh(OBJECT_WEIGHT)?;
         while let Some(key) = fields.next_key::<String>()? {
-            if object.contains_key(&key) {
+            if object.contains_key(&key) && !self.rules.allows_repeats {
                 return Err(de::Error::custom(format!(
                     "the key {} appears twice; keep one",
                     quote(&key)
