@@ -75,7 +75,7 @@ impl From<CallError> for Fault {
         tracing::warn!(cause = ?failure.to_string(), "a handler gave up on a failed call");
         let explanation =
             format!("a call to another agent ended with {} {}", failure.status, failure.reason);
-        Self::Refused(match failure.retryable {
+        Self::Refused(match failure.may_be_repeated() {
             true => Failure::new(503, "call-failed", explanation).retry_after(1),
             false => Failure::new(500, "call-failed", explanation),
         })

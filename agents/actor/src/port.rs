@@ -54,6 +54,12 @@ pub trait Port: Send + Sync {
     /// Says what a call beyond the host is known to have done, for the case that the turn fails.
     fn note_outside(&self, effects: SideEffects);
 
+    /// Warns the caller that the output breaks its schema, and how. Only a turn can have such an output.
+    fn note_drift(&self, _explanation: &str) {}
+
+    /// Adds an upstream's headers to the response. Only a turn calls an upstream.
+    fn pass_on_headers(&self, _headers: Vec<(String, String)>) {}
+
     /// Sends a request through the pipeline. Dropping the future does not stop the request.
     fn call(self: Arc<Self>, outbound: Outbound)
     -> LocalBoxFuture<'static, Result<Value, Failure>>;

@@ -32,7 +32,11 @@ pub(super) async fn run(
         if clock.instant() >= deadline {
             return Err(Fault::Refused(too_late()));
         }
-        let output = check_output(&binding.contract.output_schema, output).await?;
+        let schema = &binding.contract.output_schema;
+        let output = match binding.contract.output_may_drift {
+            true => warn_of_drift(schema, output, &cx).await,
+            false => check_output(schema, output).await?,
+        };
         Ok(TurnEnd::Done(output, cx.take_effects()?))
     };
     checked.await.unwrap_or_else(|fault| match fault {
@@ -52,10 +56,20 @@ pub(super) async fn run(
 pub(super) async fn check_output(schema: &Schema, output: Value) -> Result<Value, Fault> {
     let schema = schema.clone();
     let check = LARGE_ANSWERS
-        .run_if(schema.backtracks(), move || schema.validate(&output).map(|()| output));
+        .run_if(schema.is_always_slow(), move || schema.validate(&output).map(|()| output));
     check.await.map_err(|failure| {
         Fault::Internal(format!("its output breaks its schema: {}", failure.explanation))
     })
+}
+
+async fn warn_of_drift(schema: &Schema, output: Value, cx: &Context) -> Value {
+    let (schema, is_slow) = (schema.clone(), schema.is_slow_for(&output));
+    let check = LARGE_ANSWERS.run_if(is_slow, move || (schema.validate(&output), output));
+    let (checked, output) = check.await;
+    if let Err(drift) = checked {
+        super::call_of(cx).port.note_drift(&drift.explanation);
+    }
+    output
 }
 
 /// Drops a turn at its deadline. What it holds may panic as it is dropped, and that is caught too.

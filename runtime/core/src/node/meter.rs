@@ -20,6 +20,8 @@ pub struct Meter {
     /// Requests whose connection was closed with no reply and no record.
     pub unanswered: AtomicU64,
     pub crashes: AtomicU64,
+    /// Answers of upstreams that broke their schema, and were passed on.
+    pub drifted_outputs: AtomicU64,
 }
 
 impl Default for Meter {
@@ -30,6 +32,7 @@ impl Default for Meter {
             latency_micros: 0.into(),
             unanswered: 0.into(),
             crashes: 0.into(),
+            drifted_outputs: AtomicU64::default(),
         }
     }
 }

@@ -53,6 +53,11 @@ pub(crate) fn render(admin: &Admin) -> Result<String, Failure> {
             "Crashes, after each of which an agent went on from its committed state.",
             meter.crashes.load(Relaxed),
         ),
+        counter(
+            "drifted_outputs_total",
+            "Answers of upstreams that broke their schema, and were passed on.",
+            meter.drifted_outputs.load(Relaxed),
+        ),
         gauge(
             "parked_agents",
             "Agents that crashed too often to be run, up to 1000.",

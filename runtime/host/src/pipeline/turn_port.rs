@@ -1,6 +1,9 @@
 //! How a running turn calls other agents and streams chunks. Both are noted for its record.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+};
 
 use agtp_agent::hosting::{LogLevel, Outbound, OutboundMessage, Port};
 use agtp_core::{
@@ -184,6 +187,15 @@ impl Port for TurnPort {
 
     fn note_outside(&self, effects: SideEffects) {
         self.progress.lock().report.outside = Some(effects);
+    }
+
+    fn note_drift(&self, explanation: &str) {
+        self.node.meter().drifted_outputs.fetch_add(1, Ordering::Relaxed);
+        self.progress.lock().report.drift = Some(explanation.to_owned());
+    }
+
+    fn pass_on_headers(&self, headers: Vec<(String, String)>) {
+        self.progress.lock().report.upstream_headers = headers;
     }
 
     fn traceparent(&self) -> Option<&str> {

@@ -221,6 +221,14 @@ impl Receipt {
     /// What the request's turn has done beyond its own state.
     pub fn note_turn(&mut self, report: TurnReport) {
         self.record.prior_actions = report.calls.iter().map(|call| call.record.clone()).collect();
+        let warning = report.drift.as_ref().map(|drift| format!("schema-drift; {drift:.300}"));
+        self.set_header(agtp_wire::header::OUTPUT_WARNING, warning);
+        for (name, value) in &report.upstream_headers {
+            let path = self.record.path.as_deref().unwrap_or_default();
+            let value = HeaderValue::escaped(value.replace("<?", &format!("<{path}?")));
+            // HTTP's header names are AGTP's too, so none is refused.
+            let _ = self.response.headers.append(name, &value);
+        }
         self.turn = report;
     }
 

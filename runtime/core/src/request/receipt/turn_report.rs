@@ -13,6 +13,10 @@ pub struct TurnReport {
     pub calls: Vec<EndedCall>,
     /// What a call beyond the host has done, if there was one.
     pub outside: Option<SideEffects>,
+    /// How an upstream's answer breaks the output schema, if it does.
+    pub drift: Option<String>,
+    /// The headers of that answer that go on to the caller. A link to the same path is `<?…>`.
+    pub upstream_headers: Vec<(String, String)>,
     /// The chunks that it has streamed.
     pub chunks: StreamHash,
     /// The cost that its handler has reported.
@@ -53,7 +57,10 @@ impl TurnReport {
             return failure;
         }
         failure.side_effects = self.side_effects();
-        if failure.side_effects != SideEffects::None {
+        // An upstream that asks for a repeat may have acted all the same. Its caller is told both.
+        let is_upstreams_word =
+            self.calls_begun == 0 && failure.side_effects == SideEffects::Unknown;
+        if failure.side_effects != SideEffects::None && !is_upstreams_word {
             failure.retryable = false;
             failure.details.remove("retry_after");
         }
