@@ -21,6 +21,18 @@ pub(crate) struct Backend {
 impl Backend {
     /// `answer` gets the request line, and gives a status and a body, or nothing ever.
     pub(crate) async fn start(site: &Site, answer: fn(&str) -> Option<(u16, String)>) -> Self {
+        let whole = move |request: &str| {
+            let (status, body) = answer(request.lines().next()?)?;
+            Some(http_answer(status, "location: /moved\r\n", body))
+        };
+        Self::answering(site, whole).await
+    }
+
+    /// `answer` gets the whole request, and gives the whole response.
+    pub(crate) async fn answering(
+        site: &Site,
+        answer: impl Fn(&str) -> Option<Vec<u8>> + Copy + Send + 'static,
+    ) -> Self {
         let (tls, listener) = (
             bare_host::acceptor(site.dir()),
             tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
@@ -45,16 +57,10 @@ impl Backend {
                             head.lines().find_map(|line| line.strip_prefix("content-length: "));
                         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
                         stream.read_exact(&mut body).await.ok()?;
-                        requests
-                            .lock()
-                            .unwrap()
-                            .push(format!("{head}{}", String::from_utf8_lossy(&body)));
-                        if let Some((status, body)) = answer(head.lines().next()?) {
-                            let response = format!(
-                                "HTTP/1.1 {status} X\r\nlocation: /moved\r\ncontent-length: {}\r\n\r\n{body}",
-                                body.len()
-                            );
-                            stream.write_all(response.as_bytes()).await.ok()?;
+                        let request = format!("{head}{}", String::from_utf8_lossy(&body));
+                        requests.lock().unwrap().push(request.clone());
+                        if let Some(response) = answer(&request) {
+                            stream.write_all(&response).await.ok()?;
                         }
                     }
                     #[expect(unreachable_code, reason = "it gives the block its type")]
@@ -68,6 +74,13 @@ impl Backend {
     pub(crate) fn last(&self) -> String {
         self.requests.lock().unwrap().last().unwrap().clone()
     }
+}
+
+/// Each of `headers` ends with CRLF.
+pub(crate) fn http_answer(status: u16, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
+    let head =
+        format!("HTTP/1.1 {status} X\r\n{headers}content-length: {}\r\n\r\n", body.as_ref().len());
+    [head.as_bytes(), body.as_ref()].concat()
 }
 
 fn declare(site: &Site, method: &str, mut handler: Value) {

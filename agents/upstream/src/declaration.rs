@@ -1,10 +1,29 @@
 //! An `external_service` as an endpoint file writes it, and its checks.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use agtp_model::{Contract, Reason, quote};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Upstreams, credentials::Credentials, secrets::Secrets, style::FieldFormat};
+
+/// How the body is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Encoding {
+    /// As JSON.
+    #[default]
+    Json,
+    /// As an HTML form would.
+    Form,
+    /// As `multipart/form-data`.
+    Multipart,
+    /// As the one text or file that the caller gives.
+    Raw,
+}
 
 /// The errors that every such endpoint must declare.
 pub const UPSTREAM_ERRORS: [&str; 5] = [
@@ -24,7 +43,7 @@ const FRAMING_HEADERS: [&str; 5] =
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Declaration {
-    url: String,
+    pub(crate) url: String,
     method: String,
     #[serde(default)]
     headers: BTreeMap<String, String>,
@@ -42,22 +61,24 @@ pub struct Declaration {
     pub(crate) body_field: Option<String>,
     #[serde(default)]
     pub(crate) encoding: Encoding,
+    pub(crate) content_type: Option<String>,
+    #[serde(default)]
+    pub(crate) optional_body: bool,
+    /// Of the fields that go in the URL or a header.
+    #[serde(default)]
+    styles: BTreeMap<String, FieldFormat>,
+    /// Of a form's fields, by the upstream's names.
+    #[serde(default)]
+    pub(crate) parts: BTreeMap<String, FieldFormat>,
     #[serde(default)]
     pub(crate) comma_fields: Vec<String>,
     #[serde(default)]
     pub(crate) ignore_body: bool,
-}
-
-/// How the body is written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Encoding {
-    /// As JSON.
-    #[default]
-    Json,
-    /// As an HTML form would.
-    Form,
+    #[serde(default)]
+    pub(crate) response_headers: Vec<String>,
+    strict_output: Option<bool>,
+    /// Read by hand, since a parser's error would quote a secret.
+    credentials: Option<Value>,
 }
 
 /// The key of the `handler` table that is wrong, and what to do. It never quotes a URL or a
@@ -73,6 +94,9 @@ pub(crate) struct Plan {
     pub(crate) headers: HeaderMap,
     pub(crate) header_fields: Vec<(String, HeaderName)>,
     pub(crate) error_map: BTreeMap<u16, String>,
+    pub(crate) input_fields: Vec<String>,
+    pub(crate) credentials: Credentials,
+    pub(crate) secrets: Secrets,
 }
 
 /// A part of the URL's path and query.
@@ -89,12 +113,28 @@ impl Declaration {
             .unwrap_or(Duration::from_secs(30))
     }
 
+    /// Whether an answer that does not fit the output schema is passed on.
+    pub fn output_may_drift(&self) -> bool {
+        self.strict_output == Some(false)
+    }
+
+    pub(crate) fn format_of(&self, field: &str) -> FieldFormat {
+        let mut format = self.styles.get(field).cloned().unwrap_or_default();
+        if self.comma_fields.iter().any(|each| each == field) {
+            format.explode = Some(false);
+        }
+        format
+    }
+
     pub(crate) fn check(
-        self,
+        mut self,
         contract: &Contract,
         variable: impl Fn(&str) -> Option<String>,
+        upstreams: &Upstreams,
     ) -> Result<Plan, Vec<Fault>> {
         let mut faults = Vec::new();
+        let secrets = RefCell::new(Secrets::default());
+        let variable = |name: &str| variable(name).inspect(|value| secrets.borrow_mut().add(value));
         let (origin, target) =
             keep(&mut faults, "url", self.read_url(contract)).unwrap_or_default();
         let method = METHODS
@@ -109,13 +149,17 @@ impl Declaration {
         );
 
         let header = |(name, value): (&String, &String)| {
-            Ok((header_name(name)?, header_value(name, value, &variable)?))
+            let text = agtp_model::fill_variables(value, variable)
+                .map_err(|cause| format!("the header {name} {cause}"))?;
+            Ok((header_name(name)?, secret_header(name, &text)?))
         };
         let headers: HeaderMap = self
             .headers
             .iter()
             .filter_map(|each| keep(&mut faults, "headers", header(each)))
             .collect();
+        let credentials = Credentials::read(self.credentials.take().as_ref(), variable, upstreams);
+        let credentials = keep(&mut faults, "credentials", credentials).unwrap_or_default();
         let from_input = |(field, name): (&String, &String)| match header_name(name)? {
             name if headers.contains_key(&name) => {
                 Err(format!("{name} is also in headers, which input may not replace; keep one"))
@@ -149,6 +193,9 @@ impl Declaration {
         self.check_names(contract, &mut faults);
         match method.filter(|_| faults.is_empty()) {
             Some(method) => Ok(Plan {
+                secrets: with_written_secrets(secrets.into_inner(), &headers, &credentials),
+                input_fields: contract.input_schema.fields().map(String::from).collect(),
+                credentials,
                 declared: self,
                 method,
                 origin,
@@ -178,6 +225,7 @@ impl Declaration {
         let named = (self.input_transform.keys().map(|field| ("input_transform", field)))
             .chain(self.query_fields.iter().map(|field| ("query_fields", field)))
             .chain(self.comma_fields.iter().map(|field| ("comma_fields", field)))
+            .chain(self.styles.keys().map(|field| ("styles", field)))
             .chain(self.header_fields.keys().map(|field| ("header_fields", field)))
             .chain(self.body_field.iter().map(|field| ("body_field", field)));
         for (key, field) in named.filter(|(_, field)| !contract.input_schema.declares(field)) {
@@ -199,7 +247,7 @@ impl Declaration {
             .ok_or("url does not begin with https://; plain HTTP is not allowed")?;
         let (authority, mut rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         if authority.contains(['{', '@']) || self.url.contains("${") {
-            return Err("url has a field or a password in its host, or a ${VAR}; keep the host fixed, and put secrets in headers".to_owned());
+            return Err("url has a field or a password in its host, or a ${VAR}; keep the host fixed, and put secrets in headers or credentials".to_owned());
         }
         let origin = format!("https://{authority}");
         let mut pieces = Vec::new();
@@ -239,7 +287,7 @@ fn keep<T>(faults: &mut Vec<Fault>, key: &'static str, checked: Result<T, String
     checked.map_err(|fault| faults.push((key, fault))).ok()
 }
 
-fn header_name(name: &str) -> Result<HeaderName, String> {
+pub(crate) fn header_name(name: &str) -> Result<HeaderName, String> {
     let parsed = name
         .trim()
         .parse::<HeaderName>()
@@ -248,15 +296,26 @@ fn header_name(name: &str) -> Result<HeaderName, String> {
     parsed.ok_or(format!("{} is not a header that can be set; remove it", quote(name)))
 }
 
-fn header_value(
-    name: &str,
-    template: &str,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Result<HeaderValue, String> {
-    let text = agtp_model::fill_variables(template, variable)
-        .map_err(|cause| format!("the header {name} {cause}"))?;
+pub(crate) fn secret_header(name: &str, text: &str) -> Result<HeaderValue, String> {
     let mut value = HeaderValue::try_from(text.trim())
         .map_err(|_| format!("the header {name} holds a control character; remove it"))?;
     value.set_sensitive(true);
     Ok(value)
+}
+
+/// Adds the secrets that came from no variable, or were encoded afterwards.
+fn with_written_secrets(
+    mut secrets: Secrets,
+    headers: &HeaderMap,
+    credentials: &Credentials,
+) -> Secrets {
+    const WORDS: [&str; 6] = ["auth", "key", "token", "secret", "cookie", "password"];
+    let named =
+        headers.iter().filter(|(name, _)| WORDS.iter().any(|word| name.as_str().contains(word)));
+    let values = named.chain(&credentials.headers).filter_map(|(_, value)| value.to_str().ok());
+    // What follows a scheme such as Bearer.
+    values.filter_map(|value| value.rsplit(' ').next()).for_each(|secret| secrets.add(secret));
+    let pairs = credentials.query.values().flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
+    pairs.for_each(|(_, secret)| secrets.add(&secret));
+    secrets
 }

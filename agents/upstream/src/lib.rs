@@ -1,13 +1,20 @@
 //! The `external_service` handler: an HTTPS API behind an AGTP endpoint.
 //!
 //! Nothing of the caller goes upstream but its input, and that cannot change the host, the path's
-//! shape or a configured header. Nothing of the upstream comes back but its JSON.
+//! shape or a configured header. What comes back has the host's credentials masked.
 
+mod answer;
+mod body;
+mod credentials;
 mod declaration;
+mod oauth;
+mod paging;
 mod request;
+mod secrets;
 mod service;
+mod style;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use agtp_agent::hosting::Handler;
 use agtp_model::Contract;
@@ -20,8 +27,14 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 
-use crate::service::Service;
+use parking_lot::Mutex;
 
+use crate::{
+    oauth::{ClientCredentials, TokenSource},
+    service::Service,
+};
+
+const USER_AGENT: &str = "agtp-host";
 const IDLE_CONNECTIONS_PER_HOST: usize = 64;
 /// Under the time after which servers commonly close, so that a request seldom meets a close.
 const IDLE_TIME_MAX: Duration = Duration::from_secs(4);
@@ -32,6 +45,16 @@ const IDLE_TIME_MAX: Duration = Duration::from_secs(4);
 pub struct Upstreams {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     response_bytes_max: usize,
+    token_sources: Arc<Mutex<HashMap<ClientCredentials, Arc<TokenSource>>>>,
+}
+
+/// An endpoint that is ready to serve.
+#[non_exhaustive]
+pub struct Bound {
+    /// What answers its requests.
+    pub handler: Handler,
+    /// The variables of its credentials that are not set. Until they are, it refuses every request.
+    pub unset_variables: Vec<String>,
 }
 
 impl Upstreams {
@@ -50,7 +73,7 @@ impl Upstreams {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIME_MAX)
             .pool_max_idle_per_host(IDLE_CONNECTIONS_PER_HOST);
-        Self { client: builder.build(connector), response_bytes_max }
+        Self { client: builder.build(connector), response_bytes_max, token_sources: Arc::default() }
     }
 
     /// The body of a GET that the host makes for itself. The caller bounds its time.
@@ -72,9 +95,17 @@ impl Upstreams {
         declaration: Declaration,
         contract: &Contract,
         variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Handler, Vec<Fault>> {
-        let plan = declaration.check(contract, variable)?;
+    ) -> Result<Bound, Vec<Fault>> {
+        let plan = declaration.check(contract, variable, self)?;
+        let unset_variables = plan.credentials.unset.clone();
         let service = Arc::new(Service::new(self.clone(), plan, contract));
-        Ok(Arc::new(move |input, cx| Box::pin(Arc::clone(&service).call(input, cx))))
+        let handler: Handler =
+            Arc::new(move |input, cx| Box::pin(Arc::clone(&service).call(input, cx)));
+        Ok(Bound { handler, unset_variables })
+    }
+
+    fn token_source(&self, client: ClientCredentials) -> Arc<TokenSource> {
+        let mut sources = self.token_sources.lock();
+        Arc::clone(sources.entry(client.clone()).or_insert_with(|| TokenSource::new(client).into()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::PathBuf,
     sync::Arc,
     time::Duration,
@@ -42,6 +42,8 @@ pub(crate) struct Binder<'a> {
     pub(crate) compositions: RefCell<Vec<Composition>>,
     /// Made when first needed, since it reads the system's roots.
     upstreams: OnceCell<Option<Upstreams>>,
+    /// Those that a warning has named, since a whole API may need one.
+    unset_variables: RefCell<HashSet<String>>,
     /// The file of each endpoint so far, by owner, method and path.
     files: RefCell<HashMap<[String; 3], PathBuf>>,
 }
@@ -66,6 +68,7 @@ impl<'a> Binder<'a> {
             purpose,
             workers,
             upstreams: OnceCell::new(),
+            unset_variables: RefCell::default(),
             files: RefCell::default(),
         }
     }
@@ -199,7 +202,16 @@ impl<'a> Binder<'a> {
                 faults.into_iter().map(|(key, fault)| file.source.fault(&["handler", key], fault)),
             )
         };
-        upstreams.bind(declared.clone(), &file.contract, variable).map_err(report).ok()
+        let bound =
+            upstreams.bind(declared.clone(), &file.contract, variable).map_err(report).ok()?;
+        let mut warned = self.unset_variables.borrow_mut();
+        for name in bound.unset_variables.into_iter().filter(|name| warned.insert(name.clone())) {
+            let warning = format!(
+                "the endpoints that need {name} refuse every call; set it in the host's environment"
+            );
+            findings.warnings.push(file.source.fault(&["handler", "credentials"], warning));
+        }
+        Some(bound.handler)
     }
 
     fn pool(&self) -> Result<Upstreams, Error> {
