@@ -4,11 +4,17 @@ use std::collections::BTreeMap;
 
 use agtp_model::{Catalog, Category, Floor, encode_segment};
 
+/// The first segments of the paths that the host or its gateway answers, whatever the method.
+const HOSTS_PLACES: [&str; 4] = ["agents", "mcp", "openapi.json", ".well-known"];
+
+/// By the name of each parameter of a path: its field in the input.
+pub(crate) type PathFields = BTreeMap<String, String>;
+
 /// The ways to name an operation, best first.
 pub(crate) fn candidates(
     http_method: &str,
     path: &str,
-    fields: &BTreeMap<String, String>,
+    fields: &PathFields,
 ) -> Vec<(String, String)> {
     let catalog = Catalog::standard();
     let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
@@ -41,12 +47,13 @@ pub(crate) fn candidates(
     }
     let whole = rewrite(&segments, fields);
     candidates.push((plain.to_owned(), whole.clone()));
+    candidates.push((plain.to_owned(), format!("/api{whole}")));
     candidates
-        .extend((2..10).map(|number| (plain.to_owned(), format!("/variant-{number}{whole}"))));
+        .extend((2..100).map(|number| (plain.to_owned(), format!("/variant-{number}{whole}"))));
     candidates
 }
 
-fn rewrite(segments: &[&str], fields: &BTreeMap<String, String>) -> String {
+fn rewrite(segments: &[&str], fields: &PathFields) -> String {
     let mut path = String::new();
     for segment in segments {
         if segment.contains('{') {
@@ -62,9 +69,8 @@ fn rewrite(segments: &[&str], fields: &BTreeMap<String, String>) -> String {
             path += &format!("/{}", encode_segment(noun.unwrap_or(&nouns[2])));
         }
     }
-    // These places are the host's own.
     match path.split('/').nth(1) {
-        Some(first) if first != "agents" && !first.starts_with('{') => path,
+        Some(first) if !HOSTS_PLACES.contains(&first) && !first.starts_with('{') => path,
         _ => format!("/api{path}"),
     }
 }

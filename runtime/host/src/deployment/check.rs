@@ -76,3 +76,9 @@ pub fn endpoints(
     }
     Ok((setup.config.server_id(&deployment.registrar_key()?.public_key()), endpoints))
 }
+
+/// The method and path of each endpoint that the host answers itself.
+pub fn builtin_routes() -> Vec<(String, agtp_model::Template)> {
+    let route = |contract: &agtp_model::Contract| (contract.method.clone(), contract.path.clone());
+    agtp_features::builtins().contracts().map(route).collect()
+}

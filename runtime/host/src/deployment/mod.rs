@@ -18,7 +18,7 @@ pub use self::{
         archive, back_up, restore, unarchive,
     },
     catalog_diff::CatalogDiff,
-    check::{check, endpoints},
+    check::{builtin_routes, check, endpoints},
     credentials::{console_link, issue_certificate},
     init::{init, init_or_open},
     maintenance::{compact_at_rest, rotate_key_at_rest},
