@@ -1,5 +1,8 @@
 //! OpenAPI documents in, and out.
 
+mod calls;
+mod documents;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -73,7 +76,7 @@ async fn an_awkward_document_is_converted_as_far_as_it_can_be_and_exported_again
                 "requestBody": body(json!({"allOf": [node, {"properties": {"note": {"type": "string", "nullable": true, "default": null}}}]})),
                 "responses": ok,
             }},
-            "/photos": {"post": {"requestBody": {"required": true, "content": {"image/png": {}}}, "responses": ok}},
+            "/photos": {"post": {"parameters": [parameter("visit", "cookie")], "responses": ok}},
         },
         "components": {"schemas": {"Node": {"type": "object", "properties": {"children": {"type": "array", "items": node}}}}},
     });
@@ -86,7 +89,7 @@ async fn an_awkward_document_is_converted_as_far_as_it_can_be_and_exported_again
     stage.call("writer", "CANCEL", "/trees/7", input).await.ok();
     let sent = backend.last();
     assert!(
-        ["POST /trees/7/cancel?", "who=1%2C2", "why=a%20b"].iter().all(|part| sent.contains(part))
+        ["POST /trees/7/cancel?", "who=1,2", "why=a%20b"].iter().all(|part| sent.contains(part))
             && sent.contains("x-trace: t1\r\n")
             && sent.contains(r#""note":null"#),
         "{sent}"
