@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     Upstreams,
-    declaration::{header_name, secret_header},
+    headers::{header_name, secret_header},
     oauth::{ClientCredentials, TokenSource},
     secrets::basic_authorization,
 };

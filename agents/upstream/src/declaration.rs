@@ -3,11 +3,17 @@
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use agtp_model::{Contract, Reason, quote};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::{HeaderMap, HeaderName, Method, Uri};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Upstreams, credentials::Credentials, secrets::Secrets, style::FieldFormat};
+use crate::{
+    Upstreams,
+    credentials::Credentials,
+    headers::{header_name, secret_header},
+    secrets::Secrets,
+    style::FieldFormat,
+};
 
 /// How the body is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -35,9 +41,6 @@ pub const UPSTREAM_ERRORS: [&str; 5] = [
 ];
 
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
-/// The client sets these, and they decide where a request goes or ends.
-const FRAMING_HEADERS: [&str; 5] =
-    ["host", "content-length", "transfer-encoding", "connection", "upgrade"];
 
 /// The `handler` table, without its `type`. Fields are named as the endpoint's input names them.
 #[derive(Clone, Deserialize)]
@@ -285,22 +288,6 @@ impl Declaration {
 
 fn keep<T>(faults: &mut Vec<Fault>, key: &'static str, checked: Result<T, String>) -> Option<T> {
     checked.map_err(|fault| faults.push((key, fault))).ok()
-}
-
-pub(crate) fn header_name(name: &str) -> Result<HeaderName, String> {
-    let parsed = name
-        .trim()
-        .parse::<HeaderName>()
-        .ok()
-        .filter(|name| !FRAMING_HEADERS.contains(&name.as_str()));
-    parsed.ok_or(format!("{} is not a header that can be set; remove it", quote(name)))
-}
-
-pub(crate) fn secret_header(name: &str, text: &str) -> Result<HeaderValue, String> {
-    let mut value = HeaderValue::try_from(text.trim())
-        .map_err(|_| format!("the header {name} holds a control character; remove it"))?;
-    value.set_sensitive(true);
-    Ok(value)
 }
 
 /// Adds the secrets that came from no variable, or were encoded afterwards.

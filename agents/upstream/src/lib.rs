@@ -5,8 +5,10 @@
 
 mod answer;
 mod body;
+mod causes;
 mod credentials;
 mod declaration;
+mod headers;
 mod oauth;
 mod paging;
 mod request;
@@ -81,7 +83,7 @@ impl Upstreams {
         let request =
             http::Request::get(url).body(Full::default()).map_err(|cause| cause.to_string())?;
         let response =
-            self.client.request(request).await.map_err(|cause| service::causes(&cause))?;
+            self.client.request(request).await.map_err(|cause| causes::causes(&cause))?;
         if !response.status().is_success() {
             return Err(format!("it answered {}", response.status()));
         }

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use crate::{Upstreams, secrets::basic_authorization, service::causes};
+use crate::{Upstreams, causes::causes, secrets::basic_authorization};
 
 const ANSWER_BYTES_MAX: usize = 64 * 1024;
 /// For a token that names no lifetime. A 401 ends any token early.

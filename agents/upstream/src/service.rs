@@ -1,6 +1,6 @@
 //! One call to an upstream, and what its answer means.
 
-use std::{error::Error, sync::Arc, time::UNIX_EPOCH};
+use std::{sync::Arc, time::UNIX_EPOCH};
 
 use agtp_agent::{
     Context,
@@ -13,7 +13,7 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use serde_json::{Map, Value};
 
-use crate::{Upstreams, answer::Answer, declaration::Plan, secrets::Secrets};
+use crate::{Upstreams, answer::Answer, causes::causes, declaration::Plan, secrets::Secrets};
 
 /// How much of a refusal's text reaches the caller.
 const REFUSAL_BYTES_MAX: usize = 4096;
@@ -266,11 +266,4 @@ fn mask_texts(value: &mut Value, secrets: &Secrets) {
         Value::Object(fields) => fields.values_mut().for_each(|field| mask_texts(field, secrets)),
         _ => {}
     }
-}
-
-pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source())
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ")
 }
