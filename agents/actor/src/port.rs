@@ -67,6 +67,11 @@ pub trait Port: Send + Sync {
     /// Sends a chunk, and says whether anyone is listening.
     fn emit(self: Arc<Self>, chunk: Value) -> LocalBoxFuture<'static, Result<bool, Failure>>;
 
+    /// Waits until a caller that asked for a stream has hung up, and has no key by which to ask again.
+    fn caller_left(self: Arc<Self>) -> LocalBoxFuture<'static, ()> {
+        Box::pin(std::future::pending())
+    }
+
     /// Waits until all that has been sealed is durable.
     fn settle(self: Arc<Self>) -> LocalBoxFuture<'static, Result<(), Failure>>;
 

@@ -20,6 +20,7 @@ use futures_util::future::LocalBoxFuture;
 pub use hold::{AskForHold, Hold};
 pub use run_context::RunContext;
 use serde_json::Value;
+pub use turn::warn_of_drift;
 
 use crate::Context;
 pub use crate::{

@@ -62,7 +62,8 @@ pub(super) async fn check_output(schema: &Schema, output: Value) -> Result<Value
     })
 }
 
-async fn warn_of_drift(schema: &Schema, output: Value, cx: &Context) -> Value {
+/// Returns an output as it is, and warns the caller if it breaks a schema that another party wrote.
+pub async fn warn_of_drift(schema: &Schema, output: Value, cx: &Context) -> Value {
     let (schema, is_slow) = (schema.clone(), schema.is_slow_for(&output));
     let check = LARGE_ANSWERS.run_if(is_slow, move || (schema.validate(&output), output));
     let (checked, output) = check.await;

@@ -11,7 +11,7 @@ use agtp_wire::{HeaderValue, header};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
-    sync::mpsc,
+    sync::{Notify, mpsc},
 };
 
 use super::{Ingress, connection_table::ConnectionSlot, frames::Frames};
@@ -67,10 +67,11 @@ async fn converse(
     let (reader, writer) = tokio::io::split(Box::new(stream));
     let mut frames = Frames::new(reader, ingress);
     let (replies, waiting) = mpsc::channel(REPLIES_WAITING_MAX);
+    let hung_up = Notify::new();
     // Wait for both halves, so that a client that disconnects cannot cancel a running request.
     let (may_be_sending, written) = tokio::join!(
-        take_requests(ingress, &source, &mut frames, replies, slot),
-        send_replies(ingress, writer, waiting)
+        take_requests(ingress, &source, &mut frames, replies, slot, &hung_up),
+        send_replies(ingress, writer, waiting, &hung_up)
     );
     written?;
     if may_be_sending {
@@ -89,6 +90,7 @@ async fn take_requests(
     frames: &mut Frames<impl AsyncRead + Unpin>,
     replies: mpsc::Sender<Box<Outgoing>>,
     slot: &ConnectionSlot,
+    hung_up: &Notify,
 ) -> bool {
     loop {
         tokio::select! {
@@ -97,12 +99,12 @@ async fn take_requests(
             _ = slot.ending() => return false,
             () = replies.closed() => return false,
         }
-        let (mut reply, is_last) = match take_request(ingress, source, slot, frames, &replies).await
-        {
-            RequestRead::Reply { reply, is_last } => (reply, is_last),
-            RequestRead::Unanswered => return true,
-            RequestRead::Nothing => return false,
-        };
+        let (mut reply, is_last) =
+            match take_request(ingress, source, slot, frames, &replies, hung_up).await {
+                RequestRead::Reply { reply, is_last } => (reply, is_last),
+                RequestRead::Unanswered => return true,
+                RequestRead::Nothing => return false,
+            };
         let is_large = reply.is_large();
         if is_last {
             reply.add_header(header::CONNECTION, HeaderValue::escaped("close"));
@@ -129,12 +131,14 @@ pub(crate) enum RequestRead {
     Nothing,
 }
 
+/// `hung_up` is notified if the connection breaks while a stream is being answered.
 pub(crate) async fn take_request(
     ingress: &Arc<Ingress>,
     source: &Source,
     slot: &ConnectionSlot,
     frames: &mut Frames<impl AsyncRead + Unpin>,
     chunks: &mpsc::Sender<Box<Outgoing>>,
+    hung_up: &Notify,
 ) -> RequestRead {
     let request = tokio::select! {
         biased;
@@ -144,7 +148,18 @@ pub(crate) async fn take_request(
     let asked_at = ingress.node.clock().instant();
     let (sealed, is_last) = match request {
         Ok(Some((request, _reservation))) => {
-            (Box::pin(ingress.pipeline.handle(source, request, chunks)).await, slot.is_ending())
+            let is_a_stream = request.headers.get(header::ACCEPT_STREAM).is_some();
+            let watch_connection = async {
+                frames.broken().await;
+                hung_up.notify_one();
+                std::future::pending().await
+            };
+            let sealed = tokio::select! {
+                biased;
+                sealed = Box::pin(ingress.pipeline.handle(source, request, chunks)) => sealed,
+                never = watch_connection, if is_a_stream => never,
+            };
+            (sealed, slot.is_ending())
         }
         Ok(None) => return RequestRead::Nothing,
         Err(failure) => (Box::pin(ingress.pipeline.refuse_unread(source, failure)).await, true),
@@ -159,11 +174,16 @@ pub(crate) async fn send_replies(
     ingress: &Ingress,
     mut stream: impl AsyncWrite + Unpin,
     mut waiting: mpsc::Receiver<Box<Outgoing>>,
+    hung_up: &Notify,
 ) -> io::Result<()> {
     let stall = ingress.node.limits().stall_seconds.duration();
     let clock = ingress.node.clock();
     let mut greeting = Some(ingress.shard.setup().supported_methods.clone());
-    while let Some(outgoing) = waiting.recv().await {
+    while let Some(outgoing) = tokio::select! {
+        biased;
+        outgoing = waiting.recv() => outgoing,
+        () = hung_up.notified() => return Err(io::ErrorKind::BrokenPipe.into()),
+    } {
         let asked_at = outgoing.asked_at;
         let (mut response, _reservation) = outgoing.durable().await.map_err(io::Error::other)?;
         asked_at.inspect(|asked_at| {

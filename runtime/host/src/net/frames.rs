@@ -45,6 +45,15 @@ impl<R: AsyncRead + Unpin> Frames<R> {
                 .await
     }
 
+    /// Waits until the connection has broken. A client that has only closed its own half may still be
+    /// reading, and one that has sent its next request is not watched any further.
+    pub(crate) async fn broken(&mut self) {
+        self.buffer.reserve(READ_BYTES_MIN);
+        if self.stream.read_buf(&mut self.buffer).await.is_ok() {
+            std::future::pending().await
+        }
+    }
+
     /// Reads the request that has begun. `None` if its sender stalled or left.
     pub(crate) async fn request(
         &mut self,

@@ -8,7 +8,7 @@ use quinn::{
     Connection, Endpoint, Incoming, RecvStream, SendStream, ServerConfig, TransportConfig, VarInt,
     crypto::rustls::QuicServerConfig,
 };
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use super::{
     Ingress,
@@ -119,16 +119,24 @@ async fn answer(
     (mut send, receive): (SendStream, RecvStream),
 ) {
     let (replies, waiting) = mpsc::channel(CHUNKS_WAITING_MAX);
+    let hung_up = &Notify::new();
     let take = async move {
-        match take_request(ingress, source, slot, &mut Frames::new(receive, ingress), &replies)
-            .await
+        match take_request(
+            ingress,
+            source,
+            slot,
+            &mut Frames::new(receive, ingress),
+            &replies,
+            hung_up,
+        )
+        .await
         {
             RequestRead::Reply { reply, .. } => _ = replies.send(reply).await,
             RequestRead::Unanswered => connection.close(VarInt::from_u32(0), b""),
             RequestRead::Nothing => {}
         }
     };
-    if tokio::join!(take, send_replies(ingress, &mut send, waiting)).1.is_ok() {
+    if tokio::join!(take, send_replies(ingress, &mut send, waiting, hung_up)).1.is_ok() {
         // To close before the client has the reply would lose it.
         let _ = ingress
             .node

@@ -237,6 +237,15 @@ impl Port for TurnPort {
         Box::pin(self.send_chunk(chunk))
     }
 
+    fn caller_left(self: Arc<Self>) -> LocalBoxFuture<'static, ()> {
+        Box::pin(async move {
+            match self.stream.as_ref().filter(|_| self.request.key_use.attempt.is_none()) {
+                Some(stream) => stream.left().await,
+                None => std::future::pending().await,
+            }
+        })
+    }
+
     fn settle(self: Arc<Self>) -> LocalBoxFuture<'static, Result<(), Failure>> {
         Box::pin(async move {
             self.shard.durable().await?;
