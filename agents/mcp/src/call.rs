@@ -1,24 +1,15 @@
-//! One request to a server, and what its answer means.
+//! The handlers of a server's tools, resources and prompts.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::Arc;
 
 use agtp_agent::{
     Context,
-    hosting::{Fault, LARGE_ANSWERS, call_of},
+    hosting::{Fault, warn_of_drift},
 };
-use agtp_model::{Failure, Reason, Schema, SideEffects};
-use rmcp::{
-    Peer, RoleClient, ServiceError,
-    model::{CallToolResponse, ReadResourceResponse},
-};
-use serde::de::DeserializeOwned;
+use agtp_model::{Failure, Reason, Schema};
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
-use crate::{ToolServer, shared::Link};
+use crate::ToolServer;
 
 pub(crate) const ERRORS: [&str; 5] = [
     "tool_error",
@@ -27,14 +18,12 @@ pub(crate) const ERRORS: [&str; 5] = [
     Reason::UpstreamConnectionError.as_str(),
     Reason::UpstreamMalformedResponse.as_str(),
 ];
-/// How long a request waits for a server that is being started again.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Tool {
     pub(crate) server: Arc<ToolServer>,
     pub(crate) name: String,
     pub(crate) acts: bool,
-    /// What its `structuredContent` must fit.
+    /// What its `structuredContent` should fit.
     pub(crate) structure: Option<Schema>,
 }
 
@@ -44,42 +33,27 @@ impl Tool {
         arguments: Value,
         cx: &Context,
     ) -> Result<Value, Fault> {
-        let mut params = json!({"name": self.name, "arguments": arguments});
-        if let Some(traceparent) = cx.traceparent() {
-            params["_meta"] = json!({"traceparent": traceparent});
-        }
-        let params = typed(params)?;
-        let peer = self.server.peer(cx).await?;
-        if self.acts {
-            call_of(cx).port.note_outside(SideEffects::Unknown);
-        }
-        let CallToolResponse::Complete(result) =
-            self.server.await_answer(peer.call_tool_once(params)).await?
-        else {
-            return Err(wants_more());
+        let params = Value::from_iter([("name", json!(self.name)), ("arguments", arguments)]);
+        let mut result = self.server.shared.request(("tools/call", params), self.acts, cx).await?;
+        let [content, mut structured] =
+            ["content", "structuredContent"].map(|name| take(&mut result, name));
+        let content = match content {
+            Value::Array(blocks) => blocks,
+            Value::Null => Vec::new(),
+            Value::String(text) => vec![json!({"type": "text", "text": text})],
+            block => vec![block],
         };
-        if result.is_error == Some(true) {
+        if result["isError"] == true {
             return Err(Fault::Refused(
                 Failure::new(422, "tool_error", "the tool reports an error; see content")
-                    .with("content", result.content)
-                    .with("structuredContent", result.structured_content),
+                    .with("content", content)
+                    .with("structuredContent", structured),
             ));
         }
-        let mut output = json!({"content": result.content});
-        let mut structured = result.structured_content.unwrap_or_default();
-        if let Some(schema) = self.structure.clone() {
-            let is_slow = schema.is_slow_for(&structured);
-            let check = move || schema.validate(&structured).map(|()| structured);
-            structured = LARGE_ANSWERS.run_if(is_slow, check).await.map_err(|fault| {
-                fail(
-                    Reason::UpstreamMalformedResponse,
-                    &format!(
-                        "sent what its own output schema does not allow: {}",
-                        fault.explanation
-                    ),
-                )
-            })?;
+        if let Some(schema) = &self.structure {
+            structured = warn_of_drift(schema, structured, cx).await;
         }
+        let mut output = Value::from_iter([("content", content)]);
         if !structured.is_null() {
             output["structuredContent"] = structured;
         }
@@ -92,75 +66,35 @@ pub(crate) async fn resources(
     input: Value,
     cx: &Context,
 ) -> Result<Value, Fault> {
-    let peer = server.peer(cx).await?;
-    let Some(uri) = input.get("uri").or(input.get("mcp_resource_uri")) else {
-        let listed = server
-            .await_answer(peer.list_resources(Some(typed(json!({"cursor": input["cursor"]}))?)))
-            .await?;
-        return Ok(json!({"resources": listed.resources, "nextCursor": listed.next_cursor}));
+    let (request, fields) = match input.get("uri").or(input.get("mcp_resource_uri")) {
+        Some(uri) => (("resources/read", json!({"uri": uri})), &["contents"][..]),
+        None => (
+            ("resources/list", json!({"cursor": input["cursor"]})),
+            &["resources", "nextCursor"][..],
+        ),
     };
-    match server.await_answer(peer.read_resource_once(typed(json!({"uri": uri}))?)).await? {
-        ReadResourceResponse::Complete(read) => Ok(json!({"contents": read.contents})),
-        _ => Err(wants_more()),
-    }
+    Ok(only(fields, server.shared.request(request, false, cx).await?))
 }
 
-impl ToolServer {
-    /// Nothing goes to it before what the turn rests on is durable.
-    async fn peer(&self, cx: &Context) -> Result<Peer<RoleClient>, Fault> {
-        cx.settle().await?;
-        let mut link = self.shared.link.subscribe();
-        let is_up = |link: &Link| matches!(link, Link::Up(peer) if !peer.is_transport_closed());
-        if let Ok(Ok(link)) = timeout(PATIENCE, link.wait_for(is_up)).await
-            && let Link::Up(peer) = &*link
-        {
-            return Ok(peer.clone());
-        }
-        let explanation = "the MCP server behind this agent is down, so nothing was done; the operator's log says why";
-        Err(Fault::Refused(Failure::new(503, "agent-unavailable", explanation).retry_after(10)))
-    }
-
-    /// Whatever ends the wait but an answer, the server is told to stop, and is then looked at.
-    async fn await_answer<T>(
-        &self,
-        answer: impl Future<Output = Result<T, ServiceError>>,
-    ) -> Result<T, Fault> {
-        let shared = &self.shared;
-        let mut suspicion = Suspicion(Some(self));
-        let answer = timeout(shared.plan.timeout, answer).await;
-        if matches!(answer, Ok(Ok(_) | Err(ServiceError::McpError(_)))) {
-            shared.answers.fetch_add(1, Relaxed);
-            suspicion.0 = None;
-        }
-        answer.map_err(|_| fail(Reason::UpstreamTimeout, "did not answer in time"))?.map_err(|cause| match cause {
-            ServiceError::McpError(error) => fail(Reason::UpstreamError, &format!("answered error {}: {:.500}", error.code.0, error.message)),
-            ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. } | ServiceError::ResponseTooLarge { .. } => {
-                fail(Reason::UpstreamMalformedResponse, "sent what cannot be read, or is too large")
-            }
-            cause => {
-                tracing::warn!(agent = shared.name, cause = ?shared.without_url(cause), "a call to an MCP server was cut off");
-                fail(Reason::UpstreamConnectionError, "was lost during the call")
-            }
-        })
-    }
+pub(crate) async fn prompts(
+    server: Arc<ToolServer>,
+    input: Value,
+    cx: &Context,
+) -> Result<Value, Fault> {
+    let (request, fields) = match input.get("name") {
+        Some(name) => (
+            ("prompts/get", json!({"name": name, "arguments": input["arguments"]})),
+            ["description", "messages"],
+        ),
+        None => (("prompts/list", json!({"cursor": input["cursor"]})), ["prompts", "nextCursor"]),
+    };
+    Ok(only(&fields, server.shared.request(request, false, cx).await?))
 }
 
-struct Suspicion<'a>(Option<&'a ToolServer>);
-
-impl Drop for Suspicion<'_> {
-    fn drop(&mut self) {
-        self.0.inspect(|server| server.shared.look_again.notify_one());
-    }
+fn only(fields: &[&str], mut result: Value) -> Value {
+    fields.iter().map(|name| (*name, take(&mut result, name))).collect()
 }
 
-fn typed<T: DeserializeOwned>(params: Value) -> Result<T, Fault> {
-    serde_json::from_value(params).map_err(|cause| Fault::Internal(cause.to_string()))
-}
-
-fn wants_more() -> Fault {
-    fail(Reason::UpstreamError, "asked for input or began a task, which this host does not carry")
-}
-
-fn fail(reason: Reason, what: &str) -> Fault {
-    Fault::Refused(Failure::new(422, reason, format!("the MCP server behind this agent {what}")))
+fn take(result: &mut Value, field: &str) -> Value {
+    result.get_mut(field).map(Value::take).unwrap_or_default()
 }

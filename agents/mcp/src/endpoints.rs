@@ -1,4 +1,4 @@
-//! A tool is `EXECUTE /tools/NAME`, and resources are behind QUERY.
+//! A tool is `EXECUTE /tools/NAME`, and resources and prompts are behind QUERY.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +9,11 @@ use agtp_agent::{
 use agtp_model::{Catalog, Contract, HandlerType, Impact, Invalid, Schema, quote};
 use serde_json::{Value, json};
 
-use crate::{KIND, ToolServer, call, offer::Tool};
+use crate::{
+    KIND, PROMPTS_PATH, ToolServer, call,
+    dialect::{as_input, modernize},
+    offer::Tool,
+};
 
 /// So that the server's own timeout comes before its turn's deadline.
 const MARGIN: Duration = Duration::from_secs(10);
@@ -49,6 +53,11 @@ impl ToolServer {
                 warnings.push(format!("its resources are not at {path}: {cause}"));
             }
         }
+        if offer.has_prompts
+            && let Err(cause) = self.bind_prompts().and_then(|binding| kind.mount(binding, false))
+        {
+            warnings.push(format!("its prompts are left out: {cause}"));
+        }
         warnings
     }
 
@@ -63,8 +72,9 @@ impl ToolServer {
             _ => Impact::Irreversible,
         };
         let output = json!({"type": "object", "required": ["content"], "properties": {"content": {"type": "array"}, "structuredContent": true}});
-        let schemas = (Schema::new(closed(plain(&tool.input_schema)))?, Schema::new(output)?);
-        let description = tool.description.as_deref().unwrap_or(&tool.name);
+        let schemas = (Schema::new(as_input(modernize(&tool.input_schema)))?, Schema::new(output)?);
+        let description = tool.description.as_str().filter(|text| !text.trim().is_empty());
+        let description = description.unwrap_or(&tool.name);
         let mut contract = Contract::new(
             ("EXECUTE", "/tools"),
             description,
@@ -82,8 +92,9 @@ impl ToolServer {
         contract.semantic.is_idempotent |= hint("idempotentHint") == Some(true);
         contract.required_scopes =
             self.plan.tool_scopes.get(&tool.name).unwrap_or(&self.plan.scope).clone();
+        // It only decides on a warning, so the tool works without it.
         let structure =
-            tool.output_schema.as_ref().map(|schema| Schema::new(plain(schema))).transpose()?;
+            tool.output_schema.as_ref().and_then(|schema| Schema::new(modernize(schema)).ok());
         let called = Arc::new(call::Tool {
             server: Arc::clone(self),
             name: tool.name.clone(),
@@ -105,21 +116,47 @@ impl ToolServer {
         if path == "/" {
             fields["modality"] = json!({"type": "string"});
         }
-        let input = json!({"type": "object", "properties": fields, "additionalProperties": false});
-        let schemas = (Schema::new(input)?, Schema::new(json!({"type": "object"}))?);
-        let mut contract = Contract::new(
-            ("QUERY", path),
-            "Lists this MCP server's resources, or reads one.",
-            Impact::Informational,
-            schemas,
-            Catalog::standard(),
-        )?;
-        contract.required_scopes = self.plan.resource_scope.clone();
+        let description = "Lists this MCP server's resources, or reads one.";
+        let contract = self.query_contract(path, description, fields)?;
         let server = Arc::clone(self);
         Ok(self.bind(
             contract,
             Arc::new(move |input, cx| Box::pin(call::resources(Arc::clone(&server), input, cx))),
         ))
+    }
+
+    fn bind_prompts(self: &Arc<Self>) -> Result<Binding, Invalid> {
+        let fields = json!({
+            "name": {"type": "string", "description": "The prompt to get. Without it, they are listed."},
+            "arguments": {"type": "object", "additionalProperties": {"type": "string"}},
+            "cursor": {"type": "string", "description": "The nextCursor of an earlier list."},
+        });
+        let description = "Lists this MCP server's prompts, or gets one.";
+        let contract = self.query_contract(PROMPTS_PATH, description, fields)?;
+        let server = Arc::clone(self);
+        Ok(self.bind(
+            contract,
+            Arc::new(move |input, cx| Box::pin(call::prompts(Arc::clone(&server), input, cx))),
+        ))
+    }
+
+    fn query_contract(
+        &self,
+        path: &str,
+        description: &str,
+        fields: Value,
+    ) -> Result<Contract, Invalid> {
+        let input = json!({"type": "object", "properties": fields, "additionalProperties": false});
+        let schemas = (Schema::new(input)?, Schema::new(json!({"type": "object"}))?);
+        let mut contract = Contract::new(
+            ("QUERY", path),
+            description,
+            Impact::Informational,
+            schemas,
+            Catalog::standard(),
+        )?;
+        contract.required_scopes = self.plan.resource_scope.clone();
+        Ok(contract)
     }
 
     /// A call touches no state of the agent's, so calls run side by side.
@@ -135,45 +172,4 @@ impl ToolServer {
             work: Work::Handler(handler),
         }
     }
-}
-
-/// Read as Draft 2020-12, whichever draft it names.
-fn plain(schema: &Value) -> Value {
-    let mut schema = schema.clone();
-    schema.as_object_mut().map(|fields| fields.remove("$schema"));
-    rename_tuples(&mut schema);
-    schema
-}
-
-/// Earlier drafts give `items` a list, which no later one does.
-fn rename_tuples(schema: &mut Value) {
-    match schema {
-        Value::Array(schemas) => schemas.iter_mut().for_each(rename_tuples),
-        Value::Object(fields) => {
-            if fields.get("items").is_some_and(Value::is_array) {
-                for (old, new) in [("items", "prefixItems"), ("additionalItems", "items")] {
-                    fields.remove(old).map(|value| fields.insert(new.to_owned(), value));
-                }
-            }
-            let is_data = |key: &str| matches!(key, "const" | "default" | "enum" | "examples");
-            fields
-                .iter_mut()
-                .filter(|(key, _)| !is_data(key))
-                .for_each(|(_, schema)| rename_tuples(schema));
-        }
-        _ => {}
-    }
-}
-
-/// Like any endpoint's, it refuses unknown fields, where it lists its fields in one place.
-fn closed(mut schema: Value) -> Value {
-    let is_spread = ["$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"]
-        .iter()
-        .any(|key| schema.get(key).is_some());
-    if let Some(fields) =
-        schema.as_object_mut().filter(|fields| !is_spread && fields.contains_key("properties"))
-    {
-        fields.entry("additionalProperties").or_insert(false.into());
-    }
-    schema
 }

@@ -3,12 +3,16 @@
 
 mod call;
 mod child;
+mod dialect;
 mod endpoints;
 mod link;
+mod message;
 mod offer;
 mod output;
+mod request;
 mod settings;
 mod shared;
+mod streamable_http;
 mod supervisor;
 
 use std::sync::{Arc, OnceLock};
@@ -16,7 +20,7 @@ use std::sync::{Arc, OnceLock};
 pub use offer::Offer;
 pub use settings::{Plan, Settings};
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, broadcast, watch},
     task::AbortHandle,
 };
 
@@ -24,6 +28,11 @@ use crate::shared::{Link, Shared};
 
 /// The kind of such an agent.
 pub const KIND: &str = "mcp";
+/// Where below such an agent QUERY finds its prompts.
+pub const PROMPTS_PATH: &str = "/prompts";
+
+/// A call whose caller reads slowly loses the oldest reports of progress past this.
+const REPORTS_WAITING_MAX: usize = 256;
 
 /// One MCP server. Dropping it ends its process or its session.
 pub struct ToolServer {
@@ -52,6 +61,7 @@ impl ToolServer {
             link,
             offer,
             look_again: Notify::new(),
+            progress: broadcast::Sender::new(REPORTS_WAITING_MAX),
             answers: 0.into(),
         };
         Arc::new(Self { plan, shared: Arc::new(shared), supervisor: Arc::default() })

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rmcp::{
     ClientHandler, RoleClient,
-    model::{ClientConfig, Implementation, ProtocolVersion},
+    model::{ClientConfig, Implementation, ProgressNotificationParam, ProtocolVersion},
     service::{
         ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext,
         RunningService,
@@ -14,7 +14,9 @@ use rmcp::{
     },
 };
 
-use crate::{child::Child, settings::Reach, shared::Shared};
+use crate::{child::Child, settings::Reach, shared::Shared, streamable_http::HttpClient};
+
+const REPORT_CHARACTERS_MAX: usize = 4096;
 
 pub(crate) struct Session {
     pub(crate) service: RunningService<RoleClient, Listener>,
@@ -30,6 +32,17 @@ impl ClientHandler for Listener {
         config.client_info = Implementation::new("agtp-host", env!("CARGO_PKG_VERSION"));
         config.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         config
+    }
+
+    async fn on_progress(
+        &self,
+        mut report: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
+        report.meta = None;
+        report.message = report.message.map(|text| format!("{text:.REPORT_CHARACTERS_MAX$}"));
+        // It fails only if no call is running.
+        let _ = self.0.progress.send(report);
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
@@ -81,7 +94,7 @@ async fn open_by(shared: &Arc<Shared>, handshake: ClientLifecycleMode) -> Result
             let client = client.build().map_err(|cause| Refused::Other(cause.to_string()))?;
             let service = listener
                 .serve_with_lifecycle(
-                    StreamableHttpClientTransport::with_client(client, config),
+                    StreamableHttpClientTransport::with_client(HttpClient::new(client), config),
                     handshake,
                 )
                 .await;

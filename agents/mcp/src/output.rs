@@ -6,19 +6,16 @@ use std::{
 };
 
 use agtp_sandbox::Secrets;
-use serde::Deserialize;
-use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 
-/// The SDK's own limit.
-const LINE_BYTES_MAX: u64 = 16 * 1024 * 1024;
+use crate::message::{MESSAGE_BYTES_MAX, TOO_LARGE, error_for, readable};
+
+const LINE_BYTES_MAX: u64 = MESSAGE_BYTES_MAX as u64;
 const LINES_PER_MINUTE_MAX: u32 = 600;
 /// How many braces of a line are tried as the start of a message.
 const STARTS_TRIED_MAX: usize = 8;
 /// A message has its id within so much of its start or its end.
 const EDGE_BYTES: usize = 64;
-/// JSON-RPC's internal error.
-const TOO_LARGE_CODE: i32 = -32603;
 
 #[derive(Clone)]
 pub(crate) struct Log {
@@ -61,8 +58,8 @@ pub(crate) async fn sift(
             log.write(b"(a line of over 16 MiB, which is left out)");
             line = skip_rest(&mut printed, &line).await?;
         }
-        let start = messages.as_ref().and_then(|_| message_in(&line)).unwrap_or(line.len());
-        let (stray, message) = line.split_at(start);
+        let found = messages.as_ref().and_then(|_| message_in(&line));
+        let (stray, message) = found.unwrap_or((&line, String::new()));
         let text = String::from_utf8_lossy(stray);
         // Half a message may be a result.
         if !text.trim().is_empty() && !text.contains("\"jsonrpc\"") && !text.contains("\"result\"")
@@ -70,7 +67,7 @@ pub(crate) async fn sift(
             log.write(stray);
         }
         if let Some(messages) = &mut messages {
-            messages.write_all(message).await?;
+            messages.write_all(message.as_bytes()).await?;
         }
     }
 }
@@ -104,11 +101,7 @@ async fn skip_rest(
     // What lies inside the result may have ids of its own.
     let before = start.split("\"result\"").next();
     let after = end.trim_end().strip_suffix('}').and_then(|end| end.rsplit('}').next());
-    let refusal = |id: u64| {
-        let error =
-            json!({"code": TOO_LARGE_CODE, "message": "its result is over 16 MiB; ask for less"});
-        format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "error": error})).into_bytes()
-    };
+    let refusal = |id: u64| error_for(id.into(), TOO_LARGE).into_bytes();
     Ok(before.into_iter().chain(after).find_map(id_in).map(refusal).unwrap_or_default())
 }
 
@@ -117,17 +110,12 @@ fn id_in(fields: &str) -> Option<u64> {
     value.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-/// Where a line's message begins. Stray output with no line break lies before it.
-fn message_in(line: &[u8]) -> Option<usize> {
-    #[derive(Deserialize)]
-    struct Message {
-        #[serde(rename = "jsonrpc")]
-        _version: String,
-    }
+/// A line's message, and any stray output with no line break that lies before it.
+fn message_in(line: &[u8]) -> Option<(&[u8], String)> {
     let starts = (0..line.len()).filter(|place| line[*place] == b'{');
     starts
         .take(STARTS_TRIED_MAX)
-        .find(|start| serde_json::from_slice::<Message>(&line[*start..]).is_ok())
+        .find_map(|start| Some((&line[..start], readable(&line[start..])?)))
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::AtomicU64;
 
-use rmcp::{Peer, RoleClient};
-use tokio::sync::{Notify, watch};
+use rmcp::{Peer, RoleClient, model::ProgressNotificationParam};
+use tokio::sync::{Notify, broadcast, watch};
 
 use crate::{Offer, Plan, settings::Reach};
 
@@ -15,6 +15,8 @@ pub(crate) struct Shared {
     pub(crate) offer: watch::Sender<Offer>,
     /// Its tools may have changed, or it may hang.
     pub(crate) look_again: Notify,
+    /// Its reports on the calls that are running. Each call picks out its own.
+    pub(crate) progress: broadcast::Sender<ProgressNotificationParam>,
     /// How many calls it has answered.
     pub(crate) answers: AtomicU64,
 }

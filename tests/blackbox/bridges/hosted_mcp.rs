@@ -109,7 +109,7 @@ async fn tools_run_behind_scopes_and_schemas_and_the_child_has_only_what_it_is_g
     run(&stage, "pair", json!({"parameters": [1, "a"]})).await.ok();
     run(&stage, "pair", json!({"parameters": ["a", 1]})).await.assert_names("parameters");
     assert_eq!(run(&stage, "refuse", Value::Null).await.gist(), "422 tool_error");
-    assert_eq!(run(&stage, "lie", Value::Null).await.gist(), "422 upstream_malformed_response");
+    assert_eq!(run(&stage, "lie", Value::Null).await.gist(), "200");
     assert_eq!(
         stage.call("user", "SUBMIT", "/twice", json!({"value": 5})).await.ok()["structuredContent"]
             ["sum"],
