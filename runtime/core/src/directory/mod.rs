@@ -46,6 +46,8 @@ pub struct Directory {
     /// Every transaction holds this for reading, and an edit of the directory for writing. So no
     /// turn is sealed on a status that an earlier entry of the log has ended.
     gate: RwLock<Revision>,
+    /// Notified at each edit.
+    edited: tokio::sync::Notify,
     agents: Cache<AgentId, Arc<Agent>>,
     names: Cache<String, AgentId>,
     remote: RwLock<Arc<RemoteAgents>>,
@@ -82,6 +84,7 @@ impl Directory {
         Ok(Self {
             node: Arc::clone(node),
             gate: RwLock::new(rows.get(&REVISION.key(()))?.unwrap_or_default()),
+            edited: Default::default(),
             rows,
             host_id,
             setup: RwLock::new(setup),
@@ -89,6 +92,17 @@ impl Directory {
             names: Cache::new(AGENTS_CACHED),
             remote: RwLock::default(),
         })
+    }
+
+    /// Waits until the manifest has another revision than this one.
+    pub async fn revised(&self, known: u64) {
+        loop {
+            let edited = self.edited.notified();
+            if self.gate.read().number != known {
+                return;
+            }
+            edited.await;
+        }
     }
 
     /// Keeps agents from changing until the view is dropped.
@@ -219,6 +233,7 @@ impl View<'_> {
         if let Gate::Exclusive(current) = &mut self.gate {
             **current = revision;
         }
+        self.directory.edited.notify_waiters();
     }
 }
 

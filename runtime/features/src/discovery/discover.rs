@@ -1,5 +1,6 @@
 //! DISCOVER's lists: the directory, the endpoints, the agents and the Namespace Document.
 
+use std::time::Duration;
 use std::{str::FromStr, sync::Arc};
 
 use agtp_core::{
@@ -56,6 +57,8 @@ struct ToolsInput {
     limit: Option<usize>,
     /// Only those that the caller may call.
     callable: Option<bool>,
+    /// Wait, for up to five minutes, while the host has this revision. The reply's ETag has its own.
+    after_revision: Option<u64>,
 }
 
 enum Listing {
@@ -211,10 +214,37 @@ impl Discovery {
         input: ToolsInput,
         call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
+        let revision = match input.after_revision {
+            Some(known) => Some(self.next_revision(known, &call).await?),
+            None => None,
+        };
         let caller = (input.callable == Some(true))
             .then(|| ToolCaller::of(&self.shard.view(), &call))
             .transpose()?;
-        self.list_endpoints(input.limit, Listing::Tools(caller), call).await
+        let reply = self.list_endpoints(input.limit, Listing::Tools(caller), call).await?;
+        Ok(reply.with_header(header::ETAG, revision.map(|number| format!("W/\"{number}\""))))
+    }
+
+    async fn next_revision(&self, known: u64, call: &MethodCall<'_>) -> Result<u64, Failure> {
+        const WAIT_MAX: Duration = Duration::from_secs(300);
+        /// So that many changes in a row cost a watcher few lists.
+        const PAUSE: Duration = Duration::from_millis(250);
+        call.named()?;
+        let clock = self.node.clock();
+        let left = async {
+            match &call.stream {
+                Some(stream) => stream.left().await,
+                None => std::future::pending().await,
+            }
+        };
+        if self.shard.view().revision().number == known {
+            tokio::select! {
+                _ = clock.timeout(WAIT_MAX, self.shard.directory().revised(known)) => clock.sleep(PAUSE).await,
+                _ = self.node.stopping().wait() => return Err(Failure::new(503, "host-stopping", "the host is stopping; ask again shortly").retry_after(5)),
+                () = left => {}
+            }
+        }
+        Ok(self.shard.view().revision().number)
     }
 
     async fn agents(
