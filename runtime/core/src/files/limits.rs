@@ -95,6 +95,8 @@ limits! {
     reminders_per_agent = 1000,
     sessions_per_agent = 1000,
     idle_session_seconds = 1800,
+    conversations_per_caller = 1_000_000,
+    idle_conversation_seconds = 7 * 24 * 3600,
     session_seconds = 30 * 24 * 3600,
     notifications_per_agent = 10_000,
     delivery_attempts = 12,

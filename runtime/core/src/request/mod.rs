@@ -48,7 +48,7 @@ pub use self::{
     receipt::{EndedCall, Receipt, Sealed, TurnReport},
     reply::{Answer, AtCommit, Reply},
     seal_part::{SealPart, SealParts, SealedRecord},
-    source::{Certificate, GatewayClient, Source},
+    source::{Certificate, GatewayClient, Source, TaskMessage},
     trace::{REQUEST_LOG, StepSpan},
     viewer::Viewer,
     zones::{ZoneLimits, check_stated_zone},

@@ -34,6 +34,21 @@ pub struct GatewayClient {
     pub http_method: String,
     /// Whether it sent a token.
     pub has_token: bool,
+    /// Present if the request begins an A2A task, or answers one.
+    pub task_message: Option<TaskMessage>,
+}
+
+/// What an A2A client has sent.
+#[derive(Clone)]
+pub struct TaskMessage {
+    /// The task, which is a run.
+    pub task_id: String,
+    /// Its conversation.
+    pub context_id: String,
+    /// The client's own id for the message.
+    pub message_id: String,
+    /// The message, as far as the task's history keeps it.
+    pub kept: serde_json::Value,
 }
 
 /// A client certificate counts only for the key that its holder has proven to have.
@@ -65,6 +80,14 @@ impl Source {
     /// The agents whose turns wait for this request, outermost first.
     pub fn waiting(&self) -> &[AgentId] {
         self.internal().map_or(&[], |call| &call.waiting)
+    }
+
+    /// The A2A message that this request carries.
+    pub fn task_message(&self) -> Option<&TaskMessage> {
+        match self {
+            Self::Gateway(client) => client.task_message.as_ref(),
+            Self::Remote { .. } | Self::Internal(_) => None,
+        }
     }
 
     /// The run whose step this request is.

@@ -49,6 +49,8 @@ pub(super) struct Enter {
     pub(super) caller: CallerKey,
     /// The agent whose handler is to run.
     pub(super) target: Option<AgentId>,
+    /// Whether the request is an A2A message.
+    pub(super) is_a_conversation: bool,
 }
 
 pub(super) struct Admission {
@@ -66,12 +68,13 @@ impl Handler<Enter> for SessionActor {
 
     fn handle(
         &mut self,
-        Enter { id, caller, target }: Enter,
+        Enter { id, caller, target, is_a_conversation }: Enter,
         _: &mut Context<Self>,
     ) -> Self::Result {
         let scopes = self.shard.transaction(|tx| {
             let Some(row) = find(tx, &id)? else {
-                return open(tx, &mut SessionRow::new(tx, id, caller)).map(|()| None);
+                let mut row = SessionRow { is_a_conversation, ..SessionRow::new(tx, id, caller) };
+                return open(tx, &mut row).map(|()| None);
             };
             row.check_open(tx, &caller, self.is_busy())?;
             row.check_not_suspended()?;

@@ -93,7 +93,8 @@ impl Sessions {
         let session = Digest::of(id);
         let permit =
             self.actors.admit(session, self.limits.waiting_requests_per_agent.get()).await?;
-        let enter = Enter { id: id.clone(), caller: caller.clone(), target };
+        let is_a_conversation = granted.incoming.source.task_message().is_some();
+        let enter = Enter { id: id.clone(), caller: caller.clone(), target, is_a_conversation };
         let Admission { scopes, inside } = permit.address.send(enter).await.map_err(internal)??;
         parts.push(Box::new(Entered {
             rows: self.shard.rows().clone(),

@@ -21,6 +21,9 @@ pub(super) const COUNTS: Table<AgentId, usize> = Table::shared(b"count/sessions/
 /// The same for bare ids, so that those cannot use up an agent's own room.
 pub(super) const UNPROVEN_COUNTS: Table<AgentId, usize> =
     Table::shared(b"count/unproven-sessions/");
+/// The same for A2A's conversations, which no client ever ends.
+pub(super) const CONVERSATION_COUNTS: Table<AgentId, usize> =
+    Table::shared(b"count/conversations/");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SessionRow {
@@ -39,6 +42,9 @@ pub(crate) struct SessionRow {
     /// Why and when it ended. The row stays for a time, so that its id is not used again.
     pub(crate) ended: Option<(EndReason, Timestamp)>,
     pub(crate) timer: Timestamp,
+    /// Whether an A2A message opened it.
+    #[serde(default)]
+    pub(crate) is_a_conversation: bool,
 }
 
 /// Why a session ended.

@@ -11,7 +11,8 @@ use agtp_model::{AgentId, Digest, Failure, Status, Timestamp};
 use agtp_wire::signed::{SessionEnd, SessionRoot};
 
 use super::rows::{
-    CHECKPOINTS, COUNTS, EndReason, SESSIONS, SESSIONS_OF, SessionRow, UNPROVEN_COUNTS,
+    CHECKPOINTS, CONVERSATION_COUNTS, COUNTS, EndReason, SESSIONS, SESSIONS_OF, SessionRow,
+    UNPROVEN_COUNTS,
 };
 
 impl SessionRow {
@@ -31,6 +32,7 @@ impl SessionRow {
             suspension: None,
             ended: None,
             timer: now,
+            is_a_conversation: false,
         }
     }
 
@@ -40,7 +42,12 @@ impl SessionRow {
 
     /// When it ends if nothing more happens. A suspended one is not idle.
     pub(crate) fn expires_at(&self, limits: &Limits) -> Timestamp {
-        let idle = self.last_used.plus(limits.idle_session_seconds.duration());
+        let patience = if self.is_a_conversation {
+            limits.idle_conversation_seconds
+        } else {
+            limits.idle_session_seconds
+        };
+        let idle = self.last_used.plus(patience.duration());
         self.suspension.map_or(idle, |(_, resume_by)| resume_by).min(self.ends_by)
     }
 
@@ -92,7 +99,12 @@ impl SessionRow {
     }
 
     fn count_key(&self) -> RowKey<usize> {
-        if self.owner.is_proven { COUNTS } else { UNPROVEN_COUNTS }.key(self.owner.agent)
+        let counts = match (self.is_a_conversation, self.owner.is_proven) {
+            (true, _) => CONVERSATION_COUNTS,
+            (false, true) => COUNTS,
+            (false, false) => UNPROVEN_COUNTS,
+        };
+        counts.key(self.owner.agent)
     }
 
     fn participants(&self) -> impl Iterator<Item = AgentId> + use<> {
@@ -123,7 +135,13 @@ pub(crate) fn check_still_open(rows: &Rows, session: Digest) -> Result<(), Failu
 }
 
 pub(super) fn open(tx: &mut Transaction<'_>, row: &mut SessionRow) -> Result<(), Failure> {
-    let most = tx.limits().sessions_per_agent.get();
+    let limits = tx.limits();
+    let most = if row.is_a_conversation {
+        limits.conversations_per_caller
+    } else {
+        limits.sessions_per_agent
+    }
+    .get();
     if !tx.count_up(&row.count_key(), most)? {
         let explanation =
             format!("this caller has {most} sessions open; TERMINATE one, or let it expire");
