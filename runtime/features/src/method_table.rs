@@ -69,6 +69,8 @@ fn fill(table: &mut MethodTable) -> Result<(), Invalid> {
     table.add(runs::resume_method(), |all| &all.runs)?;
     table.add(runs::await_method(), |all| &all.runs)?;
     table.add(operate::state_method(), |all| &all.operate)?;
+    #[cfg(feature = "a2a")]
+    table.add(runs::task_method(), |all| &all.runs)?;
     Ok(())
 }
 

@@ -1,6 +1,5 @@
 //! A2A by the base draft's table: a task is a DELEGATE.
 
-use agtp_core::ids::new_id;
 use agtp_model::Notification;
 use serde_json::{Value, json};
 
@@ -46,16 +45,24 @@ pub fn carrying(task: Value) -> Value {
     ])
 }
 
-/// The A2A Task that a handler's output completes. An output that has no `artifacts` is one.
-pub fn completed(task_id: &str, context: Option<&str>, mut output: Value) -> Value {
-    let mut artifacts = match output.get_mut("artifacts").map(Value::take) {
-        Some(Value::Array(artifacts)) => artifacts,
-        _ => vec![
-            json!({"parts": [if output.is_string() { json!({"text": output}) } else { json!({"data": output}) }]}),
-        ],
-    };
-    for artifact in artifacts.iter_mut().filter_map(Value::as_object_mut) {
-        artifact.entry("artifactId").or_insert_with(|| new_id().into());
-    }
+/// The A2A Task that a handler's output completes.
+pub(super) fn completed(task_id: &str, context: Option<&str>, output: Value) -> Value {
+    let artifacts = artifacts_of(output);
     json!({"id": task_id, "contextId": context.unwrap_or(task_id), "status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": artifacts})
+}
+
+/// An output that has no `artifacts` is one.
+pub(crate) fn artifacts_of(mut output: Value) -> Vec<Value> {
+    let mut artifacts = match output.get_mut("artifacts") {
+        Some(Value::Array(artifacts)) => std::mem::take(artifacts),
+        _ => {
+            let part =
+                Value::from_iter([(if output.is_string() { "text" } else { "data" }, output)]);
+            vec![Value::from_iter([("parts", vec![part])])]
+        }
+    };
+    for (number, artifact) in artifacts.iter_mut().filter_map(Value::as_object_mut).enumerate() {
+        artifact.entry("artifactId").or_insert_with(|| format!("artifact-{}", number + 1).into());
+    }
+    artifacts
 }

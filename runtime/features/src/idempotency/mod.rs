@@ -79,6 +79,7 @@ impl Idempotency {
         // restart, so the request that is then made again must find it.
         let needs_key = contract.is_durable
             || contract.approval.is_some()
+            || incoming.source.task_message().is_some()
             || (contract.acts()
                 && (incoming.source.trigger().is_none() || contract.may_start_a_run()));
         let Some(key) = chosen.or(derived).filter(|_| needs_key) else {

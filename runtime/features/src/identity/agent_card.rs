@@ -28,20 +28,28 @@ impl Identity {
         let skills = handler.iter().map(|contract| {
         json!({"id": contract.action, "name": contract.semantic.intent, "description": contract.description, "tags": agent.profile.capabilities})
     });
+        let stated = document.get("version");
+        let version = stated
+            .map(|version| version.as_str().map_or_else(|| version.to_string(), String::from));
         let mut card = json!({
             "name": document["name"],
             "description": document["description"],
-            "version": document.get("version").unwrap_or(&json!("1.0")),
+            "version": version.as_deref().unwrap_or("1.0"),
             "provider": {"organization": agent.profile.owner_id, "url": document["issuer"]},
             "supportedInterfaces": Vec::from_iter(interfaces.filter(|_| !handler.is_empty())),
-            "capabilities": {"streaming": false, "pushNotifications": false},
+            "capabilities": {"streaming": true, "pushNotifications": false},
             "defaultInputModes": ["text/plain", "application/json"],
             "defaultOutputModes": ["text/plain", "application/json"],
             "skills": Vec::from_iter(skills),
         });
         let http = &setup.config.http;
-        if setup.oauth.is_some() || (http.listen.is_some() && http.needs_token(None)) {
+        let needs_token = http.listen.is_some() && http.needs_token(None);
+        if needs_token || setup.oauth.is_some() {
             card["securitySchemes"] = json!({"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer", "bearerFormat": "JWT"}}});
+        }
+        if needs_token || setup.oauth.as_ref().is_some_and(|oauth| oauth.is_required_for("EXECUTE"))
+        {
+            card["securityRequirements"] = json!([{"schemes": {"bearer": {"list": []}}}]);
         }
         Ok(card)
     }

@@ -128,6 +128,12 @@ pub(super) async fn send_stored(
     }
 }
 
+/// The number of a run's latest chunk, or 0.
+#[cfg(feature = "a2a")]
+pub(super) fn last_number(rows: &Rows, run: RunKey) -> Result<u32, StoreError> {
+    Ok(rows.keys(CHUNKS.under(run)).last().transpose()?.map_or(0, |(_, number, _)| number))
+}
+
 /// Removes up to `most` of a run's chunks, and returns how many.
 pub(super) fn forget(
     tx: &mut Transaction<'_>,

@@ -9,7 +9,7 @@ use agtp_wire::header;
 use super::{
     Runs, chunks,
     inspect::find_own,
-    rows::{RunKey, RunStatus},
+    rows::{RunKey, RunStatus, RunSummary},
 };
 
 /// A follower that has left is noticed only when something is sent to it. So after this long with
@@ -27,7 +27,23 @@ impl Runs {
         viewer: &Viewer,
         call: &mut MethodCall<'_>,
     ) -> Result<(), Failure> {
-        let followed = self.send_until_the_end(id, after, known, viewer, call).await;
+        let is_news = |run: &RunSummary| match known {
+            Some(known) => known != run.status && !(known.is_active() && run.status.is_active()),
+            None => run.status == RunStatus::Blocked,
+        };
+        self.follow_until(id, after, is_news, viewer, call).await
+    }
+
+    /// Returns once the run has ended, has news, or has been quiet for long.
+    pub(super) async fn follow_until(
+        &self,
+        id: &str,
+        after: Option<u32>,
+        is_news: impl Fn(&RunSummary) -> bool,
+        viewer: &Viewer,
+        call: &mut MethodCall<'_>,
+    ) -> Result<(), Failure> {
+        let followed = self.send_until_the_end(id, after, is_news, viewer, call).await;
         call.stream.take().inspect(|stream| call.receipt.note_chunks(stream.close()));
         followed
     }
@@ -36,7 +52,7 @@ impl Runs {
         &self,
         id: &str,
         after: Option<u32>,
-        known: Option<RunStatus>,
+        is_news: impl Fn(&RunSummary) -> bool,
         viewer: &Viewer,
         call: &MethodCall<'_>,
     ) -> Result<(), Failure> {
@@ -74,11 +90,7 @@ impl Runs {
             {
                 return Ok(());
             }
-            let is_news = |known: RunStatus| {
-                known != summary.status && !(known.is_active() && summary.status.is_active())
-            };
-            if summary.end.is_some() || known.map_or(summary.status == RunStatus::Blocked, is_news)
-            {
+            if summary.end.is_some() || is_news(&summary) {
                 return Ok(());
             }
             let quiet_until = clock.instant() + QUIET_MAX;

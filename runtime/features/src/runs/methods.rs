@@ -123,7 +123,15 @@ impl Runs {
         input: SignalInput,
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
+        let task_message = call
+            .incoming
+            .source
+            .task_message()
+            .map(|message| (message.message_id.clone(), message.kept.clone()));
         Ok(self.change(input.run_id, &call, move |runs, tx, mut run| {
+            if let Some((id, kept)) = task_message {
+                return runs.answer_task(tx, run, (&id, &kept), input.content);
+            }
             check_open(&run)?;
             signals::keep(tx, &mut run, &input.signal, input.content)?;
             runs.wake_and_save(tx, run);

@@ -2,7 +2,8 @@
 //! its endpoint's approval. Each is stored when it is accepted, and is taken up again after a restart,
 //! a crash or a wait, until it has ended.
 //!
-//! `recipe/` and `durable/` drive the two kinds of program. All else is shared.
+//! `recipe/` and `durable/` drive the two kinds of program. `tasks/` shows a run as an A2A task. All else
+//! is shared.
 
 mod chunks;
 mod conclusion;
@@ -16,6 +17,8 @@ mod runtime;
 mod signals;
 mod start;
 mod status;
+mod task_rows;
+mod tasks;
 mod timeline;
 mod upgrade;
 mod watchers;
@@ -32,6 +35,10 @@ use agtp_core::{
 use agtp_model::{Failure, RunStatus};
 use tokio::sync::{Semaphore, watch};
 
+#[cfg(feature = "a2a")]
+pub(crate) use self::tasks::task_method;
+#[cfg(feature = "a2a")]
+pub use self::tasks::{Task, TaskState, TaskStatus, ids_for_message};
 use self::{
     durable::{FirstResponses, KillPoints},
     rows::{RUNNING, SUMMARIES, UNANSWERED, ids_with_status},

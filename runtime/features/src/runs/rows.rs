@@ -218,6 +218,19 @@ pub(super) struct RunSummary {
     /// How many signals it has been sent, and how many bytes they had.
     #[serde(default)]
     pub(super) signals: (u32, usize),
+    /// Present if an A2A client began it.
+    #[serde(default)]
+    pub(super) task: Option<TaskNote>,
+}
+
+/// What a run has for being an A2A task.
+#[derive(Serialize, Deserialize)]
+pub(super) struct TaskNote {
+    pub(super) context_id: String,
+    /// When its status last changed.
+    pub(super) changed_at: Timestamp,
+    /// How many messages its client has sent it.
+    pub(super) messages: u32,
 }
 
 /// One thing that a run waits for.
@@ -238,6 +251,45 @@ pub(super) struct Wait {
 impl Wait {
     pub(super) fn of_kind(kind: StepKind) -> Self {
         Self { kind, name: None, until: None, escalation_id: None, run_id: None }
+    }
+}
+
+impl RunSummary {
+    /// A run that has just been accepted, and has no program yet.
+    pub(super) fn new(
+        id: String,
+        owner: CallerKey,
+        record: &Record,
+        started_at: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            owner,
+            answered_by: Some(record.agent_id),
+            lineage: None,
+            route: None,
+            request_id: record.request_id.clone(),
+            started_at,
+            has_waited: false,
+            end: None,
+            ended_at: None,
+            status: RunStatus::Queued,
+            parent: None,
+            is_an_undo: false,
+            waits: Vec::new(),
+            wakes_at: None,
+            has_news: false,
+            cancelled_by: None,
+            blocked_reason: None,
+            cause: None,
+            signals: (0, 0),
+            task: None,
+        }
+    }
+
+    /// The first release did not store the agent of a run. Such a run is listed under no agent.
+    pub(super) fn agent(&self) -> AgentId {
+        self.answered_by.unwrap_or_default()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agtp_agent::hosting::Binding;
 use agtp_core::{
     ids::new_id,
-    request::{ChunkStream, Granted, Receipt, Reply, SealParts},
+    request::{ChunkStream, Granted, Receipt, Reply, SealParts, Source},
     shard::Transaction,
 };
 use agtp_model::{Digest, Failure, Reason};
@@ -16,7 +16,7 @@ use super::{
     Runs,
     recipe::CheckedRecipe,
     rows::{ApprovalTerms, RUNNING, Route, RunRow, RunStatus, RunSummary, id_prefix},
-    status,
+    status, task_rows,
 };
 use crate::idempotency::KeyUse;
 
@@ -91,7 +91,10 @@ impl Runs {
             );
             return Err(Failure::new(409, Reason::CallDepthExceeded, explanation));
         }
-        let id = id_prefix(caller.id()) + &new_id();
+        let id = match granted.incoming.source.task_message() {
+            Some(message) => message.task_id.clone(),
+            None => id_prefix(caller.id()) + &new_id(),
+        };
         let mut record = receipt.draft();
         record.run_id = Some(id.clone());
         Ok(RunRow {
@@ -121,33 +124,21 @@ impl Runs {
 pub(super) fn store(
     tx: &mut Transaction<'_>,
     run: &RunRow,
+    source: &Source,
     route: Option<Route>,
     status: RunStatus,
 ) -> Result<RunSummary, Failure> {
-    let summary = RunSummary {
-        id: run.id.clone(),
-        owner: run.owner.clone(),
-        answered_by: Some(run.agent()),
+    let mut summary = RunSummary {
         lineage: run.recipe.as_ref().map(|recipe| recipe.lineage()),
         route,
-        request_id: run.record.request_id.clone(),
-        started_at: run.started_at,
-        has_waited: false,
-        end: None,
-        ended_at: None,
         status,
         parent: run.parent().cloned(),
         is_an_undo: run.is_an_undo(),
-        waits: Vec::new(),
-        wakes_at: None,
-        has_news: false,
-        cancelled_by: None,
-        blocked_reason: None,
-        cause: None,
-        signals: (0, 0),
+        ..RunSummary::new(run.id.clone(), run.owner.clone(), &run.record, run.started_at)
     };
     // Before the lock is taken, since the input may be large.
     tx.put(&RUNNING.key(&run.id), run);
+    source.task_message().inspect(|message| task_rows::begin(tx, &mut summary, message));
     status::open(tx, &summary)?;
     Ok(summary)
 }

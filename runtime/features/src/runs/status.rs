@@ -18,7 +18,7 @@ use super::{
         progress_of,
     },
     runtime::Wake,
-    signals,
+    signals, task_rows,
 };
 
 const WAITS_SHOWN_MAX: usize = 16;
@@ -58,14 +58,19 @@ pub(super) fn open(tx: &mut Transaction<'_>, summary: &RunSummary) -> Result<(),
             return Err(Failure::new(429, "too-many-runs", explanation).retry_after(60));
         }
     }
-    let time = newest_first(summary.started_at);
-    tx.put(&BY_STATUS.key((summary.status as u8, time, &summary.id)), &());
-    tx.put(&BY_AGENT.key((summary.agent(), time, &summary.id)), &());
+    index(tx, summary);
     if let Some(parent) = &summary.parent {
         tx.put(&CHILDREN.key((RunKey::of(parent), &summary.id)), &());
     }
     summary.save(tx);
     Ok(())
+}
+
+/// Puts a new run in the lists by status and by agent.
+pub(super) fn index(tx: &mut Transaction<'_>, summary: &RunSummary) {
+    let time = newest_first(summary.started_at);
+    tx.put(&BY_STATUS.key((summary.status as u8, time, &summary.id)), &());
+    tx.put(&BY_AGENT.key((summary.agent(), time, &summary.id)), &());
 }
 
 /// Removes what only an open run has.
@@ -104,6 +109,7 @@ pub(super) fn forget_if_due(tx: &mut Transaction<'_>, id: &str) -> Result<(), Fa
 fn forget_some(tx: &mut Transaction<'_>, summary: &RunSummary) -> Result<bool, Failure> {
     let id = &summary.id;
     let mut room = FORGOTTEN_AT_ONCE_MAX;
+    room -= task_rows::forget(tx, summary, room)?;
     if summary.signals.0 > 0 {
         room -= signals::forget(tx, RunKey::of(id), room)?;
     }
@@ -121,11 +127,6 @@ fn forget_some(tx: &mut Transaction<'_>, summary: &RunSummary) -> Result<bool, F
 }
 
 impl RunSummary {
-    /// The first release did not store the agent of a run. Such a run is listed under no agent.
-    pub(super) fn agent(&self) -> AgentId {
-        self.answered_by.unwrap_or_default()
-    }
-
     /// When it fails, if it is still open.
     pub(super) fn expires_at(&self, limits: &agtp_core::files::Limits) -> Timestamp {
         self.started_at.plus(limits.run_seconds.duration())
@@ -167,6 +168,7 @@ impl Runs {
         tx.put(&BY_STATUS.key((status as u8, time, &summary.id)), &());
         summary.status = status;
         summary.waits.clear();
+        task_rows::note_change(tx, summary);
         summary.wakes_at.take().inspect(|time| tx.clear_timer(*time, &RUNNING.key(&summary.id)));
         let watchers = Arc::clone(&self.watchers);
         let id = summary.id.clone();

@@ -94,6 +94,7 @@ impl Pipeline {
             KeyCheck::Repeat(reply) => return Ok(NextStep::Answer(reply.into())),
             KeyCheck::New(key_use) => key_use,
         };
+        features.runs.check_task_is_new(&granted)?;
         *session = features
             .sessions
             .enter(
@@ -137,6 +138,7 @@ impl Pipeline {
                 };
                 let port = TurnPort::new(self, &granted, target, turn, chunks)?;
                 let call = call_for(&granted, &port, *session)?;
+                parts.extend(features.runs.task_of_turn(&granted, contract));
                 return Ok(NextStep::Turn(Box::new(PreparedTurn {
                     binding,
                     handler,

@@ -123,7 +123,7 @@ impl Runs {
         let first_response = self.first_responses.expect(self, &run.id);
         let summary = self.shard.transaction(|tx| {
             tx.put(&UNANSWERED.key(&run.id), &());
-            store(tx, &run, Some(route), RunStatus::Queued)
+            store(tx, &run, source, Some(route), RunStatus::Queued)
         })?;
         run.input.take();
         receipt.release_input();

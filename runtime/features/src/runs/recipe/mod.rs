@@ -77,7 +77,7 @@ impl Runs {
         let status = if is_detached { RunStatus::Queued } else { RunStatus::Running };
         let guard = RunGuard::first(self, run.id.clone());
         self.shard.transaction(|tx| {
-            store(tx, &run, None, status)?;
+            store(tx, &run, source, None, status)?;
             if !is_detached {
                 guard.under_way.note_in(tx);
             }
