@@ -15,3 +15,17 @@ pub(crate) fn read_reply(body: &[u8]) -> serde_json::Value {
     }
     serde_json::from_slice(body).unwrap_or_default()
 }
+
+/// The body of a success, or the failure.
+#[cfg(any(feature = "mcp", all(feature = "a2a", feature = "http")))]
+pub(crate) fn body_of(
+    response: &agtp_wire::Response,
+) -> Result<serde_json::Value, agtp_model::Failure> {
+    let body = read_reply(&response.body);
+    match agtp_wire::is_success(response.status) {
+        true => Ok(body),
+        false => {
+            Err(serde_json::from_value(body).unwrap_or_else(|_| agtp_model::Failure::internal()))
+        }
+    }
+}

@@ -2,23 +2,20 @@
 //! call cancels the run.
 
 use agtp_model::{Failure, RunStatus};
-use agtp_wire::{HeaderValue, Response, header, is_success};
-use rmcp::{RoleServer, model::ProgressNotificationParam, service::RequestContext};
+use agtp_wire::{HeaderValue, Response, header};
+use rmcp::{RoleServer, service::RequestContext};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
-use super::{BridgedRequest, RequestSender};
-use crate::bridges::read_reply;
-
-/// Progress that a slow client has not taken is dropped past this.
-const CHUNKS_WAITING_MAX: usize = 1024;
+use super::{
+    progress::{Progress, cancelled},
+    sender::{BridgedRequest, RequestSender},
+};
+use crate::bridges::{body_of, read_reply};
 
 pub(super) struct RunCall<'a, D> {
     sender: &'a D,
-    context: &'a RequestContext<RoleServer>,
     id: String,
-    last_chunk: u64,
-    reports: u32,
+    progress: Progress<'a>,
 }
 
 impl<'a, D: RequestSender> RunCall<'a, D> {
@@ -32,11 +29,11 @@ impl<'a, D: RequestSender> RunCall<'a, D> {
         let Some(id) = read_reply(&accepted.body)["run_id"].as_str().map(String::from) else {
             return Ok(accepted);
         };
-        let mut this = Self { sender, context, id, last_chunk: 0, reports: 0 };
+        let mut this = Self { sender, id, progress: Progress::new(context, false) };
         let run = tokio::select! {
             run = this.follow() => run,
-            () = context.ct.cancelled() => {
-                let cancel = this.request("REVOKE", json!({"target": "run", "run_id": this.id}));
+            () = cancelled(sender, context) => {
+                let cancel = BridgedRequest::new("REVOKE", "/", json!({"target": "run", "run_id": this.id}));
                 return if sender.is_stopping() { Ok(accepted) } else { sender.send(cancel).await };
             }
         };
@@ -51,9 +48,11 @@ impl<'a, D: RequestSender> RunCall<'a, D> {
         };
         let mut response = Response::new(status, body.to_string().into());
         // A host that shows its callers no records gives only the id.
-        let record = this
-            .ask(this.request("INSPECT", json!({"target": "audit", "audit_id": audit_id})))
-            .await;
+        let asked = json!({"target": "audit", "audit_id": audit_id});
+        let record = sender
+            .send(BridgedRequest::new("INSPECT", "/", asked))
+            .await
+            .and_then(|response| body_of(&response));
         if let Some(jws) = record.unwrap_or_default()["jws"].as_str() {
             response.headers.set(header::ATTRIBUTION_RECORD, HeaderValue::escaped(jws));
         }
@@ -62,24 +61,16 @@ impl<'a, D: RequestSender> RunCall<'a, D> {
     }
 
     async fn follow(&mut self) -> Result<Value, Failure> {
-        let takes_progress = self.context.meta.get_progress_token().is_some();
+        let takes_progress = self.progress.is_wanted();
         let mut known = RunStatus::Running;
         loop {
-            let asked = json!({"target": "run", "run_id": self.id, "wait": true, "after": self.last_chunk, "status": known});
-            let (chunks, mut arriving) = mpsc::channel(CHUNKS_WAITING_MAX);
-            let request = BridgedRequest {
-                chunks: takes_progress.then_some(chunks),
-                ..self.request("INSPECT", asked)
-            };
+            let asked = json!({"target": "run", "run_id": self.id, "wait": true, "after": self.progress.last_chunk, "status": known});
+            let request = BridgedRequest::new("INSPECT", "/", asked);
             let sender = self.sender;
-            let report_chunks = async {
-                while let Some((number, chunk)) = arriving.recv().await {
-                    self.last_chunk = number;
-                    self.report(chunk.as_str().map_or_else(|| chunk.to_string(), String::from))
-                        .await;
-                }
+            let response = match takes_progress {
+                true => self.progress.stream(sender, request).await,
+                false => sender.send(request).await,
             };
-            let (response, ()) = tokio::join!(sender.send(request), report_chunks);
             let run = body_of(&response?)?;
             let status =
                 serde_json::from_value(run["status"].clone()).map_err(|_| Failure::internal())?;
@@ -93,39 +84,7 @@ impl<'a, D: RequestSender> RunCall<'a, D> {
             {
                 return Ok(run);
             }
-            self.report(format!("run {} is {known}", self.id)).await;
+            self.progress.say(format!("run {} is {known}", self.id)).await;
         }
-    }
-
-    async fn report(&mut self, message: String) {
-        if let Some(token) = self.context.meta.get_progress_token() {
-            self.reports += 1;
-            let progress =
-                ProgressNotificationParam::new(token, self.reports.into()).with_message(message);
-            // A client that has left is noticed by its cancellation.
-            let _ = self.context.peer.notify_progress(progress).await;
-        }
-    }
-
-    fn request(&self, method: &str, body: Value) -> BridgedRequest {
-        BridgedRequest {
-            method: method.to_owned(),
-            target: "/".to_owned(),
-            body,
-            headers: Vec::new(),
-            chunks: None,
-        }
-    }
-
-    async fn ask(&self, request: BridgedRequest) -> Result<Value, Failure> {
-        body_of(&self.sender.send(request).await?)
-    }
-}
-
-fn body_of(response: &Response) -> Result<Value, Failure> {
-    let body = read_reply(&response.body);
-    match is_success(response.status) {
-        true => Ok(body),
-        false => Err(serde_json::from_value(body).unwrap_or_else(|_| Failure::internal())),
     }
 }

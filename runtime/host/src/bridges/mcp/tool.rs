@@ -2,8 +2,13 @@
 
 use agtp_model::{Impact, Semantic};
 use agtp_wire::{Response, header, is_success};
+use rmcp::model::ContentBlock;
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+use super::schema;
+
+pub(super) const TOOLS_PER_PAGE: usize = 500;
 
 #[derive(Deserialize)]
 pub(crate) struct Listed {
@@ -13,6 +18,8 @@ pub(crate) struct Listed {
     description: String,
     input_schema: Value,
     output_schema: Value,
+    #[serde(default)]
+    output_may_drift: bool,
     semantic: Semantic,
     handler: Value,
     namespace: Option<String>,
@@ -24,8 +31,15 @@ pub(crate) struct Listed {
 
 impl Listed {
     /// Whether its output is an MCP result already.
-    fn is_an_mcp_tool(&self) -> bool {
+    pub(super) fn is_an_mcp_tool(&self) -> bool {
         self.namespace.as_deref() == Some(agtp_mcp::KIND) && self.method == "EXECUTE"
+    }
+
+    /// Whether it stands for a hosted MCP server's prompts, and so is no tool.
+    pub(super) fn has_prompts(&self) -> bool {
+        self.namespace.as_deref() == Some(agtp_mcp::KIND)
+            && self.method == "QUERY"
+            && self.path.ends_with(agtp_mcp::PROMPTS_PATH)
     }
 
     /// Whether a call is detached and then followed. A recipe is followed only for a client that wants
@@ -41,7 +55,7 @@ impl Listed {
         let mut tool = json!({
             "name": self.name,
             "description": self.description,
-            "inputSchema": self.input_schema,
+            "inputSchema": schema::for_input(&self.input_schema),
             "annotations": {
                 "title": format!("{} {}", self.method, self.path),
                 "readOnlyHint": impact == Impact::Informational,
@@ -50,12 +64,13 @@ impl Listed {
                 "openWorldHint": self.handler["type"] != "registered_function",
             },
         });
-        // A run may answer that it waits, in place of its output.
+        // A run may answer that it waits, in place of its output. A client would refuse an output that drifts.
         if self.output_schema["type"] == "object"
+            && !self.output_may_drift
             && !self.is_an_mcp_tool()
             && !self.is_followed(true)
         {
-            tool["outputSchema"] = self.output_schema.clone();
+            tool["outputSchema"] = schema::for_output(&self.output_schema);
         }
         tool
     }
@@ -68,9 +83,14 @@ impl Listed {
             .map(|name| response.headers.get(name).unwrap_or_default());
         let (mut content, structured) =
             match body.get_mut("content").filter(|_| self.is_an_mcp_tool()).map(Value::take) {
-                Some(Value::Array(content)) => (content, body["structuredContent"].take()),
+                Some(Value::Array(content)) => (
+                    content.into_iter().map(known_block).collect(),
+                    body["structuredContent"].take(),
+                ),
                 _ => (vec![text(String::from_utf8_lossy(&response.body))], body),
             };
+        let notes = response.headers.iter().filter(|(name, _)| is_for_the_model(name));
+        content.extend(notes.map(|(name, value)| text(format!("{name}: {value}"))));
         content.push(text(format!("Audit-ID: {audit_id}")));
         let meta = json!({"agtp/status": response.status, "agtp/audit-id": audit_id, "agtp/attribution-record": record});
         let mut result = json!({"content": content, "isError": !has_succeeded, "_meta": meta});
@@ -79,6 +99,17 @@ impl Listed {
         }
         result
     }
+}
+
+/// The way to an upstream's next page, and the warning of an output that drifts.
+fn is_for_the_model(header: &str) -> bool {
+    [header::LINK, header::OUTPUT_WARNING].iter().any(|name| name.eq_ignore_ascii_case(header))
+        || header.to_ascii_lowercase().starts_with("upstream-")
+}
+
+/// A block of a kind that MCP does not have would make a client refuse the whole result.
+fn known_block(block: Value) -> Value {
+    if ContentBlock::deserialize(&block).is_ok() { block } else { text(block) }
 }
 
 pub(crate) fn text(text: impl ToString) -> Value {
