@@ -194,9 +194,11 @@ fn a_gateway_that_others_can_reach_needs_a_token_and_keeps_principals_apart() {
         )
     };
     let nameless = curl(&stage, ("GET", NOTE), &[NO_TOKEN], Value::Null);
+    assert_eq!(nameless.gist(), "401 oauth-required");
+    let metadata = format!("{}/.well-known/oauth-protected-resource", stage.host.others[0]);
     assert_eq!(
-        (nameless.gist().as_str(), nameless.header("www-authenticate")),
-        ("401 oauth-required", "Bearer")
+        nameless.header("www-authenticate"),
+        format!("Bearer resource_metadata=\"{metadata}\"")
     );
     assert_eq!(set(&made["bad"]["expired"]).gist(), "401 oauth-invalid");
     let seen = [&made["good"]["ES256"], &made["other"], &made["other"]].map(|token| {

@@ -143,6 +143,11 @@ impl Oauth {
     pub fn is_required_for(&self, verb: &str) -> bool {
         self.required_on.iter().any(|listed| listed == verb)
     }
+
+    /// Who issues the tokens that it takes.
+    pub fn issuer(&self) -> Option<&String> {
+        self.rules.iss.as_ref()?.iter().next()
+    }
 }
 
 /// An issuer signs its other tokens with the same keys, and often for the same audience. Few say what they

@@ -56,7 +56,10 @@ impl Client {
 fn may_be_discovery(head: &Parts) -> bool {
     match head.headers.get(AGTP_METHOD) {
         Some(verb) => verb == "DISCOVER" || verb == "DESCRIBE" || verb == "INSPECT",
-        None => [Method::GET, Method::HEAD].contains(&head.method) && head.uri.path() != "/mcp",
+        None => {
+            [Method::GET, Method::HEAD].contains(&head.method)
+                && !matches!(head.uri.path(), "/mcp" | "/mcp/")
+        }
     }
 }
 

@@ -3,10 +3,12 @@
 #[cfg(feature = "a2a")]
 mod a2a;
 mod client;
+mod conditions;
 mod documents;
 mod guard;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod protected_resource;
 mod reply;
 mod request;
 mod write_timeout;
@@ -19,7 +21,11 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http_body_util::combinators::BoxBody;
 use hyper::{
-    Method, Request, body::Incoming, header::ORIGIN, server::conn::http1, service::service_fn,
+    Method, Request,
+    body::Incoming,
+    header::{ORIGIN, WWW_AUTHENTICATE},
+    server::conn::http1,
+    service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
@@ -48,7 +54,7 @@ struct HttpConnection {
     bound: SocketAddr,
     slot: ConnectionSlot,
     #[cfg(feature = "mcp")]
-    tools: mcp::Known,
+    mcp: Arc<mcp::McpState>,
 }
 
 /// Listens until the host begins to stop, and returns the address.
@@ -56,7 +62,7 @@ pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<Socke
     let (socket, bound) = net::bind(address, "[http] listen")?;
     let ingress = Arc::clone(ingress);
     #[cfg(feature = "mcp")]
-    let tools = mcp::known();
+    let mcp = mcp::McpState::new();
     actix_rt::spawn(net::incoming(&ingress, socket).for_each(move |(socket, address)| {
         if let (Some(slot), Ok(socket)) = (
             ingress.connections.take(address.ip()),
@@ -68,7 +74,7 @@ pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<Socke
                 bound,
                 slot,
                 #[cfg(feature = "mcp")]
-                tools: Arc::clone(&tools),
+                mcp: Arc::clone(&mcp),
             };
             ingress
                 .node
@@ -120,26 +126,39 @@ async fn respond(connection: &Arc<HttpConnection>, request: Request<Incoming>) -
         return connection.refuse(failure).await;
     }
     let origin = request.headers().get(ORIGIN).cloned();
+    let challenge = protected_resource::challenge(&setup, connection.bound, &request);
     let mut response = match (request.method(), request.uri().path()) {
         (&Method::OPTIONS, _) if origin.is_some() => guard::preflight(request.headers()),
         (&Method::GET, "/.well-known/agtp") => documents::bootstrap(connection, &setup),
+        (&Method::GET, _)
+            if let Some(found) =
+                protected_resource::metadata(&setup, connection.bound, &request) =>
+        {
+            found
+        }
         _ => match HttpRequest::admit(connection, &setup, request).await {
             Ok(http) => route(http, &setup.config.http).await?,
             Err(failure) => connection.refuse(failure).await?,
         },
     };
+    if let Some(challenge) = challenge.filter(|_| response.status() == 401) {
+        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+    }
     origin.inspect(|origin| guard::share_with(origin, &mut response));
     Some(response)
 }
 
 async fn route(http: HttpRequest, settings: &HttpSection) -> Answer {
+    if let Err(failure) = conditions::check(&http.head) {
+        return http.connection.refuse(failure).await;
+    }
     let names_a_verb = http.head.headers.contains_key(AGTP_METHOD);
     let (agent, below) = agtp_model::Path::split_agent(http.head.uri.path());
     let is_on = |bridge: bool| bridge && !names_a_verb;
     match (&http.head.method, agent.map(String::from), below) {
         (&Method::GET, None, "/openapi.json") if is_on(true) => documents::openapi(&http).await,
         #[cfg(feature = "mcp")]
-        (_, None, "/mcp") if is_on(settings.serves_mcp()) => mcp::respond(http).await,
+        (_, None, "/mcp" | "/mcp/") if is_on(settings.serves_mcp()) => mcp::respond(http).await,
         #[cfg(feature = "a2a")]
         (&Method::GET, Some(agent), "/.well-known/agent-card.json")
             if is_on(settings.serves_a2a()) =>
@@ -147,8 +166,8 @@ async fn route(http: HttpRequest, settings: &HttpSection) -> Answer {
             a2a::card(&http, &agent).await
         }
         #[cfg(feature = "a2a")]
-        (&Method::POST, Some(agent), "/a2a") if is_on(settings.serves_a2a()) => {
-            a2a::respond(&http, &agent).await
+        (&Method::POST, Some(agent), "/a2a" | "/a2a/") if is_on(settings.serves_a2a()) => {
+            a2a::respond(http, agent).await
         }
         _ => {
             let _ = settings;

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use agtp_core::node::Reservation;
 use agtp_wire::{header, is_success};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::{
     StatusCode,
@@ -95,6 +95,24 @@ pub(crate) fn events(first: Message, rest: Replies) -> Response {
         };
         Ok::<_, Infallible>(Frame::data(Bytes::from_owner(ReservedBytes(text.into(), reservation))))
     });
+    event_stream(frames)
+}
+
+/// Each value is an event with no name, as JSON-RPC's streams have them.
+#[cfg(any(feature = "a2a", feature = "mcp"))]
+pub(crate) fn json_events(values: impl Stream<Item = Value> + Send + 'static) -> Response {
+    let frames = values.map(|value| format!("data: {value}\n\n"));
+    // A comment comes first, so that a proxy passes the head on before there is an event.
+    let frames = stream::iter([":\n\n".to_owned()]).chain(frames);
+    event_stream(frames.map(|text| Ok(Frame::data(text.into()))))
+}
+
+fn event_stream(
+    frames: impl Stream<Item = Result<Frame<Bytes>, Infallible>> + Send + 'static,
+) -> Response {
+    // A body must be `Sync`, though only one task ever polls it.
+    let mut frames = parking_lot::Mutex::new(Box::pin(frames));
+    let frames = stream::poll_fn(move |cx| frames.get_mut().poll_next_unpin(cx));
     let mut response = with_body(200, StreamBody::new(frames));
     response.headers_mut().extend([
         (CONTENT_TYPE, HeaderValue::from_static(EVENTS)),

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use agtp_core::{
     directory::Agent,
     node::Reservation,
-    request::{GatewayClient, Outgoing, ParsedBody, Source, parse_body},
+    request::{GatewayClient, Outgoing, ParsedBody, Source, TaskMessage, parse_body},
     setup::Setup,
 };
 use agtp_model::Failure;
@@ -18,7 +18,7 @@ use hyper::{
 };
 use tokio::sync::mpsc;
 
-use super::{Answer, HttpConnection, client::Client, reply};
+use super::{Answer, HttpConnection, client::Client, conditions, reply};
 use crate::net;
 
 /// Names any verb of the catalog, in place of the HTTP method's alias.
@@ -100,6 +100,41 @@ impl HttpRequest {
         })
     }
 
+    /// For a stream that may have outlasted its client's token.
+    #[cfg(any(feature = "a2a", feature = "mcp"))]
+    pub(crate) async fn check_token(&self) -> Result<(), Failure> {
+        let setup = self.connection.ingress.shard.setup();
+        Client::identify(&self.connection, &setup, &self.head).await.map(drop)
+    }
+
+    /// Whom its token names.
+    #[cfg(any(feature = "a2a", feature = "mcp"))]
+    pub(crate) fn principal(&self) -> Option<&str> {
+        self.principal.as_deref()
+    }
+
+    /// The agent that it calls as.
+    #[cfg(feature = "a2a")]
+    pub(crate) fn caller(&self) -> Option<agtp_model::AgentId> {
+        self.agent.as_ref().map(|agent| agent.id())
+    }
+
+    /// Whether its `Accept` allows a media type. With no such header, any is allowed.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn accepts(&self, media_type: &str) -> bool {
+        let headers = self.head.headers.get_all(header::ACCEPT);
+        let ranges = headers.iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
+        let mut ranges =
+            ranges.map(|range| range.split(';').next().unwrap_or_default().trim()).peekable();
+        let covers = |range: &str| {
+            range.eq_ignore_ascii_case(media_type)
+                || range
+                    .strip_suffix('*')
+                    .is_some_and(|start| start == "*/" || media_type.starts_with(start))
+        };
+        ranges.peek().is_none() || ranges.any(covers)
+    }
+
     /// Its body as JSON, for a bridge that must look inside.
     #[cfg(any(feature = "a2a", feature = "mcp"))]
     pub(crate) async fn parse_body(&self) -> Result<ParsedBody, Failure> {
@@ -117,7 +152,10 @@ impl HttpRequest {
         let translate = || {
             let named =
                 self.head.headers.get(AGTP_METHOD).map(|verb| verb.to_str().unwrap_or_default());
-            let target = self.head.uri.path_and_query().map_or("/", |target| target.as_str());
+            // In HTTP's queries a plus is a space, and in AGTP's it is itself.
+            let query =
+                self.head.uri.query().map(|query| format!("?{}", query.replace('+', "%20")));
+            let target = &format!("{}{}", self.head.uri.path(), query.unwrap_or_default());
             let mut request = self.request(
                 named.unwrap_or(if self.head.method == "HEAD" {
                     "GET"
@@ -141,6 +179,9 @@ impl HttpRequest {
         match replies.next().await? {
             first if wants_events && agtp_wire::is_success(first.0.status) => {
                 Some(reply::events(first, replies))
+            }
+            only if conditions::is_unmodified(&self.head, &only.0) => {
+                Some(conditions::not_modified(&only.0))
             }
             only => Some(reply::whole(only)),
         }
@@ -189,6 +230,15 @@ impl HttpRequest {
     /// Hands a request to the pipeline. It runs to its end, and keeps its connection's slot, even
     /// if the client disconnects.
     pub(crate) fn submit(&self, request: Request) -> Replies {
+        self.submit_with(request, None)
+    }
+
+    /// The same, for a request that may carry an A2A client's message.
+    pub(crate) fn submit_with(
+        &self,
+        request: Request,
+        task_message: Option<TaskMessage>,
+    ) -> Replies {
         let connection = Arc::clone(&self.connection);
         let held = Arc::clone(&self.reservation);
         let address = connection.address.ip();
@@ -197,6 +247,7 @@ impl HttpRequest {
             principal: self.principal.clone(),
             http_method: self.head.method.to_string(),
             has_token: self.head.headers.contains_key(header::AUTHORIZATION),
+            task_message,
         }));
         let (listener, waiting) = mpsc::channel(CHUNKS_WAITING_MAX);
         self.connection.ingress.node.arbiters().spawn(async move || {
