@@ -97,15 +97,14 @@ async fn the_sdk_finds_an_agent_by_its_card_and_gets_a_task_with_a_receipt() {
         json!(["Files things.", ["JSONRPC", "AGTP"]])
     );
     let send = || {
+        let steps = json!([["send", {"message": {"messageId": "m-1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}}]]);
+        let url = format!("{}/agents/clerk", stage.host.others[0]);
         run_outsider(
             &python,
             "a2a_client.py",
-            &[
-                &format!("{}/agents/clerk", stage.host.others[0]),
-                &stage.gateway_token(&[]),
-                "hello",
-            ],
-        )
+            &[&url, &stage.gateway_token(&[]), &steps.to_string()],
+        )[0][0]["task"]
+            .take()
     };
     let task = send();
     assert_eq!(

@@ -1,8 +1,11 @@
 //! MCP, A2A, HTTP and QUIC, driven by clients and servers that others wrote.
 
 mod a2a;
+mod a2a_tasks;
 mod gateway;
 mod hosted_mcp;
+mod http_habits;
+mod odd_mcp;
 mod offered_mcp;
 mod runs;
 mod transports;

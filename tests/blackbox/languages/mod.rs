@@ -10,12 +10,12 @@ use std::{
 
 use crate::harness::*;
 
-fn in_checkout(path: &str) -> PathBuf {
+pub(crate) fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
 /// The packages that `npm ci` has installed, or those in `AGTP_NODE_MODULES`, if Node is new enough.
-fn node_modules() -> Option<PathBuf> {
+pub(crate) fn node_modules() -> Option<PathBuf> {
     let folder = std::env::var_os("AGTP_NODE_MODULES")
         .map_or(in_checkout("agents/workers/node/node_modules"), PathBuf::from);
     let strips_types = Command::new("node").args(["-p", "process.features.typescript"]).output();
