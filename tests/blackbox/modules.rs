@@ -114,7 +114,7 @@ async fn a_module_serves_under_the_turns_identity_and_no_other() {
         let put = json!({"type": "operation", "request_id": id, "operation_id": 1, "op": "state_put", "key": "k", "value": 5});
         assert_eq!(
             module.ask(put).await,
-            json!({"type": "operation_result", "operation_id": 1, "value": null})
+            json!({"type": "operation_result", "request_id": id, "operation_id": 1, "value": null})
         );
         module.say(json!({"type": "response", "request_id": id, "envelope": {"status": 200, "body": {"total": 5}}})).await;
         id
