@@ -48,7 +48,7 @@ impl Credentials {
     pub(crate) fn read(
         table: Option<&Value>,
         variable: impl Fn(&str) -> Option<String>,
-        upstreams: &Upstreams,
+        upstreams: Option<&Upstreams>,
     ) -> Result<Self, String> {
         let Some(table) = table else { return Ok(Self::default()) };
         let declared = Declared::deserialize(table).map_err(|_| {
@@ -78,7 +78,8 @@ impl Credentials {
             credentials.headers.insert(AUTHORIZATION, secret_header("basic", &value)?);
         }
         if let Some(client) = declared.oauth {
-            credentials.oauth = Some(upstreams.token_source(client.filled(fill)?));
+            let client = client.filled(fill)?;
+            credentials.oauth = upstreams.map(|upstreams| upstreams.token_source(client));
         }
         Ok(match unset.into_inner() {
             unset if unset.is_empty() => credentials,

@@ -129,15 +129,21 @@ impl Declaration {
         format
     }
 
+    /// Its faults, for a program that writes declarations and calls nothing.
+    pub fn faults(self, contract: &Contract) -> Vec<Fault> {
+        self.check(contract, |_| Some("unread".to_owned()), None).err().unwrap_or_default()
+    }
+
     pub(crate) fn check(
         mut self,
         contract: &Contract,
         variable: impl Fn(&str) -> Option<String>,
-        upstreams: &Upstreams,
+        upstreams: Option<&Upstreams>,
     ) -> Result<Plan, Vec<Fault>> {
         let mut faults = Vec::new();
         let secrets = RefCell::new(Secrets::default());
-        let variable = |name: &str| variable(name).inspect(|value| secrets.borrow_mut().add(value));
+        let variable =
+            |name: &str| variable(name).inspect(|value| secrets.borrow_mut().add_variable(value));
         let (origin, target) =
             keep(&mut faults, "url", self.read_url(contract)).unwrap_or_default();
         let method = METHODS
@@ -301,8 +307,8 @@ fn with_written_secrets(
         headers.iter().filter(|(name, _)| WORDS.iter().any(|word| name.as_str().contains(word)));
     let values = named.chain(&credentials.headers).filter_map(|(_, value)| value.to_str().ok());
     // What follows a scheme such as Bearer.
-    values.filter_map(|value| value.rsplit(' ').next()).for_each(|secret| secrets.add(secret));
+    values.filter_map(|value| value.rsplit(' ').next()).for_each(|secret| secrets.add_key(secret));
     let pairs = credentials.query.values().flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
-    pairs.for_each(|(_, secret)| secrets.add(&secret));
+    pairs.for_each(|(name, key)| secrets.add_query_key(&name, &key));
     secrets
 }

@@ -98,7 +98,7 @@ impl Upstreams {
         contract: &Contract,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Bound, Vec<Fault>> {
-        let plan = declaration.check(contract, variable, self)?;
+        let plan = declaration.check(contract, variable, Some(self))?;
         let unset_variables = plan.credentials.unset.clone();
         let service = Arc::new(Service::new(self.clone(), plan, contract));
         let handler: Handler =

@@ -1,12 +1,13 @@
-//! The headers of an answer that a caller needs to reach the next page.
+//! The headers of an answer that a caller needs to reach the next page, or what the request has made.
 
 use agtp_model::encode_segment;
 use http::{HeaderMap, header};
 
-use crate::{declaration::Plan, secrets::Secrets};
+use crate::{declaration::Plan, secrets::Masks};
 
 /// A header with one of these in its name is passed on, whether or not it is declared.
-const PAGING_WORDS: [&str; 6] = ["cursor", "page", "paginat", "next", "total", "continuation"];
+const PAGING_WORDS: [&str; 7] =
+    ["cursor", "page", "paginat", "next", "total", "continuation", "location"];
 const HEADERS_MAX: usize = 16;
 const HEADERS_BYTES_MAX: usize = 8 * 1024;
 
@@ -14,13 +15,14 @@ impl Plan {
     /// `Link` keeps its name. The others get `Upstream-` before theirs, so that none passes for the host's.
     pub(crate) fn headers_to_pass(
         &self,
+        path: &str,
         headers: &HeaderMap,
-        secrets: &Secrets,
+        secrets: &Masks,
     ) -> Vec<(String, String)> {
         let text =
             |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let links = Vec::from_iter(headers.get_all(header::LINK).iter().map(text)).join(", ");
-        let link = (!links.is_empty()).then(|| ("Link".to_owned(), self.own_links(&links)));
+        let link = (!links.is_empty()).then(|| ("Link".to_owned(), self.own_links(path, &links)));
         let is_wanted = |name: &str| {
             PAGING_WORDS.iter().any(|word| name.contains(word))
                 || self.declared.response_headers.iter().any(|each| each.eq_ignore_ascii_case(name))
@@ -38,13 +40,15 @@ impl Plan {
         masked.filter(fits).take(HEADERS_MAX).collect()
     }
 
-    /// A link whose query this endpoint can send becomes `<?…>`, in the endpoint's own fields.
-    fn own_links(&self, links: &str) -> String {
+    /// A link to the path that was asked for, with a query that this endpoint can send, becomes `<?…>`, in the endpoint's own fields.
+    fn own_links(&self, path: &str, links: &str) -> String {
         let mut pieces = links.split('<');
         let first = pieces.next().unwrap_or_default().to_owned();
         pieces.fold(first, |done, piece| {
             let own = piece.split_once('>').and_then(|(url, rest)| {
-                let query = url.split('#').next()?.split_once('?')?.1;
+                let (place, query) = url.split('#').next()?.split_once('?')?;
+                let is_here = place.is_empty() || place.parse::<http::Uri>().ok()?.path() == path;
+                let query = is_here.then_some(query)?;
                 Some(format!("?{}>{rest}", self.own_query(query)?))
             });
             format!("{done}<{}", own.as_deref().unwrap_or(piece))

@@ -13,7 +13,13 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use serde_json::{Map, Value};
 
-use crate::{Upstreams, answer::Answer, causes::causes, declaration::Plan, secrets::Secrets};
+use crate::{
+    Upstreams,
+    answer::Answer,
+    causes::causes,
+    declaration::Plan,
+    secrets::{Masks, Secrets},
+};
 
 /// How much of a refusal's text reaches the caller.
 const REFUSAL_BYTES_MAX: usize = 4096;
@@ -66,14 +72,16 @@ impl Service {
         port: &dyn Port,
     ) -> Result<Value, Failure> {
         let mut secrets = self.plan.secrets.clone();
+        let path = request.uri().path().to_owned();
         let (head, body) = self.send_with_token(request, port, &mut secrets).await?.into_parts();
         let answer = self.read(&head.headers, body).await;
         if !head.status.is_success() {
             let text = answer.ok().filter(|_| head.status.is_client_error());
-            let text = text.map(|answer| secrets.mask(&answer.text()));
+            let text = text.map(|answer| secrets.in_refusals.mask(&answer.text()));
             return Err(self.refusal(head.status, &head.headers, text, port.now()));
         }
-        port.pass_on_headers(self.plan.headers_to_pass(&head.headers, &secrets));
+        let secrets = secrets.in_successes;
+        port.pass_on_headers(self.plan.headers_to_pass(&path, &head.headers, &secrets));
         if self.plan.declared.ignore_body {
             return self.check(Map::new().into()).await;
         }
@@ -97,7 +105,7 @@ impl Service {
             let token = token.map_err(|cause| {
                 self.fail(Reason::UpstreamAuthenticationFailed, "gave the host no token", &cause)
             })?;
-            secrets.add(token.to_str().unwrap_or_default().trim_start_matches("Bearer "));
+            secrets.add_key(token.to_str().unwrap_or_default().trim_start_matches("Bearer "));
             request.headers_mut().insert(header::AUTHORIZATION, token.clone());
             let response = self.send(request.clone(), port).await?;
             if response.status() != StatusCode::UNAUTHORIZED || refused.replace(token).is_some() {
@@ -147,13 +155,12 @@ impl Service {
     }
 
     /// An endpoint that asks only for JSON reads JSON under any media type.
-    async fn output(&self, answer: Answer, secrets: Secrets) -> Result<Value, Failure> {
+    async fn output(&self, answer: Answer, secrets: Masks) -> Result<Value, Failure> {
         let accept = self.plan.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
         let wants_json =
             accept.is_none_or(|accept| accept.split(',').all(|each| each.trim().ends_with("json")));
         let needs_json = wants_json && self.strict_schema.is_some();
-        // An answer's own links repeat the query.
-        let secrets = Some(secrets).filter(|_| !self.plan.credentials.query.is_empty());
+        let secrets = Some(secrets).filter(|secrets| !secrets.is_empty());
         let is_slow = answer.is_slow();
         let read = move || {
             let mut output = match wants_json || answer.says_json() {
@@ -259,7 +266,7 @@ fn seconds_until(retry_after: &str, now: Timestamp) -> Option<u64> {
     })
 }
 
-fn mask_texts(value: &mut Value, secrets: &Secrets) {
+fn mask_texts(value: &mut Value, secrets: &Masks) {
     match value {
         Value::String(text) => *text = secrets.mask(text),
         Value::Array(items) => items.iter_mut().for_each(|item| mask_texts(item, secrets)),

@@ -109,7 +109,12 @@ impl FieldFormat {
 
 /// A value that is not a list, as plain text.
 pub(crate) fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
+    match value {
+        Value::String(text) => text.clone(),
+        // JSON Schema takes 2.0 for an integer, and an API's parser does not.
+        Value::Number(number) => number.to_string().trim_end_matches(".0").to_owned(),
+        other => other.to_string(),
+    }
 }
 
 /// A list's items, or an object's keys and values. With `joiner`, each key is joined to its value.

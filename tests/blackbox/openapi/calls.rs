@@ -155,14 +155,18 @@ async fn answers_come_back_whole() {
 #[tokio::test]
 async fn a_link_leads_to_the_next_page() {
     let (stage, backend) = library(|_| {
-        let link = "<https://library.example/v2/loans?start-after=7&show=a,b>; rel=\"next\", </help>; rel=\"help\"";
-        http_answer(200, &format!("link: {link}\r\nx-next-cursor: 7\r\nset-cookie: a=b\r\n"), "{}")
+        let link = "<https://library.example/loans?start-after=7&show=a,b>; rel=\"next\", </help?show=a>; rel=\"help\"";
+        http_answer(200, &format!("link: {link}\r\nlocation: /loans/8\r\nx-next-cursor: 7\r\nset-cookie: a=b\r\n"), "{}")
     })
     .await;
     let first = stage.call("writer", "QUERY", "/loans", Value::Null).await;
     let header = |name| first.response().headers.get(name);
+    assert_eq!(header("Upstream-Location"), Some("/loans/8"));
     let next = "/loans?start_after=7&show=a&show=b";
-    assert_eq!(header("Link"), Some(&*format!("<{next}>; rel=\"next\", </help>; rel=\"help\"")));
+    assert_eq!(
+        header("Link"),
+        Some(&*format!("<{next}>; rel=\"next\", </help?show=a>; rel=\"help\""))
+    );
     assert_eq!(
         [header("Upstream-X-Next-Cursor"), header("Upstream-Set-Cookie")],
         [Some("7"), None]
