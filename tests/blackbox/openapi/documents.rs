@@ -165,7 +165,8 @@ fn operations_are_picked_and_a_second_import_shows_what_changed() {
     assert_eq!(changes[1]["differences"], json!(["handler.timeout_seconds"]));
     assert!(read("ants-query.toml").contains("\"old\"") && file("auks-query.toml").exists());
 
-    import_with(&site, &[&picks[..], &["--update"]].concat());
+    import_with(&site, &["--update"]);
+    assert!(!file("axes-query.toml").exists(), "what was excluded stays out");
     assert!(read("ants-query.toml").contains("\"new\"") && !file("auks-query.toml").exists());
     assert!(
         ["apes-query.toml", "asps-query.toml"]
@@ -173,4 +174,23 @@ fn operations_are_picked_and_a_second_import_shows_what_changed() {
             .all(|name| read(name).contains("timeout_seconds = 9"))
     );
     assert!(read("asps-query.toml.new").contains("\"new\""));
+}
+
+#[test]
+fn an_operation_that_the_host_would_refuse_is_left_out() {
+    let site = Site::new("");
+    let header = |required| json!({"get": {"parameters": [{"in": "header", "name": "x-{any} thing", "required": required}]}});
+    let paths = json!({
+        "/fine": header(false),
+        "/needy": header(true),
+        "/odd/{a": {"get": {}},
+        "/accented": {"get": {"responses": {"200": {"content": {"text/é\n": {}}}}}},
+        "/tenanted": {"get": {"security": [{"each": []}]}},
+    });
+    let flows =
+        json!({"clientCredentials": {"tokenUrl": "https://{tenant}.example/token", "scopes": {}}});
+    let components = json!({"securitySchemes": {"each": {"type": "oauth2", "flows": flows}}});
+    site.write("api.json", json!({"openapi": "3.0.0", "paths": paths, "components": components}));
+    assert_eq!(each(&import_with(&site, &[]).json()["converted"], "path"), json!(["/fine"]));
+    site.run(&["check", "DIR"]).json();
 }

@@ -17,6 +17,22 @@ struct Shape<'s> {
 }
 
 impl Schema {
+    /// The keyword of a list whose items a query may also give with commas between them.
+    pub const COMMA_SEPARATED: &str = "x-comma-separated";
+
+    /// A query as it was sent, with each such list as repeats of its name. An encoded comma stays in its item.
+    pub fn repeat_listed_names(&self, query: &str) -> String {
+        let is_a_list = |name: &str| {
+            self.document["properties"][name][Self::COMMA_SEPARATED] == true
+                && Shape::of(&self.document, [&*self.document]).field(name).allows("array")
+        };
+        let repeat = |pair: &str| match pair.split_once('=').filter(|(name, _)| is_a_list(name)) {
+            Some((name, _)) => pair.replace(',', &format!("&{name}=")),
+            None => pair.to_owned(),
+        };
+        Vec::from_iter(query.split('&').map(repeat)).join("&")
+    }
+
     /// The value of a path's parameter. A list has commas between its items.
     pub fn typed(&self, field: &str, text: &str) -> Value {
         Shape::of(&self.document, [&*self.document]).field(field).read(&[text], true)
@@ -162,6 +178,13 @@ mod tests {
                 Vec::from_iter(pairs.map(|(name, text)| (name.to_owned(), text.to_owned())));
             assert_eq!(Value::from(schema.typed_query(&pairs)), fields, "{query}");
         }
+        let listing = Schema::new(
+            json!({"properties": {"show": {"type": "array", Schema::COMMA_SEPARATED: true}}}),
+        );
+        assert_eq!(
+            listing.unwrap().repeat_listed_names("show=a,b%2Cc&tags=d,e"),
+            "show=a&show=b%2Cc&tags=d,e"
+        );
         assert_eq!(schema.typed("tags", "a,b"), json!(["a", "b"]));
     }
 }

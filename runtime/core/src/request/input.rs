@@ -183,8 +183,8 @@ impl InputReader<'_, '_> {
         {
             fields.remove("context");
         }
-        let query =
-            query_pairs(self.granted.incoming.request.query()).collect::<Result<Vec<_>, _>>()?;
+        let query = schema.repeat_listed_names(self.granted.incoming.request.query());
+        let query = query_pairs(&query).collect::<Result<Vec<_>, _>>()?;
         if !query.is_empty() {
             for (name, value) in schema.typed_query(&query) {
                 fields.entry(name).or_insert(value);

@@ -32,6 +32,13 @@ struct Flat<'a> {
     is_exact: bool,
 }
 
+impl Flat<'_> {
+    /// A schema may require a field that it does not describe.
+    fn lists_its_fields(&self) -> bool {
+        !self.fields.is_empty() && self.required.iter().all(|name| self.fields.contains_key(name))
+    }
+}
+
 impl<'d> Input<'_, 'd> {
     /// `expects_body` is true for POST, PUT and PATCH.
     pub(super) fn add_body<'a>(&mut self, body: &'a Value, expects_body: bool) -> Result<(), String>
@@ -67,7 +74,7 @@ impl<'d> Input<'_, 'd> {
         if kind == Kind::Raw {
             self.placement["body_field"] =
                 self.add_field("body", file_schema(), is_required).into();
-        } else if expects_body && flat.is_exact && !flat.fields.is_empty() && !clashes {
+        } else if expects_body && flat.is_exact && flat.lists_its_fields() && !clashes {
             let (fields, required) = self.convert_fields(&flat, usage, is_file);
             for (name, schema) in fields {
                 if !is_required && !required.is_empty() {

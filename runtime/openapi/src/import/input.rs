@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use agtp_model::Schema;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -88,7 +89,11 @@ impl<'s, 'd> Input<'s, 'd> {
     fn add_parameter(&mut self, place: &str, name: &str, parameter: &Value) -> Result<(), String> {
         let is_required = place == "path" || parameter["required"] == true;
         match place {
-            "path" | "query" | "header" => {}
+            "path" | "query" => {}
+            "header"
+                if name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) => {}
             _ if is_required => {
                 return Err(format!("it needs the {place} parameter {name}, which cannot be sent"));
             }
@@ -106,6 +111,12 @@ impl<'s, 'd> Input<'s, 'd> {
         };
         if let Some(description) = parameter["description"].as_str() {
             schema["description"] = description.into();
+        }
+        if place == "query"
+            && parameter["explode"] == false
+            && parameter["style"].as_str().is_none_or(|style| style == "form")
+        {
+            schema[Schema::COMMA_SEPARATED] = true.into();
         }
         let field = self.add_field(&identifier(name), schema, is_required);
         let mut format = format_in(parameter);

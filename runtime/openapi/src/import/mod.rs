@@ -10,7 +10,7 @@ mod swagger;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use agtp_model::{Invalid, Router, Schema, SharedFiles, Template};
+use agtp_model::{Catalog, Contract, Impact, Invalid, Router, Schema, SharedFiles, Template};
 use serde_json::{Value, json};
 
 pub use self::files::ReadFile;
@@ -218,7 +218,7 @@ impl Importer<'_> {
         stem
     }
 
-    /// Compiles each schema as the host will, so that no endpoint is written that would stop it.
+    /// Checks each schema and handler as the host will, so that no endpoint is written that would stop it.
     fn finish(self) -> Result<Import, Invalid> {
         let Self { mut result, schemas, no_address, .. } = self;
         if let Some(why) = no_address.filter(|_| result.converted.is_empty()) {
@@ -233,7 +233,8 @@ impl Importer<'_> {
                 each.endpoint["output_schema"] = json!({});
                 each.review.push(format!("The output may be anything, since {why}."));
             }
-            let fault = compile(&each.endpoint["input_schema"], false).err();
+            let input = compile(&each.endpoint["input_schema"], false);
+            let fault = input.and_then(|input| check_handler(&each.endpoint, input)).err();
             let left_out = fault
                 .as_ref()
                 .map(|why| LeftOut { operation: each.operation.clone(), why: why.to_string() });
@@ -242,6 +243,18 @@ impl Importer<'_> {
         });
         Ok(result)
     }
+}
+
+fn check_handler(endpoint: &Value, input: Schema) -> Result<(), Invalid> {
+    let schemas = (input, Schema::new(json!({}))?);
+    let mut contract =
+        Contract::new(("QUERY", "/"), "Any.", Impact::Informational, schemas, Catalog::standard())?;
+    contract.errors = serde_json::from_value(endpoint["errors"].clone()).map_err(Invalid::new)?;
+    let mut handler = endpoint["handler"].clone();
+    handler.as_object_mut().map(|fields| fields.remove("type"));
+    let declared: agtp_upstream::Declaration =
+        serde_json::from_value(handler).map_err(Invalid::new)?;
+    declared.faults(&contract).first().map_or(Ok(()), |(_, fault)| Err(Invalid::new(fault)))
 }
 
 fn entries(table: &Value) -> impl Iterator<Item = (&String, &Value)> {

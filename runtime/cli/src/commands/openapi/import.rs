@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::{
     changes::{Change, FileChange},
+    choices::Choices,
     render::Rendered,
 };
 use crate::{output::Output, stop::Stop};
@@ -25,34 +26,19 @@ pub(crate) struct ImportCommand {
     /// The folder for the files, usually a deployment's endpoints/
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Where the API is [default: the document's first server]
-    #[arg(long, value_name = "URL")]
-    base_url: Option<String>,
-    /// Mount the endpoints on this agent [default: the host's own]
-    #[arg(long, value_name = "NAME")]
-    agent: Option<AgentName>,
-    /// Have them need the scope DOMAIN:read or DOMAIN:write [default: from the document's title]
-    #[arg(long, value_name = "DOMAIN")]
-    scope: Option<String>,
-    /// Let any agent of the host call them, with the host's credentials
-    #[arg(long, conflicts_with = "scope")]
-    no_scope: bool,
-    /// Take only the operations with this path, tag, operationId or "GET /path"; * is any text
-    #[arg(long, value_name = "PATTERN")]
-    include: Vec<String>,
-    /// Leave these out
-    #[arg(long, value_name = "PATTERN")]
-    exclude: Vec<String>,
-    /// Send this in place of the document's credentials, as in 'Authorization: Bearer ${TOKEN}'
-    #[arg(long, value_name = "HEADER", value_parser = parse_header)]
-    header: Vec<(String, String)>,
-    /// Bring the files of an earlier import up to date. Those that you have edited stay
+    #[command(flatten)]
+    choices: Choices,
+    /// Bring the files of an earlier import up to date. Its flags hold unless you give others, and files that you have edited stay
     #[arg(long)]
     update: bool,
 }
 
 impl ImportCommand {
-    pub(super) fn run(self, output: Output) -> Result<(), Stop> {
+    pub(super) fn run(mut self, output: Output) -> Result<(), Stop> {
+        let remembered = Choices::file_for(&self.file, &self.out);
+        if self.update {
+            self.choices.fill_from(&remembered)?;
+        }
         let (import, scope_domain) = self.convert()?;
         let Import { api_name, .. } = &import;
         let chosen =
@@ -79,12 +65,16 @@ impl ImportCommand {
         let writes = !chosen.is_empty()
             && (self.update || shown.iter().all(|each| each.change == Change::Added));
         if writes {
-            changes.iter().try_for_each(FileChange::apply).map_err(|cause| {
-                let out = self.out.display();
-                Stop::Failed(format!(
-                    "cannot write in {out} ({cause}); check the path and its permissions"
-                ))
-            })?;
+            changes
+                .iter()
+                .try_for_each(FileChange::apply)
+                .and_then(|()| self.choices.save(&remembered))
+                .map_err(|cause| {
+                    let out = self.out.display();
+                    Stop::Failed(format!(
+                        "cannot write in {out} ({cause}); check the path and its permissions"
+                    ))
+                })?;
         }
 
         let scopes =
@@ -133,11 +123,11 @@ impl ImportCommand {
         let at_fault = |cause| Stop::Usage(format!("{}: {cause}", self.file.display()));
         let document = decode(&self.file, &read_text(&self.file)?).map_err(at_fault)?;
         let mut options = Options::default();
-        options.base_url.clone_from(&self.base_url);
-        options.agent = self.agent.as_ref().map(AgentName::to_string);
-        options.scope_domain =
-            (!self.no_scope).then(|| self.scope.clone().unwrap_or_else(|| scope_domain(&document)));
-        options.headers = self.header.iter().cloned().collect();
+        options.base_url.clone_from(&self.choices.base_url);
+        options.agent = self.choices.agent.as_ref().map(AgentName::to_string);
+        options.scope_domain = (!self.choices.no_scope)
+            .then(|| self.choices.scope.clone().unwrap_or_else(|| scope_domain(&document)));
+        options.headers = self.choices.header.iter().cloned().collect();
         options.taken = deployment::builtin_routes();
         let read_beside = |name: &str| {
             let path = self.file.with_file_name(name);
@@ -154,9 +144,10 @@ impl ImportCommand {
                 .chain(import.left_out.iter().map(|each| &each.operation))
         };
         match self
+            .choices
             .include
             .iter()
-            .chain(&self.exclude)
+            .chain(&self.choices.exclude)
             .find(|pattern| !labels().any(|label| label.matches(pattern)))
         {
             Some(pattern) => Err(at_fault(format!(
@@ -169,7 +160,8 @@ impl ImportCommand {
     fn picks(&self, operation: &Label) -> bool {
         let matches =
             |patterns: &[String]| patterns.iter().any(|pattern| operation.matches(pattern));
-        (self.include.is_empty() || matches(&self.include)) && !matches(&self.exclude)
+        (self.choices.include.is_empty() || matches(&self.choices.include))
+            && !matches(&self.choices.exclude)
     }
 }
 
@@ -179,11 +171,6 @@ fn decode(path: &Path, text: &str) -> Result<Value, String> {
     format
         .decode_published(text)
         .map_err(|cause| format!("it is not valid {name} ({:.300}); correct it", cause.to_string()))
-}
-
-fn parse_header(header: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = header.split_once(':').ok_or("write it as NAME: VALUE")?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
 fn variables_of(endpoints: &[&Converted]) -> BTreeSet<String> {

@@ -1,6 +1,7 @@
 //! `agtp-host openapi import` and `export`.
 
 mod changes;
+mod choices;
 mod import;
 mod render;
 
