@@ -100,7 +100,7 @@ async fn take_requests(
             () = replies.closed() => return false,
         }
         let (mut reply, is_last) =
-            match take_request(ingress, source, slot, frames, &replies, hung_up).await {
+            match take_request(ingress, source, slot, frames, &replies, Some(hung_up)).await {
                 RequestRead::Reply { reply, is_last } => (reply, is_last),
                 RequestRead::Unanswered => return true,
                 RequestRead::Nothing => return false,
@@ -131,14 +131,14 @@ pub(crate) enum RequestRead {
     Nothing,
 }
 
-/// `hung_up` is notified if the connection breaks while a stream is being answered.
+/// `hung_up` is notified if the client closes the connection while a stream is being answered.
 pub(crate) async fn take_request(
     ingress: &Arc<Ingress>,
     source: &Source,
     slot: &ConnectionSlot,
     frames: &mut Frames<impl AsyncRead + Unpin>,
     chunks: &mpsc::Sender<Box<Outgoing>>,
-    hung_up: &Notify,
+    hung_up: Option<&Notify>,
 ) -> RequestRead {
     let request = tokio::select! {
         biased;
@@ -150,8 +150,8 @@ pub(crate) async fn take_request(
         Ok(Some((request, _reservation))) => {
             let is_a_stream = request.headers.get(header::ACCEPT_STREAM).is_some();
             let watch_connection = async {
-                frames.broken().await;
-                hung_up.notify_one();
+                frames.closed().await;
+                hung_up.inspect(|hung_up| hung_up.notify_one());
                 std::future::pending().await
             };
             let sealed = tokio::select! {

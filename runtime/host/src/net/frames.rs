@@ -45,11 +45,11 @@ impl<R: AsyncRead + Unpin> Frames<R> {
                 .await
     }
 
-    /// Waits until the connection has broken. A client that has only closed its own half may still be
-    /// reading, and one that has sent its next request is not watched any further.
-    pub(crate) async fn broken(&mut self) {
+    /// Waits until the client has closed the connection. One that has sent its next request is not watched
+    /// any further.
+    pub(crate) async fn closed(&mut self) {
         self.buffer.reserve(READ_BYTES_MIN);
-        if self.stream.read_buf(&mut self.buffer).await.is_ok() {
+        if self.stream.read_buf(&mut self.buffer).await.is_ok_and(|read| read > 0) {
             std::future::pending().await
         }
     }

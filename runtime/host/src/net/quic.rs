@@ -119,6 +119,7 @@ async fn answer(
     (mut send, receive): (SendStream, RecvStream),
 ) {
     let (replies, waiting) = mpsc::channel(CHUNKS_WAITING_MAX);
+    // Each request ends its own stream, so a client that has left is noticed only by a write.
     let hung_up = &Notify::new();
     let take = async move {
         match take_request(
@@ -127,7 +128,7 @@ async fn answer(
             slot,
             &mut Frames::new(receive, ingress),
             &replies,
-            hung_up,
+            None,
         )
         .await
         {
