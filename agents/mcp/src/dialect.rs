@@ -42,15 +42,13 @@ fn modernize_keywords(fields: &mut Map<String, Value>, root: &Value) {
     fields.retain(|keyword, value| match keyword.as_str() {
         "required" | "examples" => value.is_array(),
         "description" | "title" => value.is_string(),
+        // Generators name the nearest format, and their servers take more than its standard does.
+        "format" => false,
         "type" => value != "any",
         // The server checks its own arguments too, so the tool is still served.
         "pattern" => Schema::new(json!({"pattern": value})).is_ok(),
         _ => true,
     });
-    // zod names the nearest format beside its own pattern, which may allow more.
-    if fields.contains_key("pattern") {
-        fields.remove("format");
-    }
     if fields.remove("nullable").is_some_and(|nullable| nullable == true) {
         if let Some(kind @ Value::String(_)) =
             fields.get_mut("type").filter(|kind| **kind != "null")

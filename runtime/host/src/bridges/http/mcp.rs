@@ -23,7 +23,7 @@ use tokio::sync::SetOnce;
 
 use super::{Answer, reply, request::HttpRequest};
 use crate::bridges::mcp::{
-    BridgedRequest, KnownTools, ListWatch, RequestSender, Tools, known_tools,
+    BridgedRequest, KnownTools, ListWatch, RequestSender, Tools, known_tools, mend_message,
 };
 
 const SESSION_ID: &str = "mcp-session-id";
@@ -144,9 +144,7 @@ fn call_key(http: &HttpRequest, id: &Value) -> Option<Digest> {
 /// it with their reservation.
 async fn read_message(http: &HttpRequest) -> Result<(Bytes, Option<Value>, Reservation), Failure> {
     if http.body.len() <= FREE_BYTES {
-        // The library would round a very large integer, and refuse half a surrogate pair.
-        let mended = json::mend(&String::from_utf8_lossy(&http.body)).into_owned();
-        return Ok((mended.into(), None, Reservation::default()));
+        return Ok((mend_message(&http.body).into(), None, Reservation::default()));
     }
     let ParsedBody { value, reservation } = http.parse_body().await?;
     let mut message = value.map_err(unreadable_body)?;

@@ -2,6 +2,7 @@
 //! client's agent.
 
 mod changes;
+mod message;
 mod progress;
 mod prompts;
 mod runs;
@@ -15,6 +16,7 @@ pub use self::stdio::serve_mcp_on_stdio;
 #[cfg(feature = "http")]
 pub(crate) use self::{
     changes::ListWatch,
+    message::mend_message,
     sender::{BridgedRequest, RequestSender},
     server::{KnownTools, Tools, known_tools},
 };

@@ -11,15 +11,18 @@ use crate::bridges::body_of;
 
 /// Of one server's list.
 const PAGES_MAX: usize = 20;
+const BYTES_MAX: usize = 1024 * 1024;
 
 /// A server that is down, or that answers badly, costs only its own prompts.
 pub(super) async fn list(sender: &impl RequestSender, endpoint: &Listed) -> Vec<Value> {
     let agent = endpoint.name.split("__").next().unwrap_or_default();
     let mut prompts = Vec::new();
     let mut asked = Value::Null;
+    let mut bytes = 0;
     for _ in 0..PAGES_MAX {
-        let response = sender.send(BridgedRequest::new("QUERY", &endpoint.path, asked)).await;
-        let page = response.and_then(|response| body_of(&response)).unwrap_or_default();
+        let response =
+            sender.send(BridgedRequest::new("QUERY", &endpoint.path, asked.clone())).await;
+        let page = response.iter().find_map(|response| body_of(response).ok()).unwrap_or_default();
         for prompt in page["prompts"].as_array().into_iter().flatten() {
             if let Some(name) = prompt["name"].as_str() {
                 let mut prompt = prompt.clone();
@@ -27,7 +30,10 @@ pub(super) async fn list(sender: &impl RequestSender, endpoint: &Listed) -> Vec<
                 prompts.push(prompt);
             }
         }
-        let Some(cursor) = page["nextCursor"].as_str() else { break };
+        bytes += response.map_or(0, |response| response.body.len());
+        let next =
+            page["nextCursor"].as_str().filter(|next| !next.is_empty() && asked["cursor"] != *next);
+        let Some(cursor) = next.filter(|_| bytes < BYTES_MAX) else { break };
         asked = json!({"cursor": cursor});
     }
     prompts

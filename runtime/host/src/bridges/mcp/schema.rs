@@ -1,5 +1,7 @@
 //! Schemas in the form that strict clients take. One that such a client refuses costs it the whole list.
 
+use std::collections::BTreeMap;
+
 use agtp_model::visit_schemas;
 use serde_json::{Map, Value, json};
 
@@ -26,15 +28,21 @@ pub(super) fn for_input(schema: &Value) -> Value {
     if !schema.is_object() {
         schema = json!({});
     }
-    let mut fields = Map::new();
+    let mut choices = BTreeMap::new();
     let has_pointers = |keyword: &str| schema.to_string().contains(&format!("\"#/{keyword}/"));
     for keyword in Vec::from_iter(ALTERNATIVES.into_iter().filter(|each| !has_pointers(each))) {
         let parts = schema.as_object_mut().and_then(|all| all.remove(keyword)).unwrap_or_default();
         for part in parts.as_array().into_iter().flatten() {
             let target = part["$ref"].as_str().and_then(|to| schema.pointer(to.strip_prefix('#')?));
-            add_fields(&mut fields, target.unwrap_or(part));
+            add_fields(&mut choices, target.unwrap_or(part));
         }
     }
+    let any_of =
+        |(name, schemas): (String, BTreeMap<_, _>)| match Vec::from_iter(schemas.into_values()) {
+            several if several.len() > 1 => (name, Value::from_iter([("anyOf", several)])),
+            mut one => (name, one.pop().unwrap_or(json!({}))),
+        };
+    let mut fields = Map::from_iter(choices.into_iter().map(any_of));
     fields.extend(schema["properties"].as_object().cloned().unwrap_or_default());
     schema["properties"] = fields.into();
     schema["type"] = "object".into();
@@ -62,15 +70,13 @@ pub(super) fn for_output(schema: &Value) -> Value {
     schema
 }
 
-fn add_fields(fields: &mut Map<String, Value>, alternative: &Value) {
+/// `choices` has each field's different schemas, by their text.
+fn add_fields(choices: &mut BTreeMap<String, BTreeMap<String, Value>>, alternative: &Value) {
     for (name, schema) in alternative["properties"].as_object().into_iter().flatten() {
-        let known = fields.entry(name).or_insert_with(|| schema.clone());
-        if known != schema {
-            *known = json!({"anyOf": [known.take(), schema]});
-        }
+        choices.entry(name.clone()).or_default().insert(schema.to_string(), schema.clone());
     }
     for name in alternative["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-        fields.entry(name).or_insert_with(|| json!({}));
+        choices.entry(name.to_owned()).or_default();
     }
 }
 
@@ -108,12 +114,12 @@ mod tests {
     #[test]
     fn an_input_is_one_object_whose_parts_are_objects() {
         let by = |kind| json!({"properties": {"by": {"const": kind}, "tags": {"type": "array"}}});
-        let written = json!({"$defs": {"a": by("a")}, "oneOf": [{"$ref": "#/$defs/a"}, by("b"), {"required": ["c"]}], "properties": {"any": true}});
+        let written = json!({"$defs": {"a": by("a")}, "oneOf": [{"$ref": "#/$defs/a"}, by("b"), by("c"), {"required": ["c"]}], "properties": {"any": true}});
         let offered = for_input(&written);
         assert_eq!((&offered["type"], offered.get("oneOf")), (&json!("object"), None));
         assert_eq!(
             offered["properties"],
-            json!({"any": {}, "c": {}, "by": {"anyOf": [{"const": "a"}, {"const": "b"}]}, "tags": {"type": "array", "items": {}}})
+            json!({"any": {}, "c": {}, "by": {"anyOf": [{"const": "a"}, {"const": "b"}, {"const": "c"}]}, "tags": {"type": "array", "items": {}}})
         );
     }
 

@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use agtp_client::{Call, Client};
 use agtp_core::{error::Error, failures::invalid};
-use agtp_model::{Failure, SideEffects, json::mend};
+use agtp_model::{Failure, SideEffects};
 use agtp_wire::Response;
 use rmcp::{Peer, RoleServer, ServiceExt, model::ProtocolVersion};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 
 use super::{
     changes::ListWatch,
+    message::mend_message,
     sender::{BridgedRequest, RequestSender},
     server::{Tools, known_tools},
 };
@@ -45,7 +46,6 @@ pub async fn serve_mcp_on_stdio(
     }
 }
 
-/// The MCP library would round a very large integer, and drop a message that has half a surrogate pair.
 async fn mend_input(mut mended: DuplexStream) -> std::io::Result<()> {
     let mut input = BufReader::new(tokio::io::stdin());
     loop {
@@ -53,7 +53,7 @@ async fn mend_input(mut mended: DuplexStream) -> std::io::Result<()> {
         if (&mut input).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await? == 0 {
             return Ok(());
         }
-        mended.write_all(mend(&String::from_utf8_lossy(&line)).as_bytes()).await?;
+        mended.write_all(&mend_message(&line)).await?;
     }
 }
 

@@ -81,6 +81,7 @@ impl Listed {
         let has_succeeded = is_success(response.status);
         let [audit_id, record] = [header::AUDIT_ID, header::ATTRIBUTION_RECORD]
             .map(|name| response.headers.get(name).unwrap_or_default());
+        let body_was_a_result = self.is_an_mcp_tool() && body["content"].is_array();
         let (mut content, structured) =
             match body.get_mut("content").filter(|_| self.is_an_mcp_tool()).map(Value::take) {
                 Some(Value::Array(content)) => (
@@ -94,7 +95,7 @@ impl Listed {
         content.push(text(format!("Audit-ID: {audit_id}")));
         let meta = json!({"agtp/status": response.status, "agtp/audit-id": audit_id, "agtp/attribution-record": record});
         let mut result = json!({"content": content, "isError": !has_succeeded, "_meta": meta});
-        if has_succeeded && structured.is_object() {
+        if (has_succeeded || body_was_a_result) && structured.is_object() {
             result["structuredContent"] = structured;
         }
         result
