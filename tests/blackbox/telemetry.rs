@@ -264,6 +264,7 @@ async fn metrics_keep_their_names_and_types() {
             "waiting_requests gauge",
             "waiting_requests_max gauge",
             "agent_restarts_total counter",
+            "drifted_outputs_total counter",
             "parked_agents gauge",
             "commit_batches summary",
             "sync_seconds summary",

@@ -23,7 +23,7 @@ async def sew(cx):
     cx.stream("measuring")
     if text_of(cx.input["payload"]["message"]) == "silk":
         await cx.approval("scope_limit", {})
-    size = text_of(await cx.signal("Which size?"))
-    cx.stream("cutting")
+    cx.stream({"question": "Which size?"})
+    size = text_of(await cx.signal("size"))
     colour = text_of(await cx.signal("Which colour?"))
     return f"a {size} {colour} coat"

@@ -51,16 +51,22 @@ pub(super) fn completed(task_id: &str, context: Option<&str>, output: Value) -> 
     json!({"id": task_id, "contextId": context.unwrap_or(task_id), "status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": artifacts})
 }
 
-/// An output that has no `artifacts` is one.
+/// The output's `artifacts`, if each has `parts`. All the rest of the output is one more.
 pub(crate) fn artifacts_of(mut output: Value) -> Vec<Value> {
-    let mut artifacts = match output.get_mut("artifacts") {
-        Some(Value::Array(artifacts)) => std::mem::take(artifacts),
-        _ => {
-            let part =
-                Value::from_iter([(if output.is_string() { "text" } else { "data" }, output)]);
-            vec![Value::from_iter([("parts", vec![part])])]
-        }
-    };
+    let are_artifacts = |all: &Vec<Value>| all.iter().all(|each| each["parts"].is_array());
+    let mut artifacts = Vec::new();
+    let mut has_more = true;
+    if output["artifacts"].as_array().is_some_and(are_artifacts)
+        && let Some(fields) = output.as_object_mut()
+        && let Some(Value::Array(given)) = fields.remove("artifacts")
+    {
+        artifacts = given;
+        has_more = !fields.is_empty();
+    }
+    if has_more {
+        let part = Value::from_iter([(if output.is_string() { "text" } else { "data" }, output)]);
+        artifacts.push(Value::from_iter([("parts", vec![part])]));
+    }
     for (number, artifact) in artifacts.iter_mut().filter_map(Value::as_object_mut).enumerate() {
         artifact.entry("artifactId").or_insert_with(|| format!("artifact-{}", number + 1).into());
     }

@@ -128,10 +128,10 @@ pub(super) async fn send_stored(
     }
 }
 
-/// The number of a run's latest chunk, or 0.
-#[cfg(feature = "a2a")]
-pub(super) fn last_number(rows: &Rows, run: RunKey) -> Result<u32, StoreError> {
-    Ok(rows.keys(CHUNKS.under(run)).last().transpose()?.map_or(0, |(_, number, _)| number))
+/// A run's latest chunk, and its number.
+pub(super) fn last(rows: &Rows, run: RunKey) -> Result<Option<(u32, Value)>, StoreError> {
+    let Some(key) = rows.keys(CHUNKS.under(run)).last().transpose()? else { return Ok(None) };
+    Ok(rows.get(&CHUNKS.key(key))?.map(|chunk| (key.1, chunk)))
 }
 
 /// Removes up to `most` of a run's chunks, and returns how many.

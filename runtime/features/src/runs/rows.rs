@@ -231,6 +231,8 @@ pub(super) struct TaskNote {
     pub(super) changed_at: Timestamp,
     /// How many messages its client has sent it.
     pub(super) messages: u32,
+    /// The number of its latest chunk when the last of those came.
+    pub(super) answered_chunk: u32,
 }
 
 /// One thing that a run waits for.

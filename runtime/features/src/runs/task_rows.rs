@@ -31,8 +31,12 @@ pub(super) fn list_of(owner: &CallerKey, agent: AgentId, context_id: Option<&str
 
 /// Makes a new run a task. The caller saves the summary.
 pub(super) fn begin(tx: &mut Transaction<'_>, run: &mut RunSummary, message: &TaskMessage) {
-    run.task =
-        Some(TaskNote { context_id: message.context_id.clone(), changed_at: tx.now, messages: 0 });
+    run.task = Some(TaskNote {
+        context_id: message.context_id.clone(),
+        changed_at: tx.now,
+        messages: 0,
+        answered_chunk: 0,
+    });
     note_change(tx, run);
     add_message(tx, run, &message.message_id, &message.kept);
 }

@@ -6,7 +6,7 @@ use agtp_wire::signed::StepKind;
 use serde_json::Value;
 
 use crate::runs::{
-    Runs,
+    Runs, chunks,
     rows::{RunKey, RunSummary, Wait},
     signals, status,
     task_rows::{self, MESSAGE_IDS},
@@ -58,6 +58,10 @@ impl Runs {
             Failure::new(409, "no-input-wanted", explanation)
         };
         task_rows::add_message(tx, &mut run, message_id, kept);
+        if let Some(task) = &mut run.task {
+            task.answered_chunk =
+                chunks::last(tx.committed(), RunKey::of(&run.id))?.map_or(0, |(number, _)| number);
+        }
         // Each run on the way down to the one that waits must look again.
         loop {
             let wait = input_wanted(&run).ok_or_else(not_wanted)?.clone();

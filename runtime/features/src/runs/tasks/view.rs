@@ -136,9 +136,16 @@ impl Task {
             history,
             metadata: json!({"agtp/run-status": run.status}),
         };
+        let (last_chunk, chunk) = match run.end {
+            None => chunks::last(rows, key)?.unwrap_or_default(),
+            Some(_) => Default::default(),
+        };
+        let question = Self::question_in(&chunk).filter(|_| last_chunk > note.answered_chunk);
         let said = match (state, &run.end) {
             (_, Some((Err(failure), _))) => Some(json!(failure)),
-            (TaskState::InputRequired, _) => input_wanted(&run).map(|wait| json!(wait.name)),
+            (TaskState::InputRequired, _) => {
+                question.cloned().or_else(|| Some(json!(input_wanted(&run)?.name)))
+            }
             (TaskState::AuthRequired, _) => Some("This task waits for an approval.".into()),
             _ if run.status == RunStatus::Blocked => {
                 Some("This task is blocked until an operator resumes it.".into())
@@ -148,7 +155,7 @@ impl Task {
         task.status.message =
             said.map(|said| task.agent_message(&format!("status-{}", note.messages), said));
         let Some((outcome, audit_id)) = run.end else {
-            task.metadata["agtp/last-chunk"] = chunks::last_number(rows, key)?.into();
+            task.metadata["agtp/last-chunk"] = last_chunk.into();
             return Ok(task);
         };
         task.metadata["agtp/status"] =
@@ -170,6 +177,11 @@ impl Task {
             task.artifacts = artifacts_of(output);
         }
         Ok(task)
+    }
+
+    /// What a chunk asks of the task's client, if it is `{"question": …}`.
+    pub fn question_in(chunk: &Value) -> Option<&Value> {
+        chunk.as_object().filter(|fields| fields.len() == 1)?.get("question")
     }
 
     /// A message from the agent with one part. `name` tells it from the task's others.

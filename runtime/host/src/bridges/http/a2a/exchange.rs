@@ -93,7 +93,6 @@ impl Exchange {
             if task.status.state.has_ended() || is_far_enough(&task) || is_stopping {
                 return Ok(task);
             }
-            self.http.check_token().await?;
             task = self.inspect(&task.id, Some(&task)).await?;
         }
     }
@@ -133,6 +132,7 @@ impl Exchange {
         message: Option<TaskMessage>,
         working: Option<&Task>,
     ) -> Result<Response, Failure> {
+        let has_waited = working.is_some();
         let working = working.filter(|_| self.events.is_some());
         if working.is_some() {
             request.headers.set(header::ACCEPT_STREAM, HeaderValue::escaped("true"));
@@ -146,6 +146,9 @@ impl Exchange {
                     "the host is past a limit, or is stopping; try again later",
                 )
             })?;
+            if has_waited {
+                self.http.check_token().await?;
+            }
             match working.filter(|_| response.is_chunk()) {
                 Some(task) => self.tell_of_chunk(task, &response).await,
                 None => return Ok(response),
@@ -160,8 +163,12 @@ impl Exchange {
         let number =
             chunk.headers.get(header::CONTINUATION_TOKEN).and_then(|token| token.parse().ok());
         self.last_chunk = number.unwrap_or(self.last_chunk);
-        let message =
-            task.agent_message(&format!("chunk-{}", self.last_chunk), read_reply(&chunk.body));
+        let content = read_reply(&chunk.body);
+        // It comes as the message of the status that follows.
+        if Task::question_in(&content).is_some() {
+            return;
+        }
+        let message = task.agent_message(&format!("chunk-{}", self.last_chunk), content);
         let status =
             TaskStatus { state: TaskState::Working, message: Some(message), timestamp: None };
         self.tell_update("statusUpdate", task, json!({"status": status})).await;
