@@ -193,7 +193,15 @@ impl<'d> Schemas<'d> {
                 let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
                 let is_known =
                     |name: &Value| name.as_str().is_some_and(|name| TYPES.contains(&name));
-                (!names.is_empty() && names.iter().all(is_known)).then(|| value.clone())?
+                if names.is_empty() || !names.iter().all(is_known) {
+                    let note = format!(
+                        "The type {:.100} is unknown, and is not enforced.",
+                        value.to_string()
+                    );
+                    self.current.review.insert(note);
+                    return None;
+                }
+                value.clone()
             }
             ("required", Value::Array(names)) if usage != Use::Patch => {
                 let is_present = |name: &&str| !self.is_absent(&schema["properties"][name], usage);
