@@ -2,7 +2,8 @@
 
 use std::{
     io::{BufRead, BufReader},
-    process::Stdio,
+    path::Path,
+    process::{Command, Stdio},
     time::Duration,
 };
 
@@ -37,9 +38,14 @@ struct Collector {
 
 impl Collector {
     fn start(python: &str, site: &Site) -> Self {
+        Self::start_with(python, site, None)
+    }
+
+    fn start_with(python: &str, site: &Site, certificates: Option<&Path>) -> Self {
         let file = site.path("spans.jsonl");
+        let mut command = outsider(python, "collector.py");
         let mut process =
-            outsider(python, "collector.py").arg(&file).stdout(Stdio::piped()).spawn().unwrap();
+            command.arg(&file).args(certificates).stdout(Stdio::piped()).spawn().unwrap();
         let port = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self {
             _process: Running { process, address: String::new(), others: Vec::new() },
@@ -152,6 +158,77 @@ async fn one_trace_follows_a_request_wherever_its_work_is_done() {
     assert_eq!(below(&turn["id"], "/later")["agtp.reminder"], "later");
     let step = below(&below(&turn["id"], "/trip")["id"], "/rooms");
     assert!(backend.requests.lock().unwrap()[0].contains(&as_parent(&step)));
+}
+
+/// Writes `ca`, and `collector` and `client` below it, each as a `.crt` and a `.key`.
+fn issue_certificates(folder: &Path) {
+    let script = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
+        $new -subj /CN=ca -keyout ca.key -out ca.crt
+        for name in collector client; do
+          $new -subj /CN=$name -keyout $name.key -out $name.crt -CA ca.crt -CAkey ca.key \\
+            -addext basicConstraints=CA:false -addext subjectAltName=IP:127.0.0.1
+        done";
+    let ran = Ran::of(Command::new("sh").args(["-ec", script]).current_dir(folder));
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+}
+
+#[tokio::test]
+async fn spans_reach_a_collector_with_a_private_ca_that_asks_for_a_certificate() {
+    let Some(python) = python_with("opentelemetry.proto").filter(|_| has("openssl", "version"))
+    else {
+        return;
+    };
+    let site = cast(Site::new(""));
+    issue_certificates(site.dir());
+    let collector = Collector::start_with(&python, &site, Some(site.dir()));
+    let as_windows_saves_it =
+        std::fs::read_to_string(site.path("ca.crt")).unwrap().replace('\n', "\r\n");
+    site.write("Roots.pem", format!("\u{feff}{as_windows_saves_it}"));
+    let [roots, certificate, key] =
+        ["Roots.pem", "client.crt", "client.key"].map(|name| site.path(name).display().to_string());
+    let url = format!("https://127.0.0.1:{}", collector.port);
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", url.as_str()),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", "for-other-signals.pem"),
+        ("OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE", &roots),
+        ("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", &certificate),
+        ("OTEL_EXPORTER_OTLP_CLIENT_KEY", &key),
+    ];
+    let stage = exporting(site, &collector.port, &variables);
+    let parent = format!("00-{TRACE}-{PARENT}-01");
+    stage
+        .call_with("reader", ("traceparent", &parent), ("QUERY", ECHOES), json!({"text": "a"}))
+        .await
+        .ok();
+    until(async || !collector.spans().is_empty()).await;
+}
+
+#[test]
+fn a_wrong_certificate_variable_is_named_before_the_host_starts() {
+    let site = Site::new("");
+    let (certificate, key) = ("keys/tls.crt", "keys/tls.key");
+    let cases: [(&[(&str, &str)], &str); 6] = [
+        (&[("CERTIFICATE", "gone.pem")], "OTLP_CERTIFICATE: gone.pem: there is no such file"),
+        (&[("TRACES_CERTIFICATE", key)], "OTLP_TRACES_CERTIFICATE: it has no PEM certificate"),
+        (&[("CLIENT_CERTIFICATE", certificate)], "set OTEL_EXPORTER_OTLP_CLIENT_KEY too"),
+        (&[("CLIENT_KEY", key)], "set OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE too"),
+        (&[("CLIENT_CERTIFICATE", certificate), ("CLIENT_KEY", certificate)], "name a PEM key"),
+        (&[("CLIENT_CERTIFICATE", certificate), ("CLIENT_KEY", "keys/signing.key")], "KeyMismatch"),
+    ];
+    // A host that starts after all must not hang the test.
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    for (variables, expected) in cases {
+        let mut command = site.command(&["serve", "DIR", "--listen", &address]);
+        command
+            .current_dir(site.dir())
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("https://{address}"));
+        command.envs(
+            variables.iter().map(|(name, file)| (format!("OTEL_EXPORTER_OTLP_{name}"), file)),
+        );
+        let ran = Ran::of(&mut command);
+        assert!(ran.code == Some(2) && ran.stderr.contains(expected), "{expected}: {ran:?}");
+    }
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 """An OTLP/HTTP receiver on loopback, which decodes with OpenTelemetry's own message types.
 
-It prints its port, and appends each span to a file as a line of JSON.
+It prints its port, and appends each span to a file as a line of JSON. Given a folder as
+well, it speaks TLS with the files there, and asks for a client's certificate.
 """
 
 import json
+import ssl
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -39,5 +41,10 @@ class Receiver(BaseHTTPRequestHandler):
 
 
 server = HTTPServer(("127.0.0.1", 0), Receiver)
+for folder in sys.argv[2:]:
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=f"{folder}/ca.crt")
+    tls.load_cert_chain(f"{folder}/collector.crt", f"{folder}/collector.key")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
 print(server.server_port, flush=True)
 server.serve_forever()

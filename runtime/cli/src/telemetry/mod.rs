@@ -1,11 +1,10 @@
 //! A host's log on standard error, and its spans over OTLP. Neither can hold a request up.
 
-use std::env;
+mod otlp;
 
 use clap::ValueEnum;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::SpanExporter;
-use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::{Level, level_filters::LevelFilter};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
@@ -74,7 +73,7 @@ impl Telemetry {
         let log = log.with_filter(
             Targets::new().with_default(level.min(LevelFilter::DEBUG)).with_targets(theirs),
         );
-        let spans = is_exporting().then(exporter).transpose()?;
+        let spans = otlp::is_exporting().then(otlp::exporter).transpose()?;
         let export = spans.as_ref().map(|spans| {
             let layer = tracing_opentelemetry::layer().with_tracer(spans.tracer("agtp-host"));
             let layer = layer
@@ -98,42 +97,4 @@ impl Drop for Telemetry {
         // A collector that is down has been logged already.
         let _ = self.spans.as_ref().map(|spans| spans.shutdown_with_timeout(LAST_EXPORT));
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
-}
-
-fn is_exporting() -> bool {
-    let has_endpoint = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-        .or(variable("OTEL_EXPORTER_OTLP_ENDPOINT"))
-        .is_some();
-    let is_chosen = variable("OTEL_TRACES_EXPORTER")
-        .map_or(has_endpoint, |names| names.split(',').any(|name| name.trim() == "otlp"));
-    is_chosen && variable("OTEL_SDK_DISABLED").is_none_or(|disabled| disabled != "true")
-}
-
-/// The SDK reads the other `OTEL_` variables itself. It sends from a thread of its own, and drops
-/// spans when its queue is full.
-fn exporter() -> Result<SdkTracerProvider, Stop> {
-    let protocol =
-        variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL").or(variable("OTEL_EXPORTER_OTLP_PROTOCOL"));
-    if protocol.is_some_and(|protocol| protocol != "http/protobuf") {
-        return Err(Stop::Usage("spans are sent only as http/protobuf; set OTEL_EXPORTER_OTLP_PROTOCOL to that, with the collector's port 4318".to_owned()));
-    }
-    let exporter = SpanExporter::builder().with_http().build();
-    let exporter = exporter.map_err(|cause| {
-        Stop::Usage(format!("spans cannot be exported ({cause}); check the OTEL_ variables"))
-    })?;
-    let is_named = variable("OTEL_SERVICE_NAME").is_some()
-        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
-    let resource = if is_named {
-        Resource::builder()
-    } else {
-        Resource::builder().with_service_name("agtp-host")
-    };
-    Ok(SdkTracerProvider::builder()
-        .with_resource(resource.build())
-        .with_batch_exporter(exporter)
-        .build())
 }
