@@ -58,6 +58,7 @@ mod openapi;
 mod openssl;
 mod pages;
 mod peers;
+mod pid_1;
 mod purchases;
 mod python;
 mod quotas;

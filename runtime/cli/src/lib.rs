@@ -6,6 +6,7 @@
 mod commands;
 mod connect;
 mod output;
+mod reaper;
 mod stop;
 mod telemetry;
 
@@ -26,7 +27,7 @@ pub use agtp_server::{KillMoment, TestCaller, TestHost, TestHostBuilder};
 pub use agtp_wire::signed::Record;
 use clap::Parser;
 
-use crate::{commands::Command, output::Output};
+use crate::{commands::Command, output::Output, stop::Stop};
 
 /// Hosts AI agents over the Agent Transfer Protocol, with a signed receipt for every response.
 #[derive(Parser)]
@@ -67,6 +68,14 @@ impl Cli {
     pub fn run(self) -> ExitCode {
         let Arguments { json, command } = Arguments::parse();
         let output = Output::new(json);
+        if matches!(command, Command::Serve(_) | Command::Dev(_)) && reaper::inherits_orphans() {
+            return reaper::run_above_the_host().unwrap_or_else(|cause| {
+                let advice =
+                    "start the container with an init process, as `docker run --init` does";
+                Stop::Failed(format!("the host cannot run as PID 1 ({cause}); {advice}"))
+                    .report(output)
+            });
+        }
         command
             .run(self.library, output)
             .map_or_else(|stop| stop.report(output), |()| ExitCode::SUCCESS)
