@@ -50,6 +50,7 @@ mod log;
 mod manifest;
 mod method_policy;
 mod modules;
+mod monitoring;
 mod negotiation;
 mod notifications;
 mod oauth;
