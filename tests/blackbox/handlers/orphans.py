@@ -3,8 +3,12 @@ import subprocess
 
 
 def leave(cx):
-    """Returns the id of a process whose parent has ended."""
-    return int(subprocess.check_output("true & echo $!", shell=True))
+    """Returns the id of a process that ends after its parent, when its input is closed."""
+    script = "exec 3<&0; cat <&3 & echo $!"
+    pipe = subprocess.PIPE
+    with subprocess.Popen(script, shell=True, stdin=pipe, stdout=pipe) as parent:
+        parent.wait()
+        return int(parent.stdout.readline())
 
 
 def exists(cx):
