@@ -20,7 +20,7 @@ async fn names(stage: &Stage, caller: &str) -> Vec<String> {
 #[tokio::test]
 async fn racing_calls_make_one_agent_which_serves_only_the_first_caller() {
     let site = cast(Site::new(TEMPLATE));
-    site.agent("rival", &["--scope", "knowledge:write", "--owner", "Example Ltd"]);
+    site.agent("rival", &["--scope", "knowledge:write,knowledge:query", "--owner", "Example Ltd"]);
     let stage = Stage::on(site);
     let callers = ["writer", "rival"].repeat(8);
     let gists = join_all(callers.iter().map(|caller| set(&stage, caller, "chat-1"))).await;
