@@ -41,13 +41,16 @@ impl Secrets {
 impl Launcher {
     /// What to keep out of the log.
     pub fn secrets(&self) -> Secrets {
-        let declared =
-            self.env.iter().filter(|(name, _)| !name.ends_with("PATH") && *name != "HOME");
+        let is_secret =
+            |name: &str| self.budget().is_some() || (!name.ends_with("PATH") && name != "HOME");
+        let declared = self.env.iter().filter(|(name, _)| is_secret(name));
         let proxies = env::vars_os().filter(|(name, _)| is_a_proxy(&name.to_string_lossy()));
         let with_passwords =
             proxies.filter_map(|(_, url)| url.into_string().ok()).filter(|url| url.contains('@'));
         let all = declared.map(|(_, value)| value.clone()).chain(with_passwords);
-        Secrets(all.filter(|value| value.len() >= SECRET_BYTES_MIN).collect())
+        // What a child prints is masked line by line.
+        let lines = all.flat_map(|value| Vec::from_iter(value.lines().map(String::from)));
+        Secrets(lines.filter(|line| line.len() >= SECRET_BYTES_MIN).collect())
     }
 
     /// Gives it one more variable, of the host's own making.
@@ -67,7 +70,8 @@ impl Launcher {
         let hosts =
             env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
         let mut all = BTreeMap::from_iter(hosts.filter(|(name, _)| is_inherited(name)));
-        all.extend(python_user_base().map(|base| ("PYTHONUSERBASE".to_owned(), base.into())));
+        let user_base = python_user_base().filter(|_| self.budget().is_none());
+        all.extend(user_base.map(|base| ("PYTHONUSERBASE".to_owned(), base.into())));
         let stated = self.env.iter().chain(&self.added_env);
         all.extend(stated.map(|(name, value)| (name.clone(), value.into())));
         for (name, own) in [("HOME", &scratch.home), ("TMPDIR", &scratch.temporary)] {
@@ -91,18 +95,43 @@ impl Launcher {
 pub(crate) fn declared(table: &Value) -> Result<BTreeMap<String, String>, String> {
     let variables = agtp_model::fill_table("env", table, |name| env::var(name).ok())
         .map_err(|cause| cause.to_string())?;
-    // The shell that starts a child would drop any other name.
-    let is_fit = |name: &str| {
-        name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-    };
-    match variables.keys().find(|name| !is_fit(name)) {
-        Some(name) => Err(format!(
-            "{} is not a variable's name; use letters, digits and _",
-            agtp_model::quote(name)
-        )),
-        None => Ok(variables),
+    variables.keys().try_for_each(|name| check_spelling(name)).map(|()| variables)
+}
+
+/// The shell that starts a child would drop any other name.
+fn check_spelling(name: &str) -> Result<(), String> {
+    let is_fit = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    is_fit.then_some(()).ok_or_else(|| {
+        format!("{} is not a variable's name; use letters, digits and _", agtp_model::quote(name))
+    })
+}
+
+/// Refuses a name that a tenant may not give to a variable. Some decide what its workers are granted,
+/// and others would run its code in the shell that starts them, before they are under their limits.
+pub fn check_variable_name(name: &str) -> Result<(), String> {
+    const TAKEN: [&str; 11] = [
+        "ENV",
+        "HOME",
+        "IFS",
+        "LANG",
+        "LANGUAGE",
+        "LOCPATH",
+        "NLSPATH",
+        "PATH",
+        "PS4",
+        "SHELLOPTS",
+        "TMPDIR",
+    ];
+    const TAKEN_PREFIXES: [&str; 8] =
+        ["BASH", "GCONV_", "GLIBC_", "LC_", "LD_", "MALLOC_", "PYENV_", "PYTHON"];
+    check_spelling(name)?;
+    if TAKEN.iter().chain(&CERTIFICATE_PATHS).any(|taken| *taken == name)
+        || TAKEN_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    {
+        return Err(format!("{name} decides how workers are started; choose another name"));
     }
+    Ok(())
 }
 
 /// Where `pip install --user` has put packages, if it has. Python would look in the child's new home.

@@ -90,14 +90,21 @@ impl<'a> Grants<'a> {
 
         let variable = |name: &str| environment.get(name).cloned().unwrap_or_default();
         let certificates = CERTIFICATE_PATHS.map(variable);
-        let needed = installation::needed_by(&child.program, &variable("PATH"))
-            .into_iter()
-            .chain(installation::named_by(&child.args, folder))
-            .chain(installation::project_files(folder))
-            .chain(child.code.clone())
-            .chain(python_user_base().iter().flat_map(|base| installation::packages_of(base)))
-            .chain(certificates.iter().flat_map(std::env::split_paths))
-            .collect::<BTreeSet<_>>();
+        let mut needed =
+            BTreeSet::from_iter(installation::needed_by(&child.program, &variable("PATH")));
+        needed.extend(certificates.iter().flat_map(std::env::split_paths));
+        if let Some(own) = child.sandbox.compartment() {
+            // The host has made these below a protected folder, and no child can put a link there.
+            grants.readable.extend(own.read.iter().chain([&own.folder]).cloned());
+            grants.writable.extend(own.is_installer.then(|| own.folder.clone()));
+            // pyenv chooses its interpreter by the nearest of these.
+            needed.extend(folder.ancestors().map(|above| above.join(".python-version")));
+        } else {
+            needed.extend(installation::named_by(&child.args, folder));
+            needed.extend(installation::project_files(folder).chain(child.code.clone()));
+            needed
+                .extend(python_user_base().iter().flat_map(|base| installation::packages_of(base)));
+        }
         for path in needed.iter().filter(|path| path.is_absolute()) {
             let resolved = grants.resolve(path).filter(|path| !is_too_broad(path));
             grants.readable.extend(resolved);

@@ -1,9 +1,11 @@
 //! Starts the host's child processes so that they cannot reach its keys, store or environment.
 //! docs/sandbox.md says what a child may do.
 
+mod compartment;
 mod environment;
 mod grants;
 mod installation;
+mod monitor;
 mod restrict;
 mod scratch;
 mod spawn;
@@ -12,10 +14,13 @@ mod system_calls;
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use agtp_model::quote;
-pub use environment::Secrets;
+pub use compartment::Compartment;
+pub use environment::{Secrets, check_variable_name};
+pub use monitor::{ProcessBudget, ProcessUsage, is_larger_than};
 pub use restrict::is_confined;
 pub use scratch::{SCRATCH_FOLDER, clear_temporary_files};
 use serde::Deserialize;
@@ -40,6 +45,7 @@ pub struct Sandbox {
     folder: PathBuf,
     /// What no setting can grant, with every link resolved.
     protected: Vec<PathBuf>,
+    compartment: Option<Arc<Compartment>>,
 }
 
 /// A child as the operator has described it.
@@ -80,6 +86,18 @@ pub struct Launcher {
 /// The setting to blame, and what is wrong with it.
 pub type Fault = (&'static str, String);
 
+impl Launcher {
+    /// The program that it starts.
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    /// Present if it is a tenant's.
+    pub fn budget(&self) -> Option<&Arc<ProcessBudget>> {
+        self.sandbox.compartment().map(|own| &own.budget)
+    }
+}
+
 impl Sandbox {
     /// `folder` is the deployment's, as a whole path. `protected` are the files and folders that hold
     /// its keys, store and settings. They need not exist yet.
@@ -92,34 +110,42 @@ impl Sandbox {
         };
         let mut protected = Vec::from_iter(protected.filter_map(resolve));
         protected.sort();
-        Self { mode, folder, protected }
+        Self { mode, folder, protected, compartment: None }
     }
 
-    /// The deployment's folder, in which children run.
+    /// The folder in which children run: the deployment's, or a compartment's.
     pub fn folder(&self) -> &Path {
-        &self.folder
+        self.compartment().map_or(&self.folder, |own| &own.folder)
+    }
+
+    /// The program that a name on the host's `PATH`, or a path from the deployment, stands for.
+    pub fn find_program(&self, command: &Path) -> Option<PathBuf> {
+        installation::find_program(command, &self.folder)
     }
 
     /// Checks that such a child can be started.
     pub fn prepare(&self, child: ChildSettings<'_>) -> Result<Launcher, Fault> {
-        let program = installation::find_program(child.command, &self.folder).ok_or_else(|| {
+        let program = self.find_program(child.command).ok_or_else(|| {
             let command = child.command.to_string_lossy();
             ("command", format!("there is no program {}", quote(&command)))
         })?;
         if self.mode == Mode::Landlock {
-            restrict::check_kernel(child.identity).map_err(|cause| ("sandbox", cause))?;
+            restrict::check_kernel(child.identity, self.compartment.is_some())
+                .map_err(|cause| ("sandbox", cause.to_owned()))?;
         }
         let paths = |key, texts: &[String]| {
             let checked = texts.iter().map(|text| self.check_path(text));
             checked.collect::<Result<Vec<_>, _>>().map_err(|cause| (key, format!("{key}: {cause}")))
         };
+        let mut env = environment::declared(child.env).map_err(|cause| ("env", cause))?;
+        env.extend(self.compartment().into_iter().flat_map(|own| own.secrets.clone()));
         Ok(Launcher {
             sandbox: self.clone(),
             name: child.name.to_owned(),
             program,
             args: child.args.to_vec(),
             code: child.code,
-            env: environment::declared(child.env).map_err(|cause| ("env", cause))?,
+            env,
             added_env: BTreeMap::new(),
             read: paths("read", child.read)?,
             write: paths("write", child.write)?,

@@ -20,11 +20,14 @@ use crate::{
 /// The newest rights that are withheld, where the kernel has them.
 const NEWEST: ABI = ABI::V9;
 
-pub(crate) fn check_kernel(identity: Option<(u32, u32)>) -> Result<(), String> {
-    ruleset(identity).map(drop).map_err(|_| {
-        "this kernel cannot confine a child process, which takes Landlock and Linux 6.12, or 5.19 for a child with a uid and gid of its own; \
-         upgrade it, or let children read the host's keys with [sandbox] mode = \"off\""
-            .to_owned()
+pub(crate) fn check_kernel(
+    identity: Option<(u32, u32)>,
+    is_a_tenants: bool,
+) -> Result<(), &'static str> {
+    ruleset(identity).map(drop).map_err(|_| match is_a_tenants {
+        true => "this kernel cannot keep tenants' code apart, which takes Landlock and Linux 6.12; the operator must upgrade it",
+        false => "this kernel cannot confine a child process, which takes Landlock and Linux 6.12, or 5.19 for a child with a uid and gid of its own; \
+         upgrade it, or let children read the host's keys with [sandbox] mode = \"off\"",
     })
 }
 

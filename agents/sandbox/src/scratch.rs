@@ -29,7 +29,10 @@ impl Scratch {
             Some((user, _)) => format!("{}.{user}", child.name),
             None => child.name.clone(),
         };
-        let all = child.sandbox.folder.join(SCRATCH_FOLDER);
+        let all = match child.budget() {
+            Some(budget) => budget.scratch.clone(),
+            None => child.sandbox.folder.join(SCRATCH_FOLDER),
+        };
         let own = all.join(name);
         let scratch = Self { home: own.join("home"), temporary: own.join(TEMPORARY) };
         let make = || {

@@ -12,7 +12,7 @@ use tokio::{
     runtime::Handle,
 };
 
-use crate::{Launcher, Mode, grants::Grants, restrict, scratch::Scratch};
+use crate::{Launcher, Mode, grants::Grants, restrict, scratch::Scratch, system_calls};
 
 /// While that thread lives, it is in the child's sandbox, and the child could trace or signal the host
 /// through it. So a shell waits for one line of input, and only then becomes the child.
@@ -44,7 +44,9 @@ impl Launcher {
         let child = tokio::task::spawn_blocking(on_a_new_thread).await??;
         if self.sandbox.mode == Mode::Landlock {
             let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-            restrict::mark(pid.ok_or(io::ErrorKind::NotFound)?, self.identity)?;
+            let pid = pid.ok_or(io::ErrorKind::NotFound)?;
+            restrict::mark(pid, self.identity)?;
+            self.budget().map_or(Ok(()), |budget| budget.adopt(pid))?;
         }
         input.write_all(b"\n")?;
         Ok(child)
@@ -56,10 +58,13 @@ impl Launcher {
         if self.sandbox.mode == Mode::Landlock {
             restrict::confine(&Grants::of(self, &scratch, &environment), self.identity)?;
         }
+        if let Some(compartment) = self.sandbox.compartment() {
+            system_calls::restrict_tenant(compartment.is_installer)?;
+        }
         restrict::drop_privileges(self.identity)?;
         let mut command = Command::new("/bin/sh");
         command.args(["-c", WAIT_THEN_RUN, "sh"]).arg(&self.program).args(&self.args);
-        command.env_clear().envs(environment).current_dir(&self.sandbox.folder);
+        command.env_clear().envs(environment).current_dir(self.sandbox.folder());
         command.stdin(streams.stdin).stdout(streams.stdout).stderr(streams.stderr);
         if let Some((user, group)) = self.identity {
             command.uid(user).gid(group);

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
+use rustix::process::Resource;
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule,
@@ -10,32 +11,92 @@ use seccompiler::{
 /// On x86-64, a call can also be made under its number with this bit set.
 const X32: i64 = 0x4000_0000;
 
+/// These have one number on every architecture, and libc does not name them on all.
+const SYS_FCHMODAT2: i64 = 452;
+const SYS_SETXATTRAT: i64 = 463;
+
+/// Each call, with the cases in which it is caught. With none, it always is.
+type Calls = Vec<(i64, Vec<SeccompRule>)>;
+
 /// Binds the calling thread and all that it starts.
 pub(crate) fn restrict(allows_unix_sockets: bool) -> io::Result<()> {
-    let program = compile(allows_unix_sockets).map_err(io::Error::other)?;
-    seccompiler::apply_filter(&program).map_err(io::Error::other)
-}
-
-fn compile(allows_unix_sockets: bool) -> Result<BpfProgram, BackendError> {
-    let if_first_argument = |comparison, value| {
-        let condition = SeccompCondition::new(0, SeccompCmpArgLen::Dword, comparison, value)?;
-        Ok::<_, BackendError>(vec![SeccompRule::new(vec![condition])?])
-    };
     // By lowering the host's limits, a child could have the kernel kill it. 0 is the child itself.
-    let mut denied = vec![(libc::SYS_prlimit64, if_first_argument(SeccompCmpOp::Ne, 0)?)];
+    let mut denied = vec![(libc::SYS_prlimit64, when(&[(0, SeccompCmpOp::Ne, 0)])?)];
     if !allows_unix_sockets {
         // The user's D-Bus or Docker would run anything for it, unconfined.
         let unix = libc::AF_UNIX.unsigned_abs().into();
-        denied.push((libc::SYS_socket, if_first_argument(SeccompCmpOp::Eq, unix)?));
+        denied.push((libc::SYS_socket, when(&[(0, SeccompCmpOp::Eq, unix)])?));
         // That would be another way to make a socket.
         denied.push((libc::SYS_io_uring_setup, Vec::new()));
     }
+    apply(denied, libc::EACCES)
+}
+
+/// The same, for what one tenant could do to another, or to the host, as their common user.
+pub(crate) fn restrict_tenant(may_change_modes: bool) -> io::Result<()> {
+    // The monitor knows a tenant's processes by this limit.
+    let tag = Resource::Rss as u64;
+    let mut denied = vec![
+        (libc::SYS_setrlimit, when(&[(0, SeccompCmpOp::Eq, tag)])?),
+        (libc::SYS_prlimit64, when(&[(1, SeccompCmpOp::Eq, tag), (2, SeccompCmpOp::Ne, 0)])?),
+    ];
+    for on_another_process in [
+        libc::SYS_sched_setaffinity,
+        libc::SYS_sched_setattr,
+        libc::SYS_sched_setparam,
+        libc::SYS_sched_setscheduler,
+    ] {
+        denied.push((on_another_process, when(&[(0, SeccompCmpOp::Ne, 0)])?));
+    }
+    // An access list is an attribute, and can take a file's permissions away.
+    let always = [
+        libc::SYS_setpriority,
+        libc::SYS_ioprio_set,
+        libc::SYS_io_uring_setup,
+        libc::SYS_setxattr,
+        libc::SYS_lsetxattr,
+        libc::SYS_fsetxattr,
+        SYS_SETXATTRAT,
+    ];
+    denied.extend(always.map(|call| (call, Vec::new())));
+    apply(denied, libc::EACCES)?;
+    if may_change_modes {
+        return Ok(());
+    }
+    // Landlock does not guard modes. Libraries set them on every copy, so these succeed and do nothing.
+    let ignored = [
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_chmod,
+        libc::SYS_fchmod,
+        libc::SYS_fchmodat,
+        SYS_FCHMODAT2,
+    ];
+    apply(ignored.map(|call| (call, Vec::new())).into(), 0)
+}
+
+/// The case in which each of these arguments, counted from 0, compares so.
+fn when(conditions: &[(u8, SeccompCmpOp, u64)]) -> io::Result<Vec<SeccompRule>> {
+    let condition = |(place, comparison, value): &(u8, SeccompCmpOp, u64)| {
+        // The third argument of prlimit is a pointer, and the others that are compared are 32 bits wide.
+        let width = if *place == 2 { SeccompCmpArgLen::Qword } else { SeccompCmpArgLen::Dword };
+        SeccompCondition::new(*place, width, comparison.clone(), *value)
+    };
+    let rule =
+        conditions.iter().map(condition).collect::<Result<_, _>>().and_then(SeccompRule::new);
+    Ok(vec![rule.map_err(io::Error::other)?])
+}
+
+/// Has the calls return this error, without being made.
+fn apply(calls: Calls, error: i32) -> io::Result<()> {
     let by_number =
-        denied.into_iter().flat_map(|(call, rules)| [(call | X32, rules.clone()), (call, rules)]);
-    let refusal = SeccompAction::Errno(libc::EACCES.unsigned_abs());
-    let architecture = std::env::consts::ARCH.try_into()?;
-    SeccompFilter::new(BTreeMap::from_iter(by_number), SeccompAction::Allow, refusal, architecture)?
-        .try_into()
+        calls.into_iter().flat_map(|(call, rules)| [(call | X32, rules.clone()), (call, rules)]);
+    let compile = || -> Result<BpfProgram, BackendError> {
+        let caught = SeccompAction::Errno(error.unsigned_abs());
+        let architecture = std::env::consts::ARCH.try_into()?;
+        let rules = BTreeMap::from_iter(by_number);
+        SeccompFilter::new(rules, SeccompAction::Allow, caught, architecture)?.try_into()
+    };
+    seccompiler::apply_filter(&compile().map_err(io::Error::other)?).map_err(io::Error::other)
 }
 
 #[cfg(test)]
