@@ -27,6 +27,9 @@ pub trait Port: Send + Sync {
     /// Adds to the operator's log, as this turn's.
     fn log(&self, level: LogLevel, text: &str);
 
+    /// Tells the handler's tenant, if it has one, why a turn has failed. Its caller is not told.
+    fn note_cause(&self, _cause: &str) {}
+
     /// The host's time.
     fn now(&self) -> Timestamp;
 

@@ -43,6 +43,7 @@ pub(crate) async fn run(
     input: Value,
     cx: &Context,
 ) -> Result<Value, Fault> {
+    workers.await_start().await.map_err(Fault::Refused)?;
     let request_id = format!("r{}", REQUESTS.fetch_add(1, Relaxed));
     let request = request(&request_id, &remote, input, cx)?;
     let (to_worker, mut from_worker) =

@@ -7,6 +7,7 @@
 mod attach;
 mod bridge;
 mod frame;
+mod on_demand;
 mod operation;
 mod pool;
 mod run_operation;
@@ -27,7 +28,8 @@ pub use operation::count_operations;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 pub use supervised::{
-    Declaration, Declarations, Interpreter, Language, ModuleFault, NODE_PACKAGE, WorkerSettings,
+    Declaration, Declarations, Interpreter, Language, ModuleFault, NODE_PACKAGE, Packages,
+    WorkerSettings,
 };
 
 use crate::{
@@ -89,6 +91,7 @@ pub struct Workers {
     sources: [OnceLock<Result<Arc<Sources>, Invalid>>; Language::ALL.len()],
     supervisors: [OnceLock<Arc<Supervisor>>; Language::ALL.len()],
     accepting: OnceLock<tokio::task::AbortHandle>,
+    on_demand: OnceLock<on_demand::OnDemand>,
 }
 
 /// Running turns hold the workers, so by now all are idle.
@@ -157,7 +160,8 @@ impl Workers {
         };
         let remotes = Vec::from_iter(unserved().into_iter().map(|(remote, _)| remote));
         let mut reasons = session::Reasons::new();
-        if !remotes.is_empty() && has_handlers {
+        let is_running = self.supervisors[language as usize].get().is_some();
+        if !remotes.is_empty() && has_handlers && !is_running {
             let start = async {
                 Supervisor::start(
                     Arc::clone(&self.pool),
@@ -192,9 +196,12 @@ impl Workers {
                 true => "it answers 503 until a module that has it attaches",
                 false => "correct its name or add it",
             };
-            let fault = format!(
-                "the function {function} is not registered in Rust, and {reason}; {remedy}"
-            );
+            let fault = match interpreter.sandbox.compartment() {
+                Some(_) => format!("the function {function} cannot be found: {reason}; {remedy}"),
+                None => format!(
+                    "the function {function} is not registered in Rust, and {reason}; {remedy}"
+                ),
+            };
             StartError {
                 blame: Some(Blame::Endpoint(file)),
                 fault: Invalid::new(fault),

@@ -149,11 +149,15 @@ impl Session {
     }
 }
 
-/// In place of the handshake. The worker imports its modules, and says what they declare.
-pub(crate) async fn ask_for_declarations(mut framed: Framed) -> io::Result<Value> {
+/// In place of the handshake. The worker imports its modules, and says what they declare. With
+/// `every_file`, a Python worker also checks the syntax of those that nothing imports yet.
+pub(crate) async fn ask_for_declarations(
+    mut framed: Framed,
+    every_file: bool,
+) -> io::Result<Value> {
     in_time(async {
         expect(&mut framed, "hello").await?;
-        framed.send(&json!({"type": "declare"})).await?;
+        framed.send(&json!({"type": "declare", "every_file": every_file})).await?;
         expect(&mut framed, "declarations").await
     })
     .await

@@ -43,10 +43,12 @@ pub(super) async fn run(
         Fault::Refused(failure) => TurnEnd::Failed(failure),
         Fault::Internal(cause) => {
             tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler failed");
+            super::call_of(&cx).port.note_cause(&cause);
             TurnEnd::Failed(Failure::internal())
         }
         Fault::Crashed(cause) | Fault::WorkerLost(cause) => {
             tracing::error!(%agent, endpoint = ?binding, ?cause, "a handler crashed");
+            super::call_of(&cx).port.note_cause(&cause);
             TurnEnd::Crashed
         }
     })

@@ -89,6 +89,8 @@ export function blame<E extends Error>(error: E, operation: object): E {
 export function describe(error: unknown): string {
   const text = error instanceof Error ? `${error.name}: ${error.message}` : `it threw ${String(error)}`;
   const isConfined = (error as Json)?.code === "EACCES";
-  const remedy = isConfined ? " (a worker is confined: grant the path in [node] read or write)" : "";
+  const remedy = isConfined
+    ? " (a worker is confined: use TMPDIR, or grant the path in [node] read or write)"
+    : "";
   return text.slice(0, 2000).toWellFormed() + remedy;
 }

@@ -101,10 +101,12 @@ def find(reference: str) -> tuple[Handler, list[ModuleType]]:
     return getattr(modules[0], name), modules
 
 
-def declarations() -> Frame:
+def declarations(every_file: bool) -> Frame:
     """Imports every module, and returns the endpoints that they declare, and their faults."""
     endpoints: list[Frame] = []
-    errors: list[Frame] = []
+    errors = list(_syntax_errors()) if every_file else []
+    if errors:
+        return {"endpoints": [], "errors": errors}
     try:
         _load_all()
     except BrokenModule as error:
@@ -118,6 +120,14 @@ def declarations() -> Frame:
             detail = str(error) if isinstance(error, TypeError) else describe(error)
             errors.append({**place, "detail": detail})
     return {"endpoints": endpoints, "errors": errors}
+
+
+def _syntax_errors() -> Iterable[Frame]:
+    for file, source in _sources.items():
+        try:
+            compile(source, file, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            yield {"file": file, "line": getattr(error, "lineno", None), "detail": describe(error)}
 
 
 def _find_declared(reference: str) -> Declared:
@@ -156,9 +166,9 @@ def _remedy(error: BaseException) -> str:
     """For what the sandbox may have caused."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, KeyError) and frames and frames[-1].f_globals is vars(os):
-        return " (a worker has only the variables that [python] env declares)"
+        return " (a worker has only the variables of [python] env, or its tenant's secrets)"
     if isinstance(error, PermissionError):
-        return " (a worker is confined: grant the path in [python] read or write)"
+        return " (a worker is confined: use TMPDIR, or grant the path in [python] read or write)"
     return ""
 
 

@@ -55,8 +55,9 @@ def bind(endpoints: list[Frame], errors: list[Frame]) -> dict[str, Bound]:
 def register(channel: Channel) -> dict[str, Bound]:
     module = {"id": "agtp_host", "runtime": "python", "pid": os.getpid()}
     channel.send({"type": "hello", "gateway_versions": ["1.0"], "module": module})
-    if channel.receive()["type"] == "declare":
-        channel.send({"type": "declarations", **declarations()})
+    asked = channel.receive()
+    if asked["type"] == "declare":
+        channel.send({"type": "declarations", **declarations(asked["every_file"])})
         os._exit(0)
     errors: list[Frame] = []
     endpoints = channel.receive()["endpoints"]

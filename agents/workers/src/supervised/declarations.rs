@@ -21,7 +21,7 @@ pub struct Declarations {
 }
 
 /// An endpoint that stands beside its function.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Declaration {
     /// Its module, as a path from the deployment.
     pub file: PathBuf,
@@ -52,7 +52,9 @@ impl Interpreter {
         sources: &Sources,
         may_reuse: bool,
     ) -> Result<Declarations, StartError> {
-        if !sources.may_declare {
+        // A deploy is to find every fault that it can, so all of a tenant's modules are imported.
+        let is_a_deploy = self.sandbox.compartment().is_some();
+        if !(sources.may_declare || (is_a_deploy && !sources.is_empty())) {
             return Ok(Declarations::default());
         }
         let kept = self
@@ -60,7 +62,7 @@ impl Interpreter {
             .folder()
             .join(SCRATCH_FOLDER)
             .join(format!("{}.json", self.language.key()));
-        let digest = Digest::of(&sources.frame);
+        let digest = Digest::of(sources.frame()?);
         let last = || serde_json::from_slice::<(Digest, Declarations)>(&fs::read(&kept).ok()?).ok();
         if may_reuse && let Some((_, declared)) = last().filter(|(of, _)| *of == digest) {
             return Ok(declared);
@@ -69,8 +71,9 @@ impl Interpreter {
         // On a thread of its own, since the caller may be inside a runtime.
         let ask = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let asked =
-                Process::start(self.language, &launcher, sources, session::ask_for_declarations);
+            let asked = Process::start(self.language, &launcher, sources, |framed| {
+                session::ask_for_declarations(framed, is_a_deploy)
+            });
             runtime.map_err(Invalid::new)?.block_on(async {
                 let (process, answer) = asked.await?;
                 process.end().await;
@@ -79,7 +82,7 @@ impl Interpreter {
         };
         let declared = std::thread::scope(|scope| scope.spawn(ask).join())
             .unwrap_or_else(|_| Err(Invalid::new("the handlers could not be imported")))?;
-        if declared.errors.is_empty() {
+        if declared.errors.is_empty() && !is_a_deploy {
             // Without it, the next command is only slower.
             let _ = serde_json::to_vec(&(digest, &declared)).map(|json| fs::write(&kept, json));
         }

@@ -72,7 +72,8 @@ pub const NODE_PACKAGE: Package = package! { "../../node/src/":
 };
 
 /// What a module of `handlers/` is written in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Language {
     /// Python.
     Python,

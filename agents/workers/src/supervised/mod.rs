@@ -2,6 +2,7 @@
 
 mod declarations;
 mod language;
+mod packages;
 mod process;
 mod settings;
 mod shared;
@@ -21,6 +22,7 @@ use tokio::runtime::Handle;
 pub use self::{
     declarations::{Declaration, Declarations, ModuleFault},
     language::{Language, NODE_PACKAGE},
+    packages::Packages,
     settings::WorkerSettings,
 };
 use self::{process::Process, shared::SharedWorkers};
@@ -47,6 +49,10 @@ pub struct Interpreter {
     pub sandbox: Sandbox,
     /// How many requests may run at once.
     pub workers_max: usize,
+    /// A tenant's own packages.
+    pub packages: Option<Packages>,
+    /// After how long with no work the last worker ends too. Without it, one is always kept.
+    pub idle_max: Option<Duration>,
 }
 
 impl Interpreter {
@@ -55,9 +61,18 @@ impl Interpreter {
     }
 
     pub(crate) fn prepare(&self) -> Result<Launcher, StartError> {
-        self.settings.prepare(self.language, &self.sandbox).map_err(|(key, cause)| StartError {
-            blame: Some(Blame::Setting(self.language, key)),
-            ..Invalid::new(cause).into()
+        let launcher =
+            self.settings.prepare(self.language, &self.sandbox).map_err(|(key, cause)| {
+                StartError {
+                    blame: Some(Blame::Setting(self.language, key)),
+                    ..Invalid::new(cause).into()
+                }
+            })?;
+        Ok(match (&self.packages, self.language) {
+            (Some(packages), Language::Python) => {
+                launcher.with_variable("PYTHONPATH", packages.folder.to_string_lossy().into())
+            }
+            _ => launcher,
         })
     }
 
@@ -84,6 +99,9 @@ pub(crate) struct Supervisor {
     language: Language,
     launcher: Launcher,
     workers_max: usize,
+    idle_max: Duration,
+    /// How many workers of each sort stay when there is no work.
+    kept: usize,
     sources: Arc<Sources>,
     endpoints: Vec<Arc<Remote>>,
     server_id: String,
@@ -121,6 +139,8 @@ impl Supervisor {
             language,
             launcher,
             workers_max: interpreter.workers_max,
+            idle_max: interpreter.idle_max.unwrap_or(IDLE_TIME_MAX),
+            kept: interpreter.idle_max.is_none().into(),
             endpoints,
             server_id: server_id.to_owned(),
             serves: Arc::clone(&session.serves),
@@ -187,16 +207,23 @@ impl Supervisor {
         }
         match started {
             Ok((process, session)) => self.keep(process, session).await,
-            Err(cause) => {
-                tracing::error!(cause = ?cause.to_string(), "a {} worker did not start", self.language)
+            Err(cause) => self.report_failed_start(&cause),
+        }
+    }
+
+    fn report_failed_start(&self, cause: &Invalid) {
+        let language = self.language;
+        match self.launcher.budget() {
+            Some(tenant) => tenant.report(&format!("a {language} worker did not start: {cause}")),
+            None => {
+                tracing::error!(cause = ?cause.to_string(), "a {language} worker did not start")
             }
         }
     }
 
     async fn keep(self: Arc<Self>, process: Process, mut session: Session) {
-        let end = session
-            .serve(&self.pool, Worker::Supervised, IDLE_TIME_MAX, || self.count.lock().alive > 1)
-            .await;
+        let is_spare = || self.count.lock().alive > self.kept;
+        let end = session.serve(&self.pool, Worker::Supervised, self.idle_max, is_spare).await;
         self.count.lock().alive -= 1;
         match end {
             End::Unneeded => {}

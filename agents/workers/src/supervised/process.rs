@@ -1,9 +1,9 @@
 //! One worker's process. It gets its end of a private socket as standard input.
 
-use std::{io, os::fd::OwnedFd, process::Stdio, time::Duration};
+use std::{io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
 
 use agtp_model::Invalid;
-use agtp_sandbox::{Launcher, Secrets, Streams};
+use agtp_sandbox::{Launcher, ProcessBudget, Secrets, Streams};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
@@ -23,6 +23,8 @@ const LAST_WORDS: Duration = Duration::from_millis(300);
 pub(super) struct Process {
     child: Child,
     language: Language,
+    /// Present if it is a tenant's, whose own log then has what becomes of it.
+    tenant: Option<Arc<ProcessBudget>>,
 }
 
 impl Process {
@@ -33,10 +35,11 @@ impl Process {
         sources: &Sources,
         greet: impl FnOnce(Framed) -> F,
     ) -> Result<(Self, T), Invalid> {
+        let code = sources.frame()?;
         let (process, mut framed) = Self::spawn(language, launcher)
             .await
             .map_err(|cause| Invalid::new(format!("cannot run {language}: {cause}")))?;
-        let greeted = match timeout(START_TIME_MAX, framed.send_encoded(&sources.frame)).await {
+        let greeted = match timeout(START_TIME_MAX, framed.send_encoded(&code)).await {
             Ok(Ok(())) => greet(framed).await,
             Ok(Err(cause)) => Err(cause),
             Err(late) => Err(late.into()),
@@ -54,11 +57,12 @@ impl Process {
 
     /// Has it log the traceback of its handler, and ends it.
     pub(super) async fn show_where_it_is(self) {
-        tracing::warn!(
-            pid = self.child.id(),
-            "a {} handler outlasted its turn, so its worker is replaced",
-            self.language
-        );
+        let line =
+            format!("a {} handler outlasted its turn, so its worker is replaced", self.language);
+        match &self.tenant {
+            Some(tenant) => tenant.report(&line),
+            None => tracing::warn!(pid = self.child.id(), "{line}"),
+        }
         // Node would open its debugger's port. Its own watchdog has logged the line already.
         if self.language == Language::Python {
             // It may have ended by itself.
@@ -79,7 +83,14 @@ impl Process {
         let status = timeout(LAST_WORDS, self.child.wait()).await.ok().and_then(Result::ok);
         // A group's id is not reused while it has members, and these are what the worker left.
         let _ = group.map(|group| kill_process_group(group, Signal::KILL));
-        tracing::warn!(pid, cause = ?cause.to_string(), status = status.map(tracing::field::display), "a {} worker was lost", self.language);
+        let line = format!("a {} worker was lost", self.language);
+        match (&self.tenant, status) {
+            (Some(tenant), Some(status)) => tenant.report(&format!("{line} ({status})")),
+            (Some(tenant), None) => tenant.report(&format!("{line}: {cause}")),
+            (None, _) => {
+                tracing::warn!(pid, cause = ?cause.to_string(), status = status.map(tracing::field::display), "{line}")
+            }
+        }
     }
 
     async fn spawn(language: Language, launcher: &Launcher) -> io::Result<(Self, Framed)> {
@@ -90,9 +101,11 @@ impl Process {
             stdout: printer.try_clone()?.into(),
             stderr: printer.into(),
         };
-        let process = Self { child: launcher.spawn(streams, &mut ours).await?, language };
+        let tenant = launcher.budget().cloned();
+        let child = launcher.spawn(streams, &mut ours).await?;
+        let process = Self { child, language, tenant: tenant.clone() };
         let printed = pipe::Receiver::from_owned_fd(printed.into())?;
-        tokio::spawn(log_lines(printed, language, process.child.id(), launcher.secrets()));
+        tokio::spawn(log_lines(printed, language, process.child.id(), launcher.secrets(), tenant));
         ours.set_nonblocking(true)?;
         Ok((process, Framed::new(UnixStream::from_std(ours)?).masking(launcher.secrets())))
     }
@@ -119,12 +132,21 @@ async fn log_lines(
     language: Language,
     pid: Option<u32>,
     secrets: Secrets,
+    tenant: Option<Arc<ProcessBudget>>,
 ) {
     let mut printed = BufReader::new(printed);
     let mut line = Vec::new();
     while let Ok(1..) = (&mut printed).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await {
         let text = secrets.mask(&line).trim_end().replace(char::is_control, "\u{fffd}");
-        tracing::warn!("{} {}: {text}", language.key(), pid.unwrap_or_default());
+        let text = format!("{} {}: {text}", language.key(), pid.unwrap_or_default());
+        match &tenant {
+            Some(tenant) => {
+                tenant.report(&text);
+                // One read can bring thousands of lines, and other tenants share this thread.
+                tokio::task::coop::consume_budget().await;
+            }
+            None => tracing::warn!("{text}"),
+        }
         line.clear();
     }
 }

@@ -38,10 +38,21 @@ impl WorkerSettings {
         }
     }
 
+    /// What of it holds for tenants: only the interpreter.
+    #[must_use]
+    pub fn for_tenants(&self) -> Self {
+        Self { interpreter: self.interpreter.clone(), ..Self::default() }
+    }
+
+    /// The program, as a name on `PATH` or a path from the deployment.
+    pub fn interpreter(&self, language: Language) -> PathBuf {
+        self.interpreter.clone().unwrap_or_else(|| language.default_interpreter())
+    }
+
     pub(super) fn prepare(&self, language: Language, sandbox: &Sandbox) -> Result<Launcher, Fault> {
         let child = ChildSettings {
             name: language.key(),
-            command: &self.interpreter.clone().unwrap_or_else(|| language.default_interpreter()),
+            command: &self.interpreter(language),
             args: &Vec::from_iter(language.arguments().iter().map(ToString::to_string)),
             code: Some(sandbox.folder().join("handlers")),
             env: &self.env,

@@ -16,7 +16,7 @@ use tokio::{
     sync::{Notify, mpsc},
 };
 
-use super::{IDLE_TIME_MAX, PAUSE_AFTER_FAILED_START, Supervisor, process::Process};
+use super::{PAUSE_AFTER_FAILED_START, Supervisor, process::Process};
 use crate::{
     frame::{self, FrameReader},
     session::{End, Session},
@@ -132,7 +132,7 @@ impl Supervisor {
         match self.start_worker().await {
             Ok((process, session)) => self.share(process, session),
             Err(cause) => {
-                tracing::error!(cause = ?cause.to_string(), "a {} worker did not start", self.language);
+                self.report_failed_start(&cause);
                 self.shared.fleet.lock().failed_at = Some(Instant::now());
             }
         }
@@ -185,7 +185,7 @@ impl Supervisor {
             let stuck_for = turns.cancelled.values().min().map_or(Duration::ZERO, Instant::elapsed);
             turns.is_stuck = stuck_for >= STUCK_AFTER;
             let is_spare = fleet.is_retired
-                || (fleet.workers.len() > 1 && idle_since.elapsed() >= IDLE_TIME_MAX);
+                || (fleet.workers.len() > self.kept && idle_since.elapsed() >= self.idle_max);
             if stuck_for >= STUCK_TIME_MAX || (turns.is_stuck && turns.live.is_empty()) {
                 return End::Overran;
             } else if !turns.live.is_empty() || !turns.cancelled.is_empty() {

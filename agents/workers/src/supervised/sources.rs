@@ -18,24 +18,37 @@ const DEPTH_MAX: usize = 16;
 
 /// What a worker is to run.
 pub(crate) struct Sources {
-    /// The first frame that it gets. Each byte of a file is one character of its text.
-    pub(super) frame: Vec<u8>,
+    language: Language,
+    /// By path. Each byte of a file is one character of its text.
+    files: Map<String, Value>,
     /// Whether a file may define a `Kind`.
     pub(super) may_declare: bool,
 }
 
 impl Sources {
     pub(crate) fn read(root: &Path, language: Language) -> Result<Self, Invalid> {
-        let unreadable =
-            |cause| Invalid::new(format!("the handlers folder cannot be read: {cause}"));
         let mut files = Map::new();
         let mut room = BYTES_MAX;
         collect(root, "handlers", language, &mut files, &mut room).map_err(unreadable)?;
         let may_declare =
             files.values().flat_map(Value::as_str).any(|text| language.may_declare(text));
-        let frame = json!({"type": "sources", "package": language.package(), "files": files});
-        Ok(Self { frame: frame::encode(&frame).map_err(unreadable)?, may_declare })
+        Ok(Self { language, files, may_declare })
     }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// The first frame that a worker gets. It is not kept, since the package is larger than most code.
+    pub(super) fn frame(&self) -> Result<Vec<u8>, Invalid> {
+        let frame =
+            json!({"type": "sources", "package": self.language.package(), "files": self.files});
+        frame::encode(&frame).map_err(unreadable)
+    }
+}
+
+fn unreadable(cause: io::Error) -> Invalid {
+    Invalid::new(format!("the handlers folder cannot be read: {cause}"))
 }
 
 fn collect(
