@@ -35,6 +35,13 @@ impl Cost {
         Some(*amount as f64 / ONE as f64)
     }
 
+    /// Each unit with its currency, which is empty for what is not money, and its amount.
+    pub fn amounts(&self) -> impl Iterator<Item = (&str, &str, f64)> {
+        self.0
+            .iter()
+            .map(|(unit, amount)| (&*unit.name, &*unit.currency, *amount as f64 / ONE as f64))
+    }
+
     /// The same, without a unit.
     #[must_use]
     pub fn without(mut self, unit: &str) -> Self {

@@ -70,6 +70,21 @@ pub enum EventType {
     /// The host, whose own agent this is, was restored from a backup.
     #[serde(rename = "host-restored")]
     Restored,
+    /// It was given a new key.
+    #[serde(rename = "agent-key-rotated")]
+    KeyRotated,
+    /// Its kind, its settings or its callers were changed.
+    #[serde(rename = "agent-configured")]
+    Configured,
+    /// The host, whose own agent this is, was given a new registrar.
+    #[serde(rename = "host-registrar-rotated")]
+    RegistrarRotated,
+    /// The tenant, whose own agent this is, went over to another version of its code.
+    #[serde(rename = "tenant-deployed")]
+    Deployed,
+    /// That tenant's scope, quotas or secrets were changed.
+    #[serde(rename = "tenant-configured")]
+    TenantConfigured,
     /// It was given a contract.
     #[serde(rename = "rcns_propose_accepted")]
     ContractAccepted,
@@ -88,6 +103,11 @@ impl EventType {
             self,
             Self::Erased
                 | Self::Restored
+                | Self::KeyRotated
+                | Self::Configured
+                | Self::RegistrarRotated
+                | Self::Deployed
+                | Self::TenantConfigured
                 | Self::ContractAccepted
                 | Self::ContractRevoked
                 | Self::ContractReleased

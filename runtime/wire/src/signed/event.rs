@@ -1,6 +1,6 @@
 //! The lifecycle event: a signed change of an agent's status, or of its contracts.
 
-use agtp_model::{AgentId, AuditId, Digest, EventType, Lineage, Status, Timestamp};
+use agtp_model::{AgentId, AuditId, Digest, EventType, Lineage, PublicKey, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Signer;
@@ -13,7 +13,7 @@ pub struct Event {
     pub actor: Option<String>,
     /// The agent that changed.
     pub agent_id: AgentId,
-    /// Who was proven to be acting: `key:FINGERPRINT`, `agent:ID`, `host` or `unproven`.
+    /// Who was proven to be acting: `key:FINGERPRINT`, `admin:NAME/ID`, `agent:ID`, `host` or `unproven`.
     pub authorized_by: String,
     /// What happened.
     pub event_type: EventType,
@@ -39,10 +39,16 @@ pub struct Event {
     pub migration_deadline: Option<Timestamp>,
     /// The status afterwards.
     pub new_status: Status,
+    /// The agent whose name and state this one has taken over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub predecessor_agent_id: Option<AgentId>,
     /// The event before this one.
     pub previous_audit_id: AuditId,
     /// The status before. The first event has none.
     pub previous_status: Option<Status>,
+    /// The new key of an agent, or of the host's registrar.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<PublicKey>,
     /// Why, as the request said.
     pub reason: Option<String>,
     /// What the host was restored from.
@@ -52,9 +58,12 @@ pub struct Event {
     pub sequence: u64,
     /// The host that signed it.
     pub server_id: String,
-    /// Whom to call in place of a deprecated agent.
+    /// Whom to call in place of a deprecated or replaced agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successor_agent_id: Option<AgentId>,
+    /// The digest of the code that a tenant now runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Digest>,
 }
 
 /// A restore from a backup. Whatever the log had after the backup's is no longer in it.
@@ -100,12 +109,15 @@ impl Event {
             migration_deadline: None,
             new_status: Status::Active,
             previous_audit_id: AuditId::default(),
+            predecessor_agent_id: None,
             previous_status: None,
+            public_key: None,
             reason: None,
             restore: None,
             sequence: 1,
             server_id: server_id.to_owned(),
             successor_agent_id: None,
+            version: None,
         }
     }
 
