@@ -37,6 +37,33 @@ impl Error {
         Self::File { path: path.to_owned(), line: None, fault: fault.to_string() }
     }
 
+    /// Its file, line and message, for a program to read.
+    pub fn to_json(&self) -> serde_json::Value {
+        match self {
+            Self::File { path, line, fault } => {
+                serde_json::json!({"file": path.display().to_string(), "line": line, "message": fault})
+            }
+            other => serde_json::json!({"file": null, "line": null, "message": other.to_string()}),
+        }
+    }
+
+    /// The same fault with its paths from this folder on, for somebody who knows only what is in it.
+    #[must_use]
+    pub fn below(self, folder: &Path) -> Self {
+        let shorten = |text: String| text.replace(&format!("{}/", folder.display()), "");
+        match self {
+            Self::File { path, line, fault } => {
+                let path = path.strip_prefix(folder).map_or(path.clone(), Path::to_owned);
+                Self::File { path, line, fault: shorten(fault) }
+            }
+            Self::Several(all) => {
+                Self::Several(all.into_iter().map(|each| each.below(folder)).collect())
+            }
+            Self::Usage(fault) => Self::Usage(shorten(fault)),
+            Self::Refused(fault) => Self::Refused(shorten(fault)),
+        }
+    }
+
     /// A file that could not be written.
     pub fn unwritable(path: &Path, cause: &io::Error) -> Self {
         Self::Refused(format!(

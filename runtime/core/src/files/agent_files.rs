@@ -3,19 +3,20 @@
 use std::{collections::BTreeSet, fs, io::ErrorKind};
 
 use agtp_model::{
-    AgentId, AgentName, Genesis, GenesisTerms, IdentityDocument, Invalid, Profile, ScopeSet,
-    SecretKey, Timestamp,
+    AgentId, AgentName, Genesis, GenesisTerms, IdentityDocument, Invalid, Profile, PublicKey,
+    ScopeSet, SecretKey, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Deployment, governance_sections::AllowedCaller, source, text};
+use super::{Deployment, governance_sections::AllowedCaller, keys, source, text};
 use crate::error::Error;
 
 pub(crate) const GENESIS_FILE: &str = "genesis.json";
 pub(crate) const DOCUMENT_FILE: &str = "agent.json";
 pub(crate) const HOSTING_FILE: &str = "host.toml";
 pub(crate) const KEY_FILE: &str = "key";
+const STAGED_KEY_FILE: &str = "next.key";
 
 /// The host's own agent, and what `--as` calls those who are not agents.
 const RESERVED_NAMES: [&str; 3] = ["host", "registrar", "anonymous"];
@@ -87,11 +88,16 @@ pub struct AgentFiles {
     pub kind: Option<String>,
     /// What its handlers are configured with.
     pub settings: Map<String, Value>,
-    pub(crate) callers: Option<Vec<AllowedCaller>>,
+    /// Whom it serves beside its own owner's agents.
+    pub callers: Option<Vec<AllowedCaller>>,
     /// The template that it is made from, in place of files.
     pub template: Option<String>,
     /// The caller for whom a call makes it.
     pub holder: Option<Holder>,
+    /// The tenant that it is made for.
+    pub tenant: Option<AgentId>,
+    /// Whether it is made as an administrator.
+    pub is_admin: bool,
     /// A file that is absent changes nothing of what the store holds.
     pub has_document: bool,
     pub(crate) has_hosting: bool,
@@ -115,6 +121,8 @@ impl AgentFiles {
             callers: None,
             template: None,
             holder: None,
+            tenant: None,
+            is_admin: false,
             has_document: true,
             has_hosting: true,
         })
@@ -201,6 +209,58 @@ impl Deployment {
             return Err(Error::file(&path, "it is another agent's Genesis, and is left as it is"));
         }
         text::replace(&path, &format!("{:#}\n", json!(genesis.document())), text::PUBLIC)
+    }
+
+    /// Writes the key that an agent is about to be given, so that no failure can lose it. One that an
+    /// earlier try has left is used again, since the host may have taken it.
+    pub fn stage_agent_key(&self, name: &AgentName) -> Result<PublicKey, Error> {
+        let path = self.agent_file(name, STAGED_KEY_FILE);
+        if !path.exists() {
+            text::create(&path, &SecretKey::generate().to_pem(), text::PRIVATE)?;
+        }
+        Ok(keys::read_secret(&path)?.public_key())
+    }
+
+    /// Once the host has taken the staged key: makes it the one of the agent's files.
+    pub fn keep_staged_agent_key(&self, name: &AgentName) -> Result<(), Error> {
+        let staged = self.agent_file(name, STAGED_KEY_FILE);
+        let key = keys::read_secret(&staged)?.public_key();
+        let files = self.agent(name)?;
+        let mut document = files.document.document().clone();
+        document.insert("agent_public_key".to_owned(), json!(key));
+        let path = self.agent_file(name, DOCUMENT_FILE);
+        if files.document.signer().is_some() {
+            let signed =
+                IdentityDocument::sign(document, &self.server_id()?, &self.registrar_key()?);
+            document = signed.map_err(|cause| Error::file(&path, cause))?.document().clone();
+        }
+        text::replace(&path, &format!("{:#}\n", json!(document)), text::PUBLIC)?;
+        let path = self.agent_file(name, KEY_FILE);
+        fs::rename(staged, &path).map_err(|cause| Error::unwritable(&path, &cause))
+    }
+
+    /// Puts a successor's documents in the place of those of the agent that it has replaced.
+    pub fn keep_successor(
+        &self,
+        name: &AgentName,
+        genesis: &Value,
+        document: &Value,
+    ) -> Result<(), Error> {
+        // An Identity Document may be missing, but must never stand beside another agent's Genesis.
+        let stale = self.agent_file(name, DOCUMENT_FILE);
+        if stale.exists() {
+            fs::remove_file(&stale).map_err(|cause| Error::unwritable(&stale, &cause))?;
+        }
+        [(GENESIS_FILE, genesis), (DOCUMENT_FILE, document)].iter().try_for_each(
+            |(part, content)| {
+                text::replace(&self.agent_file(name, part), &format!("{content:#}\n"), text::PUBLIC)
+            },
+        )
+    }
+
+    /// Whether `agents/` has this agent's Genesis.
+    pub fn has_agent_files(&self, name: &AgentName) -> bool {
+        self.agent_file(name, GENESIS_FILE).exists()
     }
 
     /// Removes the files of an agent that no host has accepted.

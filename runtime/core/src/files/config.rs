@@ -445,8 +445,8 @@ impl Config {
             .max_by_key(|(_, template)| template.name_prefix.len())
     }
 
-    /// The default follows the registrar's key, which outlasts every other.
-    pub fn server_id(&self, registrar: &PublicKey) -> String {
+    /// The default follows the registrar's first key.
+    pub(super) fn server_id(&self, registrar: &PublicKey) -> String {
         self.server
             .server_id
             .clone()

@@ -114,9 +114,9 @@ pub(crate) struct PeerSection {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum AllowedCaller {
-    /// An agent of this host.
+    /// An agent of the host's own, or all agents of the tenant that has this name.
     Name(AgentName),
-    /// The agent with this id.
+    /// The agent with this id, or all agents of the tenant that has it.
     Id(AgentId),
     /// Any agent with this owner.
     Owner(String),

@@ -14,6 +14,7 @@ mod keys;
 mod limits;
 mod method_policy;
 mod reference;
+mod registrars;
 mod rotation;
 mod sandbox;
 mod shared_schemas;
@@ -52,6 +53,7 @@ pub use self::{
     keys::read as read_pem,
     limits::{Limit, Limits},
     method_policy::{MethodPolicy, MethodsSection},
+    registrars::FORMER_REGISTRARS_FILE,
     source::{SourceFile, read_document},
     synthesis_section::{GateMode, OnChange},
     text::{create as create_file, read_text, replace as replace_file},
@@ -61,9 +63,13 @@ use crate::error::Error;
 /// The settings file.
 pub const CONFIG_FILE: &str = "agtp-server.toml";
 /// The recipes file, unless the settings name another.
-pub(crate) const RECIPES_FILE: &str = "agtp-recipes.toml";
+pub const RECIPES_FILE: &str = "agtp-recipes.toml";
+/// Where tenants' code, packages and scratch folders lie. All of it can be made again from the store.
+pub const TENANTS_FOLDER: &str = ".tenants";
 /// The name of the host's own agent.
 pub const HOST: &str = "host";
+/// The agent that `init` makes, to which escalations go by default.
+pub const OPERATOR: &str = "operator";
 
 /// A deployment folder.
 #[derive(Clone, Debug)]
@@ -117,7 +123,7 @@ impl Deployment {
 
     /// How its host names itself in records.
     pub fn server_id(&self) -> Result<String, Error> {
-        Ok(self.config()?.server_id(&self.registrar_key()?.public_key()))
+        self.server_id_with(&self.config()?)
     }
 
     /// An agent's own key.

@@ -5,10 +5,11 @@ use std::fs;
 use agtp_sandbox::Sandbox;
 use agtp_workers::{Interpreter, Language};
 
-use super::{CONFIG_FILE, Config, Deployment, RECIPES_FILE};
+use super::{CONFIG_FILE, Config, Deployment, RECIPES_FILE, TENANTS_FOLDER};
 use crate::error::Error;
 
-const PROTECTED: [&str; 6] = ["keys", "agents", "data", "endpoints", CONFIG_FILE, RECIPES_FILE];
+const PROTECTED: [&str; 7] =
+    ["keys", "agents", "data", "endpoints", CONFIG_FILE, RECIPES_FILE, TENANTS_FOLDER];
 
 impl Deployment {
     pub(crate) fn interpreter(
@@ -21,6 +22,8 @@ impl Deployment {
             settings: config.workers(language).clone(),
             sandbox: self.sandbox(config)?,
             workers_max: config.limits.python_workers.get(),
+            packages: None,
+            idle_max: None,
         })
     }
 

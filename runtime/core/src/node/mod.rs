@@ -34,7 +34,7 @@ const BLOCKING_WORK_MAX: [usize; 2] = [1, 3];
 pub struct Node {
     deployment: Deployment,
     server_id: String,
-    registrar: SecretKey,
+    registrar: parking_lot::RwLock<Arc<SecretKey>>,
     limits: Limits,
     clock: Clock,
     arbiters: Arbiters,
@@ -54,6 +54,8 @@ pub struct ListenerAddresses {
     pub agtp: OnceLock<SocketAddr>,
     /// The HTTP gateway.
     pub http: OnceLock<SocketAddr>,
+    /// The console.
+    pub admin: OnceLock<SocketAddr>,
 }
 
 impl Node {
@@ -66,8 +68,8 @@ impl Node {
         let registrar = deployment.registrar_key()?;
         Ok(Arc::new(Self {
             deployment: deployment.clone(),
-            server_id: config.server_id(&registrar.public_key()),
-            registrar,
+            server_id: deployment.server_id_with(config)?,
+            registrar: Arc::new(registrar).into(),
             limits: config.limits,
             arbiters: Arbiters::start(),
             blocking_work: BLOCKING_WORK_MAX.map(Semaphore::new),
@@ -92,8 +94,12 @@ impl Node {
     }
 
     /// The key that issues its agents.
-    pub fn registrar(&self) -> &SecretKey {
-        &self.registrar
+    pub fn registrar(&self) -> Arc<SecretKey> {
+        Arc::clone(&self.registrar.read())
+    }
+
+    pub(crate) fn set_registrar(&self, key: SecretKey) {
+        *self.registrar.write() = Arc::new(key);
     }
 
     /// The limits as they were at the start. A reload does not change them.

@@ -27,8 +27,11 @@ pub struct HostRow {
     pub agent_id: AgentId,
     /// The key that signs its records now.
     pub signing_key: PublicKey,
-    /// The key that issued its own agent.
+    /// The key that issues its agents now.
     pub registrar_key: PublicKey,
+    /// The keys that did so before, the oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_registrar_keys: Vec<PublicKey>,
 }
 
 /// The manifest's version. It only rises.
@@ -63,8 +66,39 @@ pub struct AgentRow {
     /// If a call has created it: the one caller that it serves.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<Holder>,
+    /// The tenant that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<AgentId>,
+    /// Whether it is an administrator: of its tenant, or with none, of the host.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_admin: bool,
+    /// The keys that it has been rotated away from. Its files may still name one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_keys: Vec<PublicKey>,
+    /// Where its state is, if not under its own id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_id: Option<StateId>,
     /// Its status.
     pub standing: Standing,
+}
+
+/// The id under which an agent's state is stored. That is its own, until it is replaced: it then swaps
+/// ids with its successor, so that any amount of state changes hands in one small commit.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StateId(pub AgentId);
+
+impl AgentRow {
+    /// Where its state is.
+    pub fn state_id(&self) -> StateId {
+        self.state_id.unwrap_or(StateId(self.profile.id))
+    }
+
+    /// The agent that has taken over its name and its state.
+    pub fn replaced_by(&self) -> Option<AgentId> {
+        self.standing
+            .successor
+            .filter(|_| self.standing.status == Status::Retired && self.state_id.is_some())
+    }
 }
 
 /// An agent's status, and how it came to have that.
@@ -122,6 +156,10 @@ impl AgentFiles {
             sponsor,
             templates: Vec::from_iter(self.template.clone()),
             holder: self.holder.clone(),
+            tenant: self.tenant,
+            is_admin: self.is_admin,
+            former_keys: Vec::new(),
+            state_id: None,
             standing,
         }
     }
@@ -129,8 +167,11 @@ impl AgentFiles {
     /// The stored row, with what the files that are there say.
     pub fn update(&self, stored: &AgentRow) -> AgentRow {
         let mut row = stored.clone();
-        if self.has_document {
+        if self.has_document && self.profile.id == stored.profile.id {
             row.profile = self.profile.clone();
+            if row.profile.public_key.is_some_and(|key| row.former_keys.contains(&key)) {
+                row.profile.public_key = stored.profile.public_key;
+            }
         }
         if self.has_hosting {
             row.kind = self.kind.clone();

@@ -9,15 +9,20 @@ mod key;
 mod reader;
 mod streams;
 mod table;
+mod tenants;
 
 pub(crate) use self::{agents::REVISION, streams::next_link};
 pub use self::{
     agents::{
         AGENTS, AgentRow, DOCUMENTS, Documents, HOST_ROW, HostRow, NAMES, QUOTAS, Revision,
-        Standing,
+        Standing, StateId,
     },
     key::KeyPart,
     reader::{Rows, StoredRows, scan_read_only},
     streams::{event_stream, record_stream, rotation_stream},
     table::{Expiring, RowKey, RowRange, Table, decode, encode},
+    tenants::{
+        Quotas, SealedSecret, TENANTS, TenantRow, TenantUsage, USAGE, VERSION_CODE, VERSION_RUNS,
+        VERSIONS, VersionCode, VersionRow,
+    },
 };

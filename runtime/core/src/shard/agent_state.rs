@@ -10,13 +10,13 @@ use agtp_model::{AgentId, Digest, Failure, Reason};
 use agtp_storage::{Batch, Store};
 use bytes::Bytes;
 
-use super::{Shard, transaction::Transaction};
+use super::{Shard, tenant_usage::Resource, transaction::Transaction};
 use crate::{
     error::StoreError,
-    rows::{RowKey, Rows, Table},
+    rows::{AGENTS, RowKey, Rows, StateId, Table},
 };
 
-/// By agent and key: one value, as its handler wrote it.
+/// By an agent's [`StateId`] and a key: one value, as its handler wrote it.
 pub const STATE: Table<(AgentId, Vec<u8>), Bytes> = Table::single_writer(b"state/");
 /// The same within a session, by the hash of its id. They lie together so that they can go with it.
 pub const SESSION_STATE: Table<(Digest, AgentId, Vec<u8>), Bytes> =
@@ -52,7 +52,7 @@ pub fn state_weight(key: &RowKey<Bytes>, value_bytes: usize) -> i64 {
 }
 
 /// What counts against an agent's limit now.
-pub fn state_bytes(rows: &Rows, agent: AgentId) -> Result<u64, StoreError> {
+pub fn state_bytes(rows: &Rows, StateId(agent): StateId) -> Result<u64, StoreError> {
     let own = rows.get(&STATE_BYTES.key(agent))?.unwrap_or(0);
     let in_sessions = rows.get(&SESSION_STATE_BYTES.key(agent))?.unwrap_or(0);
     Ok((own + in_sessions).try_into().unwrap_or(0))
@@ -61,6 +61,7 @@ pub fn state_bytes(rows: &Rows, agent: AgentId) -> Result<u64, StoreError> {
 /// Removes all of an agent's values, in batches of their own, and returns how many there were.
 pub fn erase_state(store: &Arc<Store>, agent: AgentId) -> Result<usize, StoreError> {
     let rows = Rows::of(store);
+    let agent = rows.get(&AGENTS.key(agent))?.map_or(agent, |row| row.state_id().0);
     let own = rows.keys(STATE.under(agent)).map(|key| key.map(|(_, key)| STATE.key((agent, &key))));
     let in_sessions = rows
         .keys(SESSION_STATE.all())
@@ -81,14 +82,18 @@ pub fn erase_state(store: &Arc<Store>, agent: AgentId) -> Result<usize, StoreErr
 
 impl Shard {
     /// One value of an agent's state.
-    pub fn state_value(&self, agent: AgentId, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+    pub fn state_value(
+        &self,
+        StateId(agent): StateId,
+        key: &[u8],
+    ) -> Result<Option<Bytes>, StoreError> {
         self.rows.raw(&state_key(agent, key))
     }
 
     /// The first of an agent's keys that has a prefix and comes after `after`, with its value.
     pub fn next_state_value(
         &self,
-        agent: AgentId,
+        StateId(agent): StateId,
         prefix: &[u8],
         after: Option<&[u8]>,
     ) -> Result<Option<(Vec<u8>, Bytes)>, StoreError> {
@@ -108,6 +113,11 @@ impl Shard {
 impl Transaction<'_> {
     /// Adds a turn's writes, unless they would grow its agent's state past the limit.
     pub fn write_state(&mut self, agent: AgentId, writes: Writes) -> Result<(), Failure> {
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let writer = self.view.known(agent)?;
+        let StateId(agent) = writer.state_id;
         let rows = self.committed();
         let mut own_growth = 0;
         let mut session_growth = 0;
@@ -131,30 +141,40 @@ impl Transaction<'_> {
         if own_growth != 0 {
             self.put(&STATE_BYTES.key(agent), &own);
         }
-        Ok(self.add_session_bytes(agent, session_growth)?)
+        self.add_session_bytes(agent, session_growth)?;
+        self.count_usage(writer.tenant_id, Resource::StateBytes, own_growth + session_growth)
     }
 
     /// Removes up to `most` of the values that agents have in a session, and returns how many.
-    pub fn clear_session_state(
-        &mut self,
-        session: Digest,
-        most: usize,
-    ) -> Result<usize, StoreError> {
+    pub fn clear_session_state(&mut self, session: Digest, most: usize) -> Result<usize, Failure> {
         let keys = self.keys(SESSION_STATE.under(session), most)?;
         for (_, agent, key) in &keys {
             let key = SESSION_STATE.key((session, *agent, key));
             if let Some(bytes) = self.value_bytes(&key)? {
                 self.delete(&key);
-                self.add_session_bytes(*agent, -state_weight(&key, bytes))?;
+                let growth = -state_weight(&key, bytes);
+                self.add_session_bytes(*agent, growth)?;
+                // An agent and those that it has replaced have one tenant.
+                let tenant = self.view.agent(*agent)?.and_then(|agent| agent.tenant_id);
+                self.count_usage(tenant, Resource::StateBytes, growth)?;
             }
         }
         Ok(keys.len())
     }
 
     /// After [`Shard::erase_state`]: forgets the sums, and has the erased bytes leave the store's files.
-    pub fn finish_erasure(&mut self, agent: AgentId) {
-        self.delete(&STATE_BYTES.key(agent));
-        self.delete(&SESSION_STATE_BYTES.key(agent));
+    pub fn finish_erasure(&mut self, agent: AgentId) -> Result<(), Failure> {
+        let agent = self.view.known(agent)?;
+        self.lock();
+        let bytes = state_bytes(self.committed(), agent.state_id)?;
+        self.delete(&STATE_BYTES.key(agent.state_id.0));
+        self.delete(&SESSION_STATE_BYTES.key(agent.state_id.0));
+        self.scrub_removed_rows();
+        self.count_usage(agent.tenant_id, Resource::StateBytes, -bytes.cast_signed())
+    }
+
+    /// Has all that has been removed so far leave the store's files soon.
+    pub fn scrub_removed_rows(&mut self) {
         self.batch().finish_erasure();
     }
 

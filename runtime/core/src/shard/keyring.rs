@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use agtp_client::Credentials;
-use agtp_model::{AgentId, ScopeSet, SecretKey, Timestamp};
+use agtp_model::{AgentId, EventType, PublicKey, ScopeSet, SecretKey, Timestamp};
 use agtp_storage::{Batch, Entry, Store};
-use agtp_wire::signed::{Jws, KeySet, Rotation, Signer};
+use agtp_wire::signed::{Event, Jws, KeySet, Rotation, Signer};
 
 use crate::{
     error::Error,
-    rows::{AGENTS, AgentRow, HOST_ROW, HostRow, Rows, next_link, rotation_stream},
+    rows::{AGENTS, AgentRow, HOST_ROW, HostRow, Rows, event_stream, next_link, rotation_stream},
 };
 
 /// The manifest and each export list them all.
@@ -72,6 +72,29 @@ impl Keyring {
         own.profile.public_key = Some(public_key);
         own.standing.updated_at = now;
         Ok((Self::new(self.host_id, next, [&self.rotations[..], &[rotation]].concat()), own))
+    }
+
+    /// Adds to `batch` the change of the host's registrar, and its event. Returns the host's new row.
+    pub fn hand_over_registrar(
+        &self,
+        store: &Arc<Store>,
+        next: PublicKey,
+        (server_id, now): (&str, Timestamp),
+        batch: &mut Batch,
+    ) -> Result<HostRow, Error> {
+        let mut row = Rows::of(store).require(&HOST_ROW.key(()))?;
+        let former = std::mem::replace(&mut row.registrar_key, next);
+        row.former_registrar_keys.push(former);
+        HOST_ROW.key(()).put_in(batch, &row);
+        let stream = event_stream(self.host_id);
+        let mut event =
+            Event::first(self.host_id, server_id, format!("key:{}", former.fingerprint()), now);
+        (event.previous_audit_id, event.sequence) = next_link(store, stream)?;
+        event.event_type = EventType::RegistrarRotated;
+        event.previous_status = Some(event.new_status);
+        event.public_key = Some(next);
+        batch.append(Entry::new(stream, event.sequence, event.sign(&self.signer)));
+        Ok(row)
     }
 
     fn new(agent: AgentId, key: &SecretKey, rotations: Vec<String>) -> Self {

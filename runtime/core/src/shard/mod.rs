@@ -6,6 +6,7 @@ mod directory_edit;
 mod history;
 mod keyring;
 mod reactions;
+mod tenant_usage;
 mod timers;
 mod transaction;
 mod under_way;
@@ -26,6 +27,7 @@ pub use self::{
     history::{Log, entry_line, entry_payload, show_entry},
     keyring::Keyring,
     reactions::{FeatureMessage, Reactions},
+    tenant_usage::Resource,
     timers::TIMERS,
     transaction::Transaction,
     under_way::{BackgroundWork, CRASHES_MAX, GIVEN_UP, UnderWay},
@@ -34,11 +36,11 @@ use self::{clock_watch::ClockWatch, timers::Timers};
 use crate::{
     actors::{Registry, Tasks},
     directory::{Directory, View},
-    error::StoreError,
+    error::{Error, StoreError},
     failures::internal,
     node::Node,
     rows::Rows,
-    setup::Setup,
+    setup::{Setup, tenants::Loader},
 };
 
 /// An open store, with its directory, its actors and its tasks. A process serves one at a time.
@@ -141,6 +143,12 @@ impl Shard {
     /// Short for `directory().host_id()`.
     pub fn host_id(&self) -> AgentId {
         self.directory.host_id()
+    }
+
+    /// Runs `work` with what loads tenants' code for the setup that is in service. It blocks.
+    pub fn with_loader<T>(&self, work: impl FnOnce(&Loader<'_>) -> T) -> Result<T, Error> {
+        let setup = self.setup();
+        Ok(work(&Loader::new(self.node.deployment(), &setup, &self.rows, self.node.server_id())?))
     }
 
     /// The keys that sign its log.
