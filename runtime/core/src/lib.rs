@@ -7,7 +7,7 @@
 //! | [`directory`] | Which agents exist, and their status |
 //! | [`actors`] | The registry that starts, restarts and stops actors |
 //! | [`node`] | What a process has once: clock, limits, memory, disk, threads |
-//! | [`setup`] | The operator's files, loaded and checked, and the router |
+//! | [`setup`] | The operator's files and the tenants' code, loaded and checked, and the router |
 //! | [`rows`] | Typed tables in the store |
 //! | [`files`] | The deployment folder: settings, keys, agent and endpoint files |
 //! | [`failures`], [`error`], [`ids`] | Refusals of requests, errors of commands, and new ids |

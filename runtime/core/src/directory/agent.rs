@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::{
     files::{AllowedCaller, Config, Holder},
-    rows::{AgentRow, Standing},
-    setup::{Setup, check_anchor},
+    rows::{AgentRow, Standing, StateId},
+    setup::{Setup, check_anchor, tenants::Tenant},
 };
 
 /// An agent as it stood when it was looked up.
@@ -34,6 +34,16 @@ pub struct Agent {
     pub kind_name: Option<String>,
     /// What it serves. `None` also if this program lacks the kind that it names.
     pub kind: Option<Arc<Kind>>,
+    /// The id of its tenant. A tenant's own agent has its own id here.
+    pub tenant_id: Option<AgentId>,
+    /// That tenant, unless it has been removed.
+    pub tenant: Option<Arc<Tenant>>,
+    /// Whether it is an administrator: of its tenant, or with none, of the host.
+    pub is_admin: bool,
+    /// Where its state is.
+    pub state_id: StateId,
+    /// Whether its status is only that of its tenant.
+    pub(super) shares_tenants_status: bool,
     /// Present if another host has it.
     pub home: Option<RemoteHome>,
 }
@@ -42,8 +52,16 @@ impl Agent {
     /// The agent in a row, as this setup serves it.
     pub fn new(row: AgentRow, setup: &Setup) -> Self {
         let callers = allowed_callers(&row, &setup.config);
-        let AgentRow { profile, kind: kind_name, settings, sponsor, holder, standing, .. } = row;
-        let kind = setup.programs.of(profile.name.as_str(), kind_name.as_deref());
+        let state_id = row.state_id();
+        let AgentRow { mut profile, kind: kind_name, settings, sponsor, holder, standing, .. } =
+            row;
+        profile.issuer = setup.heir_of(profile.issuer);
+        let tenant = row.tenant.and_then(|id| setup.tenants.get(id));
+        let name = profile.name.as_str();
+        let kind = match row.tenant {
+            Some(_) => tenant.as_ref().and_then(|own| own.kind_of(name, kind_name.as_deref())),
+            None => setup.programs.of(name, kind_name.as_deref()),
+        };
         let trust = profile.trust.resolve(setup.vouches_for(&profile));
         Self {
             has_trusted_issuer: setup.trusts(&profile.issuer),
@@ -56,6 +74,11 @@ impl Agent {
             holder,
             kind_name,
             kind,
+            tenant_id: row.tenant,
+            tenant,
+            is_admin: row.is_admin,
+            state_id,
+            shares_tenants_status: false,
             home: None,
         }
     }
@@ -70,6 +93,11 @@ impl Agent {
         let standing = Standing { status, ..Standing::new(now) };
         let trust = profile.trust.resolve(check_anchor(&profile).is_ok());
         Self {
+            state_id: StateId(profile.id),
+            tenant_id: None,
+            tenant: None,
+            is_admin: false,
+            shares_tenants_status: false,
             profile,
             standing,
             trust,
@@ -119,6 +147,41 @@ impl Agent {
             .map_or(grant.holds_inspect_all(), |home| home.reach(grant).holds_inspect_all())
     }
 
+    /// Whether it stands for a tenant, whose name, id and status it has.
+    pub fn is_a_tenant(&self) -> bool {
+        self.tenant_id == Some(self.id())
+    }
+
+    /// Whether people decide what is escalated to it, so that it may be the recipient of its own work.
+    pub fn is_an_overseer(&self) -> bool {
+        self.is_operator() || self.is_a_tenant() || self.is_admin
+    }
+
+    /// Whether its `callers` has this agent.
+    pub fn lists(&self, caller: &Self, setup: &Setup) -> bool {
+        let theirs = &caller.profile;
+        let is_listed = |allowed: &AllowedCaller| match allowed {
+            // A tenant chooses its agents' names, so only its own name counts.
+            AllowedCaller::Name(name) if caller.tenant_id.is_some() => {
+                caller.tenant.as_ref().is_some_and(|tenant| tenant.row.name == *name)
+            }
+            AllowedCaller::Name(name) => *name == theirs.name && caller.home.is_none(),
+            AllowedCaller::Id(id) => caller.answers_to(*id),
+            // Any registrar can write any owner, so an owner is one registrar's.
+            AllowedCaller::Owner(owner) => {
+                *owner == theirs.owner
+                    && [Some(self.profile.issuer), setup.registrar()].contains(&Some(theirs.issuer))
+            }
+        };
+        self.callers.iter().flatten().any(is_listed)
+    }
+
+    /// Whether an id in a list of callers means this agent: its own, its tenant's, or that of the
+    /// first agent in the line that it has replaced.
+    pub(crate) fn answers_to(&self, id: AgentId) -> bool {
+        [Some(self.id()), Some(self.state_id.0), self.tenant_id].contains(&Some(id))
+    }
+
     /// Whether it is a peer host's own agent, which only passes requests on.
     pub fn is_peer_host(&self) -> bool {
         self.home.as_ref().is_some_and(|home| home.is_host_agent)
@@ -152,6 +215,13 @@ impl Agent {
         let Standing { status, since, .. } = &self.standing;
         let failure = match status {
             Status::Active | Status::Deprecated => return Ok(()),
+            Status::Suspended if self.shares_tenants_status || self.is_a_tenant() => Failure::new(
+                if_suspended,
+                "agent-suspended",
+                format!(
+                    "the tenant of {name} is suspended; an administrator of the host can resume it"
+                ),
+            ),
             Status::Suspended => Failure::new(
                 if_suspended,
                 "agent-suspended",

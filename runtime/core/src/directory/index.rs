@@ -3,7 +3,10 @@
 //! Agents with one description, kind and zone form a group, whose words are written once. An
 //! endpoint's words are not stored: they lead to a kind, and a kind is one more word of a group.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
 use agtp_model::{AgentId, Digest, Profile, Status, Terms, Tier};
 use agtp_storage::Batch;
@@ -14,6 +17,7 @@ use crate::{
     error::StoreError,
     files::HOST,
     rows::{AGENTS, AgentRow, NAMES, RowKey, Rows, Table, encode},
+    setup::{Setup, tenants::Release},
 };
 
 /// By zone, word, and then an agent's name or a group: nothing. It says who has that word.
@@ -39,6 +43,10 @@ pub enum Mark {
     OtherTier,
     /// It is active, and has the issuer and the domain that hash to this.
     ActiveIn(Digest),
+    /// It belongs to this tenant.
+    InTenant(AgentId),
+    /// It is an administrator of this tenant, or with `None` of the host.
+    AdminOf(Option<AgentId>),
 }
 
 impl Mark {
@@ -51,16 +59,20 @@ impl Mark {
     fn prefix(self) -> Vec<u8> {
         match self {
             Self::ActiveIn(domain) => [b"domain/", &domain.0[..16]].concat(),
+            Self::InTenant(tenant) => [b"tenant/", &tenant.0[..]].concat(),
+            Self::AdminOf(tenant) => [b"admin/", &tenant.unwrap_or_default().0[..]].concat(),
             Self::Status(status) => format!("{status}/").into(),
             Self::Parked => b"parked/".into(),
             Self::OtherTier => b"tier/".into(),
         }
     }
 
-    fn keys(AgentRow { profile, standing, .. }: &AgentRow) -> BTreeSet<Vec<u8>> {
+    fn keys(AgentRow { profile, standing, tenant, is_admin, .. }: &AgentRow) -> BTreeSet<Vec<u8>> {
         let marks = [
             (standing.status != Status::Active).then_some(Self::Status(standing.status)),
             standing.is_parked.then_some(Self::Parked),
+            tenant.map(Self::InTenant),
+            is_admin.then_some(Self::AdminOf(*tenant)),
             profile
                 .org_domain
                 .as_ref()
@@ -158,10 +170,12 @@ impl Directory {
         most: usize,
     ) -> Result<(Vec<Agent>, bool), StoreError> {
         let setup = self.setup();
+        let release = release_in(&setup, zone);
+        let programs = release.as_ref().map_or(&setup.programs, |release| &release.programs);
         let mut lists = Vec::new();
         for term in terms.iter() {
-            let mut names = Vec::from_iter(setup.programs.agents_with(term).map(String::from));
-            for term in setup.programs.kinds_with(term).map(kind_term).chain([term.to_owned()]) {
+            let mut names = Vec::from_iter(programs.agents_with(term).map(String::from));
+            for term in programs.kinds_with(term).map(kind_term).chain([term.to_owned()]) {
                 self.gather(&word(zone, &term), most + 1, &mut names)?;
             }
             lists.push(names);
@@ -176,12 +190,14 @@ impl Directory {
     /// The agents of a zone that have endpoint files, and the first few of each kind.
     pub fn serving(&self, zone: &str, per_kind_max: usize) -> Result<Vec<Agent>, StoreError> {
         let setup = self.setup();
+        let release = release_in(&setup, zone);
+        let programs = release.as_ref().map_or(&setup.programs, |release| &release.programs);
         let mut names = Vec::new();
-        for (name, _) in setup.programs.all() {
+        for (name, _) in programs.all() {
             let most = names.len() + per_kind_max;
             self.gather(&word(zone, &kind_term(name)), most, &mut names)?;
         }
-        names.extend(setup.programs.mounts().map(|(name, ..)| name.to_string()));
+        names.extend(programs.mounts().map(|(name, ..)| name.to_string()));
         self.load(zone, names.iter())
     }
 
@@ -233,6 +249,11 @@ impl Agent {
         terms.add(self.profile.name.as_str());
         terms
     }
+}
+
+/// The code that a zone's agents run, if it is a tenant's.
+fn release_in(setup: &Setup, zone: &str) -> Option<Arc<Release>> {
+    setup.tenants.of_zone(zone)?.release.clone().ok()
 }
 
 fn own_keys(row: &AgentRow) -> BTreeSet<Vec<u8>> {

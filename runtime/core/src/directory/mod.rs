@@ -7,10 +7,10 @@ mod recipients;
 mod remote_agents;
 mod summary;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use agtp_agent::Kind;
-use agtp_model::{AgentId, Digest, Failure, Timestamp};
+use agtp_model::{AgentId, Digest, Failure, Status, Timestamp};
 use agtp_recipes::Recipe;
 use agtp_storage::Batch;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -31,7 +31,7 @@ use crate::{
     files::HOST,
     node::Node,
     rows::{AGENTS, AgentRow, NAMES, REVISION, Revision, Rows},
-    setup::{RecipeTargets, Setup},
+    setup::{RecipeTargets, Setup, tenants::Tenant},
 };
 
 const AGENTS_CACHED: usize = 16_384;
@@ -72,6 +72,8 @@ pub struct DirectoryChanges {
     pub agents: Vec<AgentRow>,
     /// The setup that goes into service, with the hash of what the manifest takes from it.
     pub setup: Option<(Arc<Setup>, Digest)>,
+    /// The tenants that go into service, or with `None` out of it. The editor writes their rows.
+    pub tenants: Vec<(AgentId, Option<Arc<Tenant>>)>,
 }
 
 impl Directory {
@@ -136,7 +138,7 @@ impl Directory {
 
     /// An agent that must exist, for a list that should not fill the cache.
     pub fn uncached(&self, id: AgentId) -> Result<Agent, StoreError> {
-        Ok(self.to_agent(self.rows.require(&AGENTS.key(id))?))
+        self.to_agent(self.rows.require(&AGENTS.key(id))?)
     }
 
     /// What the agent with this name or id serves. The outer `None` means that there is no such agent.
@@ -151,8 +153,17 @@ impl Directory {
         RecipeTargets::new(setup, recipe, &|label| self.kind_of(label)).ok()
     }
 
-    fn to_agent(&self, row: AgentRow) -> Agent {
-        Agent::new(row, &self.setup.read())
+    /// An agent is out of service for as long as its tenant is.
+    fn to_agent(&self, row: AgentRow) -> Result<Agent, StoreError> {
+        let mut agent = Agent::new(row, &self.setup.read());
+        if let Some(tenant) = agent.tenant_id.filter(|_| agent.standing.status != Status::Retired) {
+            let status = self.rows.require(&AGENTS.key(tenant))?.standing.status;
+            if matches!(status, Status::Suspended | Status::Retired) {
+                agent.standing.status = status;
+                agent.shares_tenants_status = true;
+            }
+        }
+        Ok(agent)
     }
 }
 
@@ -186,8 +197,9 @@ impl View<'_> {
         if let Some(agent) = agents.get(&id) {
             return Ok(Some(agent));
         }
-        let agent = rows.get(&AGENTS.key(id))?.map(|row| Arc::new(self.directory.to_agent(row)));
-        Ok(agent.inspect(|agent| agents.insert(id, Arc::clone(agent))))
+        let agent =
+            rows.get(&AGENTS.key(id))?.map(|row| self.directory.to_agent(row)).transpose()?;
+        Ok(agent.map(Arc::new).inspect(|agent| agents.insert(id, Arc::clone(agent))))
     }
 
     /// An agent of this host, or a peer's agent as it was last seen.
@@ -222,6 +234,15 @@ impl View<'_> {
             agents.remove(&profile.id);
             names.remove(profile.name.as_str());
         }
+        let own_agents = changes.agents.iter().filter(|row| row.tenant == Some(row.profile.id));
+        let mut tenants = HashSet::<AgentId>::from_iter(own_agents.map(|row| row.profile.id));
+        for (id, tenant) in changes.tenants {
+            setup.read().tenants.set(id, tenant);
+            tenants.insert(id);
+        }
+        if !tenants.is_empty() {
+            agents.retain(|_, agent| agent.tenant_id.is_none_or(|own| !tenants.contains(&own)));
+        }
         if let Some((new, _)) = changes.setup {
             // What the peers said was checked against the old setup's trust.
             if !Arc::ptr_eq(&new, &setup.read()) {
@@ -248,7 +269,7 @@ impl DirectoryChanges {
     ) -> Result<Revision, StoreError> {
         let current = rows.get(&REVISION.key(()))?.unwrap_or_default();
         let setup = self.setup.as_ref().map_or(current.setup, |(_, digest)| *digest);
-        if self.agents.is_empty() && setup == current.setup {
+        if self.agents.is_empty() && self.tenants.is_empty() && setup == current.setup {
             return Ok(current);
         }
         index::update(rows, &self.agents, batch)?;

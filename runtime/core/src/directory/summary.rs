@@ -42,6 +42,15 @@ pub struct AgentSummary {
     /// How much state it has, as `state_bytes_per_agent` counts it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state_bytes: Option<u64>,
+    /// Its tenant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<AgentName>,
+    /// Whether it is an administrator.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub admin: bool,
+    /// Whom it serves beside its own owner's agents. Only administrators are told this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callers: Option<Vec<String>>,
 }
 
 impl Agent {
@@ -61,6 +70,9 @@ impl Agent {
             parked: None,
             reminders: None,
             state_bytes: None,
+            tenant: None,
+            admin: false,
+            callers: None,
         }
     }
 
@@ -78,6 +90,8 @@ impl Agent {
             parked: Some(self.standing.is_parked),
             reminders: Some(reminders),
             state_bytes: Some(state_bytes),
+            tenant: self.tenant.as_ref().map(|tenant| tenant.row.name.clone()),
+            admin: self.is_admin,
             ..self.summary()
         }
     }

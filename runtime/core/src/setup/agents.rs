@@ -56,9 +56,10 @@ impl Deployment {
                 agents.extend(findings.keep(read(&name)));
             }
         }
-        let registrar = self.registrar_key().ok().map(|key| key.public_key());
+        let mut ours = self.former_registrars().unwrap_or_default();
+        ours.extend(self.registrar_key().map(|key| key.public_key()));
         for files in &agents {
-            if Some(files.profile.issuer) != registrar
+            if !ours.contains(&files.profile.issuer)
                 && let Err(cause) = check_anchor(&files.profile)
             {
                 findings.warnings.push(Error::file(

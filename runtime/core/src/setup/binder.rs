@@ -2,7 +2,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     path::PathBuf,
     sync::Arc,
     time::Duration,
@@ -16,7 +16,6 @@ use agtp_upstream::{Declaration, Upstreams};
 use agtp_workers::Workers;
 
 use super::{
-    Purpose,
     builtins::Builtins,
     recipes::{Composition, Recipes},
 };
@@ -31,13 +30,24 @@ use crate::{
 /// So that an upstream's own timeout comes before its turn's deadline.
 const UPSTREAM_MARGIN: Duration = Duration::from_secs(5);
 
+/// What `${NAME}` stands for in the declaration of an upstream.
+#[derive(Clone, Copy)]
+pub(crate) enum Variables<'a> {
+    /// A variable of the host's environment.
+    Environment,
+    /// Nothing that matters, since no request will be served.
+    Unread,
+    /// One of a tenant's secrets.
+    Secrets(&'a BTreeMap<String, String>),
+}
+
 pub(crate) struct Binder<'a> {
     deployment: &'a Deployment,
     library: &'a Library,
     builtins: &'a Builtins,
     config: &'a Config,
     recipes: &'a Recipes,
-    purpose: Purpose,
+    variables: Variables<'a>,
     workers: Arc<Workers>,
     pub(crate) compositions: RefCell<Vec<Composition>>,
     /// Made when first needed, since it reads the system's roots.
@@ -55,7 +65,7 @@ impl<'a> Binder<'a> {
         builtins: &'a Builtins,
         config: &'a Config,
         recipes: &'a Recipes,
-        purpose: Purpose,
+        variables: Variables<'a>,
         workers: Arc<Workers>,
     ) -> Self {
         Self {
@@ -65,7 +75,7 @@ impl<'a> Binder<'a> {
             library,
             builtins,
             config,
-            purpose,
+            variables,
             workers,
             upstreams: OnceCell::new(),
             unset_variables: RefCell::default(),
@@ -153,15 +163,16 @@ impl<'a> Binder<'a> {
     }
 
     fn recipe(&self, file: &EndpointFile, name: &str, findings: &mut Findings) -> Option<Work> {
-        if self.recipes.get(name).is_none()
-            && !self.recipes.left_out.contains(name)
+        let whole_name = self.recipes.whole_name(name);
+        if self.recipes.get(&whole_name).is_none()
+            && !self.recipes.left_out.contains(&whole_name)
             && !self.recipes.is_unreadable
         {
             let fault =
                 format!("there is no recipe {}; add it to {RECIPES_FILE}", agtp_model::quote(name));
             findings.faults.push(file.source.fault(&["handler", "recipe"], fault));
         }
-        self.recipes.get(name).map(|_| Work::Recipe(name.to_owned()))
+        self.recipes.get(&whole_name).map(|recipe| Work::Recipe(recipe.name.clone()))
     }
 
     fn function(
@@ -193,9 +204,14 @@ impl<'a> Binder<'a> {
         findings: &mut Findings,
     ) -> Option<Handler> {
         let upstreams = self.upstreams.get_or_init(|| findings.keep(self.pool())).as_ref()?;
-        let variable = |name: &str| match self.purpose {
-            Purpose::Serving => std::env::var(name).ok(),
-            Purpose::Looking => Some("unread".to_owned()),
+        let variable = |name: &str| match self.variables {
+            Variables::Environment => std::env::var(name).ok(),
+            Variables::Unread => Some("unread".to_owned()),
+            Variables::Secrets(secrets) => secrets.get(name).cloned(),
+        };
+        let place = match self.variables {
+            Variables::Secrets(_) => "with `agtp-host secret set`",
+            _ => "in the host's environment",
         };
         let report = |faults: Vec<(&str, String)>| {
             findings.faults.extend(
@@ -206,9 +222,8 @@ impl<'a> Binder<'a> {
             upstreams.bind(declared.clone(), &file.contract, variable).map_err(report).ok()?;
         let mut warned = self.unset_variables.borrow_mut();
         for name in bound.unset_variables.into_iter().filter(|name| warned.insert(name.clone())) {
-            let warning = format!(
-                "the endpoints that need {name} refuse every call; set it in the host's environment"
-            );
+            let warning =
+                format!("the endpoints that need {name} refuse every call; set it {place}");
             findings.warnings.push(file.source.fault(&["handler", "credentials"], warning));
         }
         Some(bound.handler)
@@ -216,10 +231,9 @@ impl<'a> Binder<'a> {
 
     fn pool(&self) -> Result<Upstreams, Error> {
         let unread = Config::default();
-        let tls = self.deployment.https_client(if self.purpose == Purpose::Serving {
-            self.config
-        } else {
-            &unread
+        let tls = self.deployment.https_client(match self.variables {
+            Variables::Unread => &unread,
+            _ => self.config,
         })?;
         Ok(Upstreams::new(tls, self.config.limits.upstream_response_bytes.get()))
     }

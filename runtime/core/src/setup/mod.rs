@@ -12,15 +12,17 @@ mod programs;
 mod recipe_targets;
 mod recipes;
 mod router;
+pub mod tenants;
 mod tls;
 #[cfg(feature = "mcp")]
 mod tool_servers;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use agtp_agent::Library;
-use agtp_model::{AgentName, Catalog};
+use agtp_model::{AgentName, Catalog, PublicKey};
 use agtp_wire::{HeaderValue, certificate::Authorities};
+use parking_lot::RwLock;
 
 pub use agtp_workers::NODE_PACKAGE;
 
@@ -31,15 +33,19 @@ pub use self::{
         StepRule, floor_methods,
     },
     peers::PeerHost,
-    recipe_targets::{NestedRecipes, RecipeTargets},
+    programs::Programs,
+    recipe_targets::{KindOf, NestedRecipes, RecipeTargets},
     recipes::Recipes,
     router::{Endpoint, RewrittenLine, Routes},
     tls::certificate_key,
 };
-use self::{oauth::Oauth, peers::Peers, programs::Programs, tls::TlsAcceptors};
+use self::{oauth::Oauth, peers::Peers, tenants::Tenants, tls::TlsAcceptors};
 use crate::{
     error::Error,
-    files::{AgentFiles, Config, Deployment, Findings, MethodPolicy, MtlsMode, SourceFile},
+    files::{
+        AgentFiles, AgentTemplate, Config, Deployment, Findings, HOST, MethodPolicy, MtlsMode,
+        OPERATOR, SourceFile,
+    },
 };
 
 /// Why a setup is loaded.
@@ -79,8 +85,10 @@ pub struct Setup {
     pub authorities: Authorities,
     /// What checks principals' tokens, if that is configured.
     pub oauth: Option<Oauth>,
-    /// The host's own, if its key could be read.
-    pub registrar: Option<agtp_model::PublicKey>,
+    /// Every key that the host's own registrar has had, the present one last. Empty if that cannot be read.
+    pub(crate) registrars: Arc<RwLock<Vec<PublicKey>>>,
+    /// The tenants, which come from the store.
+    pub tenants: Arc<Tenants>,
 }
 
 impl Setup {
@@ -153,6 +161,9 @@ impl Setup {
                 }));
             }
         }
+        let former = findings.keep(deployment.former_registrars()).unwrap_or_default();
+        let registrars =
+            deployment.registrar_key().map(|key| [former, vec![key.public_key()]].concat());
         Self {
             config,
             catalog,
@@ -167,7 +178,8 @@ impl Setup {
             authorities,
             oauth,
             source,
-            registrar: deployment.registrar_key().ok().map(|key| key.public_key()),
+            registrars: Arc::new(registrars.unwrap_or_default().into()),
+            tenants: Arc::default(),
         }
     }
 
@@ -191,15 +203,65 @@ impl Setup {
         self.config.policies.builtins.has(method, path)
     }
 
-    /// Whether a Genesis from this issuer counts here.
-    pub fn trusts(&self, issuer: &agtp_model::PublicKey) -> bool {
-        self.registrar == Some(*issuer) || self.config.trust.issuers.contains(issuer)
+    /// Shares with the setup that this one is to replace what changes while a host runs.
+    pub fn succeed(&mut self, old: &Self) {
+        self.tenants = Arc::clone(&old.tenants);
+        self.registrars = Arc::clone(&old.registrars);
+    }
+
+    /// The host's own registrar, if its key could be read.
+    pub fn registrar(&self) -> Option<PublicKey> {
+        self.registrars.read().last().copied()
+    }
+
+    /// Every key that it has had.
+    pub fn own_registrars(&self) -> Vec<PublicKey> {
+        self.registrars.read().clone()
+    }
+
+    /// Whether this key is a registrar here, and so what it issues counts.
+    pub fn trusts(&self, issuer: &PublicKey) -> bool {
+        self.registrar() == Some(*issuer) || self.config.trust.issuers.contains(issuer)
+    }
+
+    /// The key that answers now for what `issuer` has issued. It differs only for a former key of the
+    /// host's own registrar.
+    pub fn heir_of(&self, issuer: PublicKey) -> PublicKey {
+        let own = self.registrars.read();
+        own.last().filter(|_| own.contains(&issuer)).copied().unwrap_or(issuer)
+    }
+
+    /// A recipe of the host's, or by `TENANT/NAME` one of a tenant's.
+    pub fn recipe(&self, name: &str) -> Option<Arc<agtp_recipes::Recipe>> {
+        self.recipes.get(name).cloned().or_else(|| {
+            let tenant = self.tenants.named(name.split_once('/')?.0)?;
+            tenant.release.as_ref().ok()?.recipes.get(name).cloned()
+        })
+    }
+
+    /// Whether the settings give this name a meaning, so that no tenant may take it.
+    pub fn reserves(&self, name: &AgentName) -> bool {
+        let text = name.as_str();
+        let is_an_approver = |(_, kind): (_, Arc<agtp_agent::Kind>)| {
+            let mut approvals =
+                kind.router().routes().iter().flat_map(|route| &route.to.contract.approval);
+            approvals.any(|approval| approval.recipient.as_deref() == Some(text))
+        };
+        let claims = |template: &AgentTemplate| {
+            !template.name_prefix.is_empty() && text.starts_with(&template.name_prefix)
+        };
+        text == OPERATOR
+            || *name == self.config.http.agent()
+            || self.config.groups.contains_key(text)
+            || self.config.templates.values().any(claims)
+            || self.peers.declaring(text).is_some()
+            || self.programs.all().any(is_an_approver)
     }
 
     /// Whether a hosted agent's claim to Tier 1 is believed. The host's log has the issue of every
     /// agent that it hosts, so its own registrar's word that one is anchored there needs no other.
     pub(crate) fn vouches_for(&self, profile: &agtp_model::Profile) -> bool {
-        (self.registrar == Some(profile.issuer) && profile.trust.is_log_anchored())
+        (self.registrar() == Some(profile.issuer) && profile.trust.is_log_anchored())
             || (self.config.trust.issuers.contains(&profile.issuer)
                 && check_anchor(profile).is_ok())
     }
@@ -265,10 +327,11 @@ impl Setup {
                 (_, stored) => stored,
             }
         };
-        self.check_recipes(
-            &|name| Some(self.programs.of(name, kind_name(&name.parse().ok()?)?.as_deref())),
-            findings,
-        );
+        let kind_of = |name: &str| match name {
+            HOST => Some(self.programs.of(HOST, None)),
+            _ => Some(self.programs.of(name, kind_name(&name.parse().ok()?)?.as_deref())),
+        };
+        self.check_recipes(&self.recipes, &self.programs, &kind_of, findings);
         for (name, kind, source) in self.programs.mounts() {
             let fault = match kind_name(&name) {
                 Some(has) if has.as_deref().unwrap_or_default() == kind => continue,
@@ -294,8 +357,7 @@ impl Setup {
         replaced.inspect(|replaced| workers.share_limits_with(&replaced.programs.workers));
         // A module's fault has been reported, and a worker would only meet it again.
         if self.programs.module_fault.is_none() {
-            let server_id =
-                self.registrar.map(|key| self.config.server_id(&key)).unwrap_or_default();
+            let server_id = deployment.server_id_with(&self.config).unwrap_or_default();
             modules::start_workers(
                 deployment,
                 (&self.source, &self.config),

@@ -29,10 +29,7 @@ pub(super) fn declared_endpoints(
         let declared = workers.declarations(&interpreter, purpose == Purpose::Looking);
         let declared =
             findings.keep(declared.map_err(|error| locate(error, settings))).unwrap_or_default();
-        for ModuleFault { file, line, detail } in declared.errors {
-            let path = root.join(file.unwrap_or("handlers".into()));
-            findings.faults.push(Error::File { path, line, fault: detail });
-        }
+        findings.faults.extend(declared.errors.into_iter().map(|fault| place(root, fault)));
         endpoints.extend(declared.endpoints.into_iter().filter_map(|declaration| {
             EndpointFile::declared(root, language, declaration, catalog, findings)
         }));
@@ -59,7 +56,14 @@ pub(super) async fn start_workers(
     }
 }
 
-fn locate(StartError { blame, fault, .. }: StartError, settings: &SourceFile) -> Error {
+pub(super) fn place(
+    root: &std::path::Path,
+    ModuleFault { file, line, detail }: ModuleFault,
+) -> Error {
+    Error::File { path: root.join(file.unwrap_or("handlers".into())), line, fault: detail }
+}
+
+pub(super) fn locate(StartError { blame, fault, .. }: StartError, settings: &SourceFile) -> Error {
     match blame {
         Some(Blame::Setting(language, key)) => settings.fault(&[language.key(), key], fault),
         Some(Blame::Endpoint(file)) if let Ok((source, _)) = SourceFile::read(&file) => {

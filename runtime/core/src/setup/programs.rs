@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::tool_servers::ToolServers;
 use super::{
     Purpose,
-    binder::Binder,
+    binder::{Binder, Variables},
     builtins::Builtins,
     modules::declared_endpoints,
     recipes::{Composition, Recipes},
@@ -24,6 +24,7 @@ use crate::{
     },
 };
 
+/// The kinds and the endpoints of a host, or of one version of a tenant's code.
 pub struct Programs {
     kinds: BTreeMap<String, Arc<Kind>>,
     /// By agent: its kind's endpoints and its own, and one of the files that gave it those.
@@ -31,6 +32,7 @@ pub struct Programs {
     pub(crate) agents: BTreeMap<String, (RwLock<Arc<Kind>>, SourceFile)>,
     #[cfg(feature = "mcp")]
     pub(crate) tool_servers: ToolServers,
+    /// The processes that run those endpoints which are not in Rust.
     pub workers: Arc<Workers>,
     pub(crate) compositions: Vec<Composition>,
     /// The first fault of the modules of `handlers/`. It may have cost them their kinds.
@@ -47,7 +49,7 @@ impl Programs {
         purpose: Purpose,
         findings: &mut Findings,
     ) -> Self {
-        let within_catalog = |(name, kind): (&String, &Arc<Kind>)| {
+        for (name, kind) in library.kinds() {
             for route in
                 kind.router().routes().iter().filter(|route| !catalog.contains(&route.method))
             {
@@ -58,26 +60,13 @@ impl Programs {
                 );
                 findings.warnings.push(Error::file(&deployment.config_file(), warning));
             }
-            (
-                name.clone(),
-                Arc::new(Kind::extending(name, Some(kind), |verb| catalog.contains(verb))),
-            )
-        };
-        let mut programs = Self {
-            kinds: library.kinds().iter().map(within_catalog).collect(),
-            agents: BTreeMap::new(),
-            workers: Arc::default(),
-            compositions: Vec::new(),
-            module_fault: None,
-            #[cfg(feature = "mcp")]
-            tool_servers: BTreeMap::new(),
-        };
+        }
+        let mut programs = Self::of_library(library, catalog);
         #[cfg(feature = "mcp")]
         programs.kinds.insert(
             agtp_mcp::KIND.to_owned(),
             Arc::new(Kind::extending(agtp_mcp::KIND, None, |_| true)),
         );
-        let mut by_owner: BTreeMap<MountPoint, Vec<EndpointFile>> = BTreeMap::new();
         let paths = endpoint_paths(deployment.root(), findings);
         let paths = findings.keep(paths).unwrap_or_default();
         let earlier = findings.faults.len();
@@ -90,48 +79,25 @@ impl Programs {
         );
         programs.module_fault = findings.faults.get(earlier).map(ToString::to_string);
         let shared = crate::files::SharedSchemas::of(deployment.root());
-        for file in paths
-            .iter()
-            .filter_map(|path| EndpointFile::read(path, catalog, &shared, findings))
-            .chain(declared)
-        {
-            by_owner.entry(file.owner.clone()).or_default().push(file);
-        }
+        let files =
+            paths.iter().filter_map(|path| EndpointFile::read(path, catalog, &shared, findings));
+        let files = files.chain(declared).collect();
+        let variables = match purpose {
+            Purpose::Serving => Variables::Environment,
+            Purpose::Looking => Variables::Unread,
+        };
         let binder = Binder::new(
             deployment,
             library,
             builtins,
             config,
             recipes,
-            purpose,
+            variables,
             Arc::clone(&programs.workers),
         );
-        for (owner, files) in by_owner {
-            // A kind's endpoints are on many agents, so workers know them by this label.
-            let (label, base) = match &owner {
-                MountPoint::Kind(kind) => (format!("{{{kind}}}"), Some(kind.clone())),
-                // Faults in these files are reported when the agents are read.
-                MountPoint::Agent(name) => {
-                    (name.to_string(), deployment.kind_in_files(name).ok().flatten())
-                }
-                MountPoint::Host => (HOST.to_owned(), None),
-            };
-            let extended =
-                base.iter().map(|kind| format!("{{{kind}}}")).filter(|kind| *kind != label);
-            let owners: Vec<_> = [label.clone()].into_iter().chain(extended).collect();
-            let name = base.unwrap_or_default();
-            let blamed = files[0].source.clone();
-            let mut kind =
-                Kind::extending(&name, programs.kinds.get(&name).map(|base| &**base), |_| true);
-            for file in files {
-                binder.mount(&mut kind, file, &owners, findings);
-            }
-            match owner {
-                MountPoint::Kind(name) => drop(programs.kinds.insert(name, Arc::new(kind))),
-                _ => drop(programs.agents.insert(label, (Arc::new(kind).into(), blamed))),
-            }
-        }
-        programs.compositions = binder.compositions.take();
+        // Faults in these files are reported when the agents are read.
+        let kind_of = |name: &AgentName| deployment.kind_in_files(name).ok().flatten();
+        programs.mount(files, &binder, &kind_of, findings);
         #[cfg(feature = "mcp")]
         programs.load_tool_servers(deployment, config, purpose, findings);
         let own = programs.of(HOST, None);
@@ -150,12 +116,68 @@ impl Programs {
         programs
     }
 
+    /// The library's kinds, with those of their endpoints whose verbs the catalog has.
+    pub(super) fn of_library(library: &Library, catalog: &Catalog) -> Self {
+        let within_catalog = |(name, kind): (&String, &Arc<Kind>)| {
+            let kind = Kind::extending(name, Some(kind), |verb| catalog.contains(verb));
+            (name.clone(), Arc::new(kind))
+        };
+        Self {
+            kinds: library.kinds().iter().map(within_catalog).collect(),
+            agents: BTreeMap::new(),
+            workers: Arc::default(),
+            compositions: Vec::new(),
+            module_fault: None,
+            #[cfg(feature = "mcp")]
+            tool_servers: BTreeMap::new(),
+        }
+    }
+
+    /// Adds each file's endpoint to its kind or its agent. `kind_of` gives an agent's kind.
+    pub(super) fn mount(
+        &mut self,
+        files: Vec<EndpointFile>,
+        binder: &Binder<'_>,
+        kind_of: &dyn Fn(&AgentName) -> Option<String>,
+        findings: &mut Findings,
+    ) {
+        let mut by_owner: BTreeMap<MountPoint, Vec<EndpointFile>> = BTreeMap::new();
+        files
+            .into_iter()
+            .for_each(|file| by_owner.entry(file.owner.clone()).or_default().push(file));
+        for (owner, files) in by_owner {
+            // A kind's endpoints are on many agents, so workers know them by this label.
+            let (label, base) = match &owner {
+                MountPoint::Kind(kind) => (format!("{{{kind}}}"), Some(kind.clone())),
+                MountPoint::Agent(name) => (name.to_string(), kind_of(name)),
+                MountPoint::Host => (HOST.to_owned(), None),
+            };
+            let extended =
+                base.iter().map(|kind| format!("{{{kind}}}")).filter(|kind| *kind != label);
+            let owners: Vec<_> = [label.clone()].into_iter().chain(extended).collect();
+            let name = base.unwrap_or_default();
+            let blamed = files[0].source.clone();
+            let mut kind =
+                Kind::extending(&name, self.kinds.get(&name).map(|base| &**base), |_| true);
+            for file in files {
+                binder.mount(&mut kind, file, &owners, findings);
+            }
+            match owner {
+                MountPoint::Kind(name) => drop(self.kinds.insert(name, Arc::new(kind))),
+                _ => drop(self.agents.insert(label, (Arc::new(kind).into(), blamed))),
+            }
+        }
+        self.compositions = binder.compositions.take();
+    }
+
+    /// What an agent with this name and kind serves.
     pub fn of(&self, agent: &str, kind: Option<&str>) -> Option<Arc<Kind>> {
         let own = self.agents.get(agent).map(|(own, _)| Arc::clone(&own.read()));
         own.filter(|own| own.name() == kind.unwrap_or_default())
             .or_else(|| self.kinds.get(kind?).cloned())
     }
 
+    /// The kind that has this name, or a refusal that lists those which there are.
     pub fn kind(&self, name: Option<&str>) -> Result<Option<&Arc<Kind>>, Invalid> {
         let Some(name) = name else { return Ok(None) };
         self.kinds.get(name).map(Some).ok_or_else(|| {
@@ -184,11 +206,8 @@ impl Programs {
         self.kinds.keys().map(String::as_str)
     }
 
-    pub(crate) fn check(
-        &self,
-        kind: Option<&str>,
-        settings: &Map<String, Value>,
-    ) -> Result<(), Invalid> {
+    /// Refuses an unknown kind, or settings that the kind does not take.
+    pub fn check(&self, kind: Option<&str>, settings: &Map<String, Value>) -> Result<(), Invalid> {
         self.kind(kind)?.map_or(Ok(()), |kind| kind.check_settings(&settings.clone().into()))
     }
 

@@ -17,7 +17,7 @@ use crate::files::HOST;
 const CALLS_MAX: usize = 1024;
 
 /// An agent's endpoints, by its name. The outer `None` means that there is no such agent.
-pub(crate) type KindOf<'a> = &'a dyn Fn(&str) -> Option<Option<Arc<Kind>>>;
+pub type KindOf<'a> = &'a dyn Fn(&str) -> Option<Option<Arc<Kind>>>;
 
 /// The recipes of the compositions that a recipe calls, however deep, by name.
 pub type NestedRecipes = BTreeMap<String, Arc<Recipe>>;
@@ -38,7 +38,7 @@ struct Walk<'a> {
     setup: &'a Setup,
     kind_of: KindOf<'a>,
     /// The recipes that are waiting for the one in hand.
-    outer: Vec<&'a str>,
+    outer: Vec<String>,
     /// The versions that an outer run began with.
     pinned: Option<&'a NestedRecipes>,
     nested: NestedRecipes,
@@ -82,7 +82,7 @@ impl RecipeTargets {
                 .recipes
                 .get(&recipe.name)
                 .filter(|own| std::ptr::eq(&***own, recipe))
-                .map(|own| own.name.as_str()),
+                .map(|own| own.name.clone()),
         );
         let mut targets = Vec::new();
         let mut faults = Vec::new();
@@ -164,11 +164,12 @@ impl Walk<'_> {
         }
         let Endpoint::Handler(binding) = &target else { return Ok(target) };
         let Work::Recipe(name) = &binding.work else { return Ok(target) };
-        let recipe = self.pinned.and_then(|pinned| pinned.get(name)).or(setup.recipes.get(name));
+        let recipe =
+            self.pinned.and_then(|pinned| pinned.get(name).cloned()).or_else(|| setup.recipe(name));
         let recipe = recipe.ok_or_else(|| Invalid::new(format!("there is no recipe {name}")))?;
-        self.nested.insert(name.clone(), Arc::clone(recipe));
+        self.nested.insert(name.clone(), Arc::clone(&recipe));
         let most = setup.config.policies.max_synthesis_depth.get();
-        if self.outer.contains(&name.as_str()) {
+        if self.outer.contains(name) {
             return Err(Invalid::new(format!(
                 "{} → {name} is a cycle of recipes; break it",
                 self.outer.join(" → ")
@@ -178,7 +179,7 @@ impl Walk<'_> {
                 "recipes are nested deeper than max_synthesis_depth, {most}, or make over {CALLS_MAX} calls; flatten them"
             )));
         }
-        self.outer.push(&recipe.name);
+        self.outer.push(recipe.name.clone());
         let inner = recipe
             .calls()
             .try_for_each(|(_, call)| self.visit(&call.method, &call.path, depth + 1).map(drop));
@@ -248,7 +249,7 @@ impl Setup {
         let mut sum = endpoint.contract().price.clone();
         if let Endpoint::Handler(binding) = &endpoint
             && let Work::Recipe(name) = &binding.work
-            && let Some(recipe) = self.recipes.get(name)
+            && let Some(recipe) = self.recipe(name)
         {
             for Step { call, .. } in &recipe.steps {
                 sum = sum.plus(&self.add_up_prices(

@@ -1,28 +1,32 @@
 //! `agtp-recipes.toml`, and the endpoint files that name its recipes.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::Arc,
 };
 
-use agtp_model::{Catalog, quote};
+use agtp_model::{AgentName, Catalog, quote};
 use agtp_recipes::{Declared, Pattern, Recipe};
 use serde_json::Value;
 
 use super::{
     Setup,
-    recipe_targets::{KindOf, RecipeTargets},
+    programs::Programs,
+    recipe_targets::{KindOf, NestedRecipes, RecipeTargets},
 };
 use crate::{
     error::Error,
-    files::{Config, Deployment, Findings, HOST, RECIPES_FILE, SourceFile},
+    files::{Config, Deployment, Findings, RECIPES_FILE, SourceFile},
 };
 
 /// The recipes of a setup.
 #[derive(Default)]
 pub struct Recipes {
     source: SourceFile,
+    /// The tenant whose recipes they are. Each is then known as `TENANT/NAME`.
+    tenant: Option<AgentName>,
     by_name: BTreeMap<String, LoadedRecipe>,
     /// Those that are faulty or skipped, of which their endpoints need not complain again.
     pub(crate) left_out: BTreeSet<String>,
@@ -53,14 +57,23 @@ impl Recipes {
         findings: &mut Findings,
     ) -> Self {
         let named = config.synthesis.recipes_file.as_ref();
-        let path = recipes_file(root, config);
-        let read = (path.exists() || named.is_some_and(|named| !named.ends_with(RECIPES_FILE)))
-            .then(|| findings.keep(SourceFile::read(&path)));
+        let must_exist = named.is_some_and(|named| !named.ends_with(RECIPES_FILE));
+        Self::read(&recipes_file(root, config), must_exist, None, catalog, findings)
+    }
+
+    pub(super) fn read(
+        path: &std::path::Path,
+        must_exist: bool,
+        tenant: Option<AgentName>,
+        catalog: &Catalog,
+        findings: &mut Findings,
+    ) -> Self {
+        let read = (must_exist || path.exists()).then(|| findings.keep(SourceFile::read(path)));
         let is_unreadable = matches!(read, Some(None));
         let Some((source, mut file)) = read.flatten() else {
-            return Self { is_unreadable, ..Self::default() };
+            return Self { tenant, is_unreadable, ..Self::default() };
         };
-        let mut recipes = Self { source, ..Self::default() };
+        let mut recipes = Self { source, tenant, ..Self::default() };
         let tables = file
             .as_object_mut()
             .and_then(|fields| fields.remove("recipe"))
@@ -78,6 +91,11 @@ impl Recipes {
             }
         }
         recipes
+    }
+
+    /// The name by which the host knows the recipe that its file calls `name`.
+    pub(super) fn whole_name(&self, name: &str) -> String {
+        self.tenant.as_ref().map_or_else(|| name.to_owned(), |tenant| format!("{tenant}/{name}"))
     }
 
     /// The recipe of this name.
@@ -101,7 +119,7 @@ impl Recipes {
     }
 
     fn add(&mut self, place: usize, table: Value, catalog: &Catalog, findings: &mut Findings) {
-        let name = table["name"].as_str().unwrap_or_default().to_owned();
+        let name = self.whole_name(table["name"].as_str().unwrap_or_default());
         let earlier = findings.faults.len();
         let declared =
             self.source.at_table("recipe", place).typed::<Declared>(&[], table, findings);
@@ -116,10 +134,11 @@ impl Recipes {
                 })
                 .ok()
             });
-        let Some((recipe, pattern)) = read else {
+        let Some((mut recipe, pattern)) = read else {
             self.left_out.insert(name);
             return;
         };
+        recipe.name.clone_from(&name);
         let verbs = recipe
             .calls()
             .map(|(step, call)| (Some(step), call.method.clone()))
@@ -149,15 +168,30 @@ impl Recipes {
 
 impl Setup {
     /// Holds each recipe against its steps' endpoints, and each composition against its recipe.
-    pub(crate) fn check_recipes(&self, kind_of: KindOf<'_>, findings: &mut Findings) {
-        let kind_of = |name: &str| {
-            if name == HOST { Some(self.programs.of(HOST, None)) } else { kind_of(name) }
-        };
-        for loaded in self.recipes.all() {
-            let targets = match RecipeTargets::new(self, &loaded.recipe, &kind_of) {
+    pub(crate) fn check_recipes(
+        &self,
+        recipes: &Recipes,
+        programs: &Programs,
+        kind_of: KindOf<'_>,
+        findings: &mut Findings,
+    ) {
+        let all = NestedRecipes::from_iter(
+            recipes.by_name.iter().map(|(name, loaded)| (name.clone(), Arc::clone(&loaded.recipe))),
+        );
+        for loaded in recipes.all() {
+            let lacks_an_agent = Cell::new(false);
+            let kind_of = |name: &str| {
+                let found = kind_of(name);
+                lacks_an_agent.set(lacks_an_agent.get() || found.is_none());
+                found
+            };
+            let targets = match RecipeTargets::within(self, &loaded.recipe, Some(&all), &kind_of) {
                 Ok(targets) => targets,
                 Err(faults) => {
-                    let all = if self.recipes.left_out.is_empty() && findings.skipped.is_empty() {
+                    // A tenant makes its agents after the deploy that brings their kinds.
+                    let all = if recipes.tenant.is_some() && lacks_an_agent.get() {
+                        &mut findings.warnings
+                    } else if recipes.left_out.is_empty() && findings.skipped.is_empty() {
                         &mut findings.faults
                     } else {
                         &mut findings.skipped
@@ -165,18 +199,18 @@ impl Setup {
                     all.extend(
                         faults
                             .into_iter()
-                            .map(|(step, cause)| self.recipes.fault(loaded, Some(step), cause)),
+                            .map(|(step, cause)| recipes.fault(loaded, Some(step), cause)),
                     );
                     continue;
                 }
             };
             let bound = targets.bound(&loaded.recipe);
             let own = bound.faults(None);
-            findings.faults.extend(
-                own.iter().map(|(step, cause)| self.recipes.fault(loaded, Some(*step), cause)),
-            );
+            findings
+                .faults
+                .extend(own.iter().map(|(step, cause)| recipes.fault(loaded, Some(*step), cause)));
             for Composition { source, binding, .. } in
-                self.programs.compositions.iter().filter(|each| each.recipe == loaded.recipe.name)
+                programs.compositions.iter().filter(|each| each.recipe == loaded.recipe.name)
             {
                 let contract = &binding.contract;
                 let file = source.path.file_name().unwrap_or_default().display();
@@ -185,7 +219,7 @@ impl Setup {
                     .into_iter()
                     .filter(|fault| !own.contains(fault));
                 findings.faults.extend(with_input.map(|(step, cause)| {
-                    self.recipes.fault(
+                    recipes.fault(
                         loaded,
                         Some(step),
                         format!("{cause} (for the input_schema of {file})"),
