@@ -1,12 +1,12 @@
 //! How much of the host a caller is shown in discovery.
 
-use agtp_model::{Authority, Failure, Tier};
+use agtp_model::{AgentId, Authority, Failure, Tier};
 
 use super::granted::Granted;
 use crate::{
     directory::{Agent, Directory},
     failures::internal,
-    files::Disclosure,
+    files::{AllowedCaller, Disclosure},
     setup::Setup,
 };
 
@@ -15,8 +15,15 @@ use crate::{
 pub enum Audience {
     /// It has proven nothing.
     Stranger,
-    /// An agent that has proven who it is.
+    /// Any agent that has proven who it is. It is shown no tenant's agents.
     Proven,
+    /// One such agent. It is shown those of its own tenant too, and those that list it.
+    Agent {
+        /// The id by which tenants list it.
+        id: AgentId,
+        /// Its tenant.
+        tenant: Option<AgentId>,
+    },
     /// The operator, or the host's own registrar.
     Operator,
 }
@@ -25,19 +32,24 @@ impl Audience {
     /// The audience of a request.
     pub fn of(granted: &Granted<'_>) -> Self {
         // Some built-ins answer a caller that is out of service, but it has no more than a stranger.
-        let is_in_service =
-            granted.caller.agent.as_ref().is_some_and(|agent| agent.may_call().is_ok());
-        match granted.authority.as_ref().filter(|_| is_in_service) {
+        let agent = granted.caller.agent.as_ref().filter(|agent| agent.may_call().is_ok());
+        let source = granted.incoming.source;
+        let is_passed_on = !source.via().is_empty() || source.directed_by().is_some();
+        match agent.zip(granted.authority.as_ref()) {
             _ if granted.caller.has_own_registrars_key => Self::Operator,
-            authority => authority.map_or(Self::Stranger, Self::of_agent),
+            None => Self::Stranger,
+            Some((agent, authority)) => match Self::of_agent(agent, authority) {
+                Self::Agent { .. } if is_passed_on => Self::Proven,
+                audience => audience,
+            },
         }
     }
 
     /// The audience of an agent that is in service.
-    pub fn of_agent(caller: &Authority) -> Self {
-        match (caller.is_operator(), caller.proof().is_proven()) {
+    pub fn of_agent(agent: &Agent, authority: &Authority) -> Self {
+        match (authority.is_operator(), authority.proof().is_proven()) {
             (true, _) => Self::Operator,
-            (_, true) => Self::Proven,
+            (_, true) => Self::Agent { id: agent.state_id.0, tenant: agent.tenant_id },
             _ => Self::Stranger,
         }
     }
@@ -85,6 +97,12 @@ impl Audience {
     /// operators those that a call has created.
     pub fn may_see(self, agent: &Agent) -> bool {
         (self != Self::Stranger || agent.trust.trust_tier != Tier::Experimental)
-            && (self == Self::Operator || agent.holder.is_none())
+            && (self == Self::Operator || (agent.holder.is_none() && self.may_see_tenant_of(agent)))
+    }
+
+    fn may_see_tenant_of(self, agent: &Agent) -> bool {
+        let Self::Agent { id, tenant } = self else { return agent.tenant_id.is_none() };
+        let is_listed = |caller: &AllowedCaller| matches!(caller, AllowedCaller::Id(listed) if *listed == id || Some(*listed) == tenant);
+        [None, tenant].contains(&agent.tenant_id) || agent.callers.iter().flatten().any(is_listed)
     }
 }

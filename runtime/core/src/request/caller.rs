@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use agtp_model::{AgentId, Digest, Proof};
+use agtp_model::{AgentId, Digest, EventType, Proof};
 use agtp_wire::signed::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     directory::Agent,
+    error::StoreError,
     files::{HOST, Holder},
+    rows::AGENTS,
+    setup::tenants::Tenant,
     shard::Transaction,
 };
 
@@ -47,6 +50,13 @@ pub struct CallerKey {
     pub principal: Option<String>,
 }
 
+impl Caller {
+    /// The tenant that its requests count against. Naming an agent of a tenant is not enough for that.
+    pub fn tenant(&self) -> Option<&Arc<Tenant>> {
+        self.agent.as_ref().filter(|_| self.is_proven)?.tenant.as_ref()
+    }
+}
+
 impl CallerKey {
     /// An agent itself, proven.
     pub fn in_person(agent: AgentId) -> Self {
@@ -72,6 +82,8 @@ pub enum Authorizer {
     Host,
     /// A registrar, by the fingerprint of its key.
     Registrar(Digest),
+    /// An administrator.
+    Admin(AgentId),
     /// An agent that has proven its key.
     Agent(AgentId),
     /// Anyone, where the settings allow that.
@@ -83,6 +95,9 @@ impl Authorizer {
     pub fn of(event: &Event) -> Self {
         let named = match event.authorized_by.split_once(':') {
             Some(("key", fingerprint)) => fingerprint.parse().ok().map(Self::Registrar),
+            Some(("admin", name_and_id)) => {
+                name_and_id.rsplit('/').next().and_then(|id| id.parse().ok()).map(Self::Admin)
+            }
             Some(("agent", id)) => id.parse().ok().map(Self::Agent),
             _ => (event.authorized_by == HOST).then_some(Self::Host),
         };
@@ -94,9 +109,29 @@ impl Authorizer {
         let authorized_by = match self {
             Self::Host => HOST.to_owned(),
             Self::Registrar(fingerprint) => format!("key:{fingerprint}"),
+            // A restored store may lack the administrator of an event that it applies again.
+            Self::Admin(id) => match tx.view.agent(id) {
+                Ok(Some(admin)) => format!("admin:{}/{id}", admin.profile.name),
+                _ => format!("admin:{id}"),
+            },
             Self::Agent(id) => format!("agent:{id}"),
             Self::Unproven => "unproven".to_owned(),
         };
         Event::first(agent, tx.server_id(), authorized_by, tx.now)
+    }
+
+    /// An event that leaves the agent's status as it is.
+    pub fn note(
+        self,
+        tx: &Transaction<'_>,
+        agent: AgentId,
+        event_type: EventType,
+    ) -> Result<Event, StoreError> {
+        let status = tx.committed().require(&AGENTS.key(agent))?.standing.status;
+        let mut event = self.event(tx, agent);
+        event.event_type = event_type;
+        event.previous_status = Some(status);
+        event.new_status = status;
+        Ok(event)
     }
 }

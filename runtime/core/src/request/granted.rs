@@ -7,6 +7,7 @@ use agtp_model::{Authority, Failure, Proof, Reason};
 use agtp_wire::{Request, body::Format, header, signed::Delegation};
 
 use super::{
+    administrator::Administrator,
     caller::{Caller, CallerKey},
     inherited::Inherited,
     source::Source,
@@ -75,6 +76,8 @@ pub struct Granted<'a> {
     pub caller: Caller,
     /// The most that it may do. Present if the caller is an agent that is believed.
     pub authority: Option<Authority>,
+    /// Present if the caller is an administrator, in person.
+    pub administrator: Option<Administrator>,
     /// The delegation that it comes under, which has been verified.
     pub chain: Option<Delegation>,
     /// Its session, task and key.

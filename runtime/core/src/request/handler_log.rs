@@ -7,7 +7,7 @@ use agtp_model::AuditId;
 use parking_lot::Mutex;
 use tracing::field::display;
 
-use crate::shard::Shard;
+use crate::{directory::Agent, setup::tenants::Activity, shard::Shard};
 
 /// A slow or noisy handler's lines are written without their Audit-ID past one of these.
 const WAIT_MAX: Duration = Duration::from_secs(2);
@@ -17,6 +17,8 @@ const LINE_CHARS_MAX: usize = 8192;
 /// The lines of one turn, or of one pass of a run.
 pub struct HandlerLog {
     agent: String,
+    /// Present for a tenant's agent, whose lines go to that tenant's log.
+    tenant: Option<Arc<Activity>>,
     response_id: String,
     run_id: Option<String>,
     held: Mutex<Held>,
@@ -33,9 +35,10 @@ struct Held {
 
 impl HandlerLog {
     /// For the handler that helps to make this response.
-    pub fn new(agent: &str, response_id: &str, run_id: Option<&str>) -> Arc<Self> {
+    pub fn new(agent: &Agent, response_id: &str, run_id: Option<&str>) -> Arc<Self> {
         Arc::new(Self {
-            agent: agent.to_owned(),
+            agent: agent.profile.name.to_string(),
+            tenant: agent.tenant.as_ref().map(|tenant| Arc::clone(&tenant.activity)),
             response_id: response_id.to_owned(),
             run_id: run_id.map(String::from),
             held: Mutex::default(),
@@ -85,11 +88,16 @@ impl HandlerLog {
     }
 
     fn write(&self, held: &mut Held, audit_id: Option<AuditId>) {
+        held.bytes = 0;
+        if let Some(tenant) = &self.tenant {
+            let lines = held.lines.drain(..);
+            return lines
+                .for_each(|(level, line)| tenant.log(level, Some(&self.agent), audit_id, &line));
+        }
         let agent = display(&self.agent);
         let run = self.run_id.as_ref().map(display);
         let response_id = audit_id.is_none().then_some(display(&self.response_id));
         held.has_written_early |= audit_id.is_none() && !held.lines.is_empty();
-        held.bytes = 0;
         let audit_id = audit_id.map(display);
         for (level, line) in held.lines.drain(..) {
             match level {

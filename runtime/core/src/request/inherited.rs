@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agtp_model::Failure;
+use agtp_model::{AgentId, Failure};
 use agtp_wire::{Request, header};
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,9 @@ pub struct Inherited {
     pub budget: Option<Arc<Budget>>,
     /// The trace that they belong to.
     pub traceparent: Option<String>,
+    /// The last tenant's agent whose handler or recipe has had it. Like the principal, it goes only
+    /// where the caller's own identity does.
+    pub directed_by: Option<AgentId>,
 }
 
 /// The same, as a stored run or task has it.
@@ -30,6 +33,8 @@ pub struct InheritedRow {
     #[serde(rename = "purse")]
     budget: Option<BudgetRow>,
     traceparent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    directed_by: Option<AgentId>,
 }
 
 impl Inherited {
@@ -71,12 +76,13 @@ impl Inherited {
 
     /// For work that may outlast the process.
     pub fn to_row(&self, budgets: &StoredBudgets) -> InheritedRow {
-        let Self { principal, zone, budget, traceparent } = self.clone();
+        let Self { principal, zone, budget, traceparent, directed_by } = self.clone();
         InheritedRow {
             principal,
             zone,
             budget: budget.map(|budget| budgets.keep(&budget)),
             traceparent,
+            directed_by,
         }
     }
 
@@ -86,8 +92,8 @@ impl Inherited {
         rows: &Rows,
         row: &InheritedRow,
     ) -> Result<Self, Failure> {
-        let InheritedRow { principal, zone, budget, traceparent } = row.clone();
+        let InheritedRow { principal, zone, budget, traceparent, directed_by } = row.clone();
         let budget = budget.map(|budget| budgets.find(rows, budget)).transpose()?;
-        Ok(Self { principal, zone, budget, traceparent })
+        Ok(Self { principal, zone, budget, traceparent, directed_by })
     }
 }

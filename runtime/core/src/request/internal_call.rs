@@ -60,6 +60,8 @@ pub enum Trigger {
 pub struct StepOf {
     /// Which step it is, for its record.
     pub note: StepNote,
+    /// The agent whose endpoint its run serves.
+    pub agent: AgentId,
     /// What kind of run makes it.
     pub maker: StepMaker,
     /// How many runs wait for its run.

@@ -5,8 +5,13 @@ use std::{ops::Deref, sync::Arc};
 use agtp_model::{AgentId, Authority, Digest, Failure, PublicKey};
 
 use super::{
-    audience::Audience, caller::Authorizer, granted::Granted, idempotency_key::IdempotencyKey,
-    receipt::Receipt, source::Certificate,
+    administrator::{AdminPower, Administrator},
+    audience::Audience,
+    caller::Authorizer,
+    granted::Granted,
+    idempotency_key::IdempotencyKey,
+    receipt::Receipt,
+    source::Certificate,
 };
 use crate::{
     directory::{Agent, View, mailbox_of},
@@ -76,6 +81,12 @@ impl MethodCall<'_> {
         Ok(mailbox_of(reader?, self.http_principal()))
     }
 
+    /// That mailbox, and for an administrator the one that it shares with its fellows.
+    pub fn mailboxes(&self) -> Result<Vec<AgentId>, Failure> {
+        let shared = self.administrator.as_ref().and_then(Administrator::shared_mailbox);
+        Ok([self.mailbox()?].into_iter().chain(shared).collect())
+    }
+
     /// The zone that the caller searches in. An id that is not proven gets the host's.
     pub fn zone(&self, view: &View<'_>) -> Result<String, Failure> {
         let is_believed =
@@ -97,10 +108,29 @@ impl MethodCall<'_> {
         }
     }
 
-    /// The agent in the path, if an operator is asking.
-    pub fn target_for_operator(&self) -> Result<AgentId, Failure> {
-        self.require_operator()?;
-        self.target.as_ref().map(|agent| agent.id()).ok_or_else(|| missing("agent"))
+    /// The agent in the path, if an operator or one of its tenant's administrators is asking.
+    pub fn target_for_operator(&self) -> Result<Arc<Agent>, Failure> {
+        if self.power_over(self.target.as_deref()).is_none() {
+            self.require_operator()?;
+        }
+        self.target.clone().ok_or_else(|| missing("agent"))
+    }
+
+    /// The caller's power, if it is an administrator over this agent.
+    pub fn power_over(&self, agent: Option<&Agent>) -> Option<AdminPower> {
+        let power = self.administrator.as_ref()?.power();
+        agent.is_some_and(|agent| power.covers(agent.tenant_id)).then_some(power)
+    }
+
+    /// Refuses all but an administrator and the host's registrar.
+    pub fn require_admin(&self) -> Result<AdminPower, Failure> {
+        if let Some(key) = self.caller.registrar.filter(|_| self.caller.has_own_registrars_key) {
+            return Ok(AdminPower { authorized_by: Authorizer::Registrar(key), tenant: None });
+        }
+        self.administrator.as_ref().map(Administrator::power).ok_or_else(|| {
+            let explanation = "only an administrator may do this; give its --profile, or on the host's own machine --dir";
+            Failure::new(if self.caller.is_proven { 403 } else { 401 }, "admin-only", explanation)
+        })
     }
 
     /// Refuses unless the client's certificate has this registrar's key.

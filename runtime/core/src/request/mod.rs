@@ -4,8 +4,10 @@
 //! [`Granted`], and every decision reads that. Its [`Receipt`] gathers the record and the response,
 //! and is only written to. Its [`SealPart`]s are what the seal must check and settle for it.
 
+mod administrator;
 mod audience;
 mod body;
+mod border;
 mod budget;
 mod caller;
 mod chunk_stream;
@@ -29,8 +31,10 @@ mod viewer;
 mod zones;
 
 pub use self::{
+    administrator::{AdminPower, Administrator},
     audience::Audience,
     body::{ParsedBody, body_lane, parse_body, unreadable_body, validate_input},
+    border::Border,
     budget::{Budget, StoredBudgets},
     caller::{Authorizer, Caller, CallerKey},
     chunk_stream::{ChunkSender, ChunkStream},

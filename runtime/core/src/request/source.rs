@@ -68,6 +68,11 @@ impl Source {
         self.internal().map_or(&[], |call| &call.via)
     }
 
+    /// The last tenant's agent whose handler or recipe has passed this request on for its caller.
+    pub fn directed_by(&self) -> Option<AgentId> {
+        self.internal()?.inherited.directed_by
+    }
+
     /// The principal that the gateway, or the request that made this one, has proven already.
     pub fn principal(&self) -> Option<&str> {
         match self {

@@ -7,7 +7,9 @@ use agtp_wire::{
     signed::Record,
 };
 
-use super::{audience::Audience, caller::CallerKey, granted::Granted};
+use super::{
+    administrator::Administrator, audience::Audience, caller::CallerKey, granted::Granted,
+};
 use crate::{
     files::ReadAcl,
     rows::record_stream,
@@ -24,6 +26,7 @@ pub struct Viewer {
     mode: ReadAcl,
     /// The caller, if it has proven its own key and nobody acts for it.
     in_person: Option<AgentId>,
+    administrator: Option<Administrator>,
     is_over_http: bool,
     has_proof: bool,
 }
@@ -52,6 +55,7 @@ impl Viewer {
                 setup.config.audit.read_acl
             },
             in_person: in_person.map(|agent| agent.id()),
+            administrator: granted.administrator.clone(),
             is_over_http: granted.is_over_http(),
             has_proof: certificate_key.is_some() || granted.proven().is_ok(),
         }
@@ -117,9 +121,23 @@ impl Viewer {
         found.map(|(position, _)| position)
     }
 
-    /// Whether it is this agent in person.
+    /// Whether it is this agent in person, or an administrator of its tenant.
     pub fn is(&self, agent: AgentId) -> bool {
-        self.in_person == Some(agent)
+        self.in_person == Some(agent) || self.administers(agent)
+    }
+
+    /// Whether it is an operator, or an administrator of this agent's tenant.
+    pub fn oversees(&self, agent: AgentId) -> bool {
+        self.is_operator || self.administers(agent)
+    }
+
+    /// The tenant of which it is an administrator.
+    pub fn tenant(&self) -> Option<AgentId> {
+        self.administrator.as_ref()?.power().tenant
+    }
+
+    fn administers(&self, agent: AgentId) -> bool {
+        self.administrator.as_ref().is_some_and(|admin| admin.has_in_tenant(agent))
     }
 
     /// Whether it may see what was made for an owner. An agent in person also sees what others

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use agtp_model::{AgentId, Escalation, Failure};
 
-use super::granted::Granted;
+use super::{border::Border, granted::Granted};
 use crate::{
     directory::{Agent, Recipient, View},
     files::bare_zone,
@@ -18,6 +18,7 @@ pub struct ZoneLimits {
     stated: Option<String>,
     /// The caller and those that act for it, since each sees the answer.
     bound: Vec<Arc<Agent>>,
+    border: Border,
     setup: Arc<Setup>,
     host_id: AgentId,
 }
@@ -25,7 +26,8 @@ pub struct ZoneLimits {
 impl ZoneLimits {
     /// The limits of a request. An undo is not held to its caller's zone.
     pub fn of(view: &View<'_>, granted: &Granted<'_>) -> Result<Self, Failure> {
-        let mut limits = Self { stated: granted.inherited.zone.clone(), ..Self::unbound(view) };
+        let border = Border::of(view, &granted.caller, granted.incoming.source)?;
+        let mut limits = Self::unbound(view, granted.inherited.zone.clone(), border);
         if let Some(caller) =
             granted.caller.key.as_ref().filter(|_| !granted.incoming.source.is_undo())
         {
@@ -39,13 +41,13 @@ impl ZoneLimits {
 
     /// For what an agent sends as itself, from a turn.
     pub fn of_sender(view: &View<'_>, sender: &Arc<Agent>, stated: Option<String>) -> Self {
-        let mut limits = Self { stated, ..Self::unbound(view) };
+        let mut limits = Self::unbound(view, stated, Border::of_sender(view, sender));
         limits.bind(Some(Arc::clone(sender)), true);
         limits
     }
 
-    fn unbound(view: &View<'_>) -> Self {
-        Self { stated: None, bound: Vec::new(), setup: view.setup(), host_id: view.host_id() }
+    fn unbound(view: &View<'_>, stated: Option<String>, border: Border) -> Self {
+        Self { stated, bound: Vec::new(), border, setup: view.setup(), host_id: view.host_id() }
     }
 
     /// Operators are in every zone, and so are hosts, which only pass requests on.
@@ -93,10 +95,14 @@ impl ZoneLimits {
     }
 
     fn check_own(&self, target: &Agent) -> Result<(), Failure> {
+        self.border.check(target, &self.setup)?;
         let to = bare_zone(target.zone());
         let is_barred = |agent: &&Arc<Agent>| {
             let from = bare_zone(agent.zone());
-            from != to && !self.setup.config.zones.allows(from, to)
+            // Where there is a tenant, its border decides alone.
+            agent.tenant_id.or(target.tenant_id).is_none()
+                && from != to
+                && !self.setup.config.zones.allows(from, to)
         };
         let Some(barred) = self.bound.iter().find(is_barred) else { return Ok(()) };
         let explanation = format!(

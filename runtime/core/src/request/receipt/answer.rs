@@ -1,5 +1,6 @@
 //! The end of a receipt: an outcome becomes a body and headers, and the record is signed.
 
+use agtp_agent::hosting::LogLevel;
 use agtp_model::{AgentId, Cost, Failure, Reason, SideEffects, Status};
 use agtp_wire::{
     HeaderValue,
@@ -101,6 +102,9 @@ impl Receipt {
     ) -> Result<Sealed, Failure> {
         let answerer = tx.view.known(self.record.agent_id)?;
         self.settle_cost(&mut tx);
+        if let Some(tenant) = answerer.tenant.as_ref().filter(|_| !self.turn.cost.is_empty()) {
+            tx.count_cost(tenant.row.id, &self.turn.cost)?;
+        }
         self.complete(&answerer, tx.view.revision().number);
         let (audit_id, jws) = tx.append_record(&mut self.record)?;
         describe_span(&self.span, &self.record, audit_id);
@@ -123,6 +127,16 @@ impl Receipt {
         let mut outgoing = Outgoing::new(self.response, tx.commit()?, self.answer.reservation);
         outgoing.span = self.span;
         self.log.inspect(|log| log.note_record(audit_id));
+        if let Some(tenant) = answerer.tenant.as_ref().filter(|_| !self.is_a_step_record) {
+            let Record { method, path, status, .. } = &self.record;
+            if tenant.activity.count_response(*status) {
+                let [method, path] = [method, path].map(|part| part.as_deref().unwrap_or_default());
+                let reason = self.answer.failure.as_ref().map_or("", |failure| &failure.reason);
+                let line = format!("{method} {path} was answered with {status} {reason}");
+                let agent = Some(answerer.profile.name.as_str());
+                tenant.activity.log(LogLevel::Error, agent, Some(audit_id), &line);
+            }
+        }
         log_request(&self.record, self.answer.failure.as_ref(), audit_id);
         Ok(Sealed {
             outgoing,

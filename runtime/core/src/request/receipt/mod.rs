@@ -50,6 +50,8 @@ pub struct Receipt {
     /// Whether it is answered even if the memory for large messages has run out. A run cannot try
     /// again, and it has the answer in memory already.
     ignores_memory: bool,
+    /// Whether it records a step of a durable handler, and so answers no request.
+    is_a_step_record: bool,
     /// What earlier tries with the same idempotency key did before they failed.
     earlier_effects: SideEffects,
     time_limit: TimeLimit,
@@ -150,7 +152,13 @@ impl Receipt {
         record.intent_assertion_jti = None;
         record.session_id = None;
         let span = span.map_or_else(tracing::Span::none, |step| step.span);
-        Self { span, ignores_memory: true, is_proven: true, ..Self::with_record(record) }
+        Self {
+            span,
+            ignores_memory: true,
+            is_a_step_record: true,
+            is_proven: true,
+            ..Self::with_record(record)
+        }
     }
 
     fn with_record(record: Record) -> Self {
@@ -163,6 +171,7 @@ impl Receipt {
             acts: false,
             work_stands: false,
             ignores_memory: false,
+            is_a_step_record: false,
             earlier_effects: SideEffects::None,
             time_limit: TimeLimit::None,
             caller: None,
