@@ -91,7 +91,7 @@ impl<'a> DocumentSubject<'a> {
         server_id: &str,
         registrar: &SecretKey,
     ) -> Result<IdentityDocument, Invalid> {
-        if stated.signer().is_some_and(|signer| signer != registrar.public_key()) {
+        if stated.signer().is_some_and(|signer| setup.heir_of(signer) != registrar.public_key()) {
             return Ok(stated.clone());
         }
         let Self { profile, standing, trust, .. } = self;
@@ -126,7 +126,7 @@ impl<'a> DocumentSubject<'a> {
             scopes_accepted: contracts()
                 .flat_map(|contract| contract.required_scopes.iter().cloned())
                 .collect(),
-            trust_score: stated.trust_score(&registrar.public_key()),
+            trust_score: stated.trust_score(&stated.signer().unwrap_or(registrar.public_key())),
             trust_tier: trust.trust_tier,
             verification_path: trust.verification_path,
             trust_warning: trust.trust_warning.as_deref(),

@@ -47,7 +47,7 @@ impl Identity {
             &self.stated(agent)?,
             &self.shard.setup(),
             self.node.server_id(),
-            self.node.registrar(),
+            &self.node.registrar(),
         );
         Ok(json!(document.map_err(internal)?.document()))
     }

@@ -29,7 +29,7 @@ pub use self::{
 };
 pub(crate) use self::{
     methods::{failed_deliveries_method, notifications_method, notify_method},
-    notifications::{compose, fail, post},
+    notifications::{compose, fail, hand_over, post},
     quota::{count_down_in_mailbox, count_up_in_mailbox},
 };
 

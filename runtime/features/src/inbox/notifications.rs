@@ -268,3 +268,26 @@ pub fn clear(tx: &mut Transaction<'_>, agent: AgentId) -> Result<(), Failure> {
     }
     Ok(())
 }
+
+/// Moves all that is in an agent's inbox to its successor's.
+pub(crate) fn hand_over(
+    tx: &mut Transaction<'_>,
+    from: AgentId,
+    to: AgentId,
+) -> Result<(), Failure> {
+    if !tx.keys(NOTICES.starting_with(&mailbox_prefix(from)), 1)?.is_empty() {
+        let explanation = "clients of the HTTP gateway have notifications with this agent; wait until those are read or have expired";
+        return Err(Failure::new(409, "agent-busy", explanation));
+    }
+    for (_, id) in tx.keys(NOTICES.under(from), usize::MAX)? {
+        let Some(row) = tx.get(&NOTICES.key((from, &id)))? else { continue };
+        if row.is_shared {
+            content::hold(tx, &id)?;
+        }
+        remove(tx, from, &id)?;
+        count_up_in_mailbox(tx, &COUNTS, to, usize::MAX)?;
+        tx.set_timer(row.notification.expiry, &NOTICES.key((to, &id)));
+        enqueue(tx, to, &NoticeRow { next_try: None, ..row })?;
+    }
+    tx.send(FeatureMessage::MailArrived(to))
+}

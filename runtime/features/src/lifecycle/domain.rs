@@ -39,15 +39,25 @@ pub(crate) fn suspend_domain_method() -> Method<Arc<Lifecycle>> {
 }
 
 impl Lifecycle {
-    /// Whoever holds a key finds only the agents that it has issued.
+    /// Whoever holds a key finds only the agents that it has issued. An administrator stands for the
+    /// host's registrar.
     async fn suspend_domain(
         self: &Arc<Self>,
         Input { domain, reason }: Input,
         mut call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
-        let issuer = call.incoming.source.key().unwrap_or(self.node.registrar().public_key());
-        let authorized_by = call.require_issuer(issuer)?;
-        let active = || self.shard.directory().names(Some(Mark::active_in(&issuer, &domain)), None);
+        let own = self.node.registrar().public_key();
+        let (issuer, authorized_by) = match call.administrator {
+            Some(_) => (own, call.require_admin()?.require_host()?.authorized_by),
+            None => {
+                let issuer = call.incoming.source.key().unwrap_or(own);
+                (issuer, call.require_issuer(issuer)?)
+            }
+        };
+        let keys = if issuer == own { call.setup.own_registrars() } else { vec![issuer] };
+        let marks = Vec::from_iter(keys.iter().map(|key| Mark::active_in(key, &domain)));
+        let active =
+            || marks.iter().flat_map(|mark| self.shard.directory().names(Some(*mark), None));
         let agents = active().take(AGENTS_PER_CALL_MAX).collect::<Result<Vec<_>, _>>()?;
         let mut suspended = Vec::new();
         for (_, agent) in agents {

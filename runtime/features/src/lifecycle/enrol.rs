@@ -7,7 +7,7 @@ use agtp_core::{
     rows::{AgentRow, DOCUMENTS, Documents, NAMES, Standing, StoredRows},
     shard::DirectoryEdit,
 };
-use agtp_model::{AgentId, AgentName, AuditId, Profile, PublicKey};
+use agtp_model::{AgentId, AgentName, AuditId, Profile};
 use serde_json::json;
 
 use super::{
@@ -22,7 +22,6 @@ pub struct Enrolments<'a> {
     /// The edit that they commit in. Other changes can go with them.
     pub edit: DirectoryEdit<'a>,
     authorized_by: Authorizer,
-    registrar: PublicKey,
     newcomers: Newcomers<'a>,
 }
 
@@ -32,7 +31,7 @@ impl Lifecycle {
         let edit = self.shard.edit_directory();
         let newcomers =
             Newcomers::new(StoredRows::Open(self.shard.rows()), *self.node.limits(), edit.tx.now);
-        Enrolments { edit, authorized_by, registrar: self.node.registrar().public_key(), newcomers }
+        Enrolments { edit, authorized_by, newcomers }
     }
 }
 
@@ -60,7 +59,9 @@ impl Enrolments<'_> {
         }
         let key = DOCUMENTS.key(files.profile.id);
         let documents = documents(files);
-        let has_new_documents = files.has_document && documents != tx.committed().require(&key)?;
+        let has_new_documents = files.has_document
+            && files.profile.id == stored.profile.id
+            && documents != tx.committed().require(&key)?;
         if has_new_documents {
             tx.put(&key, &documents);
         }
@@ -71,7 +72,7 @@ impl Enrolments<'_> {
         Ok(())
     }
 
-    pub(super) fn stored_as(&self, name: &AgentName) -> Result<Option<AgentRow>, StoreError> {
+    pub(crate) fn stored_as(&self, name: &AgentName) -> Result<Option<AgentRow>, StoreError> {
         StoredRows::Open(self.edit.tx.committed()).agent_named(name)
     }
 
@@ -104,10 +105,11 @@ impl Enrolments<'_> {
             ..StatusChange::default()
         };
         let lost = take_lost_changes(tx, *id)?;
+        let setup = tx.view.setup();
         let lost = lost
             .iter()
             .flat_map(LostChanges::changes_of_status)
-            .map(|event| StatusChange::from_event(event.clone(), &files.profile, self.registrar));
+            .map(|event| StatusChange::from_event(event.clone(), &files.profile, &setup));
         for change in [stated].into_iter().chain(lost) {
             if let Ok(Some(step)) = Step::towards(change.wanted, &row.standing, change.is_by_host) {
                 step.apply(tx, &mut row, change)?;
@@ -118,7 +120,7 @@ impl Enrolments<'_> {
     }
 }
 
-fn documents(files: &AgentFiles) -> Documents {
+pub(super) fn documents(files: &AgentFiles) -> Documents {
     Documents {
         genesis: String::from_utf8_lossy(&files.genesis.to_canonical()).into_owned(),
         identity: json!(files.document.document()).to_string(),

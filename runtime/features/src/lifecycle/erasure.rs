@@ -37,7 +37,7 @@ impl Lifecycle {
         mut call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
         let agent = call.subject(&self.shard.view(), input.agent_id)?;
-        let authorized_by = self.require_issuer_or_host(&mut call, &agent)?;
+        let authorized_by = self.require_power_over(&mut call, &agent)?;
         if agent.standing.status != Status::Retired {
             return Err(Failure::new(
                 409,
@@ -53,7 +53,7 @@ impl Lifecycle {
     }
 
     /// Returns how many keys it had, and the event.
-    pub(super) async fn erase(
+    pub(crate) async fn erase(
         &self,
         agent: AgentId,
         erasure: FinishErasure,

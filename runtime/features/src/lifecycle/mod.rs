@@ -1,8 +1,9 @@
-//! Agents' lives: registration, changes of status, parking, and the erasure of a retired agent's state.
+//! Agents' lives: registration, changes of status and of key, succession, parking, and the erasure of a retired agent's state.
 
 mod domain;
 mod enrol;
 mod erasure;
+mod key_change;
 mod newcomers;
 mod on_call;
 mod parking;
@@ -12,6 +13,7 @@ mod sponsor;
 mod status_methods;
 mod step;
 mod stream;
+mod succession;
 
 use std::sync::Arc;
 
@@ -22,14 +24,18 @@ use agtp_model::{AgentId, Failure};
 pub(crate) use self::{
     domain::suspend_domain_method,
     erasure::purge_method,
+    key_change::ChangeKey,
     parking::restart_method,
     register::register_method,
     status_methods::{
         activate_method, deactivate_method, deprecate_method, reinstate_method, revoke_method,
     },
+    step::StatusChange,
+    stream::FinishErasure,
+    succession::Succession,
 };
 pub use self::{
-    newcomers::{Newcomers, name_is_taken, yields_name},
+    newcomers::{Import, Newcomers, name_is_taken},
     restore::{LOST_CHANGES, LOST_ENDINGS, LostChanges, RESTORES},
     stream::LifecycleStream,
 };
@@ -72,7 +78,7 @@ impl Lifecycle {
     }
 
     /// Sends a message to an agent's lifecycle stream, and waits for its answer.
-    async fn ask<M, T>(&self, agent: AgentId, message: M) -> Result<T, Failure>
+    pub(crate) async fn ask<M, T>(&self, agent: AgentId, message: M) -> Result<T, Failure>
     where
         M: Message<Result = Result<T, Failure>> + Send + 'static,
         T: Send + 'static,

@@ -6,7 +6,7 @@ use agtp_core::{
     error::{Error, StoreError},
     failures::internal,
     files::{AgentFiles, Deployment, Limits},
-    rows::{AGENTS, AgentRow, StoredRows},
+    rows::{AGENTS, AgentRow, HOST_ROW, HostRow, StoredRows, TENANTS},
 };
 use agtp_model::{AgentId, AgentName, Failure, Invalid, Profile, PublicKey, Status, Timestamp};
 
@@ -67,7 +67,11 @@ impl<'a> Newcomers<'a> {
 
     /// Checks an agent from the deployment's folder, which the store may have already.
     pub fn check_import(&mut self, files: &AgentFiles) -> Result<Import, EnrolmentError> {
-        let stored = self.stored.get(&AGENTS.key(files.profile.id))?;
+        let mut stored = self.stored.get(&AGENTS.key(files.profile.id))?;
+        // The files of an agent that has been replaced stand for its successor.
+        while let Some(successor) = stored.as_ref().and_then(AgentRow::replaced_by) {
+            stored = self.stored.get(&AGENTS.key(successor))?;
+        }
         let Some(stored) = stored.filter(|stored| stored.profile.name == files.profile.name) else {
             return self.check_new(files, None).map(Import::New);
         };
@@ -95,16 +99,19 @@ impl<'a> Newcomers<'a> {
             )));
         }
         let holder = self.stored.agent_named(name)?;
-        let is_held =
-            |holder: &AgentRow| !yields_name(holder, *issuer, sponsor, &self.limits, self.now);
-        if !self.names.insert(name.clone()) || holder.as_ref().is_some_and(is_held) {
+        let is_free = match &holder {
+            Some(holder) if files.tenant.is_some() => self.yields_to_tenant(holder, files)?,
+            Some(holder) => self.yields_name(holder, *issuer, sponsor, None)?,
+            None => true,
+        };
+        if !self.names.insert(name.clone()) || !is_free {
             return Err(EnrolmentError::Conflict(name_is_taken(name)));
         }
         holder.map(|former| self.renamed(former)).transpose()
     }
 
     /// It keeps its id and all its history, under a name that begins like the one that it had.
-    fn renamed(&mut self, mut former: AgentRow) -> Result<AgentRow, EnrolmentError> {
+    pub(super) fn renamed(&mut self, mut former: AgentRow) -> Result<AgentRow, EnrolmentError> {
         let Profile { name, id, .. } = &former.profile;
         let name: AgentName = format!("{:.40}-{id:.16}", name.as_str())
             .parse()
@@ -115,25 +122,43 @@ impl<'a> Newcomers<'a> {
         former.profile.name = name;
         Ok(former)
     }
-}
 
-/// Whether a new agent of this issuer and sponsor may have the holder's name. What is deprecated still
-/// serves, so only its own registrar can take that. A sponsor takes only what it gave.
-pub fn yields_name(
-    holder: &AgentRow,
-    issuer: PublicKey,
-    sponsor: Option<AgentId>,
-    limits: &Limits,
-    now: Timestamp,
-) -> bool {
-    let has_left = match holder.standing.status {
-        Status::Retired => true,
-        Status::Deprecated => issuer == holder.profile.issuer,
-        Status::Active | Status::Suspended => false,
-    };
-    has_left
-        && (sponsor.is_none() || sponsor == holder.sponsor)
-        && now.since(holder.standing.since) >= limits.name_hold_seconds.duration()
+    /// Whether a new agent of this issuer, sponsor and tenant may have the holder's name. What is
+    /// deprecated still serves, so only its own registrar and tenant can take that. A sponsor takes only
+    /// what it gave.
+    pub fn yields_name(
+        &self,
+        holder: &AgentRow,
+        issuer: PublicKey,
+        sponsor: Option<AgentId>,
+        tenant: Option<AgentId>,
+    ) -> Result<bool, StoreError> {
+        let has_left = match holder.standing.status {
+            Status::Retired => true,
+            Status::Deprecated => {
+                let is_its_heir = |host: HostRow| {
+                    host.registrar_key == issuer
+                        && host.former_registrar_keys.contains(&holder.profile.issuer)
+                };
+                holder.tenant == tenant
+                    && (issuer == holder.profile.issuer
+                        || self.stored.get(&HOST_ROW.key(()))?.is_some_and(is_its_heir))
+            }
+            Status::Active | Status::Suspended => false,
+        };
+        Ok(has_left
+            && (sponsor.is_none() || sponsor == holder.sponsor)
+            && self.now.since(holder.standing.since) >= self.limits.name_hold_seconds.duration())
+    }
+
+    /// The host's files may still mean a name that one of its own agents had, so no tenant gets that. A
+    /// tenant that is removed and made again gets its names back at once.
+    fn yields_to_tenant(&self, holder: &AgentRow, files: &AgentFiles) -> Result<bool, StoreError> {
+        let Some(tenant) = holder.tenant else { return Ok(false) };
+        let is_made_again = holder.profile.owner == files.profile.owner
+            && self.stored.get(&TENANTS.key(tenant))?.is_none();
+        Ok(is_made_again || self.yields_name(holder, files.profile.issuer, None, files.tenant)?)
+    }
 }
 
 /// What to tell somebody who asked for a name that is in use.

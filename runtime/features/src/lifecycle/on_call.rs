@@ -5,14 +5,14 @@ use std::sync::Arc;
 use agtp_core::{
     failures::{agent_not_found, unproven},
     files::Holder,
-    request::Authorizer,
+    request::{Authorizer, Source},
     rows::QUOTAS,
 };
 use agtp_model::{AgentName, Authority, Failure, SecretKey};
 
 use super::{
     Lifecycle,
-    sponsor::{not_hosted_here, quota_exceeded},
+    sponsor::{not_for_tenants, not_hosted_here, quota_exceeded},
 };
 
 impl Lifecycle {
@@ -21,7 +21,12 @@ impl Lifecycle {
         self: &Arc<Self>,
         name: AgentName,
         caller: Authority,
+        source: &Source,
     ) -> Result<(), Failure> {
+        let tenant = self.shard.view().agent(caller.id())?.and_then(|agent| agent.tenant_id);
+        if tenant.or(source.directed_by()).is_some() {
+            return Err(not_for_tenants());
+        }
         if !caller.proof().is_proven() {
             return Err(unproven(
                 "this call would make an agent for its caller, which needs proof of a key; sign the request",

@@ -50,7 +50,7 @@ impl Lifecycle {
     }
 
     async fn restart(self: &Arc<Self>, _: NoInput, call: MethodCall<'_>) -> Result<Reply, Failure> {
-        let agent = call.target_for_operator()?;
+        let agent = call.target_for_operator()?.id();
         let was_parked = self.set_parked(agent, false)?;
         call.receipt.set_acts(was_parked);
         Ok(Reply::result(json!({"agent_id": agent, "was_parked": was_parked})))

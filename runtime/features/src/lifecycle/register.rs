@@ -169,10 +169,10 @@ impl Lifecycle {
     }
 
     /// Gives a Genesis the proof that the log has its first event, and serves it so from now on.
-    fn anchor(&self, genesis: &Genesis) -> Result<Value, Failure> {
+    pub(crate) fn anchor(&self, genesis: &Genesis) -> Result<Value, Failure> {
         let proof = json!(self.shard.log().anchor_of(genesis.id())?);
         let anchored =
-            genesis.with_inclusion_proof(proof, self.node.registrar()).map_err(internal)?;
+            genesis.with_inclusion_proof(proof, &self.node.registrar()).map_err(internal)?;
         let mut edit = self.shard.edit_directory();
         let key = DOCUMENTS.key(genesis.id());
         let mut documents = self.shard.rows().require(&key)?;

@@ -1,5 +1,5 @@
-//! Applies again what a backup lacks of a later log: revocations, suspensions, erasures and ended
-//! contracts. It also has the log say that there was a restore.
+//! Applies again what a backup lacks of a later log: revocations, suspensions, agents' new keys,
+//! erasures and ended contracts. It also has the log say that there was a restore.
 //!
 //! A backup may lack the signing key, so `restore` only stores all that, and the host's first start
 //! does it before it listens. Each part can be repeated, so a crash part-way loses nothing.
@@ -14,7 +14,7 @@ use agtp_model::{AgentId, EventType, Failure, Profile, Status};
 use agtp_wire::signed::{Event, Restore};
 use serde::{Deserialize, Serialize};
 
-use super::{Lifecycle, step::StatusChange, stream::FinishErasure};
+use super::{ChangeKey, Lifecycle, step::StatusChange, stream::FinishErasure};
 use crate::{negotiation, negotiation::ContractEvent};
 
 /// The restores that lack their event.
@@ -33,6 +33,9 @@ pub struct LostChanges {
     pub bar: Option<Event>,
     /// The event that declared it erased.
     pub erasure: Option<Event>,
+    /// The event that gave it its last key.
+    #[serde(default)]
+    pub key: Option<Event>,
 }
 
 impl LostChanges {
@@ -95,8 +98,22 @@ impl Lifecycle {
     }
 
     async fn apply_lost_changes(&self, agent: &Profile, lost: LostChanges) -> Result<(), Failure> {
+        if let Some((event, public_key)) =
+            lost.key.as_ref().and_then(|event| Some((event, event.public_key?)))
+        {
+            let change = ChangeKey {
+                authorized_by: Authorizer::of(event),
+                public_key,
+                reason: event.reason.clone(),
+            };
+            self.ask(agent.id, change)
+                .await
+                .err()
+                .filter(|failure| failure.status >= 500)
+                .map_or(Ok(()), Err)?;
+        }
         for event in lost.changes_of_status().cloned() {
-            let change = StatusChange::from_event(event, agent, self.node.registrar().public_key());
+            let change = StatusChange::from_event(event, agent, &self.shard.setup());
             // The only refusals are of an agent that the backup has further out of service.
             match self.ask(agent.id, change).await {
                 Err(failure) if failure.status >= 500 => return Err(failure),

@@ -32,6 +32,9 @@ pub(crate) fn require_sponsor(call: &MethodCall<'_>) -> Result<Authority, Failur
     } else if call.caller.agent.as_ref().is_some_and(|agent| agent.home.is_some()) {
         return Err(not_hosted_here());
     }
+    if call.caller.agent.as_ref().is_some_and(|agent| agent.tenant_id.is_some()) {
+        return Err(not_for_tenants());
+    }
     call.in_person().cloned()
 }
 
@@ -111,7 +114,7 @@ impl Lifecycle {
             &terms,
             description,
             template.kind.clone(),
-            self.node.registrar(),
+            &self.node.registrar(),
             self.shard.clock().now(),
         )
         .map_err(invalid)?;
@@ -157,4 +160,10 @@ pub(super) fn quota_exceeded(template: &AgentTemplate) -> Failure {
 
 pub(super) fn not_hosted_here() -> Failure {
     Failure::new(403, "not-hosted-here", "an agent of another host cannot register agents here")
+}
+
+/// What a template makes would stand outside the tenant, its border and its quotas.
+pub(super) fn not_for_tenants() -> Failure {
+    let explanation = "the host's templates are not for tenants; have an administrator make the agent with `agtp-host agent new`";
+    Failure::new(403, "not-for-tenants", explanation)
 }

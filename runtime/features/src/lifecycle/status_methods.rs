@@ -99,14 +99,15 @@ impl Lifecycle {
         mut call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
         let ChangeInput { agent_id, reason, actor } = input.common;
-        let is_guarded = call.setup.config.audit.lifecycle_auth == LifecycleAuth::GenesisIssuer;
         let agent = call.subject(&self.shard.view(), agent_id);
-        if is_guarded {
+        let is_guarded = call.setup.config.audit.lifecycle_auth == LifecycleAuth::GenesisIssuer
+            || agent.as_ref().is_ok_and(|agent| agent.tenant_id.is_some() || agent.is_admin);
+        if is_guarded && call.administrator.is_none() {
             call.require_certificate()?;
         }
         let agent = agent?;
         let is_by_host = self.is_by_host(&call, &agent);
-        let authorized_by = match self.require_issuer_or_host(&mut call, &agent) {
+        let authorized_by = match self.require_power_over(&mut call, &agent) {
             Ok(issuer) => issuer,
             Err(refusal) if is_guarded => return Err(refusal),
             Err(_) => {
@@ -136,6 +137,19 @@ impl Lifecycle {
             migration_deadline: input.migration_deadline,
         };
         let StatusChanged { previous, status, event } = self.ask(agent.id(), change).await?;
+        if let Some(tenant) = agent.tenant.as_ref().filter(|_| agent.is_a_tenant()) {
+            match status {
+                Status::Suspended | Status::Retired => tenant.activity.processes.end_all(),
+                _ => {
+                    self.node
+                        .run_blocking(true, &self.runs, {
+                            let id = agent.id();
+                            move |runs| runs.resume_blocked_of(id)
+                        })
+                        .await?
+                }
+            }
+        }
         call.receipt.note_target(self.shard.view().agent(agent.id())?.as_ref());
         call.receipt.set_acts(event.is_some());
 
@@ -147,12 +161,20 @@ impl Lifecycle {
         Ok(Reply::result(result))
     }
 
-    /// Refuses all but the agent's own registrar and the host's.
-    pub(super) fn require_issuer_or_host(
+    /// Refuses all but the agent's own registrar, the host's, and an administrator over the agent. Only
+    /// the host's administrators change a tenant itself.
+    pub(super) fn require_power_over(
         &self,
         call: &mut MethodCall<'_>,
         agent: &Agent,
     ) -> Result<Authorizer, Failure> {
+        if call.administrator.is_some() {
+            let power = call.require_admin()?;
+            if agent.is_a_tenant() || !power.covers(agent.tenant_id) {
+                power.require_host()?;
+            }
+            return Ok(power.authorized_by);
+        }
         let is_by_host = self.is_by_host(call, agent);
         call.require_issuer(if is_by_host {
             self.node.registrar().public_key()
@@ -161,9 +183,9 @@ impl Lifecycle {
         })
     }
 
-    /// Whether the host's registrar is asking about an agent that another has issued.
+    /// Whether the host's registrar or an administrator is asking about an agent that another has issued.
     fn is_by_host(&self, call: &MethodCall<'_>, agent: &Agent) -> bool {
-        call.caller.has_own_registrars_key
+        (call.caller.has_own_registrars_key || call.administrator.is_some())
             && agent.profile.issuer != self.node.registrar().public_key()
     }
 }

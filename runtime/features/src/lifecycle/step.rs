@@ -6,11 +6,10 @@ use agtp_core::{
     files::LifecycleAuth,
     request::Authorizer,
     rows::{AgentRow, Standing},
+    setup::Setup,
     shard::Transaction,
 };
-use agtp_model::{
-    AgentId, AuditId, EventType, Failure, Profile, PublicKey, Status, Timestamp, Transition,
-};
+use agtp_model::{AgentId, AuditId, EventType, Failure, Profile, Status, Timestamp, Transition};
 use agtp_wire::signed::Event;
 
 /// An authorized request for an agent to take another status.
@@ -28,12 +27,14 @@ pub(crate) struct StatusChange {
 
 impl StatusChange {
     /// The change that an event made, for a restore that has lost it.
-    pub(crate) fn from_event(event: Event, agent: &Profile, registrar: PublicKey) -> Self {
+    pub(crate) fn from_event(event: Event, agent: &Profile, setup: &Setup) -> Self {
         let authorized_by = Authorizer::of(&event);
+        let own_keys = setup.own_registrars();
+        let is_the_hosts = matches!(authorized_by, Authorizer::Admin(_))
+            || own_keys.iter().any(|key| authorized_by == Authorizer::Registrar(key.fingerprint()));
         Self {
             wanted: event.new_status,
-            is_by_host: authorized_by == Authorizer::Registrar(registrar.fingerprint())
-                && agent.issuer != registrar,
+            is_by_host: is_the_hosts && !own_keys.contains(&agent.issuer),
             authorized_by,
             reason: event.reason,
             actor: event.actor,

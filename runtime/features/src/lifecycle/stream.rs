@@ -1,14 +1,15 @@
 //! The actor of one agent's lifecycle stream. Once an agent has been enrolled, only this actor changes
-//! its status or declares it erased, so those happen one at a time and in the stream's order.
+//! its status or its key, or declares it erased, so those happen one at a time and in the stream's order.
 
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message, Supervised};
 use agtp_core::{
+    directory::Mark,
     node::Node,
     request::Authorizer,
     rows::AGENTS,
-    shard::{FeatureMessage, Shard},
+    shard::{FeatureMessage, Resource, Shard, Transaction},
 };
 use agtp_model::{AgentId, AuditId, EventType, Failure, Status};
 
@@ -17,10 +18,10 @@ use crate::{inbox, reminders::Reminders, sessions};
 
 /// Makes one agent's changes of status.
 pub struct LifecycleStream {
-    node: Arc<Node>,
-    shard: Arc<Shard>,
-    reminders: Arc<Reminders>,
-    id: AgentId,
+    pub(super) node: Arc<Node>,
+    pub(super) shard: Arc<Shard>,
+    pub(super) reminders: Arc<Reminders>,
+    pub(super) id: AgentId,
 }
 
 pub(crate) struct StatusChanged {
@@ -31,10 +32,10 @@ pub(crate) struct StatusChanged {
 }
 
 /// Ends the erasure of a retired agent, whose state has been removed.
-pub(super) struct FinishErasure {
-    pub(super) authorized_by: Authorizer,
-    pub(super) reason: Option<String>,
-    pub(super) actor: Option<String>,
+pub(crate) struct FinishErasure {
+    pub(crate) authorized_by: Authorizer,
+    pub(crate) reason: Option<String>,
+    pub(crate) actor: Option<String>,
 }
 
 impl LifecycleStream {
@@ -50,6 +51,11 @@ impl LifecycleStream {
             reminders: Arc::clone(reminders),
             id,
         }
+    }
+
+    fn resume_work(&self, tx: &mut Transaction<'_>, agent: AgentId) -> Result<(), Failure> {
+        self.reminders.resume(tx, agent)?;
+        tx.send(FeatureMessage::MailArrived(agent))
     }
 }
 
@@ -80,12 +86,17 @@ impl Handler<StatusChange> for LifecycleStream {
         };
         let Step { event_type, status, .. } = step;
         let audit_id = step.apply(tx, &mut row, change)?;
+        let is_a_tenant = row.tenant == Some(id);
         if status == Status::Retired {
             self.reminders.clear(tx, id)?;
             sessions::end_all_of(tx, id);
+            tx.count_usage(row.tenant.filter(|_| !is_a_tenant), Resource::Agents, -1)?;
+        } else if is_a_tenant {
+            for member in self.shard.directory().names(Some(Mark::InTenant(id)), None) {
+                self.resume_work(tx, member?.1)?;
+            }
         } else {
-            self.reminders.resume(tx, id)?;
-            tx.send(FeatureMessage::MailArrived(id))?;
+            self.resume_work(tx, id)?;
         }
         edit.changes.agents.push(row);
         edit.commit()?;
@@ -114,7 +125,7 @@ impl Handler<FinishErasure> for LifecycleStream {
             event.previous_status = Some(Status::Retired);
             event.new_status = Status::Retired;
             inbox::clear(tx, self.id)?;
-            tx.finish_erasure(self.id);
+            tx.finish_erasure(self.id)?;
             Ok(tx.append_event(event)?)
         })
     }

@@ -15,7 +15,9 @@ use parking_lot::Mutex;
 
 pub use self::compaction::Compacted;
 pub(crate) use self::{
-    compaction::optimize_method, rotation::rotate_method, snapshot::snapshot_method,
+    compaction::optimize_method,
+    rotation::{rotate_method, rotate_registrar_method},
+    snapshot::snapshot_method,
     state::state_method,
 };
 

@@ -1,4 +1,4 @@
-//! `ROTATE /signing-key`.
+//! `ROTATE /signing-key` and `ROTATE /hosting/registrar-key`.
 
 use std::sync::Arc;
 
@@ -20,6 +20,26 @@ struct Rotate {
     public_key: PublicKey,
 }
 
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct RotateRegistrar {
+    /// The public half of keys/registrar.next.key, in base64url.
+    #[schemars(with = "String")]
+    public_key: PublicKey,
+}
+
+/// ROTATE: hands the registrar over to its staged key.
+pub(crate) fn rotate_registrar_method() -> Method<Arc<Operate>> {
+    let spec = MethodSpec::new(
+        "ROTATE",
+        &["/hosting/registrar-key"],
+        "Hands the registrar over to its staged key.",
+    );
+    Method::new(
+        MethodSpec { impact: Impact::Irreversible, is_open: true, ..spec },
+        Operate::rotate_registrar,
+    )
+}
+
 /// ROTATE: hands over to the staged signing key, for the registrar.
 pub(crate) fn rotate_method() -> Method<Arc<Operate>> {
     let spec = MethodSpec::new(
@@ -37,10 +57,6 @@ impl Operate {
         mut call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
         self.require_registrar(&mut call)?;
-        let refuse = |cause| match cause {
-            Error::Refused(cause) => Failure::new(409, "key-not-staged", cause),
-            other => internal(other),
-        };
         self.node
             .run_blocking(true, &self.shard, move |shard| {
                 shard.rotate_key(public_key).map_err(refuse)
@@ -48,5 +64,27 @@ impl Operate {
             .await?;
         tracing::info!(key_id = public_key.key_id(), "the signing key was rotated");
         Ok(Reply::result(json!({"key_id": public_key.key_id(), "public_key": public_key})))
+    }
+
+    async fn rotate_registrar(
+        self: &Arc<Self>,
+        RotateRegistrar { public_key }: RotateRegistrar,
+        mut call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
+        self.require_registrar(&mut call)?;
+        self.node
+            .run_blocking(true, &self.shard, move |shard| {
+                shard.rotate_registrar(public_key).map_err(refuse)
+            })
+            .await?;
+        tracing::info!(key_id = public_key.key_id(), "the registrar's key was rotated");
+        Ok(Reply::result(json!({"key_id": public_key.key_id(), "public_key": public_key})))
+    }
+}
+
+fn refuse(cause: Error) -> Failure {
+    match cause {
+        Error::Refused(cause) => Failure::new(409, "key-not-staged", cause),
+        other => internal(other),
     }
 }

@@ -6,10 +6,11 @@ use agtp_agent::hosting::{Encoded, KEYED_PREFIX, TYPED_KEY};
 use agtp_core::{
     failures::internal,
     request::{Method, MethodCall, Reply},
+    rows::StateId,
     setup::MethodSpec,
     shard::Shard,
 };
-use agtp_model::{AgentId, Failure, quote};
+use agtp_model::{Failure, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +65,7 @@ pub(crate) fn state_method() -> Method<Arc<Operate>> {
 
 impl Operate {
     async fn state(self: &Arc<Self>, input: Input, call: MethodCall<'_>) -> Result<Reply, Failure> {
-        let agent = call.target_for_operator()?;
+        let agent = call.target_for_operator()?.state_id;
         let read = move |shard: &Shard| {
             let json = match &input.key {
                 Some(key) => serde_json::to_vec(&one(shard, agent, key)?),
@@ -81,7 +82,7 @@ fn stored(key: &str) -> Vec<u8> {
     [KEYED_PREFIX, key.as_bytes()].concat()
 }
 
-fn one(shard: &Shard, agent: AgentId, key: &str) -> Result<Entry, Failure> {
+fn one(shard: &Shard, agent: StateId, key: &str) -> Result<Entry, Failure> {
     let value = shard.state_value(agent, &stored(key))?.ok_or_else(|| {
         Failure::new(
             404,
@@ -92,7 +93,7 @@ fn one(shard: &Shard, agent: AgentId, key: &str) -> Result<Entry, Failure> {
     Ok(Entry { key: key.to_owned(), value: Encoded(value) })
 }
 
-fn page(shard: &Shard, agent: AgentId, input: &Input) -> Result<Page, Failure> {
+fn page(shard: &Shard, agent: StateId, input: &Input) -> Result<Page, Failure> {
     let mut page = Page::default();
     if input.after.is_none() && input.prefix.is_empty() {
         page.typed = shard.state_value(agent, TYPED_KEY)?.map(Encoded);

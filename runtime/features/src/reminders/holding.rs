@@ -73,6 +73,16 @@ impl Reminders {
         Ok(())
     }
 
+    /// For an agent that has new code. What still cannot fire is held again when it is tried.
+    pub(crate) fn release_all(
+        &self,
+        tx: &mut Transaction<'_>,
+        agent: AgentId,
+    ) -> Result<(), Failure> {
+        let held = tx.keys(HELD.under(agent), usize::MAX)?;
+        held.iter().try_for_each(|(_, name)| self.release(tx, agent, name))
+    }
+
     /// For a start, a reload or a new list of tools: releases what can fire now, and logs what cannot.
     pub fn review_held(&self) -> Result<(), Failure> {
         let mut obstacles = Obstacles::default();
@@ -107,7 +117,9 @@ pub fn stranded(
     let mut obstacles = Obstacles::default();
     for found in scan_read_only(stored, REMINDERS) {
         let ((id, name), reminder) = found?;
-        let Some(mut row) = StoredRows::ReadOnly(stored).get(&AGENTS.key(id))? else { continue };
+        // A tenant's code is not in the folder.
+        let row = StoredRows::ReadOnly(stored).get(&AGENTS.key(id))?;
+        let Some(mut row) = row.filter(|row| row.tenant.is_none()) else { continue };
         if let Ok(index) =
             agents.binary_search_by(|files| files.profile.name.cmp(&row.profile.name))
         {

@@ -59,7 +59,7 @@ impl Reminders {
         _: NoInput,
         call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
-        let agent = call.target_for_operator()?;
+        let agent = call.target_for_operator()?.id();
         let format = call.incoming.format;
         let reply = move |shard: &Shard| {
             Ok(Reply::document(&json!(summaries(shard.rows(), agent)?), Document::Plain, format))

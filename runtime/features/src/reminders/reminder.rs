@@ -63,6 +63,20 @@ impl Reminders {
         keys.iter().try_for_each(|(_, name)| self.replace(tx, agent, name, None))
     }
 
+    /// Gives all of an agent's reminders to its successor.
+    pub(crate) fn hand_over(
+        &self,
+        tx: &mut Transaction<'_>,
+        from: AgentId,
+        to: AgentId,
+    ) -> Result<(), StoreError> {
+        for ((_, name), row) in tx.scan(REMINDERS.under(from))? {
+            self.replace(tx, from, &name, None)?;
+            self.replace(tx, to, &name, Some(row))?;
+        }
+        Ok(())
+    }
+
     /// Moves each reminder that was counted from a later time.
     pub(crate) fn on_clock_set_back(&self) -> Result<(), Failure> {
         for key in self.shard.rows().keys(REMINDERS.all()) {
