@@ -46,7 +46,7 @@ pub struct HandlerRequest {
 impl HandlerRequest {
     /// Adds to the handler's log.
     pub fn log(&self, shard: &Shard, run_id: Option<&str>, level: LogLevel, text: &str) {
-        let new = || HandlerLog::new(self.agent.profile.name.as_str(), &self.response_id, run_id);
+        let new = || HandlerLog::new(&self.agent, &self.response_id, run_id);
         self.log.get_or_init(new).add(shard, level, text);
     }
 
@@ -56,6 +56,7 @@ impl HandlerRequest {
         let mut call = InternalCall::itself(id);
         call.inherited = self.inherited.clone();
         call.inherited.principal.take_if(|_| !on_behalf);
+        call.inherited.directed_by.take_if(|_| !on_behalf);
         if on_behalf {
             call.caller = self.caller.id();
             call.proof = self.caller.proof();

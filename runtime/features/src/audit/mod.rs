@@ -203,7 +203,11 @@ impl Audit {
             Target::Run => match &input.run_id {
                 Some(id) => runs::inspect_run(&self.shard, id, input.steps, viewer),
                 None => {
-                    let filter = RunFilter { status: input.status_as()?, agent: input.agent_id };
+                    let filter = RunFilter {
+                        status: input.status_as()?,
+                        agent: input.agent_id,
+                        tenant: None,
+                    };
                     runs::inspect_runs(
                         self.shard.rows(),
                         viewer,

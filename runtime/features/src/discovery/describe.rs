@@ -95,7 +95,7 @@ impl Discovery {
         });
         let mut document = json!({
             "agent_id": agent.id(),
-            "trust_score": stated.trust_score(&self.node.registrar().public_key()),
+            "trust_score": stated.trust_score(&stated.signer().filter(|key| self.shard.setup().own_registrars().contains(key)).unwrap_or(self.node.registrar().public_key())),
         });
         for field in input.fields()? {
             document[field] = all[field].clone();

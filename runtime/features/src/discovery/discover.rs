@@ -64,7 +64,7 @@ struct ToolsInput {
 enum Listing {
     Methods,
     /// All, or those that one caller may call.
-    Tools(Option<ToolCaller>),
+    Tools(Option<Box<ToolCaller>>),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -219,7 +219,7 @@ impl Discovery {
             None => None,
         };
         let caller = (input.callable == Some(true))
-            .then(|| ToolCaller::of(&self.shard.view(), &call))
+            .then(|| ToolCaller::of(&self.shard.view(), &call).map(Box::new))
             .transpose()?;
         let reply = self.list_endpoints(input.limit, Listing::Tools(caller), call).await?;
         Ok(reply.with_header(header::ETAG, revision.map(|number| format!("W/\"{number}\""))))
@@ -299,7 +299,7 @@ impl Discovery {
                     .map(|(path, contract)| entry(&path, contract, "B"))
                     .collect(),
                 Listing::Tools(caller) => {
-                    tools_of(self.shard.directory(), agent, &setup, caller.as_ref())
+                    tools_of(self.shard.directory(), agent, &setup, caller.as_deref())
                 }
             };
             (agent.profile.name.to_string(), entries)
@@ -408,7 +408,7 @@ pub fn operators_summary(
 ) -> Result<AgentSummary, StoreError> {
     Ok(agent.operators_summary(
         reminders::count(rows, agent.id())?,
-        state_bytes(rows, agent.id())?,
+        state_bytes(rows, agent.state_id)?,
         is_awake,
     ))
 }

@@ -56,9 +56,8 @@ impl ToolCaller {
                 Work::Handler(_) => self.zones.check(agent).is_ok(),
                 Work::Recipe(_) if self.zones.check_composition(agent).is_err() => false,
                 Work::Recipe(name) => setup
-                    .recipes
-                    .get(name)
-                    .and_then(|recipe| directory.recipe_targets(setup, recipe))
+                    .recipe(name)
+                    .and_then(|recipe| directory.recipe_targets(setup, &recipe))
                     .is_some_and(|steps| self.authority.scope().lacks(&steps.scopes).is_none()),
             }
     }

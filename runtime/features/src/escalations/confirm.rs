@@ -90,6 +90,7 @@ impl Escalations {
     ) -> Result<Answer, Failure> {
         let agent = call.in_person()?.id();
         let principal = call.http_principal().map(String::from);
+        let mailboxes = call.mailboxes()?;
         let is_a_record = match input.target_id.parse::<AuditId>() {
             Ok(id) => {
                 self.node
@@ -101,7 +102,8 @@ impl Escalations {
             Err(_) => false,
         };
         Ok(Answer::at_commit(move |tx, _| {
-            attest(tx, agent, principal.as_deref(), is_a_record, &input).map(Reply::result)
+            attest(tx, agent, principal.as_deref(), &mailboxes, is_a_record, &input)
+                .map(Reply::result)
         }))
     }
 }
@@ -112,6 +114,7 @@ fn attest(
     tx: &mut Transaction<'_>,
     agent: AgentId,
     principal: Option<&str>,
+    mailboxes: &[AgentId],
     is_a_record: bool,
     input: &Input,
 ) -> Result<Value, Failure> {
@@ -124,8 +127,11 @@ fn attest(
             stance => return Err(already(&json!(stance))),
         }
     }
-    let target =
-        if is_a_record { Target::Record } else { find_target(tx, confirmer, &input.target_id)? };
+    let target = if is_a_record {
+        Target::Record
+    } else {
+        find_target(tx, confirmer, mailboxes, &input.target_id)?
+    };
     let mut receipt = json!(Attestation {
         document_type: "agtp-attestation",
         attestation_id: new_id(),
@@ -156,7 +162,12 @@ fn attest(
             } else {
                 Verdict::Rejected
             };
+            let administrator = match row.recipient == agent {
+                true => None,
+                false => Some((agent, tx.view.known(agent)?.profile.name.to_string())),
+            };
             let decision = Decision {
+                administrator,
                 verdict,
                 reason: input.reason.clone(),
                 attestation: Some(signed),
@@ -175,9 +186,14 @@ fn attest(
     Ok(receipt)
 }
 
-fn find_target(tx: &mut Transaction<'_>, confirmer: AgentId, id: &str) -> Result<Target, Failure> {
+fn find_target(
+    tx: &mut Transaction<'_>,
+    confirmer: AgentId,
+    mailboxes: &[AgentId],
+    id: &str,
+) -> Result<Target, Failure> {
     match find(tx, id)? {
-        Some(row) if row.recipients_mailbox() != confirmer => Err(Failure::new(
+        Some(row) if !mailboxes.contains(&row.recipients_mailbox()) => Err(Failure::new(
             403,
             "not-the-recipient",
             "only an escalation's recipient decides it; call as that agent",
@@ -186,7 +202,7 @@ fn find_target(tx: &mut Transaction<'_>, confirmer: AgentId, id: &str) -> Result
         // An earlier release let such an escalation be raised.
         Some(row)
             if row.escalators_mailbox() == confirmer
-                && !tx.view.known(row.recipient)?.is_operator() =>
+                && !tx.view.known(row.recipient)?.is_an_overseer() =>
         {
             Err(self_approval())
         }

@@ -6,7 +6,7 @@ use agtp_core::{
     directory::{Recipient, View, mailbox_of},
     error::StoreError,
     failures::invalid,
-    files::Limits,
+    files::{Limits, OPERATOR},
     ids::new_id,
     request::CallerKey,
     rows::{Rows, Table},
@@ -24,7 +24,6 @@ use super::{
 };
 use crate::inbox;
 
-const RECIPIENT_DEFAULT: &str = "operator";
 const WAIT_DEFAULT: Duration = Duration::from_secs(24 * 3600);
 
 /// Where an escalation comes from.
@@ -70,8 +69,10 @@ pub fn recipient_and_deadline(
     parties: &[AgentId],
     principal: Option<&str>,
 ) -> Result<(Recipient, Timestamp), Failure> {
-    let recipient =
-        Recipient::named(view, escalation.recipient.as_deref().unwrap_or(RECIPIENT_DEFAULT))?;
+    let recipient = match &escalation.recipient {
+        Some(named) => Recipient::named(view, named)?,
+        None => Recipient::named(view, &overseer_of(view, parties.first().copied())?)?,
+    };
     // Nobody has the key of an agent that a call has created.
     if recipient.agent.profile.public_key.is_none() || recipient.agent.holder.is_some() {
         return Err(invalid(
@@ -80,7 +81,7 @@ pub fn recipient_and_deadline(
     }
     let is_a_party = match recipient.principal.as_deref() {
         Some(named) => principal == Some(named),
-        None => parties.contains(&recipient.agent.id()) && !recipient.agent.is_operator(),
+        None => parties.contains(&recipient.agent.id()) && !recipient.agent.is_an_overseer(),
     };
     if is_a_party {
         return Err(self_approval());
@@ -91,6 +92,18 @@ pub fn recipient_and_deadline(
         return Err(invalid("deadline has passed; give a later time"));
     }
     Ok((recipient, deadline.min(now.plus(limits.retention_seconds.duration()))))
+}
+
+/// Whom an agent's escalations go to by default: its tenant, or the operator.
+pub(super) fn overseer_of(view: &View<'_>, agent: Option<AgentId>) -> Result<String, Failure> {
+    let agent = agent.map(|id| view.agent(id)).transpose()?.flatten();
+    let tenant = agent.and_then(|agent| agent.tenant_id);
+    Ok(tenant.map_or_else(|| OPERATOR.to_owned(), |id| id.to_string()))
+}
+
+/// Whether an agent waits for a decision, or is to make one.
+pub(crate) fn has_pending(tx: &mut Transaction<'_>, agent: AgentId) -> Result<bool, StoreError> {
+    Ok(tx.get(&COUNTS.key(agent))?.is_some() || !tx.keys(PENDING.under(agent), 1)?.is_empty())
 }
 
 /// Stores and routes an escalation. A request that has been made before gets the one that it made,
@@ -202,9 +215,13 @@ pub fn raise(
     Ok(row)
 }
 
-/// The first escalations that wait for anyone, and whether there are more.
-pub fn all_pending(rows: &Rows, most: usize) -> Result<(Vec<EscalationRow>, bool), StoreError> {
-    let mut keys = rows.keys(PENDING.all());
+/// The first escalations that wait for this mailbox or for anyone, and whether there are more.
+pub fn all_pending(
+    rows: &Rows,
+    mailbox: Option<AgentId>,
+    most: usize,
+) -> Result<(Vec<EscalationRow>, bool), StoreError> {
+    let mut keys = rows.keys(mailbox.map_or(PENDING.all(), |mailbox| PENDING.under(mailbox)));
     let mut pending = Vec::new();
     for key in keys.by_ref().take(most) {
         pending.extend(rows.get(&ESCALATIONS.key(&key?.2))?);
@@ -221,6 +238,7 @@ pub fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<EscalationRow>,
                 reason: None,
                 attestation: None,
                 decided_at: tx.now,
+                administrator: None,
             };
             decide(tx, row, lapse).map(Some)
         }
@@ -232,8 +250,13 @@ pub fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<EscalationRow>,
 pub(crate) fn withdraw(tx: &mut Transaction<'_>, id: &str) -> Result<(), Failure> {
     let Some(row) = find(tx, id)?.filter(|row| row.decision.is_none()) else { return Ok(()) };
     let reason = Some("its run no longer waits for it".to_owned());
-    let decision =
-        Decision { verdict: Verdict::Expired, reason, attestation: None, decided_at: tx.now };
+    let decision = Decision {
+        verdict: Verdict::Expired,
+        reason,
+        attestation: None,
+        decided_at: tx.now,
+        administrator: None,
+    };
     decide(tx, row, decision).map(drop)
 }
 
@@ -319,11 +342,13 @@ impl EscalationRow {
 
     /// Its decision as a durable handler sees it, once there is one.
     pub(crate) fn decision_for_handler(&self) -> Option<agtp_agent::Decision> {
-        let Decision { verdict, reason, attestation, decided_at } = self.decision.clone()?;
+        let Decision { verdict, reason, attestation, decided_at, administrator } =
+            self.decision.clone()?;
         let mut decision = agtp_agent::Decision::new(self.id.clone(), decided_at);
         if verdict != Verdict::Expired {
-            decision.decided_by = Some(self.recipient);
-            decision.decided_by_name = Some(self.recipient_name.clone());
+            let (id, name) = administrator.unwrap_or((self.recipient, self.recipient_name.clone()));
+            decision.decided_by = Some(id);
+            decision.decided_by_name = Some(name);
             decision.principal_id.clone_from(&self.recipient_principal);
         }
         decision.reason = reason;

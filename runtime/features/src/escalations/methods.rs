@@ -7,14 +7,14 @@ use agtp_core::{
     request::{Answer, Cursor, Method, MethodCall, PageLimit, Reply, ZoneLimits},
     setup::{HOST_OR_AGENT, MethodSpec, StepRule},
 };
-use agtp_model::{Escalation, Failure, Impact};
+use agtp_model::{AgentId, Escalation, Failure, Impact};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{
     Escalations,
-    escalation::{EscalationOrigin, find, raise},
+    escalation::{EscalationOrigin, find, overseer_of, raise},
     rows::{PENDING, Verdict},
 };
 use crate::inbox;
@@ -62,6 +62,16 @@ pub(crate) fn pending_method() -> Method<Arc<Escalations>> {
     Method::new(MethodSpec { ignores_pause: true, ..spec }, Escalations::list)
 }
 
+/// QUERY: lists the escalations that any of the caller's fellow administrators may decide.
+pub(crate) fn shared_pending_method() -> Method<Arc<Escalations>> {
+    let spec = MethodSpec::new(
+        "QUERY",
+        &["/hosting/escalations"],
+        "Lists the escalations that wait for an administrator's tenant, or for the operator.",
+    );
+    Method::new(MethodSpec { ignores_pause: true, ..spec }, Escalations::list_shared)
+}
+
 /// QUERY: returns an escalation, and any decision.
 pub(crate) fn escalation_method() -> Method<Arc<Escalations>> {
     let spec = MethodSpec::new(
@@ -75,7 +85,7 @@ pub(crate) fn escalation_method() -> Method<Arc<Escalations>> {
 impl Escalations {
     async fn escalate(
         self: &Arc<Self>,
-        Input { task_id, escalation }: Input,
+        Input { task_id, mut escalation }: Input,
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
         let escalator = call.caller_key()?.clone();
@@ -89,10 +99,18 @@ impl Escalations {
         if run.is_none() {
             call.refuse_on_behalf()?;
         }
+        // The recipe's author is asked, and never the tenant of the caller that it holds up.
+        let author = of_recipe.filter(|step| step.contract.is_none()).map(|step| step.agent);
+        let is_a_step = run.is_some();
         let origin = EscalationOrigin::Request { task_id, run, is_over_http: call.is_over_http() };
         let zones = ZoneLimits::of(&self.shard.view(), &call)?;
         Ok(Answer::at_commit(move |tx, _| {
             zones.check_escalation(&tx.view, &escalation)?;
+            if is_a_step && escalation.recipient.is_none() {
+                let overseer = overseer_of(&tx.view, author)?;
+                let differs = overseer != overseer_of(&tx.view, Some(escalator.agent))?;
+                escalation.recipient = differs.then_some(overseer);
+            }
             let row = raise(tx, new_id(), &escalator, origin, escalation)?;
             let result = json!({
                 "escalation_id": row.id,
@@ -112,13 +130,20 @@ impl Escalations {
         limit: PageLimit,
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
-        let reader = call.mailbox()?;
-        let cursor = Cursor::of(&call);
-        Ok(Answer::at_commit(move |tx, _| {
-            cursor.page(tx, "escalations", PENDING.under(reader), limit, |tx, (_, _, id)| {
-                Ok(find(tx, &id)?.filter(|row| row.decision.is_none()).map(|row| row.to_json()))
-            })
-        }))
+        Ok(pending_in(call.mailbox()?, limit, &call))
+    }
+
+    async fn list_shared(
+        self: &Arc<Self>,
+        limit: PageLimit,
+        call: MethodCall<'_>,
+    ) -> Result<Answer, Failure> {
+        call.require_admin()?;
+        let shared = call.administrator.as_ref().and_then(|admin| admin.shared_mailbox());
+        Ok(match shared {
+            Some(mailbox) => pending_in(mailbox, limit, &call),
+            None => Reply::result(json!({"escalations": []})).into(),
+        })
     }
 
     /// One escalation, to its recipient or to the agent that raised it.
@@ -127,10 +152,11 @@ impl Escalations {
         EscalationIdInput { id }: EscalationIdInput,
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
-        let reader = call.mailbox()?;
+        let own = call.mailboxes()?;
         Ok(Answer::at_commit(move |tx, _| {
             let row = find(tx, &id)?.filter(|row| {
-                [row.recipients_mailbox(), row.escalators_mailbox()].contains(&reader)
+                own.contains(&row.recipients_mailbox())
+                    || own.first() == Some(&row.escalators_mailbox())
             });
             row.map(|row| Reply::result(row.to_json())).ok_or_else(|| {
                 Failure::new(
@@ -141,4 +167,13 @@ impl Escalations {
             })
         }))
     }
+}
+
+fn pending_in(mailbox: AgentId, limit: PageLimit, call: &MethodCall<'_>) -> Answer {
+    let cursor = Cursor::of(call);
+    Answer::at_commit(move |tx, _| {
+        cursor.page(tx, "escalations", PENDING.under(mailbox), limit, |tx, (_, _, id)| {
+            Ok(find(tx, &id)?.filter(|row| row.decision.is_none()).map(|row| row.to_json()))
+        })
+    })
 }

@@ -71,6 +71,9 @@ pub(crate) struct Decision {
     pub(crate) reason: Option<String>,
     pub(crate) attestation: Option<String>,
     pub(crate) decided_at: Timestamp,
+    /// The id and the name of the administrator that decided in the recipient's place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) administrator: Option<(AgentId, String)>,
 }
 
 /// How an escalation ended.

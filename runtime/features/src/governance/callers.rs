@@ -1,11 +1,7 @@
 //! Whom an agent serves. Scopes such as `knowledge:query` are the same for every owner, so they alone
 //! cannot keep one owner's agents from another's notes or tools.
 
-use agtp_core::{
-    directory::Agent,
-    files::{AllowedCaller, Holder},
-    setup::Setup,
-};
+use agtp_core::{directory::Agent, files::Holder, setup::Setup};
 use agtp_model::{Authority, Failure};
 
 /// These serve only their own owner's agents unless `callers` lists more.
@@ -27,24 +23,16 @@ pub(crate) fn check_caller_allowed(
         return target.check_holder(holder.as_ref());
     }
     let is_private = target.kind_name.as_deref().is_some_and(|kind| PRIVATE_KINDS.contains(&kind));
-    if !is_private && target.callers.is_none() {
+    // A tenant's border decides alone whom its agents serve.
+    if target.tenant_id.is_some() || (!is_private && target.callers.is_none()) {
         return Ok(());
     }
     let ours = &target.profile;
     let theirs = &caller.profile;
-    // Any registrar can write any owner, so an owner is one registrar's.
-    let is_listed = |allowed: &AllowedCaller| match allowed {
-        AllowedCaller::Name(name) => *name == theirs.name && caller.home.is_none(),
-        AllowedCaller::Id(id) => *id == theirs.id,
-        AllowedCaller::Owner(owner) => {
-            *owner == theirs.owner
-                && [Some(ours.issuer), setup.registrar].contains(&Some(theirs.issuer))
-        }
-    };
-    if (ours.issuer == theirs.issuer && ours.owner == theirs.owner)
+    if (ours.issuer == theirs.issuer && ours.owner == theirs.owner && caller.tenant_id.is_none())
         || target.sponsor == Some(theirs.id)
         || (proof.is_proven() && caller.is_operator())
-        || target.callers.iter().flatten().any(is_listed)
+        || target.lists(caller, setup)
     {
         return Ok(());
     }

@@ -46,8 +46,9 @@ impl SingleUse {
         granted: &Granted<'_>,
     ) -> Result<Option<T>, Failure> {
         let Some(token) = granted.incoming.header(self.names().0) else { return Ok(None) };
+        let registrar = granted.setup.registrar();
         let keys = match &granted.setup.config.policies.governance.keys[..] {
-            [] => granted.setup.registrar.as_slice(),
+            [] => registrar.as_slice(),
             listed => listed,
         };
         let read = || {

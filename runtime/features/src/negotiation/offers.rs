@@ -63,9 +63,8 @@ impl Offers {
                 let is_within = |scope: &ScopeSet| {
                     let Work::Recipe(name) = &binding.work else { return true };
                     setup
-                        .recipes
-                        .get(name)
-                        .and_then(|recipe| directory.recipe_targets(setup, recipe))
+                        .recipe(name)
+                        .and_then(|recipe| directory.recipe_targets(setup, &recipe))
                         .is_some_and(|steps| scope.lacks(&steps.scopes).is_none())
                 };
                 if scope.is_none_or(|scope| {

@@ -46,7 +46,7 @@ impl<'a> Synthesizer<'a> {
     ) -> Result<Self, Failure> {
         let directory = negotiation.shard.directory();
         let own = directory.view().known(caller.id())?;
-        let audience = Audience::of_agent(caller);
+        let audience = Audience::of_agent(&own, caller);
         let zone = if audience == Audience::Stranger && own.profile.public_key.is_some() {
             directory.view().host_agent()?
         } else {

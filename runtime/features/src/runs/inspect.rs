@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     rows::{
-        BY_AGENT, ListPlace, RunStatus, RunSummary, SUMMARIES, TOTAL_COUNT, id_prefix,
+        BY_AGENT, BY_TENANT, ListPlace, RunStatus, RunSummary, SUMMARIES, TOTAL_COUNT, id_prefix,
         ids_with_status,
     },
     timeline,
@@ -26,6 +26,8 @@ pub struct RunFilter {
     pub status: Option<RunStatus>,
     /// Only those that this agent answers.
     pub agent: Option<AgentId>,
+    /// Only those that this tenant's agents answer.
+    pub tenant: Option<AgentId>,
 }
 
 /// One run.
@@ -41,20 +43,23 @@ pub(crate) fn inspect_run(
     let may_see_all = viewer.may_see(&run.owner)
         || (run.route.as_ref().is_some_and(|route| route.approval.is_none())
             && viewer.is(run.agent()));
+    let is_for_operator = viewer.oversees(run.agent());
     Ok(Reply::result(match may_see_all {
-        true => in_full(shard, run, with_steps, viewer.is_operator)?,
+        true => in_full(shard, run, with_steps, is_for_operator)?,
         false => outline(&run),
     }))
 }
 
-/// All that an operator may know of a run, with its steps.
-pub fn show_run(shard: &Shard, id: &str) -> Result<Value, Failure> {
-    let run = shard.rows().get(&SUMMARIES.key(id))?.ok_or_else(not_found)?.value;
-    in_full(shard, run, true, true)
+/// All that an operator, or else this tenant's administrators, may know of a run, with its steps.
+pub fn show_run(shard: &Shard, id: &str, tenant: Option<AgentId>) -> Result<Value, Failure> {
+    let run = shard.rows().get(&SUMMARIES.key(id))?.map(|row| row.value);
+    let filter = RunFilter { tenant, ..RunFilter::default() };
+    in_full(shard, run.filter(|run| filter.passes(run)).ok_or_else(not_found)?, true, true)
 }
 
-/// A caller's own runs, oldest first. An operator that filters or asks for all gets everybody's, and
-/// an agent that names itself gets those that it answers. Those lists have the newest first.
+/// A caller's own runs, oldest first. An operator that filters or asks for all gets everybody's, a
+/// tenant's administrator that tenant's, and an agent that names itself those that it answers. Those
+/// lists have the newest first.
 pub(crate) fn inspect_runs(
     rows: &Rows,
     viewer: &Viewer,
@@ -65,11 +70,19 @@ pub(crate) fn inspect_runs(
 ) -> Result<Reply, Failure> {
     let is_beyond_own = match filter.agent {
         Some(agent) => viewer.is_operator || viewer.is(agent),
-        None => viewer.is_operator && (wants_all || filter.status.is_some()),
+        None => {
+            (viewer.is_operator || viewer.tenant().is_some())
+                && (wants_all || filter.status.is_some())
+        }
     };
     let after = cursor.parse::<String>()?;
     let (runs, next) = match is_beyond_own {
-        true => list_runs(rows, filter, after.as_deref(), limit)?,
+        true => list_runs(
+            rows,
+            RunFilter { tenant: viewer.tenant(), ..filter },
+            after.as_deref(),
+            limit,
+        )?,
         false => list_own(rows, viewer, filter, after.as_deref(), limit)?,
     };
     Ok(Reply::result(json!({"runs": runs})).with_header(header::CONTINUATION_TOKEN, next))
@@ -84,11 +97,16 @@ pub fn list_runs(
 ) -> Result<(Vec<Value>, Option<String>), Failure> {
     let after = after.map(str::parse::<ListPlace>).transpose();
     let after = after.map_err(|cause| Failure::new(400, "invalid-continuation-token", cause))?;
-    let places: Box<dyn Iterator<Item = Result<ListPlace, StoreError>>> = match filter.agent {
-        Some(agent) => {
+    let by_owner = filter
+        .agent
+        .map(|agent| (BY_AGENT, agent))
+        .or(filter.tenant.map(|tenant| (BY_TENANT, tenant)));
+    let is_by_status = by_owner.is_none();
+    let places: Box<dyn Iterator<Item = Result<ListPlace, StoreError>>> = match by_owner {
+        Some((index, agent)) => {
             let after = after.as_ref().map(|place| (agent, place.time, place.id.as_str()));
             Box::new(
-                rows.keys(BY_AGENT.under(agent).after(after))
+                rows.keys(index.under(agent).after(after))
                     .map(|key| key.map(|(_, time, id)| ListPlace { time, id })),
             )
         }
@@ -110,7 +128,7 @@ pub fn list_runs(
             let run = rows.get(&SUMMARIES.key(&place.id))?.map(|row| row.value);
             // The index has filtered by status already, and a page must not come out short.
             Ok::<_, StoreError>(
-                run.filter(|run| filter.agent.is_none() || filter.passes(run))
+                run.filter(|run| is_by_status || filter.passes(run))
                     .map(|run| (place, outline(&run))),
             )
         };
@@ -222,6 +240,10 @@ fn outline(run: &RunSummary) -> Value {
     run.route
         .iter()
         .for_each(|route| shown["endpoint"] = format!("{} {}", route.method, route.path).into());
+    run.route
+        .iter()
+        .flat_map(|route| route.version)
+        .for_each(|version| shown["version"] = json!(version));
     run.parent.iter().for_each(|parent| shown["parent_run_id"] = json!(parent));
     run.cancelled_by.iter().for_each(|agent| shown["cancelled_by"] = json!(agent));
     shown
@@ -231,6 +253,7 @@ impl RunFilter {
     fn passes(self, run: &RunSummary) -> bool {
         self.status.is_none_or(|status| run.status == status)
             && self.agent.is_none_or(|agent| run.agent() == agent)
+            && self.tenant.is_none_or(|tenant| run.tenant == Some(tenant))
     }
 }
 

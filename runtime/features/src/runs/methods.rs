@@ -17,7 +17,7 @@ use super::{
     Runs,
     inspect::find_own,
     rows::{RunKey, RunStatus, RunSummary},
-    signals, status,
+    signals, status, versions,
 };
 use crate::escalations;
 
@@ -101,9 +101,9 @@ impl Runs {
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
         let by = call.caller.key.as_ref().map_or(self.shard.host_id(), |caller| caller.agent);
-        let is_an_operator = Viewer::of(&call).is_operator;
+        let viewer = Viewer::of(&call);
         Ok(self.change(input.run_id, &call, move |runs, tx, run| {
-            if run.is_an_undo && !is_an_operator {
+            if run.is_an_undo && !viewer.oversees(run.agent()) {
                 return Err(Failure::new(
                     403,
                     "not-your-run",
@@ -144,8 +144,16 @@ impl Runs {
         input: RunInput,
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
-        call.require_operator()?;
-        Ok(self.change(input.run_id, &call, |runs, tx, mut run| {
+        let viewer = Viewer::of(&call);
+        if viewer.tenant().is_none() {
+            call.require_operator()?;
+        }
+        Ok(self.change(input.run_id, &call, move |runs, tx, mut run| {
+            if !viewer.oversees(run.agent()) {
+                let explanation =
+                    "this run is not of your tenant's agents; ask an operator to resume it";
+                return Err(Failure::new(403, "not-your-run", explanation));
+            }
             check_open(&run)?;
             if run.status != RunStatus::Blocked {
                 let explanation =
@@ -155,6 +163,7 @@ impl Runs {
             }
             let work = BackgroundWork::Run { run_id: run.id.clone() };
             run.blocked_reason = None;
+            versions::move_to_current(tx, &mut run)?;
             runs.wake_and_save(tx, run);
             tx.delete(&work.crashes_key());
             let Some(question) = tx.get(&work.escalation_key())? else { return Ok(()) };

@@ -21,6 +21,7 @@ mod task_rows;
 mod tasks;
 mod timeline;
 mod upgrade;
+mod versions;
 mod watchers;
 
 use std::sync::{Arc, Weak};
@@ -56,6 +57,7 @@ pub use self::{
 pub(crate) use self::{
     inspect::{inspect_run, inspect_runs},
     methods::{await_method, cancel_method, resume_method, signal_method},
+    status::has_open_runs,
 };
 use crate::{
     idempotency::{Idempotency, KeyGuard},

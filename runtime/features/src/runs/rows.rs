@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agtp_core::{
     error::StoreError,
     request::{CallerKey, IdempotencyKey, InheritedRow},
-    rows::{Expiring, KeyPart, RowKey, RowRange, Rows, Table},
+    rows::{Expiring, KeyPart, RowKey, RowRange, Rows, Table, VERSION_RUNS},
     setup::NestedRecipes,
 };
 pub(super) use agtp_model::RunStatus;
@@ -26,6 +26,8 @@ pub(super) const SUMMARIES: Table<String, Expiring<RunSummary>> = Table::shared(
 pub(super) const BY_STATUS: Table<(u8, i64, String), ()> = Table::shared(b"runs-by-status/");
 /// By the agent that answers, [`newest_first`] and id: nothing.
 pub(super) const BY_AGENT: Table<(AgentId, i64, String), ()> = Table::shared(b"runs-by-agent/");
+/// The same, by the tenant of that agent.
+pub(super) const BY_TENANT: Table<(AgentId, i64, String), ()> = Table::shared(b"runs-by-tenant/");
 /// By a run, and the id of an open run that it has called: nothing.
 pub(super) const CHILDREN: Table<(RunKey, String), ()> = Table::shared(b"run-children/");
 /// By id: the handlers' runs whose requests have had no response yet.
@@ -161,6 +163,9 @@ pub(super) struct Route {
     pub(super) path: String,
     /// Present if the run only waits for the endpoint's approval, and then makes the request.
     pub(super) approval: Option<ApprovalTerms>,
+    /// For a tenant's handler: the version of the code in which it is looked up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) version: Option<Digest>,
 }
 
 /// An endpoint's approval, as it was when the request came.
@@ -177,6 +182,9 @@ pub(super) struct RunSummary {
     /// The agent whose endpoint it serves.
     #[serde(default)]
     pub(super) answered_by: Option<AgentId>,
+    /// That agent's tenant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) tenant: Option<AgentId>,
     /// Present if it is a recipe's run.
     pub(super) lineage: Option<Lineage>,
     /// Present if it is not.
@@ -268,6 +276,7 @@ impl RunSummary {
             id,
             owner,
             answered_by: Some(record.agent_id),
+            tenant: None,
             lineage: None,
             route: None,
             request_id: record.request_id.clone(),
@@ -292,6 +301,11 @@ impl RunSummary {
     /// The first release did not store the agent of a run. Such a run is listed under no agent.
     pub(super) fn agent(&self) -> AgentId {
         self.answered_by.unwrap_or_default()
+    }
+
+    /// The count of open runs that keeps its version of its tenant's code in the store.
+    pub(super) fn pin(&self) -> Option<RowKey<usize>> {
+        Some(VERSION_RUNS.key((self.tenant?, self.route.as_ref()?.version?)))
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use agtp_agent::hosting::Binding;
 use agtp_core::{
+    directory::Agent,
     ids::new_id,
     request::{ChunkStream, Granted, Receipt, Reply, SealParts, Source},
     shard::Transaction,
@@ -34,6 +35,8 @@ pub enum Program {
 pub struct RunRequest<'a> {
     /// The request.
     pub granted: &'a Granted<'a>,
+    /// The agent that answers.
+    pub agent: &'a Agent,
     /// Its endpoint.
     pub binding: &'a Binding,
     /// Its valid input.
@@ -130,6 +133,7 @@ pub(super) fn store(
 ) -> Result<RunSummary, Failure> {
     let mut summary = RunSummary {
         lineage: run.recipe.as_ref().map(|recipe| recipe.lineage()),
+        tenant: tx.view.known(run.agent())?.tenant_id,
         route,
         status,
         parent: run.parent().cloned(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use agtp_core::{
     error::StoreError,
-    shard::{BackgroundWork, Transaction},
+    shard::{BackgroundWork, Resource, Transaction},
 };
 use agtp_model::{AgentId, Failure, Timestamp};
 use agtp_wire::signed::StepKind;
@@ -13,9 +13,9 @@ use agtp_wire::signed::StepKind;
 use super::{
     Runs, chunks, durable,
     rows::{
-        AGENT_COUNTS, BY_AGENT, BY_STATUS, CALLER_COUNTS, CHILDREN, RUNNING, RunKey, RunStatus,
-        RunSummary, SUMMARIES, TOTAL_COUNT, UNANSWERED, Wait, newest_first, progress_key,
-        progress_of,
+        AGENT_COUNTS, BY_AGENT, BY_STATUS, BY_TENANT, CALLER_COUNTS, CHILDREN, RUNNING, RunKey,
+        RunStatus, RunSummary, SUMMARIES, TOTAL_COUNT, UNANSWERED, Wait, newest_first,
+        progress_key, progress_of,
     },
     runtime::Wake,
     signals, task_rows,
@@ -58,6 +58,8 @@ pub(super) fn open(tx: &mut Transaction<'_>, summary: &RunSummary) -> Result<(),
             return Err(Failure::new(429, "too-many-runs", explanation).retry_after(60));
         }
     }
+    tx.count_usage(summary.tenant, Resource::OpenRuns, 1)?;
+    summary.pin().map(|pin| tx.count_up(&pin, usize::MAX)).transpose()?;
     index(tx, summary);
     if let Some(parent) = &summary.parent {
         tx.put(&CHILDREN.key((RunKey::of(parent), &summary.id)), &());
@@ -66,11 +68,12 @@ pub(super) fn open(tx: &mut Transaction<'_>, summary: &RunSummary) -> Result<(),
     Ok(())
 }
 
-/// Puts a new run in the lists by status and by agent.
+/// Puts a new run in the lists by status, by agent and by tenant.
 pub(super) fn index(tx: &mut Transaction<'_>, summary: &RunSummary) {
     let time = newest_first(summary.started_at);
     tx.put(&BY_STATUS.key((summary.status as u8, time, &summary.id)), &());
     tx.put(&BY_AGENT.key((summary.agent(), time, &summary.id)), &());
+    summary.tenant.inspect(|tenant| tx.put(&BY_TENANT.key((*tenant, time, &summary.id)), &()));
 }
 
 /// Removes what only an open run has.
@@ -82,10 +85,18 @@ pub(super) fn close(tx: &mut Transaction<'_>, summary: &RunSummary) -> Result<()
     tx.count_down(&AGENT_COUNTS.key(summary.agent()))?;
     tx.count_down(&CALLER_COUNTS.key((summary.owner.agent, summary.owner.is_proven)))?;
     tx.count_down(&TOTAL_COUNT.key(()))?;
+    tx.count_usage(summary.tenant, Resource::OpenRuns, -1)?;
+    summary.pin().map(|pin| tx.count_down(&pin)).transpose()?;
     if let Some(parent) = &summary.parent {
         tx.delete(&CHILDREN.key((RunKey::of(parent), &summary.id)));
     }
     Ok(())
+}
+
+/// Whether an agent answers a run that has not ended, or has called one.
+pub(crate) fn has_open_runs(tx: &mut Transaction<'_>, agent: AgentId) -> Result<bool, StoreError> {
+    Ok(tx.get(&AGENT_COUNTS.key(agent))?.is_some()
+        || tx.get(&CALLER_COUNTS.key((agent, true)))?.is_some())
 }
 
 /// Nothing more is stored for a retired agent's run, since its runs may be being erased.
@@ -121,6 +132,7 @@ fn forget_some(tx: &mut Transaction<'_>, summary: &RunSummary) -> Result<bool, F
         let time = newest_first(summary.started_at);
         tx.delete(&BY_STATUS.key((summary.status as u8, time, id)));
         tx.delete(&BY_AGENT.key((summary.agent(), time, id)));
+        summary.tenant.inspect(|tenant| tx.delete(&BY_TENANT.key((*tenant, time, id))));
         tx.delete(&SUMMARIES.key(id));
     }
     Ok(room > 0)

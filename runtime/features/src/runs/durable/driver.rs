@@ -3,7 +3,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use agtp_agent::hosting::{Binding, Effects, Handler, Hold, Work, run_cancelled};
+use agtp_agent::{
+    Kind,
+    hosting::{Binding, Effects, Handler, Hold, Work, run_cancelled},
+};
 use agtp_core::{
     directory::Agent,
     failures::internal,
@@ -83,7 +86,8 @@ impl Runs {
     pub(in crate::runs) async fn line_up(&self, summary: &RunSummary) -> Option<HoldRequest> {
         let route = summary.route.as_ref().filter(|route| route.approval.is_none())?;
         let agent = self.shard.view().known(summary.agent()).ok()?;
-        find_binding(&agent, route)
+        let kind = self.kind_for(&agent, route).await.ok()?;
+        find_binding(kind.as_deref(), route)
             .filter(|binding| binding.writes && !binding.contract.is_concurrent)?;
         self.dispatcher.ask_for_hold(agent.id()).await.ok()
     }
@@ -147,7 +151,7 @@ impl Driver {
                 continue;
             };
             run.check_authority(&runs)?;
-            let code = run.code(&runs, route)?;
+            let code = run.code(&runs, route).await?;
             self.run = Some(Arc::clone(&run));
             self.journal = Journal::at_start(&run.row.id);
             let needs_own_process = self.losses >= SHARED_LOSSES_MAX;
@@ -444,7 +448,7 @@ impl LoadedRun {
         self.request.stage(tx, &runs.reminders, effects)
     }
 
-    fn code(&self, runs: &Runs, route: &Route) -> Result<Code, Halt> {
+    async fn code(&self, runs: &Runs, route: &Route) -> Result<Code, Halt> {
         if let Some(terms) = &route.approval {
             let is_the_hosts = self.row.agent() == runs.shard.host_id();
             return Ok(Code {
@@ -452,7 +456,8 @@ impl LoadedRun {
                 binding: None,
             });
         }
-        match find_binding(&self.request.agent, route).map(|binding| (binding, &binding.work)) {
+        let kind = runs.kind_for(&self.request.agent, route).await.map_err(Halt::Blocked)?;
+        match find_binding(kind.as_deref(), route).map(|binding| (binding, &binding.work)) {
             Some((binding, Work::Handler(handler))) if binding.contract.is_durable => {
                 Ok(Code { handler: Arc::clone(handler), binding: Some(Arc::clone(binding)) })
             }
@@ -464,8 +469,8 @@ impl LoadedRun {
     }
 }
 
-fn find_binding<'a>(agent: &'a Agent, route: &Route) -> Option<&'a Arc<Binding>> {
-    let mut routes = agent.kind.as_ref()?.router().routes().iter();
+fn find_binding<'a>(kind: Option<&'a Kind>, route: &Route) -> Option<&'a Arc<Binding>> {
+    let mut routes = kind?.router().routes().iter();
     routes
         .find(|own| own.method == route.method && own.template.as_str() == route.path)
         .map(|own| &own.to)

@@ -116,6 +116,12 @@ impl Runs {
         let route = Route {
             method: contract.method.clone(),
             path: contract.path.as_str().to_owned(),
+            version: request
+                .agent
+                .tenant
+                .as_ref()
+                .filter(|_| approval.is_none())
+                .and_then(|own| own.row.version),
             approval,
         };
 

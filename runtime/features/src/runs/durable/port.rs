@@ -364,7 +364,9 @@ pub(super) struct PassStorage(pub(super) Arc<PassPort>);
 impl Storage for PassStorage {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StateError> {
         let PassPort { runs, run, .. } = &*self.0;
-        self.0.read(|recorder| recorder.get(key, || runs.shard.state_value(run.row.agent(), key)))
+        self.0.read(|recorder| {
+            recorder.get(key, || runs.shard.state_value(run.request.agent.state_id, key))
+        })
     }
 
     fn next(
@@ -374,8 +376,9 @@ impl Storage for PassStorage {
     ) -> Result<Option<(Vec<u8>, Bytes)>, StateError> {
         let PassPort { runs, run, .. } = &*self.0;
         self.0.read(|recorder| {
-            recorder
-                .next(prefix, after, || runs.shard.next_state_value(run.row.agent(), prefix, after))
+            recorder.next(prefix, after, || {
+                runs.shard.next_state_value(run.request.agent.state_id, prefix, after)
+            })
         })
     }
 }

@@ -6,7 +6,8 @@ mod port;
 use std::sync::Arc;
 
 use agtp_core::{
-    request::{Granted, Receipt, Reply, SealParts},
+    directory::Agent,
+    request::{Border, Granted, Receipt, Reply, SealParts},
     setup::RecipeTargets,
 };
 use agtp_model::{Failure, Invalid, Reason};
@@ -33,18 +34,26 @@ impl Runs {
     pub fn check(
         &self,
         granted: &Granted<'_>,
+        agent: &Arc<Agent>,
         name: &str,
         of_contract: Option<&Arc<Recipe>>,
     ) -> Result<CheckedRecipe, Failure> {
         let pinned = granted.incoming.source.step().map(|outer| &outer.pinned);
-        let recipe = of_contract
-            .or(pinned.and_then(|pinned| pinned.get(name)))
-            .or(granted.setup.recipes.get(name));
-        let recipe = Arc::clone(recipe.ok_or_else(Failure::internal)?);
-        let targets = RecipeTargets::within(&granted.setup, &recipe, pinned, &|label| {
-            self.shard.directory().kind_of(label)
-        })
-        .map_err(|faults| cannot_begin(&recipe, &faults))?;
+        let recipe = of_contract.or(pinned.and_then(|pinned| pinned.get(name))).cloned();
+        // A tenant's endpoint and its recipe are of one version.
+        let of_tenant = || agent.tenant.as_ref()?.release.as_ref().ok()?.recipes.get(name).cloned();
+        let recipe = recipe
+            .or_else(of_tenant)
+            .or_else(|| granted.setup.recipe(name))
+            .ok_or_else(Failure::internal)?;
+        // Its faults would otherwise tell a tenant what another's agents serve.
+        let border = agent.tenant_id.map(|_| Border::of_sender(&self.shard.view(), agent));
+        let kind_of = |label: &str| match &border {
+            Some(border) => border.kind_of(&self.shard.view(), label),
+            None => self.shard.directory().kind_of(label),
+        };
+        let targets = RecipeTargets::within(&granted.setup, &recipe, pinned, &kind_of)
+            .map_err(|faults| cannot_begin(&recipe, &faults))?;
         granted.named()?.authorize(&targets.scopes, false)?;
         if targets.notifies {
             granted.refuse_on_behalf()?;

@@ -273,6 +273,7 @@ impl RunPort {
             key: Some(self.key(request.slot, request.attempt)),
             step: Some(StepOf {
                 note: StepNote::new(run.id.clone(), place + 1, is_undo),
+                agent: self.run.agent(),
                 maker: StepMaker::Recipe,
                 depth: run.depth,
                 pinned: run.nested.clone(),

@@ -54,6 +54,7 @@ impl Runs {
                 method: contract.method.clone(),
                 path: contract.path.as_str().to_owned(),
                 approval: None,
+                version: None,
             },
             started_at: self.shard.clock().now(),
         }))

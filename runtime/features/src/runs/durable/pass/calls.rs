@@ -148,6 +148,7 @@ impl RunCall {
         call.inherited.traceparent.clone_from(&self.traceparent);
         call.step = Some(StepOf {
             note: StepNote::new(run.row.id.clone(), self.number as usize, false),
+            agent: run.row.agent(),
             maker: if run.is_an_approval { StepMaker::Approval } else { StepMaker::Handler },
             depth: run.row.depth,
             pinned: Default::default(),

@@ -91,7 +91,8 @@ impl Pass<'_> {
         if !effects.writes.is_empty() {
             let agent = self.run.row.agent();
             self.driver.hold_agent(agent).await?;
-            let read = |key: &[u8]| self.runs.shard.state_value(agent, key);
+            let read =
+                |key: &[u8]| self.runs.shard.state_value(self.run.request.agent.state_id, key);
             self.port.shared.lock().recorder.check_for_lost_updates(&effects, read)?;
         }
         Ok(effects)

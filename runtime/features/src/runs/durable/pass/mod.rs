@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agtp_agent::hosting::{Call, Fault, OperationOutcome, RunContext, RunEvent};
+use agtp_agent::hosting::{Call, Fault, LogLevel, OperationOutcome, RunContext, RunEvent};
 use agtp_core::{failures::internal, shard::session_key_space};
 use agtp_model::{Failure, Reason, Timestamp};
 use futures_util::FutureExt;
@@ -382,6 +382,14 @@ impl Pass<'_> {
             Err(Fault::Refused(failure)) => (failure, None),
             Err(Fault::Internal(cause) | Fault::Crashed(cause)) => {
                 tracing::error!(agent = %self.run.row.agent(), run = self.run.row.id, ?cause, "a durable handler failed");
+                if self.run.request.agent.tenant.is_some() {
+                    self.run.request.log(
+                        &self.runs.shard,
+                        Some(&self.run.row.id),
+                        LogLevel::Error,
+                        &cause,
+                    );
+                }
                 (Failure::internal(), Some(cause))
             }
         };

@@ -114,7 +114,8 @@ impl Pass<'_> {
         self.replay = None;
         let journal = &self.driver.journal;
         if journal.length > 0 && !self.run.is_an_approval {
-            let version = self.runs.shard.state_value(self.run.row.agent(), VERSION_KEY)?;
+            let version =
+                self.runs.shard.state_value(self.run.request.agent.state_id, VERSION_KEY)?;
             self.cx.check_version(version.as_deref()).map_err(Halt::Blocked)?;
         }
         self.to_activate.extend(self.open.keys());
