@@ -12,8 +12,8 @@ use agtp_model::{Failure, Timestamp};
 
 use crate::{
     audit::Audit, delegation::Delegations, discovery::Discovery, escalations::Escalations,
-    governance::Governance, idempotency::Idempotency, identity::Identity, inbox::Inbox,
-    lifecycle::Lifecycle, negotiation, negotiation::Negotiation, operate::Operate,
+    governance::Governance, hosting::Hosting, idempotency::Idempotency, identity::Identity,
+    inbox::Inbox, lifecycle::Lifecycle, negotiation, negotiation::Negotiation, operate::Operate,
     reminders::Reminders, runs::Runs, sessions::Sessions,
 };
 
@@ -29,6 +29,8 @@ pub struct Features {
     pub escalations: Arc<Escalations>,
     /// See [`crate::governance`].
     pub governance: Arc<Governance>,
+    /// See [`crate::hosting`].
+    pub hosting: Arc<Hosting>,
     /// See [`crate::idempotency`].
     pub idempotency: Arc<Idempotency>,
     /// See [`crate::identity`].
@@ -58,18 +60,20 @@ impl Features {
         let reminders = Reminders::new(node, shard, dispatcher);
         let negotiation = Negotiation::new(node, shard);
         let runs = Runs::new(node, shard, dispatcher, &idempotency, &budgets, &reminders);
+        let lifecycle = Lifecycle::new(node, shard, &reminders, &runs);
         let features = Arc::new(Self {
             audit: Audit::new(node, shard, &negotiation, &runs),
             delegations: Delegations::new(node, shard, dispatcher, &idempotency, &budgets),
             discovery: Discovery::new(node, shard, dispatcher, &identity),
             escalations: Escalations::new(node, shard),
             governance: Governance::new(node, shard, &identity),
+            hosting: Hosting::new(node, shard, dispatcher, &lifecycle, &reminders),
             inbox: Inbox::new(node, shard, dispatcher),
-            lifecycle: Lifecycle::new(node, shard, &reminders, &runs),
             operate: Operate::new(node, shard),
             sessions: Sessions::new(shard, dispatcher, *node.limits()),
             idempotency,
             identity,
+            lifecycle,
             negotiation,
             reminders,
             runs,

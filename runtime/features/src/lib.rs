@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `method_table` | Every built-in method, one line each |
 //! | `features` | [`Features`], which builds them all for one shard |
+//! | [`hosting`] | Tenants, deploys and secrets, and what administrators do to agents |
 //! | [`operate`] | Key rotation, backup, compaction, and a look at an agent's state |
 //! | [`discovery`] | DISCOVER, DESCRIBE, QUERY, SUMMARIZE, PLAN |
 //! | [`audit`] | INSPECT |
@@ -32,6 +33,7 @@ pub mod escalations;
 pub mod execute;
 mod features;
 pub mod governance;
+pub mod hosting;
 pub mod idempotency;
 pub mod identity;
 pub mod inbox;

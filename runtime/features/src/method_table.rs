@@ -11,8 +11,8 @@ use agtp_model::{Failure, Invalid, Schema};
 use serde_json::Value;
 
 use crate::{
-    audit, delegation, discovery, escalations, execute, features::Features, governance, identity,
-    inbox, lifecycle, negotiation, operate, reminders, runs, sessions,
+    audit, delegation, discovery, escalations, execute, features::Features, governance, hosting,
+    identity, inbox, lifecycle, negotiation, operate, reminders, runs, sessions,
 };
 
 /// The manifest lists the methods in this order, so a new one goes last.
@@ -71,6 +71,25 @@ fn fill(table: &mut MethodTable) -> Result<(), Invalid> {
     table.add(operate::state_method(), |all| &all.operate)?;
     #[cfg(feature = "a2a")]
     table.add(runs::task_method(), |all| &all.runs)?;
+    table.add(hosting::provision_method(), |all| &all.hosting)?;
+    table.add(hosting::list_tenants_method(), |all| &all.hosting)?;
+    table.add(hosting::show_tenant_method(), |all| &all.hosting)?;
+    table.add(hosting::configure_tenant_method(), |all| &all.hosting)?;
+    table.add(hosting::remove_tenant_method(), |all| &all.hosting)?;
+    table.add(hosting::deploy_method(), |all| &all.hosting)?;
+    table.add(hosting::versions_method(), |all| &all.hosting)?;
+    table.add(hosting::rollback_method(), |all| &all.hosting)?;
+    table.add(hosting::set_secret_method(), |all| &all.hosting)?;
+    table.add(hosting::remove_secret_method(), |all| &all.hosting)?;
+    table.add(hosting::logs_method(), |all| &all.hosting)?;
+    table.add(hosting::issue_method(), |all| &all.hosting)?;
+    table.add(hosting::list_agents_method(), |all| &all.hosting)?;
+    table.add(hosting::configure_agent_method(), |all| &all.hosting)?;
+    table.add(hosting::rotate_key_method(), |all| &all.hosting)?;
+    table.add(hosting::replace_method(), |all| &all.hosting)?;
+    table.add(hosting::console_link_method(), |all| &all.hosting)?;
+    table.add(operate::rotate_registrar_method(), |all| &all.operate)?;
+    table.add(escalations::shared_pending_method(), |all| &all.escalations)?;
     Ok(())
 }
 
