@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agtp_core::{
     directory::Agent,
     failures::unproven,
-    request::{Caller, Granted, Incoming, Source},
+    request::{Administrator, Caller, Granted, Incoming, Source},
 };
 use agtp_features::delegation::Chain;
 use agtp_features::standing::InService;
@@ -49,7 +49,11 @@ impl Pipeline {
             pending.standing =
                 Some(Arc::new(InService { caller, via, target: target.agent.id(), chain }));
         }
+        let in_person = authority.as_ref().filter(|_| tokens.is_none());
+        let administrator = in_person
+            .and_then(|own| Administrator::of(&caller, own, incoming.source, self.shard.rows()));
         let granted = Granted {
+            administrator,
             incoming,
             setup,
             line,
@@ -82,7 +86,8 @@ impl Pipeline {
         let own = Authority::new(agent.id(), caller.proof, grant, headers.claim.clone())?
             .for_principal(headers.inherited.principal.as_deref());
         let here = agent.home.iter().fold(own, |own, home| own.within(&home.reach(own.scope())));
-        Ok((Some(here), chain))
+        let in_tenant = agent.tenant.iter().fold(here, |own, tenant| own.within(&tenant.row.scope));
+        Ok((Some(in_tenant), chain))
     }
 
     async fn verify_chain(

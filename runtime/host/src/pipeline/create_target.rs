@@ -33,7 +33,7 @@ impl Pipeline {
             .ok_or_else(unnamed)?;
         let needs_a_claim = route.setup.config.policies.scope_required_for_invocation;
         caller.authorize(&endpoint.binding.contract.required_scopes, needs_a_claim)?;
-        self.features.lifecycle.create_on_call(name.clone(), caller).await?;
+        self.features.lifecycle.create_on_call(name.clone(), caller, incoming.source).await?;
         // Somebody else may have made it, and of another kind. Then it is theirs, or is not this endpoint's.
         let template = route.setup.config.template_on_call(name.as_str());
         let agent = self.shard.view().named(name.as_str())?;

@@ -72,6 +72,16 @@ impl Pipeline {
             granted.setup.config.policies.scope_required_for_invocation,
         )?;
         features.governance.admit(&granted, &target, contract, receipt)?;
+        if let Some(tenant) = &target.tenant {
+            Box::pin(self.admit_to_tenant(&granted, tenant)).await?;
+            // A tenant's code never has an operator's power, whoever calls it. A contract's steps are
+            // the caller's own choice.
+            if recipe.is_none() {
+                granted.authority =
+                    granted.authority.map(|own| own.within(&own.grant().without_inspect_all()));
+                granted.inherited.directed_by = Some(target.id());
+            }
+        }
         let worker = self.find_worker(&granted, &target, &binding, recipe.as_ref())?;
         let is_urgent = is_urgent(contract, granted.incoming.source);
         let waiting_max =
@@ -153,6 +163,7 @@ impl Pipeline {
         let stream = ChunkStream::of(&self.shard, &granted, chunks);
         let run = RunRequest {
             granted: &granted,
+            agent: &target,
             binding: &binding,
             input,
             session: *session,
@@ -167,7 +178,7 @@ impl Pipeline {
     fn find_worker(
         &self,
         granted: &Granted<'_>,
-        target: &Agent,
+        target: &Arc<Agent>,
         binding: &Binding,
         contracts_recipe: Option<&Arc<Recipe>>,
     ) -> Result<Worker, Failure> {
@@ -180,13 +191,15 @@ impl Pipeline {
                     false => Worker::Handler(Arc::clone(handler)),
                 })
             }
-            Work::Recipe(name) => match self.features.runs.check(granted, name, contracts_recipe) {
-                Ok(recipe) => Ok(Worker::Recipe(recipe)),
-                Err(failure) if granted.incoming.header(header::IDEMPOTENCY_KEY).is_some() => {
-                    Ok(Worker::BrokenRecipe(failure))
+            Work::Recipe(name) => {
+                match self.features.runs.check(granted, target, name, contracts_recipe) {
+                    Ok(recipe) => Ok(Worker::Recipe(recipe)),
+                    Err(failure) if granted.incoming.header(header::IDEMPOTENCY_KEY).is_some() => {
+                        Ok(Worker::BrokenRecipe(failure))
+                    }
+                    Err(failure) => Err(failure),
                 }
-                Err(failure) => Err(failure),
-            },
+            }
         }
     }
 

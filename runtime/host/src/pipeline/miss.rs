@@ -23,8 +23,14 @@ impl RouteMiss<'_> {
         let is_one_sided = caller.is_some_and(|caller| {
             caller.profile.wildcards != setup.config.policies.wildcards_accepted
         });
+        let tenant = target.and_then(|agent| agent.tenant.as_ref());
         if !is_admitted {
             self.not_allowed(&format!("this host's policy does not allow {sent}"))
+        } else if tenant
+            .is_some_and(|tenant| tenant.release.is_err() || target.is_some_and(lacks_its_kind))
+        {
+            let explanation = "its tenant's code cannot be loaded, or lacks this agent's kind; its administrators' `agtp-host tenant show` says more";
+            Failure::new(503, "agent-unavailable", explanation)
         } else if is_ad_hoc && is_one_sided {
             let explanation = format!(
                 "no endpoint here has {method}, and trying it takes the consent of both the caller's Identity Document and the host's policy; use a method of DISCOVER /methods"
@@ -32,7 +38,7 @@ impl RouteMiss<'_> {
             Failure::new(262, "wildcards-required", explanation)
         } else if !self.allowed.is_empty() {
             self.not_allowed(&format!("this path has no {method}"))
-        } else if target.is_some_and(|agent| agent.kind.is_none() && agent.kind_name.is_some()) {
+        } else if target.is_some_and(lacks_its_kind) {
             Failure::new(
                 503,
                 "agent-unavailable",
@@ -55,4 +61,8 @@ impl RouteMiss<'_> {
             .with("allowed_methods_for_path", allowed)
             .with("redirects_for_path", self.setup.policy.redirects_for_path(self.path))
     }
+}
+
+fn lacks_its_kind(agent: &Agent) -> bool {
+    agent.kind.is_none() && agent.kind_name.is_some()
 }

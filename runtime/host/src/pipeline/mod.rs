@@ -16,6 +16,7 @@ mod resolve;
 mod route;
 mod seal;
 mod spans;
+mod tenant_rates;
 mod throttle;
 mod time_allowed;
 mod turn_port;
@@ -49,6 +50,7 @@ use self::{
     pending::{Pending, SealWork, Ticket},
     route::Destination,
     seal::AgentLedger,
+    tenant_rates::TenantRates,
     throttle::Throttle,
 };
 pub(crate) use self::{nonces::SIGNED_SECONDS, spans::Spans, throttle::network_of};
@@ -62,6 +64,7 @@ pub(crate) struct Pipeline {
     agents: Actors<AgentId, AgentActor<AgentLedger>>,
     nonces: Nonces,
     throttle: Throttle,
+    tenant_rates: TenantRates,
 }
 
 /// What becomes of a request that has passed its checks.
@@ -93,6 +96,7 @@ impl Pipeline {
             dispatcher: Arc::clone(dispatcher),
             agents: shard.registry().on_demand("agent", make),
             nonces: Nonces::recover(shard, node.limits())?,
+            tenant_rates: TenantRates::new(node.clock()),
             throttle: Throttle::new(node.limits(), node.clock()),
         });
         dispatcher.connect(Arc::downgrade(&pipeline) as _);
@@ -162,6 +166,10 @@ impl Pipeline {
         pending: &mut Pending,
     ) -> Result<NextStep, Failure> {
         let receipt = &mut pending.receipt;
+        // The rate of the caller's tenant (429).
+        if let Some(tenant) = sender.caller.tenant() {
+            Box::pin(self.admit_from_tenant(incoming.source, &sender.caller, tenant)).await?;
+        }
         // The headers (400), the verb (459) and the path (460).
         let headers = self.read_headers(incoming, &sender, traceparent, receipt)?;
         let mut route = self.route(incoming, &sender, receipt)?;

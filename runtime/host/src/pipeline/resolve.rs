@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use agtp_core::{
     directory::Agent,
-    request::{Caller, Captures, Incoming, InputReader, Receipt, RequestLine},
+    failures::agent_not_found,
+    request::{Border, Caller, Captures, Incoming, InputReader, Receipt, RequestLine},
     setup::{InputRule, Setup},
 };
 use agtp_features::{
@@ -63,6 +64,14 @@ impl Pipeline {
             ..
         } = route;
         let agent = target?;
+        // First, so that no other refusal tells an outsider what a tenant's agent serves.
+        if agent.tenant_id.is_some() && (access != Access::Open || destination.is_err()) {
+            let crossing =
+                Border::of(&self.shard.view(), caller, incoming.source)?.check(&agent, &setup);
+            crossing.map_err(
+                |refusal| if access == Access::Agent { refusal } else { agent_not_found() },
+            )?;
+        }
         if line.verb == "PURCHASE" {
             governance::check_merchant_status(&agent)?;
         }

@@ -1,7 +1,7 @@
 //! The seal: the one place where a response gets its record and its place in the log. Turns,
 //! built-ins, runs and refusals all end here, in their agent's actor.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, atomic::Ordering::Relaxed};
 
 use agtp_agent::{
     StateError,
@@ -12,6 +12,7 @@ use agtp_core::{
     failures::internal,
     node::Node,
     request::{AtCommit, Receipt, Reply, Sealed},
+    rows::StateId,
     shard::{Shard, Transaction},
 };
 use agtp_features::{Features, governance, sessions};
@@ -30,6 +31,7 @@ pub(crate) struct AgentLedger {
     shard: Arc<Shard>,
     features: Arc<Features>,
     id: AgentId,
+    state_id: OnceLock<StateId>,
 }
 
 /// What a request has done, or is to do, that commits with its record.
@@ -51,7 +53,21 @@ impl AgentLedger {
             shard: Arc::clone(shard),
             features: Arc::clone(features),
             id,
+            state_id: OnceLock::new(),
         }
+    }
+
+    /// It changes only as the agent is retired, and then no turn of the agent commits.
+    fn state_id(&self) -> Result<StateId, StateError> {
+        if let Some(known) = self.state_id.get() {
+            return Ok(*known);
+        }
+        let agent = self
+            .shard
+            .view()
+            .known(self.id)
+            .map_err(|cause| StateError::Storage(cause.to_string()))?;
+        Ok(*self.state_id.get_or_init(|| agent.state_id))
     }
 
     /// Checks, stages, signs and commits, in one step that never waits.
@@ -198,7 +214,7 @@ impl Ledger for AgentLedger {
 
 impl Storage for AgentLedger {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StateError> {
-        self.shard.state_value(self.id, key).map_err(unreadable)
+        self.shard.state_value(self.state_id()?, key).map_err(unreadable)
     }
 
     fn next(
@@ -206,7 +222,7 @@ impl Storage for AgentLedger {
         prefix: &[u8],
         after: Option<&[u8]>,
     ) -> Result<Option<(Vec<u8>, Bytes)>, StateError> {
-        self.shard.next_state_value(self.id, prefix, after).map_err(unreadable)
+        self.shard.next_state_value(self.state_id()?, prefix, after).map_err(unreadable)
     }
 }
 

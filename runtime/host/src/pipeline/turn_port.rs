@@ -168,6 +168,12 @@ impl Port for TurnPort {
         self.handler.log(&self.shard, None, level, text);
     }
 
+    fn note_cause(&self, cause: &str) {
+        if self.handler.agent.tenant.is_some() {
+            self.log(LogLevel::Error, cause);
+        }
+    }
+
     fn now(&self) -> Timestamp {
         self.shard.clock().now()
     }
