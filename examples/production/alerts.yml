@@ -84,3 +84,19 @@ groups:
         annotations:
           summary: A compaction waits for free disk, so erased bytes may remain.
           description: Free enough for one more copy of the live state.
+      - alert: AgtpTenantBroken
+        expr: agtp_tenant_broken == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A tenant's code cannot be loaded, so its agents answer 503.
+          description: "`agtp-host tenant show` has the cause."
+      - alert: AgtpTenantStateFilling
+        expr: agtp_tenant_state_bytes / ignoring (quota) agtp_tenant_quota{quota="state_bytes"} > 0.9
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A tenant has used over 90% of its quota of state.
+          description: Have it remove some, or raise the quota with `agtp-host tenant set`.

@@ -16,6 +16,9 @@ tests:
       - {series: 'agtp_blocked_runs{job="agtp-host", instance="failing"}', values: 1x60}
       - {series: 'agtp_held_reminders{job="agtp-host", instance="failing"}', values: 1x60}
       - {series: 'agtp_compaction_lacks_room{job="agtp-host", instance="failing"}', values: 1x60}
+      - {series: 'agtp_tenant_broken{job="agtp-host", instance="failing", tenant="a"}', values: 1x60}
+      - {series: 'agtp_tenant_state_bytes{job="agtp-host", instance="failing", tenant="a"}', values: 95x60}
+      - {series: 'agtp_tenant_quota{job="agtp-host", instance="failing", tenant="a", quota="state_bytes"}', values: 100x60}
       - {series: 'up{job="agtp-host", instance="healthy"}', values: 1x60}
       - {series: 'agtp_disk_low{job="agtp-host", instance="healthy"}', values: 0x60}
       - {series: 'agtp_disk_free_bytes{job="agtp-host", instance="healthy"}', values: 1000000000-1000x60}
@@ -28,8 +31,11 @@ tests:
       - {series: 'agtp_blocked_runs{job="agtp-host", instance="healthy"}', values: 0x60}
       - {series: 'agtp_held_reminders{job="agtp-host", instance="healthy"}', values: 0x60}
       - {series: 'agtp_compaction_lacks_room{job="agtp-host", instance="healthy"}', values: 0x60}
+      - {series: 'agtp_tenant_broken{job="agtp-host", instance="healthy", tenant="a"}', values: 0x60}
+      - {series: 'agtp_tenant_state_bytes{job="agtp-host", instance="healthy", tenant="a"}', values: 50x60}
+      - {series: 'agtp_tenant_quota{job="agtp-host", instance="healthy", tenant="a", quota="state_bytes"}', values: 100x60}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 1h
         exp_samples:
-          - {labels: '{instance="failing"}', value: 10}
+          - {labels: '{instance="failing"}', value: 12}

@@ -48,6 +48,7 @@ async fn the_alerts_and_the_dashboard_name_only_series_that_a_host_has() {
     }
     let stage = Stage::new("[admin]\nlisten = '127.0.0.1:0'");
     stage.call("reader", "QUERY", ECHOES, json!({"text": "a"})).await.ok();
+    stage.site.run(&["tenant", "new", "acme", "--dir", "DIR"]).json();
     let (_, page) = get(&format!("{}/metrics", stage.host.others[0]));
     for file in ["alerts.yml", "dashboard.json"] {
         let text = fs::read_to_string(format!("{EXAMPLE}/{file}")).unwrap();

@@ -26,7 +26,8 @@ pub(crate) fn list(admin: &Admin, query: &Query) -> Result<Value, Failure> {
     let tier = query.get::<u8>("tier")?;
     let state = query.get::<String>("state")?;
     let fits = |agent: &Agent| {
-        status.iter().all(|status| *status == agent.standing.status.to_string())
+        query.may_see(agent)
+            && status.iter().all(|status| *status == agent.standing.status.to_string())
             && tier.is_none_or(|tier| tier == u8::from(agent.trust.trust_tier))
             && (state.as_deref() != Some("parked") || agent.standing.is_parked)
     };
@@ -40,6 +41,7 @@ pub(crate) fn list(admin: &Admin, query: &Query) -> Result<Value, Failure> {
     let mark =
         (state.as_deref() == Some("parked")).then_some(Mark::Parked).or(rare.map(Mark::Status));
     let mark = mark.or(matches!(tier, Some(1 | 3)).then_some(Mark::OtherTier));
+    let mark = query.tenant().map(Mark::InTenant).or(mark);
     let mut agents = Vec::new();
     let mut rows_read = 0;
     for (names_read, found) in admin.shard.directory().names(mark, after.as_deref()).enumerate() {
@@ -65,8 +67,8 @@ pub(crate) fn list(admin: &Admin, query: &Query) -> Result<Value, Failure> {
     Ok(json!({"agents": agents}))
 }
 
-pub(crate) fn card(admin: &Admin, id: AgentId) -> Result<Value, Failure> {
-    let agent = admin.shard.view().known(id)?;
+pub(crate) fn card(admin: &Admin, agent: &Agent) -> Result<Value, Failure> {
+    let id = agent.id();
     let stream = event_stream(id);
     let event = |sequence| show_entry(admin.shard.log().entry(stream, sequence)?);
     let events = (1..=admin.shard.log().length(stream)?)
@@ -74,8 +76,8 @@ pub(crate) fn card(admin: &Admin, id: AgentId) -> Result<Value, Failure> {
         .take(EVENTS_SHOWN_MAX)
         .map(event)
         .collect::<Result<Vec<_>, _>>()?;
-    let mut card = line(admin, &agent);
-    card["document"] = admin.identity.document(&agent)?;
+    let mut card = line(admin, agent);
+    card["document"] = admin.identity.document(agent)?;
     card["events"] = events.into();
     card["activated_at"] = event(1)?["payload"]["issued_at"].take();
     card["scope"] = json!(agent.profile.grant);
@@ -85,10 +87,11 @@ pub(crate) fn card(admin: &Admin, id: AgentId) -> Result<Value, Failure> {
 
 /// A page of an agent's state. It is a request like an operator's, so the look has a record.
 pub(crate) async fn state(admin: &Admin, query: &Query) -> Result<Value, Failure> {
-    let path = format!("/agents/{}/state", query.require::<AgentId>("id")?);
+    let path = format!("/agents/{}/state", query.agent(admin)?.id());
     let mut call = InternalCall::itself(admin.shard.host_id());
     call.ceiling = Some("inspect:all".parse().map_err(agtp_core::failures::internal)?);
-    call.inherited.principal = Some("console".to_owned());
+    let viewer = query.viewer.as_ref().map(|viewer| format!("console:{}", viewer.profile.name));
+    call.inherited.principal = Some(viewer.unwrap_or("console".to_owned()));
     let input = json!({"after": query.exact("after")});
     admin.pipeline.dispatcher().call(call, "INSPECT", &path, &input, None).await.result
 }

@@ -1,4 +1,4 @@
-//! `/metrics`, in Prometheus's text format. No label comes from a request, so the series are few.
+//! `/metrics`, in Prometheus's text format. Only tenants add series, and each adds few.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -6,12 +6,14 @@ use agtp_core::{directory::Mark, failures::internal};
 use agtp_model::Failure;
 use prometheus::{
     TextEncoder,
-    proto::{
-        Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType, Summary,
-    },
+    proto::{Bucket, Histogram, Metric, MetricFamily, MetricType},
 };
 
-use super::Admin;
+use super::{
+    Admin,
+    families::{counted, counter, family, gauge, labelled, summary},
+    tenant_metrics,
+};
 
 pub(crate) const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const COUNTED_MAX: usize = 1000;
@@ -98,20 +100,17 @@ pub(crate) fn render(admin: &Admin) -> Result<String, Failure> {
             store.lacks_room_to_compact.into(),
         ),
     ];
+    families.extend(tenant_metrics::families(admin)?);
     // The encoder refuses a family with no samples, as that of responses is at first.
     families.retain(|family| !family.get_metric().is_empty());
     TextEncoder::new().encode_to_string(&families).map_err(internal)
 }
 
 fn responses(admin: &Admin) -> MetricFamily {
-    let metrics = admin.node.meter().statuses().map(|(status, count)| {
-        let mut label = LabelPair::default();
-        label.set_name("status".to_owned());
-        label.set_value(status.to_string());
-        let mut metric = counted(count);
-        metric.set_label(vec![label]);
-        metric
-    });
+    let metrics =
+        admin.node.meter().statuses().map(|(status, count)| {
+            labelled(counted(count as f64), &[("status", &status.to_string())])
+        });
     family(
         "responses_total",
         "Responses that left the host.",
@@ -138,40 +137,4 @@ fn latencies(admin: &Admin) -> MetricFamily {
     metric.set_histogram(histogram);
     let help = "From a request's last byte until its response was durable.";
     family("response_seconds", help, MetricType::HISTOGRAM, vec![metric])
-}
-
-fn counter(name: &str, help: &str, count: u64) -> MetricFamily {
-    family(name, help, MetricType::COUNTER, vec![counted(count)])
-}
-
-fn counted(count: u64) -> Metric {
-    let mut counter = Counter::default();
-    counter.set_value(count as f64);
-    let mut metric = Metric::default();
-    metric.set_counter(counter);
-    metric
-}
-
-fn gauge(name: &str, help: &str, value: f64) -> MetricFamily {
-    let mut gauge = Gauge::default();
-    gauge.set_value(value);
-    family(name, help, MetricType::GAUGE, vec![Metric::from_gauge(gauge)])
-}
-
-fn summary(name: &str, help: &str, sum: f64, count: u64) -> MetricFamily {
-    let mut summary = Summary::default();
-    summary.set_sample_sum(sum);
-    summary.set_sample_count(count);
-    let mut metric = Metric::default();
-    metric.set_summary(summary);
-    family(name, help, MetricType::SUMMARY, vec![metric])
-}
-
-fn family(name: &str, help: &str, kind: MetricType, metrics: Vec<Metric>) -> MetricFamily {
-    let mut family = MetricFamily::default();
-    family.set_name(format!("agtp_{name}"));
-    family.set_help(help.to_owned());
-    family.set_field_type(kind);
-    family.set_metric(metrics);
-    family
 }

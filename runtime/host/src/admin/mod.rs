@@ -3,19 +3,25 @@
 
 mod agents;
 mod api;
+mod families;
 mod metrics;
 mod records;
 mod runs;
+mod tenant_metrics;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use agtp_core::{
+    directory::Agent,
     error::Error,
     files::{TokenKind, bearer_token},
     node::Node,
     shard::Shard,
 };
-use agtp_features::reminders::Reminders;
+use agtp_features::{
+    hosting::{Hosting, console_viewer},
+    reminders::Reminders,
+};
 use agtp_model::Failure;
 use bytes::Bytes;
 use http_body_util::Full;
@@ -59,6 +65,7 @@ pub(crate) struct Admin {
     pub(crate) shard: Arc<Shard>,
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) connections: Arc<ConnectionTable>,
+    pub(crate) hosting: Arc<Hosting>,
     pub(crate) identity: Arc<agtp_features::identity::Identity>,
     pub(crate) reminders: Arc<Reminders>,
 }
@@ -150,9 +157,12 @@ async fn answer(
         _ => {}
     }
     let authorization = request.headers().get(header::AUTHORIZATION);
-    check_token(admin, authorization.and_then(|value| value.to_str().ok()).unwrap_or_default())?;
+    let viewer = check_token(
+        admin,
+        authorization.and_then(|value| value.to_str().ok()).unwrap_or_default(),
+    )?;
     let path = request.uri().path().to_owned();
-    let query = api::Query::parse(request.uri().query().unwrap_or_default());
+    let query = api::Query::parse(request.uri().query().unwrap_or_default(), viewer);
     let data = match path.as_str() {
         "/api/state" => agents::state(admin, &query).await?,
         _ => {
@@ -167,17 +177,20 @@ async fn answer(
     Ok(("application/json", data.to_string().into()))
 }
 
-fn check_token(admin: &Admin, authorization: &str) -> Result<(), Failure> {
-    match admin.node.deployment().check_token(
-        TokenKind::Console,
-        bearer_token(authorization),
-        admin.node.clock().now(),
-    ) {
-        Some(_) => Ok(()),
-        None => Err(Failure::new(
+/// Returns the administrator that the token is for. One that was made on the host's machine has none.
+fn check_token(admin: &Admin, authorization: &str) -> Result<Option<Arc<Agent>>, Failure> {
+    let token = bearer_token(authorization);
+    let claims =
+        admin.node.deployment().check_token(TokenKind::Console, token, admin.node.clock().now());
+    let viewer = claims.and_then(|claims| match claims.principal {
+        Some(principal) => console_viewer(&admin.shard.view(), &principal).map(Some),
+        None => Some(None),
+    });
+    viewer.ok_or_else(|| {
+        Failure::new(
             401,
             "token-required",
             "the token is missing, wrong, expired or revoked; open the link that `agtp-host console DIR` prints",
-        )),
-    }
+        )
+    })
 }

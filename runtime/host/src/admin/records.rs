@@ -22,9 +22,9 @@ const DEPTH_MAX: usize = 32;
 
 /// Newest first.
 pub(crate) fn chain(admin: &Admin, query: &Query) -> Result<Value, Failure> {
-    let agent: AgentId = query.require("id")?;
-    let name = admin.shard.view().known(agent)?.profile.name.clone();
-    let stream = record_stream(agent);
+    let agent = query.agent(admin)?;
+    let name = &agent.profile.name;
+    let stream = record_stream(agent.id());
     let length = admin.shard.log().length(stream)?;
     let newest = query.get("from")?.unwrap_or(length).min(length);
     let found = (1..=newest)
@@ -47,7 +47,8 @@ pub(crate) fn chain(admin: &Admin, query: &Query) -> Result<Value, Failure> {
 }
 
 /// The record with an Audit-ID, or the last of a run, and below it all that it builds on.
-pub(crate) fn tree(admin: &Admin, id: &str) -> Result<Value, Failure> {
+pub(crate) fn tree(admin: &Admin, query: &Query) -> Result<Value, Failure> {
+    let id = &query.require::<String>("id")?;
     let of_run = || {
         let unknown = || {
             Failure::new(
@@ -60,11 +61,12 @@ pub(crate) fn tree(admin: &Admin, id: &str) -> Result<Value, Failure> {
     };
     let root = id.parse().or_else(|_| of_run())?;
     admin.shard.barrier().wait().map_err(internal)?;
-    node(admin, root, &admin.shard.log().checkpoint()?, 0, &mut { NODES_MAX })
+    node(admin, query, root, &admin.shard.log().checkpoint()?, 0, &mut { NODES_MAX })
 }
 
 fn node(
     admin: &Admin,
+    query: &Query,
     id: AuditId,
     checkpoint: &Checkpoint,
     depth: usize,
@@ -75,11 +77,23 @@ fn node(
         return Ok(json!({"audit_id": id}));
     };
     let facts = entry_payload::<Facts>(&found.1)?;
+    let is_visible = |id: AgentId| {
+        admin
+            .shard
+            .view()
+            .agent(id)
+            .is_ok_and(|agent| agent.is_some_and(|agent| query.may_see(&agent)))
+    };
+    if query.tenant().is_some()
+        && ![facts.agent_id].into_iter().chain(facts.caller_agent_id).any(is_visible)
+    {
+        return Ok(json!({"audit_id": id}));
+    }
     let mut children = Vec::new();
     for prior in &facts.prior_actions {
         if depth < DEPTH_MAX && *room > 0 {
             *room -= 1;
-            children.push(node(admin, prior.audit_id, checkpoint, depth + 1, room)?);
+            children.push(node(admin, query, prior.audit_id, checkpoint, depth + 1, room)?);
         }
     }
     let mut shown = checked(admin, found, checkpoint)?;

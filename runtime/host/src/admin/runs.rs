@@ -9,11 +9,14 @@ use super::{Admin, agents::name_of, api::Query};
 const RUNS_PER_PAGE: usize = 50;
 
 pub(super) fn list(admin: &Admin, query: &Query) -> Result<Value, Failure> {
-    let mut filter = RunFilter { status: query.get("status")?, agent: None };
+    let mut filter =
+        RunFilter { status: query.get("status")?, agent: None, tenant: query.tenant() };
     if let Some(label) = query.get::<String>("agent")? {
         let view = admin.shard.view();
         let agent = label.parse().map_or_else(|_| view.named(&label), |id| view.agent(id))?;
-        let Some(agent) = agent else { return Ok(json!({"runs": [], "next": null})) };
+        let Some(agent) = agent.filter(|agent| query.may_see(agent)) else {
+            return Ok(json!({"runs": [], "next": null}));
+        };
         filter.agent = Some(agent.id());
     }
     let after = query.get::<String>("after")?;
@@ -24,8 +27,8 @@ pub(super) fn list(admin: &Admin, query: &Query) -> Result<Value, Failure> {
 }
 
 /// Without its result, since the console shows no agent's data.
-pub(super) fn one(admin: &Admin, id: &str) -> Result<Value, Failure> {
-    let mut run = runs::show_run(&admin.shard, id)?;
+pub(super) fn one(admin: &Admin, query: &Query) -> Result<Value, Failure> {
+    let mut run = runs::show_run(&admin.shard, &query.require::<String>("id")?, query.tenant())?;
     run["result"].take();
     let failure = run["failure"].take();
     if !failure.is_null() {

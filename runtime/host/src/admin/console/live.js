@@ -1,8 +1,9 @@
-// What is going on now: escalations that wait, and the rate and latency of replies.
+// What is going on now: escalations that wait, and the rate and latency of replies, or a tenant's usage.
 
 import { ask, badge, empty, facts, heading, json, link, make, number, time } from "./parts.js";
 
 const SECONDS_SHOWN = 60;
+const MIB = 1024 * 1024;
 
 export async function escalations() {
   const { escalations, has_more } = await ask("escalations");
@@ -28,7 +29,26 @@ export async function escalations() {
   ];
 }
 
+function usage({ name, version, fault, quotas, usage: used }) {
+  const of = (count, most, unit = "") => `${number(Math.ceil(count))} of ${number(most)}${unit}`;
+  const tile = ([label, value]) => make("div.card", {}, make("span.faint", {}, label), make("strong", {}, value));
+  const tiles = [
+    ["Agents", of(used.agents, quotas.agents)],
+    ["State", of(used.state_bytes / MIB, quotas.state_mib, " MiB")],
+    ["Open runs", of(used.open_runs, quotas.open_runs)],
+    ["Workers' memory", of(used.memory_bytes / MIB, quotas.memory_mib, " MiB")],
+    ["Requests", number(used.requests)],
+    ["Failures", number(used.failures)],
+  ];
+  return [
+    heading(name, badge(fault ? "cannot be loaded" : (version?.slice(0, 12) ?? "nothing deployed"), fault ? "bad" : null)),
+    make("div.tiles", {}, tiles.map(tile)),
+    used.costs && make("p.faint", {}, `Reported costs: ${used.costs}`),
+  ];
+}
+
 export async function live(host) {
+  if (host.tenant) return usage(host.tenant);
   const board = make("div.tiles", { role: "status" });
   const charts = make("div.columns", {});
   const seconds = [];
@@ -45,7 +65,7 @@ export async function live(host) {
       tile("Failures / s", rate("failures")),
       tile("Median", bound(last?.p50)),
       tile("99th percentile", bound(last?.p99)),
-            tile("Agents awake", number(reading.awake)),
+      tile("Agents awake", number(reading.awake)),
     );
     charts.replaceChildren(chart("Replies per second", seconds.map((each) => each.replies)), chart("99th percentile, in ms", seconds.map((each) => each.p99)));
   }
