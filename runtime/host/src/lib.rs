@@ -23,11 +23,23 @@ pub use agtp_core::{
     directory::AgentSummary,
     error::Error,
     files::{AgentFiles, Deployment, Findings, NewAgent, TokenKind, read_document, read_text},
+    rows::Quotas,
 };
 #[doc(hidden)]
-pub use agtp_core::{request::REQUEST_LOG, setup::NODE_PACKAGE};
+pub use agtp_core::{
+    files::replace_file,
+    request::REQUEST_LOG,
+    setup::{
+        NODE_PACKAGE,
+        tenants::{ARCHIVE_BYTES_MAX, Code, DEPLOYED_PATHS, UNPACKED_BYTES_MAX},
+    },
+};
 pub use agtp_features::runs::KillMoment;
-pub use agtp_features::{operate::Compacted, reminders::ReminderSummary};
+pub use agtp_features::{
+    hosting::{TenantReport, UsageReport},
+    operate::Compacted,
+    reminders::ReminderSummary,
+};
 #[cfg(feature = "mcp")]
 #[doc(hidden)]
 pub use bridges::mcp::serve_mcp_on_stdio;

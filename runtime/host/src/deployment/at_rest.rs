@@ -7,13 +7,13 @@ use agtp_core::{
     directory::{Agent, AgentSummary, DirectoryChanges},
     error::Error,
     files::Deployment,
-    rows::{AGENTS, AgentRow, NAMES, Rows, Standing, StoredRows},
+    rows::{AGENTS, AgentRow, NAMES, Rows, Standing, StoredRows, TENANTS},
     setup::Setup,
 };
 use agtp_features::{
     discovery::{describe_endpoints, operators_summary},
     lifecycle,
-    lifecycle::LOST_CHANGES,
+    lifecycle::{Import, LOST_CHANGES, Newcomers},
     reminders,
     reminders::ReminderSummary,
 };
@@ -45,13 +45,13 @@ impl AtRest {
     /// Refuses a name that the deployment's registrar could not give to a new agent.
     pub fn check_name_is_free(&self, name: &AgentName) -> Result<(), Error> {
         let registrar = self.deployment.registrar_key()?.public_key();
-        let limits = self.deployment.config()?.limits;
-        let is_held = |holder| {
-            !lifecycle::yields_name(&holder, registrar, None, &limits, Clock::default().now())
-        };
-        match self.stored(name)?.is_some_and(is_held) {
-            true => Err(Error::Refused(lifecycle::name_is_taken(name))),
-            false => Ok(()),
+        let (Some(rows), Some(holder)) = (self.rows(), self.stored(name)?) else { return Ok(()) };
+        match self
+            .newcomers(StoredRows::Open(&rows))?
+            .yields_name(&holder, registrar, None, None)?
+        {
+            true => Ok(()),
+            false => Err(Error::Refused(lifecycle::name_is_taken(name))),
         }
     }
 
@@ -71,10 +71,12 @@ impl AtRest {
         Ok(summaries.into_values().collect())
     }
 
-    /// An agent's endpoints, as DESCRIBE lists them.
+    /// An agent's endpoints, as DESCRIBE lists them. Only a running host loads a tenant's.
     pub fn endpoints(&self, agent: &AgentSummary) -> Result<Vec<Value>, Error> {
         let programs = self.setup()?.programs;
-        let kind = programs.of(agent.name.as_str(), agent.kind.as_deref());
+        let kind = programs
+            .of(agent.name.as_str(), agent.kind.as_deref())
+            .filter(|_| agent.tenant.is_none());
         Ok(kind.iter().flat_map(|kind| describe_endpoints(agent.name.as_str(), kind)).collect())
     }
 
@@ -91,7 +93,7 @@ impl AtRest {
         let mut batch = Batch::default();
         row.standing.is_parked = false;
         reminders::resume_at_rest(&rows, row.profile.id, &mut batch)?;
-        DirectoryChanges { agents: vec![row], setup: None }.stage(
+        DirectoryChanges { agents: vec![row], ..DirectoryChanges::default() }.stage(
             &rows,
             Clock::default().now(),
             &mut batch,
@@ -102,6 +104,10 @@ impl AtRest {
 
     fn setup(&self) -> Result<Setup, Error> {
         Setup::look(&self.deployment, &self.library, agtp_features::builtins())
+    }
+
+    fn newcomers<'a>(&self, stored: StoredRows<'a>) -> Result<Newcomers<'a>, Error> {
+        Ok(Newcomers::new(stored, self.deployment.config()?.limits, Clock::default().now()))
     }
 
     fn rows(&self) -> Option<Rows> {
@@ -115,16 +121,19 @@ impl AtRest {
 
     fn in_files(&self) -> Result<Vec<Agent>, Error> {
         let setup = self.setup()?;
+        let rows = self.rows();
+        let mut newcomers =
+            self.newcomers(rows.as_ref().map_or(StoredRows::None, StoredRows::Open))?;
         let merge = |name: &AgentName| {
             let files = self.deployment.agent(name)?;
             let first = Standing {
                 status: files.document.status(),
                 ..Standing::new(files.profile.issued_at)
             };
-            let row = self
-                .stored(name)?
-                .filter(|stored| stored.profile.id == files.profile.id)
-                .map_or_else(|| files.to_row(first, None), |stored| files.update(&stored));
+            let row = match newcomers.check_import(&files) {
+                Ok(Import::Known(stored)) => files.update(&stored),
+                _ => files.to_row(first, None),
+            };
             Ok(Agent::new(row, &setup))
         };
         let is_hosted =
@@ -135,6 +144,8 @@ impl AtRest {
     fn summary(&self, agent: &Agent) -> Result<AgentSummary, Error> {
         let Some(rows) = self.rows() else { return Ok(agent.operators_summary(0, 0, false)) };
         let mut summary = operators_summary(&rows, agent, false)?;
+        let tenant = agent.tenant_id.map(|id| rows.get(&TENANTS.key(id))).transpose()?;
+        summary.tenant = tenant.flatten().map(|tenant| tenant.name);
         let lost = rows.get(&LOST_CHANGES.key(agent.id()))?;
         summary.status = lost.and_then(|lost| lost.status()).unwrap_or(summary.status);
         Ok(summary)

@@ -23,7 +23,7 @@ pub async fn check(
     listen: Option<std::net::SocketAddr>,
 ) -> Findings {
     let mut findings = Findings::default();
-    let candidate = Candidate::read(deployment, library, &mut findings);
+    let candidate = Candidate::read(deployment, library, None, &mut findings);
     let Candidate { setup, agents } = &candidate;
     findings.warnings.extend(setup.warn_of_exposure(
         deployment,
@@ -74,7 +74,7 @@ pub fn endpoints(
             manifest_endpoint(&whole_path(name, contract.path.as_str()), contract, "B")
         }));
     }
-    Ok((setup.config.server_id(&deployment.registrar_key()?.public_key()), endpoints))
+    Ok((deployment.server_id_with(&setup.config)?, endpoints))
 }
 
 /// The method and path of each endpoint that the host answers itself.

@@ -6,7 +6,7 @@ use agtp_agent::hosting::Clock;
 use agtp_core::{
     error::Error,
     files::Deployment,
-    rows::{AGENTS, HOST_ROW, Rows, StoredRows},
+    rows::{AGENTS, HOST_ROW, HostRow, Rows, StoredRows},
     shard::Keyring,
 };
 use agtp_features::operate::Compacted;
@@ -29,15 +29,8 @@ pub fn compact_at_rest(deployment: &Deployment) -> Result<Compacted, Error> {
 
 /// Stages a new signing key, and hands over to it. A running host is asked by ROTATE instead.
 pub fn rotate_key_at_rest(deployment: &Deployment) -> Result<(), Error> {
-    let never_ran = || {
-        Error::Refused("this deployment has signed nothing yet, so there is no history to carry over; serve it first".to_owned())
-    };
-    if !Store::exists(&deployment.data()) {
-        return Err(never_ran());
-    }
-    let store = Arc::new(Store::open(&deployment.data(), Options::default())?);
+    let (store, host) = open_served(deployment)?;
     let rows = Rows::of(&store);
-    let host = rows.get(&HOST_ROW.key(()))?.ok_or_else(never_ran)?;
     deployment.finish_rotation(host.signing_key)?;
     let old_key = deployment.signing_key()?;
     deployment.registrar_key()?;
@@ -52,4 +45,33 @@ pub fn rotate_key_at_rest(deployment: &Deployment) -> Result<(), Error> {
     AGENTS.key(host.agent_id).put_in(&mut batch, &own);
     store.commit(batch)?.wait()?;
     deployment.finish_rotation(public_key)
+}
+
+/// The same for the registrar's key. It also finishes a rotation that was cut short.
+pub fn rotate_registrar_at_rest(deployment: &Deployment) -> Result<(), Error> {
+    let (store, mut host) = open_served(deployment)?;
+    if deployment.staged_registrar()?.is_none_or(|staged| staged.public_key() != host.registrar_key)
+    {
+        deployment.finish_rotation(host.signing_key)?;
+        let when = (&*deployment.server_id()?, Clock::default().now());
+        check_keys(deployment, StoredRows::Open(&Rows::of(&store)))?;
+        let keyring = Keyring::open(&store, host.agent_id, &deployment.signing_key()?)?;
+        let mut batch = Batch::default();
+        host =
+            keyring.hand_over_registrar(&store, deployment.stage_registrar()?, when, &mut batch)?;
+        store.commit(batch)?.wait()?;
+    }
+    deployment.finish_registrar_rotation(&host.former_registrar_keys)
+}
+
+fn open_served(deployment: &Deployment) -> Result<(Arc<Store>, HostRow), Error> {
+    let never_ran = || {
+        Error::Refused("this deployment has signed nothing yet, so there is no history to carry over; serve it first".to_owned())
+    };
+    if !Store::exists(&deployment.data()) {
+        return Err(never_ran());
+    }
+    let store = Arc::new(Store::open(&deployment.data(), Options::default())?);
+    let host = Rows::of(&store).get(&HOST_ROW.key(()))?.ok_or_else(never_ran)?;
+    Ok((store, host))
 }

@@ -69,7 +69,7 @@ fn issue_agent(
     let name = &new.name;
     let config = &setup.config;
     let registrar = deployment.registrar_key()?;
-    let server_id = config.server_id(&registrar.public_key());
+    let server_id = deployment.server_id_with(config)?;
     let owner = new.owner.as_ref().or(config.server.operator.as_ref()).unwrap_or(&server_id);
     let key = (!new.keyless).then(SecretKey::generate);
     let about_kind = |kind| format!("An agent of the kind {kind}.");

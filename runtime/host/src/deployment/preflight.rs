@@ -6,7 +6,7 @@ use std::sync::Arc;
 use agtp_agent::{Library, hosting::Clock};
 use agtp_core::{
     error::Error,
-    files::{AgentFiles, Deployment, Findings},
+    files::{AgentFiles, Deployment, FORMER_REGISTRARS_FILE, Findings},
     rows::{HOST_ROW, StoredRows},
     setup::{Purpose, Setup},
 };
@@ -35,10 +35,12 @@ impl Candidate {
     pub(crate) fn read(
         deployment: &Deployment,
         library: &Library,
+        replaced: Option<&Setup>,
         findings: &mut Findings,
     ) -> Self {
-        let setup =
+        let mut setup =
             Setup::load(deployment, library, agtp_features::builtins(), Purpose::Serving, findings);
+        replaced.inspect(|old| setup.succeed(old));
         findings.keep(deployment.signing_key());
         findings.keep(deployment.registrar_key());
         let agents = deployment.checked_agents(&setup.programs, findings);
@@ -65,7 +67,7 @@ impl Candidate {
             _ => setup.start_tool_servers(replaced, tools_changed, clock, findings).await,
         }
         // Under a missing or wrong registrar key, every agent would look foreign.
-        if findings.keep(check_keys(deployment, stored)).is_some() && setup.registrar.is_some() {
+        if findings.keep(check_keys(deployment, stored)).is_some() && setup.registrar().is_some() {
             self.check_issuers(deployment, findings);
         }
         let mut newcomers = Newcomers::new(stored, setup.config.limits, clock.now());
@@ -73,7 +75,10 @@ impl Candidate {
             let checked = newcomers.check_import(files);
             findings.keep(checked.map_err(|refused| refused.blame(deployment, files)));
         }
-        let stored_kind = |name: &AgentName| Some(stored.agent_named(name).ok()??.kind);
+        // The host's files never depend on what a tenant has.
+        let stored_kind = |name: &AgentName| {
+            Some(stored.agent_named(name).ok()?.filter(|row| row.tenant.is_none())?.kind)
+        };
         setup.check_mounts(&self.agents, stored_kind, findings);
         setup.start_workers(deployment, replaced, findings).await;
         let has_socket_already = match running {
@@ -85,8 +90,10 @@ impl Candidate {
     }
 
     fn check_issuers(&self, deployment: &Deployment, findings: &mut Findings) {
-        for AgentFiles { profile, .. } in
-            self.agents.iter().filter(|files| !self.setup.trusts(&files.profile.issuer))
+        for AgentFiles { profile, .. } in self
+            .agents
+            .iter()
+            .filter(|files| !self.setup.trusts(&self.setup.heir_of(files.profile.issuer)))
         {
             let fault = format!(
                 "its issuer is not this host's registrar, and so could grant it any scope; if you trust that issuer, add \"{}\" to [trust] issuers, and otherwise remove this agent's files",
@@ -106,6 +113,15 @@ pub(crate) fn check_keys(deployment: &Deployment, stored: StoredRows<'_>) -> Res
     // A key that cannot be read has been reported already. A rotation may have been cut short.
     let staged = deployment.staged_key().ok().flatten();
     let signing = staged.filter(|key| key.public_key() == row.signing_key);
+    if deployment
+        .staged_registrar()
+        .ok()
+        .flatten()
+        .is_some_and(|key| key.public_key() == row.registrar_key)
+    {
+        let fault = "its rotation was cut short; run `agtp-host key rotate --registrar` again";
+        return Err(Error::file(&deployment.key_file("registrar.key"), fault));
+    }
     let keys = [
         ("signing.key", signing.or_else(|| deployment.signing_key().ok()), row.signing_key),
         ("registrar.key", deployment.registrar_key().ok(), row.registrar_key),
@@ -118,6 +134,14 @@ pub(crate) fn check_keys(deployment: &Deployment, stored: StoredRows<'_>) -> Res
             );
             return Err(Error::file(&deployment.key_file(file), fault));
         }
+    }
+    if deployment.former_registrars().is_ok_and(|listed| listed != row.former_registrar_keys) {
+        let keys =
+            Vec::from_iter(row.former_registrar_keys.iter().map(ToString::to_string)).join(", ");
+        let fault = format!(
+            "it must list the registrar's earlier keys, one to a line, and no others; those are [{keys}]"
+        );
+        return Err(Error::file(&deployment.key_file(FORMER_REGISTRARS_FILE), fault));
     }
     Ok(())
 }

@@ -197,11 +197,12 @@ impl Server {
                 shard: Arc::clone(shard),
                 pipeline: Arc::clone(pipeline),
                 connections: Arc::clone(connections),
+                hosting: Arc::clone(&features.hosting),
                 identity: Arc::clone(&features.identity),
                 reminders: Arc::clone(&features.reminders),
             };
             let address = crate::admin::start(&Arc::new(admin), address)?;
-            listening.admin = Some(web_url(address));
+            listening.admin = Some(web_url(*node.listeners().admin.get_or_init(|| address)));
             write_address(&self.deployment.admin_address_file(), address)?;
             tracing::info!(%address, "the console is on; `agtp-host console` gives a link to it");
         }

@@ -21,18 +21,19 @@ impl ServedShard {
         let deployment = self.node.deployment();
         let folder = deployment.clone();
         let library = library.clone();
+        let old = self.shard.setup();
+        let replaced = Arc::clone(&old);
         let read = move || {
             let mut findings = Findings::default();
-            (Candidate::read(&folder, &library, &mut findings), findings)
+            (Candidate::read(&folder, &library, Some(&replaced), &mut findings), findings)
         };
         let (candidate, mut findings) = tokio::task::spawn_blocking(read).await.map_err(stopped)?;
-        let old = self.shard.setup();
         self.try_out(&candidate, Running::Here(&old), &mut findings).await;
         let setup = Arc::clone(&candidate.setup);
         let new = &setup.config;
         if (Limits { python_workers: self.node.limits().python_workers, ..new.limits })
             != *self.node.limits()
-            || new.server_id(&self.node.registrar().public_key()) != self.node.server_id()
+            || deployment.server_id_with(new).is_ok_and(|id| id != self.node.server_id())
             || new.listeners() != old.config.listeners()
             || new.storage != old.config.storage
         {
@@ -46,6 +47,7 @@ impl ServedShard {
         let install = move || this.install(&candidate).map(|()| this.features.offer_waiting_work());
         tokio::task::spawn_blocking(install).await.map_err(stopped)??;
         old.programs.workers.retire();
+        self.features.hosting.reload_tenants().await;
         // A list may have changed while the old setup was in service.
         self.tools_changed.notify_one();
         if let Err(cause) = setup.open_socket(deployment, self.node.server_id(), Some(&old)) {

@@ -43,7 +43,7 @@ impl ServedShard {
         clock: Clock,
     ) -> Result<Self, Error> {
         let mut findings = Findings::default();
-        let candidate = Candidate::read(deployment, library, &mut findings);
+        let candidate = Candidate::read(deployment, library, None, &mut findings);
         findings.settle()?;
         let store = open_store(deployment, &candidate.setup.config)?;
         agtp_sandbox::clear_temporary_files(deployment.root());
@@ -75,6 +75,7 @@ impl ServedShard {
         };
 
         own_files.map_or(Ok(()), |files| this.enrol_own_agent(&files))?;
+        this.features.hosting.load_tenants()?;
         let mut findings = Findings::default();
         this.try_out(candidate, Running::Nothing, &mut findings).await;
         findings.settle()?;
@@ -117,6 +118,7 @@ impl ServedShard {
             agent_id: self.shard.host_id(),
             signing_key: self.shard.keyring().signer.public_key(),
             registrar_key: self.node.registrar().public_key(),
+            former_registrar_keys: self.node.deployment().former_registrars()?,
         };
         enrolments.edit.tx.put(&HOST_ROW.key(()), &row);
         enrolments
@@ -158,7 +160,7 @@ fn open_keyring(
         config,
         node.server_id(),
         key.public_key(),
-        node.registrar(),
+        &node.registrar(),
         node.clock().now(),
     )?;
     Ok((Keyring::open(store, files.profile.id, &key)?, Some(files)))

@@ -252,7 +252,7 @@ fn a_closed_shard_leaves_nothing_behind_and_opens_again_on_the_same_node() {
 
             let deployment = node.deployment();
             let candidate =
-                Candidate::read(deployment, &Library::default(), &mut Findings::default());
+                Candidate::read(deployment, &Library::default(), None, &mut Findings::default());
             let store = open_store(deployment, &candidate.setup.config).unwrap();
             host = ServedShard::open(&node, store, &candidate).await.unwrap();
             host.start().await.unwrap();

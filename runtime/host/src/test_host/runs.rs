@@ -11,7 +11,8 @@ impl TestHost {
     pub async fn run(&self, id: &str) -> Run {
         let served = self.served();
         served.features.runs.run_at_rest(id).await;
-        let shown = runs::show_run(&served.shard, id).unwrap_or_else(|failure| panic!("{failure}"));
+        let shown =
+            runs::show_run(&served.shard, id, None).unwrap_or_else(|failure| panic!("{failure}"));
         serde_json::from_value(shown).unwrap_or_else(|fault| panic!("{fault}"))
     }
 
@@ -56,7 +57,7 @@ impl TestHost {
         let mut waiting = vec![id.to_owned()];
         let mut inner = wait["run_id"].as_str().map(String::from);
         while let Some(called) = inner {
-            inner = runs::show_run(&self.served().shard, &called)
+            inner = runs::show_run(&self.served().shard, &called, None)
                 .ok()
                 .and_then(|run| Some(run["waiting_for"][0]["run_id"].as_str()?.to_owned()));
             waiting.push(called);

@@ -61,8 +61,17 @@ pub(super) fn note_later_events(
             let agent = agents.entry(event.agent_id).or_default();
             agent.bar = (event.event_type == EventType::Barred).then_some(event);
         }
+        (EventType::KeyRotated, _) => {
+            let agent = agents.entry(event.agent_id).or_default();
+            agent.key = Some(event);
+        }
         (other, _) if other.keeps_status() => {}
-        _ if event.new_status == Status::Active => drop(agents.remove(&event.agent_id)),
+        _ if event.new_status == Status::Active => {
+            let key = agents.remove(&event.agent_id).and_then(|lost| lost.key);
+            agents.extend(key.map(|key| {
+                (event.agent_id, LostChanges { key: Some(key), ..LostChanges::default() })
+            }));
+        }
         _ => {
             let agent = agents.entry(event.agent_id).or_default();
             agent.status = Some(event);

@@ -11,7 +11,7 @@ use agtp_agent::hosting::Clock;
 use agtp_client::{Call, Client};
 use agtp_core::{
     error::Error,
-    files::{Deployment, SECRETS_FOLDER},
+    files::{Deployment, SECRETS_FOLDER, TENANTS_FOLDER},
 };
 use agtp_model::PublicKey;
 use agtp_storage::{Options, Store};
@@ -112,9 +112,11 @@ pub async fn back_up(
     }
     // Read the files after the store, so that no agent in the store's copy lacks its files.
     writer.add_folder(deployment.root(), Path::new(""))?;
-    if deployment.signing_public_key()? != signing_key {
+    if deployment.signing_public_key()? != signing_key
+        || deployment.registrar_key()?.public_key() != registrar.public_key()
+    {
         return Err(Error::Refused(
-            "the signing key was rotated meanwhile; run the backup again".to_owned(),
+            "a key of the host was rotated meanwhile; run the backup again".to_owned(),
         ));
     }
     let seal =
@@ -179,9 +181,10 @@ impl Writer<'_> {
         for name in names {
             let path = below.join(&name);
             let text = name.to_string_lossy();
-            let is_the_hosts = ["data", agtp_sandbox::SCRATCH_FOLDER, SECRETS_FOLDER]
-                .iter()
-                .any(|own| path == Path::new(own));
+            let is_the_hosts =
+                ["data", agtp_sandbox::SCRATCH_FOLDER, SECRETS_FOLDER, TENANTS_FOLDER]
+                    .iter()
+                    .any(|own| path == Path::new(own));
             if is_the_hosts || text == "__pycache__" || text.starts_with(".tmp") {
                 continue;
             }

@@ -10,7 +10,8 @@ use std::{
 use agtp_core::{
     error::Error,
     files::{CONFIG_FILE, create_file},
-    rows::{HOST_ROW, HostRow, Rows},
+    rows::{HOST_ROW, HostRow, Rows, TENANTS},
+    setup::tenants::SECRETS_KEY_FILE,
 };
 use agtp_model::{Digest, PublicKey, Timestamp};
 use agtp_storage::{Loader, Store};
@@ -141,9 +142,16 @@ fn unpack(backup: &Path, file: impl Read, into: &Path) -> Result<(Restored, Arc<
         .filter(|seal| seal.agtp_backup_digest == contents.digest())
         .ok_or_else(|| damaged("it does not match its seal"))?;
     let size = store.size();
-    let keys = ["keys/signing.key", "keys/registrar.key", "keys/tls.key"].map(PathBuf::from);
+    let mut keys = vec!["signing.key", "registrar.key", "tls.key"];
+    for tenant in Rows::of(&store).values(TENANTS.all()) {
+        if !tenant?.secrets.is_empty() {
+            keys.push(SECRETS_KEY_FILE);
+            break;
+        }
+    }
+    let keys = keys.into_iter().map(|name| Path::new("keys").join(name));
     let root = Digest(store.snapshot(size)?.root()?);
-    let missing_keys = keys.into_iter().filter(|key| !into.join(key).exists()).collect();
+    let missing_keys = keys.filter(|key| !into.join(key).exists()).collect();
     Ok((
         Restored {
             made_at: seal.made_at,
