@@ -6,12 +6,17 @@ use std::{
 };
 
 use agtp_client::{Call, Client, ClientBuilder, Credentials, Delegation};
-use agtp_model::{Period, PublicKey, ScopeSet, SecretKey};
+use agtp_model::{Invalid, Period, PublicKey, ScopeSet, SecretKey};
 use agtp_server::{Deployment, read_text};
 use agtp_wire::{HostPort, Uri, body::Format};
 use clap::{Args, ValueEnum};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use crate::stop::Stop;
+use crate::{
+    profile::{Profile, Trust},
+    stop::Stop,
+};
 
 /// For a host that has its store, and is not ready yet.
 pub(crate) const START_TIME_MAX: Duration = Duration::from_secs(60);
@@ -23,10 +28,13 @@ pub(crate) struct HostFlags {
     /// A deployment folder: gives the host's address, certificate and signing key, and the callers' keys
     #[arg(long)]
     dir: Option<PathBuf>,
+    /// A profile: gives the same from any machine, with one agent's key [default: $AGTP_PROFILE]
+    #[arg(long, value_name = "FILE", conflicts_with = "dir")]
+    profile: Option<PathBuf>,
     /// Act as this agent of the deployment, as `registrar`, or as `anonymous` [default: operator]
     #[arg(long = "as", value_name = "NAME", requires = "dir")]
     caller: Option<String>,
-    /// The host for a URI that names none [default: the deployment's]
+    /// The host for a URI that names none [default: the deployment's or the profile's]
     #[arg(long, value_name = "HOST[:PORT]")]
     host: Option<HostPort>,
     /// Trust this PEM certificate: the host's own, or its authority's [default: the system's roots]
@@ -56,8 +64,47 @@ pub(crate) enum ProofBy {
 }
 
 impl HostFlags {
-    /// The keys that were given, or else the deployment's first and present ones.
+    pub(crate) fn deployment(&self) -> Result<Option<Deployment>, Stop> {
+        Ok(self.dir.as_ref().map(Deployment::open).transpose()?)
+    }
+
+    /// `--dir` goes before the environment.
+    pub(crate) fn profile_path(&self) -> Option<PathBuf> {
+        let from_environment =
+            || std::env::var_os("AGTP_PROFILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        self.profile.clone().or_else(from_environment).filter(|_| self.dir.is_none())
+    }
+
+    pub(crate) fn profile(&self) -> Result<Option<Profile>, Stop> {
+        self.profile_path().as_deref().map(Profile::read).transpose()
+    }
+
+    /// What a new profile is to say of the host: the same as these flags do.
+    pub(crate) fn trust(&self) -> Result<Trust, Stop> {
+        let mut trust = match (self.deployment()?, self.profile()?) {
+            (Some(deployment), _) => Trust {
+                address: address(&deployment)?.to_string(),
+                ca: Some(deployment.tls_certificate()?),
+                signing_keys: Vec::new(),
+            },
+            (None, Some(profile)) => profile.host,
+            (None, None) if self.host.is_some() => {
+                Trust { address: String::new(), ca: None, signing_keys: Vec::new() }
+            }
+            (None, None) => return Err(no_host()),
+        };
+        self.host.iter().for_each(|host| trust.address = host.to_string());
+        trust.ca = self.ca.as_deref().map(read_text).transpose()?.or(trust.ca);
+        trust.signing_keys = self.signing_keys()?;
+        trust.signing_keys.dedup();
+        Ok(trust)
+    }
+
+    /// The keys that were given, or else the profile's, or the deployment's first and present ones.
     pub(crate) fn signing_keys(&self) -> Result<Vec<PublicKey>, Stop> {
+        if let Some(profile) = self.profile()?.filter(|_| self.key.is_empty()) {
+            return Ok(profile.host.signing_keys);
+        }
         match self.dir.as_ref().filter(|_| self.key.is_empty()).map(Deployment::open).transpose()? {
             Some(deployment) => {
                 Ok(vec![deployment.signing_public_key()?, deployment.first_signing_public_key()?])
@@ -66,19 +113,31 @@ impl HostFlags {
         }
     }
 
-    /// A client that acts as the registrar, unless it is told otherwise.
-    pub(crate) fn registrars_client(mut self, uri: &Uri) -> Result<Client, Stop> {
-        self.caller.get_or_insert_with(|| "registrar".to_owned());
-        self.client(uri, ProofBy::Signature)
+    /// A client that acts as the profile's administrator, or with `--dir` as the registrar.
+    pub(crate) fn admin_client(&self) -> Result<Client, Stop> {
+        if self.dir.is_none() && self.profile_path().is_none() && self.host.is_none() {
+            return Err(no_host());
+        }
+        self.client_as(&"/".parse()?, ProofBy::Signature, "registrar")
     }
 
     pub(crate) fn client(&self, uri: &Uri, proof: ProofBy) -> Result<Client, Stop> {
+        self.client_as(uri, proof, "operator")
+    }
+
+    fn client_as(&self, uri: &Uri, proof: ProofBy, by_default: &str) -> Result<Client, Stop> {
         let mut builder =
             self.signing_keys()?.into_iter().fold(Client::builder(), ClientBuilder::signing_key);
-        if let Some(deployment) = self.dir.as_ref().map(Deployment::open).transpose()? {
+        if let Some(profile) = self.profile()? {
+            builder = builder
+                .credentials(profile.credentials(proof == ProofBy::Certificate)?)
+                .home(profile.host.address.parse()?);
+            builder = profile.host.ca.iter().fold(builder, |builder, pem| builder.trust(pem));
+        }
+        if let Some(deployment) = self.deployment()? {
             builder = builder.trust(&deployment.tls_certificate()?).credentials(credentials(
                 &deployment,
-                self.caller.as_deref().unwrap_or("operator"),
+                self.caller.as_deref().unwrap_or(by_default),
                 proof,
             )?);
 
@@ -104,6 +163,26 @@ impl HostFlags {
         }
         Ok(builder.build()?)
     }
+}
+
+fn no_host() -> Stop {
+    Stop::Usage("no host is named; give --profile FILE or set AGTP_PROFILE, or on the host's machine give --dir DIR".to_owned())
+}
+
+/// Sends a request with a JSON body, and returns the body of its success.
+pub(crate) async fn ask(
+    client: &Client,
+    method: &str,
+    path: &str,
+    body: &Value,
+) -> Result<Value, agtp_client::Error> {
+    client.send(&Call::new(method, path.parse()?).json(body)).await?.success()?.json()
+}
+
+/// A host's answer as one of our types.
+pub(crate) fn read_answer<T: DeserializeOwned>(answer: Value) -> Result<T, agtp_client::Error> {
+    serde_json::from_value(answer)
+        .map_err(|cause| agtp_client::Error::Rejected("answer", Invalid::new(cause)))
 }
 
 /// A client for a deployment's running host.
@@ -193,7 +272,7 @@ pub(crate) fn read_key(given: &str) -> Result<PublicKey, Stop> {
 pub(crate) struct RequestFlags {
     /// A verb of the catalog, such as QUERY
     pub(crate) method: String,
-    /// agtp://HOST/PATH, agtp://ID@HOST/PATH, or with --dir or --host agtp://ID/PATH or /PATH
+    /// agtp://HOST/PATH, agtp://ID@HOST/PATH, or with --dir, --profile or --host agtp://ID/PATH or /PATH
     uri: Uri,
     /// The body: JSON, or @FILE with JSON or (by its extension) YAML
     #[arg(short, long, value_name = "JSON|@FILE")]

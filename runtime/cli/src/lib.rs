@@ -6,6 +6,7 @@
 mod commands;
 mod connect;
 mod output;
+mod profile;
 mod reaper;
 mod stop;
 mod telemetry;

@@ -58,7 +58,7 @@ impl Cert {
                 let deployment = Deployment::open(&dir)?;
                 let key = key.as_deref().map(connect::read_key).transpose()?;
                 let had_authority = dir.join("keys/ca.crt").exists();
-                let agent = Roster::of(dir, library)?.one(&name).await?;
+                let agent = Roster::of_folder(&Deployment::open(dir)?, library)?.one(&name).await?;
                 let pem =
                     deployment::issue_certificate(&deployment, &agent, key, scope, ttl.get())?;
                 let file =

@@ -24,8 +24,8 @@ impl Check {
         let faults: Vec<_> = findings.faults.iter().chain(&findings.skipped).collect();
         let report = json!({
             "ok": faults.is_empty(),
-            "faults": faults.iter().copied().map(describe).collect::<Value>(),
-            "warnings": findings.warnings.iter().map(describe).collect::<Value>(),
+            "faults": faults.iter().copied().map(Error::to_json).collect::<Value>(),
+            "warnings": findings.warnings.iter().map(Error::to_json).collect::<Value>(),
         });
         output.result(&report, || {
             let warnings = findings.warnings.iter().map(|warning| format!("warning: {warning}"));
@@ -41,14 +41,5 @@ impl Check {
                 .collect()
         });
         if faults.is_empty() { Ok(()) } else { Err(Stop::Reported) }
-    }
-}
-
-fn describe(finding: &Error) -> Value {
-    match finding {
-        Error::File { path, line, fault, .. } => {
-            json!({"file": path.display().to_string(), "line": line, "message": fault})
-        }
-        other => json!({"file": null, "line": null, "message": other.to_string()}),
     }
 }

@@ -46,13 +46,17 @@ impl Escalation {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         match self {
             Self::List(host) => {
-                let uri = "/escalations".parse()?;
+                let client = host.client(&"/".parse()?, ProofBy::Signature)?;
                 let mut pending = Vec::new();
-                let add = |page: Value| {
+                let mut add = |page: Value| {
                     pending.extend(page["escalations"].as_array().cloned().unwrap_or_default());
                     Ok(true)
                 };
-                host.client(&uri, ProofBy::Signature)?.pages(&Call::new("QUERY", uri), add).await?;
+                let shared =
+                    host.profile()?.filter(|profile| profile.admin).map(|_| "/hosting/escalations");
+                for path in shared.into_iter().chain(["/escalations"]) {
+                    client.pages(&Call::new("QUERY", path.parse()?), &mut add).await?;
+                }
                 output.result(&json!(pending), || list(&pending));
             }
             Self::Show(one) => {

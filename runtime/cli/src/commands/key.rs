@@ -15,6 +15,9 @@ pub(crate) enum Key {
     Rotate {
         /// The deployment folder. Its host may be running
         dir: PathBuf,
+        /// Replace the registrar's key instead. What the old one issued still holds, but it can do no more
+        #[arg(long)]
+        registrar: bool,
     },
     /// Print a public key's fingerprint, as read_acl_operator_keys takes it
     Fingerprint {
@@ -27,7 +30,10 @@ pub(crate) enum Key {
 impl Key {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         match self {
-            Self::Rotate { dir } => rotate(&Deployment::open(dir)?, output).await,
+            Self::Rotate { dir, registrar: true } => {
+                rotate_registrar(&Deployment::open(dir)?, output).await
+            }
+            Self::Rotate { dir, .. } => rotate(&Deployment::open(dir)?, output).await,
             Self::Fingerprint { key } => {
                 let public = connect::read_key(&key).or_else(|cause| {
                     connect::read_secret(key.as_ref())
@@ -60,6 +66,21 @@ async fn rotate(deployment: &Deployment, output: Output) -> Result<(), Stop> {
             "the host now signs with {}; keys/signing.first.pub still verifies its whole history",
             key.key_id()
         )]
+    });
+    Ok(())
+}
+
+async fn rotate_registrar(deployment: &Deployment, output: Output) -> Result<(), Stop> {
+    if deployment.is_served() {
+        let registrar = connect::local(deployment, "registrar")?;
+        let next = json!({"public_key": deployment.stage_registrar()?});
+        connect::ask(&registrar, "ROTATE", "/hosting/registrar-key", &next).await?;
+    } else {
+        deployment::rotate_registrar_at_rest(deployment)?;
+    }
+    let key = deployment.registrar_key()?.public_key();
+    output.result(&json!({"key_id": key.key_id(), "public_key": key}), || {
+        vec![format!("the registrar's key is now {key}; give it to the hosts that list the old one in [trust] issuers")]
     });
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! One file per command.
 
+mod admin;
 mod agent;
 mod audit;
 mod backup;
@@ -23,6 +24,7 @@ mod openapi;
 mod run;
 mod serve;
 mod state;
+mod tenants;
 mod test_host;
 mod token;
 
@@ -45,9 +47,28 @@ pub(crate) enum Command {
     Check(check::Check),
     /// Run a deployment's host
     Serve(serve::Serve),
-    /// Make, list, show, suspend and erase agents
+    /// Make, list, show, change, suspend and erase agents
     #[command(subcommand)]
     Agent(agent::Agent),
+    /// Make, list, change, suspend and remove tenants
+    #[command(subcommand)]
+    Tenant(tenants::Tenant),
+    /// Add, list and withdraw the administrators of the host or of a tenant
+    #[command(subcommand)]
+    Admin(admin::Admin),
+    /// Check a tenant's new code on the host, and switch to it
+    Deploy(tenants::Deploy),
+    /// Switch a tenant to an earlier version of its code
+    Rollback(tenants::Rollback),
+    /// List the versions of a tenant's code
+    Versions(tenants::Versions),
+    /// Set, list and remove a tenant's secrets
+    #[command(subcommand)]
+    Secret(tenants::Secret),
+    /// Print a tenant's log
+    Logs(tenants::Logs),
+    /// Show what a tenant uses, or every tenant
+    Usage(tenants::Usage),
     /// Send one request, and verify its receipt
     Call(call::CallCommand),
     /// List, show, follow, cancel, signal and resume runs
@@ -85,7 +106,7 @@ pub(crate) enum Command {
     Restore(backup::Restore),
     /// Give disk back, and leave nothing readable that was removed or erased
     Compact(compact::Compact),
-    /// Rotate the host's signing key
+    /// Rotate the host's signing key or its registrar's
     #[command(subcommand)]
     Key(key::Key),
     /// Turn an OpenAPI document into endpoint files, or a deployment into one
@@ -114,6 +135,14 @@ impl Command {
             Self::Serve(serve) => serve.run(library, output),
             Self::Demo(demo) => block_on(demo.run(&library, output)),
             Self::Agent(agent) => block_on(agent.run(&library, output)),
+            Self::Tenant(tenant) => block_on(tenant.run(output)),
+            Self::Admin(admin) => block_on(admin.run(output)),
+            Self::Deploy(deploy) => block_on(deploy.run(output)),
+            Self::Rollback(rollback) => block_on(rollback.run(output)),
+            Self::Versions(versions) => block_on(versions.run(output)),
+            Self::Secret(secret) => block_on(secret.run(output)),
+            Self::Logs(logs) => block_on(logs.run(output)),
+            Self::Usage(usage) => block_on(usage.run(output)),
             Self::Call(call) => block_on(call.run(output)),
             Self::Run(run) => block_on(run.run(output)),
             Self::Escalation(escalation) => block_on(escalation.run(output)),
@@ -138,7 +167,7 @@ impl Command {
                 Ok(())
             }
             Self::Audit(audit) => block_on(audit.run(output)),
-            Self::Console(console) => console.run(output),
+            Self::Console(console) => block_on(console.run(output)),
             Self::Key(key) => block_on(key.run(output)),
             Self::Bench(bench) => block_on(bench.run(output)),
         }

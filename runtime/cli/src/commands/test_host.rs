@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// A test has its own of these, and never sees the project's.
-const OWN: [&str; 4] = ["agents", "data", "keys", ".scratch"];
+const OWN: [&str; 5] = ["agents", "data", "keys", ".scratch", ".tenants"];
 
 #[derive(Args)]
 pub(crate) struct TestHost {

@@ -1,41 +1,54 @@
 //! `agtp-host agent`.
 
+mod keys;
+mod new;
 mod registrar;
 mod roster;
+mod settings;
 mod show;
 
-use std::path::PathBuf;
-
 use agtp_agent::Library;
-use agtp_client::Call;
-use agtp_model::{AgentName, ScopeSet};
-use agtp_server::{
-    AgentFiles, Deployment, NewAgent,
-    deployment::{self, AtRest},
-};
+use agtp_model::AgentName;
 use clap::{Args, Subcommand};
-pub(super) use roster::{Roster, listed};
 use serde_json::json;
 
-use crate::{connect, output::Output, stop::Stop};
+pub(super) use self::{
+    new::{announce, create, issue},
+    roster::{Roster, administered},
+};
+use crate::{connect::HostFlags, output::Output, stop::Stop};
 
 #[derive(Subcommand)]
 pub(crate) enum Agent {
     /// Issue an agent: its Genesis, Identity Document and key
-    New(New),
+    New(new::New),
     /// List the agents, without waking any
     List {
-        /// The deployment folder
-        #[arg(long)]
-        dir: PathBuf,
         /// Only those that are asleep
         #[arg(long)]
         sleeping: bool,
+        /// Only this tenant's
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<AgentName>,
+        #[command(flatten)]
+        host: HostFlags,
     },
     /// Show one agent, with its endpoints and reminders
     Show(One),
+    /// Set the kind, the callers or the settings of an agent that has no files
+    Set(settings::Set),
+    /// Give an agent a new key, in its files or in a profile [default: NAME.profile]
+    RotateKey(keys::RotateKey),
+    /// Issue a successor with another scope, which takes over the name, state, reminders and inbox
+    Replace(keys::Replace),
     /// Let an agent that was parked for crashing run again
     Restart(One),
+    /// Take an agent out of service
+    Suspend(registrar::StatusChange),
+    /// Return a suspended agent to service
+    Resume(registrar::StatusChange),
+    /// Retire an agent for good. Its state stays until it is erased
+    Retire(registrar::StatusChange),
     /// Suspend every active agent that a registrar has issued for a domain, on a running host
     SuspendDomain(registrar::SuspendDomain),
     /// Erase a retired agent's state for good, on a running host
@@ -46,60 +59,29 @@ pub(crate) enum Agent {
 pub(crate) struct One {
     /// Its name
     name: AgentName,
-    /// The deployment folder
-    #[arg(long)]
-    dir: PathBuf,
-}
-
-#[derive(Args)]
-pub(crate) struct New {
-    /// Lowercase letters, digits, - and _
-    name: AgentName,
-    /// The deployment folder
-    #[arg(long)]
-    dir: PathBuf,
-    /// What it serves, such as echo or memory [default: only what endpoint files give it]
-    #[arg(long)]
-    kind: Option<String>,
-    /// The most that it may ever claim as a caller
-    #[arg(long, value_name = "A,B")]
-    scope: Option<ScopeSet>,
-    /// Who answers for it [default: the host's operator]
-    #[arg(long, value_name = "TEXT")]
-    owner: Option<String>,
-    /// What it does
-    #[arg(long, value_name = "TEXT")]
-    description: Option<String>,
-    /// Its governance zone, to which its searches are limited [default: default]
-    #[arg(long, value_name = "NAME")]
-    zone: Option<String>,
-    /// Its organization's domain, by which its registrar can suspend it
-    #[arg(long, value_name = "DOMAIN")]
-    domain: Option<String>,
-    /// Give it the role that PURCHASE needs
-    #[arg(long)]
-    merchant: bool,
-    /// Give it no key, so that anyone who knows its id can act as it
-    #[arg(long)]
-    keyless: bool,
-    /// Make it Tier 1, with a Genesis that is anchored in the running host's log
-    #[arg(long)]
-    log_anchored: bool,
+    #[command(flatten)]
+    host: HostFlags,
 }
 
 impl Agent {
     pub(super) async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
         match self {
             Self::New(new) => new.run(library, output).await?,
+            Self::Set(set) => set.run(output).await?,
+            Self::RotateKey(rotate) => rotate.run(output).await?,
+            Self::Replace(replace) => replace.run(output).await?,
+            Self::Suspend(change) => change.run("DEACTIVATE", output).await?,
+            Self::Resume(change) => change.run("REINSTATE", output).await?,
+            Self::Retire(change) => change.run("REVOKE", output).await?,
             Self::SuspendDomain(domain) => domain.run(output).await?,
             Self::Erase(erase) => erase.run(output).await?,
-            Self::List { dir, sleeping } => {
-                let mut agents = Roster::of(dir, library)?.all().await?;
+            Self::List { sleeping, tenant, host } => {
+                let mut agents = Roster::of(&host, library)?.all(tenant.as_ref()).await?;
                 agents.retain(|agent| !sleeping || agent.awake != Some(true));
                 output.result(&json!(agents), || show::list(&agents));
             }
-            Self::Show(One { name, dir }) => {
-                let roster = Roster::of(dir, library)?;
+            Self::Show(One { name, host }) => {
+                let roster = Roster::of(&host, library)?;
                 let agent = roster.one(&name).await?;
                 let endpoints = roster.endpoints(&agent).await?;
                 let reminders = roster.reminders(&agent).await?;
@@ -108,8 +90,8 @@ impl Agent {
                 all["reminders"] = json!(reminders);
                 output.result(&all, || show::one(&agent, &endpoints, &reminders));
             }
-            Self::Restart(One { name, dir }) => {
-                let roster = Roster::of(dir, library)?;
+            Self::Restart(One { name, host }) => {
+                let roster = Roster::of(&host, library)?;
                 let was_parked = roster.restart(&roster.one(&name).await?).await?;
                 let said = if was_parked { "may run again" } else { "was not parked" };
                 output.result(&json!({"name": name, "was_parked": was_parked}), || {
@@ -118,62 +100,5 @@ impl Agent {
             }
         }
         Ok(())
-    }
-}
-
-impl New {
-    async fn run(self, library: &Library, output: Output) -> Result<(), Stop> {
-        let mut new = NewAgent::named(self.name);
-        new.kind = self.kind;
-        new.scope = self.scope.unwrap_or_default();
-        new.keyless = self.keyless;
-        new.owner = self.owner;
-        new.description = self.description;
-        new.zone = self.zone;
-        new.log_anchored = self.log_anchored;
-        new.domain = self.domain;
-        new.merchant = self.merchant;
-        let files = create(&Deployment::open(self.dir)?, &new, library).await?;
-        let name = &files.profile.name;
-        let id = files.profile.id;
-        output.result(&json!({"name": name, "agent_id": id}), || vec![format!("{name}  {id}")]);
-        Ok(())
-    }
-}
-
-/// Writes an agent's files, and registers it with the host if one is running.
-pub(super) async fn create(
-    deployment: &Deployment,
-    new: &NewAgent,
-    library: &Library,
-) -> Result<AgentFiles, Stop> {
-    // Only a running host can enter it in the log, and `connect::local` says so.
-    if !deployment.is_served() && !new.log_anchored {
-        AtRest::open(deployment, library)?.check_name_is_free(&new.name)?;
-        return Ok(deployment::create_agent(deployment, new, library)?);
-    }
-    let registrar = connect::local(deployment, "registrar")?;
-    let files = deployment::create_agent(deployment, new, library)?;
-    let body = json!({"name": new.name, "kind": files.kind, "genesis": files.genesis.document(), "document": files.document.document()});
-    match registrar
-        .send(&Call::new("REGISTER", "/agents".parse()?).json(&body))
-        .await
-        .map(|reply| (reply.failure(), reply))
-    {
-        Ok((None, reply)) if new.log_anchored => {
-            let genesis =
-                agtp_model::Genesis::verify(reply.json()?["agents"][0]["genesis"].take())?;
-            deployment.keep_anchored_genesis(&new.name, &genesis)?;
-            Ok(deployment.agent(&new.name)?)
-        }
-        Ok((None, _)) => Ok(files),
-        Ok((Some(refusal), _)) => {
-            // They would stop the host's next start.
-            deployment.discard_agent(&new.name)?;
-            Err(Stop::Failed(refusal.explanation))
-        }
-        Err(cause) => Err(Stop::Failed(format!(
-            "the agent's files are written, and the host will load them at its next start, but {cause}"
-        ))),
     }
 }

@@ -1,4 +1,4 @@
-//! What a registrar does to its agents on a running host.
+//! What a registrar or an administrator does to its agents on a running host.
 
 use agtp_client::{Call, Client};
 use agtp_model::encode_segment;
@@ -6,7 +6,11 @@ use agtp_wire::Uri;
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::{connect::HostFlags, output::Output, stop::Stop};
+use crate::{
+    connect::HostFlags,
+    output::{Output, text},
+    stop::Stop,
+};
 
 #[derive(Args)]
 pub(crate) struct SuspendDomain {
@@ -26,6 +30,15 @@ pub(crate) struct Erase {
 }
 
 #[derive(Args)]
+pub(crate) struct StatusChange {
+    /// The agent
+    #[arg(value_name = "NAME|ID")]
+    agent: String,
+    #[command(flatten)]
+    order: Order,
+}
+
+#[derive(Args)]
 struct Order {
     /// Why, for the lifecycle stream
     #[arg(long, value_name = "TEXT")]
@@ -37,7 +50,7 @@ struct Order {
 impl Order {
     fn prepare(self, method: &str, path: &str) -> Result<(Client, Call), Stop> {
         let uri: Uri = path.parse()?;
-        let client = self.host.registrars_client(&uri)?;
+        let client = self.host.admin_client()?;
         Ok((client, Call::new(method, uri).json(&json!({"reason": self.reason}))))
     }
 }
@@ -64,6 +77,19 @@ impl SuspendDomain {
             )])
             .collect()
         });
+        Ok(())
+    }
+}
+
+impl StatusChange {
+    pub(crate) async fn run(mut self, method: &str, output: Output) -> Result<(), Stop> {
+        if method == "REVOKE" {
+            self.order.reason.get_or_insert_with(|| "no reason was given".to_owned());
+        }
+        let (client, call) =
+            self.order.prepare(method, &format!("/agents/{}", encode_segment(&self.agent)))?;
+        let changed = client.send(&call).await?.success()?.json()?;
+        output.result(&changed, || vec![format!("{} is {}", self.agent, text(&changed["status"]))]);
         Ok(())
     }
 }

@@ -1,15 +1,15 @@
 //! A deployment's agents: from its host if one is running, and from its folder if not.
 
-use std::path::PathBuf;
-
 use agtp_agent::Library;
 use agtp_client::{Call, Client, Error};
-use agtp_model::{AgentName, Invalid};
+use agtp_model::AgentName;
 use agtp_server::{AgentSummary, Deployment, ReminderSummary, deployment::AtRest};
-use agtp_wire::{Uri, header};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{connect, stop::Stop};
+use crate::{
+    connect::{self, HostFlags, read_answer},
+    stop::Stop,
+};
 
 pub(crate) enum Roster {
     Running(Box<Client>),
@@ -17,21 +17,37 @@ pub(crate) enum Roster {
 }
 
 impl Roster {
-    pub(crate) fn of(dir: PathBuf, library: &Library) -> Result<Self, Stop> {
-        let deployment = Deployment::open(dir)?;
+    pub(super) fn of(host: &HostFlags, library: &Library) -> Result<Self, Stop> {
+        match host.deployment()? {
+            Some(deployment) => Self::of_folder(&deployment, library),
+            None => Ok(Self::Running(Box::new(host.admin_client()?))),
+        }
+    }
+
+    pub(crate) fn of_folder(deployment: &Deployment, library: &Library) -> Result<Self, Stop> {
         Ok(match deployment.is_served() {
-            true => Self::Running(Box::new(connect::local(&deployment, "registrar")?)),
-            false => Self::AtRest(AtRest::open(&deployment, library)?),
+            true => Self::Running(Box::new(connect::local(deployment, "registrar")?)),
+            false => Self::AtRest(AtRest::open(deployment, library)?),
         })
     }
 
-    pub(super) async fn all(&self) -> Result<Vec<AgentSummary>, Stop> {
-        self.from(None).await
+    pub(super) async fn all(&self, tenant: Option<&AgentName>) -> Result<Vec<AgentSummary>, Stop> {
+        match self {
+            Self::Running(client) => administered(client, &json!({"tenant": tenant})).await,
+            Self::AtRest(folder) => {
+                let mut agents = folder.agents()?;
+                agents.retain(|agent| tenant.is_none() || agent.tenant.as_ref() == tenant);
+                Ok(agents)
+            }
+        }
     }
 
     pub(crate) async fn one(&self, name: &AgentName) -> Result<AgentSummary, Stop> {
-        let found = self.from(Some(name)).await?.into_iter().find(|agent| agent.name == *name);
-        found.ok_or_else(|| {
+        let agents = match self {
+            Self::Running(client) => administered(client, &json!({"name": name})).await?,
+            Self::AtRest(folder) => folder.agents()?,
+        };
+        agents.into_iter().find(|agent| agent.name == *name).ok_or_else(|| {
             Stop::Failed(format!(
                 "there is no agent {name}; `agent list` shows those that there are"
             ))
@@ -57,8 +73,7 @@ impl Roster {
     ) -> Result<Vec<ReminderSummary>, Stop> {
         match self {
             Self::Running(client) => {
-                Ok(serde_json::from_value(ask(client, "DISCOVER", agent, "/reminders").await?)
-                    .map_err(unreadable)?)
+                Ok(read_answer(ask(client, "DISCOVER", agent, "/reminders").await?)?)
             }
             Self::AtRest(folder) => Ok(folder.reminders(agent.agent_id)?),
         }
@@ -72,32 +87,19 @@ impl Roster {
             Self::AtRest(folder) => Ok(folder.restart(&agent.name)?),
         }
     }
-
-    async fn from(&self, only: Option<&AgentName>) -> Result<Vec<AgentSummary>, Stop> {
-        match self {
-            Self::Running(client) => listed(client, &"/".parse()?, only).await,
-            Self::AtRest(folder) => Ok(folder.agents()?),
-        }
-    }
 }
 
-/// The agents that a host shows to this client, or only the first from a name on.
-pub(crate) async fn listed(
+/// Those of the agents that an administrator is over which fit a filter.
+pub(crate) async fn administered(
     client: &Client,
-    host: &Uri,
-    only: Option<&AgentName>,
+    filter: &Value,
 ) -> Result<Vec<AgentSummary>, Stop> {
-    let call = match only {
-        Some(name) => Call::new("DISCOVER", host.with_target("/agents?limit=1")?)
-            .header(header::CONTINUATION_TOKEN, name.as_str()),
-        None => Call::new("DISCOVER", host.with_target("/agents")?),
-    };
     let mut agents = Vec::new();
-    let add = |page| {
-        agents.extend(serde_json::from_value::<Vec<_>>(page).map_err(unreadable)?);
-        Ok(only.is_none())
+    let add = |mut page: Value| {
+        agents.extend(read_answer::<Vec<_>>(page["agents"].take())?);
+        Ok(true)
     };
-    client.pages(&call, add).await?;
+    client.pages(&Call::new("INSPECT", "/hosting/agents".parse()?).json(filter), add).await?;
     Ok(agents)
 }
 
@@ -112,8 +114,4 @@ async fn ask(
         .await?
         .success()?
         .json()
-}
-
-fn unreadable(cause: serde_json::Error) -> Error {
-    Error::Rejected("list", Invalid::new(cause))
 }

@@ -52,11 +52,21 @@ pub(super) fn one(
                 .map_or("-".into(), ScopeSet::to_string),
         ),
     ];
+    let if_any = [
+        agent.tenant.as_ref().map(|tenant| ("tenant", tenant.to_string())),
+        agent.admin.then(|| ("role", "administrator".to_owned())),
+        agent
+            .callers
+            .as_ref()
+            .filter(|callers| !callers.is_empty())
+            .map(|callers| ("callers", callers.join(", "))),
+    ];
     let endpoints = endpoints.iter().map(|each| ("endpoint", endpoint(each)));
     let reminders = reminders.iter().map(|each| ("reminder", reminder(each)));
     table(
         facts
             .into_iter()
+            .chain(if_any.into_iter().flatten())
             .chain(endpoints)
             .chain(reminders)
             .map(|(label, value)| [label.to_owned(), value]),
@@ -73,7 +83,12 @@ fn actor(agent: &AgentSummary) -> String {
 }
 
 fn kind(agent: &AgentSummary) -> String {
-    agent.kind.clone().unwrap_or("-".into())
+    match &agent.kind {
+        Some(kind) => kind.clone(),
+        None if agent.admin => "(administrator)".to_owned(),
+        None if agent.tenant.as_ref() == Some(&agent.name) => "(tenant)".to_owned(),
+        None => "-".to_owned(),
+    }
 }
 
 fn endpoint(endpoint: &Value) -> String {

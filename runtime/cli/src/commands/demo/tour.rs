@@ -193,7 +193,8 @@ impl Tour {
         let given = self.receipts.len();
         // Whatever the host answers itself, its receipt names the host's own agent.
         let own = auditor.send(&Call::new("DESCRIBE", "/".parse()?)).await?.record().agent_id;
-        let hosted = crate::commands::agent::listed(&auditor, &root, None).await?;
+        let hosted = connect::ask(&auditor, "DISCOVER", "/agents", &json!({})).await?;
+        let hosted: Vec<agtp_server::AgentSummary> = connect::read_answer(hosted)?;
         let hosted = hosted.into_iter().map(|agent| (agent.name.to_string(), agent.agent_id));
         for (name, id) in [("host".to_owned(), own)].into_iter().chain(hosted) {
             let report = auditor

@@ -1,0 +1,17 @@
+//! The commands for tenants: `tenant`, `deploy`, `rollback`, `versions`, `secret`, `logs` and `usage`.
+
+mod archive;
+mod deploy;
+mod flags;
+mod logs;
+mod secret;
+mod tenant;
+mod usage;
+
+pub(super) use self::{
+    deploy::{Deploy, Rollback, Versions},
+    logs::Logs,
+    secret::Secret,
+    tenant::Tenant,
+    usage::Usage,
+};
