@@ -27,7 +27,7 @@ async fn the_manifest_is_signed_and_claims_only_what_works() {
         .as_array()
         .unwrap()
         .iter()
-        .find(|endpoint| endpoint["method"] == "SET")
+        .find(|endpoint| endpoint["method"] == "SET" && endpoint["tier"] == "B")
         .unwrap();
     assert_eq!(
         [&set["path"], &set["required_scopes"][0], &set["semantic"]["impact"]],

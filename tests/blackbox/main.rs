@@ -81,6 +81,7 @@ mod state_limit;
 mod stored_formats;
 mod streams;
 mod telemetry;
+mod tenants;
 mod trust;
 mod turns;
 mod upstreams;
