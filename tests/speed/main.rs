@@ -16,15 +16,19 @@ mod requests;
 mod restate;
 mod runs;
 mod scaling;
+mod tenants;
 mod verify;
 
-const SUITES: [(&str, fn()); 9] = [
+const SUITES: [(&str, fn()); 12] = [
     ("requests", requests::run),
     ("runs/conversations", runs::conversations),
     ("runs/steps", runs::idle_steps),
     ("runs/asleep", runs::sleepers),
     ("runs/long", runs::long_run),
     ("scaling", scaling::run),
+    ("tenants/neighbour", tenants::noisy_neighbour),
+    ("tenants/shares", tenants::fair_shares),
+    ("tenants/idle", tenants::idle),
     ("history", history::run),
     ("memory", memory::run),
     ("verify", verify::run),
