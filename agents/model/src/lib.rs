@@ -55,7 +55,7 @@ pub use reason::Reason;
 pub use retry::RetryPolicy;
 pub use router::{Route, Router};
 pub use run_status::RunStatus;
-pub use schema::{Schema, SharedFiles, input_refusal, visit_schemas};
+pub use schema::{Schema, SchemaAllowance, SharedFiles, input_refusal, visit_schemas};
 pub use scope::{Scope, ScopeSet};
 pub use terms::{Match, Terms, share};
 pub use time::Timestamp;

@@ -1,5 +1,6 @@
 //! JSON Schemas, made from Rust types and compiled once.
 
+mod allowance;
 mod faults;
 mod patterns;
 mod shared;
@@ -17,10 +18,11 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use self::{
+    allowance::PATTERN_BYTES_MAX,
     faults::{Faults, Search},
     patterns::Budget,
 };
-pub use self::{shared::SharedFiles, walk::visit_schemas};
+pub use self::{allowance::SchemaAllowance, shared::SharedFiles, walk::visit_schemas};
 use crate::{Failure, Invalid, json};
 
 const STRANGERS_PARTS_MAX: usize = 256;
@@ -46,6 +48,7 @@ struct Compiled {
     whole: Validator,
     /// One for each part of the document, made when a large value first fails.
     parts: OnceLock<Option<ValidatorMap>>,
+    is_recursive: OnceLock<bool>,
     engine: Engine,
     small_weight_max: usize,
 }
@@ -57,6 +60,8 @@ enum Engine {
     /// The same, with a limit on each pattern's size.
     ForStrangers,
     Backtracking,
+    /// The same, with that limit.
+    BacktrackingForTenants,
 }
 
 impl Engine {
@@ -64,8 +69,9 @@ impl Engine {
         let linear = |patterns| jsonschema::options().with_pattern_options(patterns);
         draft(match self {
             Self::Linear => linear(PatternOptions::regex()),
-            Self::ForStrangers => linear(PatternOptions::regex().size_limit(256 * 1024)),
-            Self::Backtracking => patterns::with_backtracking(),
+            Self::ForStrangers => linear(PatternOptions::regex().size_limit(PATTERN_BYTES_MAX)),
+            Self::Backtracking => patterns::with_backtracking(None),
+            Self::BacktrackingForTenants => patterns::with_backtracking(Some(PATTERN_BYTES_MAX)),
         })
     }
 }
@@ -121,6 +127,24 @@ impl Schema {
         }
     }
 
+    /// Compiles a tenant's schema, which may refer to `files`, if what that and each check cost has a bound.
+    pub fn from_a_tenant(
+        document: Value,
+        files: &SharedFiles,
+        is_advisory: bool,
+        allowance: &mut SchemaAllowance,
+    ) -> Result<Self, Invalid> {
+        let (mut document, is_whole) = shared::nearest(document, files, is_advisory)?;
+        if !is_whole && !is_advisory {
+            return Err(allowance::too_complex());
+        }
+        document.as_object_mut().map(|fields| fields.remove("$id"));
+        let width = allowance.admit(&document)?.max(RULES_PER_VALUE_ABOUT);
+        let document = Arc::new(document);
+        Self::compile(&document, Engine::ForStrangers, width)
+            .or_else(|_| Self::compile(&document, Engine::BacktrackingForTenants, width))
+    }
+
     fn compile(
         document: &Arc<Value>,
         engine: Engine,
@@ -130,7 +154,13 @@ impl Schema {
             Invalid(format!("the schema is not valid: {:.300}", cause.to_string()))
         })?;
         let small_weight_max = SMALL_CHECK_MAX / rules_per_value;
-        let compiled = Compiled { whole, parts: OnceLock::new(), engine, small_weight_max };
+        let compiled = Compiled {
+            whole,
+            parts: OnceLock::new(),
+            is_recursive: OnceLock::new(),
+            engine,
+            small_weight_max,
+        };
         Ok(Self { document: Arc::clone(document), compiled: compiled.into(), whole: None })
     }
 
@@ -191,7 +221,8 @@ impl Schema {
 
     /// Whether it can take long even on a small value: a pattern backtracks, or it may have to be compiled first.
     pub fn is_always_slow(&self) -> bool {
-        self.compiled.engine == Engine::Backtracking || self.whole.is_some()
+        matches!(self.compiled.engine, Engine::Backtracking | Engine::BacktrackingForTenants)
+            || self.whole.is_some()
     }
 
     /// Whether validating this value may take longer than a thread that others share should.
@@ -230,14 +261,15 @@ impl Schema {
 
     fn find_faults(&self, value: &Value) -> Faults {
         let mut faults = Faults::default();
-        let Compiled { whole, parts, engine, small_weight_max } = &*self.compiled;
+        let Compiled { whole, parts, is_recursive, engine, small_weight_max } = &*self.compiled;
         let document = &*self.document;
         let small_weight_max = *small_weight_max;
-        if !json::is_heavier_than(value, small_weight_max) {
+        let is_recursive = *is_recursive.get_or_init(|| faults::is_recursive(document));
+        if !is_recursive && !json::is_heavier_than(value, small_weight_max) {
             faults.add_all(whole, value, "");
         } else if let Some(parts) = parts.get_or_init(|| engine.options().build_map(document).ok())
         {
-            Search { document, parts, small_weight_max, faults: &mut faults }
+            Search { document, parts, small_weight_max, is_recursive, faults: &mut faults }
                 .look("#", value, "", 0);
         }
         if faults.0.is_empty() {
@@ -351,6 +383,22 @@ mod tests {
         );
         let all_wrong = json!({"name": "x", "a/b c": vec![0; 5000]});
         assert_eq!(fields_at_fault(&schema, &all_wrong).len(), 32);
+    }
+
+    #[test]
+    fn a_fault_deep_in_a_recursive_union_is_found_at_once() {
+        let expression = json!({"$ref": "#/$defs/expression"});
+        let operator = |name| json!({"type": "object", "properties": {"op": {"const": name}, "of": expression}});
+        let schema = Schema::new(json!({
+            "$defs": {"expression": {"anyOf": [{"type": "number"}, operator("not"), operator("abs")]}},
+            "properties": {"formula": expression, "name": {"type": "string"}},
+        }))
+        .unwrap();
+        let formula = (0..100).fold(json!("seven"), |inner, _| json!({"op": "abs", "of": inner}));
+        assert_eq!(
+            fields_at_fault(&schema, &json!({"formula": formula, "name": 1})),
+            ["formula", "name"]
+        );
     }
 
     #[test]

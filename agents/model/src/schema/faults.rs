@@ -2,8 +2,9 @@
 //!
 //! The validator builds every error before it gives the first. So it is asked for errors only about
 //! small parts, and a large part is searched here, by asking which of its own parts are valid.
+//! Under a recursive schema its errors can double with each level, so there only a scalar is small.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use jsonschema::{ValidationError, Validator, ValidatorMap, error::ValidationErrorKind};
 use serde::Serialize;
@@ -47,6 +48,7 @@ pub(super) struct Search<'a> {
     /// A validator for each part of the document.
     pub(super) parts: &'a ValidatorMap,
     pub(super) small_weight_max: usize,
+    pub(super) is_recursive: bool,
     pub(super) faults: &'a mut Faults,
 }
 
@@ -100,7 +102,9 @@ impl Search<'_> {
         let Some(validator) = self.parts.get(pointer) else { return };
         if self.faults.is_full() || validator.is_valid(value) {
             return;
-        } else if !json::is_heavier_than(value, self.small_weight_max) {
+        }
+        let is_heavy = json::is_heavier_than(value, self.small_weight_max);
+        if !(is_heavy || self.is_recursive && (value.is_array() || value.is_object())) {
             return self.faults.add_all(validator, value, at);
         }
         let found_before = self.faults.0.len();
@@ -113,7 +117,10 @@ impl Search<'_> {
             self.look_within(pointer, schema, value, at, depth + 1);
         }
         if self.faults.0.len() == found_before {
-            self.faults.add_unlocated(at);
+            match is_heavy {
+                true => self.faults.add_unlocated(at),
+                false => self.faults.add(at, "does not fit its schema, or any of its alternatives"),
+            }
         }
     }
 
@@ -163,6 +170,36 @@ impl Search<'_> {
             self.look(&own, field, &format!("{at}/{escaped}"), depth);
         }
     }
+}
+
+/// Whether any of a document's references leads back to itself.
+pub(super) fn is_recursive(document: &Value) -> bool {
+    /// `is_open` has the references that have been met, and whether each is on the way to this part.
+    fn leads_back<'a>(
+        part: &'a Value,
+        document: &'a Value,
+        is_open: &mut BTreeMap<&'a str, bool>,
+    ) -> bool {
+        if let Some(reference) = part["$ref"].as_str() {
+            let target = reference.strip_prefix('#').and_then(|pointer| document.pointer(pointer));
+            match (is_open.get(reference), target) {
+                (Some(false), _) => {}
+                // One that is no plain pointer may lead anywhere.
+                (Some(true), _) | (_, None) => return true,
+                (None, Some(target)) => {
+                    is_open.insert(reference, true);
+                    if leads_back(target, document, is_open) {
+                        return true;
+                    }
+                    is_open.insert(reference, false);
+                }
+            }
+        }
+        let fields = part.as_object().into_iter().flat_map(Map::values);
+        let mut inner = fields.chain(part.as_array().into_iter().flatten());
+        part["$dynamicRef"].is_string() || inner.any(|each| leads_back(each, document, is_open))
+    }
+    leads_back(document, document, &mut BTreeMap::new())
 }
 
 /// The other schemas that a value must fit, as far as that is plain: a local `$ref`, each of `allOf`,

@@ -50,9 +50,15 @@ struct Pattern {
     validators: Vec<Validator>,
 }
 
-/// Options with which any pattern compiles.
-pub(super) fn with_backtracking() -> ValidationOptions<'static> {
-    limited(STEPS_BACK_IN_A_NAME).with_keyword("pattern", |_, pattern, _| {
+/// Options with which any pattern compiles, if it takes no more than `bytes_max`.
+pub(super) fn with_backtracking(bytes_max: Option<usize>) -> ValidationOptions<'static> {
+    let limited = move |steps| {
+        let patterns = PatternOptions::fancy_regex().backtrack_limit(steps);
+        jsonschema::options().with_pattern_options(
+            bytes_max.into_iter().fold(patterns, |own, most| own.size_limit(most)),
+        )
+    };
+    limited(STEPS_BACK_IN_A_NAME).with_keyword("pattern", move |_, pattern, _| {
         let schema = json!({"pattern": pattern});
         let validators = STEPS_BACK.iter().map(|steps| limited(*steps).build(&schema));
         Ok(Box::new(Pattern {
@@ -60,10 +66,6 @@ pub(super) fn with_backtracking() -> ValidationOptions<'static> {
             validators: validators.collect::<Result<_, _>>()?,
         }))
     })
-}
-
-fn limited(steps: usize) -> ValidationOptions<'static> {
-    jsonschema::options().with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(steps))
 }
 
 impl<'i> Keyword<'i> for Pattern {

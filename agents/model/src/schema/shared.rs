@@ -44,8 +44,7 @@ impl Schema {
         if files.is_empty() {
             return Self::new(document);
         }
-        let weight_max = if is_advisory { ADVISORY_WEIGHT_MAX } else { CHECKED_WEIGHT_MAX };
-        let (near, is_whole) = bundle(document.clone(), files, weight_max)?;
+        let (near, is_whole) = nearest(document.clone(), files, is_advisory)?;
         let mut schema = Self::new(near)?;
         if !is_whole && !is_advisory {
             let files = files.clone();
@@ -57,6 +56,14 @@ impl Schema {
 }
 
 /// Copies in the nearest definitions. Says whether that was all of them.
+pub(super) fn nearest(
+    document: Value,
+    files: &SharedFiles,
+    is_advisory: bool,
+) -> Result<(Value, bool), Invalid> {
+    bundle(document, files, if is_advisory { ADVISORY_WEIGHT_MAX } else { CHECKED_WEIGHT_MAX })
+}
+
 fn bundle(mut root: Value, files: &SharedFiles, mut room: usize) -> Result<(Value, bool), Invalid> {
     let find = |(file, name): &Reference| {
         files.get(file).and_then(|shared| shared["$defs"].get(name)).ok_or_else(|| {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use agtp_model::{
-    AgentName, Catalog, Contract, HandlerType, Impact, Schema, Semantic, Template, quote,
+    AgentName, Approval, Catalog, Contract, HandlerType, Impact, Schema, Semantic, Template, quote,
 };
 use agtp_recipes::run::FAILED;
 use agtp_workers::{Declaration, Language};
@@ -144,6 +144,7 @@ impl EndpointFile {
         language: Language,
         declaration: Declaration,
         catalog: &Catalog,
+        shared: &SharedSchemas,
         findings: &mut Findings,
     ) -> Option<Self> {
         let Declaration { file, line, reference, mut fields } = declaration;
@@ -167,14 +168,8 @@ impl EndpointFile {
             json!({"type": "registered_function", "function": reference}),
         );
         let source = SourceFile::at_line(root.join(file), line);
-        Reader {
-            source: &source,
-            fields,
-            declared_in: Some(language),
-            shared: &SharedSchemas::of(root),
-            findings,
-        }
-        .faultless(catalog)
+        Reader { source: &source, fields, declared_in: Some(language), shared, findings }
+            .faultless(catalog)
     }
 }
 
@@ -239,7 +234,7 @@ impl Reader<'_> {
         let is_governed = self.optional("requires_governance_token");
         let is_durable = self.optional("durable").unwrap_or(false);
         let is_concurrent = self.optional("concurrent").unwrap_or(false);
-        let approval = self.optional("approval");
+        let approval = self.approval();
         if is_concurrent && !is_durable {
             self.refuse::<()>(
                 "concurrent",
@@ -315,7 +310,7 @@ impl Reader<'_> {
             "{} is not in the method catalog, version {}; use {}",
             quote(&method),
             catalog.version(),
-            remedy.unwrap_or("one of its verbs, or list it in [policies.methods] custom")
+            remedy.unwrap_or("one of its verbs, which `agtp-host catalog list` shows, or have the host list it in [policies.methods] custom")
         );
         let standard = Catalog::standard();
         if remedy.is_none()
@@ -394,6 +389,13 @@ impl Reader<'_> {
                 format!("missing field `{whole}`; add it, if only as {{ type = \"object\" }}"),
             ),
         }
+    }
+
+    fn approval(&mut self) -> Option<Approval> {
+        let when = self.fields.get("approval").and_then(|approval| approval.get("when"));
+        let admitted = when.map_or(Ok(()), |when| self.shared.admit(when));
+        self.check("when", admitted)?;
+        self.optional("approval")
     }
 
     fn owner(&mut self) -> Option<MountPoint> {

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use agtp_model::{Schema, SharedFiles, quote};
+use agtp_model::{Schema, SchemaAllowance, SharedFiles, quote};
 use serde_json::Value;
 
 use super::source::SourceFile;
@@ -19,11 +19,22 @@ pub(super) const SCHEMAS_FOLDER: &str = "schemas";
 pub(crate) struct SharedSchemas {
     endpoints: PathBuf,
     read: RefCell<BTreeMap<String, Result<Arc<Value>, String>>>,
+    /// Only a tenant's schemas are held to one.
+    allowance: Option<RefCell<SchemaAllowance>>,
 }
 
 impl SharedSchemas {
     pub(crate) fn of(root: &Path) -> Self {
-        Self { endpoints: root.join("endpoints"), read: RefCell::default() }
+        Self { endpoints: root.join("endpoints"), read: RefCell::default(), allowance: None }
+    }
+
+    pub(crate) fn of_a_tenant(root: &Path) -> Self {
+        Self { allowance: Some(RefCell::default()), ..Self::of(root) }
+    }
+
+    /// Refuses a schema that is compiled elsewhere, if it is a tenant's and past its bounds.
+    pub(super) fn admit(&self, schema: &Value) -> Result<(), String> {
+        self.allowance.iter().try_for_each(|_| self.compile(schema.clone(), false).map(drop))
     }
 
     pub(super) fn compile(&self, mut schema: Value, is_advisory: bool) -> Result<Schema, String> {
@@ -34,7 +45,13 @@ impl SharedSchemas {
         };
         let files: SharedFiles =
             Schema::files_named_by(&mut schema).into_iter().map(load).collect::<Result<_, _>>()?;
-        Schema::with_shared(schema, &files, is_advisory).map_err(|cause| cause.to_string())
+        let compiled = match &self.allowance {
+            Some(left) => {
+                Schema::from_a_tenant(schema, &files, is_advisory, &mut left.borrow_mut())
+            }
+            None => Schema::with_shared(schema, &files, is_advisory),
+        };
+        compiled.map_err(|cause| cause.to_string())
     }
 
     fn read_file(&self, name: &str) -> Result<Arc<Value>, String> {

@@ -6,7 +6,7 @@ use agtp_workers::{Blame, Language, ModuleFault, StartError, Workers};
 use super::Purpose;
 use crate::{
     error::Error,
-    files::{Config, Deployment, EndpointFile, Findings, SourceFile},
+    files::{Config, Deployment, EndpointFile, Findings, SharedSchemas, SourceFile},
 };
 
 /// It blocks while workers import the modules.
@@ -31,7 +31,14 @@ pub(super) fn declared_endpoints(
             findings.keep(declared.map_err(|error| locate(error, settings))).unwrap_or_default();
         findings.faults.extend(declared.errors.into_iter().map(|fault| place(root, fault)));
         endpoints.extend(declared.endpoints.into_iter().filter_map(|declaration| {
-            EndpointFile::declared(root, language, declaration, catalog, findings)
+            EndpointFile::declared(
+                root,
+                language,
+                declaration,
+                catalog,
+                &SharedSchemas::of(root),
+                findings,
+            )
         }));
     }
     endpoints

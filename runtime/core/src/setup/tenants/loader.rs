@@ -199,13 +199,20 @@ impl<'a> Loader<'a> {
         findings: &mut Findings,
     ) -> Result<Vec<EndpointFile>, Error> {
         let catalog = &self.setup.catalog;
-        let shared = SharedSchemas::of(root);
+        let shared = SharedSchemas::of_a_tenant(root);
         let mut files = Vec::new();
         for path in endpoint_paths(root, findings)? {
             files.extend(EndpointFile::read(&path, catalog, &shared, findings));
         }
         for (language, declaration) in declarations {
-            files.extend(EndpointFile::declared(root, language, declaration, catalog, findings));
+            files.extend(EndpointFile::declared(
+                root,
+                language,
+                declaration,
+                catalog,
+                &shared,
+                findings,
+            ));
         }
         Ok(files)
     }
