@@ -1,7 +1,8 @@
 //! A child's environment: a few of the host's variables, and those that its settings declare.
 
 use std::{
-    collections::BTreeMap,
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
     env,
     ffi::OsString,
     path::{Path, PathBuf},
@@ -50,7 +51,11 @@ impl Launcher {
         let all = declared.map(|(_, value)| value.clone()).chain(with_passwords);
         // What a child prints is masked line by line.
         let lines = all.flat_map(|value| Vec::from_iter(value.lines().map(String::from)));
-        Secrets(lines.filter(|line| line.len() >= SECRET_BYTES_MIN).collect())
+        let mut lines =
+            Vec::from_iter(lines.filter(|line| line.len() >= SECRET_BYTES_MIN).flat_map(spellings));
+        // One that is part of another must not break that up, and leave its rest to be read.
+        lines.sort_by_key(|line| Reverse(line.len()));
+        Secrets(lines)
     }
 
     /// Gives it one more variable, of the host's own making.
@@ -91,6 +96,17 @@ impl Launcher {
     }
 }
 
+/// A value as it is, and as JSON and the languages' own quoting write it.
+fn spellings(value: String) -> BTreeSet<String> {
+    let escaped = value.replace('\\', "\\\\").replace('\t', "\\t");
+    let json = escaped.replace('"', "\\\"");
+    let in_ascii = json.encode_utf16().map(|unit| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    });
+    BTreeSet::from([in_ascii.collect(), json, escaped.replace('\'', "\\'"), escaped, value])
+}
+
 /// Reads `env`, in which `${NAME}` is a variable of the host's.
 pub(crate) fn declared(table: &Value) -> Result<BTreeMap<String, String>, String> {
     let variables = agtp_model::fill_table("env", table, |name| env::var(name).ok())
@@ -110,7 +126,7 @@ fn check_spelling(name: &str) -> Result<(), String> {
 /// Refuses a name that a tenant may not give to a variable. Some decide what its workers are granted,
 /// and others would run its code in the shell that starts them, before they are under their limits.
 pub fn check_variable_name(name: &str) -> Result<(), String> {
-    const TAKEN: [&str; 11] = [
+    const TAKEN: [&str; 13] = [
         "ENV",
         "HOME",
         "IFS",
@@ -118,6 +134,8 @@ pub fn check_variable_name(name: &str) -> Result<(), String> {
         "LANGUAGE",
         "LOCPATH",
         "NLSPATH",
+        "NODE_OPTIONS",
+        "NODE_PATH",
         "PATH",
         "PS4",
         "SHELLOPTS",
@@ -143,4 +161,15 @@ pub(crate) fn python_user_base() -> Option<PathBuf> {
 
 fn is_a_proxy(name: &str) -> bool {
     PROXIES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_secret_is_masked_as_python_and_json_quote_it() {
+        let secrets = super::Secrets(Vec::from_iter(super::spellings(r#"p"a'ss\é"#.to_owned())));
+        for printed in [r#"p"a'ss\é"#, r#"p"a\'ss\\é"#, r#"p\"a'ss\\é"#, r#"p\"a'ss\\\u00e9"#] {
+            assert_eq!(secrets.mask(printed.as_bytes()), "…");
+        }
+    }
 }

@@ -58,7 +58,28 @@ pub(crate) fn restrict_tenant(may_change_modes: bool) -> io::Result<()> {
         libc::SYS_fsetxattr,
         SYS_SETXATTRAT,
     ];
-    denied.extend(always.map(|call| (call, Vec::new())));
+    // These hold memory that counts against no process, and most are open to all of the user's processes.
+    let shared_memory = [
+        libc::SYS_memfd_create,
+        libc::SYS_memfd_secret,
+        libc::SYS_shmget,
+        libc::SYS_shmat,
+        libc::SYS_shmctl,
+        libc::SYS_semget,
+        libc::SYS_semop,
+        libc::SYS_semtimedop,
+        libc::SYS_semctl,
+        libc::SYS_msgget,
+        libc::SYS_msgsnd,
+        libc::SYS_msgrcv,
+        libc::SYS_msgctl,
+        libc::SYS_mq_open,
+        libc::SYS_mq_unlink,
+        libc::SYS_add_key,
+        libc::SYS_request_key,
+        libc::SYS_keyctl,
+    ];
+    denied.extend(always.into_iter().chain(shared_memory).map(|call| (call, Vec::new())));
     apply(denied, libc::EACCES)?;
     if may_change_modes {
         return Ok(());

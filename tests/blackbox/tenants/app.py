@@ -56,6 +56,11 @@ def snoop(loot: Loot, cx):
             found.append("READ " + Path(path).read_text(errors="replace"))
         except OSError:
             pass
+    try:
+        os.memfd_create("uncounted")
+        found.append("READ a file in memory")
+    except OSError:
+        pass
     for process in loot.processes:
         try:
             os.kill(process, signal.SIGCONT)

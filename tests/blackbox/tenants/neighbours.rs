@@ -13,7 +13,8 @@ async fn a_tenant_works_on_and_gives_up_nothing_while_its_neighbour_misbehaves()
     let acme = team(&stage, "acme", &[]);
     let rogue = team(&stage, "rogue", &["--memory-mib", "200", "--requests-per-second", "50"]);
     assert!(
-        acme.set_secret("TOKEN", &format!("{SECRET}\n"))
+        acme.set_secret("A_PART", &SECRET[..6])
+            && acme.set_secret("TOKEN", &format!("{SECRET}\n"))
             && rogue.set_secret("TOKEN", "the-rogues-own")
     );
     let (_, traces) = acme.call("CREATE", "/agents/acme-app/traces", json!({}));
@@ -59,7 +60,7 @@ async fn a_tenant_works_on_and_gives_up_nothing_while_its_neighbour_misbehaves()
         .into_values()
         .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     for text in stored.chain([own, stage.site.log(), acme.run(&["secret", "list"]).stdout]) {
-        assert!(!text.contains(SECRET));
+        assert!(!text.contains(&SECRET[6..]));
     }
     assert_eq!(stage.verify(&[])["verdict"], "intact");
 }

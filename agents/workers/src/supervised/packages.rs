@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use agtp_model::{Digest, Invalid};
+use agtp_model::{Digest, Invalid, quote};
 use agtp_sandbox::{ChildSettings, Compartment, Launcher, Streams, is_larger_than};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Map, Value};
@@ -27,6 +27,19 @@ const PRINTED_BYTES_MAX: u64 = 1024 * 1024;
 const LINES_SHOWN: usize = 12;
 /// The operator's own mirrors. Only an installer is told of them.
 const MIRRORS: [&str; 3] = ["UV_DEFAULT_INDEX", "UV_INDEX", "NPM_CONFIG_REGISTRY"];
+const PIP_OPTIONS: [&str; 11] = [
+    "-i",
+    "--index-url",
+    "--extra-index-url",
+    "-f",
+    "--find-links",
+    "--no-index",
+    "--only-binary",
+    "--prefer-binary",
+    "--pre",
+    "--hash",
+    "--require-hashes",
+];
 
 /// The packages that one version lists for one language.
 #[derive(Clone, Debug)]
@@ -49,7 +62,8 @@ impl Packages {
         let mut lists = Vec::new();
         match language {
             Language::Python => {
-                let list = read("requirements.txt")?.and_then(|text| requirements(&text));
+                let list =
+                    read("requirements.txt")?.map_or(Ok(None), |text| requirements(&text))?;
                 lists.extend(list.map(|list| ("requirements.txt", list)));
             }
             Language::Node => {
@@ -71,7 +85,7 @@ impl Packages {
 }
 
 /// Without the host's own package. `None` if nothing else is listed.
-fn requirements(text: &str) -> Option<String> {
+fn requirements(text: &str) -> Result<Option<String>, Invalid> {
     let is_ours = |line: &str| {
         let mut words =
             line.trim_start().split(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
@@ -79,10 +93,30 @@ fn requirements(text: &str) -> Option<String> {
     };
     // Its hashes follow it on continued lines.
     let joined = text.replace("\\\n", " ");
-    let lines = Vec::from_iter(joined.lines().filter(|line| !is_ours(line)));
+    let lines = Vec::from_iter(joined.split_terminator(['\n', '\r']).filter(|line| !is_ours(line)));
+    lines.iter().try_for_each(|line| check_requirement(line))?;
     let lists_any =
         lines.iter().any(|line| !line.trim().is_empty() && !line.trim().starts_with('#'));
-    lists_any.then(|| lines.join("\n"))
+    Ok(lists_any.then(|| lines.join("\n")))
+}
+
+/// uv fills in `${NAME}` from its environment, where the address of the operator's mirror may have a
+/// password. It does so in any further list too, so none may be named.
+fn check_requirement(line: &str) -> Result<(), Invalid> {
+    let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+    let mut options =
+        words.filter(|word| word.starts_with('-')).filter_map(|word| word.split('=').next());
+    match options.find(|option| !PIP_OPTIONS.contains(option)) {
+        Some(option) => Err(Invalid::new(format!(
+            "requirements.txt has the option {}; list every package in it, with no option but {}",
+            quote(option),
+            PIP_OPTIONS.join(", ")
+        ))),
+        None if line.contains("${") => {
+            Err(Invalid::new("requirements.txt has a ${VARIABLE}; write its value out"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Only what decides the packages of production. `None` if that is nothing but the host's own.
@@ -242,8 +276,8 @@ mod tests {
     fn the_hosts_own_package_is_never_installed() {
         let locked =
             "# made by uv\nagtp_host[langgraph]==0.1 \\\n  --hash=sha256:ab\nagtp-hosting==2\n";
-        assert_eq!(requirements(locked).unwrap(), "# made by uv\nagtp-hosting==2");
-        assert_eq!(requirements("# nothing\n\nAGTP-Host\n"), None);
+        assert_eq!(requirements(locked).unwrap().unwrap(), "# made by uv\nagtp-hosting==2");
+        assert_eq!(requirements("# nothing\n\nAGTP-Host\n").unwrap(), None);
 
         let project =
             r#"{"scripts": {"a": "b"}, "dependencies": {"agtp-host": "file:vendor", "zod": "4"}}"#;
@@ -251,5 +285,18 @@ mod tests {
         let bare =
             r#"{"dependencies": {"agtp-host": "1"}, "devDependencies": {"typescript": "7"}}"#;
         assert_eq!(manifest(bare).unwrap(), None);
+    }
+
+    #[test]
+    fn a_list_cannot_read_the_installers_environment() {
+        for list in [
+            "a @ https://a.example/${UV_INDEX}.whl",
+            "-r https://a.example/list",
+            "# a\r-chttps://a.example",
+        ] {
+            assert!(requirements(list).is_err(), "{list}");
+        }
+        let compiled = "--index-url=https://a.example\na==1 \\\n --hash=sha256:ab\n  # via -r requirements.in\n";
+        assert!(requirements(compiled).is_ok());
     }
 }

@@ -50,10 +50,15 @@ impl WorkerSettings {
     }
 
     pub(super) fn prepare(&self, language: Language, sandbox: &Sandbox) -> Result<Launcher, Fault> {
+        // A tenant has the packages that it lists, and none that the operator happens to have installed.
+        let no_site =
+            (language == Language::Python && sandbox.compartment().is_some()).then_some(&"-S");
         let child = ChildSettings {
             name: language.key(),
             command: &self.interpreter(language),
-            args: &Vec::from_iter(language.arguments().iter().map(ToString::to_string)),
+            args: &Vec::from_iter(
+                no_site.into_iter().chain(language.arguments()).map(ToString::to_string),
+            ),
             code: Some(sandbox.folder().join("handlers")),
             env: &self.env,
             read: &self.read,
