@@ -32,6 +32,12 @@ async fn a_call_crosses_a_border_only_where_it_is_allowed() {
     assert_eq!(gist(&other, "QUERY", ECHOES, echo.clone()), REFUSED);
     assert_eq!(relay(&other, "other-app", ("COUNT", VISITS), false), 403);
     assert_eq!(stage.call("writer", "COUNT", VISITS, json!({})).await.gist(), REFUSED);
+    let genesis = json!({"agent_id": acme.run(&["agent", "show", "acme-app"]).json()["agent_id"]});
+    let quote = json!({"method": "COUNT", "path": VISITS});
+    for (method, path, body) in [("DISCOVER", "/genesis", genesis), ("QUOTE", "/", quote)] {
+        assert_eq!(gist(&acme, method, path, body.clone()), "200");
+        assert!(gist(&other, method, path, body).starts_with('4'), "{method}");
+    }
     for listing in ["/agents", "/methods", "/tools", "/?format=manifest"] {
         let shown = other.call("DISCOVER", listing, json!({})).1.to_string();
         let to_strangers =
@@ -142,4 +148,33 @@ async fn the_approval_in_a_hosts_recipe_goes_to_the_operator_and_not_to_the_call
     let pending = stage.site.run(&["escalation", "list", "--dir", "DIR"]).json();
     let decision = json!({"target_id": pending[0]["escalation_id"], "status": "accepted"});
     assert_eq!(gist(&acme, "CONFIRM", "/", decision), "403 not-the-recipient");
+}
+
+#[tokio::test]
+async fn a_tenants_code_gains_nothing_by_a_callers_scope_or_an_auditors_key() {
+    if !has("python3", "--version") {
+        return;
+    }
+    let stage = Stage::new("");
+    let acme = team(&stage, "acme", &[]);
+    let auditor = agtp_model::SecretKey::generate().public_key();
+    let config = std::fs::read_to_string(stage.site.path("agtp-server.toml")).unwrap();
+    let listed =
+        format!("{config}\n[audit]\nread_acl_operator_keys = ['{}']", auditor.fingerprint());
+    stage.site.write("agtp-server.toml", listed);
+    stage.site.write("agents/notes.host.toml", "kind = 'memory'\ncallers = ['acme', 'writer']");
+    stage.reload().await;
+    let hosted = "/hosting/agents/acme-app";
+    assert_eq!(gist(&acme, "ROTATE", hosted, json!({"public_key": auditor})), "200");
+    assert_eq!(relay(&acme, "acme-app", ("INSPECT", "/agents/echo?target=chain"), false), 403);
+
+    acme.run(&["agent", "set", "acme-app", "--callers", "writer"]).json();
+    stage.call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
+    let onward = json!({"method": "FETCH", "path": NOTE, "on_behalf": true});
+    let read = async || {
+        stage.call("writer", "RELAY", "/agents/acme-app/onward", onward.clone()).await.ok()
+    };
+    assert_eq!(read().await, 455);
+    stage.site.run(&["tenant", "set", "acme", "--dir", "DIR", "--scope", "knowledge:query"]).json();
+    assert_eq!(read().await, 200);
 }

@@ -42,8 +42,11 @@ impl Viewer {
         let is_itself =
             caller.as_ref().is_some_and(|caller| caller.is_proven && caller.via.is_empty());
         let in_person = agent.filter(|_| is_itself && !granted.is_over_http());
-        let mut keys =
-            certificate_key.into_iter().chain(in_person.and_then(|agent| agent.profile.public_key));
+        // A tenant can give an agent any public key, and its handlers call as that agent without it.
+        let own_key = in_person
+            .filter(|agent| agent.tenant_id.is_none())
+            .and_then(|agent| agent.profile.public_key);
+        let mut keys = certificate_key.into_iter().chain(own_key);
         let is_listed =
             keys.any(|key| setup.config.audit.read_acl_operator_keys.contains(&key.fingerprint()));
         Self {
@@ -166,6 +169,9 @@ impl Viewer {
         let explanation = match self.mode {
             _ if is_allowed => return Ok(()),
             ReadAcl::Public => return Ok(()),
+            _ if self.tenant().is_some() => {
+                "a tenant's administrator reads only what its own agents answered or called; name one, as with --agent"
+            }
             ReadAcl::Parties => {
                 "a record is read by the agent that answered, its caller, operators and listed auditors; prove that you are one, \
                  or have the operator add your key to [audit] read_acl_operator_keys, or set read_acl = \"public\""

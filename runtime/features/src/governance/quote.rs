@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agtp_core::{
     failures::invalid,
     files::whole_path,
-    request::{Method, MethodCall, Reply},
+    request::{Border, Method, MethodCall, Reply},
     setup::{HOST_OR_AGENT, MethodSpec},
 };
 use agtp_model::Failure;
@@ -46,9 +46,11 @@ impl Governance {
             None => path,
         };
         let method = method.to_ascii_uppercase();
+        let view = self.shard.view();
+        let border = Border::of(&view, &call.caller, call.incoming.source)?;
         let price = call
             .setup
-            .price_of(&method, &path, &|label| self.shard.directory().kind_of(label))
+            .price_of(&method, &path, &|label| border.kind_of(&view, label))
             .map_err(invalid)?;
         let quote = json!({"method": method, "path": path, "cost_estimate": price});
         Ok(Reply::result(quote).with_header(header::COST_ESTIMATE, Some(price)))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use agtp_core::{
     directory::Agent,
-    request::{Method, MethodCall, NoInput, Reply, Viewer},
+    request::{Border, Method, MethodCall, NoInput, Reply, Viewer},
     rows::record_stream,
     setup::{MethodSpec, StepRule},
     shard::entry_payload,
@@ -105,7 +105,12 @@ impl Identity {
     ) -> Result<Reply, Failure> {
         let unaddressed =
             call.target.is_none().then(|| call.caller.named.unwrap_or(self.shard.host_id()));
-        let agent = call.subject(&self.shard.view(), input.agent_id.or(unaddressed))?;
+        let view = self.shard.view();
+        let agent = call.subject(&view, input.agent_id.or(unaddressed))?;
+        let border = Border::of(&view, &call.caller, call.incoming.source)?;
+        if agent.tenant_id.is_some() && Some(agent.id()) != call.caller.named {
+            border.check(&agent, &call.setup)?;
+        }
         self.genesis_reply(&agent, call.incoming.format)
     }
 

@@ -41,6 +41,8 @@ impl Pipeline {
             self.authority_of(incoming, &admitted, destination.as_ref()).await?;
         let AdmittedCaller { caller, headers: Headers { ids, inherited, time_limit, .. }, .. } =
             admitted;
+        let lent = self.scope_of_foreign_director(incoming.source, &target.agent)?;
+        let authority = authority.map(|own| lent.iter().fold(own, |own, scope| own.within(scope)));
         authority.iter().for_each(|authority| pending.receipt.note_scope(authority.scope()));
         let tokens = chain.as_ref().map(|chain| chain.tokens.clone());
         if !works_out_of_service {
@@ -88,6 +90,18 @@ impl Pipeline {
         let here = agent.home.iter().fold(own, |own, home| own.within(&home.reach(own.scope())));
         let in_tenant = agent.tenant.iter().fold(here, |own, tenant| own.within(&tenant.row.scope));
         Ok((Some(in_tenant), chain))
+    }
+
+    /// A tenant's code that acts for a caller carries no more than the tenant's own scope over its border.
+    fn scope_of_foreign_director(
+        &self,
+        source: &Source,
+        target: &Agent,
+    ) -> Result<Option<ScopeSet>, Failure> {
+        let Some(director) = source.directed_by() else { return Ok(None) };
+        let director = self.shard.view().caller(director)?;
+        let foreign = director.filter(|director| director.tenant_id != target.tenant_id);
+        Ok(foreign.and_then(|director| Some(director.tenant.as_ref()?.row.scope.clone())))
     }
 
     async fn verify_chain(
