@@ -63,3 +63,12 @@ impl From<StoreError> for Failure {
         internal(error)
     }
 }
+
+/// For a tenant that does not exist, or is not the caller's.
+pub fn tenant_not_found(name: &str) -> Failure {
+    let explanation = format!(
+        "you have no tenant {}; `agtp-host tenant list` shows yours",
+        agtp_model::quote(name)
+    );
+    Failure::new(404, "tenant-not-found", explanation)
+}

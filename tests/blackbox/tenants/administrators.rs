@@ -40,6 +40,7 @@ async fn a_tenants_administrator_sees_and_changes_only_its_own() {
         &["rollback", "--tenant", "acme", "--to", "1"],
         &["run", "show", &run],
         &["run", "signal", &run, "a"],
+        &["escalation", "list", "--tenant", "acme"],
         &["escalation", "show", escalation],
         &["escalation", "approve", escalation],
     ] {
@@ -183,4 +184,16 @@ async fn a_suspended_tenant_waits_and_a_removed_one_leaves_only_its_records() {
     let stage = stage.restart_in_place();
     assert_eq!(visit(&team(&stage, "acme", &[]), "acme-app")["visits"], 1);
     assert_eq!(stage.verify(&[])["verdict"], "intact");
+}
+
+#[tokio::test]
+async fn an_administrator_of_the_host_decides_a_tenants_escalation() {
+    let Some(stage) = empty_stage("") else { return };
+    let acme = team(&stage, "acme", &[]);
+    let dana =
+        Team::made_by(&stage.site, stage.site.command(&["admin", "add", "dana", "--dir", "DIR"]));
+    let run = start_run(&acme, "/agents/acme-app/refunds");
+    let waiting = dana.run(&["escalation", "list", "--tenant", "acme"]).json();
+    dana.run(&["escalation", "approve", waiting[0]["escalation_id"].as_str().unwrap()]).json();
+    assert_eq!(run_with_status(&acme, &run, "completed").await["result"], "dana");
 }

@@ -1,6 +1,7 @@
 //! `agtp-host escalation`: a person's side of ESCALATE.
 
 use agtp_client::{Call, Client};
+use agtp_model::AgentName;
 use agtp_wire::Uri;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
@@ -13,10 +14,19 @@ use crate::{
 
 const CONTEXT_CHARS_SHOWN: usize = 60;
 
+const OWN: &str = "/escalations";
+const SHARED: &str = "/hosting/escalations";
+
 #[derive(Subcommand)]
 pub(crate) enum Escalation {
     /// List the escalations that wait for the caller, the most urgent first
-    List(HostFlags),
+    List {
+        /// List those that wait for this tenant's administrators instead
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<AgentName>,
+        #[command(flatten)]
+        host: HostFlags,
+    },
     /// Show one, with its whole context and any decision
     Show(One),
     /// Accept one, so that its task goes on
@@ -45,16 +55,23 @@ pub(crate) struct Decision {
 impl Escalation {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         match self {
-            Self::List(host) => {
-                let client = host.client(&"/".parse()?, ProofBy::Signature)?;
+            Self::List { tenant, host } => {
+                let is_admin = host.profile()?.is_some_and(|profile| profile.admin);
+                let client = match tenant {
+                    Some(_) => host.admin_client()?,
+                    None => host.client(&"/".parse()?, ProofBy::Signature)?,
+                };
+                let paths = match tenant {
+                    Some(name) => vec![format!("{SHARED}?tenant={name}")],
+                    None if is_admin => vec![SHARED.to_owned(), OWN.to_owned()],
+                    None => vec![OWN.to_owned()],
+                };
                 let mut pending = Vec::new();
                 let mut add = |page: Value| {
                     pending.extend(page["escalations"].as_array().cloned().unwrap_or_default());
                     Ok(true)
                 };
-                let shared =
-                    host.profile()?.filter(|profile| profile.admin).map(|_| "/hosting/escalations");
-                for path in shared.into_iter().chain(["/escalations"]) {
+                for path in paths {
                     client.pages(&Call::new("QUERY", path.parse()?), &mut add).await?;
                 }
                 output.result(&json!(pending), || list(&pending));

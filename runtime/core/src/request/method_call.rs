@@ -81,10 +81,15 @@ impl MethodCall<'_> {
         Ok(mailbox_of(reader?, self.http_principal()))
     }
 
-    /// That mailbox, and for an administrator the one that it shares with its fellows.
+    /// That mailbox, and for an administrator the one that it shares with its fellows. One of the host
+    /// also has every tenant's.
     pub fn mailboxes(&self) -> Result<Vec<AgentId>, Failure> {
         let shared = self.administrator.as_ref().and_then(Administrator::shared_mailbox);
-        Ok([self.mailbox()?].into_iter().chain(shared).collect())
+        let mut all = Vec::from_iter([self.mailbox()?].into_iter().chain(shared));
+        if self.administrator.as_ref().is_some_and(|admin| admin.power().covers(None)) {
+            all.extend(self.setup.tenants.all().into_iter().map(|tenant| tenant.row.id));
+        }
+        Ok(all)
     }
 
     /// The zone that the caller searches in. An id that is not proven gets the host's.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use agtp_core::{
+    failures::tenant_not_found,
     ids::new_id,
     request::{Answer, Cursor, Method, MethodCall, PageLimit, Reply, ZoneLimits},
     setup::{HOST_OR_AGENT, MethodSpec, StepRule},
@@ -34,6 +35,15 @@ struct EscalationIdInput {
     /// The escalation.
     #[schemars(length(max = 256))]
     id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct SharedInput {
+    /// Whose escalations; by default those of the caller's own tenant, or the operator's.
+    #[schemars(length(max = 64))]
+    tenant: Option<String>,
+    #[serde(flatten)]
+    limit: PageLimit,
 }
 
 /// ESCALATE: pauses a task until someone else has decided.
@@ -135,11 +145,25 @@ impl Escalations {
 
     async fn list_shared(
         self: &Arc<Self>,
-        limit: PageLimit,
+        SharedInput { tenant, limit }: SharedInput,
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
-        call.require_admin()?;
-        let shared = call.administrator.as_ref().and_then(|admin| admin.shared_mailbox());
+        let power = call.require_admin()?;
+        let shared = match tenant {
+            None => call.administrator.as_ref().and_then(|admin| admin.shared_mailbox()),
+            Some(name) => {
+                let id = self
+                    .shard
+                    .view()
+                    .labelled(&name)?
+                    .filter(|agent| agent.is_a_tenant())
+                    .map(|agent| agent.id());
+                Some(
+                    id.filter(|id| power.covers(Some(*id)))
+                        .ok_or_else(|| tenant_not_found(&name))?,
+                )
+            }
+        };
         Ok(match shared {
             Some(mailbox) => pending_in(mailbox, limit, &call),
             None => Reply::result(json!({"escalations": []})).into(),

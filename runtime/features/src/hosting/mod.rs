@@ -23,12 +23,13 @@ mod versions;
 use std::sync::Arc;
 
 use agtp_core::{
+    failures::tenant_not_found,
     node::Node,
     request::{AdminPower, Dispatcher},
     setup::{MethodSpec, tenants::Tenant},
     shard::Shard,
 };
-use agtp_model::{Failure, Impact, quote};
+use agtp_model::{Failure, Impact};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::{
@@ -109,10 +110,4 @@ fn spec(
 ) -> MethodSpec {
     let spec = MethodSpec::new(verb, paths, description);
     MethodSpec { impact, is_open: true, refuses_delegation: true, ignores_pause: true, ..spec }
-}
-
-fn tenant_not_found(name: &str) -> Failure {
-    let explanation =
-        format!("you have no tenant {}; `agtp-host tenant list` shows yours", quote(name));
-    Failure::new(404, "tenant-not-found", explanation)
 }
