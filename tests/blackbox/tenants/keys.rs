@@ -173,3 +173,62 @@ async fn a_profile_follows_the_hosts_new_signing_key_and_is_never_overwritten_by
     assert_eq!(mode & 0o777, 0o600);
     assert_eq!(files_below(&acme.path("")).len(), 1);
 }
+
+#[tokio::test]
+async fn a_restore_from_before_a_replacement_keeps_the_state_unless_the_successors_was_erased() {
+    let stage = Stage::on(Site::new(""));
+    let acme = Team::of_new_tenant(&stage.site, "acme", &["--scope", "knowledge:*"]);
+    let [backup, export] =
+        ["backup", "log.jsonl"].map(|file| acme.path(file).display().to_string());
+    let ids = ["notes", "gone"].map(|name| {
+        let made = acme.run(&["agent", "new", name, "--kind", "memory"]).json();
+        assert_eq!(
+            gist(&acme, "SET", &NOTE.replacen("notes", name, 1), json!({"value": 1})),
+            "200"
+        );
+        made["agent_id"].as_str().unwrap().to_owned()
+    });
+    stage.site.run(&["backup", "DIR", "--out", &backup]).json();
+    for name in ["notes", "notes", "gone"] {
+        acme.run(&["agent", "replace", name, "--scope", "knowledge:query"]).json();
+    }
+    for command in [["erase", &ids[0]], ["retire", "gone"], ["erase", "gone"]] {
+        acme.run(&["agent", command[0], command[1]]).json();
+    }
+    stage.site.run(&["audit", "export", "/", "--dir", "DIR", "--out", &export]).json();
+    let Stage { host, site } = stage;
+    drop(host);
+    fs::remove_dir_all(site.dir()).unwrap();
+    let done = site.run(&["restore", &backup, "DIR", "--catch-up", &export]).json();
+    assert_eq!(done["caught_up"]["suspended"], json!([ids[0]]));
+    assert!(done["caught_up"]["erased"].as_array().unwrap().contains(&json!(ids[1])));
+    let stage = Stage::on(site);
+    assert_eq!(events(&stage, &ids[1]).await[0]["new_status"], "retired");
+    stage.site.run(&["agent", "resume", "notes", "--dir", "DIR"]).json();
+    let mut profile: Value =
+        serde_json::from_slice(&fs::read(acme.path("own.profile")).unwrap()).unwrap();
+    profile["address"] = json!(stage.host.address);
+    acme.write("own.profile", profile);
+    assert_eq!(acme.call("FETCH", NOTE, json!({})).1["value"], 1);
+}
+
+#[tokio::test]
+async fn a_tenant_is_issued_only_so_many_agents() {
+    let stage = Stage::on(Site::new(""));
+    Team::of_new_tenant(&stage.site, "acme", &["--agents", "1"]);
+    let replace = async || {
+        stage
+            .call(
+                "registrar",
+                "REPLACE",
+                "/hosting/agents/acme-admin",
+                json!({"scope": ["acme:read"]}),
+            )
+            .await
+            .gist()
+    };
+    for _ in 1..100 {
+        assert_eq!(replace().await, "200");
+    }
+    assert_eq!(replace().await, "403 quota-exceeded");
+}

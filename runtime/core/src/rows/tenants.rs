@@ -88,12 +88,14 @@ impl SealedSecret {
 /// A deploy.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct VersionRow {
-    /// One more for each of the tenant's deploys.
+    /// Its place among the tenant's versions, by their first deploys.
     pub number: u64,
     /// When it was deployed.
     pub deployed_at: Timestamp,
     /// By whom, as that event's `authorized_by` says.
     pub deployed_by: String,
+    /// The version that was in service until then.
+    pub replaced: Option<Digest>,
 }
 
 /// All that is needed to serve a version without running it first.
@@ -110,6 +112,8 @@ pub struct VersionCode {
 pub struct TenantUsage {
     /// Its agents that are not retired.
     pub agents: i64,
+    /// All that it was ever issued.
+    pub issued_agents: i64,
     /// The state of all its agents, as `state_bytes_per_agent` counts it.
     pub state_bytes: i64,
     /// The open runs that they answer.

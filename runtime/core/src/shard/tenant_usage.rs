@@ -8,11 +8,15 @@ use crate::{
     rows::{TenantUsage, USAGE},
 };
 
+const ISSUED_PER_AGENT: i64 = 100;
+
 /// What a quota bounds in the store.
 #[derive(Clone, Copy)]
 pub enum Resource {
     /// Agents that are not retired.
     Agents,
+    /// Agents that were ever issued. A retired one stays in the store.
+    IssuedAgents,
     /// Bytes of state.
     StateBytes,
     /// Open runs.
@@ -36,6 +40,9 @@ impl Transaction<'_> {
         let quotas = tenant.row.quotas;
         let (count, most) = match resource {
             Resource::Agents => (&mut usage.agents, i64::from(quotas.agents)),
+            Resource::IssuedAgents => {
+                (&mut usage.issued_agents, i64::from(quotas.agents) * ISSUED_PER_AGENT)
+            }
             Resource::StateBytes => (&mut usage.state_bytes, i64::from(quotas.state_mib) << 20),
             Resource::OpenRuns => (&mut usage.open_runs, i64::from(quotas.open_runs)),
         };
@@ -51,6 +58,11 @@ impl Transaction<'_> {
                 403,
                 "quota-exceeded",
                 format!("the tenant {name} may have {most} agents; retire some, {ask}"),
+            ),
+            Resource::IssuedAgents => Failure::new(
+                403,
+                "quota-exceeded",
+                format!("the tenant {name} may be issued {most} agents in all, retired ones too; keep to those that it has, {ask}"),
             ),
             Resource::StateBytes => Failure::new(
                 409,

@@ -181,7 +181,13 @@ impl Hosting {
     ) -> Result<Reply, Failure> {
         let power = call.require_admin()?;
         let agent = self.own_agent(power, &input.name)?;
-        check_scope(&input.scope, agent.tenant.as_deref(), agent.is_admin)?;
+        // A tenant that is being removed must gain no agent.
+        let change = match &agent.tenant {
+            Some(tenant) => Some(self.begin_change(power, tenant.row.name.as_str()).await?),
+            None => None,
+        };
+        let tenant = change.as_ref().map(|change| &*change.tenant);
+        check_scope(&input.scope, tenant, agent.is_admin)?;
         let key = input.public_key.or(agent.profile.public_key);
         let successor = self.successor_of(&agent, input.scope, key)?;
         let AgentFiles { profile, genesis, document, .. } = successor.clone();

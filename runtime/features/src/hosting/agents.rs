@@ -211,6 +211,7 @@ impl Hosting {
         if same.is_none() {
             audit_id = Some(enrolments.add(files, None)?);
             enrolments.edit.tx.count_usage(files.tenant, Resource::Agents, 1)?;
+            enrolments.edit.tx.count_usage(files.tenant, Resource::IssuedAgents, 1)?;
             enrolments.edit.commit()?;
         }
         Ok((id, audit_id))

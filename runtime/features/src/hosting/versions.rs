@@ -27,7 +27,7 @@ const DIGITS_MIN: usize = 7;
 struct Rollback {
     /// The tenant, in the path.
     tenant: String,
-    /// A version's number, or at least 7 digits of its digest; by default the one before the present one.
+    /// A version's number, or at least 7 digits of its digest; by default the one that the present one replaced.
     #[schemars(length(max = 64))]
     to: Option<String>,
 }
@@ -53,7 +53,7 @@ impl Hosting {
         let row = &self.tenant(call.require_admin()?, &input.tenant)?.row;
         let rows = self.shard.rows();
         let mut versions = Vec::new();
-        for (version, VersionRow { number, deployed_at, deployed_by }) in
+        for (version, VersionRow { number, deployed_at, deployed_by, .. }) in
             newest_first(rows, row.id)?
         {
             versions.push(json!({
@@ -128,7 +128,7 @@ fn newest_first(rows: &Rows, tenant: AgentId) -> Result<Vec<(Digest, VersionRow)
         .scan(VERSIONS.under(tenant))
         .map(|found| found.map(|((_, version), row)| (version, row)));
     let mut versions = found.collect::<Result<Vec<_>, _>>()?;
-    versions.sort_by_key(|(_, row)| Reverse(row.number));
+    versions.sort_by_key(|(_, row)| Reverse((row.deployed_at, row.number)));
     Ok(versions)
 }
 
@@ -141,10 +141,10 @@ fn store(
     deployed_by: String,
 ) -> Result<(), Failure> {
     let stored = newest_first(tx.committed(), old.id)?;
-    let number = match stored.first() {
-        Some((newest, row)) if *newest == version => row.number,
-        newest => newest.map_or(1, |(_, row)| row.number + 1),
-    };
+    let known = stored.iter().find(|(other, _)| *other == version).map(|(_, row)| row);
+    let highest = stored.iter().map(|(_, row)| row.number).max().unwrap_or(0);
+    let number = known.map_or(highest + 1, |row| row.number);
+    let replaced = old.version.filter(|old| *old != version).or(known.and_then(|row| row.replaced));
     let mut kept = 1;
     for (other, _) in stored.into_iter().filter(|(other, _)| *other != version) {
         let key = (old.id, other);
@@ -166,22 +166,23 @@ fn store(
     }
     tx.put(
         &VERSIONS.key((old.id, version)),
-        &VersionRow { number, deployed_at: tx.now, deployed_by },
+        &VersionRow { number, deployed_at: tx.now, deployed_by, replaced },
     );
     tx.put(&VERSION_CODE.key((old.id, version)), code);
     Ok(())
 }
 
 fn choose(rows: &Rows, row: &TenantRow, wanted: Option<&str>) -> Result<Digest, Failure> {
-    let mut versions = newest_first(rows, row.id)?.into_iter();
-    let found = match wanted.map(str::trim) {
-        None => versions.skip_while(|(version, _)| Some(*version) != row.version).nth(1),
-        Some(wanted) => versions.find(|(version, own)| {
+    let versions = newest_first(rows, row.id)?;
+    let present = versions.iter().find(|(version, _)| Some(*version) == row.version);
+    let found = versions.iter().find(|(version, own)| match wanted.map(str::trim) {
+        None => present.is_some_and(|(_, present)| present.replaced == Some(*version)),
+        Some(wanted) => {
             wanted.trim_start_matches('v').parse() == Ok(own.number)
                 || (wanted.len() >= DIGITS_MIN && version.to_string().starts_with(wanted))
-        }),
-    };
-    found.map(|(version, _)| version).ok_or_else(|| {
+        }
+    });
+    found.map(|(version, _)| *version).ok_or_else(|| {
         let which = wanted.map_or("before the present one".to_owned(), quote);
         let explanation = format!(
             "{} has no version {which}; `agtp-host versions` lists those that are kept",

@@ -6,7 +6,7 @@ use agtp_core::{
     files::AgentFiles,
     request::AdminPower,
     rows::{AGENTS, AgentRow, DOCUMENTS, NAMES, QUOTAS, Standing, StateId, StoredRows},
-    shard::Transaction,
+    shard::{Resource, Transaction},
 };
 use agtp_model::{AuditId, Failure, Status};
 
@@ -44,6 +44,7 @@ impl Handler<Succession> for LifecycleStream {
         power.check_still_held(&tx.view)?;
         let mut old = tx.committed().require(&AGENTS.key(self.id))?;
         check_may_leave(tx, &old)?;
+        tx.count_usage(old.tenant, Resource::IssuedAgents, 1)?;
         let id = successor.profile.id;
         let mut new = AgentRow {
             profile: successor.profile.clone(),

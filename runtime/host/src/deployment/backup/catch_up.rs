@@ -1,10 +1,10 @@
 //! Finds what a backup lacks of a later log, and stores that for the first start to apply.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, iter, path::Path, sync::Arc};
 
 use agtp_core::{
     error::Error,
-    rows::{HOST_ROW, RowKey, Rows, rotation_stream},
+    rows::{AGENTS, HOST_ROW, RowKey, Rows, rotation_stream},
     shard::erase_state,
 };
 use agtp_features::lifecycle::{LOST_CHANGES, LOST_ENDINGS, LostChanges, RESTORES};
@@ -49,7 +49,8 @@ pub(super) fn note_later_events(
 ) -> Result<CaughtUp, Error> {
     let mut agents = BTreeMap::<AgentId, LostChanges>::new();
     let mut endings = BTreeMap::new();
-    let note = |event: Event| match (event.event_type, event.synthesis_id.clone()) {
+    let mut successors = BTreeMap::new();
+    let mut note = |event: Event| match (event.event_type, event.synthesis_id.clone()) {
         (EventType::ContractRevoked | EventType::ContractReleased, Some(id)) => {
             drop(endings.insert(id, event))
         }
@@ -78,8 +79,17 @@ pub(super) fn note_later_events(
             agent.bar = None;
         }
     };
+    let note = |event: Event| {
+        successors.extend(event.predecessor_agent_id.map(|old| (old, event.agent_id)));
+        note(event);
+    };
     let later = agtp_audit::later_events(export, first_key(store)?, backup, note)
         .map_err(|cause| Error::Refused(cause.to_string()))?;
+    for old in successors.keys() {
+        if Rows::of(store).get(&AGENTS.key(*old))?.is_some() {
+            stand_in_for_successor(&mut agents, &successors, *old);
+        }
+    }
 
     for (id, lost) in &agents {
         write(store, &LOST_CHANGES.key(*id), lost)?;
@@ -105,6 +115,30 @@ pub(super) fn note_later_events(
         contracts_ended: endings.len(),
         key_rotations: later.rotations,
     })
+}
+
+/// The successor of a replaced agent is lost, and the backup has their state under the old id. So that
+/// agent is retired or erased only if its last successor was. Otherwise it is suspended, since its scope
+/// or its key was meant to end.
+fn stand_in_for_successor(
+    agents: &mut BTreeMap<AgentId, LostChanges>,
+    successors: &BTreeMap<AgentId, AgentId>,
+    old: AgentId,
+) {
+    let line = iter::successors(Some(old), |id| successors.get(id).copied());
+    let last = line.take(successors.len() + 1).last().and_then(|last| agents.get(&last));
+    let is_retired = last.is_some_and(|last| last.status() == Some(Status::Retired));
+    let erasure = last.and_then(|last| last.erasure.clone());
+    let Some(LostChanges { status: Some(event), erasure: own_erasure, .. }) = agents.get_mut(&old)
+    else {
+        return;
+    };
+    *own_erasure = erasure;
+    event.successor_agent_id = None;
+    if !is_retired {
+        event.new_status = Status::Suspended;
+        event.reason = Some("its successor is newer than the backup; replace it again".to_owned());
+    }
 }
 
 fn write<V: Serialize>(store: &Store, key: &RowKey<V>, value: &V) -> Result<Commit, Error> {
