@@ -173,3 +173,59 @@ async fn a_backup_has_a_tenants_code_secrets_and_state() {
     let _host = site.start(site.command(&["serve", "DIR", "--listen", &address]));
     assert_eq!(visit(&acme, "acme-app"), json!({"version": "v1", "visits": 2, "token_length": 8}));
 }
+
+#[tokio::test]
+async fn a_schema_that_would_stall_or_crash_the_host_is_refused() {
+    let Some(stage) = empty_stage("") else { return };
+    let acme = team(&stage, "acme", &[]);
+    let to = |n: usize| json!({"$ref": format!("#/$defs/d{n}")});
+    let mut chain =
+        Value::from_iter((0..20_000).map(|n| (format!("d{n}"), json!({"allOf": [to(n + 1)]}))));
+    chain["d20000"] = json!({});
+    let schema = json!({"type": "object", "properties": {"a": to(0)}, "$defs": chain});
+    acme.write("endpoints/schemas/all.json", &schema);
+    let shared =
+        json!({"type": "object", "properties": {"a": {"$ref": "schemas/all.json#/$defs/d0"}}});
+    for fields in [
+        json!({"input_schema": schema}),
+        json!({"output_schema": schema}),
+        json!({"input_schema": shared}),
+        json!({"approval": {"when": schema}}),
+    ] {
+        acme.write("endpoints/a.json", endpoint("QUERY", "/a", "handlers.app.visit", fields));
+        assert_refused(acme.run(&["deploy"]), "too large or too deep for a tenant");
+    }
+    visit(&acme, "acme-app");
+}
+
+#[tokio::test]
+async fn a_rollback_goes_to_what_last_served_and_a_version_keeps_its_number() {
+    let Some(stage) = empty_stage("") else { return };
+    let acme = team(&stage, "acme", &[]);
+    let deploy = |version| acme.deploy(&app(version)).json()["number"].take();
+    let roll_back = || acme.run(&["rollback"]).json()["number"].take();
+    assert_eq!([deploy("bad"), roll_back(), deploy("worse"), roll_back()], [2, 1, 3, 1]);
+    assert_eq!([deploy("bad"), deploy("bad"), roll_back()], [2, 2, 1]);
+}
+
+#[tokio::test]
+async fn a_secret_that_an_endpoint_file_names_stays_and_the_operators_packages_are_not_there() {
+    let Some(stage) = empty_stage("") else { return };
+    let acme = team(&stage, "acme", &[]);
+    let errors =
+        ["timeout", "connection_error", "malformed_response", "authentication_failed", "error"]
+            .map(|name| format!("upstream_{name}"));
+    let handler = json!({"type": "external_service", "url": "https://localhost:1/a", "method": "GET", "headers": {"Key": "${KEY}"}});
+    acme.write(
+        "endpoints/a.json",
+        endpoint("QUERY", "/a", "", json!({"handler": handler, "errors": errors})),
+    );
+    assert_refused(acme.run(&["deploy"]), "secret set");
+    assert!(acme.set_secret("KEY", "a-secret"));
+    acme.deploy(&format!(
+        "{APP}\nimport sys\nassert not any('site-packages' in path for path in sys.path)\n"
+    ))
+    .json();
+    assert_refused(acme.run(&["secret", "remove", "KEY"]), "endpoints/a.json");
+    visit(&acme, "acme-app");
+}

@@ -102,9 +102,16 @@ impl Hosting {
             );
             return Err(Failure::new(404, "secret-not-found", explanation));
         }
-        let audit_id = self
-            .on_own_thread(move |this| this.commit_settings(&change, row, "a secret was removed"))
-            .await?;
-        Ok(Reply::result(json!({"tenant": tenant, "name": name, "audit_id": audit_id})))
+        self.on_own_thread(move |this| {
+            let activity = &change.tenant.activity;
+            let without = this.shard.with_loader(|loader| loader.stored(&row, activity));
+            if let (Ok(_), Ok(Err(fault))) = (&change.tenant.release, without) {
+                let explanation = format!("the code in service needs this secret ({fault}); first deploy code that does not, or set another value");
+                return Err(Failure::new(409, "secret-in-use", explanation));
+            }
+            let audit_id = this.commit_settings(&change, row, "a secret was removed")?;
+            Ok(Reply::result(json!({"tenant": tenant, "name": name, "audit_id": audit_id})))
+        })
+        .await
     }
 }
