@@ -88,3 +88,9 @@ fn a_diff_exits_with_one_only_for_what_breaks() {
     site.write("new.json", "{");
     assert_eq!(diff(&[]).code, Some(2));
 }
+
+#[test]
+fn the_verbs_are_listed_by_category() {
+    let listed = Site::new("").run(&["catalog", "list"]).json();
+    assert!(listed["transaction"].as_array().unwrap().contains(&json!("BUY")), "{listed}");
+}

@@ -17,7 +17,9 @@ pub fn fill_variables(
         let (wanted, after) =
             after.split_once('}').ok_or_else(|| Invalid::new("has a ${ with no }; close it"))?;
         let unset = || {
-            Invalid(format!("needs the variable {wanted:.80}; set it in the host's environment"))
+            Invalid(format!(
+                "needs the variable {wanted:.80}; set it in the host's environment, or as a tenant with `agtp-host secret set`"
+            ))
         };
         text = text + before + variable(wanted).ok_or_else(unset)?.trim();
         template = after;

@@ -44,7 +44,10 @@ impl Service {
 
     pub(crate) async fn call(self: Arc<Self>, input: Value, cx: &Context) -> Result<Value, Fault> {
         if let unset @ [_, ..] = &self.plan.credentials.unset[..] {
-            let cause = format!("set {} in the host's environment", unset.join(" and "));
+            let cause = format!(
+                "set {} in the host's environment, or as a tenant's secret",
+                unset.join(" and ")
+            );
             let what = "needs credentials that the host's operator has not set";
             return Err(Fault::Refused(self.fail(
                 Reason::UpstreamAuthenticationFailed,

@@ -112,7 +112,7 @@ pub(crate) enum Command {
     /// Turn an OpenAPI document into endpoint files, or a deployment into one
     #[command(subcommand)]
     Openapi(openapi::Openapi),
-    /// Compare method catalogs
+    /// List the verbs, or compare method catalogs
     #[command(subcommand)]
     Catalog(catalog::Catalog),
     /// Put load on a URI, and report throughput and latency

@@ -133,7 +133,7 @@ impl List {
         }
         output.result(&json!(runs), || {
             if runs.is_empty() {
-                return vec!["there is no such run".to_owned()];
+                return vec!["no runs".to_owned()];
             }
             let row = |run: &Value| {
                 [

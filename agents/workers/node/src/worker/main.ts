@@ -62,7 +62,8 @@ async function importAll(modules: string[]): Promise<Json[]> {
       await import(pathToFileURL(file).href);
     } catch (error) {
       console.error(formatError(error));
-      const remedy = (error as Json)?.code === "ERR_MODULE_NOT_FOUND" ? "; run `npm install` in the deployment" : "";
+      const isMissing = (error as Json)?.code === "ERR_MODULE_NOT_FOUND";
+      const remedy = isMissing ? "; list the package in package.json, and run `npm install` or deploy again" : "";
       return [{ file, ...placeOf(error), endpoint: "", detail: `${file} threw ${describe(error)}${remedy}` }];
     }
   }

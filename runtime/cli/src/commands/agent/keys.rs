@@ -110,6 +110,9 @@ impl Replace {
                 "it replaces {}, which is retired",
                 text(&successor["predecessor_agent_id"])
             ));
+            if successor.get("profile").is_none() && change.files().is_ok_and(|files| files.is_none()) {
+                lines.push(format!("put the new id in any profile of {0}, or write one with `agtp-host agent rotate-key {0}`", change.name));
+            }
             lines
         });
         Ok(())

@@ -86,5 +86,9 @@ fn read_value(output: Output) -> Result<String, Stop> {
         Stop::Usage("the value is not UTF-8 text of up to 16 KiB; encode it in base64".to_owned())
     })?;
     let value = value.strip_prefix('\u{feff}').unwrap_or(&value);
-    Ok(value.strip_suffix("\r\n").or(value.strip_suffix('\n')).unwrap_or(value).to_owned())
+    let value = value.strip_suffix("\r\n").or(value.strip_suffix('\n')).unwrap_or(value);
+    if value.len() < 6 {
+        output.note("A value of under six bytes is not masked if a handler prints it.");
+    }
+    Ok(value.to_owned())
 }
