@@ -37,6 +37,8 @@ const NICE_WHILE_BUSY: i32 = 19;
 /// Half a core in one look, in the kernel's ticks of 10 ms.
 const BUSY_TICKS: u64 = 10;
 const BUSY_LOOKS: u32 = 5;
+/// A process that has been put last gets little time, and so looks idle. The next may start at once.
+const STAYS_BUSY_FOR: Duration = Duration::from_secs(5);
 
 static MONITOR: Mutex<Monitor> =
     Mutex::new(Monitor { children: BTreeMap::new(), is_running: false });
@@ -75,6 +77,8 @@ struct Seen {
     usage: ProcessUsage,
     ticks: HashMap<Pid, u64>,
     busy_looks: u32,
+    /// When the tenant last kept a core busy, or took too much memory.
+    busy_at: Option<Instant>,
 }
 
 /// A line of `/proc/PID/stat`.
@@ -139,7 +143,7 @@ impl ProcessBudget {
             prlimit(Some(pid), resource, Rlimit { current: Some(most), maximum: Some(most) })?;
         }
         // Neither is needed for the bounds. The first fails if the host itself is nicer.
-        let _ = setpriority_process(Some(pid), NICE);
+        let _ = setpriority_process(Some(pid), self.seen.lock().nice());
         let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "500");
 
         let mut monitor = MONITOR.lock();
@@ -160,6 +164,7 @@ impl ProcessBudget {
             && let Some(largest) = families.pop()
         {
             largest.kill();
+            self.seen.lock().busy_at = Some(Instant::now());
             self.report(&format!(
                 "a worker with {} MiB was ended, since the tenant's workers may have {} MiB in all; use less, or ask for a larger memory_mib",
                 largest.memory_bytes() >> 20,
@@ -185,6 +190,11 @@ impl ProcessBudget {
 }
 
 impl Seen {
+    fn nice(&self) -> i32 {
+        let is_busy = self.busy_at.is_some_and(|at| at.elapsed() < STAYS_BUSY_FOR);
+        if is_busy { NICE_WHILE_BUSY } else { NICE }
+    }
+
     fn share_the_cores(&mut self, processes: Vec<&Process>) {
         let before = std::mem::take(&mut self.ticks);
         let used = |process: &Process| {
@@ -192,11 +202,15 @@ impl Seen {
         };
         let is_busy = processes.iter().map(|process| used(process)).sum::<u64>() >= BUSY_TICKS;
         self.busy_looks = if is_busy { self.busy_looks.saturating_add(1) } else { 0 };
+        if self.busy_looks >= BUSY_LOOKS {
+            self.busy_at = Some(Instant::now());
+        }
+        let nice = self.nice();
         for process in processes {
             self.ticks.insert(process.pid, process.ticks);
-            if self.busy_looks >= BUSY_LOOKS && used(process) > 0 {
+            if nice == NICE_WHILE_BUSY && used(process) > 0 {
                 process.set_nice(NICE_WHILE_BUSY);
-            } else if !is_busy && process.nice == NICE_WHILE_BUSY {
+            } else if nice == NICE && process.nice == NICE_WHILE_BUSY {
                 process.set_nice(NICE);
             }
         }
