@@ -148,8 +148,9 @@ async fn a_run_waits_for_approval_through_a_kill_and_is_undone_without_it() {
             );
             stage.call("operator", "CONFIRM", "/", decision).await.ok();
         }
-        until(async || inspect(&stage, "writer", id).await["status"] != "waiting_for_approval")
-            .await;
+        // Until the run has ended, a repeat may be told that it goes on.
+        let end = if cause.is_null() { "completed" } else { "failed" };
+        until(async || inspect(&stage, "writer", id).await["status"] == end).await;
         assert_eq!(stage.send("writer", &refund).await.body()["cause"]["cause"]["reason"], cause);
         assert_eq!(
             [has_note(&stage, "held").await, has_note(&stage, "approved").await],
