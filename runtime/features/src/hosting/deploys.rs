@@ -1,7 +1,7 @@
 //! `DEPLOY /hosting/tenants/{tenant}/versions`. New code is installed, imported and checked in the
 //! tenant's sandbox while the old serves. Only code with no fault is stored.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use agtp_core::{
     error::Error,
@@ -22,6 +22,8 @@ use serde_json::Value;
 use super::{Hosting, change::Change, spec};
 
 const FINDINGS_SHOWN_MAX: usize = 50;
+/// A check writes files and starts interpreters, so deploys in a loop would slow other tenants.
+const PAUSE_BETWEEN_CHECKS: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize, JsonSchema)]
 struct Input {
@@ -54,6 +56,22 @@ impl Hosting {
         call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
         let change = self.begin_change(call.require_admin()?, &input.tenant).await?;
+        let clock = self.node.clock();
+        let activity = Arc::clone(&change.tenant.activity);
+        let last_check = *activity.last_check.lock();
+        if let Some(ended) = last_check {
+            clock.sleep_until(ended + PAUSE_BETWEEN_CHECKS).await;
+        }
+        let outcome = self.check_and_switch(change, input.archive).await;
+        *activity.last_check.lock() = Some(clock.instant());
+        outcome
+    }
+
+    async fn check_and_switch(
+        self: &Arc<Self>,
+        change: Arc<Change>,
+        archive: String,
+    ) -> Result<Reply, Failure> {
         let _slot = self.deploys.try_acquire().map_err(|_| {
             Failure::new(
                 503,
@@ -63,7 +81,7 @@ impl Hosting {
             .retry_after(10)
         })?;
         let was_in_use = change.tenant.activity.processes.usage().workers > 0;
-        let candidate = self.on_own_thread(move |this| this.unpack(change, &input.archive)).await?;
+        let candidate = self.on_own_thread(move |this| this.unpack(change, &archive)).await?;
         for interpreter in &candidate.interpreters {
             interpreter
                 .install_packages()

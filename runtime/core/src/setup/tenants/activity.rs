@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Instant,
 };
 
 use agtp_agent::hosting::{Clock, LogLevel};
@@ -31,6 +32,8 @@ pub struct Activity {
     pub processes: Arc<ProcessBudget>,
     /// Held by whatever changes the tenant, so that one change is made at a time.
     pub changing: Arc<tokio::sync::Mutex<()>>,
+    /// When the check of its last deploy ended.
+    pub last_check: Mutex<Option<Instant>>,
     /// The requests that its agents have answered since the host started.
     pub answered: AtomicU64,
     /// Those of them that ended with a 408 or a status from 500 up.
@@ -91,6 +94,7 @@ impl Activity {
         Arc::new(Self {
             processes: ProcessBudget::new(folder.scratch(), report),
             changing: Arc::default(),
+            last_check: Mutex::default(),
             answered: 0.into(),
             failed: 0.into(),
             throttled: 0.into(),
