@@ -186,6 +186,11 @@ impl Genesis {
         self.document.get("log_inclusion_proof").filter(|proof| !proof.is_null())
     }
 
+    /// The key that its agent was born with.
+    pub fn agent_key(&self) -> Option<PublicKey> {
+        self.fields.agent_public_key
+    }
+
     /// The key that signed it.
     pub fn issuer(&self) -> PublicKey {
         self.fields.issuer_public_key

@@ -70,6 +70,18 @@ pub enum EventType {
     /// The host, whose own agent this is, was restored from a backup.
     #[serde(rename = "host-restored")]
     Restored,
+    /// That host has started.
+    #[serde(rename = "host-started")]
+    Started,
+    /// That host has read its files again.
+    #[serde(rename = "host-reloaded")]
+    Reloaded,
+    /// That host has put a version of a tenant's code into service.
+    #[serde(rename = "host-deployed")]
+    HostDeployed,
+    /// An administrator of that host, or of a tenant, was made, withdrawn or given a new key.
+    #[serde(rename = "host-administrators-changed")]
+    AdministratorsChanged,
     /// It was given a new key.
     #[serde(rename = "agent-key-rotated")]
     KeyRotated,
@@ -103,6 +115,10 @@ impl EventType {
             self,
             Self::Erased
                 | Self::Restored
+                | Self::Started
+                | Self::Reloaded
+                | Self::HostDeployed
+                | Self::AdministratorsChanged
                 | Self::KeyRotated
                 | Self::Configured
                 | Self::RegistrarRotated

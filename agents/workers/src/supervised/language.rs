@@ -100,7 +100,8 @@ impl Language {
         }
     }
 
-    pub(super) fn has_file(self, path: &Path) -> bool {
+    /// Whether a file of `handlers/` is in this language.
+    pub fn has_file(self, path: &Path) -> bool {
         let endings: &[&str] = match self {
             Self::Python => &["py"],
             Self::Node => &["ts", "mts", "js", "mjs"],

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     files::{AllowedCaller, Config, Holder},
     rows::{AgentRow, Standing, StateId},
-    setup::{Setup, check_anchor, tenants::Tenant},
+    setup::{Setup, SetupDigests, check_anchor, tenants::Tenant},
 };
 
 /// An agent as it stood when it was looked up.
@@ -34,6 +34,8 @@ pub struct Agent {
     pub kind_name: Option<String>,
     /// What it serves. `None` also if this program lacks the kind that it names.
     pub kind: Option<Arc<Kind>>,
+    /// The code and configuration that `kind` comes from.
+    pub setup: SetupDigests,
     /// The id of its tenant. A tenant's own agent has its own id here.
     pub tenant_id: Option<AgentId>,
     /// That tenant, unless it has been removed.
@@ -74,6 +76,10 @@ impl Agent {
             holder,
             kind_name,
             kind,
+            setup: SetupDigests {
+                host: setup.digest,
+                version: tenant.as_ref().and_then(|own| own.row.version),
+            },
             tenant_id: row.tenant,
             tenant,
             is_admin: row.is_admin,
@@ -94,6 +100,7 @@ impl Agent {
         let trust = profile.trust.resolve(check_anchor(&profile).is_ok());
         Self {
             state_id: StateId(profile.id),
+            setup: SetupDigests::default(),
             tenant_id: None,
             tenant: None,
             is_admin: false,

@@ -3,6 +3,7 @@
 mod agents;
 mod binder;
 mod builtins;
+mod digest;
 mod exposure;
 mod jwks;
 mod modules;
@@ -20,8 +21,8 @@ mod tool_servers;
 use std::{collections::BTreeSet, sync::Arc};
 
 use agtp_agent::Library;
-use agtp_model::{AgentName, Catalog, PublicKey};
-use agtp_wire::{HeaderValue, certificate::Authorities};
+use agtp_model::{AgentName, Catalog, Digest, PublicKey};
+use agtp_wire::{HeaderValue, certificate::Authorities, signed::SetupParts};
 use parking_lot::RwLock;
 
 pub use agtp_workers::NODE_PACKAGE;
@@ -32,6 +33,7 @@ pub use self::{
         Builtin, Builtins, HOST_OR_AGENT, InputRule, MethodSpec, SMALL_BODY_BYTES, SessionRule,
         StepRule, floor_methods,
     },
+    digest::SetupDigests,
     peers::PeerHost,
     programs::Programs,
     recipe_targets::{KindOf, NestedRecipes, RecipeTargets},
@@ -89,6 +91,10 @@ pub struct Setup {
     pub(crate) registrars: Arc<RwLock<Vec<PublicKey>>>,
     /// The tenants, which come from the store.
     pub tenants: Arc<Tenants>,
+    /// The hashes of the program and of the files. Empty unless it is loaded to serve.
+    pub parts: SetupParts,
+    /// The hash of those, which records name.
+    pub digest: Digest,
 }
 
 impl Setup {
@@ -100,6 +106,11 @@ impl Setup {
         purpose: Purpose,
         findings: &mut Findings,
     ) -> Self {
+        let hash_files = || match purpose {
+            Purpose::Serving => deployment.setup_parts(),
+            Purpose::Looking => SetupParts::default(),
+        };
+        let parts = hash_files();
         let (source, config) = Config::read(&deployment.config_file(), findings);
         let own_catalog = config
             .catalog
@@ -164,7 +175,14 @@ impl Setup {
         let former = findings.keep(deployment.former_registrars()).unwrap_or_default();
         let registrars =
             deployment.registrar_key().map(|key| [former, vec![key.public_key()]].concat());
+        // Otherwise its records could name other code than that which has been loaded.
+        if parts != hash_files() {
+            let fault = "its files changed while they were being read; try again";
+            findings.faults.push(Error::file(deployment.root(), fault));
+        }
         Self {
+            digest: parts.digest(),
+            parts,
             config,
             catalog,
             builtins,

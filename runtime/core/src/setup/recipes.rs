@@ -258,7 +258,7 @@ impl Deployment {
     }
 }
 
-fn recipes_file(root: &std::path::Path, config: &Config) -> PathBuf {
+pub(super) fn recipes_file(root: &std::path::Path, config: &Config) -> PathBuf {
     root.join(config.synthesis.recipes_file.as_deref().unwrap_or(RECIPES_FILE.as_ref()))
 }
 

@@ -3,9 +3,11 @@
 mod agent_state;
 mod clock_watch;
 mod directory_edit;
+mod events;
 mod history;
 mod keyring;
 mod reactions;
+mod record_notes;
 mod tenant_usage;
 mod timers;
 mod transaction;
@@ -27,6 +29,7 @@ pub use self::{
     history::{Log, entry_line, entry_payload, show_entry},
     keyring::Keyring,
     reactions::{FeatureMessage, Reactions},
+    record_notes::{Confirmation, RecordNotes},
     tenant_usage::Resource,
     timers::TIMERS,
     transaction::Transaction,

@@ -15,14 +15,16 @@ use bytes::Bytes;
 use parking_lot::MutexGuard;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Shard, keyring::Keyring, reactions::FeatureMessage, timers::TIMERS};
+use super::{
+    Shard, keyring::Keyring, reactions::FeatureMessage, record_notes::RecordNotes, timers::TIMERS,
+};
 use crate::{
     directory::View,
     error::StoreError,
     files::{EventFormat, Limits},
     rows::{
-        Expiring, KeyPart, RowKey, RowRange, Rows, decode, encode, event_stream, next_link,
-        record_stream,
+        AgentRow, Expiring, KeyPart, RowKey, RowRange, Rows, decode, encode, event_stream,
+        next_link, record_stream,
     },
 };
 
@@ -44,6 +46,9 @@ struct Staged {
     batch: Batch,
     /// The next link of each lifecycle stream that has been added to.
     event_links: HashMap<AgentId, (AuditId, u64)>,
+    /// The agents that it issues: the tenant of each, and whether it is an administrator.
+    newcomers: HashMap<AgentId, (Option<AgentId>, bool)>,
+    record_notes: RecordNotes,
     first_timer: Option<Timestamp>,
     after_commit: Vec<Box<dyn FnOnce()>>,
 }
@@ -202,14 +207,21 @@ impl<'a> Transaction<'a> {
         Ok(left)
     }
 
-    /// Signs the first event of a new agent's lifecycle stream.
-    pub fn append_first_event(&mut self, event: Event) -> Result<AuditId, StoreError> {
-        self.staged.event_links.insert(event.agent_id, (AuditId::default(), 1));
-        self.append_event(event)
+    /// What the record that commits with it is to say of its work.
+    pub fn record_notes(&mut self) -> &mut RecordNotes {
+        &mut self.staged.record_notes
     }
 
-    /// Links an event to its agent's lifecycle stream, and signs it. Nothing else writes to those.
-    pub fn append_event(&mut self, mut event: Event) -> Result<AuditId, StoreError> {
+    pub(super) fn begin_stream(&mut self, agent: &AgentRow) {
+        self.staged.event_links.insert(agent.profile.id, (AuditId::default(), 1));
+        self.staged.newcomers.insert(agent.profile.id, (agent.tenant, agent.is_admin));
+    }
+
+    pub(super) fn newcomer(&self, agent: AgentId) -> Option<(Option<AgentId>, bool)> {
+        self.staged.newcomers.get(&agent).copied()
+    }
+
+    pub(super) fn sign_event(&mut self, mut event: Event) -> Result<AuditId, StoreError> {
         self.lock();
         let stream = event_stream(event.agent_id);
         (event.previous_audit_id, event.sequence) =
@@ -235,6 +247,7 @@ impl<'a> Transaction<'a> {
     ) -> Result<(AuditId, String), StoreError> {
         let stream = record_stream(record.agent_id);
         let (previous, sequence) = next_link(&self.shard.store, stream)?;
+        std::mem::take(&mut self.staged.record_notes).write_to(record);
         record.previous_audit_id = previous;
         record.sequence = Some(sequence);
         record.issued_at = self.now;

@@ -133,7 +133,7 @@ impl Discovery {
     }
 
     /// Changes when the configuration or the program would change the manifest.
-    pub fn setup_digest(&self, setup: &Setup) -> Digest {
+    pub fn manifest_digest(&self, setup: &Setup) -> Digest {
         let kinds = setup.programs.all().map(|(name, kind)| {
             json!([name, kind.public().map(|binding| &binding.contract).collect::<Vec<_>>()])
         });

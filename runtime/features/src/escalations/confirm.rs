@@ -8,9 +8,10 @@ use agtp_core::{
     ids::new_id,
     request::{Answer, Method, MethodCall, Reply},
     setup::{HOST_OR_AGENT, MethodSpec},
-    shard::Transaction,
+    shard::{Confirmation, Transaction},
 };
 use agtp_model::{AgentId, AuditId, Digest, Failure, Impact, Timestamp, canonical};
+use agtp_wire::signed;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -61,6 +62,9 @@ struct Attestation<'a> {
     status: ConfirmStatus,
     reason: Option<&'a str>,
     confirmed_by: AgentId,
+    /// The hash of an escalation's context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context_hash: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     principal_id: Option<&'a str>,
     /// The hash of the caller's own statement.
@@ -132,6 +136,19 @@ fn attest(
     } else {
         find_target(tx, confirmer, mailboxes, &input.target_id)?
     };
+    let escalation = if let Target::Escalation(row) = &target { Some(row) } else { None };
+    let context_hash = escalation.map(|row| row.context_hash());
+    tx.record_notes().set_confirmation(Confirmation {
+        target_id: input.target_id.clone(),
+        decision: match input.status {
+            ConfirmStatus::Accepted => signed::Decision::Accepted,
+            ConfirmStatus::Rejected => signed::Decision::Rejected,
+            ConfirmStatus::Deferred => signed::Decision::Deferred,
+        },
+        context_hash,
+        run_id: escalation.and_then(|row| row.run.clone()),
+        task_id: escalation.and_then(|row| row.task_id.clone()),
+    });
     let mut receipt = json!(Attestation {
         document_type: "agtp-attestation",
         attestation_id: new_id(),
@@ -144,6 +161,7 @@ fn attest(
         status: input.status,
         reason: input.reason.as_deref(),
         confirmed_by: agent,
+        context_hash,
         principal_id: principal,
         attestation_hash: input
             .attestation

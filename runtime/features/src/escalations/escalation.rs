@@ -129,6 +129,7 @@ pub fn raise(
         && let Some(earlier) =
             find(tx, &earlier)?.filter(|earlier| earlier.verdict() != Some(Verdict::Expired))
     {
+        tx.record_notes().add_escalation(earlier.id.clone(), earlier.context_hash());
         return Ok(earlier);
     }
     let caller = match &origin {
@@ -199,6 +200,7 @@ pub fn raise(
         deadline,
         decision: None,
     };
+    tx.record_notes().add_escalation(row.id.clone(), row.context_hash());
     fingerprint.inspect(|fingerprint| tx.put(&BY_FINGERPRINT.key(*fingerprint), &row.id));
     tx.put(&ESCALATIONS.key(&row.id), &row);
     tx.put(&pending_key(&row), &());
@@ -336,6 +338,14 @@ impl EscalationRow {
         mailbox_of(self.recipient, self.recipient_principal.as_deref())
     }
 
+    /// Of compact JSON with sorted keys. RFC 8785 would round large integers, and so give two amounts
+    /// one hash.
+    pub(super) fn context_hash(&self) -> Digest {
+        let mut context = self.context.clone();
+        context.sort_all_objects();
+        Digest::of(context.to_string())
+    }
+
     pub(crate) fn verdict(&self) -> Option<Verdict> {
         self.decision.as_ref().map(|decision| decision.verdict)
     }
@@ -371,6 +381,7 @@ impl EscalationRow {
             "reason": self.reason,
             "priority": self.priority,
             "context": self.context,
+            "context_hash": self.context_hash(),
             "created_at": self.created_at,
             "deadline": self.deadline,
         });

@@ -15,6 +15,7 @@ use agtp_core::{
     },
 };
 use agtp_model::{Digest, Failure, Impact, Status, base64url};
+use agtp_wire::signed::SetupParts;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -37,6 +38,7 @@ struct Input {
 struct Candidate {
     change: Arc<Change>,
     version: Digest,
+    parts: SetupParts,
     code: VersionCode,
     interpreters: Vec<Interpreter>,
     findings: Findings,
@@ -99,7 +101,8 @@ impl Hosting {
             .ok_or_else(|| invalid("archive is not unpadded base64url; encode it so"))?;
         let code =
             Code::unpack(&archive).map_err(|cause| Failure::new(422, "invalid-archive", cause))?;
-        let version = code.digest();
+        let parts = code.parts();
+        let version = parts.digest();
         let tenant = &change.tenant;
         let folder = self.folder_of(&tenant.row)?;
         let prepare = |loader: &Loader<'_>| {
@@ -111,11 +114,11 @@ impl Hosting {
         let interpreters =
             prepared.map_err(|fault| refusal(vec![fault.below(&folder.version(version))]))?;
         let code = VersionCode { archive: archive.into(), declarations: Vec::new() };
-        Ok(Candidate { change, version, code, interpreters, findings: Findings::default() })
+        Ok(Candidate { change, version, parts, code, interpreters, findings: Findings::default() })
     }
 
     fn check(&self, mut candidate: Candidate) -> Result<(Candidate, Release), Failure> {
-        let Candidate { change, version, code, interpreters, findings } = &mut candidate;
+        let Candidate { change, version, code, interpreters, findings, .. } = &mut candidate;
         let tenant = &change.tenant;
         code.declarations = Loader::declarations(interpreters, findings);
         // A module that has failed may have had the kinds that all else needs.
@@ -195,7 +198,7 @@ impl Hosting {
         was_in_use: bool,
     ) -> Result<Reply, Failure> {
         self.refuse_faults(&mut candidate)?;
-        let Candidate { change, version, code, findings, .. } = candidate;
+        let Candidate { change, version, parts, code, findings, .. } = candidate;
         let tenant = &change.tenant;
         let root = self.folder_of(&tenant.row)?.version(version);
         let release = if was_in_use {
@@ -221,7 +224,7 @@ impl Hosting {
         };
         let warnings =
             findings.warnings.into_iter().take(FINDINGS_SHOWN_MAX).map(|each| each.below(&root));
-        self.commit_version(&change, Arc::new(release), Some(&code), warnings.collect())
+        self.commit_version(&change, Arc::new(release), Some((&code, parts)), warnings.collect())
     }
 
     /// What a host would serve without, such as an endpoint whose verb is not in the catalog, is a fault here.

@@ -11,6 +11,7 @@ use agtp_core::{
     shard::Transaction,
 };
 use agtp_model::{AgentId, Digest, EventType, Failure, Impact, quote};
+use agtp_wire::signed::SetupParts;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -93,7 +94,7 @@ impl Hosting {
         &self,
         change: &Change,
         release: Arc<Release>,
-        new: Option<&VersionCode>,
+        new: Option<(&VersionCode, SetupParts)>,
         warnings: Vec<Error>,
     ) -> Result<Reply, Failure> {
         let old = &change.tenant.row;
@@ -104,7 +105,14 @@ impl Hosting {
             self.commit_change(change, (row, Ok(release)), EventType::Deployed, |tx, event| {
                 event.version = Some(version);
                 event.reason = new.is_none().then(|| "rollback".to_owned());
-                new.map_or(Ok(()), |code| {
+                event.tenant_id = Some(old.id);
+                let (code, parts) = new.unzip();
+                let mut on_hosts_stream = tx.host_event(EventType::HostDeployed, event);
+                on_hosts_stream.reason.clone_from(&event.reason);
+                on_hosts_stream.setup_digest = Some(version);
+                on_hosts_stream.setup_parts = parts;
+                tx.append_event(on_hosts_stream)?;
+                code.map_or(Ok(()), |code| {
                     store(tx, old, version, code, event.authorized_by.clone())
                 })
             })?;

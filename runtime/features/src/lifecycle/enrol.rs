@@ -7,7 +7,7 @@ use agtp_core::{
     rows::{AgentRow, DOCUMENTS, Documents, NAMES, Standing, StoredRows},
     shard::DirectoryEdit,
 };
-use agtp_model::{AgentId, AgentName, AuditId, Profile};
+use agtp_model::{AgentId, AgentName, AuditId, EventType, Profile};
 use serde_json::json;
 
 use super::{
@@ -16,6 +16,8 @@ use super::{
     restore::{LostChanges, take_lost_changes},
     step::{StatusChange, Step},
 };
+
+const FROM_FILES: &str = "its files have changed";
 
 /// Agents that are added together or not at all. No other agent changes meanwhile.
 pub struct Enrolments<'a> {
@@ -56,6 +58,18 @@ impl Enrolments<'_> {
         let mut row = files.update(&stored);
         if row.profile.public_key != stored.profile.public_key {
             tracing::warn!(agent = %row.profile.name, "its files give it a new key");
+            let mut event = self.authorized_by.note(tx, row.profile.id, EventType::KeyRotated)?;
+            event.public_key = row.profile.public_key;
+            event.reason = Some(FROM_FILES.to_owned());
+            tx.append_event(event)?;
+        }
+        if row.kind != stored.kind
+            || row.settings != stored.settings
+            || row.callers != stored.callers
+        {
+            let mut event = self.authorized_by.note(tx, row.profile.id, EventType::Configured)?;
+            event.reason = Some(FROM_FILES.to_owned());
+            tx.append_event(event)?;
         }
         let key = DOCUMENTS.key(files.profile.id);
         let documents = documents(files);
@@ -95,7 +109,7 @@ impl Enrolments<'_> {
         }
         tx.put(&DOCUMENTS.key(*id), &documents(files));
         let mut row = files.to_row(Standing::new(tx.now), sponsor);
-        let first = tx.append_first_event(self.authorized_by.event(tx, *id))?;
+        let first = tx.append_first_event(self.authorized_by.event(tx, *id), &row)?;
 
         // An agent that was out of service does not come back by moving here, or by a restore.
         let stated = StatusChange {

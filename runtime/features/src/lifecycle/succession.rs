@@ -57,7 +57,7 @@ impl Handler<Succession> for LifecycleStream {
         let mut first = authorized_by.event(tx, id);
         first.predecessor_agent_id = Some(self.id);
         first.reason.clone_from(&reason);
-        let audit_id = tx.append_first_event(first)?;
+        let audit_id = tx.append_first_event(first, &new)?;
 
         let reason = reason.or_else(|| Some("replaced".to_owned()));
         let change = |wanted, successor| StatusChange {

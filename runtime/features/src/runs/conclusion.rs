@@ -128,6 +128,7 @@ impl SealPart for Accepted {
         let Some(mut run) = tx.get(&RUNNING.key(&self.id))? else { return Ok(()) };
         // Its last response will be another, which follows from this one.
         run.has_waited = true;
+        run.record.request_signature = None;
         run.record.parent_response_id =
             Some(std::mem::replace(&mut run.record.response_id, new_id()));
         let Some(mut summary) = status::load_open(tx, &self.id)? else { return Ok(()) };

@@ -45,6 +45,7 @@ impl Pipeline {
         let authority = authority.map(|own| lent.iter().fold(own, |own, scope| own.within(scope)));
         authority.iter().for_each(|authority| pending.receipt.note_scope(authority.scope()));
         let tokens = chain.as_ref().map(|chain| chain.tokens.clone());
+        tokens.iter().for_each(|tokens| pending.receipt.note_delegation(tokens));
         if !works_out_of_service {
             let caller = caller.agent.as_deref().map(Agent::id);
             let via = incoming.source.via().to_vec();

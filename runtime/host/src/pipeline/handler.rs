@@ -91,6 +91,7 @@ impl Pipeline {
             _ => self.agents.admit(target.id(), waiting_max).await?,
         });
         receipt.note_answerer(target.id());
+        receipt.note_setup(target.setup);
 
         // The input (400, 422), its key, session and task (401, 409, 410), and its price (456, 462).
         let input = InputReader { node: &self.node, granted: &mut granted, receipt }

@@ -13,7 +13,7 @@ use agtp_features::governance;
 use agtp_model::{AgentId, Failure, Proof, Reason, ScopeSet, Status};
 use agtp_wire::{
     Request, header,
-    signed::{Jws, verify_request},
+    signed::{Jws, KeptSignature, verify_request},
 };
 
 use super::{
@@ -261,10 +261,13 @@ impl Pipeline {
                     .map_err(|cause| {
                     unproven(format!("the Request-Signature is refused: {cause}"))
                 })?;
-                // A retired agent's requests never run, so their nonces need not be remembered.
+                // A retired agent's requests never run, so their nonces need not be remembered. Its
+                // signatures are not kept either, since one may be a replay.
                 if agent.standing.status != Status::Retired {
                     self.node.disk().check_early()?;
                     self.nonces.spend(&self.shard, agent.id(), signed, now.unix_seconds())?;
+                    let query = incoming.request.target().split_once('?').map(|(_, query)| query);
+                    receipt.note_signature(KeptSignature::new(signature, key, query));
                 }
                 Ok(Proof::Signature)
             }

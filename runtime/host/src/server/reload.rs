@@ -9,6 +9,7 @@ use agtp_core::{
     request::Authorizer,
     rows::StoredRows,
 };
+use agtp_model::EventType;
 
 use super::served_shard::ServedShard;
 use crate::deployment::{Candidate, Running};
@@ -44,7 +45,10 @@ impl ServedShard {
         }
         findings.settle()?;
         let this = self.clone();
-        let install = move || this.install(&candidate).map(|()| this.features.offer_waiting_work());
+        let install = move || {
+            this.install(&candidate, EventType::Reloaded)
+                .map(|()| this.features.offer_waiting_work())
+        };
         tokio::task::spawn_blocking(install).await.map_err(stopped)??;
         old.programs.workers.retire();
         self.features.hosting.reload_tenants().await;
@@ -77,14 +81,23 @@ impl ServedShard {
 
     /// Enrols the candidate's agents and switches to its setup in one commit, so that no request
     /// sees the new agents with the old setup, or the reverse.
-    pub(super) fn install(&self, Candidate { setup, agents }: &Candidate) -> Result<(), Error> {
-        let digest = self.features.discovery.setup_digest(setup);
+    pub(super) fn install(
+        &self,
+        Candidate { setup, agents }: &Candidate,
+        occasion: EventType,
+    ) -> Result<(), Error> {
+        let digest = self.features.discovery.manifest_digest(setup);
         let mut enrolments = self.features.lifecycle.enrol(Authorizer::Host);
         for files in agents {
             enrolments
                 .import(files)
                 .map_err(|refused| refused.blame(self.node.deployment(), files))?;
         }
+        let tx = &mut enrolments.edit.tx;
+        let mut event = Authorizer::Host.note(tx, self.shard.host_id(), occasion)?;
+        event.setup_digest = Some(setup.digest);
+        event.setup_parts = Some(setup.parts.clone());
+        tx.append_event(event)?;
         enrolments.edit.changes.setup = Some((Arc::clone(setup), digest));
         enrolments.edit.commit()?;
         self.features
@@ -119,7 +132,7 @@ impl ServedShard {
         let setup = edit.tx.view.setup();
         let warnings = setup.programs.mount_tools();
         edit.changes.setup =
-            Some((Arc::clone(&setup), self.features.discovery.setup_digest(&setup)));
+            Some((Arc::clone(&setup), self.features.discovery.manifest_digest(&setup)));
         edit.commit()?;
         // A failure is logged, and the next list tries again.
         let _ = self.features.reminders.review_held();

@@ -12,7 +12,7 @@ use agtp_core::{
     shard::{Keyring, Shard},
 };
 use agtp_features::Features;
-use agtp_model::{Failure, GenesisTerms, PublicKey, ScopeSet, SecretKey, Timestamp};
+use agtp_model::{EventType, Failure, GenesisTerms, PublicKey, ScopeSet, SecretKey, Timestamp};
 use agtp_storage::{Options, Store};
 use tokio::sync::Notify;
 
@@ -85,7 +85,7 @@ impl ServedShard {
             .await
             .map_err(|failure| Error::Refused(failure.explanation))?;
         candidate.setup.open_socket(node.deployment(), node.server_id(), None)?;
-        this.install(candidate)?;
+        this.install(candidate, EventType::Started)?;
         Ok(this)
     }
 

@@ -1,7 +1,7 @@
 //! What an auditor reads from any entry, whichever implementation wrote it.
 
-use agtp_model::{AgentId, AuditId, EventType, PublicKey, Status, Timestamp};
-use serde::{Deserialize, Serialize};
+use agtp_model::{AgentId, AuditId, EventType, Proof, PublicKey, Status, Timestamp};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::signed::{PriorAction, Restore, StepNote};
 
@@ -32,6 +32,12 @@ pub struct Facts {
     pub sequence: Option<u64>,
     /// A record's caller.
     pub caller_agent_id: Option<AgentId>,
+    /// How that caller was proven.
+    pub caller_proof: Option<Proof>,
+    /// Present if the record keeps that caller's signature.
+    pub request_signature: Option<IgnoredAny>,
+    /// The response of the turn that made a record's request.
+    pub parent_response_id: Option<String>,
     /// A record's verb.
     pub method: Option<String>,
     /// A record's status.

@@ -3,7 +3,7 @@
 use agtp_model::{AgentId, AuditId, Digest, EventType, Lineage, PublicKey, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Signer;
+use super::{SetupParts, Signer};
 
 /// The payload of a lifecycle event. An agent's events form a chain of their own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ pub struct Event {
     pub previous_audit_id: AuditId,
     /// The status before. The first event has none.
     pub previous_status: Option<Status>,
-    /// The new key of an agent, or of the host's registrar.
+    /// The first or new key of an agent, or the new key of the host's registrar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_key: Option<PublicKey>,
     /// Why, as the request said.
@@ -58,9 +58,21 @@ pub struct Event {
     pub sequence: u64,
     /// The host that signed it.
     pub server_id: String,
+    /// The setup that has gone into service. Records name it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_digest: Option<Digest>,
+    /// What that is made of. A rollback leaves it to the deploy's event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_parts: Option<SetupParts>,
+    /// On the host's own stream: the agent that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject_agent_id: Option<AgentId>,
     /// Whom to call in place of a deprecated or replaced agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub successor_agent_id: Option<AgentId>,
+    /// The tenant that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant_id: Option<AgentId>,
     /// The digest of the code that a tenant now runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<Digest>,
@@ -116,7 +128,11 @@ impl Event {
             restore: None,
             sequence: 1,
             server_id: server_id.to_owned(),
+            setup_digest: None,
+            setup_parts: None,
+            subject_agent_id: None,
             successor_agent_id: None,
+            tenant_id: None,
             version: None,
         }
     }

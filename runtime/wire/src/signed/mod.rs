@@ -8,11 +8,13 @@ mod entry;
 mod event;
 mod governance;
 mod jws;
+mod kept_signature;
 mod keys;
 mod record;
 mod request;
 mod rotation;
 mod session;
+mod setup;
 mod stream;
 
 pub use chain::{ChainVerifier, Linked};
@@ -25,9 +27,13 @@ pub use entry::{SignedEntry, Unverified};
 pub use event::{Event, LogHead, Restore};
 pub use governance::GovernanceToken;
 pub use jws::{Jws, Signer, Verified};
+pub use kept_signature::{KeptSignature, SignedCall};
 pub use keys::KeySet;
-pub use record::{PriorAction, Record, ReminderNote, StepKind, StepNote};
+pub use record::{
+    Decision, PriorAction, RaisedEscalation, Record, ReminderNote, StepKind, StepNote,
+};
 pub use request::{SIGNATURE_WINDOW_SECONDS, SignedRequest, sign_request, verify_request};
 pub use rotation::Rotation;
 pub use session::{SessionEnd, SessionRoot};
+pub use setup::SetupParts;
 pub use stream::StreamHash;

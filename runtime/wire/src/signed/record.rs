@@ -3,7 +3,7 @@
 use agtp_model::{AgentId, AuditId, Cost, Digest, Invalid, Proof, ScopeSet, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{KeySet, SessionEnd, Signer, StreamHash, Verified};
+use super::{KeptSignature, KeySet, SessionEnd, Signer, StreamHash, Verified};
 use crate::{Request, Response, header};
 
 /// The payload of an Attribution-Record. It holds no body and no credential.
@@ -42,21 +42,42 @@ pub struct Record {
     /// How the caller was proven.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_proof: Option<Proof>,
+    /// The caller's tenant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller_tenant_id: Option<AgentId>,
     /// How many chunks were streamed before the response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chunks: Option<u64>,
+    /// The hash of the context of the escalation that it raised or decided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_hash: Option<Digest>,
     /// The hash of the contract that it ran under.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub contract_hash: Option<Digest>,
     /// Its endpoint's price, and what its own handler reported.
     #[serde(default, skip_serializing_if = "Cost::is_empty")]
     pub cost: Cost,
+    /// What a CONFIRM said of its target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
     /// The hash of the request's `Delegation-Chain`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_sequence_digest: Option<Digest>,
+    /// The agents of that chain, once it is verified: its originator first, and its last delegate last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub delegation_agent_ids: Vec<AgentId>,
+    /// The escalation that it raised.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escalation_id: Option<String>,
+    /// Those that the same turn raised after that one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub further_escalations: Vec<RaisedEscalation>,
     /// The `jti` of the Governance Token that it used up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub governance_token_jti: Option<String>,
+    /// The host's own setup, where `setup_digest` is a tenant's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_setup_digest: Option<Digest>,
     /// The `jti` of the Intent Assertion that it used up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub intent_assertion_jti: Option<String>,
@@ -104,6 +125,9 @@ pub struct Record {
     pub request_hash: Option<Digest>,
     /// The request's `Request-ID`, or empty.
     pub request_id: String,
+    /// The caller's own signature over the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_signature: Option<KeptSignature>,
     /// The verb as it was sent, if an alias or a redirect made `method` another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requested_method: Option<String>,
@@ -135,6 +159,9 @@ pub struct Record {
     /// The request's session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
+    /// The code and configuration that answered: the host's, or a version of a tenant's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_digest: Option<Digest>,
     /// Whom a PURCHASE was for, where no OAuth token proved it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stated_principal_id: Option<String>,
@@ -149,15 +176,48 @@ pub struct Record {
     /// The agent that the request was for, when the host answered in its place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target_agent_id: Option<AgentId>,
+    /// What a CONFIRM was about: an escalation, a notification or a record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_id: Option<String>,
     /// The request's task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_id: Option<String>,
+    /// The tenant of the agent that answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant_id: Option<AgentId>,
     /// The agents that made this request on the caller's behalf, outermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub via_agent_ids: Vec<AgentId>,
     /// The zone that it had to stay within.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone_id: Option<String>,
+}
+
+/// What a CONFIRM says of its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    /// It is approved, or acknowledged.
+    Accepted,
+    /// It is refused.
+    Rejected,
+    /// It is left for later.
+    Deferred,
+}
+
+impl std::fmt::Display for Decision {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An escalation, and what it asked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RaisedEscalation {
+    /// Its id.
+    pub escalation_id: String,
+    /// The hash of its context.
+    pub context_hash: Digest,
 }
 
 /// A record on which another builds.
@@ -260,6 +320,13 @@ impl Record {
     /// Signs it as a compact JWS.
     pub fn sign(&self, signer: &Signer) -> String {
         signer.sign_json(self)
+    }
+
+    /// The verb and the path as the caller sent them.
+    pub fn as_requested(&self) -> (&str, &str) {
+        let method = self.requested_method.as_ref().or(self.method.as_ref());
+        let path = self.requested_path.as_ref().or(self.path.as_ref());
+        (method.map_or("", String::as_str), path.map_or("", String::as_str))
     }
 
     /// Checks that a response carries a record, signed by one of `keys`, of exactly this

@@ -12,19 +12,27 @@ const NONCE_BYTES_MIN: usize = 12;
 
 /// In the order of RFC 8785, so that writing it out gives the canonical form.
 #[derive(Serialize, Deserialize)]
-struct Claims {
-    aid: AgentId,
+pub(super) struct Claims {
+    pub(super) aid: AgentId,
     #[serde(rename = "as")]
     scope: Option<String>,
-    bd: Option<Digest>,
-    dc: Option<Digest>,
-    iat: i64,
-    m: String,
+    pub(super) bd: Option<Digest>,
+    pub(super) dc: Option<Digest>,
+    pub(super) iat: i64,
+    pub(super) m: String,
     n: String,
-    p: String,
+    pub(super) p: String,
 }
 
 impl Claims {
+    pub(super) fn nonce_hash(&self) -> Digest {
+        Digest::of_parts(&[&self.aid.0, &self.nonce()])
+    }
+
+    fn nonce(&self) -> Vec<u8> {
+        base64url::decode(self.n.trim_end_matches('=')).unwrap_or_default()
+    }
+
     fn of(request: &Request, agent: AgentId, iat: i64, nonce: String) -> Self {
         Self {
             aid: agent,
@@ -70,7 +78,6 @@ pub fn verify_request(
     let jws = Jws::parse(signature)?;
     let signed = jws.verify::<Claims>(key)?;
     let actual = Claims::of(request, agent, now.unix_seconds(), String::new());
-    let nonce = base64url::decode(signed.n.trim_end_matches('=')).unwrap_or_default();
     let checks = [
         (
             "its kid and aid must be the Agent-ID",
@@ -81,7 +88,7 @@ pub fn verify_request(
         ("its as must be the Authority-Scope", signed.scope == actual.scope),
         ("its dc must be the hash of the Delegation-Chain", signed.dc == actual.dc),
         ("its bd must be the hash of the body", signed.bd == actual.bd),
-        ("its n must be 96 bits or more in base64url", nonce.len() >= NONCE_BYTES_MIN),
+        ("its n must be 96 bits or more in base64url", signed.nonce().len() >= NONCE_BYTES_MIN),
         (
             "its iat must be within 300 s of the host's clock",
             signed.iat.abs_diff(actual.iat) <= SIGNATURE_WINDOW_SECONDS.unsigned_abs(),
@@ -89,10 +96,7 @@ pub fn verify_request(
     ];
     match checks.iter().find(|(_, holds)| !holds) {
         Some((rule, _)) => Err(Invalid::new(rule)),
-        None => Ok(SignedRequest {
-            issued_at: signed.iat,
-            nonce: Digest::of_parts(&[&agent.0, &nonce]),
-        }),
+        None => Ok(SignedRequest { issued_at: signed.iat, nonce: signed.nonce_hash() }),
     }
 }
 

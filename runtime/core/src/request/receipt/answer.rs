@@ -185,6 +185,10 @@ impl Receipt {
         let Self { record, response, .. } = self;
         let addressed = self.target.as_deref().filter(|target| target.id() != answerer.id());
         record.owner_id.clone_from(&answerer.profile.owner);
+        record.tenant_id = answerer.tenant_id;
+        if record.setup_digest.is_none() {
+            answerer.setup.write_to(record);
+        }
         record.target_agent_id = addressed.map(Agent::id);
         record.action_id = (self.acts && is_success(response.status)).then(new_id);
 

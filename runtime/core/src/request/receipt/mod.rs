@@ -150,6 +150,7 @@ impl Receipt {
         record.cost = Default::default();
         record.governance_token_jti = None;
         record.intent_assertion_jti = None;
+        record.request_signature = None;
         record.session_id = None;
         let span = span.map_or_else(tracing::Span::none, |step| step.span);
         Self {

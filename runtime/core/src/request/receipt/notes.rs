@@ -6,7 +6,7 @@ use agtp_agent::hosting::Binding;
 use agtp_model::{AgentId, Cost, Digest, ScopeSet, SideEffects};
 use agtp_wire::{
     HeaderValue,
-    signed::{PriorAction, Record, SessionEnd},
+    signed::{Delegation, KeptSignature, PriorAction, Record, SessionEnd},
 };
 
 use super::{Receipt, turn_report::TurnReport};
@@ -19,6 +19,7 @@ use crate::{
         granted::{RequestIds, RequestLine, TimeLimit},
         internal_call::ContractNote,
     },
+    setup::SetupDigests,
 };
 
 impl Receipt {
@@ -40,8 +41,24 @@ impl Receipt {
         self.record.caller_proof = Some(caller.proof);
         self.record.caller_owner_id =
             caller.agent.as_ref().map(|agent| agent.profile.owner.clone());
+        self.record.caller_tenant_id = caller.agent.as_ref().and_then(|agent| agent.tenant_id);
         self.is_proven = caller.is_proven;
         self.caller.clone_from(&caller.key);
+    }
+
+    /// The caller's signature, which has been verified.
+    pub fn note_signature(&mut self, signature: KeptSignature) {
+        self.record.request_signature = Some(signature);
+    }
+
+    /// The delegation that it runs under, which has been verified.
+    pub fn note_delegation(&mut self, chain: &Delegation) {
+        self.record.delegation_agent_ids = chain.members().collect();
+    }
+
+    /// The code and configuration that answer it.
+    pub fn note_setup(&mut self, setup: SetupDigests) {
+        setup.write_to(&mut self.record);
     }
 
     /// The registrar's key that the connection has.

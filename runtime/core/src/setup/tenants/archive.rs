@@ -7,6 +7,7 @@ use std::{
 };
 
 use agtp_model::{Digest, Invalid, quote};
+use agtp_wire::signed::SetupParts;
 use flate2::read::GzDecoder;
 use tar::EntryType;
 
@@ -68,13 +69,10 @@ impl Code {
         Ok(Self { files })
     }
 
-    /// The version's name. It follows from the paths and the contents alone.
-    pub fn digest(&self) -> Digest {
-        let parts = self
-            .files
-            .iter()
-            .flat_map(|(path, content)| [Digest::of(path).0, Digest::of(content).0]);
-        Digest::of(Vec::from_iter(parts).concat())
+    /// The hashes of its files and folders. The version's name is the digest of these.
+    pub fn parts(&self) -> SetupParts {
+        let hashed = |(path, content): (&String, _)| (path.clone(), Digest::of(content));
+        SetupParts::of_files(self.files.iter().map(hashed))
     }
 }
 

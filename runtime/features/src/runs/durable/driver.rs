@@ -12,6 +12,7 @@ use agtp_core::{
     failures::internal,
     node::Reservation,
     request::{HoldRequest, Inherited, Receipt, Reply, SealParts},
+    setup::SetupDigests,
     shard::{CRASHES_MAX, Transaction},
 };
 use agtp_model::{Authority, Cost, Failure, SideEffects, Status, json};
@@ -47,6 +48,7 @@ pub(super) struct LoadedRun {
     pub(super) request: HandlerRequest,
     pub(super) standing: InService,
     pub(super) is_an_approval: bool,
+    setup: SetupDigests,
     _input: Reservation,
 }
 
@@ -79,6 +81,7 @@ pub(super) struct HandlerEnd {
     last_record: Option<PriorAction>,
     cost: Cost,
     log: Option<Arc<agtp_core::request::HandlerLog>>,
+    setup: Option<SetupDigests>,
 }
 
 impl Runs {
@@ -289,10 +292,22 @@ impl Driver {
             target: row.agent(),
             chain,
         };
-        let is_an_approval =
-            self.runs.summary(&row.id)?.and_then(|summary| summary.route?.approval).is_some();
-        let run =
-            LoadedRun { row, handler, request, standing, is_an_approval, _input: reservation };
+        let route = self.runs.summary(&row.id)?.and_then(|summary| summary.route);
+        let version = route.as_ref().and_then(|route| route.version);
+        let is_an_approval = route.is_some_and(|route| route.approval.is_some());
+        // Its records name the code of this pass, which may not be the code that it began on.
+        let current = request.agent.setup;
+        let setup = SetupDigests { version: version.or(current.version), ..current };
+        setup.write_to(&mut row.record);
+        let run = LoadedRun {
+            row,
+            handler,
+            request,
+            standing,
+            is_an_approval,
+            setup,
+            _input: reservation,
+        };
         Ok(Some((Arc::new(run), input)))
     }
 
@@ -341,6 +356,7 @@ impl Driver {
         last_stretch: Option<(Arc<LoadedRun>, Effects)>,
     ) -> Result<Box<HandlerEnd>, Failure> {
         let Self { runs, guard, hold, mut journal, cost, run, .. } = self;
+        let setup = run.as_ref().map(|run| run.setup);
         let log = run.and_then(|run| run.request.log.get().cloned());
         while journal.read_next(runs.shard.rows())?.is_some() {}
         // The failure of an approved request says for itself what stands.
@@ -376,7 +392,7 @@ impl Driver {
             clean_up,
         };
         let last_record = journal.last_record.map(|id| PriorAction::new(summary.agent(), id));
-        Ok(Box::new(HandlerEnd { ending, records: journal.records, last_record, cost, log }))
+        Ok(Box::new(HandlerEnd { ending, records: journal.records, last_record, cost, log, setup }))
     }
 }
 
@@ -392,6 +408,7 @@ impl HandlerEnd {
         receipt.note_run_end(self.records);
         receipt.note_prior_actions(Vec::from_iter(self.last_record));
         receipt.note_cost(self.cost);
+        self.setup.into_iter().for_each(|setup| receipt.note_setup(setup));
         receipt.note_log(self.log.as_ref());
         runs.conclude(run, self.ending, has_a_reader, receipt, parts)
     }
