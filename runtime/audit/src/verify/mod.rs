@@ -1,5 +1,7 @@
 //! Checks an export. Signatures are checked on every core, and all else in the order of the log.
 
+mod buckets;
+mod callers;
 mod chains;
 mod coverage;
 mod priors;
@@ -7,9 +9,9 @@ mod receipt;
 mod report;
 mod runs;
 
-use std::{io, path::Path};
+use std::{collections::HashMap, io, path::Path};
 
-use agtp_model::{AuditId, Digest, Invalid};
+use agtp_model::{AgentId, AuditId, Digest, Invalid, PublicKey};
 use agtp_wire::{
     log::{Checkpoint, Facts, Kind, merkle},
     signed::{KeySet, SignedEntry, Unverified},
@@ -19,6 +21,7 @@ pub use receipt::check_bodies;
 pub use report::{AgentReport, Finding, Report, Verdict};
 
 use self::{
+    callers::{Callers, KeyUse},
     chains::Chains,
     coverage::Coverage,
     priors::Priors,
@@ -42,6 +45,8 @@ pub struct Evidence {
     pub checkpoints: Vec<Checkpoint>,
     /// Attribution-Records that were saved earlier.
     pub receipts: Vec<String>,
+    /// The keys that some agents were born with, from their Geneses.
+    pub caller_keys: HashMap<AgentId, PublicKey>,
     /// Whether the auditor asked for the whole log. A file can claim to be less, since nobody
     /// signs its filter; it is then not found intact.
     pub expects_whole: bool,
@@ -62,6 +67,7 @@ struct Checked {
     proof: Vec<Digest>,
     key_id: String,
     signature: Result<(), Unverified>,
+    key_use: KeyUse,
     facts: Facts,
 }
 
@@ -203,6 +209,7 @@ fn check(number: u64, line: &str, keys: &KeySet) -> Result<Checked, (Place, Inva
         proof,
         key_id: entry.key_id().to_owned(),
         signature,
+        key_use: KeyUse::of(&entry, &facts).map_err(|cause| (place, cause))?,
         facts,
     })
 }
@@ -213,6 +220,7 @@ type CheckedBatch =
 /// All that depends on what came before.
 struct Audit<'a> {
     coverage: Coverage<'a>,
+    callers: Callers<'a>,
     chains: Chains,
     priors: Priors,
     runs: runs::Runs,
@@ -223,6 +231,7 @@ impl<'a> Audit<'a> {
     fn new(evidence: &'a Evidence) -> Self {
         Self {
             coverage: Coverage::new(evidence),
+            callers: Callers::new(evidence),
             chains: Chains::default(),
             priors: Priors::default(),
             runs: runs::Runs::default(),
@@ -260,6 +269,7 @@ impl<'a> Audit<'a> {
         self.coverage.check_place(entry, &mut self.findings);
         self.chains.add(entry, self.coverage.extent(), &mut self.findings);
         self.coverage.add(entry, &mut self.findings);
+        self.callers.add(entry, self.coverage.extent(), &mut self.findings)?;
         if self.coverage.extent() == coverage::Extent::Whole && self.findings.archived == 0 {
             self.runs.add(entry, &mut self.findings);
         }
@@ -271,6 +281,7 @@ impl<'a> Audit<'a> {
         let has_history = self.coverage.has_saved_evidence();
         let head = self.coverage.finish(keys, &mut self.findings);
         self.priors.finish(extent, &self.chains, &mut self.findings)?;
+        self.callers.finish(&mut self.findings)?;
         Ok(self.findings.into_report(extent, head, has_history, self.chains))
     }
 }

@@ -38,6 +38,8 @@ pub struct Report {
     pub records: u64,
     /// How many of those are archived, so that only their places and ids were checked.
     pub archived: u64,
+    /// How many have their caller's own signature, which was checked.
+    pub signed_calls: u64,
     /// How many ended runs of durable handlers were linked to their step records. It takes a whole log.
     pub runs: u64,
     /// How many step records those had.
@@ -101,6 +103,10 @@ pub(super) struct Findings {
     doubt: Option<Finding>,
     pub(super) priors_outside: u64,
     pub(super) archived: u64,
+    pub(super) signed_calls: u64,
+    /// Those of them whose key the auditor has only from the host.
+    pub(super) calls_by_stated_keys: u64,
+    pub(super) unchecked_calls: u64,
     pub(super) runs: u64,
     pub(super) run_steps: u64,
     pub(super) has_loose_events: bool,
@@ -156,6 +162,14 @@ impl Findings {
         let lost = self.last_restore.map(|Restore { backup, backup_made_at, .. }| {
             format!("what the host did between its backup of {backup_made_at}, at {} entries, and its restore from that", backup.size)
         });
+        let unchecked = format!(
+            "that {} calls came from the agents that they name; those had a query, or were proven by a certificate or by the host",
+            self.unchecked_calls
+        );
+        let stated_keys = format!(
+            "that the keys which signed {} calls are their agents' own; --genesis gives the key that an agent was born with",
+            self.calls_by_stated_keys
+        );
         let limits = [
             (lost.is_some(), lost.as_deref().unwrap_or_default()),
             (self.archived > 0, archived.as_str()),
@@ -184,6 +198,8 @@ impl Findings {
                 "that the chains hold where the filter leaves gaps in them",
             ),
             (self.priors_outside > 0, outside.as_str()),
+            (self.unchecked_calls > 0, unchecked.as_str()),
+            (self.calls_by_stated_keys > 0, stated_keys.as_str()),
         ];
         let rotations = chains.rotations();
         let agents = chains.into_reports();
@@ -195,6 +211,7 @@ impl Findings {
             },
             records: agents.iter().map(|agent| agent.records).sum(),
             archived: self.archived,
+            signed_calls: self.signed_calls,
             runs: self.runs,
             run_steps: self.run_steps,
             events: agents.iter().map(|agent| agent.events).sum(),

@@ -1,8 +1,12 @@
 //! `agtp-host audit verify`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
 
 use agtp_audit::{Evidence, Report, Verdict};
+use agtp_model::{AgentId, Genesis, PublicKey};
 use agtp_server::read_text;
 use agtp_wire::{
     Uri,
@@ -30,6 +34,9 @@ pub(crate) struct Verify {
     /// Receipts that were saved earlier, one on each line, which the log must have
     #[arg(long = "receipt", value_name = "FILE")]
     receipts: Vec<PathBuf>,
+    /// An agent's Genesis. Its signed calls must be by the key in that, or one that the log gives it later
+    #[arg(long = "genesis", value_name = "FILE")]
+    geneses: Vec<PathBuf>,
     /// Find nothing intact but a whole export
     #[arg(long, conflicts_with_all = ["request", "response"])]
     whole: bool,
@@ -88,6 +95,9 @@ impl Verify {
         for path in &self.receipts {
             evidence.receipts.extend(read_receipts(path)?);
         }
+        for path in &self.geneses {
+            evidence.caller_keys.extend([read_first_key(path)?]);
+        }
         Ok(evidence)
     }
 
@@ -144,6 +154,15 @@ impl Verify {
     }
 }
 
+/// An agent's id is the hash of its Genesis, so the file needs no trust.
+fn read_first_key(path: &Path) -> Result<(AgentId, PublicKey), Stop> {
+    let unfit = |cause: &dyn Display| Stop::Usage(format!("{}: {cause}", path.display()));
+    let document = serde_json::from_str(&read_text(path)?).map_err(|cause| unfit(&cause))?;
+    let genesis = Genesis::verify(document).map_err(|cause| unfit(&cause))?;
+    let key = genesis.agent_key().ok_or_else(|| unfit(&"it names no key; leave it out"))?;
+    Ok((genesis.id(), key))
+}
+
 /// Each may still have the header's name before it.
 fn read_receipts(path: &Path) -> Result<Vec<String>, Stop> {
     let text = read_text(path)?;
@@ -167,6 +186,9 @@ fn describe(report: &Report) -> Vec<String> {
         "records: {records}, lifecycle events: {events}, key rotations: {rotations}, agents: {}",
         report.agents.len()
     )];
+    if report.signed_calls > 0 {
+        lines.push(format!("calls that their callers signed: {}", report.signed_calls));
+    }
     if report.runs > 0 {
         lines.push(format!("runs: {}, linked to {} step records", report.runs, report.run_steps));
     }
