@@ -4,7 +4,7 @@
 
 use std::{
     collections::HashMap,
-    sync::mpsc::Receiver,
+    sync::mpsc::{Receiver, SyncSender},
     thread,
     time::{Duration, Instant},
 };
@@ -25,8 +25,26 @@ const WRITES_PER_BATCH: usize = 128;
 const SPELL: Duration = Duration::from_micros(200);
 const REST: Duration = Duration::from_micros(500);
 
-/// Runs until the writer stops.
-pub(crate) fn run(shared: &Shared, signals: &Receiver<()>) -> Result<()> {
+/// Splits background work into short spells.
+pub(crate) struct Pace {
+    rested: Instant,
+}
+
+impl Pace {
+    pub(crate) fn new() -> Self {
+        Self { rested: Instant::now() }
+    }
+
+    pub(crate) fn rest_if_due(&mut self) {
+        if self.rested.elapsed() >= SPELL {
+            thread::sleep(REST);
+            self.rested = Instant::now();
+        }
+    }
+}
+
+/// Runs until the writer stops. `sealed` is told of each new epoch.
+pub(crate) fn run(shared: &Shared, signals: &Receiver<()>, sealed: &SyncSender<()>) -> Result<()> {
     loop {
         drop_sealed_blocks(shared)?;
         shared.history.merge_index()?;
@@ -36,15 +54,16 @@ pub(crate) fn run(shared: &Shared, signals: &Receiver<()>) -> Result<()> {
             }
         }
         seal_epoch(shared)?;
+        // One signal that waits is enough.
+        let _ = sealed.try_send(());
     }
 }
 
 fn seal_epoch(shared: &Shared) -> Result<()> {
-    let mut rested = Instant::now();
+    let mut pace = Pace::new();
     let (sealed_epochs, heads) = shared.history.write_epoch(&shared.live, || {
-        if rested.elapsed() >= SPELL && shared.history.full_epochs() == 1 {
-            thread::sleep(REST);
-            rested = Instant::now();
+        if shared.history.full_epochs() == 1 {
+            pace.rest_if_due();
         }
     })?;
     save_heads(shared, &heads)?;

@@ -77,6 +77,10 @@ impl Folder {
         tree(&self.root)
     }
 
+    pub(crate) fn labels(&self) -> PathBuf {
+        self.root.join("labels")
+    }
+
     pub(crate) fn index(&self) -> PathBuf {
         self.root.join("index")
     }

@@ -22,10 +22,12 @@ pub struct Options {
     pub durability: Durability,
     /// How many entries make an epoch. A store keeps the value that it was created with.
     pub entries_per_epoch: u64,
+    /// What entries can be searched by. Without it, a search finds every entry.
+    pub labeller: Option<crate::Labeller>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { durability: Durability::default(), entries_per_epoch: 16_384 }
+        Self { durability: Durability::default(), entries_per_epoch: 16_384, labeller: None }
     }
 }

@@ -65,12 +65,16 @@ impl Shared {
     }
 
     pub(crate) fn compact(&self, depth: Depth) -> Result<()> {
-        self.live.compact(depth, || !self.is_ending.load(Relaxed))?;
+        self.live.compact(depth, || !self.is_ending())?;
         if depth == Depth::Whole {
             self.statistics.lock().compactions += 1;
             tracing::info!(live_bytes = self.live.size().live_bytes, "compacted the store");
         }
         Ok(())
+    }
+
+    pub(crate) fn is_ending(&self) -> bool {
+        self.is_ending.load(Relaxed)
     }
 
     pub(crate) fn fail(&self, error: Error) {

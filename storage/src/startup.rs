@@ -28,7 +28,8 @@ pub(crate) fn open(folder: &Folder, mut options: Options) -> Result<(Live, Histo
     }
     let open = || {
         let live = Live::open(&state, Access::Write, &state, options)?;
-        let (history, heads) = History::recover(folder, &live, format.entries_per_epoch)?;
+        let (history, heads) =
+            History::recover(folder, &live, format.entries_per_epoch, options.labeller)?;
         Ok((live, history, heads))
     };
     let opened = if format.is_first() {

@@ -16,6 +16,8 @@ pub struct Statistics {
     pub compactions: u64,
     /// Whether one is due now, and waits for free disk.
     pub lacks_room_to_compact: bool,
+    /// How many entries of sealed epochs the index of labels still lacks.
+    pub unindexed_entries: u64,
 }
 
 /// How large the saved keys and values are. The log's epochs are not counted.

@@ -13,10 +13,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::{
-    Batch, Commit, Dump, Entry, EntryId, Error, Head, Options, Snapshot, StateSize, Statistics,
-    Stream, archiver, compactor,
+    Batch, Commit, Dump, Entry, EntryId, Error, Head, Options, Search, Searched, Snapshot,
+    StateSize, Statistics, Stream, archiver, compactor,
     error::Result,
     folder::Folder,
+    indexer,
     live::{Depth, Space, Value},
     shared::Shared,
     startup, writer,
@@ -41,7 +42,9 @@ impl Store {
         let others = [archiver, saver, compactor];
         store.spawn("store-writer", move |shared| writer::run(shared, &others))?;
         store.spawn("store-compactor", move |shared| compactor::run(shared, &writer))?;
-        store.spawn("store-archiver", move |shared| archiver::run(shared, &epochs))?;
+        let (indexer, sealed) = mpsc::sync_channel(1);
+        store.spawn("store-archiver", move |shared| archiver::run(shared, &epochs, &indexer))?;
+        store.spawn("store-indexer", move |shared| indexer::run(shared, &sealed))?;
         store.spawn("store-saver", move |shared| writer::save(shared, &passes))?;
         Ok(store)
     }
@@ -115,6 +118,21 @@ impl Store {
         self.shared.history.find(id, &self.shared.live)
     }
 
+    /// Up to `most` of the durable entries whose ids lie between these two. It reads a pointer for
+    /// each that does, so keep them close.
+    pub fn find_between(&self, ids: [&EntryId; 2], most: usize) -> Result<Vec<(u64, Entry)>> {
+        self.shared.history.find_between(ids, most, &self.shared.live)
+    }
+
+    /// Where among these positions the durable entries with some labels may be. It leaves none out.
+    pub fn search<'a>(
+        &'a self,
+        search: &'a Search,
+        span: std::ops::Range<u64>,
+    ) -> impl Iterator<Item = Result<Searched>> + use<'a> {
+        self.shared.history.search(search, span.start..span.end.min(self.size()), &self.shared.live)
+    }
+
     /// The durable entry with this number in a stream, and its position in the log.
     pub fn entry(&self, stream: Stream, sequence: u64) -> Result<Option<(u64, Entry)>> {
         self.shared.history.entry(stream, sequence, &self.shared.live)
@@ -161,7 +179,9 @@ impl Store {
 
     /// What its writer has done.
     pub fn statistics(&self) -> Statistics {
-        *self.shared.statistics.lock()
+        let history = &self.shared.history;
+        let unindexed_entries = history.unlabelled_epochs() * history.entries_per_epoch();
+        Statistics { unindexed_entries, ..*self.shared.statistics.lock() }
     }
 
     pub(crate) fn is_sealing(&self) -> bool {

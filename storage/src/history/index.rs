@@ -24,6 +24,7 @@ pub(super) struct Index {
     folder: PathBuf,
     /// Oldest first.
     runs: RwLock<Vec<Arc<Run>>>,
+    epochs_per_run_max: u64,
 }
 
 impl Index {
@@ -47,7 +48,7 @@ impl Index {
         }
         // Widest first, so that what a merge had yet to remove is the part left over.
         found.sort_by_key(|run| (run.epochs.start, u64::MAX - run.epochs.end));
-        let index = Self { folder, runs: RwLock::default() };
+        let index = Self::of_runs(folder, Vec::new(), EPOCHS_PER_RUN_MAX);
         let mut covered = 0;
         for run in found {
             if run.epochs.start < covered {
@@ -62,6 +63,14 @@ impl Index {
         Ok(index)
     }
 
+    pub(super) fn of_runs(folder: PathBuf, runs: Vec<Arc<Run>>, epochs_per_run_max: u64) -> Self {
+        Self { folder, runs: runs.into(), epochs_per_run_max }
+    }
+
+    pub(super) fn runs(&self) -> Vec<Arc<Run>> {
+        self.runs.read().clone()
+    }
+
     pub(super) fn add(&self, epoch: u64, mut pointers: Vec<Pointer>) -> Result<()> {
         pointers.sort_unstable();
         let run = Run::write(&self.folder, epoch..epoch + 1, pointers.into_iter().map(Ok))?;
@@ -71,14 +80,14 @@ impl Index {
 
     /// Adds to `positions` every position filed under `key`.
     pub(super) fn find(&self, key: u64, positions: &mut Vec<u64>) -> Result<()> {
-        let runs = self.runs.read().clone();
-        runs.iter().try_for_each(|run| run.find(key, positions))
+        self.runs().iter().try_for_each(|run| run.find(key, positions))
     }
 
     /// Only the thread that adds runs may call this.
     pub(super) fn merge(&self) -> Result<()> {
         loop {
-            let runs = self.runs.read().clone();
+            let runs = self.runs();
+            let should_merge = |parts: &_| should_merge(parts, self.epochs_per_run_max);
             let Some(first) = runs.windows(RUNS_PER_MERGE).position(should_merge) else {
                 return Ok(());
             };
@@ -107,9 +116,9 @@ impl Index {
     }
 }
 
-fn should_merge(runs: &[Arc<Run>]) -> bool {
+fn should_merge(runs: &[Arc<Run>], epochs_per_run_max: u64) -> bool {
     let width = |run: &Run| run.epochs.end - run.epochs.start;
-    runs.iter().all(|run| width(run) == width(&runs[0]) && width(run) < EPOCHS_PER_RUN_MAX)
+    runs.iter().all(|run| width(run) == width(&runs[0]) && width(run) < epochs_per_run_max)
 }
 
 /// Two pointers for each entry: one for each way of asking.

@@ -4,8 +4,11 @@ mod archive;
 mod block;
 mod epoch;
 mod index;
+mod label_index;
+mod labels;
 mod proof;
 mod run;
+mod search;
 mod tail;
 mod tree;
 
@@ -24,10 +27,12 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 pub(crate) use tail::pack as pack_tail;
 
+pub use labels::{Label, Labeller, Labels, Search};
 pub use proof::Snapshot;
+pub use search::Searched;
 pub use tree::TreeHash;
 
-use self::{epoch::Epochs, index::Index, run::Pointer, tree::Tree};
+use self::{epoch::Epochs, index::Index, label_index::LabelIndex, run::Pointer, tree::Tree};
 use crate::{
     Entry, EntryId, Error, Head, Stream,
     error::Result,
@@ -37,6 +42,8 @@ use crate::{
 
 pub(crate) const SEALED_EPOCHS_KEY: &[u8] = b"Mepochs";
 const BLOCKS_CACHED: usize = 128;
+/// Enough for the tail and an epoch that is yet to be indexed.
+const BLOCK_LABELS_CACHED: usize = 1536;
 
 pub(crate) type Heads = HashMap<Stream, Head>;
 
@@ -49,6 +56,9 @@ pub(crate) struct History {
     tail_index: Mutex<BTreeSet<Pointer>>,
     epochs: Epochs,
     index: Index,
+    labels: Option<LabelIndex>,
+    /// The labels of whole blocks that index lacks.
+    block_labels: Cache<u64, Arc<Labels>>,
     tree: Tree,
     /// Whole blocks by number.
     blocks: Cache<u64, Arc<[Entry]>>,
@@ -71,12 +81,18 @@ impl History {
         folder: &Folder,
         live: &Live,
         entries_per_epoch: u64,
+        labeller: Option<Labeller>,
     ) -> Result<(Self, Heads)> {
         let epochs = Epochs::new(folder.epochs(), entries_per_epoch);
         // The tail comes first, since opening the tree or the index may write.
         let (sealed_epochs, tail) = read_tail(&epochs, live, entries_per_epoch)?;
         check_not_ahead(&epochs, sealed_epochs)?;
+        let open_labels = |labeller| {
+            LabelIndex::open(folder.labels(), labeller, (&epochs, sealed_epochs), entries_per_epoch)
+        };
         let history = Self {
+            labels: labeller.map(open_labels).transpose()?,
+            block_labels: Cache::new(BLOCK_LABELS_CACHED),
             entries_per_epoch,
             len: AtomicU64::new(sealed_epochs * entries_per_epoch),
             sealed_epochs: AtomicU64::new(sealed_epochs),
@@ -106,7 +122,29 @@ impl History {
     }
 
     pub(crate) fn find(&self, id: &EntryId, live: &Live) -> Result<Option<(u64, Entry)>> {
-        self.search(index::id_key(id), live, |entry| entry.id() == *id)
+        self.look_up(index::id_key(id), live, |entry| entry.id() == *id)
+    }
+
+    /// The first few entries whose ids lie between these two.
+    pub(crate) fn find_between(
+        &self,
+        [first, last]: [&EntryId; 2],
+        most: usize,
+        live: &Live,
+    ) -> Result<Vec<(u64, Entry)>> {
+        let start = Pointer { key: index::id_key(first), position: 0 };
+        let end = Pointer { key: index::id_key(last), position: u64::MAX };
+        let mut positions =
+            BTreeSet::from_iter(self.tail_index.lock().range(start..=end).map(|p| p.position));
+        for run in self.index.runs() {
+            positions.extend(run.between(start, end)?);
+        }
+        let is_wanted = |entry: &Entry| (first..=last).contains(&&entry.id());
+        let entries = positions.into_iter().flat_map(|at| self.entries(at..at + 1, live));
+        entries
+            .filter(|found| found.as_ref().map_or(true, |(_, entry)| is_wanted(entry)))
+            .take(most)
+            .collect()
     }
 
     pub(crate) fn entry(
@@ -116,7 +154,7 @@ impl History {
         live: &Live,
     ) -> Result<Option<(u64, Entry)>> {
         let key = index::sequence_key(stream, sequence);
-        self.search(key, live, |entry| entry.stream == stream && entry.sequence == sequence)
+        self.look_up(key, live, |entry| entry.stream == stream && entry.sequence == sequence)
     }
 
     /// The entries at some positions, which must all be durable.
@@ -191,12 +229,31 @@ impl History {
         self.index.merge()
     }
 
+    /// How many sealed epochs the index of labels lacks.
+    pub(crate) fn unlabelled_epochs(&self) -> u64 {
+        let lacking = |index: &LabelIndex| self.sealed_epochs.load(SeqCst) - index.next_epoch();
+        self.labels.as_ref().map_or(0, lacking)
+    }
+
+    /// Returns false if there is none, or no room for it.
+    pub(crate) fn label_next_epoch(
+        &self,
+        before_each_block: impl FnMut() -> Result<()>,
+    ) -> Result<bool> {
+        match &self.labels {
+            Some(index) if self.unlabelled_epochs() > 0 && self.epochs.has_room() => {
+                index.add_next_epoch(&self.epochs, before_each_block).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
     fn tail_start(&self) -> u64 {
         self.sealed_epochs.load(SeqCst) * self.entries_per_epoch
     }
 
     /// Keys are short hashes, so each candidate is checked against the entry itself.
-    fn search(
+    fn look_up(
         &self,
         key: u64,
         live: &Live,

@@ -127,6 +127,32 @@ impl Run {
         self.collect(key, low, self.read(low)?, positions)
     }
 
+    /// The positions of the pointers from `first` up to `end`. Keys may repeat, or be no hashes.
+    pub(super) fn between(&self, first: Pointer, end: Pointer) -> Result<Vec<u64>> {
+        let mut slots = 0..self.len;
+        while slots.end - slots.start > POINTERS_PER_READ {
+            let middle = slots.start.midpoint(slots.end);
+            match self.read(middle)?.first().is_some_and(|pointer| *pointer < first) {
+                true => slots.start = middle,
+                false => slots.end = middle,
+            }
+        }
+        let mut positions = Vec::new();
+        loop {
+            let page = self.read(slots.start)?;
+            let within = page.iter().filter(|pointer| (first..end).contains(pointer));
+            positions.extend(within.map(|pointer| pointer.position));
+            if page.last().is_none_or(|last| *last >= end) {
+                return Ok(positions);
+            }
+            slots.start += page.len() as u64;
+        }
+    }
+
+    pub(super) fn last(&self) -> Result<Option<Pointer>> {
+        Ok(self.read(self.len.saturating_sub(1))?.pop())
+    }
+
     fn collect(
         &self,
         key: u64,
