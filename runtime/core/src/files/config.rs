@@ -301,6 +301,8 @@ pub struct Storage {
     pub free_bytes_min: u64,
     /// A store keeps the value that it was made with.
     pub epoch_entries: Limit,
+    /// Without it, a search of the log reads every entry.
+    pub search_index: bool,
 }
 
 impl Default for Storage {
@@ -309,6 +311,7 @@ impl Default for Storage {
             durability: Durability::default(),
             free_bytes_min: 128 * 1024 * 1024,
             epoch_entries: Limit(NonZeroU32::MIN.saturating_add(16_383)),
+            search_index: true,
         }
     }
 }

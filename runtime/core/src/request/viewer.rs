@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     files::ReadAcl,
-    rows::record_stream,
+    rows::kind_of,
     shard::{Log, entry_payload},
 };
 
@@ -22,6 +22,8 @@ pub struct Viewer {
     pub caller: Option<CallerKey>,
     /// Whether it may read everything.
     pub is_operator: bool,
+    /// Whether it is that, or has a key that the operator has listed.
+    is_auditor: bool,
     /// The host's, or `Public` for one who may read everything.
     mode: ReadAcl,
     /// The caller, if it has proven its own key and nobody acts for it.
@@ -52,6 +54,7 @@ impl Viewer {
         Self {
             caller,
             is_operator,
+            is_auditor: is_operator || is_listed,
             mode: if is_operator || is_listed {
                 ReadAcl::Public
             } else {
@@ -91,7 +94,8 @@ impl Viewer {
         let mut parties = [filter.agent_id, filter.caller_agent_id].into_iter().flatten();
         self.require(
             (self.mode == ReadAcl::Parties && has_no_records)
-                || parties.any(|agent| self.is(agent)),
+                || parties.any(|agent| self.is(agent))
+                || self.tenant().is_some_and(|own| filter.tenant_id == Some(own)),
         )
     }
 
@@ -106,13 +110,29 @@ impl Viewer {
 
     /// An entry and its position in the log, if it may read that.
     pub fn entry(&self, log: Log<'_>, id: AuditId) -> Result<(u64, Entry), Failure> {
-        let may_read = |(_, entry): &(u64, Entry)| {
-            let agent = AgentId(entry.stream.owner);
-            (self.mode == ReadAcl::Parties && entry.stream != record_stream(agent))
-                || self.is(agent)
-                || entry_payload(entry).is_ok_and(|record| self.made(&record))
-        };
-        self.only_if_own(log.find(id)?, may_read)?.ok_or_else(not_found)
+        self.only_if_own(log.find(id)?, |(_, entry)| self.may_read(entry))?.ok_or_else(not_found)
+    }
+
+    /// Whether it may read this entry.
+    pub fn may_read(&self, entry: &Entry) -> bool {
+        self.mode == ReadAcl::Public
+            || (self.mode == ReadAcl::Parties && kind_of(entry.stream) != Kind::Record)
+            || self.is_a_party_to(entry)
+    }
+
+    /// Whether it may read the bodies that are kept beside this record. No `read_acl` makes them public.
+    pub fn may_read_bodies(&self, entry: &Entry) -> bool {
+        self.is_auditor || self.is_a_party_to(entry)
+    }
+
+    /// Whether it may be told what this agent is called, whatever the host discloses.
+    pub fn may_name(&self, agent: AgentId) -> bool {
+        self.is_auditor || self.is(agent)
+    }
+
+    fn is_a_party_to(&self, entry: &Entry) -> bool {
+        self.is(AgentId(entry.stream.owner))
+            || entry_payload(entry).is_ok_and(|record| self.made(&record))
     }
 
     /// For a proof, which has only hashes.
@@ -170,7 +190,7 @@ impl Viewer {
             _ if is_allowed => return Ok(()),
             ReadAcl::Public => return Ok(()),
             _ if self.tenant().is_some() => {
-                "a tenant's administrator reads only what its own agents answered or called; name one, as with --agent"
+                "a tenant's administrator reads only what its own agents answered or called; name one with --agent, or its tenant with --tenant"
             }
             ReadAcl::Parties => {
                 "a record is read by the agent that answered, its caller, operators and listed auditors; prove that you are one, \

@@ -19,7 +19,7 @@ pub use self::{
     },
     key::KeyPart,
     reader::{Rows, StoredRows, scan_read_only},
-    streams::{event_stream, record_stream, rotation_stream},
+    streams::{event_stream, kind_of, record_stream, rotation_stream},
     table::{Expiring, RowKey, RowRange, Table, decode, encode},
     tenants::{
         Quotas, SealedSecret, TENANTS, TenantRow, TenantUsage, USAGE, VERSION_CODE, VERSION_RUNS,

@@ -2,6 +2,7 @@
 
 use agtp_model::{AgentId, AuditId};
 use agtp_storage::{Store, Stream};
+use agtp_wire::log::Kind;
 
 /// An agent's Attribution-Records, each a compact JWS.
 pub fn record_stream(id: AgentId) -> Stream {
@@ -16,6 +17,15 @@ pub fn event_stream(id: AgentId) -> Stream {
 /// The rotations of the host's key, under its own agent, each a compact JWS.
 pub fn rotation_stream(id: AgentId) -> Stream {
     Stream { owner: id.0, kind: 2 }
+}
+
+/// What a stream's entries are.
+pub fn kind_of(stream: Stream) -> Kind {
+    match stream.kind {
+        0 => Kind::Record,
+        1 => Kind::Event,
+        _ => Kind::Rotation,
+    }
 }
 
 /// What the next link of a chain points at, and its number. The store knows the last seal even

@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 use super::Shard;
 use crate::{error::StoreError, failures::internal, rows::event_stream};
 
+/// Fewer would match many entries.
+const PREFIX_DIGITS_MIN: usize = 8;
+
 /// A shard's log, to read.
 #[derive(Clone, Copy)]
 pub struct Log<'a>(&'a Shard);
@@ -102,6 +105,29 @@ impl<'a> Log<'a> {
     /// The entry that has this id, with its position.
     pub fn find(self, id: AuditId) -> Result<Option<(u64, Entry)>, StoreError> {
         Ok(self.0.store.find(&id.0)?)
+    }
+
+    /// The first two entries whose ids begin with these hex digits, among those that are `wanted`.
+    pub fn find_by_prefix(
+        self,
+        prefix: &str,
+        wanted: impl Fn(&Entry) -> bool,
+    ) -> Result<Vec<(u64, Entry)>, StoreError> {
+        let ends = [format!("{prefix:0<64}"), format!("{prefix:f<64}")];
+        let [Ok(first), Ok(last)] = ends.map(|id| id.parse::<AuditId>()) else {
+            return Ok(Vec::new());
+        };
+        let mut found = match prefix.len() {
+            PREFIX_DIGITS_MIN.. => self.0.store.find_between([&first.0, &last.0], 16)?,
+            _ => Vec::new(),
+        };
+        found.retain(|(_, entry)| wanted(entry));
+        found.truncate(2);
+        Ok(found)
+    }
+
+    pub(super) fn store(self) -> &'a agtp_storage::Store {
+        &self.0.store
     }
 
     /// The entries at some positions.

@@ -6,8 +6,10 @@ mod directory_edit;
 mod events;
 mod history;
 mod keyring;
+mod labels;
 mod reactions;
 mod record_notes;
+mod search;
 mod tenant_usage;
 mod timers;
 mod transaction;
@@ -28,8 +30,10 @@ pub use self::{
     directory_edit::DirectoryEdit,
     history::{Log, entry_line, entry_payload, show_entry},
     keyring::Keyring,
+    labels::label_entry,
     reactions::{FeatureMessage, Reactions},
     record_notes::{Confirmation, RecordNotes},
+    search::LogSearch,
     tenant_usage::Resource,
     timers::TIMERS,
     transaction::Transaction,

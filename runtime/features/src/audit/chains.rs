@@ -6,7 +6,10 @@ use agtp_core::{
     shard::{Log, entry_payload, show_entry},
 };
 use agtp_model::{AgentId, AuditId, Failure};
-use agtp_wire::{header, log::Facts};
+use agtp_wire::{
+    header,
+    log::{Facts, Filter},
+};
 use serde_json::json;
 
 use super::Input;
@@ -51,12 +54,12 @@ pub(super) fn records(
 pub(super) fn events(
     log: Log<'_>,
     agent: AgentId,
+    filter: &Filter,
     input: &Input,
     cursor: &Cursor,
 ) -> Result<Reply, Failure> {
     let stream = event_stream(agent);
     let mut events = Vec::new();
-    let filter = input.times();
     let mut next = cursor.parse()?.unwrap_or(u64::MAX).min(log.length(stream)?);
     for _ in 0..EVENTS_READ_MAX {
         if next == 0 || events.len() as u64 == input.limit() {

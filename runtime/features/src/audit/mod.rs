@@ -2,22 +2,28 @@
 
 mod chains;
 mod log;
+mod names;
+mod related;
 
 use std::sync::Arc;
 
 use agtp_core::{
-    failures::missing,
+    failures::{invalid, missing},
     node::Node,
     request::{Cursor, Method, MethodCall, Reply, Viewer, typed},
     setup::{HOST_OR_AGENT, MethodSpec},
     shard::{Shard, show_entry},
 };
-use agtp_model::{AgentId, AuditId, Failure, Timestamp};
-use agtp_wire::log::Kind;
+use agtp_model::{AgentId, AuditId, Digest, EventType, Failure, Timestamp};
+use agtp_wire::log::{Filter, Kind};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::{
+    names::names_in,
+    related::{Related, resolve},
+};
 use crate::{
     negotiation::Negotiation,
     runs::{self, RunFilter, Runs},
@@ -43,18 +49,38 @@ struct Input {
     from: Option<u64>,
     /// For `log` and the proofs: the size of the tree. The default is the whole log.
     size: Option<u64>,
-    /// For `lifecycle` and `log`: only what was signed at this RFC 3339 time or later.
-    #[schemars(with = "Option<String>")]
-    since: Option<Timestamp>,
+    /// For `log`: read backwards, from just before this position.
+    before: Option<u64>,
+    /// For `lifecycle` and `log`: only what was signed at this time or later. It is an RFC 3339 time,
+    /// a date, or how long ago, such as 7d.
+    #[schemars(length(max = 64))]
+    since: Option<String>,
     /// For `lifecycle` and `log`: only what was signed before this time.
-    #[schemars(with = "Option<String>")]
-    until: Option<Timestamp>,
+    #[schemars(length(max = 64))]
+    until: Option<String>,
     /// For `log`: only a `record`, an `event` or a `rotation`.
     #[schemars(with = "Option<String>")]
     kind: Option<Kind>,
     /// For `log`: only this caller's records.
     #[schemars(with = "Option<String>")]
     caller_agent_id: Option<AgentId>,
+    /// For `log`: only the records of what was done for this principal.
+    principal_id: Option<String>,
+    /// For `log`: only what this tenant's agents answered or called, and their events.
+    tenant_id: Option<AgentId>,
+    /// For `log`: only the records that raised or decided this escalation.
+    escalation_id: Option<String>,
+    /// For `log`: only what this setup answered, and the events that put it into service.
+    setup_digest: Option<Digest>,
+    /// For `log`: only events of this type.
+    #[schemars(with = "Option<String>")]
+    event_type: Option<EventType>,
+    /// For `log`: also give the names of the agents that the entries mention.
+    #[serde(default)]
+    names: bool,
+    /// For `related`: an Audit-ID or its first 8 digits or more, or the id of a run or an escalation.
+    #[schemars(length(max = 256))]
+    id: Option<String>,
     /// For `log`: only records of this verb.
     method: Option<String>,
     /// For `log`: only records with this status code. For `run`: only runs with this status, or
@@ -66,7 +92,7 @@ struct Input {
     /// For `log`: wait a few seconds if there is nothing new. For `run`: wait for its end.
     #[serde(default)]
     wait: bool,
-    /// For `run`: the run. Without it, the caller's runs are listed.
+    /// For `run`: the run. Without it, the caller's runs are listed. For `log`: only its records.
     #[schemars(length(max = 256))]
     run_id: Option<String>,
     /// For `run`, with `Accept-Stream`: the number of the last chunk that the caller has.
@@ -96,6 +122,7 @@ enum Target {
     Inclusion,
     Consistency,
     Log,
+    Related,
     Run,
     Contract,
     #[serde(rename = "rcns-attempt")]
@@ -156,8 +183,7 @@ impl Audit {
             (Target::Lifecycle, Some(agent)) => viewer.require_events_of(agent)?,
             (Target::Log, _) => {
                 input.agent_id = named;
-                input.status_as::<u16>()?;
-                viewer.require_entries(&input.filter())?;
+                viewer.require_entries(&input.filter(&self.node)?)?;
             }
             (Target::Run, _) => {
                 input.agent_id = named;
@@ -176,7 +202,7 @@ impl Audit {
         {
             input.agent_id = Some(call.subject(&self.shard.view(), input.agent_id)?.id());
         }
-        if input.target == Target::Log && input.wait {
+        if input.target == Target::Log && input.wait && input.before.is_none() {
             self.wait_for_news(&input, call.caller.is_proven).await?;
         }
         let cursor = Cursor::of(&call);
@@ -195,11 +221,16 @@ impl Audit {
             Target::Audit => show_entry(viewer.entry(log, audit_id()?)?).map(Reply::result),
             Target::ChainHead => chains::head(log, agent()?),
             Target::Chain => chains::records(log, agent()?, input, cursor),
-            Target::Lifecycle => chains::events(log, agent()?, input, cursor),
+            Target::Lifecycle => {
+                chains::events(log, agent()?, &input.times(&self.node)?, input, cursor)
+            }
             Target::Checkpoint => log::checkpoint(&self.shard),
             Target::Inclusion => log::inclusion(log, viewer.position(log, audit_id()?)?, input),
             Target::Consistency => log::consistency(log, input),
-            Target::Log => log::entries(log, input, cursor),
+            Target::Log => self.entries(input, viewer, cursor),
+            Target::Related => {
+                self.related(input.id.as_deref().ok_or_else(|| missing("id"))?, viewer)
+            }
             Target::Run => match &input.run_id {
                 Some(id) => runs::inspect_run(&self.shard, id, input.steps, viewer),
                 None => {
@@ -231,6 +262,34 @@ impl Audit {
 }
 
 impl Input {
+    fn times(&self, node: &Node) -> Result<Filter, Failure> {
+        let read = |name, text: &Option<String>| {
+            let time = text.as_ref().map(|text| Timestamp::parse_past(text, node.clock().now()));
+            time.transpose().map_err(|cause| invalid(format!("{name}: {cause}")))
+        };
+        let mut filter = Filter::default();
+        filter.since = read("since", &self.since)?;
+        filter.until = read("until", &self.until)?;
+        Ok(filter)
+    }
+
+    fn filter(&self, node: &Node) -> Result<Filter, Failure> {
+        let mut filter = self.times(node)?;
+        filter.agent_id = self.agent_id;
+        filter.kind = self.kind;
+        filter.caller_agent_id = self.caller_agent_id;
+        filter.principal_id.clone_from(&self.principal_id);
+        filter.tenant_id = self.tenant_id;
+        filter.method.clone_from(&self.method);
+        filter.status = self.status_as()?;
+        filter.task.clone_from(&self.task);
+        filter.run_id.clone_from(&self.run_id);
+        filter.escalation_id.clone_from(&self.escalation_id);
+        filter.setup_digest = self.setup_digest;
+        filter.event_type = self.event_type;
+        Ok(filter)
+    }
+
     /// `status`, as the type that the target gives it. A query gives even a number as text.
     fn status_as<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>, Failure> {
         let read = |status: &Value| {
@@ -238,9 +297,7 @@ impl Input {
             serde_json::from_value(number.map_or_else(|| status.clone(), Value::from))
         };
         let status = self.status.as_ref().map(read).transpose();
-        status.map_err(|cause| {
-            agtp_core::failures::invalid(format!("status: {:.400}", cause.to_string()))
-        })
+        status.map_err(|cause| invalid(format!("status: {:.400}", cause.to_string())))
     }
 
     fn limit(&self) -> u64 {

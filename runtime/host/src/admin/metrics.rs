@@ -85,6 +85,11 @@ pub(crate) fn render(admin: &Admin) -> Result<String, Failure> {
         ),
         gauge("log_entries", "Durable records and events.", admin.shard.log().size() as f64),
         gauge(
+            "log_unindexed_entries",
+            "Old entries that the search index still lacks. Searches are slower meanwhile.",
+            store.unindexed_entries as f64,
+        ),
+        gauge(
             "disk_free_bytes",
             "Free space on the store's filesystem.",
             admin.node.disk().free_bytes() as f64,

@@ -9,7 +9,7 @@ use agtp_core::{
     node::{Disk, Node},
     request::{Authorizer, Dispatcher},
     rows::{HOST_ROW, HostRow, Rows, StoredRows},
-    shard::{Keyring, Shard},
+    shard::{Keyring, Shard, label_entry},
 };
 use agtp_features::Features;
 use agtp_model::{EventType, Failure, GenesisTerms, PublicKey, ScopeSet, SecretKey, Timestamp};
@@ -133,6 +133,7 @@ pub(super) fn open_store(deployment: &Deployment, config: &Config) -> Result<Arc
     let mut options = Options::default();
     options.durability = config.storage.durability;
     options.entries_per_epoch = config.storage.epoch_entries.0.get().into();
+    options.labeller = config.storage.search_index.then_some(label_entry);
     if !deployment.is_served() {
         Disk::make_room_to_open(&deployment.data(), config.storage.free_bytes_min);
     }

@@ -1,9 +1,9 @@
 //! What an auditor reads from any entry, whichever implementation wrote it.
 
-use agtp_model::{AgentId, AuditId, EventType, Proof, PublicKey, Status, Timestamp};
+use agtp_model::{AgentId, AuditId, Digest, EventType, Proof, PublicKey, Status, Timestamp};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use crate::signed::{PriorAction, Restore, StepNote};
+use crate::signed::{PriorAction, RaisedEscalation, Restore, StepNote};
 
 /// What an entry of the log is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +38,19 @@ pub struct Facts {
     pub request_signature: Option<IgnoredAny>,
     /// The response of the turn that made a record's request.
     pub parent_response_id: Option<String>,
+    /// Whom that caller acted for.
+    pub principal_id: Option<String>,
+    /// The tenant of its agent.
+    pub tenant_id: Option<AgentId>,
+    /// The tenant of a record's caller.
+    pub caller_tenant_id: Option<AgentId>,
+    /// The setup that answered, or that an event put into service.
+    pub setup_digest: Option<Digest>,
+    /// What a CONFIRM was about.
+    pub target_id: Option<String>,
+    escalation_id: Option<String>,
+    #[serde(default)]
+    further_escalations: Vec<RaisedEscalation>,
     /// A record's verb.
     pub method: Option<String>,
     /// A record's status.
@@ -81,6 +94,17 @@ impl Facts {
             (_, Some(_)) => Kind::Event,
             _ => Kind::Record,
         }
+    }
+
+    /// The run that a record is about, and the run whose step it is.
+    pub fn run_ids(&self) -> impl Iterator<Item = &String> {
+        self.run_id.iter().chain(self.step.as_ref().map(|step| &step.run_id))
+    }
+
+    /// The escalations that a record raised.
+    pub fn escalation_ids(&self) -> impl Iterator<Item = &String> {
+        let further = self.further_escalations.iter().map(|each| &each.escalation_id);
+        self.escalation_id.iter().chain(further)
     }
 
     /// The status before an event, if there was one, and after it.

@@ -1,9 +1,12 @@
 //! Which entries an auditor wants.
 
-use agtp_model::{AgentId, Timestamp};
+use agtp_model::{AgentId, Digest, EventType, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Facts, Kind};
+
+/// So many bytes from its end make the short form of a run's id.
+pub const SHORT_RUN_ID_BYTES: usize = 12;
 
 /// An entry must meet every condition that is set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +21,12 @@ pub struct Filter {
     /// The caller that it names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_agent_id: Option<AgentId>,
+    /// The principal that its caller acted for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub principal_id: Option<String>,
+    /// The tenant of its agent, or of its caller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant_id: Option<AgentId>,
     /// Its verb.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
@@ -27,6 +36,18 @@ pub struct Filter {
     /// Its task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    /// The run that it belongs to, or is a step of. The end of the run's id will do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
+    /// The escalation that it raised or decided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escalation_id: Option<String>,
+    /// The setup that answered it, or that it put into service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_digest: Option<Digest>,
+    /// What kind of event it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_type: Option<EventType>,
     /// It was signed then or later.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
@@ -52,9 +73,22 @@ impl Filter {
             wanted.is_none() || wanted == found
         }
 
+        let is_the_run = |wanted: &String| {
+            let is_short = wanted.len() == SHORT_RUN_ID_BYTES;
+            facts.run_ids().any(|id| id == wanted || (is_short && id.ends_with(wanted)))
+        };
+        let is_the_escalation =
+            |wanted: &String| facts.escalation_ids().chain(&facts.target_id).any(|id| id == wanted);
         meets(&self.agent_id, &Some(facts.agent_id))
             && meets(&self.kind, &Some(facts.kind()))
             && meets(&self.caller_agent_id, &facts.caller_agent_id)
+            && meets(&self.principal_id, &facts.principal_id)
+            && (meets(&self.tenant_id, &facts.tenant_id)
+                || self.tenant_id == facts.caller_tenant_id)
+            && self.run_id.as_ref().is_none_or(is_the_run)
+            && self.escalation_id.as_ref().is_none_or(is_the_escalation)
+            && meets(&self.setup_digest, &facts.setup_digest)
+            && meets(&self.event_type, &facts.event_type)
             && meets(&self.method, &facts.method)
             && meets(&self.status, &facts.status)
             && meets(&self.task, &facts.task_id)

@@ -8,5 +8,5 @@ pub mod merkle;
 
 pub use checkpoint::Checkpoint;
 pub use facts::{Facts, Kind};
-pub use filter::Filter;
+pub use filter::{Filter, SHORT_RUN_ID_BYTES};
 pub use inclusion::InclusionProof;
