@@ -24,6 +24,7 @@ pub struct Endpoint<I, O, E = NoError> {
     is_idempotent: bool,
     is_durable: bool,
     is_concurrent: bool,
+    keep_bodies_seconds: Option<u64>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_private: bool,
     types: PhantomData<fn(I) -> Result<O, E>>,
@@ -48,6 +49,7 @@ impl<I, O, E> Endpoint<I, O, E> {
             is_idempotent: false,
             is_durable: false,
             is_concurrent: false,
+            keep_bodies_seconds: None,
             timeout: None,
             is_private: false,
             types: PhantomData,
@@ -121,6 +123,12 @@ impl<I, O, E> Endpoint<I, O, E> {
         Self { is_durable: true, is_concurrent: true, ..self }
     }
 
+    /// Has the host keep its requests and responses for so long, for their parties and for auditors.
+    #[must_use]
+    pub const fn keep_bodies(self, time: Duration) -> Self {
+        Self { keep_bodies_seconds: Some(time.as_secs()), ..self }
+    }
+
     /// Keeps it for the agent's own reminders: nobody else can see or call it.
     #[must_use]
     pub const fn private(self) -> Self {
@@ -160,6 +168,7 @@ impl<I: JsonSchema, O: JsonSchema, E: DeclaredError> Endpoint<I, O, E> {
         contract.price = self.price.parse()?;
         contract.is_durable = self.is_durable;
         contract.is_concurrent = self.is_concurrent;
+        contract.keep_bodies_seconds = self.keep_bodies_seconds;
         contract.errors = reasons::<E>();
         Ok(contract)
     }

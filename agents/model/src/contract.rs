@@ -143,6 +143,9 @@ pub struct Contract {
         skip_serializing_if = "Option::is_none"
     )]
     pub approval: Option<Approval>,
+    /// For how long its requests and responses are kept for auditors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_bodies_seconds: Option<u64>,
     /// All that others are told of its handler.
     pub handler: HandlerType,
 }
@@ -228,6 +231,7 @@ impl Contract {
             deprecated: None,
             is_durable: false,
             is_concurrent: false,
+            keep_bodies_seconds: None,
             approval: None,
             handler: HandlerType::RegisteredFunction,
         })

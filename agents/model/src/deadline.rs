@@ -29,6 +29,27 @@ impl Deadline {
     }
 }
 
+impl Timestamp {
+    /// Reads a moment as people give one in a search: a time, a date, or how long before `now` it is.
+    /// One with no zone is in UTC.
+    pub fn parse_past(text: &str, now: Self) -> Result<Self, Invalid> {
+        let text = text.trim();
+        let in_utc = || format!("{}Z", text.parse::<jiff::civil::DateTime>().ok()?).parse().ok();
+        // A bare number could as well be a year.
+        let ago = || {
+            let period = text.parse::<Period>().ok().filter(|_| text.parse::<f64>().is_err())?;
+            let micros = i64::try_from(period.get().as_micros()).unwrap_or(i64::MAX);
+            Some(Self::from_unix_micros(now.unix_micros().saturating_sub(micros).max(0)))
+        };
+        text.parse().ok().or_else(in_utc).or_else(ago).ok_or_else(|| {
+            Invalid(format!(
+                "{} is not a time; write it like 2030-01-31, 2030-01-31T12:00:00Z, or 7d for a week ago",
+                quote(text)
+            ))
+        })
+    }
+}
+
 impl From<Timestamp> for Deadline {
     fn from(moment: Timestamp) -> Self {
         Self::At(moment)

@@ -82,6 +82,9 @@ pub enum EventType {
     /// An administrator of that host, or of a tenant, was made, withdrawn or given a new key.
     #[serde(rename = "host-administrators-changed")]
     AdministratorsChanged,
+    /// That host has erased the bodies that it kept of an agent or a principal.
+    #[serde(rename = "host-bodies-erased")]
+    BodiesErased,
     /// It was given a new key.
     #[serde(rename = "agent-key-rotated")]
     KeyRotated,
@@ -116,6 +119,7 @@ impl EventType {
             Self::Erased
                 | Self::Restored
                 | Self::Started
+                | Self::BodiesErased
                 | Self::Reloaded
                 | Self::HostDeployed
                 | Self::AdministratorsChanged

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Invalid, Period, quote};
+use crate::{Invalid, quote};
 
 /// A moment, written as RFC 3339 in UTC with six decimals, so that texts sort as times do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -49,28 +49,6 @@ impl Timestamp {
         std::time::Duration::from_micros(
             (self.unix_micros() - earlier.unix_micros()).try_into().unwrap_or(0),
         )
-    }
-
-    /// Reads a moment as people give one in a search: a time, a date, or how long before `now` it is.
-    /// One with no zone is in UTC.
-    pub fn parse_past(text: &str, now: Self) -> Result<Self, Invalid> {
-        let text = text.trim();
-        let in_utc = || {
-            let civil = text.parse::<jiff::civil::DateTime>().ok()?;
-            jiff::tz::Offset::UTC.to_timestamp(civil).ok().map(Self)
-        };
-        // A bare number could as well be a year.
-        let ago = || {
-            let period = text.parse::<Period>().ok().filter(|_| text.parse::<f64>().is_err())?;
-            let micros = i64::try_from(period.get().as_micros()).unwrap_or(i64::MAX);
-            Some(Self::from_unix_micros(now.unix_micros().saturating_sub(micros).max(0)))
-        };
-        text.parse().ok().or_else(in_utc).or_else(ago).ok_or_else(|| {
-            Invalid(format!(
-                "{} is not a time; write it like 2030-01-31, 2030-01-31T12:00:00Z, or 7d for a week ago",
-                quote(text)
-            ))
-        })
     }
 
     /// Whole seconds since 1970 began.

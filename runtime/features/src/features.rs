@@ -11,16 +11,18 @@ use agtp_core::{
 use agtp_model::{Failure, Timestamp};
 
 use crate::{
-    audit::Audit, delegation::Delegations, discovery::Discovery, escalations::Escalations,
-    governance::Governance, hosting::Hosting, idempotency::Idempotency, identity::Identity,
-    inbox::Inbox, lifecycle::Lifecycle, negotiation, negotiation::Negotiation, operate::Operate,
-    reminders::Reminders, runs::Runs, sessions::Sessions,
+    audit::Audit, bodies::Bodies, delegation::Delegations, discovery::Discovery,
+    escalations::Escalations, governance::Governance, hosting::Hosting, idempotency::Idempotency,
+    identity::Identity, inbox::Inbox, lifecycle::Lifecycle, negotiation, negotiation::Negotiation,
+    operate::Operate, reminders::Reminders, runs::Runs, sessions::Sessions,
 };
 
 /// All the features of one shard. The pipeline and the server hold this. No feature does.
 pub struct Features {
     /// See [`crate::audit`].
     pub(crate) audit: Arc<Audit>,
+    /// See [`crate::bodies`].
+    pub bodies: Arc<Bodies>,
     /// See [`crate::delegation`].
     pub(crate) delegations: Arc<Delegations>,
     /// See [`crate::discovery`].
@@ -63,6 +65,7 @@ impl Features {
         let lifecycle = Lifecycle::new(node, shard, &reminders, &runs);
         let features = Arc::new(Self {
             audit: Audit::new(node, shard, &negotiation, &runs),
+            bodies: Bodies::new(node, shard),
             delegations: Delegations::new(node, shard, dispatcher, &idempotency, &budgets),
             discovery: Discovery::new(node, shard, dispatcher, &identity),
             escalations: Escalations::new(node, shard),
@@ -119,6 +122,7 @@ impl Reactions for Features {
             .on_timer(tx, row)
             .or_else(|| Inbox::on_timer(tx, row))
             .or_else(|| Idempotency::on_timer(tx, row))
+            .or_else(|| Bodies::on_timer(tx, row))
             .or_else(|| Escalations::on_timer(tx, row))
             .or_else(|| self.runs.on_timer(tx, row));
         Ok(handled.transpose()?.is_some())

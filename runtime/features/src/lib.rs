@@ -10,6 +10,7 @@
 //! | [`discovery`] | DISCOVER, DESCRIBE, QUERY, SUMMARIZE, PLAN |
 //! | [`audit`] | INSPECT |
 //! | [`lifecycle`] | Registration, status, parking, erasure |
+//! | [`bodies`] | The bodies that endpoints keep beside the log |
 //! | [`negotiation`] | PROPOSE, the gate, and contracts |
 //! | [`runs`] | Runs of recipes and of durable handlers |
 //! | [`effects`] | What a handler sends and changes |
@@ -26,6 +27,7 @@
 //! | `slots` | A bound on background work, which several features share |
 
 pub mod audit;
+pub mod bodies;
 pub mod delegation;
 pub mod discovery;
 pub mod effects;

@@ -11,8 +11,8 @@ use agtp_model::{Failure, Invalid, Schema};
 use serde_json::Value;
 
 use crate::{
-    audit, delegation, discovery, escalations, execute, features::Features, governance, hosting,
-    identity, inbox, lifecycle, negotiation, operate, reminders, runs, sessions,
+    audit, bodies, delegation, discovery, escalations, execute, features::Features, governance,
+    hosting, identity, inbox, lifecycle, negotiation, operate, reminders, runs, sessions,
 };
 
 /// The manifest lists the methods in this order, so a new one goes last.
@@ -90,6 +90,7 @@ fn fill(table: &mut MethodTable) -> Result<(), Invalid> {
     table.add(hosting::console_link_method(), |all| &all.hosting)?;
     table.add(operate::rotate_registrar_method(), |all| &all.operate)?;
     table.add(escalations::shared_pending_method(), |all| &all.escalations)?;
+    table.add(bodies::purge_method(), |all| &all.bodies)?;
     Ok(())
 }
 

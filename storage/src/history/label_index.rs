@@ -14,10 +14,13 @@ use std::{
 use super::{
     epoch::Epochs,
     index::Index,
-    labels::{Labeller, Labels, Search},
     run::{Pointer, Run},
 };
-use crate::{error::Result, files};
+use crate::{
+    error::Result,
+    files,
+    labels::{Labeller, Labels, Search},
+};
 
 /// A search reads a pointer for each block of a run that has one of its labels.
 const ENTRIES_PER_RUN_MAX: u64 = 4 * 1024 * 1024;

@@ -5,7 +5,6 @@ mod block;
 mod epoch;
 mod index;
 mod label_index;
-mod labels;
 mod proof;
 mod run;
 mod search;
@@ -27,7 +26,6 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 pub(crate) use tail::pack as pack_tail;
 
-pub use labels::{Label, Labeller, Labels, Search};
 pub use proof::Snapshot;
 pub use search::Searched;
 pub use tree::TreeHash;
@@ -37,6 +35,7 @@ use crate::{
     Entry, EntryId, Error, Head, Stream,
     error::Result,
     folder::{self, Folder},
+    labels::{Labeller, Labels},
     live::Live,
 };
 

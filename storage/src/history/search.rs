@@ -2,13 +2,12 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{
-    ENTRIES_PER_BLOCK, History,
-    label_index::find_blocks,
+use super::{ENTRIES_PER_BLOCK, History, label_index::find_blocks, run::Run};
+use crate::{
+    error::Result,
     labels::{Labels, Search},
-    run::Run,
+    live::Live,
 };
-use crate::{error::Result, live::Live};
 
 /// Some neighbouring positions that a search has come to.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -30,6 +30,8 @@ export interface EndpointOptions<Input, Output> {
   concurrent?: boolean;
   impact?: "irreversible" | "reversible" | "informational";
   approval?: { recipient?: string; when?: object; deadline?: Duration };
+  /** How long the host keeps its requests and responses, for their parties and for auditors. */
+  keepBodies?: Duration;
   /** Only for its agent's reminders. */
   private?: boolean;
   timeoutSeconds?: number;
@@ -101,7 +103,7 @@ export class Declared {
 
   /** The fields of its endpoint file. The host refuses any that it does not know. */
   declaration(): Json {
-    const { input, output, scopes, impact = "irreversible", timeoutSeconds, fields = {}, ...others } = this.#options;
+    const { input, output, scopes, impact = "irreversible", timeoutSeconds, keepBodies, fields = {}, ...others } = this.#options;
     const inputSchema = fields.input_schema ?? this.#inputSchema(input);
     return {
       kind: this.#kind.name,
@@ -110,6 +112,7 @@ export class Declared {
       description: inputSchema.description ?? `${this.#method} ${this.#path}`,
       required_scopes: scopes,
       timeout_seconds: timeoutSeconds,
+      keep_bodies: keepBodies,
       input_schema: inputSchema,
       output_schema: fields.output_schema ?? jsonSchemaOf(output, "output") ?? {},
       ...others,

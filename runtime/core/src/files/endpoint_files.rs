@@ -9,7 +9,8 @@ use std::{
 };
 
 use agtp_model::{
-    AgentName, Approval, Catalog, Contract, HandlerType, Impact, Schema, Semantic, Template, quote,
+    AgentName, Approval, Catalog, Contract, HandlerType, Impact, Period, Schema, Semantic,
+    Template, quote,
 };
 use agtp_recipes::run::FAILED;
 use agtp_workers::{Declaration, Language};
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::error::Error;
 
-const KEYS: [&str; 25] = [
+const KEYS: [&str; 26] = [
     "min_trust_tier",
     "requires_governance_token",
     "price",
@@ -51,6 +52,7 @@ const KEYS: [&str; 25] = [
     "durable",
     "concurrent",
     "approval",
+    "keep_bodies",
 ];
 
 /// Who serves an endpoint.
@@ -235,6 +237,7 @@ impl Reader<'_> {
         let is_durable = self.optional("durable").unwrap_or(false);
         let is_concurrent = self.optional("concurrent").unwrap_or(false);
         let approval = self.approval();
+        let keep_bodies = self.optional::<Period>("keep_bodies");
         if is_concurrent && !is_durable {
             self.refuse::<()>(
                 "concurrent",
@@ -270,6 +273,7 @@ impl Reader<'_> {
         contract.requires_governance_token = is_governed.unwrap_or(false);
         contract.is_durable = is_durable;
         contract.is_concurrent = is_concurrent;
+        contract.keep_bodies_seconds = keep_bodies.map(|time| time.get().as_secs().max(1));
         contract.approval = approval;
         if let Some(approval) = &contract.approval {
             self.check("when", approval.check_against(&contract.input_schema));

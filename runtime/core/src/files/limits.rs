@@ -129,6 +129,7 @@ limits! {
     ;
     state_bytes_per_agent = 1024 * 1024 * 1024,
     kept_reply_bytes_per_caller = 256 * 1024 * 1024,
+    kept_body_bytes_per_agent = 1024 * 1024 * 1024,
     ;
     agent_requests_per_second,
     owner_requests_per_second,

@@ -120,9 +120,13 @@ impl Viewer {
             || self.is_a_party_to(entry)
     }
 
-    /// Whether it may read the bodies that are kept beside this record. No `read_acl` makes them public.
-    pub fn may_read_bodies(&self, entry: &Entry) -> bool {
-        self.is_auditor || self.is_a_party_to(entry)
+    /// A record whose kept bodies it may read. No `read_acl` makes those public.
+    pub fn entry_with_bodies(&self, log: Log<'_>, id: AuditId) -> Result<Entry, Failure> {
+        let (_, entry) = self.entry(log, id)?;
+        if self.is_auditor || self.is_a_party_to(&entry) {
+            return Ok(entry);
+        }
+        Err(self.refusal("bodies are read only by the agent that answered, its caller, operators and listed auditors; prove that you are one"))
     }
 
     /// Whether it may be told what this agent is called, whatever the host discloses.
@@ -206,11 +210,15 @@ impl Viewer {
                 "only operators and the auditors that they list may read this host's records; ask its operator"
             }
         };
+        Err(self.refusal(explanation))
+    }
+
+    fn refusal(&self, explanation: &str) -> Failure {
         let refusal = match self.has_proof {
             true => Failure::new(403, "inspect-forbidden", explanation),
             false => Failure::new(401, "inspect-unauthenticated", explanation),
         };
-        Err(refusal.with("read_acl", self.mode))
+        refusal.with("read_acl", self.mode)
     }
 }
 

@@ -25,6 +25,7 @@ pub use self::{
     related::{Related, resolve},
 };
 use crate::{
+    bodies::{self, Side},
     negotiation::Negotiation,
     runs::{self, RunFilter, Runs},
 };
@@ -35,7 +36,7 @@ const ENTRIES_PER_PAGE_MAX: u64 = 1000;
 #[derive(Deserialize, JsonSchema)]
 struct Input {
     target: Target,
-    /// For `audit` and `inclusion`: the record or event.
+    /// For `audit`, `inclusion`, `request` and `response`: the record or event.
     #[schemars(with = "Option<String>")]
     audit_id: Option<AuditId>,
     /// The agent, unless the path names it.
@@ -123,6 +124,8 @@ enum Target {
     Consistency,
     Log,
     Related,
+    Request,
+    Response,
     Run,
     Contract,
     #[serde(rename = "rcns-attempt")]
@@ -230,6 +233,15 @@ impl Audit {
             Target::Log => self.entries(input, viewer, cursor),
             Target::Related => {
                 self.related(input.id.as_deref().ok_or_else(|| missing("id"))?, viewer)
+            }
+            Target::Request | Target::Response => {
+                let entry = viewer.entry_with_bodies(log, audit_id()?)?;
+                let is_request = input.target == Target::Request;
+                bodies::read(
+                    &self.shard,
+                    &entry,
+                    if is_request { Side::Request } else { Side::Response },
+                )
             }
             Target::Run => match &input.run_id {
                 Some(id) => runs::inspect_run(&self.shard, id, input.steps, viewer),

@@ -11,6 +11,7 @@ use agtp_model::{AgentId, AuditId, Failure, Impact, Status};
 use serde_json::json;
 
 use super::{Lifecycle, status_methods::ChangeInput, stream::FinishErasure};
+use crate::bodies;
 
 /// PURGE: erases a retired agent's state, for its registrar.
 pub(crate) fn purge_method() -> Method<Arc<Lifecycle>> {
@@ -59,6 +60,8 @@ impl Lifecycle {
         erasure: FinishErasure,
     ) -> Result<(usize, AuditId), Failure> {
         self.node.run_blocking(true, &self.runs, move |runs| runs.erase_runs_of(agent)).await?;
+        let erase_bodies = move |shard: &_| bodies::erase_of_agent(shard, agent);
+        self.node.run_blocking(true, &self.shard, erase_bodies).await?;
         let keys = self
             .node
             .run_blocking(true, &self.shard, move |shard| Ok(shard.erase_state(agent)?))

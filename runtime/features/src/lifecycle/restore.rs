@@ -15,7 +15,7 @@ use agtp_wire::signed::{Event, Restore};
 use serde::{Deserialize, Serialize};
 
 use super::{ChangeKey, Lifecycle, step::StatusChange, stream::FinishErasure};
-use crate::{negotiation, negotiation::ContractEvent};
+use crate::{bodies, negotiation, negotiation::ContractEvent};
 
 /// The restores that lack their event.
 pub const RESTORES: Table<(), Vec<Restore>> = Table::single_writer(b"restores");
@@ -73,6 +73,7 @@ impl Lifecycle {
             }
             Ok(())
         })?;
+        bodies::finish_restore(&self.shard)?;
         for found in rows.scan(LOST_ENDINGS.all()) {
             let (contract, event) = found?;
             let authorized_by = Authorizer::of(&event);

@@ -59,7 +59,7 @@ impl Pipeline {
         chunks: Option<&ChunkSender>,
         pending: &mut Pending,
     ) -> Result<NextStep, Failure> {
-        let Pending { receipt, parts, standing, session, permit } = pending;
+        let Pending { receipt, parts, standing, session, request_to_keep, permit } = pending;
         let features = &self.features;
         let HandlerEndpoint { binding, captures, fields, recipe } = endpoint;
         let contract = &binding.contract;
@@ -119,6 +119,10 @@ impl Pipeline {
             .await?;
         if contract.method != "ESCALATE" {
             features.escalations.check_not_paused(&granted, target.id(), parts)?;
+        }
+        if let Some(seconds) = contract.keep_bodies_seconds {
+            *request_to_keep = Some(features.bodies.admit(&target, granted.incoming.request)?);
+            receipt.note_kept_bodies(seconds);
         }
         let (input, approval) = approval_for(&granted, contract, input).await;
         if approval.is_none() {

@@ -10,6 +10,7 @@ use agtp_core::{
 };
 use agtp_features::standing::InService;
 use agtp_model::Digest;
+use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::{seal::AgentLedger, turn_port::TurnPort};
@@ -24,6 +25,8 @@ pub(super) struct Pending {
     pub(super) standing: Option<Arc<InService>>,
     /// The hash of the session that it has entered.
     pub(super) session: Option<Digest>,
+    /// Its line and its body, if its endpoint keeps those.
+    pub(super) request_to_keep: Option<Bytes>,
     /// Present once an agent has admitted it. Its record then goes on that agent's chain.
     pub(super) permit: Option<Permit<AgentActor<AgentLedger>>>,
 }
@@ -46,7 +49,14 @@ pub(crate) struct Ticket {
 
 impl Pending {
     pub(super) fn new(receipt: Receipt, parts: SealParts) -> Box<Self> {
-        Box::new(Self { receipt, parts, standing: None, session: None, permit: None })
+        Box::new(Self {
+            receipt,
+            parts,
+            standing: None,
+            session: None,
+            request_to_keep: None,
+            permit: None,
+        })
     }
 }
 

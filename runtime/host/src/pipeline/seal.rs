@@ -15,7 +15,7 @@ use agtp_core::{
     rows::StateId,
     shard::{Shard, Transaction},
 };
-use agtp_features::{Features, governance, sessions};
+use agtp_features::{Features, bodies, governance, sessions};
 use agtp_model::{AgentId, Failure};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
@@ -80,9 +80,10 @@ impl AgentLedger {
             tx.discard();
         }
         // The parts are dropped after the commit: a key stays taken until its reply is in the store.
-        let Pending { receipt, mut parts, session, .. } = *pending;
+        let Pending { receipt, mut parts, session, request_to_keep, .. } = *pending;
         receipt.sign_and_commit(tx, |tx, sealed| {
             parts.iter_mut().try_for_each(|part| part.record(tx, sealed))?;
+            bodies::keep(tx, sealed, request_to_keep)?;
             sessions::add_to_root(tx, sealed, session.is_some())
         })
     }

@@ -46,6 +46,9 @@ pub struct Event {
     pub previous_audit_id: AuditId,
     /// The status before. The first event has none.
     pub previous_status: Option<Status>,
+    /// Stands for the principal whose bodies were erased. Only its host can tell which that is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub principal_hash: Option<Digest>,
     /// The first or new key of an agent, or the new key of the host's registrar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_key: Option<PublicKey>,
@@ -123,6 +126,7 @@ impl Event {
             previous_audit_id: AuditId::default(),
             predecessor_agent_id: None,
             previous_status: None,
+            principal_hash: None,
             public_key: None,
             reason: None,
             restore: None,

@@ -21,6 +21,9 @@ pub struct Record {
     /// The agent that answered, on whose chain this is.
     pub agent_id: AgentId,
     audit_record_version: Version,
+    /// For how long the host keeps its bodies, if its endpoint asks for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bodies_kept_seconds: Option<u64>,
     /// The budget that it ran under: its own `Budget-Limit`, or that of the request which made it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget_limit: Option<Cost>,

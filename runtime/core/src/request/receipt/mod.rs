@@ -147,6 +147,7 @@ impl Receipt {
             Some(std::mem::replace(&mut record.response_id, crate::ids::new_id()));
         record.step = Some(step);
         // These belong to the request, and its own record has them.
+        record.bodies_kept_seconds = None;
         record.cost = Default::default();
         record.governance_token_jti = None;
         record.intent_assertion_jti = None;

@@ -51,6 +51,11 @@ impl Receipt {
         self.record.request_signature = Some(signature);
     }
 
+    /// For how long its bodies are kept.
+    pub fn note_kept_bodies(&mut self, seconds: u64) {
+        self.record.bodies_kept_seconds = Some(seconds);
+    }
+
     /// The delegation that it runs under, which has been verified.
     pub fn note_delegation(&mut self, chain: &Delegation) {
         self.record.delegation_agent_ids = chain.members().collect();

@@ -7,7 +7,10 @@ use agtp_core::{
     rows::{AGENTS, HOST_ROW, RowKey, Rows, rotation_stream},
     shard::erase_state,
 };
-use agtp_features::lifecycle::{LOST_CHANGES, LOST_ENDINGS, LostChanges, RESTORES};
+use agtp_features::{
+    bodies::LOST_BODY_ERASURES,
+    lifecycle::{LOST_CHANGES, LOST_ENDINGS, LostChanges, RESTORES},
+};
 use agtp_model::{AgentId, EventType, Status, Timestamp};
 use agtp_storage::{Batch, Commit, Store};
 use agtp_wire::signed::{Event, Jws, KeySet, LogHead, Restore, Rotation};
@@ -49,11 +52,13 @@ pub(super) fn note_later_events(
 ) -> Result<CaughtUp, Error> {
     let mut agents = BTreeMap::<AgentId, LostChanges>::new();
     let mut endings = BTreeMap::new();
+    let mut body_erasures = Vec::new();
     let mut successors = BTreeMap::new();
     let mut note = |event: Event| match (event.event_type, event.synthesis_id.clone()) {
         (EventType::ContractRevoked | EventType::ContractReleased, Some(id)) => {
             drop(endings.insert(id, event))
         }
+        (EventType::BodiesErased, _) => body_erasures.push(event),
         (EventType::Erased, _) => {
             let agent = agents.entry(event.agent_id).or_default();
             agent.erasure = Some(event);
@@ -96,6 +101,9 @@ pub(super) fn note_later_events(
     }
     for (id, event) in &endings {
         write(store, &LOST_ENDINGS.key(id), event)?;
+    }
+    for event in &body_erasures {
+        write(store, &LOST_BODY_ERASURES.key(event.sequence.cast_signed()), event)?;
     }
     let those = |is_one: &dyn Fn(&LostChanges) -> bool| {
         Vec::from_iter(agents.iter().filter(|(_, lost)| is_one(lost)).map(|(id, _)| *id))

@@ -11,15 +11,15 @@ pub type Labeller = fn(&Entry, &mut Labels);
 
 /// The hash of a value in a field. Two may be alike, so a reader checks what it finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Label(pub(super) u64);
+pub struct Label(pub(crate) u64);
 
 /// The labels of some neighbouring entries.
 #[derive(Debug, Default)]
 pub struct Labels {
-    pub(super) all: Vec<Label>,
+    pub(crate) all: Vec<Label>,
     /// The earliest and the latest.
-    pub(super) times: Option<(u32, u32)>,
-    pub(super) is_incomplete: bool,
+    pub(crate) times: Option<(u32, u32)>,
+    pub(crate) is_incomplete: bool,
 }
 
 /// Which entries a reader wants.
@@ -59,7 +59,7 @@ impl Labels {
         self.is_incomplete = true;
     }
 
-    pub(super) fn of(entries: &[Entry], labeller: Labeller) -> Self {
+    pub(crate) fn of(entries: &[Entry], labeller: Labeller) -> Self {
         let mut labels = Self::default();
         entries.iter().for_each(|entry| labeller(entry, &mut labels));
         labels.all.sort_unstable();
@@ -67,7 +67,7 @@ impl Labels {
         labels
     }
 
-    pub(super) fn may_have(&self, search: &Search) -> bool {
+    pub(crate) fn may_have(&self, search: &Search) -> bool {
         let is_in_time =
             |(earliest, latest)| latest >= *search.times.start() && earliest <= *search.times.end();
         self.is_incomplete
