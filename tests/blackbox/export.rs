@@ -85,7 +85,7 @@ fn reseal(lines: &mut [String], key: &SecretKey) {
     lines[1..].iter().for_each(|line| tree.push(merkle::leaf(entry(line).0)));
     let old: Checkpoint = parse(&lines[0])["checkpoint"].as_str().unwrap().parse().unwrap();
     let new =
-        Checkpoint::sign(old.origin(), (lines.len() as u64 - 1, tree.root()), &Signer::new(key));
+        Checkpoint::sign(old.origin(), (lines.len() as u64 - 1, tree.root()), [&Signer::new(key)]);
     lines[0] = with(parse(&lines[0]), json!({"checkpoint": new})).to_string();
 }
 

@@ -23,7 +23,7 @@ use agtp_model::Contract;
 use bytes::Bytes;
 pub use declaration::{Declaration, Encoding, Fault, UPSTREAM_ERRORS};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, builderstates::WantsProtocols1};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -62,14 +62,25 @@ pub struct Bound {
 impl Upstreams {
     /// A pool that trusts what `tls` trusts.
     pub fn new(tls: rustls::ClientConfig, response_bytes_max: usize) -> Self {
+        Self::with(
+            HttpsConnectorBuilder::new().with_tls_config(tls).https_only(),
+            response_bytes_max,
+        )
+    }
+
+    /// The same, for messages that are signed and hold no secret.
+    pub fn allowing_http(tls: rustls::ClientConfig, response_bytes_max: usize) -> Self {
+        Self::with(
+            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http(),
+            response_bytes_max,
+        )
+    }
+
+    fn with(connector: HttpsConnectorBuilder<WantsProtocols1>, response_bytes_max: usize) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_only()
-            .enable_http1()
-            .wrap_connector(tcp);
+        let connector = connector.enable_http1().wrap_connector(tcp);
         let mut builder = Client::builder(TokioExecutor::new());
         builder
             .pool_timer(TokioTimer::new())
@@ -80,15 +91,27 @@ impl Upstreams {
 
     /// The body of a GET that the host makes for itself. The caller bounds its time.
     pub async fn fetch(&self, url: &str) -> Result<Bytes, String> {
-        let request =
-            http::Request::get(url).body(Full::default()).map_err(|cause| cause.to_string())?;
+        match self.exchange(http::Request::get(url).body(Full::default())).await? {
+            (200..300, body) => Ok(body),
+            (status, _) => Err(format!("it answered {status}")),
+        }
+    }
+
+    /// The status and the body that a POST of text gets. The caller bounds its time.
+    pub async fn post(&self, url: &str, text: String) -> Result<(u16, Bytes), String> {
+        self.exchange(http::Request::post(url).body(text.into())).await
+    }
+
+    async fn exchange(
+        &self,
+        request: http::Result<http::Request<Full<Bytes>>>,
+    ) -> Result<(u16, Bytes), String> {
+        let request = request.map_err(|cause| cause.to_string())?;
         let response =
             self.client.request(request).await.map_err(|cause| causes::causes(&cause))?;
-        if !response.status().is_success() {
-            return Err(format!("it answered {}", response.status()));
-        }
+        let status = response.status().as_u16();
         let body = Limited::new(response.into_body(), self.response_bytes_max).collect().await;
-        Ok(body.map_err(|cause| cause.to_string())?.to_bytes())
+        Ok((status, body.map_err(|cause| cause.to_string())?.to_bytes()))
     }
 
     /// The handler for an endpoint, or every fault in its declaration. `variable` looks up `${VAR}`.

@@ -11,10 +11,23 @@ use agtp_core::{
 use agtp_model::{Failure, Timestamp};
 
 use crate::{
-    audit::Audit, bodies::Bodies, delegation::Delegations, discovery::Discovery,
-    escalations::Escalations, governance::Governance, hosting::Hosting, idempotency::Idempotency,
-    identity::Identity, inbox::Inbox, lifecycle::Lifecycle, negotiation, negotiation::Negotiation,
-    operate::Operate, reminders::Reminders, runs::Runs, sessions::Sessions,
+    audit::{Audit, Witnesses},
+    bodies::Bodies,
+    delegation::Delegations,
+    discovery::Discovery,
+    escalations::Escalations,
+    governance::Governance,
+    hosting::Hosting,
+    idempotency::Idempotency,
+    identity::Identity,
+    inbox::Inbox,
+    lifecycle::Lifecycle,
+    negotiation,
+    negotiation::Negotiation,
+    operate::Operate,
+    reminders::Reminders,
+    runs::Runs,
+    sessions::Sessions,
 };
 
 /// All the features of one shard. The pipeline and the server hold this. No feature does.
@@ -51,6 +64,8 @@ pub struct Features {
     pub runs: Arc<Runs>,
     /// See [`crate::sessions`].
     pub sessions: Arc<Sessions>,
+    /// See [`crate::audit`].
+    pub witnesses: Arc<Witnesses>,
 }
 
 impl Features {
@@ -63,8 +78,9 @@ impl Features {
         let negotiation = Negotiation::new(node, shard);
         let runs = Runs::new(node, shard, dispatcher, &idempotency, &budgets, &reminders);
         let lifecycle = Lifecycle::new(node, shard, &reminders, &runs);
+        let witnesses = Witnesses::new(node, shard);
         let features = Arc::new(Self {
-            audit: Audit::new(node, shard, &negotiation, &runs),
+            audit: Audit::new(node, shard, &negotiation, &runs, &witnesses),
             bodies: Bodies::new(node, shard),
             delegations: Delegations::new(node, shard, dispatcher, &idempotency, &budgets),
             discovery: Discovery::new(node, shard, dispatcher, &identity),
@@ -80,6 +96,7 @@ impl Features {
             negotiation,
             reminders,
             runs,
+            witnesses,
         });
         shard.connect(Arc::downgrade(&features) as _);
         features
@@ -91,6 +108,7 @@ impl Features {
         self.negotiation.resume_all()?;
         self.reminders.start();
         self.inbox.start();
+        self.witnesses.start();
         self.offer_waiting_work();
         self.delegations.resume_all()
     }
@@ -98,6 +116,7 @@ impl Features {
     /// For a new setup, which may have the endpoints that notifications and reminders wait for.
     pub fn offer_waiting_work(&self) {
         self.inbox.deliver_to_all();
+        self.witnesses.ask_soon();
         // A failure is logged, and the next setup tries again.
         let _ = self.reminders.review_held();
     }

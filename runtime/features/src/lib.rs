@@ -8,7 +8,7 @@
 //! | [`hosting`] | Tenants, deploys and secrets, and what administrators do to agents |
 //! | [`operate`] | Key rotation, backup, compaction, and a look at an agent's state |
 //! | [`discovery`] | DISCOVER, DESCRIBE, QUERY, SUMMARIZE, PLAN |
-//! | [`audit`] | INSPECT |
+//! | [`audit`] | INSPECT, and the log's witnesses |
 //! | [`lifecycle`] | Registration, status, parking, erasure |
 //! | [`bodies`] | The bodies that endpoints keep beside the log |
 //! | [`negotiation`] | PROPOSE, the gate, and contracts |

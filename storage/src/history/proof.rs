@@ -54,6 +54,13 @@ impl<'a> Snapshot<'a> {
         Ok(proof)
     }
 
+    /// The hash of a whole subtree: a power of two of leaves, from a multiple of that on.
+    pub fn subtree(&self, span: Range<u64>) -> Result<TreeHash> {
+        let width = span.end.saturating_sub(span.start);
+        let is_one = width.is_power_of_two() && span.start.is_multiple_of(width);
+        if is_one && span.end <= self.size { self.hash(span) } else { Err(Error::BeyondTheLog) }
+    }
+
     /// Goes from the root towards a leaf, and returns where it stopped and the siblings it passed.
     fn descend(
         &self,

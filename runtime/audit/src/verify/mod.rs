@@ -8,17 +8,19 @@ mod priors;
 mod receipt;
 mod report;
 mod runs;
+mod witnesses;
 
 use std::{collections::HashMap, io, path::Path};
 
 use agtp_model::{AgentId, AuditId, Digest, Invalid, PublicKey};
 use agtp_wire::{
-    log::{Checkpoint, Facts, Kind, merkle},
+    log::{Checkpoint, Facts, Kind, VerifierKey, merkle},
     signed::{KeySet, SignedEntry, Unverified},
 };
 use rayon::prelude::*;
 pub use receipt::check_bodies;
 pub use report::{AgentReport, Finding, Report, Verdict};
+pub use witnesses::Cosigner;
 
 use self::{
     callers::{Callers, KeyUse},
@@ -47,6 +49,12 @@ pub struct Evidence {
     pub receipts: Vec<String>,
     /// The keys that some agents were born with, from their Geneses.
     pub caller_keys: HashMap<AgentId, PublicKey>,
+    /// The log's own key, which must have signed the last checkpoint.
+    pub log_key: Option<VerifierKey>,
+    /// The witnesses that the auditor trusts. No two have one key.
+    pub witnesses: Vec<VerifierKey>,
+    /// How many of them must have cosigned the last checkpoint.
+    pub quorum: usize,
     /// Whether the auditor asked for the whole log. A file can claim to be less, since nobody
     /// signs its filter; it is then not found intact.
     pub expects_whole: bool,
@@ -141,7 +149,7 @@ pub fn verify(path: &Path, evidence: &Evidence) -> Result<Report, Error> {
             "some records are archived; have them brought back, and export to a new file",
         );
     }
-    audit.finish(&reader.keys).map_err(Error::at(&scratch))
+    audit.finish(&reader.keys, evidence).map_err(Error::at(&scratch))
 }
 
 struct Reader {
@@ -276,10 +284,11 @@ impl<'a> Audit<'a> {
         if entry.facts.kind() == Kind::Record { self.priors.add(entry) } else { Ok(()) }
     }
 
-    fn finish(mut self, keys: &KeySet) -> io::Result<Report> {
+    fn finish(mut self, keys: &KeySet, evidence: &Evidence) -> io::Result<Report> {
         let extent = self.coverage.extent();
         let has_history = self.coverage.has_saved_evidence();
         let head = self.coverage.finish(keys, &mut self.findings);
+        witnesses::check(head.as_ref().map(|head| &head.checkpoint), evidence, &mut self.findings);
         self.priors.finish(extent, &self.chains, &mut self.findings)?;
         self.callers.finish(&mut self.findings)?;
         Ok(self.findings.into_report(extent, head, has_history, self.chains))

@@ -9,7 +9,7 @@ use agtp_wire::{
 };
 use serde::Serialize;
 
-use super::{chains::Chains, coverage::Extent};
+use super::{chains::Chains, coverage::Extent, witnesses::Cosigner};
 use crate::format::Head;
 
 /// The outcome of a verification.
@@ -52,6 +52,8 @@ pub struct Report {
     pub restores: u64,
     /// The checkpoint that the file ends at. Without one, a verdict rests on trust in its holder.
     pub checkpoint: Option<Checkpoint>,
+    /// Those of the auditor's witnesses that have cosigned it.
+    pub cosigners: Vec<Cosigner>,
     /// The filter that the file states, if it has one. Nobody signs it.
     pub filter: Option<Filter>,
     /// What a file of this kind cannot show, whatever the verdict.
@@ -110,6 +112,7 @@ pub(super) struct Findings {
     pub(super) runs: u64,
     pub(super) run_steps: u64,
     pub(super) has_loose_events: bool,
+    pub(super) cosigners: Vec<Cosigner>,
     pub(super) restores: u64,
     pub(super) last_restore: Option<Restore>,
 }
@@ -170,15 +173,21 @@ impl Findings {
             "that the keys which signed {} calls are their agents' own; --genesis gives the key that an agent was born with",
             self.calls_by_stated_keys
         );
+        let is_witnessed = !self.cosigners.is_empty();
+        let origin = checkpoint.as_ref().map_or("", Checkpoint::origin);
+        let elsewhere = format!(
+            "that the host never showed another log to other witnesses, or under another origin than {origin}"
+        );
         let limits = [
+            (is_witnessed, elsewhere.as_str()),
             (lost.is_some(), lost.as_deref().unwrap_or_default()),
             (self.archived > 0, archived.as_str()),
             (
-                checkpoint.is_some() && !has_saved_evidence,
+                checkpoint.is_some() && !is_witnessed && !has_saved_evidence,
                 "that the host never showed another log; give a checkpoint or a receipt that was saved earlier",
             ),
             (
-                checkpoint.is_some() && has_saved_evidence,
+                checkpoint.is_some() && !is_witnessed && has_saved_evidence,
                 "that the host never showed another log, beyond what the saved checkpoints and receipts cover",
             ),
             (
@@ -225,6 +234,7 @@ impl Findings {
             checkpoint,
             filter: filter.filter(|filter| !filter.is_empty()),
             agents,
+            cosigners: self.cosigners,
             fault: self.fault,
             doubt: self.doubt,
         }

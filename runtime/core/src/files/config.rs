@@ -5,11 +5,12 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use agtp_model::{AgentName, Digest, PublicKey, Scope, ScopeSet};
 use agtp_storage::Durability;
-use agtp_wire::PORT_DEFAULT;
+use agtp_wire::{PORT_DEFAULT, log::VerifierKey};
 use agtp_workers::{Language, WorkerSettings};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -250,6 +251,23 @@ pub struct Audit {
     pub read_acl: ReadAcl,
     /// The fingerprints of keys that may read everything, whatever `read_acl` says.
     pub(crate) read_acl_operator_keys: Vec<Digest>,
+    pub(crate) witnesses: Vec<WitnessSection>,
+    witness_seconds: Option<Limit>,
+}
+
+/// `[[audit.witnesses]]`
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WitnessSection {
+    pub(crate) url: String,
+    pub(crate) key: VerifierKey,
+}
+
+impl Audit {
+    /// From one checkpoint that witnesses are sent to the next.
+    pub fn witness_pause(&self) -> Duration {
+        self.witness_seconds.map_or(Duration::from_secs(10), Limit::duration)
+    }
 }
 
 /// How new lifecycle events are signed.

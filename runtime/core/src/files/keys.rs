@@ -25,6 +25,15 @@ impl Deployment {
         Ok(key)
     }
 
+    /// The key that witnesses check checkpoints with. It is made when it is first needed.
+    pub fn log_key(&self) -> Result<SecretKey, Error> {
+        let path = self.key_file("log.key");
+        if !path.exists() {
+            text::create(&path, &SecretKey::generate().to_pem(), text::PRIVATE)?;
+        }
+        read_secret(&path)
+    }
+
     pub(crate) fn tls_identity(
         &self,
     ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
@@ -80,6 +89,7 @@ impl Deployment {
             }
             text::create(&public, &read_secret(&signing)?.public_key().to_pem(), text::PUBLIC)?;
         }
+        self.log_key()?;
         Ok(lacks_registrar || lacks_public)
     }
 }

@@ -35,6 +35,7 @@ pub struct Node {
     deployment: Deployment,
     server_id: String,
     registrar: parking_lot::RwLock<Arc<SecretKey>>,
+    log_key: Option<SecretKey>,
     limits: Limits,
     clock: Clock,
     arbiters: Arbiters,
@@ -66,10 +67,18 @@ impl Node {
         clock: Clock,
     ) -> Result<Arc<Self>, Error> {
         let registrar = deployment.registrar_key()?;
+        let log_key = match deployment.log_key() {
+            Err(cause) if config.audit.witnesses.is_empty() => {
+                tracing::warn!(%cause, "the log has no key of its own, so it can have no witnesses");
+                None
+            }
+            key => Some(key?),
+        };
         Ok(Arc::new(Self {
             deployment: deployment.clone(),
             server_id: deployment.server_id_with(config)?,
             registrar: Arc::new(registrar).into(),
+            log_key,
             limits: config.limits,
             arbiters: Arbiters::start(),
             blocking_work: BLOCKING_WORK_MAX.map(Semaphore::new),
@@ -96,6 +105,10 @@ impl Node {
     /// The key that issues its agents.
     pub fn registrar(&self) -> Arc<SecretKey> {
         Arc::clone(&self.registrar.read())
+    }
+
+    pub(crate) fn log_key(&self) -> Option<&SecretKey> {
+        self.log_key.as_ref()
     }
 
     pub(crate) fn set_registrar(&self, key: SecretKey) {

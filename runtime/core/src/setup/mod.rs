@@ -17,6 +17,7 @@ pub mod tenants;
 mod tls;
 #[cfg(feature = "mcp")]
 mod tool_servers;
+mod witnesses;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -40,6 +41,7 @@ pub use self::{
     recipes::Recipes,
     router::{Endpoint, RewrittenLine, Routes},
     tls::certificate_key,
+    witnesses::{Witness, WitnessAnswer},
 };
 use self::{oauth::Oauth, peers::Peers, tenants::Tenants, tls::TlsAcceptors};
 use crate::{
@@ -87,6 +89,8 @@ pub struct Setup {
     pub authorities: Authorities,
     /// What checks principals' tokens, if that is configured.
     pub oauth: Option<Oauth>,
+    /// Those who cosign the log.
+    pub witnesses: Vec<Witness>,
     /// Every key that the host's own registrar has had, the present one last. Empty if that cannot be read.
     pub(crate) registrars: Arc<RwLock<Vec<PublicKey>>>,
     /// The tenants, which come from the store.
@@ -148,8 +152,10 @@ impl Setup {
         let mut peers = Peers::default();
         let mut authorities = Authorities::default();
         let mut oauth = None;
+        let mut witnesses = Vec::new();
         if purpose == Purpose::Serving {
             peers = Peers::load(deployment, &source, &config, findings);
+            witnesses = witnesses::load(deployment, &source, &config, findings);
             tls = findings.keep(TlsAcceptors::load(deployment));
             oauth = Oauth::load(deployment, &source, &config, &catalog, findings);
             authorities = match findings.keep(deployment.authorities(&config)) {
@@ -195,6 +201,7 @@ impl Setup {
             peers,
             authorities,
             oauth,
+            witnesses,
             source,
             registrars: Arc::new(registrars.unwrap_or_default().into()),
             tenants: Arc::default(),

@@ -3,7 +3,7 @@
 use agtp_model::{AgentId, AuditId, Digest, Failure, Timestamp};
 use agtp_storage::{Entry, Stream, TreeHash};
 use agtp_wire::{
-    log::{Checkpoint, InclusionProof},
+    log::{Checkpoint, InclusionProof, Tile},
     signed::SignedEntry,
 };
 use serde::Serialize;
@@ -52,7 +52,28 @@ impl<'a> Log<'a> {
         let keyring = self.0.keyring();
         drop(view);
         let root = self.tree(size)?.0.root().map_err(internal)?;
-        Ok(Checkpoint::sign(self.0.node.server_id(), (size, Digest(root)), &keyring.signer))
+        let identity = self.0.log_identity();
+        let signers = [&keyring.signer].into_iter().chain(&identity.signer);
+        Ok(Checkpoint::sign(&identity.origin, (size, Digest(root)), signers))
+    }
+
+    /// A tile's bytes, if the log reaches that far. An entry of a bundle is an Audit-ID.
+    pub fn tile(self, tile: Tile) -> Result<Option<Vec<u8>>, Failure> {
+        let size = self.size();
+        let Some(spans) = tile.spans(size) else { return Ok(None) };
+        let tree = self.tree(size)?;
+        let mut bytes = Vec::new();
+        for span in spans {
+            if tile.level.is_some() {
+                bytes.extend(tree.0.subtree(span).map_err(internal)?);
+                continue;
+            }
+            for found in self.entries(span) {
+                let id = found?.1.id();
+                bytes.extend((id.len() as u16).to_be_bytes().into_iter().chain(id));
+            }
+        }
+        Ok(Some(bytes))
     }
 
     /// The tree over the first `size` entries.

@@ -7,6 +7,7 @@ mod events;
 mod history;
 mod keyring;
 mod labels;
+mod log_identity;
 mod reactions;
 mod record_notes;
 mod search;
@@ -31,6 +32,7 @@ pub use self::{
     history::{Log, entry_line, entry_payload, show_entry},
     keyring::Keyring,
     labels::label_entry,
+    log_identity::{LOG_NAME, LogIdentity, LogName},
     reactions::{FeatureMessage, Reactions},
     record_notes::{Confirmation, RecordNotes},
     search::LogSearch,
@@ -58,6 +60,7 @@ pub struct Shard {
     directory: Directory,
     /// Replaced only while the directory is being edited.
     keyring: RwLock<Arc<Keyring>>,
+    log_identity: LogIdentity,
     /// The lock on shared tables. Only a [`Transaction`] takes it.
     shared_rows: Mutex<()>,
     timers: Timers,
@@ -78,11 +81,13 @@ impl Shard {
     ) -> Result<Arc<Self>, StoreError> {
         let rows = Rows::of(&store);
         let tasks = Arc::default();
+        let log_identity = LogIdentity::new(node.server_id(), Some(&rows), node.log_key())?;
         Ok(Arc::new(Self {
             node: Arc::clone(node),
             store,
             directory: Directory::open(node, rows.clone(), keyring.host_id, setup)?,
             keyring: RwLock::new(Arc::new(keyring)),
+            log_identity,
             shared_rows: Mutex::default(),
             timers: Timers::default(),
             clock_watch: ClockWatch::open(&rows)?,
@@ -161,6 +166,11 @@ impl Shard {
     /// The keys that sign its log.
     pub fn keyring(&self) -> Arc<Keyring> {
         Arc::clone(&self.keyring.read())
+    }
+
+    /// How witnesses know its log.
+    pub fn log_identity(&self) -> &LogIdentity {
+        &self.log_identity
     }
 
     /// The time that its transactions and timers go by.

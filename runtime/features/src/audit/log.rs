@@ -8,7 +8,10 @@ use agtp_core::{
     shard::{Log, Shard, entry_line, entry_payload},
 };
 use agtp_model::Failure;
-use agtp_wire::{header, log::Facts};
+use agtp_wire::{
+    header,
+    log::{Checkpoint, Facts},
+};
 use serde_json::{Value, json};
 
 use super::{Audit, Input, names::names_in};
@@ -17,14 +20,6 @@ const PAGE_BYTES_MAX: usize = 2 * 1024 * 1024;
 /// A follower costs nothing between looks, and waits five seconds in all.
 const LOOKS_MAX: u32 = 50;
 const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(100);
-
-pub(super) fn checkpoint(shard: &Shard) -> Result<Reply, Failure> {
-    let checkpoint = shard.log().checkpoint()?;
-    Ok(Reply::result(json!({
-        "origin": checkpoint.origin(), "size": checkpoint.size(), "root": checkpoint.root(),
-        "checkpoint": checkpoint, "key_rotations": shard.keyring().rotations,
-    })))
-}
 
 pub(super) fn inclusion(log: Log<'_>, position: u64, input: &Input) -> Result<Reply, Failure> {
     let size = input.size.unwrap_or_else(|| log.size());
@@ -43,6 +38,15 @@ pub(super) fn consistency(log: Log<'_>, input: &Input) -> Result<Reply, Failure>
 }
 
 impl Audit {
+    pub(super) fn show_checkpoint(&self, checkpoint: &Checkpoint) -> Result<Reply, Failure> {
+        Ok(Reply::result(json!({
+            "origin": checkpoint.origin(), "size": checkpoint.size(), "root": checkpoint.root(),
+            "checkpoint": checkpoint, "key_rotations": self.shard.keyring().rotations,
+            "vkey": self.shard.log_identity().verifier_key(),
+            "cosigned_checkpoint": self.witnesses.cosigned()?,
+        })))
+    }
+
     /// Entries that are picked out of a tree of a stated size come with their proofs.
     pub(super) fn entries(
         &self,

@@ -4,6 +4,7 @@ mod chains;
 mod log;
 mod names;
 mod related;
+mod witnesses;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use serde_json::Value;
 pub use self::{
     names::names_in,
     related::{Related, resolve},
+    witnesses::{WitnessStanding, Witnesses},
 };
 use crate::{
     bodies::{self, Side},
@@ -90,7 +92,8 @@ struct Input {
     status: Option<Value>,
     /// For `log`: only records of this task.
     task: Option<String>,
-    /// For `log`: wait a few seconds if there is nothing new. For `run`: wait for its end.
+    /// For `log`: wait a few seconds if there is nothing new. For `run`: wait for its end. For
+    /// `checkpoint`: wait a few seconds for the witnesses to cosign it.
     #[serde(default)]
     wait: bool,
     /// For `run`: the run. Without it, the caller's runs are listed. For `log`: only its records.
@@ -138,6 +141,7 @@ pub struct Audit {
     shard: Arc<Shard>,
     negotiation: Arc<Negotiation>,
     runs: Arc<Runs>,
+    witnesses: Arc<Witnesses>,
 }
 
 /// INSPECT: reads records, lifecycle events and the transparency log.
@@ -160,12 +164,14 @@ impl Audit {
         shard: &Arc<Shard>,
         negotiation: &Arc<Negotiation>,
         runs: &Arc<Runs>,
+        witnesses: &Arc<Witnesses>,
     ) -> Arc<Self> {
         Arc::new(Self {
             node: Arc::clone(node),
             shard: Arc::clone(shard),
             negotiation: Arc::clone(negotiation),
             runs: Arc::clone(runs),
+            witnesses: Arc::clone(witnesses),
         })
     }
 
@@ -208,6 +214,12 @@ impl Audit {
         if input.target == Target::Log && input.wait && input.before.is_none() {
             self.wait_for_news(&input, call.caller.is_proven).await?;
         }
+        if input.target == Target::Checkpoint
+            && input.wait
+            && let Some(checkpoint) = self.witnesses.fresh_checkpoint().await
+        {
+            return self.show_checkpoint(&checkpoint);
+        }
         let cursor = Cursor::of(&call);
         self.node
             .run_blocking(call.caller.is_proven, self, move |this| {
@@ -227,7 +239,7 @@ impl Audit {
             Target::Lifecycle => {
                 chains::events(log, agent()?, &input.times(&self.node)?, input, cursor)
             }
-            Target::Checkpoint => log::checkpoint(&self.shard),
+            Target::Checkpoint => self.show_checkpoint(&log.checkpoint()?),
             Target::Inclusion => log::inclusion(log, viewer.position(log, audit_id()?)?, input),
             Target::Consistency => log::consistency(log, input),
             Target::Log => self.entries(input, viewer, cursor),

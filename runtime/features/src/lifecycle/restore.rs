@@ -68,6 +68,9 @@ impl Lifecycle {
                 event.event_type = EventType::Restored;
                 event.previous_status = Some(Status::Active);
                 event.restore = Some(restore);
+                let identity = self.shard.log_identity();
+                event.log_vkey = identity.verifier_key().map(String::from);
+                event.previous_log_origin = Some(identity.previous_origin.clone());
                 tx.append_event(event)?;
                 tx.delete(&RESTORES.key(()));
             }

@@ -1,8 +1,9 @@
-//! `/metrics`, in Prometheus's text format. Only tenants add series, and each adds few.
+//! `/metrics`, in Prometheus's text format. Only tenants and witnesses add series, and each adds few.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use agtp_core::{directory::Mark, failures::internal};
+use agtp_features::audit::WitnessStanding;
 use agtp_model::Failure;
 use prometheus::{
     TextEncoder,
@@ -11,7 +12,7 @@ use prometheus::{
 
 use super::{
     Admin,
-    families::{counted, counter, family, gauge, labelled, summary},
+    families::{counted, counter, family, gauge, gauged, labelled, summary},
     tenant_metrics,
 };
 
@@ -105,6 +106,7 @@ pub(crate) fn render(admin: &Admin) -> Result<String, Failure> {
             store.lacks_room_to_compact.into(),
         ),
     ];
+    families.extend(witnesses(admin));
     families.extend(tenant_metrics::families(admin)?);
     // The encoder refuses a family with no samples, as that of responses is at first.
     families.retain(|family| !family.get_metric().is_empty());
@@ -122,6 +124,35 @@ fn responses(admin: &Admin) -> MetricFamily {
         MetricType::COUNTER,
         metrics.collect(),
     )
+}
+
+fn witnesses(admin: &Admin) -> [MetricFamily; 3] {
+    let standings = admin.witnesses.standings();
+    let by_witness = |name, help, kind, read: fn(&WitnessStanding) -> Metric| {
+        let each =
+            standings.iter().map(|(key, own)| labelled(read(own), &[("witness", key.name())]));
+        family(name, help, kind, each.collect())
+    };
+    [
+        by_witness(
+            "witness_failing",
+            "1 while a witness cannot be reached, or refuses to cosign.",
+            MetricType::GAUGE,
+            |own| gauged(own.fault.is_some().into()),
+        ),
+        by_witness(
+            "witness_failures_total",
+            "Checkpoints that a witness was sent, and did not cosign.",
+            MetricType::COUNTER,
+            |own| counted(own.failures as f64),
+        ),
+        by_witness(
+            "witness_cosigned_entries",
+            "The size of the last checkpoint that a witness has cosigned since the host started.",
+            MetricType::GAUGE,
+            |own| gauged(own.size as f64),
+        ),
+    ]
 }
 
 fn latencies(admin: &Admin) -> MetricFamily {

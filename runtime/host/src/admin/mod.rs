@@ -19,6 +19,7 @@ use agtp_core::{
     shard::Shard,
 };
 use agtp_features::{
+    audit::Witnesses,
     hosting::{Hosting, console_viewer},
     reminders::Reminders,
 };
@@ -68,6 +69,7 @@ pub(crate) struct Admin {
     pub(crate) hosting: Arc<Hosting>,
     pub(crate) identity: Arc<agtp_features::identity::Identity>,
     pub(crate) reminders: Arc<Reminders>,
+    pub(crate) witnesses: Arc<Witnesses>,
 }
 
 /// Listens until the host stops, and returns the address.

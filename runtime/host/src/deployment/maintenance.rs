@@ -1,4 +1,4 @@
-//! Compaction and key rotation while no host is running.
+//! Compaction and work with keys while no host is running.
 
 use std::sync::Arc;
 
@@ -7,10 +7,11 @@ use agtp_core::{
     error::Error,
     files::Deployment,
     rows::{AGENTS, HOST_ROW, HostRow, Rows, StoredRows},
-    shard::Keyring,
+    shard::{Keyring, LogIdentity},
 };
 use agtp_features::operate::Compacted;
 use agtp_storage::{Batch, Options, Store};
+use agtp_wire::log::VerifierKey;
 
 use super::preflight::check_keys;
 
@@ -62,6 +63,15 @@ pub fn rotate_registrar_at_rest(deployment: &Deployment) -> Result<(), Error> {
         store.commit(batch)?.wait()?;
     }
     deployment.finish_registrar_rotation(&host.former_registrar_keys)
+}
+
+/// The key that witnesses are given. A running host is asked by INSPECT instead.
+pub fn log_vkey_at_rest(deployment: &Deployment) -> Result<Option<VerifierKey>, Error> {
+    let data = deployment.data();
+    let store = Store::exists(&data).then(|| Store::open(&data, Options::default())).transpose()?;
+    let rows = store.map(|store| Rows::of(&Arc::new(store)));
+    let key = deployment.log_key()?;
+    Ok(LogIdentity::new(&deployment.server_id()?, rows.as_ref(), Some(&key))?.verifier_key())
 }
 
 fn open_served(deployment: &Deployment) -> Result<(Arc<Store>, HostRow), Error> {

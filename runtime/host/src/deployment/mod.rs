@@ -21,6 +21,8 @@ pub use self::{
     check::{builtin_routes, check, endpoints},
     credentials::{console_link, issue_certificate},
     init::{init, init_or_open},
-    maintenance::{compact_at_rest, rotate_key_at_rest, rotate_registrar_at_rest},
+    maintenance::{
+        compact_at_rest, log_vkey_at_rest, rotate_key_at_rest, rotate_registrar_at_rest,
+    },
     new_agent::{create_agent, create_missing_agents},
 };

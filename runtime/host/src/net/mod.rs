@@ -33,6 +33,8 @@ pub(crate) struct Ingress {
     pub(crate) node: Arc<Node>,
     pub(crate) shard: Arc<Shard>,
     pub(crate) pipeline: Arc<Pipeline>,
+    #[cfg(feature = "http")]
+    pub(crate) witnesses: Arc<agtp_features::audit::Witnesses>,
     pub(crate) connections: Arc<ConnectionTable>,
 }
 

@@ -10,6 +10,12 @@ use agtp_core::{
 use super::{Pipeline, identify::Sender, throttle::Verdict};
 
 impl Pipeline {
+    /// Holds a read that leaves no record to the rate of its address.
+    #[cfg(feature = "http")]
+    pub(crate) fn admit_stranger(&self, address: std::net::IpAddr) -> Verdict {
+        self.throttle.check_unproven(address)
+    }
+
     /// An internal call always passes, because it is part of work that was already accepted.
     /// `sender` is `None` for input that could not be read as a request.
     pub(super) fn intake(&self, source: &Source, sender: Option<&Sender>) -> Verdict {

@@ -172,6 +172,8 @@ impl Server {
             node: Arc::clone(node),
             shard: Arc::clone(shard),
             pipeline: Arc::clone(pipeline),
+            #[cfg(feature = "http")]
+            witnesses: Arc::clone(&features.witnesses),
             connections: Arc::clone(connections),
         });
         let config = &shard.setup().config;
@@ -200,6 +202,7 @@ impl Server {
                 hosting: Arc::clone(&features.hosting),
                 identity: Arc::clone(&features.identity),
                 reminders: Arc::clone(&features.reminders),
+                witnesses: Arc::clone(&features.witnesses),
             };
             let address = crate::admin::start(&Arc::new(admin), address)?;
             listening.admin = Some(web_url(*node.listeners().admin.get_or_init(|| address)));

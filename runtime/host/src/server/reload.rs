@@ -97,6 +97,9 @@ impl ServedShard {
         let mut event = Authorizer::Host.note(tx, self.shard.host_id(), occasion)?;
         event.setup_digest = Some(setup.digest);
         event.setup_parts = Some(setup.parts.clone());
+        if occasion == EventType::Started {
+            event.log_vkey = self.shard.log_identity().verifier_key().map(String::from);
+        }
         tx.append_event(event)?;
         enrolments.edit.changes.setup = Some((Arc::clone(setup), digest));
         enrolments.edit.commit()?;

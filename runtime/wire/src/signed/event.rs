@@ -19,6 +19,9 @@ pub struct Event {
     pub event_type: EventType,
     /// When it was signed.
     pub issued_at: Timestamp,
+    /// At a start or a restore: the log's origin and key, as witnesses are given them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_vkey: Option<String>,
     /// The verb of a contract.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
@@ -44,6 +47,9 @@ pub struct Event {
     pub predecessor_agent_id: Option<AgentId>,
     /// The event before this one.
     pub previous_audit_id: AuditId,
+    /// At a restore: the origin of the log that this one continues.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_log_origin: Option<String>,
     /// The status before. The first event has none.
     pub previous_status: Option<Status>,
     /// Stands for the principal whose bodies were erased. Only its host can tell which that is.
@@ -116,6 +122,7 @@ impl Event {
             authorized_by,
             event_type: EventType::Issued,
             issued_at: now,
+            log_vkey: None,
             method: None,
             negotiation_origin: None,
             path: None,
@@ -125,6 +132,7 @@ impl Event {
             new_status: Status::Active,
             previous_audit_id: AuditId::default(),
             predecessor_agent_id: None,
+            previous_log_origin: None,
             previous_status: None,
             principal_hash: None,
             public_key: None,

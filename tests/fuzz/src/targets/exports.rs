@@ -33,7 +33,7 @@ static GENUINE: LazyLock<(String, AuditId)> = LazyLock::new(|| {
         tree.push(leaf(AuditId::of(entry)));
         rows += &format!("{}\n", json!({"position": position, "entry": entry}));
     }
-    let head = json!({"agtp_export": 1, "checkpoint": Checkpoint::sign("host", (RECORDS + 1, tree.root()), &signer), "key_rotations": [], "filter": {}, "consistency": []});
+    let head = json!({"agtp_export": 1, "checkpoint": Checkpoint::sign("host", (RECORDS + 1, tree.root()), [&signer]), "key_rotations": [], "filter": {}, "consistency": []});
     (format!("{head}\n{rows}"), record.previous_audit_id)
 });
 

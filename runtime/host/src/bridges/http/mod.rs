@@ -11,6 +11,7 @@ mod mcp;
 mod protected_resource;
 mod reply;
 mod request;
+mod tiles;
 mod write_timeout;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc};
@@ -130,6 +131,9 @@ async fn respond(connection: &Arc<HttpConnection>, request: Request<Incoming>) -
     let mut response = match (request.method(), request.uri().path()) {
         (&Method::OPTIONS, _) if origin.is_some() => guard::preflight(request.headers()),
         (&Method::GET, "/.well-known/agtp") => documents::bootstrap(connection, &setup),
+        (&Method::GET, path) if let Some(below) = path.strip_prefix(tiles::PREFIX) => {
+            tiles::respond(connection, below).await?
+        }
         (&Method::GET, _)
             if let Some(found) =
                 protected_resource::metadata(&setup, connection.bound, &request) =>

@@ -60,6 +60,12 @@ pub(crate) fn document(document: &Value) -> Response {
     response
 }
 
+pub(crate) fn static_file(media_type: &'static str, body: Bytes) -> Response {
+    let mut response = with_body(200, Full::new(body));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
 pub(crate) fn whole((from, reservation): Message) -> Response {
     let mut response = with_body(
         status_of(from.status),

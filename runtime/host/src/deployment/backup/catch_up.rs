@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, iter, path::Path, sync::Arc};
 use agtp_core::{
     error::Error,
     rows::{AGENTS, HOST_ROW, RowKey, Rows, rotation_stream},
-    shard::erase_state,
+    shard::{LOG_NAME, erase_state},
 };
 use agtp_features::{
     bodies::LOST_BODY_ERASURES,
@@ -39,6 +39,8 @@ pub struct CaughtUp {
 pub(super) fn note_restore(store: &Arc<Store>, restore: Restore) -> Result<(), Error> {
     // The backup may be of a restored store that never started.
     let mut restores = Rows::of(store).get(&RESTORES.key(()))?.unwrap_or_default();
+    let name = Rows::of(store).get(&LOG_NAME.key(()))?.unwrap_or_default();
+    write(store, &LOG_NAME.key(()), &name.after_restore(restores.is_empty()))?;
     restores.push(restore);
     Ok(write(store, &RESTORES.key(()), &restores)?.wait()?)
 }
