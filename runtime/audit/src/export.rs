@@ -112,7 +112,7 @@ impl<'a> Export<'a> {
 
     /// Asks for an empty page too, so that a refusal comes before any file is touched.
     async fn begin(&self) -> Result<(Checkpoint, Vec<String>), Error> {
-        let (checkpoint, key_rotations) = self.client.checkpoint(self.host).await?;
+        let (checkpoint, key_rotations) = self.client.cosigned_checkpoint(self.host).await?;
         self.client.log(self.host, &self.filter, checkpoint.size(), Some(&checkpoint)).await?;
         Ok((checkpoint, key_rotations))
     }

@@ -5,13 +5,15 @@ mod export;
 mod format;
 mod later_events;
 mod spreadsheet;
+mod story;
 mod verify;
 
 use std::{io, path::PathBuf};
 
 pub use export::{Export, Exported};
 pub use later_events::{LaterLog, later_events};
-pub use verify::{AgentReport, Evidence, Finding, Report, Verdict, check_bodies, verify};
+pub use story::{Approval, Explained, Signed, Story, explain};
+pub use verify::{AgentReport, Cosigner, Evidence, Finding, Report, Verdict, check_bodies, verify};
 
 /// Why a file could not be written or read. What is wrong with its content is in a [`Report`].
 #[derive(Debug, thiserror::Error)]

@@ -11,7 +11,7 @@ use agtp_wire::signed::SignedEntry;
 use serde_json::Value;
 
 /// The fields of a payload that get a column, after the position and the Audit-ID.
-const FIELDS: [&str; 15] = [
+const FIELDS: [&str; 23] = [
     "issued_at",
     "agent_id",
     "sequence",
@@ -27,6 +27,14 @@ const FIELDS: [&str; 15] = [
     "new_status",
     "reason",
     "actor",
+    "authorized_by",
+    "principal_id",
+    "tenant_id",
+    "run_id",
+    "target_id",
+    "decision",
+    "cost",
+    "setup_digest",
 ];
 
 pub(crate) struct Spreadsheet(csv::Writer<File>);
@@ -45,9 +53,12 @@ impl Spreadsheet {
 
     pub(crate) fn add(&mut self, entry: &LogEntry) -> io::Result<()> {
         let signed = SignedEntry::parse(&entry.entry).map_err(io::Error::other)?;
-        let payload: Value = signed.payload().map_err(io::Error::other)?;
+        let mut payload: Value = signed.payload().map_err(io::Error::other)?;
         if !payload["archived_audit_id"].is_null() {
             return Ok(());
+        }
+        if payload["run_id"].is_null() {
+            payload["run_id"] = payload.pointer("/step/run_id").cloned().unwrap_or_default();
         }
         let first = [entry.position.to_string(), signed.audit_id().to_string()];
         Ok(self

@@ -1,10 +1,13 @@
 //! Reads a host's transparency log, and checks every proof that it is given.
 
-use agtp_model::{AuditId, Digest, Invalid};
+use std::collections::BTreeMap;
+
+use agtp_model::{AgentId, AuditId, Digest, Invalid};
 use agtp_wire::{
     Uri,
-    log::{Checkpoint, Filter},
+    log::{Checkpoint, Filter, VerifierKey},
 };
+use bytes::Bytes;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -34,6 +37,46 @@ pub struct LogPage {
     pub archived: u64,
     /// The position to go on from.
     pub next: u64,
+    /// For [`Client::find`]: what the host calls the agents that they mention.
+    #[serde(default)]
+    pub names: BTreeMap<AgentId, String>,
+}
+
+/// An entry, and those that tell its story. Their signatures are for the reader to check.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Related {
+    /// The entry.
+    pub subject: LogEntry,
+    /// The records of the requests that led to it, the nearest first.
+    pub causes: Vec<LogEntry>,
+    /// The records of its calls and its run, and of theirs.
+    pub work: Vec<LogEntry>,
+    /// The records that raised and decided the escalations that held any of those up.
+    pub approvals: Vec<LogEntry>,
+    /// The events that put its setups into service.
+    pub setups: Vec<LogEntry>,
+    /// Whether there is more than one answer may hold.
+    pub is_cut_short: bool,
+    /// What the host calls the agents that they mention.
+    pub names: BTreeMap<AgentId, String>,
+}
+
+/// What a host has kept of a request.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeptRequest {
+    /// What followed the `?` of its path.
+    pub query: Option<String>,
+    /// Its body.
+    pub body: Bytes,
+}
+
+#[derive(Deserialize)]
+struct Newest {
+    checkpoint: Checkpoint,
+    key_rotations: Vec<String>,
+    vkey: Option<VerifierKey>,
 }
 
 #[derive(Deserialize)]
@@ -46,18 +89,27 @@ struct Proof {
 impl Client {
     /// The verified checkpoint of a URI's host, and the rotations that lead to its key.
     pub async fn checkpoint(&self, uri: &Uri) -> Result<(Checkpoint, Vec<String>), Error> {
-        #[derive(Deserialize)]
-        struct Newest {
-            checkpoint: Checkpoint,
-            key_rotations: Vec<String>,
-        }
+        self.newest(uri, false).await.map(|newest| (newest.checkpoint, newest.key_rotations))
+    }
 
-        let Newest { checkpoint, key_rotations } =
-            self.inspect(uri, json!({"target": "checkpoint"})).await?;
-        checkpoint
+    /// The same, after the host has waited a few seconds for any witnesses to cosign it.
+    pub async fn cosigned_checkpoint(&self, uri: &Uri) -> Result<(Checkpoint, Vec<String>), Error> {
+        self.newest(uri, true).await.map(|newest| (newest.checkpoint, newest.key_rotations))
+    }
+
+    /// The key by which witnesses know a host's log, if it has one.
+    pub async fn log_vkey(&self, uri: &Uri) -> Result<Option<VerifierKey>, Error> {
+        Ok(self.newest(uri, false).await?.vkey)
+    }
+
+    async fn newest(&self, uri: &Uri, wait: bool) -> Result<Newest, Error> {
+        let newest: Newest =
+            self.inspect(uri, json!({"target": "checkpoint", "wait": wait})).await?;
+        newest
+            .checkpoint
             .verify(&self.keys(uri).await?)
             .map_err(|cause| Error::Rejected("checkpoint", Invalid::new(cause.to_string())))?;
-        Ok((checkpoint, key_rotations))
+        Ok(newest)
     }
 
     /// Has the host prove that a checkpoint covers an entry, and returns the entry's position.
@@ -122,6 +174,53 @@ impl Client {
             None => question["wait"] = true.into(),
         }
         self.inspect(uri, question).await
+    }
+
+    /// A page of up to `limit` entries that pass a filter, newest first from just before a position.
+    /// The last page's `next` is 0.
+    pub async fn find(
+        &self,
+        uri: &Uri,
+        filter: &Filter,
+        before: u64,
+        limit: usize,
+    ) -> Result<LogPage, Error> {
+        let mut question = json!(filter);
+        question["target"] = "log".into();
+        question["before"] = before.into();
+        question["limit"] = limit.into();
+        question["names"] = true.into();
+        self.inspect(uri, question).await
+    }
+
+    /// What goes with an Audit-ID or its start, a run or an escalation.
+    pub async fn related(&self, uri: &Uri, id: &str) -> Result<Related, Error> {
+        self.inspect(uri, json!({"target": "related", "id": id})).await
+    }
+
+    /// The request and the response that a host keeps beside a record. It fails if there is neither.
+    /// They are for the reader to hold against that record's hashes.
+    pub async fn kept_bodies(
+        &self,
+        uri: &Uri,
+        id: AuditId,
+    ) -> Result<(Option<KeptRequest>, Option<Bytes>), Error> {
+        let ask = async |target| {
+            let question = json!({"target": target, "audit_id": id});
+            self.send(&Call::new("INSPECT", uri.with_target("/")?).json(&question)).await
+        };
+        let replies = [ask("request").await?, ask("response").await?];
+        let has_one = replies.iter().any(|reply| reply.response().status == 200);
+        let [request, response] = replies.map(|reply| match reply.response().status {
+            404 if has_one => Ok(None),
+            _ => reply.success().map(|reply| Some(reply.response().body.clone())),
+        });
+        let split = |kept: Bytes| {
+            let line = kept.split(|byte| *byte == b'\n').next().unwrap_or_default();
+            let query = String::from_utf8_lossy(line).split_once('?').map(|(_, it)| it.to_owned());
+            KeptRequest { query, body: kept.slice(kept.len().min(line.len() + 1)..) }
+        };
+        Ok((request?.map(split), response?))
     }
 
     async fn inspect<T: DeserializeOwned>(&self, uri: &Uri, question: Value) -> Result<T, Error> {

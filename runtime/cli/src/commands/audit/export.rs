@@ -1,15 +1,13 @@
-//! `agtp-host audit export`, and the filters that it shares with `follow`.
+//! `agtp-host audit export`.
 
 use std::path::PathBuf;
 
-use agtp_client::Client;
-use agtp_model::Timestamp;
-use agtp_wire::{Uri, log::Filter};
+use agtp_wire::Uri;
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::agent_id;
+use super::filters::FilterFlags;
 use crate::{
     connect::{HostFlags, ProofBy},
     output::Output,
@@ -40,55 +38,13 @@ enum Format {
     Csv,
 }
 
-#[derive(Args)]
-pub(super) struct FilterFlags {
-    /// Only this agent's chains
-    #[arg(long, value_name = "NAME|ID")]
-    agent: Option<String>,
-    /// Only the records of this agent's calls
-    #[arg(id = "called-by", long = "caller", value_name = "NAME|ID")]
-    caller: Option<String>,
-    /// Only records of this verb
-    #[arg(long, value_name = "VERB")]
-    method: Option<String>,
-    /// Only records with this status
-    #[arg(long, value_name = "CODE")]
-    status: Option<u16>,
-    /// Only records with this Task-ID
-    #[arg(long, value_name = "ID")]
-    task: Option<String>,
-    /// Only what was signed at this time or later, such as 2030-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME")]
-    since: Option<Timestamp>,
-    /// Only what was signed before this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<Timestamp>,
-}
-
-impl FilterFlags {
-    pub(super) async fn resolve(self, client: &Client, uri: &Uri) -> Result<Filter, Stop> {
-        if self.agent.is_some() && uri.agent().is_some() {
-            return Err(Stop::Usage("the URI and --agent both name an agent; give one".to_owned()));
-        }
-        let mut filter = Filter::default();
-        filter.agent_id = agent_id(client, uri, self.agent.as_deref().or(uri.agent())).await?;
-        filter.caller_agent_id = agent_id(client, uri, self.caller.as_deref()).await?;
-        filter.method = self.method.map(|method| method.to_uppercase());
-        filter.status = self.status;
-        filter.task = self.task;
-        filter.since = self.since;
-        filter.until = self.until;
-        Ok(filter)
-    }
-}
-
 impl Export {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         let client = self.host.client(&self.uri, ProofBy::Signature)?;
         let export = agtp_audit::Export::new(
             &client,
             &self.uri,
-            self.filters.resolve(&client, &self.uri).await?,
+            self.filters.resolve(&client, &self.uri, &self.host).await?,
         );
         let is_named_csv =
             self.out.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));

@@ -3,16 +3,14 @@
 use std::{io::Write, time::Duration};
 
 use agtp_client::{Client, Error, LogPage};
-use agtp_model::Invalid;
 use agtp_wire::{
     Uri,
     log::{Filter, Kind},
-    signed::SignedEntry,
 };
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::export::FilterFlags;
+use super::{filters::FilterFlags, find::as_json};
 use crate::{
     connect::{HostFlags, ProofBy},
     output::{Output, tame},
@@ -27,7 +25,7 @@ pub(crate) struct Follow {
     /// A host, or one of its agents
     uri: Uri,
     /// Follow records, and not lifecycle events. Any filter that only records have implies this
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["events", "event_type"])]
     records: bool,
     /// The position to begin at; to go on, one more than the last that was printed [default: the end]
     #[arg(long, value_name = "POSITION")]
@@ -44,13 +42,19 @@ pub(crate) struct Follow {
 impl Follow {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         let client = self.host.client(&self.uri, ProofBy::Signature)?;
-        let mut filter = self.filters.resolve(&client, &self.uri).await?;
+        let mut filter = self.filters.resolve(&client, &self.uri, &self.host).await?;
         let is_about_records = filter.caller_agent_id.is_some()
             || filter.method.is_some()
             || filter.status.is_some()
+            || filter.principal_id.is_some()
+            || filter.run_id.is_some()
+            || filter.escalation_id.is_some()
             || filter.task.is_some();
-        filter.kind =
-            Some(if self.records || is_about_records { Kind::Record } else { Kind::Event });
+        filter.kind.get_or_insert(if self.records || is_about_records {
+            Kind::Record
+        } else {
+            Kind::Event
+        });
         let end = client.checkpoint(&self.uri).await?.0.size();
         let mut from = self.from.unwrap_or(end);
         let mut left = self.limit.unwrap_or(u64::MAX);
@@ -64,17 +68,10 @@ impl Follow {
             let page = patiently(&client, &self.uri, &filter, from).await?;
             let keys = client.keys(&self.uri).await?;
             for entry in page.entries.iter().take(usize::try_from(left).unwrap_or(usize::MAX)) {
-                let verified = SignedEntry::parse(&entry.entry)
-                    .and_then(|signed| signed.verify::<Value>(&keys));
-                let verified = verified.map_err(|cause| {
-                    Error::Rejected(
-                        "entry",
-                        Invalid::new(format!("position {}: {cause}", entry.position)),
-                    )
-                })?;
+                let shown = as_json(entry, &keys)?;
                 let line = match output.is_json() {
-                    true => json!({"position": entry.position, "audit_id": verified.audit_id(), "entry": entry.entry, "payload": *verified}).to_string(),
-                    false => format!("{} {}", entry.position, describe(&verified)),
+                    true => shown.to_string(),
+                    false => format!("{} {}", entry.position, describe(&shown["payload"])),
                 };
                 if writeln!(std::io::stdout(), "{}", tame(&line)).is_err() {
                     return Ok(());

@@ -1,22 +1,24 @@
 //! `agtp-host audit verify`.
 
 use std::{
+    collections::HashSet,
     fmt::Display,
+    num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
 use agtp_audit::{Evidence, Report, Verdict};
-use agtp_model::{AgentId, Genesis, PublicKey};
+use agtp_model::{AgentId, Genesis, Invalid, PublicKey};
 use agtp_server::read_text;
 use agtp_wire::{
     Uri,
-    log::Filter,
+    log::{Filter, VerifierKey},
     signed::{Record, SignedEntry, Unverified},
 };
 use clap::Args;
 use serde_json::json;
 
-use super::{agent_id, export::progress};
+use super::{export::progress, filters::agent_id, words::time};
 use crate::{
     connect::{HostFlags, ProofBy},
     output::Output,
@@ -37,6 +39,15 @@ pub(crate) struct Verify {
     /// An agent's Genesis. Its signed calls must be by the key in that, or one that the log gives it later
     #[arg(long = "genesis", value_name = "FILE")]
     geneses: Vec<PathBuf>,
+    /// A witness's verifier key, or a file that has it. The log's last checkpoint must have its cosignature
+    #[arg(long = "witness", value_name = "VKEY", value_parser = read_vkey, conflicts_with_all = ["request", "response"])]
+    witnesses: Vec<VerifierKey>,
+    /// How many of the witnesses are enough [default: all]
+    #[arg(long, value_name = "N", requires = "witnesses")]
+    quorum: Option<NonZeroUsize>,
+    /// The log's own verifier key, which `audit vkey` prints. It ties the cosignatures to one origin
+    #[arg(long, value_name = "VKEY", value_parser = read_vkey, conflicts_with_all = ["request", "response"])]
+    vkey: Option<VerifierKey>,
     /// Find nothing intact but a whole export
     #[arg(long, conflicts_with_all = ["request", "response"])]
     whole: bool,
@@ -94,6 +105,18 @@ impl Verify {
         }
         for path in &self.receipts {
             evidence.receipts.extend(read_receipts(path)?);
+        }
+        evidence.log_key.clone_from(&self.vkey);
+        let mut seen = HashSet::new();
+        evidence
+            .witnesses
+            .extend(self.witnesses.iter().filter(|it| seen.insert(it.key())).cloned());
+        evidence.quorum = self.quorum.map_or(seen.len(), NonZeroUsize::get);
+        if evidence.quorum > seen.len() {
+            return Err(Stop::Usage(format!(
+                "--quorum is more than the {} different witnesses that are given; give more, or lower it",
+                seen.len()
+            )));
         }
         for path in &self.geneses {
             evidence.caller_keys.extend([read_first_key(path)?]);
@@ -154,6 +177,12 @@ impl Verify {
     }
 }
 
+fn read_vkey(given: &str) -> Result<VerifierKey, String> {
+    let path = Path::new(given);
+    let text = if path.is_file() { read_text(path) } else { Ok(given.to_owned()) };
+    text.map_err(|cause| cause.to_string())?.parse().map_err(|cause: Invalid| cause.to_string())
+}
+
 /// An agent's id is the hash of its Genesis, so the file needs no trust.
 fn read_first_key(path: &Path) -> Result<(AgentId, PublicKey), Stop> {
     let unfit = |cause: &dyn Display| Stop::Usage(format!("{}: {cause}", path.display()));
@@ -193,6 +222,9 @@ fn describe(report: &Report) -> Vec<String> {
         lines.push(format!("runs: {}, linked to {} step records", report.runs, report.run_steps));
     }
     if report.verdict != Verdict::Broken {
+        lines.extend(
+            report.cosigners.iter().map(|it| format!("cosigned by {} at {}", it.name, time(it.at))),
+        );
         lines.extend(report.not_proven.iter().map(|limit| format!("not proven: {limit}")));
     }
     if report.doubt.as_ref().is_some_and(|doubt| doubt.cause.contains("not a key that was given")) {

@@ -31,7 +31,7 @@ struct Packer<'a> {
 }
 
 /// Packs a folder, or reads an archive that is made already. The host's own check is made here first.
-pub(super) fn read(path: &Path) -> Result<Vec<u8>, Stop> {
+pub(in crate::commands) fn read(path: &Path) -> Result<Vec<u8>, Stop> {
     let archive = if path.is_dir() {
         let tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
         let mut packer = Packer { root: path, tar, bytes: 0 };

@@ -9,6 +9,7 @@ mod tenant;
 mod usage;
 
 pub(super) use self::{
+    archive::read as read_archive,
     deploy::{Deploy, Rollback, Versions},
     logs::Logs,
     secret::Secret,

@@ -1,0 +1,31 @@
+//! `agtp-host audit setup`.
+
+use std::path::PathBuf;
+
+use agtp_server::{Code, Deployment};
+use clap::Args;
+use serde_json::json;
+
+use crate::{commands::tenants::read_archive, output::Output, stop::Stop};
+
+#[derive(Args)]
+pub(crate) struct Setup {
+    /// A deployment folder, or the folder or archive of a tenant's code
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+}
+
+impl Setup {
+    pub(super) fn run(self, output: Output) -> Result<(), Stop> {
+        let parts = match Deployment::open(&self.folder) {
+            Ok(deployment) => deployment.setup_parts(),
+            Err(_) => Code::unpack(&read_archive(&self.folder)?)?.parts(),
+        };
+        let digest = parts.digest();
+        output.result(&json!({"setup_digest": digest, "setup_parts": parts}), || {
+            let lines = parts.0.iter().map(|(name, hash)| format!("  {hash}  {name}"));
+            [digest.to_string()].into_iter().chain(lines).collect()
+        });
+        Ok(())
+    }
+}

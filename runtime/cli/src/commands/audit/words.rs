@@ -1,0 +1,67 @@
+//! How `find` and `explain` put entries into words.
+
+use std::collections::BTreeMap;
+
+use agtp_model::{AgentId, Proof, Timestamp};
+use agtp_wire::signed::{Event, Record};
+
+/// What a host calls its agents.
+pub(super) struct Names<'a>(pub(super) &'a BTreeMap<AgentId, String>);
+
+impl Names<'_> {
+    pub(super) fn of(&self, agent: AgentId) -> String {
+        self.0.get(&agent).cloned().unwrap_or_else(|| format!("{agent:.12}"))
+    }
+
+    pub(super) fn caller(&self, record: &Record) -> String {
+        match (record.caller_agent_id, record.caller_key) {
+            (Some(id), _) if record.caller_proof.is_some_and(Proof::is_proven) => self.of(id),
+            (Some(id), _) => format!("{} (unproven)", self.of(id)),
+            (None, Some(key)) => format!("key:{key:.12}"),
+            (None, None) => "anonymous".to_owned(),
+        }
+    }
+
+    /// A step record tells its step, and any other its request.
+    pub(super) fn request(&self, record: &Record) -> String {
+        if let Some((step, kind)) = record.step.as_ref().and_then(|step| Some((step, step.kind?))) {
+            let name = step.name.as_deref().unwrap_or_default();
+            return format!("step {}: {kind} {name}", step.number).trim_end().to_owned();
+        }
+        let Some(method) = &record.method else { return "an unreadable request".to_owned() };
+        let segments = record.path.as_deref().unwrap_or_default().split('/');
+        let named = |segment: &str| segment.parse().ok().and_then(|id| self.0.get(&id).cloned());
+        let path = Vec::from_iter(segments.map(|own| named(own).unwrap_or_else(|| own.to_owned())));
+        let decision = record.decision.map(|decision| format!(" ({decision})"));
+        format!("{method} {}{}", path.join("/"), decision.unwrap_or_default())
+    }
+
+    /// Who is proven to have made an event.
+    pub(super) fn author(&self, event: &Event) -> String {
+        match event.authorized_by.split_once(':') {
+            Some(("admin", name_and_id)) => {
+                format!("admin:{}", name_and_id.split('/').next().unwrap_or_default())
+            }
+            Some(("agent", id)) if let Ok(id) = id.parse() => self.of(id),
+            Some(("key", fingerprint)) => format!("key:{fingerprint:.12}"),
+            _ => event.authorized_by.clone(),
+        }
+    }
+
+    /// What an event says beyond its type.
+    pub(super) fn details(&self, event: &Event) -> String {
+        let tenant = event.tenant_id.filter(|_| event.setup_digest.is_some());
+        let parts = [
+            event.subject_agent_id.or(tenant).map(|agent| self.of(agent)),
+            event.setup_digest.or(event.version).map(|digest| format!("setup {digest:.12}")),
+            event.previous_log_origin.as_ref().map(|origin| format!("continues {origin}")),
+            event.reason.clone(),
+        ];
+        Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    }
+}
+
+/// To the second.
+pub(super) fn time(moment: Timestamp) -> String {
+    format!("{:.19}Z", moment.to_string())
+}
