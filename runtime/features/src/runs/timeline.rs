@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use agtp_agent::hosting::OperationOutcome;
 use agtp_core::shard::{Shard, entry_payload};
 use agtp_model::{AuditId, Failure, Timestamp};
+use agtp_recipes::run::Slot;
 use agtp_wire::{
     is_success,
     signed::{Record, StepKind},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{
     durable::{Event, Journal},
@@ -29,6 +31,8 @@ pub(super) struct TimelineStep {
     audit_id: Option<AuditId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
+    #[serde(skip)]
+    is_undo: bool,
 }
 
 #[derive(Serialize)]
@@ -80,6 +84,7 @@ fn of_handler(
                         ended_at: None,
                         audit_id: None,
                         error: None,
+                        is_undo: false,
                     };
                     (begun.number, step)
                 }));
@@ -120,16 +125,21 @@ fn of_recipe(shard: &Shard, run: &RunSummary) -> Result<Vec<TimelineStep>, Failu
         found.map(|(_, entry)| entry_payload(&entry)).transpose()
     };
     let mut ids = Vec::new();
+    let mut failed = Vec::new();
     match &run.end {
-        Some((_, last)) => ids.extend(
-            read(*last)?
-                .into_iter()
-                .flat_map(|last| last.prior_actions)
-                .map(|prior| prior.audit_id),
-        ),
+        Some((outcome, last)) => {
+            let priors = read(*last)?.into_iter().flat_map(|last| last.prior_actions);
+            ids.extend(priors.map(|prior| prior.audit_id));
+            let details = outcome.as_ref().err().map(|failure| json!(failure.details));
+            failed.extend(details.and_then(|details| FailedStep::deserialize(details).ok()));
+        }
         None => {
             for row in shard.rows().values(progress_of(&run.id)) {
-                ids.extend(row?.1.records.into_iter().map(|(_, id)| id));
+                let (slot, settled) = row?;
+                ids.extend(settled.records.into_iter().map(|(_, id)| id));
+                if let (Slot::Step(place), Err(cause)) = (slot, settled.outcome) {
+                    failed.push(FailedStep { number: place as u32 + 1, method: None, cause });
+                }
             }
         }
     }
@@ -140,8 +150,10 @@ fn of_recipe(shard: &Shard, run: &RunSummary) -> Result<Vec<TimelineStep>, Failu
     records.sort_by_key(|(_, record)| record.issued_at);
     let mut started_at = run.started_at;
     let step = |(id, record): (AuditId, Record)| {
-        let undo = if record.step.as_ref().is_some_and(|step| step.undo) { "undo: " } else { "" };
+        let is_undo = record.step.as_ref().is_some_and(|step| step.undo);
+        let undo = if is_undo { "undo: " } else { "" };
         TimelineStep {
+            is_undo,
             number: record.step.map_or(0, |step| step.number as u32),
             kind: StepKind::Call,
             name: Some(format!(
@@ -161,5 +173,47 @@ fn of_recipe(shard: &Shard, run: &RunSummary) -> Result<Vec<TimelineStep>, Failu
                 .then(|| format!("it was answered with {}", record.status)),
         }
     };
-    Ok(records.into_iter().map(step).collect())
+    let mut steps = Vec::from_iter(records.into_iter().map(step));
+    for each in failed {
+        each.mark_in(&mut steps, run);
+    }
+    Ok(steps)
+}
+
+/// A recipe's step that failed, as `composition_failed` tells of it.
+#[derive(Deserialize)]
+struct FailedStep {
+    #[serde(rename = "failed_step")]
+    number: u32,
+    #[serde(rename = "step_method")]
+    method: Option<String>,
+    cause: Failure,
+}
+
+impl FailedStep {
+    /// Its record may show a success, as that of an approval which was then rejected does. A step
+    /// that was never sent has no record.
+    fn mark_in(self, steps: &mut Vec<TimelineStep>, run: &RunSummary) {
+        let own = steps.iter().rposition(|step| step.number == self.number && !step.is_undo);
+        let place = own.unwrap_or_else(|| {
+            let place = steps.iter().take_while(|step| !step.is_undo).count();
+            let before = steps[..place].last().and_then(|step| step.ended_at);
+            let started_at = before.unwrap_or(run.started_at);
+            let unsent = TimelineStep {
+                number: self.number,
+                kind: StepKind::Call,
+                name: self.method,
+                status: StepStatus::Failed,
+                started_at,
+                ended_at: Some(started_at),
+                audit_id: None,
+                error: None,
+                is_undo: false,
+            };
+            steps.insert(place, unsent);
+            place
+        });
+        steps[place].status = StepStatus::Failed;
+        steps[place].error = Some(self.cause.to_string());
+    }
 }
