@@ -7,6 +7,8 @@ use std::{
 
 use serde_json::{Value, json};
 
+use super::failing::Failing;
+
 /// Each bucket ends at twice the one before: from 128 microseconds to over a minute.
 const BUCKETS: usize = 20;
 const FIRST_BOUND_MICROS: u64 = 128;
@@ -22,6 +24,8 @@ pub struct Meter {
     pub crashes: AtomicU64,
     /// Answers of upstreams that broke their schema, and were passed on.
     pub drifted_outputs: AtomicU64,
+    /// Where the recent errors were.
+    pub failing: Failing,
 }
 
 impl Default for Meter {
@@ -33,6 +37,7 @@ impl Default for Meter {
             unanswered: 0.into(),
             crashes: 0.into(),
             drifted_outputs: AtomicU64::default(),
+            failing: Failing::default(),
         }
     }
 }

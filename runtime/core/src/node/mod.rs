@@ -2,6 +2,7 @@
 
 mod arbiters;
 mod disk;
+mod failing;
 mod memory;
 mod meter;
 mod rate;
@@ -15,7 +16,8 @@ use agtp_agent::hosting::Clock;
 use agtp_model::{AgentId, Failure, SecretKey};
 use tokio::sync::{Semaphore, SetOnce};
 
-use self::{arbiters::Arbiters, memory::MemoryPools, meter::Meter};
+pub(crate) use self::meter::Meter;
+use self::{arbiters::Arbiters, memory::MemoryPools};
 pub use self::{
     disk::{Disk, SenderClass},
     memory::{FREE_BYTES, Reservation},

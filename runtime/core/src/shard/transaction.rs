@@ -93,6 +93,10 @@ impl<'a> Transaction<'a> {
         self.shard.keyring()
     }
 
+    pub(crate) fn meter(&self) -> &'a crate::node::Meter {
+        self.shard.node.meter()
+    }
+
     /// The rows without this transaction's changes. Reading them takes no lock.
     pub fn committed(&self) -> &'a Rows {
         &self.shard.rows

@@ -100,6 +100,7 @@ impl Receipt {
         mut tx: Transaction<'_>,
         on_signed: impl FnOnce(&mut Transaction<'_>, &SealedRecord<'_>) -> Result<(), Failure>,
     ) -> Result<Sealed, Failure> {
+        let meter = tx.meter();
         let answerer = tx.view.known(self.record.agent_id)?;
         self.settle_cost(&mut tx);
         if let Some(tenant) = answerer.tenant.as_ref().filter(|_| !self.turn.cost.is_empty()) {
@@ -136,6 +137,10 @@ impl Receipt {
                 let agent = Some(answerer.profile.name.as_str());
                 tenant.activity.log(LogLevel::Error, agent, Some(audit_id), &line);
             }
+        }
+        if let Some(failure) = self.answer.failure.as_ref().filter(|_| !self.is_a_step_record) {
+            let agent = self.target.as_ref().unwrap_or(&answerer);
+            meter.failing.note(agent, &self.record, audit_id, &failure.reason);
         }
         log_request(&self.record, self.answer.failure.as_ref(), audit_id);
         Ok(Sealed {
