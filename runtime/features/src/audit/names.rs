@@ -16,6 +16,7 @@ struct Mentions {
     tenant_id: Option<AgentId>,
     via_agent_ids: Vec<AgentId>,
     delegation_agent_ids: Vec<AgentId>,
+    authorized_by: String,
 }
 
 /// The present names of those that this host knows, and that `may_name` allows.
@@ -31,6 +32,9 @@ pub fn names_in<'a>(
             [all.caller_agent_id, all.target_agent_id, all.subject_agent_id, all.tenant_id];
         ids.insert(AgentId(entry.stream.owner));
         ids.extend(single.into_iter().flatten());
+        ids.extend(
+            all.authorized_by.strip_prefix("agent:").and_then(|id| id.parse::<AgentId>().ok()),
+        );
         ids.extend(all.via_agent_ids.into_iter().chain(all.delegation_agent_ids));
     }
     let mut names = BTreeMap::new();

@@ -217,18 +217,26 @@ pub fn raise(
     Ok(row)
 }
 
-/// The first escalations that wait for this mailbox or for anyone, and whether there are more.
+/// Those that wait in one mailbox, or in any, after the escalation with the id `after`.
 pub fn all_pending(
     rows: &Rows,
     mailbox: Option<AgentId>,
-    most: usize,
-) -> Result<(Vec<EscalationRow>, bool), StoreError> {
-    let mut keys = rows.keys(mailbox.map_or(PENDING.all(), |mailbox| PENDING.under(mailbox)));
-    let mut pending = Vec::new();
-    for key in keys.by_ref().take(most) {
-        pending.extend(rows.get(&ESCALATIONS.key(&key?.2))?);
-    }
-    Ok((pending, keys.next().is_some()))
+    after: Option<&str>,
+) -> Result<impl Iterator<Item = Result<EscalationRow, StoreError>>, StoreError> {
+    let after = after.map(|id| rows.get(&ESCALATIONS.key(id))).transpose()?.flatten();
+    let range = mailbox.map_or(PENDING.all(), |mailbox| PENDING.under(mailbox));
+    let keys = rows.keys(range.after(after.as_ref().map(EscalationRow::place_in_line)));
+    Ok(keys.filter_map(|key| key.and_then(|(.., id)| rows.get(&ESCALATIONS.key(&id))).transpose()))
+}
+
+/// One of those.
+pub fn one_pending(
+    rows: &Rows,
+    mailbox: Option<AgentId>,
+    id: &str,
+) -> Result<Option<EscalationRow>, StoreError> {
+    let is_there = |row: &EscalationRow| mailbox.is_none_or(|own| own == row.recipients_mailbox());
+    Ok(rows.get(&ESCALATIONS.key(id))?.filter(|row| row.decision.is_none() && is_there(row)))
 }
 
 /// An escalation as it stands. One whose deadline has passed is expired here, ahead of its timer.
@@ -334,6 +342,11 @@ impl EscalationRow {
         escalators_mailbox(&self.escalator, self.is_over_http)
     }
 
+    /// Its key among those that wait.
+    pub(super) fn place_in_line(&self) -> (AgentId, u8, &str) {
+        (self.recipients_mailbox(), b'0' + self.priority as u8, &self.id)
+    }
+
     pub(crate) fn recipients_mailbox(&self) -> AgentId {
         mailbox_of(self.recipient, self.recipient_principal.as_deref())
     }
@@ -370,6 +383,7 @@ impl EscalationRow {
         self.verdict().map_or(json!("pending_review"), |verdict| json!(verdict))
     }
 
+    /// As QUERY shows it.
     pub fn to_json(&self) -> Value {
         let mut all = json!({
             "escalation_id": self.id,

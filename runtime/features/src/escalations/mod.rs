@@ -23,8 +23,8 @@ pub(crate) use self::{
 };
 use self::{escalation::expire_or_forget, rows::ESCALATIONS};
 pub use self::{
-    escalation::{EscalationOrigin, all_pending, find, raise, recipient_and_deadline},
-    rows::Verdict,
+    escalation::{EscalationOrigin, all_pending, find, one_pending, raise, recipient_and_deadline},
+    rows::{EscalationRow, Verdict},
 };
 
 /// The escalations of one shard.

@@ -26,7 +26,7 @@ const PAUSES: Table<Digest, Vec<Pause>> = Table::shared(b"paused/");
 const ATTESTATIONS: Table<Digest, Expiring<Value>> = Table::shared(b"attestation/");
 
 pub(crate) fn pending_key(row: &EscalationRow) -> RowKey<()> {
-    PENDING.key((row.recipients_mailbox(), b'0' + row.priority as u8, &row.id))
+    PENDING.key(row.place_in_line())
 }
 
 pub(crate) fn pauses_key(caller: AgentId, task_id: &str) -> RowKey<Vec<Pause>> {
@@ -37,16 +37,20 @@ pub(crate) fn attestation_key(confirmer: AgentId, target: &str) -> RowKey<Expiri
     ATTESTATIONS.key(Digest::of_parts(&[&confirmer.0, target.as_bytes()]))
 }
 
+/// An escalation as it is stored.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct EscalationRow {
     pub(crate) id: String,
+    /// Who raised it.
     pub escalator: CallerKey,
     /// Whether that is a client of the HTTP gateway.
     #[serde(default)]
     pub(crate) is_over_http: bool,
-    pub(crate) recipient: AgentId,
+    /// Who decides it.
+    pub recipient: AgentId,
+    /// Present if that is a client of the HTTP gateway.
     #[serde(default)]
-    pub(crate) recipient_principal: Option<String>,
+    pub recipient_principal: Option<String>,
     pub(crate) recipient_name: String,
     pub(crate) task_id: Option<String>,
     /// Under whom its task's pause is kept.

@@ -1,28 +1,15 @@
 //! The admin listener: plain HTTP on loopback, and TLS anywhere else. It serves the console,
 //! metrics and health checks, and changes nothing. A look at an agent's state leaves a record.
 
-mod agents;
-mod api;
+mod console;
 mod families;
 mod metrics;
-mod records;
-mod runs;
 mod tenant_metrics;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use agtp_core::{
-    directory::Agent,
-    error::Error,
-    files::{TokenKind, bearer_token},
-    node::Node,
-    shard::Shard,
-};
-use agtp_features::{
-    audit::Witnesses,
-    hosting::{Hosting, console_viewer},
-    reminders::Reminders,
-};
+use agtp_core::{error::Error, node::Node, shard::Shard};
+use agtp_features::{audit::Witnesses, hosting::Hosting, reminders::Reminders};
 use agtp_model::Failure;
 use bytes::Bytes;
 use http_body_util::Full;
@@ -45,17 +32,6 @@ const CONNECTION_TIME_MAX: Duration = Duration::from_secs(120);
 const HEAD_BYTES_MAX: usize = 16 * 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 8] = [
-    ("/", "text/html; charset=utf-8", include_str!("console/index.html")),
-    ("/console.css", "text/css; charset=utf-8", include_str!("console/console.css")),
-    ("/main.js", SCRIPT, include_str!("console/main.js")),
-    ("/parts.js", SCRIPT, include_str!("console/parts.js")),
-    ("/agents.js", SCRIPT, include_str!("console/agents.js")),
-    ("/records.js", SCRIPT, include_str!("console/records.js")),
-    ("/runs.js", SCRIPT, include_str!("console/runs.js")),
-    ("/live.js", SCRIPT, include_str!("console/live.js")),
-];
 /// Nothing loads from elsewhere, and no script can turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
@@ -138,9 +114,7 @@ async fn answer(
             "the console changes nothing; use the command line",
         ));
     }
-    if let Some((_, media_type, text)) =
-        FILES.iter().find(|(path, ..)| *path == request.uri().path())
-    {
+    if let Some((media_type, text)) = console::file(request.uri().path()) {
         return Ok((media_type, Bytes::from_static(text.as_bytes())));
     }
     let unready = |reason, explanation| Err(Failure::new(503, reason, explanation));
@@ -159,40 +133,7 @@ async fn answer(
         _ => {}
     }
     let authorization = request.headers().get(header::AUTHORIZATION);
-    let viewer = check_token(
-        admin,
-        authorization.and_then(|value| value.to_str().ok()).unwrap_or_default(),
-    )?;
-    let path = request.uri().path().to_owned();
-    let query = api::Query::parse(request.uri().query().unwrap_or_default(), viewer);
-    let data = match path.as_str() {
-        "/api/state" => agents::state(admin, &query).await?,
-        _ => {
-            admin
-                .node
-                .run_blocking(true, admin, move |admin| api::read(admin, &path, &query))
-                .await?
-        }
-    };
-    // Rows can be read before they are on disk, and nothing leaves the host until they are.
-    admin.shard.durable().await?;
+    let authorization = authorization.and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let data = console::answer(admin, authorization, request.uri()).await?;
     Ok(("application/json", data.to_string().into()))
-}
-
-/// Returns the administrator that the token is for. One that was made on the host's machine has none.
-fn check_token(admin: &Admin, authorization: &str) -> Result<Option<Arc<Agent>>, Failure> {
-    let token = bearer_token(authorization);
-    let claims =
-        admin.node.deployment().check_token(TokenKind::Console, token, admin.node.clock().now());
-    let viewer = claims.and_then(|claims| match claims.principal {
-        Some(principal) => console_viewer(&admin.shard.view(), &principal).map(Some),
-        None => Some(None),
-    });
-    viewer.ok_or_else(|| {
-        Failure::new(
-            401,
-            "token-required",
-            "the token is missing, wrong, expired or revoked; open the link that `agtp-host console DIR` prints",
-        )
-    })
 }

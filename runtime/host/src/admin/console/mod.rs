@@ -1,103 +1,108 @@
-//! The JSON that the console's pages fetch. It is not a public API, and may change.
+//! The web console: its files, and the JSON that its pages fetch. That is not a public API.
 
-use std::{collections::HashMap, str::FromStr, sync::Arc};
+mod agents;
+mod escalations;
+mod live;
+mod query;
+mod records;
+mod runs;
+mod search;
+
+use std::sync::Arc;
 
 use agtp_core::{
     directory::Agent,
-    failures::{agent_not_found, invalid, missing},
+    files::{TokenKind, bearer_token},
 };
-use agtp_features::escalations;
-use agtp_model::{AgentId, Failure};
-use agtp_wire::body::query_pairs;
-use serde_json::{Value, json};
+use agtp_features::hosting::console_viewer;
+use agtp_model::Failure;
+use serde_json::Value;
 
-use super::{Admin, agents, records};
+use self::query::Query;
+use super::Admin;
 
-const ESCALATIONS_SHOWN_MAX: usize = 200;
-
-/// What a page asks for, and who is looking at it.
-pub(crate) struct Query {
-    fields: HashMap<String, String>,
-    /// The administrator whose link it is.
-    pub(crate) viewer: Option<Arc<Agent>>,
+/// A file's media type and text.
+pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
+    let script = match path {
+        "/" => return Some(("text/html; charset=utf-8", include_str!("pages/index.html"))),
+        "/console.css" => {
+            return Some(("text/css; charset=utf-8", include_str!("pages/console.css")));
+        }
+        "/agent.js" => include_str!("pages/agent.js"),
+        "/agents.js" => include_str!("pages/agents.js"),
+        "/chain.js" => include_str!("pages/chain.js"),
+        "/entries.js" => include_str!("pages/entries.js"),
+        "/escalations.js" => include_str!("pages/escalations.js"),
+        "/host.js" => include_str!("pages/host.js"),
+        "/live.js" => include_str!("pages/live.js"),
+        "/log.js" => include_str!("pages/log.js"),
+        "/main.js" => include_str!("pages/main.js"),
+        "/parts.js" => include_str!("pages/parts.js"),
+        "/record.js" => include_str!("pages/record.js"),
+        "/runs.js" => include_str!("pages/runs.js"),
+        "/search.js" => include_str!("pages/search.js"),
+        _ => return None,
+    };
+    Some(("text/javascript; charset=utf-8", script))
 }
 
-impl Query {
-    pub(crate) fn parse(query: &str, viewer: Option<Arc<Agent>>) -> Self {
-        Self { fields: query_pairs(query).flatten().collect(), viewer }
-    }
-
-    /// The one tenant that the viewer may see.
-    pub(crate) fn tenant(&self) -> Option<AgentId> {
-        self.viewer.as_ref()?.tenant_id
-    }
-
-    pub(crate) fn may_see(&self, agent: &Agent) -> bool {
-        self.tenant().is_none_or(|own| agent.tenant_id == Some(own))
-    }
-
-    /// The agent that `id` names. One that the viewer may not see is not found.
-    pub(crate) fn agent(&self, admin: &Admin) -> Result<Arc<Agent>, Failure> {
-        let found = admin.shard.view().agent(self.require("id")?)?;
-        found.filter(|agent| self.may_see(agent)).ok_or_else(agent_not_found)
-    }
-
-    /// As it was sent, with any spaces at its ends.
-    pub(crate) fn exact(&self, name: &str) -> Option<&String> {
-        self.fields.get(name)
-    }
-
-    pub(crate) fn get<T: FromStr>(&self, name: &str) -> Result<Option<T>, Failure> {
-        let given =
-            self.fields.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
-        given
-            .map(|value| {
-                value.parse().map_err(|_| invalid(format!("{name} is malformed; check the link")))
-            })
-            .transpose()
-    }
-
-    pub(crate) fn require<T: FromStr>(&self, name: &str) -> Result<T, Failure> {
-        self.get(name)?.ok_or_else(|| missing(name))
-    }
+pub(super) async fn answer(
+    admin: &Arc<Admin>,
+    authorization: &str,
+    uri: &hyper::Uri,
+) -> Result<Value, Failure> {
+    let query = Query::parse(uri.query().unwrap_or_default(), check_token(admin, authorization)?);
+    let read = match uri.path() {
+        "/api/state" => None,
+        path => Some(reader(path)?),
+    };
+    let data = match read {
+        Some(read) => {
+            admin.node.run_blocking(true, admin, move |admin| read(admin, &query)).await?
+        }
+        None => agents::state(admin, &query).await?,
+    };
+    // Rows can be read before they are on disk, and nothing leaves the host until they are.
+    admin.shard.durable().await?;
+    Ok(data)
 }
 
-pub(crate) fn read(admin: &Admin, path: &str, query: &Query) -> Result<Value, Failure> {
-    match path {
-        "/api/host" => host(admin, query),
-        "/api/agents" => agents::list(admin, query),
-        "/api/agent" => agents::card(admin, &*query.agent(admin)?),
-        "/api/chain" => records::chain(admin, query),
-        "/api/tree" => records::tree(admin, query),
-        "/api/runs" => super::runs::list(admin, query),
-        "/api/run" => super::runs::one(admin, query),
-        "/api/escalations" => waiting_escalations(admin, query),
-        _ => Err(Failure::new(404, "not-found", "the console has no such page; go to /")),
-    }
+type Reader = fn(&Admin, &Query) -> Result<Value, Failure>;
+
+fn reader(path: &str) -> Result<Reader, Failure> {
+    Ok(match path {
+        "/api/host" => live::reading,
+        "/api/agents" => agents::list,
+        "/api/agent" => agents::card,
+        "/api/chain" => records::chain,
+        "/api/record" => records::one,
+        "/api/log" => search::entries,
+        "/api/runs" => runs::list,
+        "/api/run" => runs::one,
+        "/api/escalations" => escalations::waiting,
+        _ => return Err(Failure::new(404, "not-found", "the console has no such page; go to /")),
+    })
 }
 
-/// A tenant is shown what it uses, in place of the whole host's traffic.
-fn host(admin: &Admin, query: &Query) -> Result<Value, Failure> {
-    let mut shown = json!({"server_id": admin.node.server_id()});
-    if query.tenant().is_none() {
-        shown["agent_id"] = json!(admin.shard.host_id());
-        shown["awake"] = admin.pipeline.agents().awake_count().into();
-        shown["replies"] = json!(admin.node.meter().reading());
-    } else if let Some(tenant) = query.viewer.as_ref().and_then(|viewer| viewer.tenant.as_ref()) {
-        shown["agent_id"] = json!(tenant.row.id);
-        shown["tenant"] = json!(admin.hosting.report(tenant)?);
-    }
-    Ok(shown)
+/// Returns the administrator that the token is for. One that was made on the host's machine has none.
+fn check_token(admin: &Admin, authorization: &str) -> Result<Option<Arc<Agent>>, Failure> {
+    let token = bearer_token(authorization);
+    let claims =
+        admin.node.deployment().check_token(TokenKind::Console, token, admin.node.clock().now());
+    let viewer = claims.and_then(|claims| match claims.principal {
+        Some(principal) => console_viewer(&admin.shard.view(), &principal).map(Some),
+        None => Some(None),
+    });
+    viewer.ok_or_else(|| {
+        Failure::new(
+            401,
+            "token-required",
+            "the token is missing, wrong, expired or revoked; open the link that `agtp-host console DIR` prints",
+        )
+    })
 }
 
-fn waiting_escalations(admin: &Admin, query: &Query) -> Result<Value, Failure> {
-    let (pending, has_more) =
-        escalations::all_pending(admin.shard.rows(), query.tenant(), ESCALATIONS_SHOWN_MAX)?;
-    let mut shown = Vec::new();
-    for row in pending {
-        let mut escalation = row.to_json();
-        escalation["escalator"] = agents::name_of(admin, row.escalator.agent)?.into();
-        shown.push(escalation);
-    }
-    Ok(json!({"escalations": shown, "has_more": has_more}))
+/// JSON as text, ready to show. A browser that parsed it would round its large integers.
+fn exact_json(value: &Value) -> Value {
+    format!("{value:#}").into()
 }

@@ -1,11 +1,15 @@
-//! Records for the console, along a chain or down `prior_actions`. Each is verified as it is read.
+//! Entries for the console: along a chain, or one with its links and all that it builds on. Each is
+//! verified as it is read.
 
 use agtp_core::{
     failures::internal,
-    rows::record_stream,
-    shard::{entry_line, entry_payload, show_entry},
+    rows::{kind_of, record_stream},
+    shard::{entry_line, entry_payload},
 };
-use agtp_features::runs;
+use agtp_features::{
+    audit::{Related, names_in, resolve},
+    runs,
+};
 use agtp_model::{AgentId, AuditId, Failure};
 use agtp_storage::Entry;
 use agtp_wire::{
@@ -14,114 +18,145 @@ use agtp_wire::{
 };
 use serde_json::{Value, json};
 
-use super::{Admin, agents::name_of, api::Query};
+use super::{Admin, Query, exact_json};
 
-const RECORDS_PER_PAGE: usize = 50;
+pub(super) const ENTRIES_PER_PAGE: usize = 50;
 const NODES_MAX: usize = 300;
 const DEPTH_MAX: usize = 32;
 
+/// An entry and its position.
+type Found = (u64, Entry);
+
 /// Newest first.
-pub(crate) fn chain(admin: &Admin, query: &Query) -> Result<Value, Failure> {
+pub(super) fn chain(admin: &Admin, query: &Query) -> Result<Value, Failure> {
     let agent = query.agent(admin)?;
-    let name = &agent.profile.name;
     let stream = record_stream(agent.id());
     let length = admin.shard.log().length(stream)?;
     let newest = query.get("from")?.unwrap_or(length).min(length);
     let found = (1..=newest)
         .rev()
-        .take(RECORDS_PER_PAGE)
+        .take(ENTRIES_PER_PAGE)
         .map(|sequence| admin.shard.log().entry(stream, sequence));
-    let mut found = found.collect::<Result<Vec<_>, _>>()?;
-    let checkpoint = admin.shard.log().checkpoint()?;
-    let older = newest - found.len() as u64;
-    let asked = found.len();
-    found.retain(|(_, entry)| entry.bytes().is_some());
-    let archived = asked - found.len();
-    let records = found
-        .into_iter()
-        .map(|found| checked(admin, found, &checkpoint))
-        .collect::<Result<Vec<_>, _>>()?;
-    Ok(
-        json!({"name": name, "length": length, "records": records, "older": older, "archived": archived, "log_size": checkpoint.size()}),
-    )
+    let found = found.collect::<Result<Vec<_>, _>>()?;
+    let checkpoint = checkpoint(admin)?;
+    let whole = found.iter().filter(|(_, entry)| entry.bytes().is_some());
+    let records =
+        whole.map(|found| checked(admin, found, &checkpoint)).collect::<Result<Vec<_>, _>>()?;
+    Ok(json!({
+        "name": agent.profile.name, "length": length, "log_size": checkpoint.size(),
+        "older": newest - found.len() as u64, "archived": found.len() - records.len(),
+        "records": records,
+    }))
 }
 
-/// The record with an Audit-ID, or the last of a run, and below it all that it builds on.
-pub(crate) fn tree(admin: &Admin, query: &Query) -> Result<Value, Failure> {
-    let id = &query.require::<String>("id")?;
-    let of_run = || {
-        let unknown = || {
-            Failure::new(
-                404,
-                "not-found",
-                "this is no Audit-ID, and no run that has ended; check it",
-            )
-        };
-        runs::last_record(admin.shard.rows(), id)?.ok_or_else(unknown)
+/// The entry that an id names, its neighbours and causes, and below it all that it builds on.
+pub(super) fn one(admin: &Admin, query: &Query) -> Result<Value, Failure> {
+    let checkpoint = checkpoint(admin)?;
+    let log = admin.shard.log();
+    let may_read = |entry: &Entry| query.may_read(entry);
+    let id = query.require::<String>("id")?;
+    let mut found = resolve(log, &id, &may_read)?;
+    // A run's last record has the whole tree below it.
+    if let Some(run_id) = run_ending_in(&found.1, &id)
+        && let Some(last) = runs::last_record(admin.shard.rows(), &run_id)?
+    {
+        found = log.find(last)?.filter(|(_, entry)| may_read(entry)).unwrap_or(found);
+    }
+    let Entry { stream, sequence, .. } = found.1;
+    let length = log.length(stream)?;
+    let neighbour = |sequence: u64| -> Result<Option<Value>, Failure> {
+        let found = (1..=length).contains(&sequence).then(|| log.entry(stream, sequence));
+        let entry = found.transpose()?.map(|(_, entry)| entry).filter(may_read);
+        entry.map(|entry| show(admin, &entry)).transpose()
     };
-    let root = id.parse().or_else(|_| of_run())?;
-    admin.shard.barrier().wait().map_err(internal)?;
-    node(admin, query, root, &admin.shard.log().checkpoint()?, 0, &mut { NODES_MAX })
+    let show_all = |list: &[Found]| {
+        list.iter().map(|(_, entry)| show(admin, entry)).collect::<Result<Vec<_>, _>>()
+    };
+    let related = Related::of(log, &found, &may_read)?;
+    Ok(json!({
+        "previous": neighbour(sequence.saturating_sub(1))?,
+        "next": neighbour(sequence + 1)?,
+        "causes": show_all(&related.causes)?,
+        "approvals": show_all(&related.approvals)?,
+        "setups": show_all(&related.setups)?,
+        "root": node(admin, query, &found, &checkpoint, 0, &mut { NODES_MAX })?,
+    }))
+}
+
+/// The id of an entry's run, if it is or ends with `end`.
+pub(super) fn run_ending_in(entry: &Entry, end: &str) -> Option<String> {
+    entry_payload::<Facts>(entry).ok()?.run_ids().find(|id| id.ends_with(end)).cloned()
 }
 
 fn node(
     admin: &Admin,
     query: &Query,
-    id: AuditId,
+    found: &Found,
     checkpoint: &Checkpoint,
     depth: usize,
     room: &mut usize,
 ) -> Result<Value, Failure> {
-    let Some(found) = admin.shard.log().find(id)?.filter(|(_, entry)| entry.bytes().is_some())
-    else {
-        return Ok(json!({"audit_id": id}));
-    };
-    let facts = entry_payload::<Facts>(&found.1)?;
-    let is_visible = |id: AgentId| {
-        admin
-            .shard
-            .view()
-            .agent(id)
-            .is_ok_and(|agent| agent.is_some_and(|agent| query.may_see(&agent)))
-    };
-    if query.tenant().is_some()
-        && ![facts.agent_id].into_iter().chain(facts.caller_agent_id).any(is_visible)
-    {
-        return Ok(json!({"audit_id": id}));
-    }
+    let priors = entry_payload::<Facts>(&found.1).map(|it| it.prior_actions).unwrap_or_default();
     let mut children = Vec::new();
-    for prior in &facts.prior_actions {
-        if depth < DEPTH_MAX && *room > 0 {
-            *room -= 1;
-            children.push(node(admin, query, prior.audit_id, checkpoint, depth + 1, room)?);
+    for prior in &priors {
+        if depth == DEPTH_MAX || *room == 0 {
+            break;
         }
+        *room -= 1;
+        let child = admin.shard.log().find(prior.audit_id)?;
+        children.push(match child.filter(|(_, entry)| query.may_read(entry)) {
+            Some(child) => node(admin, query, &child, checkpoint, depth + 1, room)?,
+            None => json!({"audit_id": prior.audit_id}),
+        });
     }
     let mut shown = checked(admin, found, checkpoint)?;
-    shown["left_out"] = (facts.prior_actions.len() - children.len()).into();
+    shown["text"] = exact_json(&shown["payload"]);
+    shown["left_out"] = (priors.len() - children.len()).into();
     shown["children"] = children.into();
     Ok(shown)
 }
 
-fn checked(
+/// One that covers all that has been committed.
+pub(super) fn checkpoint(admin: &Admin) -> Result<Checkpoint, Failure> {
+    admin.shard.barrier().wait().map_err(internal)?;
+    admin.shard.log().checkpoint()
+}
+
+/// An entry that is archived, or too damaged to read, has no payload.
+pub(super) fn show(admin: &Admin, entry: &Entry) -> Result<Value, Failure> {
+    let payload = entry_payload::<Facts>(entry).and_then(|_| entry_payload::<Value>(entry));
+    Ok(json!({
+        "audit_id": AuditId(entry.id()),
+        "agent_id": AgentId(entry.stream.owner),
+        "kind": kind_of(entry.stream),
+        "sequence": entry.sequence,
+        "is_archived": entry.bytes().is_none(),
+        "payload": payload.ok(),
+        "names": names_in(&admin.shard, [entry], |_| true)?,
+    }))
+}
+
+pub(super) fn checked(
     admin: &Admin,
-    (position, entry): (u64, Entry),
+    (position, entry): &Found,
     checkpoint: &Checkpoint,
 ) -> Result<Value, Failure> {
-    let facts: Facts = entry_payload(&entry)?;
+    let mut shown = show(admin, entry)?;
+    let Ok(line) = entry_line(entry) else { return Ok(shown) };
+    let log = admin.shard.log();
     let previous = match entry.sequence {
         0 | 1 => AuditId::default(),
-        sequence => AuditId(admin.shard.log().entry(entry.stream, sequence - 1)?.1.id()),
+        sequence => AuditId(log.entry(entry.stream, sequence - 1)?.1.id()),
     };
-    let proof = admin.shard.log().tree(checkpoint.size())?.inclusion(position).unwrap_or_default();
-    let checks = json!({
-        "signature": SignedEntry::parse(&entry_line(&entry)?).is_ok_and(|signed| signed.check(&admin.shard.keyring().all).is_ok()),
-        "link": facts.previous_audit_id == Some(previous) && facts.sequence == Some(entry.sequence),
-        "log": checkpoint.includes((position, AuditId(entry.id())), &proof),
+    let is_linked = |facts: Facts| {
+        facts.previous_audit_id == Some(previous) && facts.sequence == Some(entry.sequence)
+    };
+    let is_signed = |signed: SignedEntry| signed.check(&admin.shard.keyring().all).is_ok();
+    let proof = log.tree(checkpoint.size())?.inclusion(*position).unwrap_or_default();
+    shown["checks"] = json!({
+        "signature": SignedEntry::parse(&line).is_ok_and(is_signed),
+        "link": entry_payload(entry).is_ok_and(is_linked),
+        "log": checkpoint.includes((*position, AuditId(entry.id())), &proof),
     });
-    let mut shown = show_entry((position, entry))?;
-    shown["checks"] = checks;
-    shown["agent"] = name_of(admin, facts.agent_id)?.into();
-    shown["caller"] =
-        facts.caller_agent_id.map_or(Ok(None), |caller| name_of(admin, caller))?.into();
     Ok(shown)
 }

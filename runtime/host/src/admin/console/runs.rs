@@ -1,34 +1,41 @@
 //! Runs for the console: a list, and one with its steps.
 
-use agtp_features::runs::{self, RunFilter};
+use agtp_features::{
+    audit::resolve,
+    runs::{self, RunFilter},
+};
 use agtp_model::{AgentId, Failure};
+use agtp_wire::log::SHORT_RUN_ID_BYTES;
 use serde_json::{Value, json};
 
-use super::{Admin, agents::name_of, api::Query};
+use super::{
+    Admin, Query,
+    agents::{name_of, named_by},
+    records::run_ending_in,
+};
 
 const RUNS_PER_PAGE: usize = 50;
 
 pub(super) fn list(admin: &Admin, query: &Query) -> Result<Value, Failure> {
-    let mut filter =
-        RunFilter { status: query.get("status")?, agent: None, tenant: query.tenant() };
-    if let Some(label) = query.get::<String>("agent")? {
-        let view = admin.shard.view();
-        let agent = label.parse().map_or_else(|_| view.named(&label), |id| view.agent(id))?;
-        let Some(agent) = agent.filter(|agent| query.may_see(agent)) else {
-            return Ok(json!({"runs": [], "next": null}));
-        };
-        filter.agent = Some(agent.id());
-    }
-    let after = query.get::<String>("after")?;
+    let filter = RunFilter {
+        status: query.get("status")?,
+        agent: named_by(admin, query, "agent")?,
+        tenant: query.tenant(),
+    };
     let (mut runs, next) =
-        runs::list_runs(admin.shard.rows(), filter, after.as_deref(), RUNS_PER_PAGE)?;
+        runs::list_runs(admin.shard.rows(), filter, query.text("after"), RUNS_PER_PAGE)?;
     runs.iter_mut().try_for_each(|run| add_names(admin, run))?;
     Ok(json!({"runs": runs, "next": next}))
 }
 
 /// Without its result, since the console shows no agent's data.
 pub(super) fn one(admin: &Admin, query: &Query) -> Result<Value, Failure> {
-    let mut run = runs::show_run(&admin.shard, &query.require::<String>("id")?, query.tenant())?;
+    let mut id = query.require::<String>("id")?;
+    if id.len() == SHORT_RUN_ID_BYTES {
+        let (_, entry) = resolve(admin.shard.log(), &id, &|entry| query.may_read(entry))?;
+        id = run_ending_in(&entry, &id).unwrap_or(id);
+    }
+    let mut run = runs::show_run(&admin.shard, &id, query.tenant())?;
     run["result"].take();
     let failure = run["failure"].take();
     if !failure.is_null() {

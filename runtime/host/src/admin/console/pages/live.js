@@ -1,96 +1,101 @@
-// What is going on now: escalations that wait, and the rate and latency of replies, or a tenant's usage.
+// What is going on now: the rate and latency of replies or a tenant's usage, and what is failing.
 
-import { ask, badge, empty, facts, heading, json, link, make, number, time } from "./parts.js";
+import { outcome } from "./entries.js";
+import { ask } from "./host.js";
+import { agentLink, badge, card, empty, heading, make, mono, note, number, present, recordLink, table, time } from "./parts.js";
 
 const SECONDS_SHOWN = 60;
+const PATIENCE_MS = 3000;
 const MIB = 1024 * 1024;
 
-export async function escalations() {
-  const { escalations, has_more } = await ask("escalations");
-  const card = (each) =>
-    make(
-      "section.card",
-      {},
-      make("h2.row", {}, each.reason.replaceAll("_", " "), badge(each.priority, each.priority === "urgent" ? "bad" : null)),
-      facts([
-        ["From", [link(`agent/${each.escalated_by}`, each.escalator ?? each.escalated_by), !each.escalator_is_proven && " (not proven in person)"].filter(Boolean)],
-        ["To", each.routed_to],
-        ["Task", each.task_id],
-        ["Raised", time(each.created_at)],
-        ["Deadline", each.deadline && !each.deadline.startsWith("9999") ? time(each.deadline) : "None"],
-        ["Id", make("span.mono", {}, each.escalation_id)],
-      ]),
-      json(each.context),
-    );
-  return [
-    heading("Waiting escalations", badge(`${escalations.length}${has_more ? " or more" : ""}`)),
-    make("p.faint", {}, "Decide one with agtp-host escalation approve, or reject."),
-    escalations.length ? make("div.columns", {}, escalations.map(card)) : empty("Nothing is waiting."),
-  ];
-}
+export async function live(_given, first) {
+  const board = make("div.results", {});
+  const draw = (...content) => board.replaceChildren(...present(content));
+  let seconds = [];
+  let last = first;
 
-function usage({ name, version, fault, quotas, usage: used }) {
-  const of = (count, most, unit = "") => `${number(Math.ceil(count))} of ${number(most)}${unit}`;
-  const tile = ([label, value]) => make("div.card", {}, make("span.faint", {}, label), make("strong", {}, value));
-  const tiles = [
-    ["Agents", of(used.agents, quotas.agents)],
-    ["State", of(used.state_bytes / MIB, quotas.state_mib, " MiB")],
-    ["Open runs", of(used.open_runs, quotas.open_runs)],
-    ["Workers' memory", of(used.memory_bytes / MIB, quotas.memory_mib, " MiB")],
-    ["Requests", number(used.requests)],
-    ["Failures", number(used.failures)],
-  ];
-  return [
-    heading(name, badge(fault ? "cannot be loaded" : (version?.slice(0, 12) ?? "nothing deployed"), fault ? "bad" : null)),
-    make("div.tiles", {}, tiles.map(tile)),
-    used.costs && make("p.faint", {}, `Reported costs: ${used.costs}`),
-  ];
-}
-
-export async function live(host) {
-  if (host.tenant) return usage(host.tenant);
-  const board = make("div.tiles", { role: "status" });
-  const charts = make("div.columns", {});
-  const seconds = [];
-  let [before, then] = [host, performance.now()];
-
-  function draw(reading) {
-    const last = seconds.at(-1);
-    const tile = (label, value) => make("div.card", {}, make("span.faint", {}, label), make("strong", {}, value ?? "–"));
-    const rate = (name) => last && number(Math.round(last[name]));
-    const bound = (milliseconds) => (milliseconds ? `< ${number(Number(milliseconds.toPrecision(2)))} ms` : null);
-    board.replaceChildren(
-      tile("Replies / s", rate("replies")),
-      tile("Refusals / s", rate("refusals")),
-      tile("Failures / s", rate("failures")),
-      tile("Median", bound(last?.p50)),
-      tile("99th percentile", bound(last?.p99)),
-      tile("Agents awake", number(reading.awake)),
-    );
-    charts.replaceChildren(chart("Replies per second", seconds.map((each) => each.replies)), chart("99th percentile, in ms", seconds.map((each) => each.p99)));
+  function show(reading) {
+    draw(reading.tenant ? usage(reading.tenant) : traffic(reading, seconds), failing(reading.failing), note("As of ", time(reading.now)));
   }
 
   async function tick() {
     if (!board.isConnected) return;
     try {
-      const [reading, now] = [await ask("host"), performance.now()];
-      seconds.push(difference(before.replies, reading.replies, (now - then) / 1000));
-      seconds.splice(0, seconds.length - SECONDS_SHOWN);
-      [before, then] = [reading, now];
-      draw(reading);
+      const reading = await ask("host", {}, PATIENCE_MS);
+      if (reading.replies) seconds = [...seconds, difference(last, reading)].slice(-SECONDS_SHOWN);
+      last = reading;
+      show(reading);
     } catch (error) {
-      board.replaceChildren(empty(`The host does not answer: ${error.message}`));
+      seconds = [];
+      draw(make("p.card.empty.alarm", { role: "alert" }, error.message, " Its last answer was at ", time(last.now), "."));
     }
     setTimeout(tick, 1000);
   }
 
-  draw(host);
+  show(first);
   setTimeout(tick, 1000);
-  return [heading("Live"), make("p.faint", {}, "Latency runs from a request's arrival until its record is on disk."), board, charts];
+  return [heading("Live"), board];
+}
+
+const tiles = (pairs) =>
+  make("div.tiles", {}, pairs.map(([label, value]) => make("div.card", {}, make("span.faint", {}, label), make("strong", {}, value ?? "–"))));
+
+function usage({ name, version, fault, quotas, usage: used }) {
+  const of = (count, most, unit = "") => `${number(Math.ceil(count))} of ${number(most)}${unit}`;
+  return [
+    make("h2.row", {}, name, badge(fault ? "cannot be loaded" : (version?.slice(0, 12) ?? "nothing deployed"), fault ? "bad" : null)),
+    tiles([
+      ["Agents", of(used.agents, quotas.agents)],
+      ["State", of(used.state_bytes / MIB, quotas.state_mib, " MiB")],
+      ["Open runs", of(used.open_runs, quotas.open_runs)],
+      ["Workers' memory", of(used.memory_bytes / MIB, quotas.memory_mib, " MiB")],
+      ["Requests", number(used.requests)],
+      ["Failures", number(used.failures)],
+    ]),
+    used.costs && note(`Reported costs: ${used.costs}`),
+  ];
+}
+
+function traffic(reading, seconds) {
+  const last = seconds.at(-1);
+  const rate = (name) => last && number(Math.round(last[name]));
+  const bound = (milliseconds) => (milliseconds ? `< ${number(Number(milliseconds.toPrecision(2)))} ms` : null);
+  return [
+    note("Latency runs from a request's arrival until its record is on disk."),
+    tiles([
+      ["Replies / s", rate("replies")],
+      ["Refusals / s", rate("refusals")],
+      ["Failures / s", rate("failures")],
+      ["Median", bound(last?.p50)],
+      ["99th percentile", bound(last?.p99)],
+      ["Agents awake", number(reading.awake)],
+    ]),
+    make("div.columns", {}, chart("Replies per second", seconds.map((each) => each.replies)), chart("99th percentile, in ms", seconds.map((each) => each.p99))),
+  ];
+}
+
+function failing(endpoints) {
+  const row = ({ agent_id, agent, endpoint, failures, refusals, example, last_at }) => [
+    agentLink(agent_id, agent),
+    endpoint ? mono(endpoint) : "Built-in or unknown",
+    number(failures),
+    number(refusals),
+    [outcome(example.status), " ", example.reason],
+    recordLink(example.audit_id),
+    time(last_at),
+  ];
+  const titles = ["Agent", "Endpoint", "Failures", "Refusals", "Cause", "Record", "Latest"];
+  return [
+    make("h2", {}, "Failing and refusing"),
+    endpoints.length
+      ? [table(titles, endpoints.map(row)), note("An endpoint is counted until it has had no error for five minutes.")]
+      : empty("Nothing has failed or been refused in the last five minutes."),
+  ];
 }
 
 // A host that has restarted counts from zero again.
-function difference(before, after, elapsed) {
+function difference({ replies: before, now: then }, { replies: after, now }) {
+  const elapsed = Math.max(1, Date.parse(now) - Date.parse(then)) / 1000;
   const counts = after.latencies.map((bucket, place) => Math.max(0, bucket.count - before.latencies[place].count));
   const total = counts.reduce((sum, count) => sum + count);
   const percentile = (share) => {
@@ -109,5 +114,5 @@ function chart(title, values) {
     return bar;
   });
   const scale = `The last minute; the highest is ${number(Number(most.toPrecision(3)))}.`;
-  return make("section.card", {}, make("h2", {}, title), make("div.bars", { role: "img", ariaLabel: scale }, bars), make("p.faint", {}, scale));
+  return card(title, make("div.bars", { role: "img", ariaLabel: scale }, bars), note(scale));
 }

@@ -1,36 +1,55 @@
 // Takes the token from the link, and shows the page that the fragment names.
 
-import { agent, agents } from "./agents.js";
-import { escalations, live } from "./live.js";
-import { ask, empty, heading } from "./parts.js";
-import { chain, tree } from "./records.js";
+import { agent } from "./agent.js";
+import { agents } from "./agents.js";
+import { chain } from "./chain.js";
+import { escalations } from "./escalations.js";
+import { ask, signIn, signOut } from "./host.js";
+import { live } from "./live.js";
+import { log } from "./log.js";
+import { empty, heading, present } from "./parts.js";
+import { record } from "./record.js";
 import { run, runs } from "./runs.js";
 
-const PAGES = new Map(Object.entries({ agents, agent, chain, tree, runs, run, escalations, live }));
+const PAGES = new Map(Object.entries({ agents, agent, chain, log, record, runs, run, escalations, live }));
+const TABS = new Map(Object.entries({ agent: "agents", chain: "agents", run: "runs" }));
+const main = document.querySelector("main");
+let latest = 0;
 
 async function show() {
   if (location.hash.startsWith("#token=")) {
-    sessionStorage.setItem("token", location.hash.slice("#token=".length));
+    signIn(location.hash.slice("#token=".length));
     history.replaceState(null, "", "#/agents");
   }
-  const asked = location.hash;
-  const [, name, ...rest] = asked.split("/");
+  const turn = ++latest;
+  const [, name, query] = location.hash.match(/^#\/(\w*)\??(.*)$/) ?? [];
+  main.ariaBusy = true;
   let content;
   try {
     const host = await ask("host");
     document.getElementById("server").textContent = host.server_id;
-    content = await (PAGES.get(name) ?? agents)(host, ...rest.map(decodeURIComponent));
+    content = await (PAGES.get(name) ?? agents)(Object.fromEntries(new URLSearchParams(query)), host);
   } catch (error) {
     content = [heading("This cannot be shown"), empty(error.message)];
   }
-  if (location.hash !== asked) return;
-  const section = name === "agent" || (name === "chain" && rest.length) ? "agents" : name === "run" ? "runs" : name;
+  if (turn !== latest) return;
   for (const tab of document.querySelectorAll("nav a")) {
-    tab.ariaCurrent = tab.hash === `#/${section}` ? "page" : null;
+    tab.ariaCurrent = tab.hash === `#/${TABS.get(name) ?? name}` ? "page" : null;
   }
-  document.querySelector("main").replaceChildren(...content.filter(Boolean));
-  scrollTo(0, 0);
+  main.replaceChildren(...present(content));
+  main.ariaBusy = false;
+  scrollTo(0, history.state?.top ?? 0);
 }
 
+// The browser would restore the place before the page has been drawn.
+history.scrollRestoration = "manual";
+const keepPlace = () => history.replaceState({ top: scrollY }, "");
+addEventListener("scrollend", keepPlace);
+addEventListener("click", keepPlace, { capture: true });
+
 addEventListener("hashchange", show);
+document.getElementById("sign-out").addEventListener("click", () => {
+  signOut();
+  show();
+});
 show();

@@ -1,42 +1,63 @@
 // What the pages are built from. Every string becomes a text node, so nobody's words become markup.
 
+import { queryString } from "./host.js";
+
+const SHORT_ID = 12;
+
+// A child that is null, false or empty is left out, so that `condition && child` works.
+export const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
 export function make(name, properties, ...children) {
   const [tag, ...classes] = name.split(".");
   const element = Object.assign(document.createElement(tag), properties);
   element.classList.add(...classes);
-  element.append(...children.flat().filter((child) => child != null && child !== false));
+  element.append(...present(children));
   return element;
 }
 
-export async function ask(path, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value);
-  const search = given.map(([name, value]) => `${name}=${encodeURIComponent(value)}`).join("&");
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}` };
-  const response = await fetch(`/api/${path}?${search}`, { headers });
-  const body = await response.json();
-  if (!response.ok) throw new Error(body.explanation);
-  return body;
-}
-
-export const link = (page, text) => make("a", { href: `#/${page}` }, text);
+export const address = (page, fields = {}) => `#/${page}${queryString(fields)}`;
+export const link = (page, fields, text) => make("a", { href: address(page, fields) }, text);
 export const badge = (text, tone) => make(tone ? `span.badge.${tone}` : "span.badge", {}, text);
-export const heading = (title, ...beside) => make("div.row", {}, make("h1", {}, title), ...beside);
-export const empty = (text) => make("p.card.empty", {}, text);
+export const heading = (title, ...beside) => make("div.row", {}, make("h1", {}, title), beside);
+export const card = (title, ...content) => make("section.card", {}, title && make("h2", {}, title), content);
+export const empty = (...content) => make("p.card.empty", {}, content);
+export const note = (...content) => make("p.faint", {}, content);
+export const mono = (text) => make("bdi.mono", {}, text);
 export const number = (value) => value.toLocaleString("en");
 export const time = (text) => make("time", { title: text }, `${text.slice(0, 19).replace("T", " ")} UTC`);
-export const json = (value) => make("pre", {}, JSON.stringify(value, null, 2));
-export const trace = (id) => make("a.mono", { href: `#/tree/${id}`, title: id }, id.slice(0, 12));
+
+export const recordLink = (id) => make("a.mono", { href: address("record", { id }), title: id }, id.slice(0, SHORT_ID));
+export const runLink = (id) => make("a.mono", { href: address("run", { id }), title: id }, `…${id.slice(-SHORT_ID)}`);
+export const agentLink = (id, name) => (name ? link("agent", { id }, name) : make("span.mono", { title: id }, id.slice(0, SHORT_ID)));
+
+// JSON that the host has written out. A mark that would reorder the text is shown as its escape.
+export function json(text) {
+  const escape = (mark) => `\\u${mark.codePointAt(0).toString(16).padStart(4, "0")}`;
+  return make("pre", {}, text.replace(/\p{Bidi_Control}/gu, escape));
+}
 
 export const TONES = { active: "good", deprecated: "warn", suspended: "warn", retired: "bad" };
 
 // Each cell is isolated, so that text which runs right to left cannot reorder its neighbours.
-export const tableRow = (cells) => make("tr", {}, cells.map((cell) => make("td", {}, make("bdi", {}, cell))));
-
-export function table(titles, body) {
+export function table(titles, rows) {
+  const cell = (content, place) => {
+    const element = make("td", {}, make("bdi", {}, content));
+    element.dataset.title = titles[place];
+    return element;
+  };
+  const row = (cells) => (cells instanceof Element ? cells : make("tr", {}, cells.map(cell)));
   const head = make("thead", {}, make("tr", {}, titles.map((title) => make("th", {}, title))));
-  return make("div.card", {}, make("table", {}, head, body));
+  return make("div.card", {}, make("table", {}, head, make("tbody", {}, rows.map(row))));
 }
 
+// A term with no value is left out.
 export function facts(pairs) {
-  return make("dl", {}, pairs.flatMap(([term, value]) => [make("dt", {}, term), make("dd", {}, value ?? "Not stated")]));
+  const stated = pairs.filter(([, value]) => present([value]).length > 0);
+  return make("dl", {}, stated.map(([term, value]) => [make("dt", {}, term), make("dd", {}, value)]));
+}
+
+// The links to the first page and the next one. `cursor` is the field that says where a page begins.
+export function paging(page, fields, cursor, next, [first, later] = ["← Newest", "Older →"]) {
+  const at = (place, text) => link(page, { ...fields, [cursor]: place }, text);
+  return make("div.row", {}, fields[cursor] && at(null, first), next ? at(next, later) : null);
 }
