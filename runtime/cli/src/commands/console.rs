@@ -12,6 +12,9 @@ use crate::{
     stop::Stop,
 };
 
+/// For the links that `dev` and `demo` print.
+pub(super) const LINK_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+
 #[derive(Args)]
 pub(crate) struct Console {
     /// The deployment folder

@@ -27,6 +27,9 @@ pub(crate) struct Serve {
     /// How to write the log
     #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    /// For the demo: serve the console on a free port
+    #[arg(long, hide = true)]
+    with_console: bool,
 }
 
 impl Serve {
@@ -36,6 +39,9 @@ impl Serve {
         let mut server = Server::new(Deployment::open(self.dir)?, library);
         if let Some(address) = self.listen {
             server = server.listen(address);
+        }
+        if self.with_console {
+            server = server.with_console();
         }
         Ok(server.run(|listening| {
             let uri = format!("agtp://{}", listening.address);

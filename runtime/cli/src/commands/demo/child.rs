@@ -25,19 +25,17 @@ impl ChildHost {
             "127.0.0.1:0",
             "--log",
             "error",
+            "--with-console",
         ]);
         // In its own group, so that Ctrl-C reaches the demo alone and the demo stops it.
         let process =
             command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let mut host = Self { process, uri: String::new() };
-        let first_line = host
-            .process
-            .stdout
-            .take()
-            .and_then(|stdout| BufReader::new(stdout).lines().next()?.ok());
-        let uri = first_line.as_deref().and_then(|line| line.strip_prefix("listening on "));
-        host.uri =
-            uri.ok_or_else(|| Stop::Failed("the demo's host did not start".to_owned()))?.to_owned();
+        let lines = host.process.stdout.take().map(|stdout| BufReader::new(stdout).lines());
+        let uri = (lines.into_iter().flatten().map_while(Result::ok)).find_map(|line| {
+            Some(format!("agtp://{}", line.strip_prefix("listening on agtp://")?))
+        });
+        host.uri = uri.ok_or_else(|| Stop::Failed("the demo's host did not start".to_owned()))?;
         Ok(host)
     }
 

@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::tour::Tour;
+use super::console::LINK_LIFETIME;
 use crate::{output::Output, stop::Stop};
 
 #[derive(Args)]
@@ -27,17 +28,20 @@ impl Demo {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         });
         let folder = tempfile::Builder::new().prefix("agtp-demo-").tempdir()?;
-        let tour = Tour::new(deployment::init(folder.path())?, output);
+        let site = deployment::init(folder.path())?;
+        let tour = Tour::new(site.clone(), output);
         let host = tokio::select! {
             host = tour.run(library) => host?,
             () = &mut stopped => return Err(Stop::Failed("the tour was interrupted".to_owned())),
         };
         if self.keep {
             let dir = folder.keep().display().to_string();
-            output.result(&json!({"dir": dir, "listening": host.uri()}), || {
+            let console = deployment::console_link(&site, LINK_LIFETIME)?;
+            output.result(&json!({"dir": dir, "listening": host.uri(), "console": console}), || {
                 vec![
                     String::new(),
                     format!("listening on {}", host.uri()),
+                    format!("console at {console}"),
                     format!("Try: agtp-host call FETCH /agents/notes/notes/greeting --dir {dir} --as writer"),
                     "Ctrl-C stops the host. The folder stays.".to_owned(),
                 ]

@@ -2,10 +2,7 @@
 
 mod watcher;
 
-use std::{
-    env, net::SocketAddr, os::unix::process::CommandExt, path::PathBuf, process::Command,
-    time::Duration,
-};
+use std::{env, net::SocketAddr, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
 use agtp_agent::Library;
 use agtp_server::{Controls, Deployment, Error, Listening, Server, deployment};
@@ -16,8 +13,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::watcher::Watcher;
 use super::new::{Language, is_empty, write_project};
 use crate::{output::Output, stop::Stop, telemetry::Telemetry};
-
-const CONSOLE_LINK_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Args)]
 pub(crate) struct Dev {
@@ -111,7 +106,7 @@ fn make_agents(deployment: &Deployment, library: &Library, output: Output) -> Re
 }
 
 fn greet(deployment: &Deployment, listening: &Listening, output: Output) {
-    let console = deployment::console_link(deployment, CONSOLE_LINK_LIFETIME).ok();
+    let console = deployment::console_link(deployment, super::console::LINK_LIFETIME).ok();
     let uri = format!("agtp://{}", listening.address);
     output.result(&json!({"listening": uri, "console": console, "http": listening.http}), || {
         let others = listening.http.iter().chain([&uri]).map(|url| format!("listening on {url}"));
