@@ -22,18 +22,29 @@ impl Names<'_> {
         }
     }
 
-    /// A step record tells its step, and any other its request.
+    /// A step record tells its step, and any other its request. One run has several records of the
+    /// same request, so each says which it is.
     pub(super) fn request(&self, record: &Record) -> String {
         if let Some((step, kind)) = record.step.as_ref().and_then(|step| Some((step, step.kind?))) {
-            let name = step.name.as_deref().unwrap_or_default();
+            let name = self.in_path(step.name.as_deref().unwrap_or_default());
             return format!("step {}: {kind} {name}", step.number).trim_end().to_owned();
         }
         let Some(method) = &record.method else { return "an unreadable request".to_owned() };
-        let segments = record.path.as_deref().unwrap_or_default().split('/');
+        let remark = match (record.decision, &record.step) {
+            (Some(decision), _) => format!(" ({decision})"),
+            (_, Some(step)) if step.undo => format!(" (undoes step {})", step.number),
+            (_, Some(step)) => format!(" (sent by step {})", step.number),
+            _ if record.run_records.is_some() => " (the run's result)".to_owned(),
+            _ if record.repeat_of.is_some() => " (a repeat, which did not run)".to_owned(),
+            _ => String::new(),
+        };
+        format!("{method} {}{remark}", self.in_path(record.path.as_deref().unwrap_or_default()))
+    }
+
+    fn in_path(&self, path: &str) -> String {
         let named = |segment: &str| segment.parse().ok().and_then(|id| self.0.get(&id).cloned());
-        let path = Vec::from_iter(segments.map(|own| named(own).unwrap_or_else(|| own.to_owned())));
-        let decision = record.decision.map(|decision| format!(" ({decision})"));
-        format!("{method} {}{}", path.join("/"), decision.unwrap_or_default())
+        let segments = path.split('/').map(|own| named(own).unwrap_or_else(|| own.to_owned()));
+        Vec::from_iter(segments).join("/")
     }
 
     /// Who is proven to have made an event.

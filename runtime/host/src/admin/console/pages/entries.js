@@ -28,10 +28,11 @@ export function subject({ payload, names, is_archived }) {
   if (!payload) return is_archived ? "Archived" : "Cannot be read";
   const { event_type: type, method, path, decision, step } = payload;
   if (type) return EVENTS[type] ?? type[0].toUpperCase() + type.slice(1).replaceAll("-", " ");
-  if (step?.kind) return mono(`step ${step.number}: ${step.kind} ${step.name ?? ""}`.trim());
+  const readable = (text) => (text ?? "").replace(/\b[0-9a-f]{64}\b/g, (id) => names[id] ?? id);
+  if (step?.kind) return mono(`step ${step.number}: ${step.kind} ${readable(step.name)}`.trim());
   if (!method) return payload.statement ?? "An unreadable request";
-  const readable = (path ?? "").replace(/\b[0-9a-f]{64}\b/g, (id) => names[id] ?? id);
-  return make("bdi.mono", { title: path ?? "" }, `${method} ${readable}`, decision && ` (${decision})`);
+  const remark = decision ?? (payload.run_records && "the run's result");
+  return make("bdi.mono", { title: path ?? "" }, `${method} ${readable(path)}`, remark ? ` (${remark})` : null);
 }
 
 export function caller(entry) {
