@@ -84,6 +84,14 @@ groups:
         annotations:
           summary: A compaction waits for free disk, so erased bytes may remain.
           description: Free enough for one more copy of the live state.
+      - alert: AgtpWitnessFailing
+        expr: agtp_witness_failing == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A witness is not cosigning the log.
+          description: The host's log says whether it is down or has refused.
       - alert: AgtpTenantBroken
         expr: agtp_tenant_broken == 1
         for: 5m

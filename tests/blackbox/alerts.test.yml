@@ -16,6 +16,7 @@ tests:
       - {series: 'agtp_blocked_runs{job="agtp-host", instance="failing"}', values: 1x60}
       - {series: 'agtp_held_reminders{job="agtp-host", instance="failing"}', values: 1x60}
       - {series: 'agtp_compaction_lacks_room{job="agtp-host", instance="failing"}', values: 1x60}
+      - {series: 'agtp_witness_failing{job="agtp-host", instance="failing", witness="w"}', values: 1x60}
       - {series: 'agtp_tenant_broken{job="agtp-host", instance="failing", tenant="a"}', values: 1x60}
       - {series: 'agtp_tenant_state_bytes{job="agtp-host", instance="failing", tenant="a"}', values: 95x60}
       - {series: 'agtp_tenant_quota{job="agtp-host", instance="failing", tenant="a", quota="state_bytes"}', values: 100x60}
@@ -31,6 +32,7 @@ tests:
       - {series: 'agtp_blocked_runs{job="agtp-host", instance="healthy"}', values: 0x60}
       - {series: 'agtp_held_reminders{job="agtp-host", instance="healthy"}', values: 0x60}
       - {series: 'agtp_compaction_lacks_room{job="agtp-host", instance="healthy"}', values: 0x60}
+      - {series: 'agtp_witness_failing{job="agtp-host", instance="healthy", witness="w"}', values: 0x60}
       - {series: 'agtp_tenant_broken{job="agtp-host", instance="healthy", tenant="a"}', values: 0x60}
       - {series: 'agtp_tenant_state_bytes{job="agtp-host", instance="healthy", tenant="a"}', values: 50x60}
       - {series: 'agtp_tenant_quota{job="agtp-host", instance="healthy", tenant="a", quota="state_bytes"}', values: 100x60}
@@ -38,4 +40,4 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 1h
         exp_samples:
-          - {labels: '{instance="failing"}', value: 12}
+          - {labels: '{instance="failing"}', value: 13}

@@ -60,7 +60,7 @@ fn parse(line: &str) -> Value {
     serde_json::from_str(line).unwrap()
 }
 
-fn entry(line: &str) -> (AuditId, Value) {
+pub(crate) fn entry(line: &str) -> (AuditId, Value) {
     let row = parse(line);
     let signed = SignedEntry::parse(row["entry"].as_str().unwrap()).unwrap();
     (signed.audit_id(), signed.payload().unwrap())
@@ -79,7 +79,7 @@ fn renumber(lines: &mut [String]) {
 }
 
 /// What a dishonest host can do: a new checkpoint over whatever the entries now are.
-fn reseal(lines: &mut [String], key: &SecretKey) {
+pub(crate) fn reseal(lines: &mut [String], key: &SecretKey) {
     renumber(lines);
     let mut tree = merkle::Frontier::default();
     lines[1..].iter().for_each(|line| tree.push(merkle::leaf(entry(line).0)));

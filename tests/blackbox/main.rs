@@ -11,6 +11,7 @@ mod authoring;
 
 mod addressing;
 mod audit;
+mod auditors;
 mod backup;
 mod bad_input;
 mod bodies;

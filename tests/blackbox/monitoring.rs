@@ -8,6 +8,8 @@ use crate::harness::*;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/production");
 
+const WITNESS: &str = "w.example/1+730d7fb5+BD/qbFw/J/lrUIZ67JuWxGgeyT61Ji7ILl6K0t3qRyJl";
+
 fn promtool(arguments: &[&str]) {
     let ran = Ran::of(Command::new("promtool").args(arguments).current_dir(EXAMPLE));
     assert_eq!(ran.code, Some(0), "{ran:?}");
@@ -46,7 +48,11 @@ async fn the_alerts_and_the_dashboard_name_only_series_that_a_host_has() {
     if !has("curl", "--version") {
         return;
     }
-    let stage = Stage::new("[admin]\nlisten = '127.0.0.1:0'");
+    let witness = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let stage = Stage::new(&format!(
+        "[admin]\nlisten = '127.0.0.1:0'\n[[audit.witnesses]]\nurl = 'http://{}'\nkey = '{WITNESS}'",
+        witness.local_addr().unwrap()
+    ));
     stage.call("reader", "QUERY", ECHOES, json!({"text": "a"})).await.ok();
     stage.site.run(&["tenant", "new", "acme", "--dir", "DIR"]).json();
     let (_, page) = get(&format!("{}/metrics", stage.host.others[0]));

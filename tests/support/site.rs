@@ -28,7 +28,6 @@ pub(crate) struct Running {
     pub(crate) process: Child,
     pub(crate) address: String,
     /// The URLs of its other listeners.
-    #[allow(dead_code, reason = "benchmarks use none")]
     pub(crate) others: Vec<String>,
 }
 

@@ -1,9 +1,10 @@
-//! The web console: its token, and its pages in a real browser.
+//! The web console and its token.
+
+mod browser;
 
 use std::{
     io::{Read, Write},
     net::TcpStream,
-    path::Path,
     process::Command,
     time::Duration,
 };
@@ -11,14 +12,9 @@ use std::{
 use agtp_server::TokenKind;
 use serde_json::{Value, json};
 
-use crate::{
-    delegation::{HOUR, order},
-    harness::*,
-    recipes::{set, stage_with},
-};
+use crate::{delegation::HOUR, harness::*, tenants::Team};
 
 const ADMIN: &str = "[admin]\nlisten = '127.0.0.1:0'\n";
-const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
 
 fn link(stage: &Stage) -> String {
     stage.site.run(&["console", "DIR"]).json()["url"].as_str().unwrap().to_owned()
@@ -47,7 +43,8 @@ async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() 
         "runs",
         &format!("agent?id={}", stage.id("notes")),
         &format!("chain?id={}", stage.id("notes")),
-        "tree?id=x",
+        "log",
+        "record?id=x",
     ] {
         let line = format!("GET /api/{page}");
         for wrong in ["", &expired, &of_gateway, &token[..token.len() - 2]] {
@@ -55,7 +52,7 @@ async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() 
         }
         assert_eq!(
             status(&line, token),
-            if page.starts_with("tree") { "404" } else { "200" },
+            if page.starts_with("record") { "404" } else { "200" },
             "{page}"
         );
     }
@@ -71,83 +68,6 @@ async fn the_console_is_off_by_default_and_tells_nothing_without_a_live_token() 
     let counts = each(&host["replies"]["latencies"], "count");
     assert_eq!(counts.as_array().unwrap().iter().filter_map(Value::as_u64).sum::<u64>(), 3);
     assert_eq!(host["replies"]["refusals"], 1);
-}
-
-#[tokio::test]
-async fn every_page_works_in_chromium_and_agents_text_stays_text() {
-    if !has("chromedriver", "--version") || !has("python3", "--version") {
-        return;
-    }
-    let failing = json!({"method": "FETCH", "path": "/agents/notes/notes/none"});
-    let stage =
-        stage_with(ADMIN, json!([{"name": "trip", "steps": [set("a", json!(1)), failing]}]));
-    stage.site.agent(
-        "notary",
-        &[
-            "--kind",
-            "echo",
-            "--log-anchored",
-            "--description",
-            MARKUP,
-            "--owner",
-            MARKUP,
-            "--scope",
-            "a:b,a:c",
-        ],
-    );
-    stage
-        .call(
-            "registrar",
-            "DEACTIVATE",
-            "/agents/notary",
-            json!({"reason": MARKUP, "actor": MARKUP}),
-        )
-        .await
-        .ok();
-    let run = stage.call("writer", "SUBMIT", "/trip", json!({})).await.body()["run_id"].take();
-    stage
-        .call(
-            "writer",
-            "ESCALATE",
-            "/",
-            json!({"task_id": "t", "reason": "scope_limit", "context": {"note": MARKUP}}),
-        )
-        .await;
-
-    stage.site.agent("boss", &["--scope", "agents:delegate,knowledge:write"]);
-    let token = stage.credentials("boss").delegate(
-        stage.id("probe"),
-        "knowledge:write".parse().unwrap(),
-        HOUR,
-        None,
-    );
-    let task = order(&token.unwrap(), json!({"method": "QUERY", "path": TALLIES}));
-    let delegation = stage.call("boss", "DELEGATE", "/", task).await.record().audit_id();
-
-    stage.site.agent("diary", &["--kind", "memory"]);
-    stage
-        .call("operator", "SET", "/agents/diary/notes/monday", json!({"value": MARKUP}))
-        .await
-        .ok();
-    stage.site.agent("clerk", &["--kind", "clerk"]);
-    stage.site.agent("bank", &["--kind", "bank"]);
-    let model = StandIn::start(Duration::from_millis(200));
-    let talk = json!({"name": "a", "model": model.port, "waits": ["signal"], "is_fragile": false});
-    stage
-        .call("writer", "SUBMIT", "/agents/clerk/conversations", json!({"value": talk}))
-        .await
-        .run_id()
-        .unwrap();
-
-    let orders =
-        json!({"link": link(&stage), "delegation": delegation, "run": run, "markup": MARKUP});
-    let script =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/blackbox/outsiders/browse.py");
-    let seen: Value = Ran::of(Command::new("python3").arg(script).arg(orders.to_string())).json();
-    assert_eq!(
-        seen,
-        json!(["agents", "agent", "state", "chain", "tree", "escalations", "runs", "run", "live"])
-    );
 }
 
 #[test]
@@ -181,4 +101,45 @@ fn revoking_ends_every_earlier_link_even_while_no_host_runs() {
     drop(stage.host);
     stage.site.run(&["console", "DIR", "--revoke"]).json();
     assert_eq!(status(&Stage::on(stage.site), second), "401");
+}
+
+#[tokio::test]
+async fn a_tenants_link_searches_only_its_own_part_of_the_log() {
+    if !has("curl", "--version") {
+        return;
+    }
+    let stage = Stage::new(ADMIN);
+    let [red, blue] = ["red", "blue"].map(|name| Team::of_new_tenant(&stage.site, name, &[]));
+    let theirs = stage.call("reader", "SET", NOTE, json!({"value": 1})).await.record().audit_id();
+    blue.call("QUERY", "/agents/blue-admin/nothing", json!({}));
+    red.call("QUERY", "/agents/red-admin/nothing", json!({}));
+    let link = red.run(&["console"]).json()["url"].take();
+    let (origin, token) = link.as_str().unwrap().split_once("/#token=").unwrap();
+    let ask = |page: &str| {
+        let mut curl = Command::new("curl");
+        curl.args(["-s", "--noproxy", "*", "--oauth2-bearer", token]);
+        Ran::of(curl.arg(format!("{origin}/api/{page}"))).json()
+    };
+    let own = ask("log?method=query")["entries"].take();
+    assert_eq!(each(&each(&own, "payload"), "path"), json!(["/agents/red-admin/nothing"]));
+    assert_eq!(each(&ask("host")["failing"], "agent"), json!(["red-admin"]));
+    let blue_id =
+        stage.site.run(&["agent", "show", "blue", "--dir", "DIR"]).json()["agent_id"].take();
+    let pages = [
+        "log".to_owned(),
+        "log?kind=event".to_owned(),
+        "log?agent=admin".to_owned(),
+        format!("log?tenant={}", blue_id.as_str().unwrap()),
+        format!("log?caller={}", stage.id("reader")),
+        format!("record?id={}", own[0]["audit_id"].as_str().unwrap()),
+        format!("agents?q={:.12}", stage.id("notes")),
+    ];
+    for page in pages {
+        let shown = ask(&page).to_string();
+        assert!(
+            ["blue", "notes", "explanation"].iter().all(|word| !shown.contains(word)),
+            "{page} {shown}"
+        );
+    }
+    assert_eq!(ask(&format!("record?id={theirs}"))["status"], 404);
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 pub(crate) use crate::support::Team;
 
-const APP: &str = include_str!("app.py");
+pub(crate) const APP: &str = include_str!("app.py");
 
 fn app(version: &str) -> String {
     APP.replace("\"v1\"", &format!("{version:?}"))

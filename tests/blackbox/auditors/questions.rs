@@ -1,0 +1,162 @@
+//! `audit find`, `audit explain`, and the index behind them.
+
+use agtp_model::Digest;
+use agtp_wire::signed::SignedEntry;
+use serde_json::{Value, json};
+
+use super::{Shop, assert_has, audit, audit_text, find};
+use crate::{export::export, harness::*, tenants::Team};
+
+#[tokio::test]
+async fn explain_says_who_asked_for_whom_who_approved_and_what_it_cost() {
+    let shop = Shop::open("");
+    let stage = &shop.stage;
+    let run = shop.refund("pat", 500).await.run_id().unwrap();
+    let decision = stage.decide("reader", &run, "accepted").await;
+    stage.result(&run).await;
+
+    let decided = json!(**decision.record());
+    assert_eq!([&decided["decision"], &decided["run_id"]], ["accepted", &run]);
+    let id = decided["target_id"].as_str().unwrap();
+    let escalation =
+        stage.call("reader", "QUERY", &format!("/escalations/{id}"), Value::Null).await;
+    let hash = json!(Digest::of(escalation.ok()["context"].to_string()));
+    let hashes = each(&find(stage, &["--escalation", id]), "context_hash");
+    assert_eq!(hashes, json!([hash, hash]));
+
+    let made = find(stage, &["--run", &run, "--method", "SUBMIT", "--status", "200"]);
+    assert!(made.as_array().unwrap().len() > 1);
+    let inner = audit(stage, &["find", "--run", &run]).json();
+    let is_the_call = |found: &&Value| found["payload"]["cost"] != Value::Null;
+    let inner = inner.as_array().unwrap().iter().find(is_the_call).unwrap();
+    let short = &inner["audit_id"].as_str().unwrap()[..12];
+    let short_run = format!("…{}", &run[run.len() - 12..]);
+    for named in [&run, &short_run, short, id, &decision.record().audit_id().to_string()] {
+        assert_has(&audit_text(stage, &["explain", named]), &["accepted by reader", id]);
+    }
+    let story = audit_text(stage, &["explain", &run]);
+    let asked = "writer, whose own signature holds";
+    assert_has(&story, &["SUBMIT /refunds", asked, "For         pat", "Cost        usd=500"]);
+    assert_has(&story, &["host-started", "  endpoints/"]);
+
+    assert_has(&audit(stage, &["explain", &run, "--as", "guest"]).stderr, &["no record"]);
+    assert_has(&audit(stage, &["explain", "0123456"]).stderr, &["8 digits"]);
+}
+
+/// With epochs of 32 entries, some of the log is in merged runs of the index and some in none.
+#[tokio::test]
+async fn every_filter_finds_what_a_whole_export_has_with_an_index_that_is_built_later() {
+    let config = "[admin]\nlisten = '127.0.0.1:0'\n[storage]\nepoch_entries = 32\n";
+    let shop = Shop::open(&format!("{config}search_index = false"));
+    let team = Team::of_new_tenant(&shop.stage.site, "red", &[]);
+    for number in 0..330 {
+        let (caller, method) =
+            [("writer", "SET"), ("reader", "SET"), ("reader", "FETCH")][number % 3];
+        let call =
+            call(method, NOTE, if method == "SET" { json!({"value": 1}) } else { Value::Null })
+                .header("Task-ID", &format!("task-{}", number % 7));
+        shop.stage.send(caller, &shop.on_behalf(&format!("person {}", number % 5), call)).await;
+    }
+    team.run(&["agent", "new", "red-app"]).json();
+    shop.stage.host_id().await;
+    let mut stage = shop.stage;
+    let entries = Vec::from_iter(export(&stage, "whole", &[]).into_iter().skip(1).map(|line| {
+        let row: Value = serde_json::from_str(&line).unwrap();
+        SignedEntry::parse(row["entry"].as_str().unwrap()).unwrap().payload::<Value>().unwrap()
+    }));
+    let time = |place: usize| entries[place]["issued_at"].as_str().unwrap();
+    let [since, until_then, end] = [time(100), time(200), time(entries.len() - 1)];
+    let reader = json!(stage.id("reader"));
+    let red = entries.iter().find_map(|it| it.get("tenant_id")).unwrap().clone();
+    type Passes<'a> = &'a dyn Fn(&Value) -> bool;
+    let cases: [(&[&str], Passes<'_>); 7] = [
+        (&["--principal", "person 3"], &|it| it["principal_id"] == "person 3"),
+        (&["--caller", "reader", "--status", "455"], &|it| {
+            it["caller_agent_id"] == reader && it["status"] == 455
+        }),
+        (&["--task", "task-2", "--method", "fetch"], &|it| {
+            it["task_id"] == "task-2" && it["method"] == "FETCH"
+        }),
+        (&["--tenant", "red"], &|it| {
+            it["status"].is_u64() && (it["tenant_id"] == red || it["caller_tenant_id"] == red)
+        }),
+        (&["--events"], &|it| it["event_type"].is_string()),
+        (&["--since", "1d", "--principal", "person 0"], &|it| it["principal_id"] == "person 0"),
+        (&["--since", since, "--until", until_then], &|it| {
+            it["status"].is_u64()
+                && (since..until_then).contains(&it["issued_at"].as_str().unwrap())
+        }),
+    ];
+    for is_indexed in [false, true] {
+        if is_indexed {
+            let text = std::fs::read_to_string(stage.site.path("agtp-server.toml")).unwrap();
+            stage.site.write("agtp-server.toml", text.replace("search_index = false", ""));
+            stage = stage.restart();
+            until(async || !files_below(&stage.site.path("data/labels")).is_empty()).await;
+        }
+        for (flags, passes) in cases {
+            let earlier = |it: &&Value| it["issued_at"].as_str().unwrap() < end;
+            let expected = Vec::from_iter(entries.iter().filter(earlier).filter(|it| passes(it)));
+            let found = find(&stage, flags);
+            let found = Vec::from_iter(found.as_array().unwrap().iter().filter(earlier));
+            assert!(!expected.is_empty() && found == expected, "{flags:?} {is_indexed}");
+        }
+    }
+    assert_eq!(find(&stage, &["--principal", "person"]), json!([]));
+    assert_eq!(find(&stage, &["--until", "2020-01-31"]), json!([]));
+    let newest = audit(&stage, &["find", "--principal", "person 4", "-n", "2"]);
+    assert_eq!(each(&each(&newest.json(), "payload"), "task_id"), json!(["task-2", "task-0"]));
+    let table = export(&stage, "one.csv", &["--principal", "person 1"]);
+    assert!(table[0].contains("principal_id") && table.len() == 1 + 66, "{table:?}");
+    assert!(table[1..].iter().all(|row| row.contains("person 1")));
+}
+
+#[tokio::test]
+async fn a_search_shows_nobody_what_it_could_not_read_before() {
+    let shop = Shop::open("");
+    shop.refund("pat", 5).await.ok();
+    let stage = &shop.stage;
+    for caller in ["reader", "anonymous"] {
+        let refused = audit(stage, &["find", "--principal", "pat", "--as", caller]);
+        assert_has(&refused.stderr, &["inspect-"]);
+    }
+    let own = find(stage, &["--principal", "pat", "--caller", "writer", "--as", "writer"]);
+    assert_eq!(each(&own, "path"), json!(["/refunds"]));
+    assert_has(&audit(stage, &["find", "--since", "yesterday"]).stderr, &["7d"]);
+}
+
+#[cfg(feature = "http")]
+#[test]
+fn the_manual_answers_its_three_questions_as_shown() {
+    use crate::pages::{copy_of, fenced, follow};
+
+    if !has("python3", "--version") || !has("curl", "--version") {
+        return;
+    }
+    let (folder, readme) = copy_of("refunds");
+    let [setup, ask, approve] = fenced(&readme, "sh")[..] else { panic!("it has three blocks") };
+    folder.write("example/agtp-server.toml", "[http]\nlisten = '127.0.0.1:0'");
+    let host = follow(&folder, setup.lines()).1.unwrap();
+    let run = |lines: &str| follow(&folder, lines.lines()).0;
+    let asked = run(&ask.replace("http://127.0.0.1:8080", &host.others[0]));
+    let run_id = asked.split('"').nth(3).unwrap();
+    let escalation = asked.lines().last().unwrap().split(' ').next().unwrap();
+    run(&approve.replace("RUN_ID", run_id).replace("ESCALATION_ID", escalation));
+
+    let page = include_str!("../../../docs/auditing.md");
+    let [commands, shown] = ["sh", "text"].map(|language| fenced(page, language));
+    let found = run(commands[0]);
+    let id = found.lines().nth(2).unwrap().split_whitespace().nth(1).unwrap();
+    let story = |place: usize| run(&commands[place].replace("AUDIT_ID", id));
+    let varying = regex::Regex::new(r"[0-9a-f-]{12,}|\d{4}-[\d-]+T[\d:]+Z").unwrap();
+    for (printed, shown) in [found.clone(), story(1), story(2)].iter().zip(shown) {
+        let [printed, shown] = [printed, shown].map(|text| varying.replace_all(text, "_"));
+        let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+        let shown =
+            shown.lines().map(|line| words(line.trim_start_matches("Work").trim_matches('…')));
+        shown.for_each(|line| assert_has(&words(&printed), &[&line]));
+    }
+    assert_has(&story(3), &[r#"{"order": "A1", "amount": 700}"#, "erased the bodies of 3"]);
+    assert_has(&story(4), &["intact"]);
+    assert_has(&story(5), &["matches"]);
+}
