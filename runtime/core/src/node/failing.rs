@@ -2,12 +2,10 @@
 
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
-use agtp_model::{AgentId, AuditId, Path, Timestamp};
+use agtp_model::{AgentId, AgentName, AuditId, Timestamp};
 use agtp_wire::signed::Record;
 use parking_lot::Mutex;
 use serde::Serialize;
-
-use crate::directory::Agent;
 
 const ENDPOINTS_MAX: usize = 200;
 /// One that has been quiet for this long is forgotten.
@@ -33,6 +31,14 @@ pub struct FailingEndpoint {
     last_at: Timestamp,
 }
 
+/// Whom a request was for.
+pub(crate) struct Addressee<'a> {
+    pub(crate) agent_id: AgentId,
+    pub(crate) name: &'a AgentName,
+    pub(crate) tenant_id: Option<AgentId>,
+    pub(crate) endpoint: Option<String>,
+}
+
 #[derive(Clone, Serialize)]
 struct Example {
     audit_id: AuditId,
@@ -41,11 +47,11 @@ struct Example {
 }
 
 impl Failing {
-    /// Counts the record of an error, for the agent that its request was for.
-    pub(crate) fn note(&self, agent: &Agent, record: &Record, audit_id: AuditId, reason: &str) {
+    /// Counts the record of an error.
+    pub(crate) fn note(&self, to: Addressee<'_>, record: &Record, audit_id: AuditId, reason: &str) {
         let now = record.issued_at;
         let is_failure = record.status >= 500;
-        let key = (agent.id(), endpoint_of(agent, record));
+        let key = (to.agent_id, to.endpoint);
         let example = Example { audit_id, status: record.status, reason: reason.to_owned() };
         let mut all = self.0.lock();
         let earlier = all.remove(&key).filter(|earlier| earlier.is_recent(now));
@@ -55,9 +61,9 @@ impl Failing {
             least.map(|(key, _)| key.clone()).and_then(|key| all.remove(&key));
         }
         let mut counts = earlier.unwrap_or_else(|| FailingEndpoint {
-            agent_id: agent.id(),
-            agent: agent.profile.name.to_string(),
-            tenant_id: agent.tenant_id,
+            agent_id: to.agent_id,
+            agent: to.name.to_string(),
+            tenant_id: to.tenant_id,
             endpoint: key.1.clone(),
             failures: 0,
             refusals: 0,
@@ -89,16 +95,4 @@ impl FailingEndpoint {
     fn rank(&self, now: Timestamp) -> (bool, Timestamp) {
         (self.failures > 0 && self.is_recent(now), self.last_at)
     }
-}
-
-fn endpoint_of(agent: &Agent, record: &Record) -> Option<String> {
-    if record.action.is_some() {
-        return record.action.clone();
-    }
-    let path = Path::parse(record.path.as_deref()?).ok()?;
-    let below = match path.segments() {
-        [first, _, below @ ..] if first == "agents" => below,
-        whole => whole,
-    };
-    Some(agent.kind.as_ref()?.router().find(record.method.as_deref()?, below)?.to.route_name())
 }

@@ -16,13 +16,13 @@ use agtp_agent::hosting::Clock;
 use agtp_model::{AgentId, Failure, SecretKey};
 use tokio::sync::{Semaphore, SetOnce};
 
-pub(crate) use self::meter::Meter;
 use self::{arbiters::Arbiters, memory::MemoryPools};
 pub use self::{
     disk::{Disk, SenderClass},
     memory::{FREE_BYTES, Reservation},
     rate::Rate,
 };
+pub(crate) use self::{failing::Addressee, meter::Meter};
 use crate::{
     error::Error,
     failures::internal,
