@@ -5,7 +5,7 @@ use std::path::Path;
 use agtp_model::Timestamp;
 use agtp_wire::{
     log::{Facts, Kind, merkle},
-    signed::{Event, KeySet, LogHead, SignedEntry},
+    signed::{Decision, Event, KeySet, LogHead, SignedEntry},
 };
 
 use crate::{
@@ -23,13 +23,14 @@ pub struct LaterLog {
     pub rotations: u64,
 }
 
-/// Verifies a whole export, and gives `each` of its later events, the oldest first. Those count only if
-/// this returns `Ok`. `keys` must have the host's first key.
+/// Verifies a whole export, and gives `each` of its later events, the oldest first, and the id of each thing
+/// that a later CONFIRM accepted or rejected. Those count only if this returns `Ok`. `keys` must have the host's first key.
 pub fn later_events(
     path: &Path,
     mut keys: KeySet,
     earlier: LogHead,
     mut each: impl FnMut(Event),
+    mut each_decided: impl FnMut(String),
 ) -> Result<LaterLog, Error> {
     let unfit = |cause: &dyn std::fmt::Display| Error::Unfit(path.to_owned(), cause.to_string());
     let report = crate::verify(path, &Evidence { keys: keys.clone(), ..Evidence::default() })?;
@@ -71,6 +72,9 @@ pub fn later_events(
             }
             Kind::Event if size > earlier.size => {
                 each(entry.payload().map_err(|cause| unfit(&cause))?)
+            }
+            Kind::Record if size > earlier.size && facts.decision != Some(Decision::Deferred) => {
+                facts.target_id.into_iter().for_each(&mut each_decided)
             }
             _ => {}
         }

@@ -127,6 +127,7 @@ fn describe_loss(caught_up: Option<&CaughtUp>) -> Vec<String> {
         suspended,
         erased,
         contracts_ended,
+        escalations_ended,
         key_rotations,
         ..
     }) = caught_up
@@ -134,11 +135,12 @@ fn describe_loss(caught_up: Option<&CaughtUp>) -> Vec<String> {
         return vec!["Whatever came later is not there, revocations and erasures included; repeat those before you let callers in.".to_owned()];
     };
     let counts = format!(
-        "Caught up to {as_of}, at {} entries. Agents revoked: {}, suspended: {}, erased: {}. Contracts ended: {contracts_ended}. All other later work is lost.",
+        "Caught up to {as_of}, at {} entries. Agents revoked: {}, suspended: {}, erased: {}. Contracts ended: {contracts_ended}. Escalations that were decided later, and now expire: {}. All other later work is lost.",
         log.size,
         revoked.len(),
         suspended.len(),
-        erased.len()
+        erased.len(),
+        escalations_ended.len()
     );
     let rotated = "The signing key was rotated after the backup, and this host has the earlier one; run `agtp-host key rotate` before it serves.";
     [counts].into_iter().chain((*key_rotations > 0).then(|| rotated.to_owned())).collect()

@@ -129,7 +129,11 @@ pub fn raise(
         && let Some(earlier) =
             find(tx, &earlier)?.filter(|earlier| earlier.verdict() != Some(Verdict::Expired))
     {
-        tx.record_notes().add_escalation(earlier.id.clone(), earlier.context_hash());
+        tx.record_notes().add_escalation(
+            earlier.id.clone(),
+            earlier.context_hash(),
+            earlier.task_id.as_ref(),
+        );
         return Ok(earlier);
     }
     let caller = match &origin {
@@ -200,7 +204,7 @@ pub fn raise(
         deadline,
         decision: None,
     };
-    tx.record_notes().add_escalation(row.id.clone(), row.context_hash());
+    tx.record_notes().add_escalation(row.id.clone(), row.context_hash(), row.task_id.as_ref());
     fingerprint.inspect(|fingerprint| tx.put(&BY_FINGERPRINT.key(*fingerprint), &row.id));
     tx.put(&ESCALATIONS.key(&row.id), &row);
     tx.put(&pending_key(&row), &());
@@ -239,6 +243,14 @@ pub fn one_pending(
     Ok(rows.get(&ESCALATIONS.key(id))?.filter(|row| row.decision.is_none() && is_there(row)))
 }
 
+/// What one asked, and any reason for its decision, until it is forgotten.
+pub(crate) fn context_and_reason(rows: &Rows, id: &str) -> Result<Option<Value>, StoreError> {
+    Ok(rows.get(&ESCALATIONS.key(id))?.map(|row| {
+        let reason = row.decision.and_then(|decision| decision.reason);
+        json!({"context": row.context, "reason": reason})
+    }))
+}
+
 /// An escalation as it stands. One whose deadline has passed is expired here, ahead of its timer.
 pub fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<EscalationRow>, Failure> {
     match tx.get(&ESCALATIONS.key(id))? {
@@ -258,11 +270,15 @@ pub fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<EscalationRow>,
 
 /// Takes back an escalation that nobody waits for any more. It then counts as expired.
 pub(crate) fn withdraw(tx: &mut Transaction<'_>, id: &str) -> Result<(), Failure> {
+    expire(tx, id, "its run no longer waits for it")
+}
+
+/// Ends one that is waiting, with no decision.
+pub(crate) fn expire(tx: &mut Transaction<'_>, id: &str, reason: &str) -> Result<(), Failure> {
     let Some(row) = find(tx, id)?.filter(|row| row.decision.is_none()) else { return Ok(()) };
-    let reason = Some("its run no longer waits for it".to_owned());
     let decision = Decision {
         verdict: Verdict::Expired,
-        reason,
+        reason: Some(reason.to_owned()),
         attestation: None,
         decided_at: tx.now,
         administrator: None,
@@ -351,12 +367,8 @@ impl EscalationRow {
         mailbox_of(self.recipient, self.recipient_principal.as_deref())
     }
 
-    /// Of compact JSON with sorted keys. RFC 8785 would round large integers, and so give two amounts
-    /// one hash.
     pub(super) fn context_hash(&self) -> Digest {
-        let mut context = self.context.clone();
-        context.sort_all_objects();
-        Digest::of(context.to_string())
+        agtp_wire::signed::hash_of_context(&self.context)
     }
 
     pub(crate) fn verdict(&self) -> Option<Verdict> {

@@ -17,7 +17,7 @@ use agtp_model::Failure;
 
 pub(crate) use self::{
     confirm::confirm_method,
-    escalation::{has_pending, withdraw},
+    escalation::{context_and_reason, expire, has_pending, withdraw},
     methods::{escalate_method, escalation_method, pending_method, shared_pending_method},
     set_aside::{NextAction, alert_operator, ask_operator, is_decided, next_action},
 };

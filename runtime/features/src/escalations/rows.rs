@@ -40,7 +40,8 @@ pub(crate) fn attestation_key(confirmer: AgentId, target: &str) -> RowKey<Expiri
 /// An escalation as it is stored.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct EscalationRow {
-    pub(crate) id: String,
+    /// Its id.
+    pub id: String,
     /// Who raised it.
     pub escalator: CallerKey,
     /// Whether that is a client of the HTTP gateway.

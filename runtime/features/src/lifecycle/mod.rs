@@ -36,7 +36,7 @@ pub(crate) use self::{
 };
 pub use self::{
     newcomers::{Import, Newcomers, name_is_taken},
-    restore::{LOST_CHANGES, LOST_ENDINGS, LostChanges, RESTORES},
+    restore::{LOST_CHANGES, LOST_DECISIONS, LOST_ENDINGS, LostChanges, RESTORES},
     stream::LifecycleStream,
 };
 use crate::{reminders::Reminders, runs::Runs};

@@ -1,5 +1,5 @@
 //! Applies again what a backup lacks of a later log: revocations, suspensions, agents' new keys,
-//! erasures and ended contracts. It also has the log say that there was a restore.
+//! erasures, decided escalations and ended contracts. It also has the log say that there was a restore.
 //!
 //! A backup may lack the signing key, so `restore` only stores all that, and the host's first start
 //! does it before it listens. Each part can be repeated, so a crash part-way loses nothing.
@@ -15,7 +15,7 @@ use agtp_wire::signed::{Event, Restore};
 use serde::{Deserialize, Serialize};
 
 use super::{ChangeKey, Lifecycle, step::StatusChange, stream::FinishErasure};
-use crate::{bodies, negotiation, negotiation::ContractEvent};
+use crate::{bodies, escalations, negotiation, negotiation::ContractEvent};
 
 /// The restores that lack their event.
 pub const RESTORES: Table<(), Vec<Restore>> = Table::single_writer(b"restores");
@@ -23,6 +23,8 @@ pub const RESTORES: Table<(), Vec<Restore>> = Table::single_writer(b"restores");
 pub const LOST_CHANGES: Table<AgentId, LostChanges> = Table::single_writer(b"lost-changes/");
 /// By a contract's id: the event that ended it.
 pub const LOST_ENDINGS: Table<String, Event> = Table::single_writer(b"lost-ending/");
+/// By id: the escalations that wait in the backup, and were decided later.
+pub const LOST_DECISIONS: Table<String, ()> = Table::single_writer(b"lost-decision/");
 
 /// What became of an agent after the backup.
 #[derive(Default, Serialize, Deserialize)]
@@ -77,6 +79,18 @@ impl Lifecycle {
             Ok(())
         })?;
         bodies::finish_restore(&self.shard)?;
+        // What one let through may have been done already, so not even an approval is repeated.
+        for id in rows.keys(LOST_DECISIONS.all()) {
+            let id = id?;
+            self.shard.transaction(|tx| {
+                tx.delete(&LOST_DECISIONS.key(&id));
+                escalations::expire(
+                    tx,
+                    &id,
+                    "it was decided after the backup that this host was restored from",
+                )
+            })?;
+        }
         for found in rows.scan(LOST_ENDINGS.all()) {
             let (contract, event) = found?;
             let authorized_by = Authorizer::of(&event);

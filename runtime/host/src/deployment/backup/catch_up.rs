@@ -1,6 +1,11 @@
 //! Finds what a backup lacks of a later log, and stores that for the first start to apply.
 
-use std::{collections::BTreeMap, iter, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    iter,
+    path::Path,
+    sync::Arc,
+};
 
 use agtp_core::{
     error::Error,
@@ -9,7 +14,8 @@ use agtp_core::{
 };
 use agtp_features::{
     bodies::LOST_BODY_ERASURES,
-    lifecycle::{LOST_CHANGES, LOST_ENDINGS, LostChanges, RESTORES},
+    escalations,
+    lifecycle::{LOST_CHANGES, LOST_DECISIONS, LOST_ENDINGS, LostChanges, RESTORES},
 };
 use agtp_model::{AgentId, EventType, Status, Timestamp};
 use agtp_storage::{Batch, Commit, Store};
@@ -32,6 +38,8 @@ pub struct CaughtUp {
     pub erased: Vec<AgentId>,
     /// How many contracts were ended.
     pub contracts_ended: usize,
+    /// The escalations that wait in the backup, and were decided later. They expire.
+    pub escalations_ended: Vec<String>,
     /// How often the signing key was rotated. The restored host has the earlier key.
     pub key_rotations: u64,
 }
@@ -90,7 +98,12 @@ pub(super) fn note_later_events(
         successors.extend(event.predecessor_agent_id.map(|old| (old, event.agent_id)));
         note(event);
     };
-    let later = agtp_audit::later_events(export, first_key(store)?, backup, note)
+    let waiting = escalations::all_pending(&Rows::of(store), None, None)?
+        .map(|row| row.map(|row| row.id))
+        .collect::<Result<HashSet<_>, _>>()?;
+    let mut decided = BTreeSet::new();
+    let note_decision = |id| decided.extend(waiting.get(&id).cloned());
+    let later = agtp_audit::later_events(export, first_key(store)?, backup, note, note_decision)
         .map_err(|cause| Error::Refused(cause.to_string()))?;
     for old in successors.keys() {
         if Rows::of(store).get(&AGENTS.key(*old))?.is_some() {
@@ -103,6 +116,9 @@ pub(super) fn note_later_events(
     }
     for (id, event) in &endings {
         write(store, &LOST_ENDINGS.key(id), event)?;
+    }
+    for id in &decided {
+        write(store, &LOST_DECISIONS.key(id), &())?;
     }
     for event in &body_erasures {
         write(store, &LOST_BODY_ERASURES.key(event.sequence.cast_signed()), event)?;
@@ -123,6 +139,7 @@ pub(super) fn note_later_events(
         suspended: those(&|lost| lost.status() == Some(Status::Suspended)),
         erased,
         contracts_ended: endings.len(),
+        escalations_ended: decided.into_iter().collect(),
         key_rotations: later.rotations,
     })
 }
