@@ -55,7 +55,9 @@ impl HandlerRequest {
         let id = self.agent.id();
         let mut call = InternalCall::itself(id);
         call.inherited = self.inherited.clone();
-        call.inherited.principal.take_if(|_| !on_behalf);
+        if let Some(principal) = call.inherited.principal.take_if(|_| !on_behalf) {
+            call.inherited.originating_principal = Some(principal);
+        }
         call.inherited.directed_by.take_if(|_| !on_behalf);
         if on_behalf {
             call.caller = self.caller.id();

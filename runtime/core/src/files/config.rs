@@ -250,7 +250,7 @@ pub struct Audit {
     pub(crate) mode: EventFormat,
     pub read_acl: ReadAcl,
     /// The fingerprints of keys that may read everything, whatever `read_acl` says.
-    pub(crate) read_acl_operator_keys: Vec<Digest>,
+    pub read_acl_operator_keys: Vec<Digest>,
     pub(crate) witnesses: Vec<WitnessSection>,
     witness_seconds: Option<Limit>,
 }

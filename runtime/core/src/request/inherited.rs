@@ -14,6 +14,8 @@ use crate::{files::bare_zone, node::Node, rows::Rows};
 pub struct Inherited {
     /// Proven by an OAuth token. It goes only where the caller's own identity does.
     pub principal: Option<String>,
+    /// The principal of the work that led to a handler's call as itself. It grants nothing.
+    pub originating_principal: Option<String>,
     /// The zone that the first request stated.
     pub zone: Option<String>,
     /// The budget that they all share.
@@ -29,6 +31,8 @@ pub struct Inherited {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct InheritedRow {
     principal: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    originating_principal: Option<String>,
     zone: Option<String>,
     #[serde(rename = "purse")]
     budget: Option<BudgetRow>,
@@ -76,9 +80,11 @@ impl Inherited {
 
     /// For work that may outlast the process.
     pub fn to_row(&self, budgets: &StoredBudgets) -> InheritedRow {
-        let Self { principal, zone, budget, traceparent, directed_by } = self.clone();
+        let Self { principal, originating_principal, zone, budget, traceparent, directed_by } =
+            self.clone();
         InheritedRow {
             principal,
+            originating_principal,
             zone,
             budget: budget.map(|budget| budgets.keep(&budget)),
             traceparent,
@@ -92,8 +98,15 @@ impl Inherited {
         rows: &Rows,
         row: &InheritedRow,
     ) -> Result<Self, Failure> {
-        let InheritedRow { principal, zone, budget, traceparent, directed_by } = row.clone();
+        let InheritedRow {
+            principal,
+            originating_principal,
+            zone,
+            budget,
+            traceparent,
+            directed_by,
+        } = row.clone();
         let budget = budget.map(|budget| budgets.find(rows, budget)).transpose()?;
-        Ok(Self { principal, zone, budget, traceparent, directed_by })
+        Ok(Self { principal, originating_principal, zone, budget, traceparent, directed_by })
     }
 }

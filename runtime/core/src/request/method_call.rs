@@ -146,7 +146,7 @@ impl MethodCall<'_> {
             return Err(Failure::new(403, "genesis-issuer-mismatch", explanation)
                 .with("mode", LifecycleAuth::GenesisIssuer));
         }
-        self.receipt.note_registrar(issuer.fingerprint());
+        self.receipt.note_caller_key(issuer.fingerprint());
         Ok(Authorizer::Registrar(issuer.fingerprint()))
     }
 

@@ -48,6 +48,8 @@ pub struct SealedRecord<'a> {
     pub record: &'a Record,
     /// Its id.
     pub audit_id: AuditId,
+    /// The principal of the work that led to it, even where the record may not say.
+    pub originating_principal: Option<&'a str>,
     /// The response.
     pub response: &'a Response,
     /// The failure without its explanation and details, if it is one.

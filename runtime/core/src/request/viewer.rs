@@ -13,7 +13,7 @@ use super::{
 use crate::{
     files::ReadAcl,
     rows::kind_of,
-    shard::{Log, entry_payload},
+    shard::{Log, try_payload},
 };
 
 /// A caller that may read something. An agent that is out of service is nobody.
@@ -123,10 +123,23 @@ impl Viewer {
     /// A record whose kept bodies it may read. No `read_acl` makes those public.
     pub fn entry_with_bodies(&self, log: Log<'_>, id: AuditId) -> Result<Entry, Failure> {
         let (_, entry) = self.entry(log, id)?;
-        if self.is_auditor || self.is_a_party_to(&entry) {
+        // A handler that calls on behalf of its caller writes the request, and gets the response.
+        let is_the_sender = |record: Record| match record.via_agent_ids.last() {
+            Some(handler) => self.is(*handler),
+            None => self.made(&record),
+        };
+        if self.is_auditor
+            || self.is(AgentId(entry.stream.owner))
+            || try_payload(&entry).is_some_and(is_the_sender)
+        {
             return Ok(entry);
         }
-        Err(self.refusal("bodies are read only by the agent that answered, its caller, operators and listed auditors; prove that you are one"))
+        Err(self.refusal("bodies are read only by the agent that answered, the one that sent the request, operators and listed auditors; prove that you are one"))
+    }
+
+    /// Whether it is an operator, or has a key that the operator has listed.
+    pub fn is_auditor(&self) -> bool {
+        self.is_auditor
     }
 
     /// Whether it may be told what this agent is called, whatever the host discloses.
@@ -135,8 +148,10 @@ impl Viewer {
     }
 
     fn is_a_party_to(&self, entry: &Entry) -> bool {
-        self.is(AgentId(entry.stream.owner))
-            || entry_payload(entry).is_ok_and(|record| self.made(&record))
+        let has_sent = |record: Record| {
+            self.made(&record) || record.via_agent_ids.last().is_some_and(|last| self.is(*last))
+        };
+        self.is(AgentId(entry.stream.owner)) || try_payload(entry).is_some_and(has_sent)
     }
 
     /// For a proof, which has only hashes.

@@ -189,6 +189,11 @@ pub fn entry_payload<T: serde::de::DeserializeOwned>(entry: &Entry) -> Result<T,
     SignedEntry::parse(&entry_line(entry)?).and_then(|entry| entry.payload()).map_err(internal)
 }
 
+/// The same for an entry that may be archived, damaged, or of another kind. None of those is logged.
+pub fn try_payload<T: serde::de::DeserializeOwned>(entry: &Entry) -> Option<T> {
+    SignedEntry::parse(&SignedEntry::line_of(entry.bytes()?)).ok()?.payload().ok()
+}
+
 /// An entry as INSPECT shows it: its signed bytes, and beside them their payload.
 pub fn show_entry((position, entry): (u64, Entry)) -> Result<Value, Failure> {
     let line = entry_line(&entry)?;

@@ -38,6 +38,8 @@ struct Payload<'a> {
     issued_at: Timestamp,
     caller_agent_id: Option<Text<'a>>,
     principal_id: Option<Text<'a>>,
+    stated_principal_id: Option<Text<'a>>,
+    originating_principal_id: Option<Text<'a>>,
     tenant_id: Option<Text<'a>>,
     caller_tenant_id: Option<Text<'a>>,
     method: Option<Text<'a>>,
@@ -97,6 +99,8 @@ impl Payload<'_> {
         let texts = [
             (Field::Caller, self.caller_agent_id),
             (Field::Principal, self.principal_id),
+            (Field::Principal, self.stated_principal_id),
+            (Field::Principal, self.originating_principal_id),
             (Field::Tenant, self.tenant_id),
             (Field::Tenant, self.caller_tenant_id),
             (Field::Method, self.method),

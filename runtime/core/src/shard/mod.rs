@@ -29,7 +29,7 @@ pub use self::{
         state_bytes, state_weight,
     },
     directory_edit::DirectoryEdit,
-    history::{Log, entry_line, entry_payload, show_entry},
+    history::{Log, entry_line, entry_payload, show_entry, try_payload},
     keyring::Keyring,
     labels::label_entry,
     log_identity::{LOG_NAME, LogIdentity, LogName},

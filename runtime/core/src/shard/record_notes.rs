@@ -10,6 +10,8 @@ const ESCALATIONS_NAMED_MAX: usize = 32;
 #[derive(Default)]
 pub struct RecordNotes {
     escalations: Vec<RaisedEscalation>,
+    /// The task that the first of those pauses.
+    paused_task: Option<String>,
     confirmation: Option<Confirmation>,
 }
 
@@ -29,7 +31,13 @@ pub struct Confirmation {
 
 impl RecordNotes {
     /// Notes an escalation that has been raised.
-    pub fn add_escalation(&mut self, escalation_id: String, context_hash: Digest) {
+    pub fn add_escalation(
+        &mut self,
+        escalation_id: String,
+        context_hash: Digest,
+        task_id: Option<&String>,
+    ) {
+        self.paused_task = self.paused_task.take().or(task_id.cloned());
         if self.escalations.len() < ESCALATIONS_NAMED_MAX {
             self.escalations.push(RaisedEscalation { escalation_id, context_hash });
         }
@@ -45,6 +53,7 @@ impl RecordNotes {
         if let Some(first) = escalations.next() {
             record.escalation_id = Some(first.escalation_id);
             record.context_hash = Some(first.context_hash);
+            record.task_id = record.task_id.take().or(self.paused_task);
             record.further_escalations = escalations.collect();
         }
         if let Some(confirmation) = self.confirmation {

@@ -66,6 +66,8 @@ impl LogSearch<'_> {
                 true => log.entries(span.clone()).collect::<Result<Vec<_>, _>>()?,
                 false => Vec::new(),
             };
+            // An archived entry is only an id, and costs little to pass.
+            let is_light = may_match && entries.iter().all(|(_, entry)| entry.bytes().is_none());
             if search.is_newest_first {
                 entries.reverse();
             }
@@ -77,7 +79,7 @@ impl LogSearch<'_> {
                     return Ok(());
                 }
             }
-            read += span.end - span.start;
+            read += if is_light { 1 } else { span.end - span.start };
             pass(span);
             if read >= ENTRIES_READ_MAX {
                 return Ok(());

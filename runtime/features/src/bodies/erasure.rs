@@ -95,6 +95,7 @@ impl Erasure {
             event.principal_hash = self.principal_hash;
             event.tenant_id = self.tenant;
             event.reason = self.reason;
+            event.erased_records = Some(erased as u64);
             tx.scrub_removed_rows();
             Ok((erased, tx.append_event(event)?))
         })

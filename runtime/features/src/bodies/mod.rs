@@ -89,8 +89,10 @@ pub fn keep(
     }
     let agents = [record.agent_id].into_iter().chain(record.caller_agent_id);
     let mut parties = Vec::from_iter(agents.map(|agent| Digest(agent.0)));
-    let principal = record.principal_id.as_ref().or(record.stated_principal_id.as_ref());
-    parties.extend(principal.map(|principal| principal_hash(tx, principal)).transpose()?);
+    let principals = [&record.principal_id, &record.stated_principal_id].map(Option::as_deref);
+    for principal in principals.into_iter().chain([sealed.originating_principal]).flatten() {
+        parties.push(principal_hash(tx, principal)?);
+    }
     parties.iter().for_each(|party| tx.put(&BY_PARTY.key((*party, id)), &()));
     let account = account_of(&*tx.view.known(record.agent_id)?);
     let until = tx.now.plus(Duration::from_secs(seconds));

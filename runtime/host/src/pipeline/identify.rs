@@ -114,7 +114,11 @@ impl Pipeline {
         let registrar =
             source.key().filter(|key| has_own_registrars_key || self.shard.setup().trusts(key));
         let registrar =
-            registrar.map(|key| key.fingerprint()).inspect(|key| receipt.note_registrar(*key));
+            registrar.map(|key| key.fingerprint()).inspect(|key| receipt.note_caller_key(*key));
+        let fingerprint = source.key().filter(|_| named.is_none()).map(|key| key.fingerprint());
+        let is_listed =
+            |key: &_| self.shard.setup().config.audit.read_acl_operator_keys.contains(key);
+        fingerprint.filter(is_listed).into_iter().for_each(|key| receipt.note_caller_key(key));
         let mut caller = Caller {
             named,
             proof: match (named, registrar) {

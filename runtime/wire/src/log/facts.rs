@@ -3,7 +3,7 @@
 use agtp_model::{AgentId, AuditId, Digest, EventType, Proof, PublicKey, Status, Timestamp};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use crate::signed::{PriorAction, RaisedEscalation, Restore, StepNote};
+use crate::signed::{Decision, PriorAction, RaisedEscalation, Restore, StepNote};
 
 /// What an entry of the log is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,10 +36,14 @@ pub struct Facts {
     pub caller_proof: Option<Proof>,
     /// Present if the record keeps that caller's signature.
     pub request_signature: Option<IgnoredAny>,
-    /// The response of the turn that made a record's request.
-    pub parent_response_id: Option<String>,
     /// Whom that caller acted for.
     pub principal_id: Option<String>,
+    /// Whom a PURCHASE says that it is for, where nothing proved that.
+    pub stated_principal_id: Option<String>,
+    /// The principal of the work that led to a handler's call as itself.
+    pub originating_principal_id: Option<String>,
+    /// What a CONFIRM said.
+    pub decision: Option<Decision>,
     /// The tenant of its agent.
     pub tenant_id: Option<AgentId>,
     /// The tenant of a record's caller.

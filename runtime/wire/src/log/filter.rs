@@ -21,7 +21,7 @@ pub struct Filter {
     /// The caller that it names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_agent_id: Option<AgentId>,
-    /// The principal that its caller acted for.
+    /// The principal that its caller acted for, or says that it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub principal_id: Option<String>,
     /// The tenant of its agent, or of its caller.
@@ -82,7 +82,9 @@ impl Filter {
         meets(&self.agent_id, &Some(facts.agent_id))
             && meets(&self.kind, &Some(facts.kind()))
             && meets(&self.caller_agent_id, &facts.caller_agent_id)
-            && meets(&self.principal_id, &facts.principal_id)
+            && (meets(&self.principal_id, &facts.principal_id)
+                || self.principal_id == facts.stated_principal_id
+                || self.principal_id == facts.originating_principal_id)
             && (meets(&self.tenant_id, &facts.tenant_id)
                 || self.tenant_id == facts.caller_tenant_id)
             && self.run_id.as_ref().is_none_or(is_the_run)

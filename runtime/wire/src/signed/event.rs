@@ -15,6 +15,9 @@ pub struct Event {
     pub agent_id: AgentId,
     /// Who was proven to be acting: `key:FINGERPRINT`, `admin:NAME/ID`, `agent:ID`, `host` or `unproven`.
     pub authorized_by: String,
+    /// How many records had bodies that were erased.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased_records: Option<u64>,
     /// What happened.
     pub event_type: EventType,
     /// When it was signed.
@@ -120,6 +123,7 @@ impl Event {
             actor: None,
             agent_id,
             authorized_by,
+            erased_records: None,
             event_type: EventType::Issued,
             issued_at: now,
             log_vkey: None,

@@ -31,6 +31,7 @@ pub use kept_signature::{KeptSignature, SignedCall};
 pub use keys::KeySet;
 pub use record::{
     Decision, PriorAction, RaisedEscalation, Record, ReminderNote, StepKind, StepNote,
+    hash_of_context,
 };
 pub use request::{SIGNATURE_WINDOW_SECONDS, SignedRequest, sign_request, verify_request};
 pub use rotation::Rotation;

@@ -36,7 +36,7 @@ pub struct Record {
     /// The fingerprint of the caller's Agent Certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_certificate: Option<Digest>,
-    /// The fingerprint of the certificate key by which a registrar was known.
+    /// The fingerprint of the certificate key by which a registrar or a listed auditor was known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_key: Option<Digest>,
     /// The owner of a caller that was admitted.
@@ -101,6 +101,9 @@ pub struct Record {
     /// The notification that this turn was handed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notification_id: Option<String>,
+    /// For a handler's call as itself, within one tenant: the principal of the work that led to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub originating_principal_id: Option<String>,
     /// The owner of the agent that answered.
     pub owner_id: String,
     /// The response of the turn that made this request.
@@ -221,6 +224,14 @@ pub struct RaisedEscalation {
     pub escalation_id: String,
     /// The hash of its context.
     pub context_hash: Digest,
+}
+
+/// An escalation's `context_hash`: of compact JSON with sorted keys. RFC 8785 would round large integers, and
+/// so give two amounts one hash.
+pub fn hash_of_context(context: &serde_json::Value) -> Digest {
+    let mut context = context.clone();
+    context.sort_all_objects();
+    Digest::of(context.to_string())
 }
 
 /// A record on which another builds.

@@ -15,7 +15,7 @@ use crate::{
     directory::Agent,
     failures::internal,
     ids::new_id,
-    node::Node,
+    node::{Addressee, Node},
     request::{
         outgoing::Outgoing,
         reply::{Body, Reply},
@@ -107,12 +107,17 @@ impl Receipt {
             tx.count_cost(tenant.row.id, &self.turn.cost)?;
         }
         self.complete(&answerer, tx.view.revision().number);
+        let originating_principal = self.record.originating_principal_id.clone();
+        // Another tenant reads this record, and was not told whom the work is for.
+        let is_across_tenants = self.record.tenant_id != self.record.caller_tenant_id;
+        self.record.originating_principal_id.take_if(|_| is_across_tenants);
         let (audit_id, jws) = tx.append_record(&mut self.record)?;
         describe_span(&self.span, &self.record, audit_id);
         let side_effects = self.answer.side_effects;
         let sealed = SealedRecord {
             record: &self.record,
             audit_id,
+            originating_principal: originating_principal.as_deref(),
             response: &self.response,
             failure: self.answer.failure.as_ref(),
             side_effects,
@@ -140,7 +145,12 @@ impl Receipt {
         }
         if let Some(failure) = self.answer.failure.as_ref().filter(|_| !self.is_a_step_record) {
             let agent = self.target.as_ref().unwrap_or(&answerer);
-            meter.failing.note(agent, &self.record, audit_id, &failure.reason);
+            meter.failing.note(
+                addressee(agent, &self.record),
+                &self.record,
+                audit_id,
+                &failure.reason,
+            );
         }
         log_request(&self.record, self.answer.failure.as_ref(), audit_id);
         Ok(Sealed {
@@ -254,5 +264,22 @@ impl Receipt {
         });
         envelope["result"] = result;
         envelope
+    }
+}
+
+fn addressee<'a>(agent: &'a Agent, record: &Record) -> Addressee<'a> {
+    let endpoint = || {
+        let path = agtp_model::Path::parse(record.path.as_deref()?).ok()?;
+        let below = match path.segments() {
+            [first, _, below @ ..] if first == "agents" => below,
+            whole => whole,
+        };
+        Some(agent.kind.as_ref()?.router().find(record.method.as_deref()?, below)?.to.route_name())
+    };
+    Addressee {
+        agent_id: agent.id(),
+        name: &agent.profile.name,
+        tenant_id: agent.tenant_id,
+        endpoint: record.action.clone().or_else(endpoint),
     }
 }

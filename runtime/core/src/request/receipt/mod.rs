@@ -203,6 +203,7 @@ impl Receipt {
         self.record.parent_response_id.clone_from(&call.parent_response_id);
         self.record.via_agent_ids.clone_from(&call.via);
         self.record.principal_id.clone_from(&call.inherited.principal);
+        self.record.originating_principal_id.clone_from(&call.inherited.originating_principal);
         self.budget.clone_from(&call.inherited.budget);
     }
 }

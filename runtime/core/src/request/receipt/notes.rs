@@ -66,8 +66,8 @@ impl Receipt {
         setup.write_to(&mut self.record);
     }
 
-    /// The registrar's key that the connection has.
-    pub fn note_registrar(&mut self, fingerprint: Digest) {
+    /// The key of a registrar or a listed auditor, which names no agent.
+    pub fn note_caller_key(&mut self, fingerprint: Digest) {
         self.record.caller_key = Some(fingerprint);
     }
 
