@@ -265,7 +265,7 @@ async fn a_host_that_goes_back_in_time_is_caught_by_what_was_saved() {
     assert!(fault(&evidence[1]).contains("this saved receipt is not there"));
     let before = lines_of(&log);
     assert!(
-        site.run(&bring_up_to_date).stderr.contains("cut off or rewritten")
+        site.run(&bring_up_to_date).stderr.contains("rewritten, or cut off")
             && lines_of(&log) == before
     );
 }

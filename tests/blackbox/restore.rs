@@ -111,9 +111,13 @@ async fn catching_up_applies_later_revocations_suspensions_and_erasures_again() 
     }
 
     let own = events(&copy, copy.host_id().await).await;
-    assert_eq!(each(&own, "event_type"), json!(["host-restored", "agent-genesis-issued"]));
+    let started = "host-started";
     assert_eq!(
-        json!([own[0]["restore"]["backup"]["root"], own[0]["restore"]["caught_up_to"]]),
+        each(&own, "event_type"),
+        json!([started, started, "host-restored", started, "agent-genesis-issued"])
+    );
+    assert_eq!(
+        json!([own[2]["restore"]["backup"]["root"], own[2]["restore"]["caught_up_to"]]),
         json!([done["root"], caught_up["log"]])
     );
     let report = copy.verify(&["--whole"]);
@@ -159,7 +163,7 @@ async fn a_restore_needs_a_whole_later_export_of_its_own_log_or_the_loss_accepte
     }
     copy.run(&["restore", &backup, "DIR", "--accept-loss"]).json();
     let copy = Stage::on(copy);
-    let event = &events(&copy, copy.host_id().await).await[0];
+    let event = &events(&copy, copy.host_id().await).await[1];
     assert_eq!(
         json!([event["event_type"], event["restore"]["caught_up_to"]]),
         json!(["host-restored", null])

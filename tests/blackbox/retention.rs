@@ -33,7 +33,7 @@ async fn archived_records_leave_what_verifies_and_come_back_whole() {
     let report = stage.verify(&["--checkpoint", &early, "--receipt", &receipt]);
     assert_eq!(
         [&report["verdict"], &report["archived"], &report["events"], &report["rotations"]],
-        [&json!("intact"), &moved["records"], &json!(8), &json!(1)]
+        [&json!("intact"), &moved["records"], &json!(10), &json!(1)]
     );
     assert_eq!(stage.verify(&["--whole"])["verdict"], "indeterminate");
     assert_eq!(

@@ -349,6 +349,7 @@ async fn metrics_keep_their_names_and_types() {
             "open_runs gauge",
             "blocked_runs gauge",
             "log_entries gauge",
+            "log_unindexed_entries gauge",
             "disk_free_bytes gauge",
             "disk_low gauge",
             "compaction_lacks_room gauge",

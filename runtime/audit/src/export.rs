@@ -165,12 +165,14 @@ impl<'a> Export<'a> {
                     from = last.size();
                     continue;
                 }
-                (Some(head), ..)
-                    if head.filter != self.filter || head.agtp_export != format::VERSION =>
-                {
-                    return Err(unfit(
-                        "it holds an export with other filters, or of another version",
-                    ));
+                (Some(head), ..) if head.agtp_export != format::VERSION => {
+                    return Err(unfit("it holds an export of another version"));
+                }
+                (Some(head), ..) if head.filter != self.filter => {
+                    let stated = serde_json::json!(head.filter);
+                    return Err(unfit(&format!(
+                        "it holds an export with other filters, and only {stated} can continue it"
+                    )));
                 }
                 (Some(head), ..) => {
                     from = last.as_ref().map_or(0, Checkpoint::size);

@@ -4,6 +4,7 @@
 mod export;
 mod format;
 mod later_events;
+mod search;
 mod spreadsheet;
 mod story;
 mod verify;
@@ -12,6 +13,7 @@ use std::{io, path::PathBuf};
 
 pub use export::{Export, Exported};
 pub use later_events::{LaterLog, later_events};
+pub use search::search;
 pub use story::{Approval, Explained, Signed, Story, explain};
 pub use verify::{AgentReport, Cosigner, Evidence, Finding, Report, Verdict, check_bodies, verify};
 

@@ -11,7 +11,7 @@ use agtp_wire::signed::SignedEntry;
 use serde_json::Value;
 
 /// The fields of a payload that get a column, after the position and the Audit-ID.
-const FIELDS: [&str; 23] = [
+const FIELDS: [&str; 26] = [
     "issued_at",
     "agent_id",
     "sequence",
@@ -29,8 +29,11 @@ const FIELDS: [&str; 23] = [
     "actor",
     "authorized_by",
     "principal_id",
+    "stated_principal_id",
+    "originating_principal_id",
     "tenant_id",
     "run_id",
+    "step_kind",
     "target_id",
     "decision",
     "cost",
@@ -60,6 +63,7 @@ impl Spreadsheet {
         if payload["run_id"].is_null() {
             payload["run_id"] = payload.pointer("/step/run_id").cloned().unwrap_or_default();
         }
+        payload["step_kind"] = payload.pointer("/step/kind").cloned().unwrap_or_default();
         let first = [entry.position.to_string(), signed.audit_id().to_string()];
         Ok(self
             .0

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use agtp_client::{Client, LogEntry, Related};
+use agtp_client::{Client, KeptEscalation, LogEntry, Related};
 use agtp_model::{AgentId, AuditId, Cost, Digest, Invalid};
 use agtp_wire::{
     Uri,
-    signed::{Event, KeySet, Record, SignedEntry},
+    signed::{Event, KeySet, Record, SignedEntry, hash_of_context},
 };
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use crate::Error;
 
@@ -36,6 +37,8 @@ pub struct Story {
     pub causes: Vec<Signed<Record>>,
     /// The escalations that held it up, or that it raised or decided.
     pub approvals: Vec<Approval>,
+    /// Those that only paused its task, some time before it. They may have been about something else.
+    pub task_approvals: Vec<Approval>,
     /// Its calls and the other records of its run, and theirs, in the order of the log.
     pub work: Vec<Signed<Record>>,
     /// The prices and the reported costs of it and its work.
@@ -56,6 +59,10 @@ pub struct Approval {
     pub escalation_id: String,
     /// The hash of what was asked. All of its records have the same.
     pub context_hash: Digest,
+    /// What was asked, if its host still has that and tells the reader. It has that hash.
+    pub context: Option<Value>,
+    /// The reason that was given for its decision. No record vouches for this.
+    pub reason: Option<String>,
     /// The record that raised it, if the reader may see that.
     pub raised: Option<Signed<Record>>,
     /// The records of the decisions on it. Any but the last put it off.
@@ -119,7 +126,11 @@ impl Story {
         }
         Ok(Self {
             is_signed_by_caller: signed_call.flatten().is_some(),
-            approvals: pair_up(verify_all(&related.approvals, keys)?)?,
+            approvals: pair_up(verify_all(&related.approvals, keys)?, &related.escalations)?,
+            task_approvals: pair_up(
+                verify_all(&related.task_approvals, keys)?,
+                &related.escalations,
+            )?,
             cost: cost.map_err(|cause| rejected(format!("its costs cannot be added: {cause}")))?,
             is_cut_short: related.is_cut_short,
             names: related.names,
@@ -131,7 +142,10 @@ impl Story {
     }
 }
 
-fn pair_up(records: Vec<Signed<Record>>) -> Result<Vec<Approval>, Error> {
+fn pair_up(
+    records: Vec<Signed<Record>>,
+    kept: &BTreeMap<String, KeptEscalation>,
+) -> Result<Vec<Approval>, Error> {
     let mut approvals = Vec::<Approval>::new();
     for signed in records {
         let record = &signed.payload;
@@ -142,7 +156,10 @@ fn pair_up(records: Vec<Signed<Record>>) -> Result<Vec<Approval>, Error> {
         for (escalation_id, context_hash) in first.into_iter().chain(further) {
             let known = approvals.iter().position(|each| each.escalation_id == escalation_id);
             let place = known.unwrap_or_else(|| {
+                let kept = kept.get(&escalation_id);
                 approvals.push(Approval {
+                    context: kept.map(|kept| kept.context.clone()),
+                    reason: kept.and_then(|kept| kept.reason.clone()),
                     escalation_id,
                     context_hash,
                     raised: None,
@@ -151,7 +168,8 @@ fn pair_up(records: Vec<Signed<Record>>) -> Result<Vec<Approval>, Error> {
                 approvals.len() - 1
             });
             let approval = &mut approvals[place];
-            if approval.context_hash != context_hash {
+            let mut hashes = approval.context.iter().map(hash_of_context).chain([context_hash]);
+            if hashes.any(|hash| hash != approval.context_hash) {
                 let id = &approval.escalation_id;
                 return Err(rejected(format!(
                     "the records of the escalation {id} differ on what was asked"

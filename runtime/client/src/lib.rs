@@ -40,7 +40,7 @@ pub use client::{Client, ClientBuilder};
 pub use connection::Connection;
 pub use credentials::Credentials;
 pub use error::Error;
-pub use log::{KeptRequest, LogEntry, LogPage, Related};
+pub use log::{KeptEscalation, KeptRequest, LogEntry, LogPage, Related};
 pub use negotiation::Negotiated;
 pub use reply::Reply;
 pub use runs::Run;

@@ -54,18 +54,34 @@ pub struct Related {
     pub work: Vec<LogEntry>,
     /// The records that raised and decided the escalations that held any of those up.
     pub approvals: Vec<LogEntry>,
+    /// The same for those that only paused its task, some time before it.
+    pub task_approvals: Vec<LogEntry>,
     /// The events that put its setups into service.
     pub setups: Vec<LogEntry>,
-    /// Whether there is more than one answer may hold.
+    /// For an auditor, by id: what those escalations asked, while the host still has that.
+    pub escalations: BTreeMap<String, KeptEscalation>,
+    /// Whether there is more than fits in one answer.
     pub is_cut_short: bool,
     /// What the host calls the agents that they mention.
     pub names: BTreeMap<AgentId, String>,
+}
+
+/// What a host has kept of an escalation.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct KeptEscalation {
+    /// What it asked. Its records have the hash of this.
+    pub context: Value,
+    /// Why it was decided as it was.
+    pub reason: Option<String>,
 }
 
 /// What a host has kept of a request.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KeptRequest {
+    /// Its verb, before any alias was applied.
+    pub method: String,
     /// What followed the `?` of its path.
     pub query: Option<String>,
     /// Its body.
@@ -140,7 +156,7 @@ impl Client {
     ) -> Result<Vec<Digest>, Error> {
         let rejected = || {
             let cause = format!(
-                "it does not begin with the {} entries of the earlier checkpoint; it is another host's, or its history was cut off or rewritten",
+                "it does not begin with the {} entries of the earlier checkpoint; it is another host's, or its history was rewritten, or cut off by a restore. Keep the earlier file, and begin a new one",
                 earlier.size()
             );
             Error::Rejected("log", Invalid::new(cause))
@@ -217,8 +233,12 @@ impl Client {
         });
         let split = |kept: Bytes| {
             let line = kept.split(|byte| *byte == b'\n').next().unwrap_or_default();
-            let query = String::from_utf8_lossy(line).split_once('?').map(|(_, it)| it.to_owned());
-            KeptRequest { query, body: kept.slice(kept.len().min(line.len() + 1)..) }
+            let text = String::from_utf8_lossy(line);
+            KeptRequest {
+                method: text.split(' ').next().unwrap_or_default().to_owned(),
+                query: text.split_once('?').map(|(_, query)| query.to_owned()),
+                body: kept.slice(kept.len().min(line.len() + 1)..),
+            }
         };
         Ok((request?.map(split), response?))
     }

@@ -82,3 +82,38 @@ async fn they_expire_and_an_endpoint_with_no_room_for_them_does_no_work() {
     until(async || send().await.gist() == "200").await;
     assert_has(&kept(&stage, &first, "operator").unwrap_err(), &["body-not-kept"]);
 }
+
+#[tokio::test]
+async fn a_handlers_own_calls_are_found_and_erased_with_its_principal_and_hidden_from_its_caller() {
+    if !has("python3", "--version") {
+        return;
+    }
+    let mut shop = Shop::open("");
+    shop.stage.site.write("handlers/front.py", FRONT);
+    shop.stage = shop.stage.restart();
+    shop.stage.site.agent("front", &["--kind", "front"]);
+    let order = shop.on_behalf("pat", call("SUBMIT", "/agents/front/orders", json!({})));
+    let stage = &shop.stage;
+    let reply = stage.send("writer", &order).await;
+    let inner =
+        Vec::from_iter(reply.record().prior_actions.iter().map(|it| it.audit_id.to_string()));
+    assert_eq!(inner.len(), 2, "{}", reply.body());
+    for id in &inner {
+        assert!(kept(stage, id, "front").is_ok() && kept(stage, id, "writer").is_err());
+    }
+    let found = find(stage, &["--principal", "pat"]);
+    assert_eq!(each(&found, "path"), json!(["/refunds", "/refunds", "/agents/front/orders"]));
+    assert_eq!(audit(stage, &["erase-bodies", "--principal", "pat"]).json()["erased_records"], 2);
+}
+
+const FRONT: &str = r#"
+from agtp_host import Kind
+
+front = Kind("front")
+
+@front.on("SUBMIT", "/orders")
+def order(cx) -> str:
+    for caller in [cx, cx.on_behalf]:
+        caller.call("SUBMIT", "/refunds", {"value": "usd=1"})
+    return "done"
+"#;

@@ -1,11 +1,15 @@
 //! `audit find`, `audit explain`, and the index behind them.
 
-use agtp_model::Digest;
+use agtp_model::{Digest, SecretKey};
 use agtp_wire::signed::SignedEntry;
 use serde_json::{Value, json};
 
 use super::{Shop, assert_has, audit, audit_text, find};
-use crate::{export::export, harness::*, tenants::Team};
+use crate::{
+    export::{export, text},
+    harness::*,
+    tenants::Team,
+};
 
 #[tokio::test]
 async fn explain_says_who_asked_for_whom_who_approved_and_what_it_cost() {
@@ -35,10 +39,15 @@ async fn explain_says_who_asked_for_whom_who_approved_and_what_it_cost() {
         assert_has(&audit_text(stage, &["explain", named]), &["accepted by reader", id]);
     }
     let story = audit_text(stage, &["explain", &run]);
-    let asked = "writer, whose own signature holds";
+    let asked = "writer, who signed it with the key";
+    assert_has(&story, &["Result      200", r#""input":{"value":"usd=500"}"#, "reason: policy"]);
     assert_has(&story, &["SUBMIT /refunds", asked, "For         pat", "Cost        usd=500"]);
     assert_has(&story, &["host-started", "  endpoints/"]);
 
+    assert_has(&audit_text(stage, &["explain", id]), &["Cost        usd=500"]);
+    assert_has(&audit_text(stage, &["find", "--principal", "pat"]), &["these cost usd=500"]);
+    assert!(!audit_text(stage, &["explain", &run, "--as", "writer"]).contains("  context {"));
+    assert!(!stage.site.log().contains("ERROR"), "{}", stage.site.log());
     assert_has(&audit(stage, &["explain", &run, "--as", "guest"]).stderr, &["no record"]);
     assert_has(&audit(stage, &["explain", "0123456"]).stderr, &["8 digits"]);
 }
@@ -102,6 +111,8 @@ async fn every_filter_finds_what_a_whole_export_has_with_an_index_that_is_built_
             assert!(!expected.is_empty() && found == expected, "{flags:?} {is_indexed}");
         }
     }
+    let in_file = find(&stage, &[text(&stage.site.path("whole")), "--principal", "person 3"]);
+    assert_eq!(in_file, find(&stage, &["--principal", "person 3"]));
     assert_eq!(find(&stage, &["--principal", "person"]), json!([]));
     assert_eq!(find(&stage, &["--until", "2020-01-31"]), json!([]));
     let newest = audit(&stage, &["find", "--principal", "person 4", "-n", "2"]);
@@ -109,6 +120,85 @@ async fn every_filter_finds_what_a_whole_export_has_with_an_index_that_is_built_
     let table = export(&stage, "one.csv", &["--principal", "person 1"]);
     assert!(table[0].contains("principal_id") && table.len() == 1 + 66, "{table:?}");
     assert!(table[1..].iter().all(|row| row.contains("person 1")));
+}
+
+#[tokio::test]
+async fn a_run_that_outlasts_a_reload_names_both_setups() {
+    let shop = Shop::open("");
+    let stage = &shop.stage;
+    let first = shop.refund("pat", 500).await;
+    mirror(&stage.site, "QUERY", "/mirrors", json!({}));
+    stage.reload().await;
+    let run = first.run_id().unwrap();
+    let later = stage.decide("reader", &run, "accepted").await;
+    stage.result(&run).await;
+    let [old, new] = [first, later].map(|it| it.record().setup_digest.unwrap().to_string());
+    assert_has(&audit_text(stage, &["explain", &run]), &[&old, &new, "host-reloaded"]);
+}
+
+#[tokio::test]
+async fn a_decision_on_a_task_is_found_after_many_repeats_and_is_not_called_an_approval() {
+    let stage = Stage::new("");
+    let asked = json!({"task_id": "t", "reason": "scope_limit", "context": {"usd": 1}});
+    let mut id = Value::Null;
+    for _ in 0..10 {
+        id = stage.call("writer", "ESCALATE", "/", asked.clone()).await.body()["escalation_id"]
+            .take();
+    }
+    stage
+        .call("operator", "CONFIRM", "/", json!({"target_id": id, "status": "accepted"}))
+        .await
+        .ok();
+    let explain = async |caller| {
+        let reply =
+            stage.call_with(caller, ("Task-ID", "t"), ("SET", NOTE), json!({"value": 1})).await;
+        audit_text(&stage, &["explain", &reply.record().audit_id().to_string()])
+    };
+    let story = explain("writer").await;
+    assert_has(&story, &["In its task", "accepted by operator", r#"context {"usd":1}"#]);
+    assert!(!story.contains("Approval"), "{story}");
+    assert!(!explain("reader").await.contains("accepted"));
+    assert_eq!(
+        find(&stage, &["--task", "t", "--method", "ESCALATE"]).as_array().unwrap().len(),
+        10
+    );
+}
+
+#[tokio::test]
+async fn a_listed_auditors_reads_have_its_key() {
+    let key = SecretKey::generate();
+    let fingerprint = key.public_key().fingerprint();
+    let stage = Stage::new(&format!("[audit]\nread_acl_operator_keys = ['{fingerprint}']"));
+    stage.site.write("auditor.key", key.to_pem());
+    let file = stage.site.path("auditor.key");
+    let ask = || find(&stage, &["--method", "INSPECT", "--auditor-key", text(&file)]);
+    ask();
+    assert_eq!(ask()[0]["caller_key"], json!(fingerprint));
+}
+
+#[tokio::test]
+async fn a_restore_that_catches_up_revives_no_decided_escalation() {
+    let shop = Shop::open("");
+    let stage = &shop.stage;
+    let mut runs = Vec::new();
+    for amount in [500, 600, 700] {
+        runs.push(shop.refund("pat", amount).await.run_id().unwrap());
+    }
+    let [backup, later] = ["backup", "later"].map(|name| stage.site.path(name));
+    stage.site.run(&["backup", "DIR", "--out", text(&backup)]).json();
+    for (run, decision) in runs.iter().zip(["accepted", "rejected", "deferred"]) {
+        stage.decide("reader", run, decision).await.ok();
+    }
+    export(stage, "later", &[]);
+    let copy = crate::backup::empty_site(&stage.site);
+    let done = copy.run(&["restore", text(&backup), "DIR", "--catch-up", text(&later)]).json();
+    assert_eq!(done["caught_up"]["escalations_ended"].as_array().unwrap().len(), 2);
+    let copy = Stage::on(copy);
+    for run in &runs[..2] {
+        assert_eq!(copy.run_when(run, "failed").await["failure"]["reason"], "approval-expired");
+    }
+    copy.decide("reader", &runs[2], "accepted").await.ok();
+    copy.result(&runs[2]).await;
 }
 
 #[tokio::test]
@@ -158,5 +248,5 @@ fn the_manual_answers_its_three_questions_as_shown() {
     }
     assert_has(&story(3), &[r#"{"order": "A1", "amount": 700}"#, "erased the bodies of 3"]);
     assert_has(&story(4), &["intact"]);
-    assert_has(&story(5), &["matches"]);
+    assert_has(&story(5), &["intact"]);
 }

@@ -51,6 +51,14 @@ async fn a_host_cannot_invent_alter_or_repeat_a_signed_call() {
         assert_eq!(report["verdict"], "broken", "{changes}");
         assert_has(&report["fault"].to_string(), &[words]);
     }
+
+    // With no signature at all, it can only be counted.
+    assert_eq!(report["unsigned_calls"], json!({}));
+    let mut lines = honest[..=last].to_vec();
+    resign(&mut lines[last], &key, json!({"request_signature": null, "parent_response_id": "x"}));
+    reseal(&mut lines, &key);
+    let report = verify_lines(&stage.site, &lines, &["--genesis", text(&genesis)]);
+    assert_eq!(report["unsigned_calls"], json!({writer.to_string(): 1}));
 }
 
 #[tokio::test]

@@ -42,12 +42,12 @@ for row in rows:
         counts["jws"] += 1
     ids.append(sha256(signed))
 
-body, signature_line = head["checkpoint"].split("\n\n")
+body, signature_lines = head["checkpoint"].split("\n\n")
 origin, size, stated_root = body.split("\n")
-mark, name, signature = signature_line.split()
-signature = base64.b64decode(signature)
-assert (mark, name) == ("\u2014", origin)
-assert signature[:4] == sha256(name.encode() + b"\n\1" + key.public_bytes_raw())[:4]
-key.verify(signature[4:], (body + "\n").encode())
+# The other lines are by the log's own key, and by witnesses.
+key_id = sha256(origin.encode() + b"\n\1" + key.public_bytes_raw())[:4]
+signatures = [base64.b64decode(line.split()[2]) for line in signature_lines.splitlines()]
+(signature,) = [each[4:] for each in signatures if each[:4] == key_id]
+key.verify(signature, (body + "\n").encode())
 assert (int(size), base64.b64decode(stated_root)) == (len(ids), root(ids))
 print(json.dumps(counts))

@@ -146,7 +146,10 @@ async fn the_registrar_is_handed_over_and_what_it_issued_still_holds() {
         let genesis =
             stage.call("reader", "DISCOVER", "/agents/notes/genesis", Value::Null).await.ok();
         assert_eq!(Genesis::verify(genesis).unwrap().issuer(), first_issuer);
-        let event = events(&stage, &stage.host_id().await.to_string()).await[0].take();
+        let event =
+            crate::auditors::find(&stage, &["--event-type", "host-registrar-rotated", "-n", "1"])
+                [0]
+            .take();
         assert_eq!(
             [&event["public_key"], &event["server_id"]],
             [&rotated["public_key"], &json!(server_id)]

@@ -25,7 +25,7 @@ pub(super) enum KeyUse {
     Given(PublicKey, EventType),
     /// A caller has signed the request with this id.
     Signed(PublicKey, Digest),
-    /// A request from outside, whose proven caller rests on the host's word.
+    /// A request whose proven caller rests on the host's word.
     Unchecked,
 }
 
@@ -51,8 +51,7 @@ impl KeyUse {
         }
         if facts.request_signature.is_none() {
             let is_proven = facts.caller_proof.is_some_and(Proof::is_proven);
-            let is_from_outside = facts.parent_response_id.is_none();
-            let is_one = is_proven && is_from_outside && facts.caller_agent_id.is_some();
+            let is_one = is_proven && facts.caller_agent_id.is_some();
             return Ok(if is_one { Self::Unchecked } else { Self::None });
         }
         let record: Record = entry.payload()?;
@@ -88,7 +87,12 @@ impl<'a> Callers<'a> {
                 findings.signed_calls += 1;
                 self.calls.add(id.0, caller, entry.place)?;
             }
-            (KeyUse::Unchecked, _) => findings.unchecked_calls += 1,
+            (KeyUse::Unchecked, Some(caller)) => {
+                findings.unchecked_calls += 1;
+                if self.pinned.contains_key(&caller) {
+                    *findings.unsigned_by_agent.entry(caller).or_default() += 1;
+                }
+            }
             _ => {}
         }
         Ok(())

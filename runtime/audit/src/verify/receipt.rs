@@ -21,10 +21,14 @@ pub fn check_bodies(
 }
 
 fn check_request(record: &Record, query: Option<&str>, body: &[u8]) -> Result<(), Invalid> {
-    let (method, path) = record.as_requested();
-    let line =
-        format!("{method} {path}{}\n", query.map(|query| format!("?{query}")).unwrap_or_default());
-    if record.request_hash != Some(Digest::of_parts(&[line.as_bytes(), body])) {
+    let (sent, path) = record.as_requested();
+    let query_part = query.map(|query| format!("?{query}")).unwrap_or_default();
+    let is_hashed = |method: &str| {
+        let line = format!("{method} {path}{query_part}\n");
+        record.request_hash == Some(Digest::of_parts(&[line.as_bytes(), body]))
+    };
+    // Over HTTP, the hash has the verb that the gateway made of the method that was sent.
+    if !is_hashed(sent) && !record.method.as_deref().is_some_and(is_hashed) {
         return Err(Invalid::new(
             "it is not the receipt of this request; the body must be the very bytes that were sent, and any query must be given",
         ));

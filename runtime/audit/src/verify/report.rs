@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use std::collections::BTreeMap;
+
 use agtp_model::{AgentId, AuditId, Status};
 use agtp_wire::{
     log::{Checkpoint, Filter},
@@ -40,6 +42,9 @@ pub struct Report {
     pub archived: u64,
     /// How many have their caller's own signature, which was checked.
     pub signed_calls: u64,
+    /// For each agent whose Genesis was given: how many records name it as their caller with no such
+    /// signature. One that has none is left out.
+    pub unsigned_calls: BTreeMap<AgentId, u64>,
     /// How many ended runs of durable handlers were linked to their step records. It takes a whole log.
     pub runs: u64,
     /// How many step records those had.
@@ -109,6 +114,7 @@ pub(super) struct Findings {
     /// Those of them whose key the auditor has only from the host.
     pub(super) calls_by_stated_keys: u64,
     pub(super) unchecked_calls: u64,
+    pub(super) unsigned_by_agent: BTreeMap<AgentId, u64>,
     pub(super) runs: u64,
     pub(super) run_steps: u64,
     pub(super) has_loose_events: bool,
@@ -166,7 +172,7 @@ impl Findings {
             format!("what the host did between its backup of {backup_made_at}, at {} entries, and its restore from that", backup.size)
         });
         let unchecked = format!(
-            "that {} calls came from the agents that they name; those had a query, or were proven by a certificate or by the host",
+            "that {} calls came from the agents that they name; those had a query, were proven by a certificate, or were made by the host's handlers and runs",
             self.unchecked_calls
         );
         let stated_keys = format!(
@@ -208,6 +214,10 @@ impl Findings {
             ),
             (self.priors_outside > 0, outside.as_str()),
             (self.unchecked_calls > 0, unchecked.as_str()),
+            (
+                self.signed_calls > 0,
+                "that a signed call had the body whose hash is in its record; only that body can show it",
+            ),
             (self.calls_by_stated_keys > 0, stated_keys.as_str()),
         ];
         let rotations = chains.rotations();
@@ -221,6 +231,7 @@ impl Findings {
             records: agents.iter().map(|agent| agent.records).sum(),
             archived: self.archived,
             signed_calls: self.signed_calls,
+            unsigned_calls: self.unsigned_by_agent,
             runs: self.runs,
             run_steps: self.run_steps,
             events: agents.iter().map(|agent| agent.events).sum(),

@@ -116,7 +116,7 @@ impl Decision {
 
 fn list(pending: &[Value]) -> Vec<String> {
     if pending.is_empty() {
-        return vec!["no escalation is waiting".to_owned()];
+        return vec!["no escalation is waiting for this caller; --as names another".to_owned()];
     }
     let row = |escalation: &Value| {
         let [id, priority, reason, from, task, deadline, context] = [

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use agtp_core::shard::{Shard, entry_payload};
+use agtp_core::shard::{Shard, try_payload};
 use agtp_model::{AgentId, AgentName, Failure};
 use agtp_storage::Entry;
 use serde::Deserialize;
@@ -27,7 +27,7 @@ pub fn names_in<'a>(
 ) -> Result<BTreeMap<AgentId, AgentName>, Failure> {
     let mut ids = BTreeSet::new();
     for entry in entries {
-        let all: Mentions = entry_payload(entry).unwrap_or_default();
+        let all: Mentions = try_payload(entry).unwrap_or_default();
         let single =
             [all.caller_agent_id, all.target_agent_id, all.subject_agent_id, all.tenant_id];
         ids.insert(AgentId(entry.stream.owner));

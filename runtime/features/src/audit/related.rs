@@ -1,11 +1,14 @@
 //! The entries that tell one action's story: what led to it, what it led to, who approved it, and
 //! which setup answered.
 
-use std::{collections::HashSet, ops::ControlFlow};
+use std::{
+    collections::{BTreeSet, HashSet},
+    ops::ControlFlow,
+};
 
 use agtp_core::{
     request::{Reply, Viewer},
-    shard::{Log, LogSearch, entry_line, entry_payload},
+    shard::{Log, LogSearch, entry_line, try_payload},
 };
 use agtp_model::Failure;
 use agtp_storage::Entry;
@@ -13,18 +16,23 @@ use agtp_wire::{
     log::{Filter, Kind},
     signed::Record,
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Audit, names::names_in};
+use crate::escalations;
 
 const CAUSES_MAX: usize = 32;
+const CONTEXTS_WEIGHT_MAX: usize = 1024 * 1024;
 const WORK_MAX: usize = 300;
-const DECISIONS_MAX: usize = 32;
+const ESCALATIONS_MAX: usize = 32;
+/// Of the decisions that put one escalation off.
+const DEFERRALS_MAX: usize = 7;
 /// All the searches of one request together. The index makes most take one.
-const PAGES_MAX: usize = 256;
+const PAGES_MAX: usize = 512;
 
 /// An entry and its position.
 type Found = (u64, Entry);
+type Ids = BTreeSet<String>;
 type MayRead<'a> = &'a dyn Fn(&Entry) -> bool;
 
 /// What goes with one entry, as far as its reader may see.
@@ -36,9 +44,11 @@ pub struct Related {
     pub work: Vec<Found>,
     /// The records that raised and decided the escalations that held any of those up.
     pub approvals: Vec<Found>,
+    /// The same for those that only paused its task, some time before it. Its caller names that task.
+    pub task_approvals: Vec<Found>,
     /// The events that first put its setups into service.
     pub setups: Vec<Found>,
-    /// Whether there is more than one answer may hold.
+    /// Whether there is more than fits in one answer.
     pub is_cut_short: bool,
 }
 
@@ -63,6 +73,11 @@ pub fn resolve(log: Log<'_>, id: &str, may_read: MayRead<'_>) -> Result<Found, F
     }
     if found.is_empty() {
         found = finder.first(&of_escalation(id), 1, |_| true)?;
+        // A run's escalation has the story of that run.
+        if let Some(step) = found.first().and_then(|(_, entry)| record_of(entry)?.step) {
+            let run = &step.run_id;
+            found.extend(finder.first(&of_run(run), 1, |record| is_of_run_itself(record, run))?);
+        }
     }
     found.pop().ok_or_else(|| {
         let explanation = "no record, run or escalation that you may read has this id; check it. Of an Audit-ID, give 8 digits or more";
@@ -77,8 +92,14 @@ impl Related {
         let mut finder = Finder::new(log, may_read);
         let causes = finder.causes(found.0, &record)?;
         let work = finder.work(found, &record)?;
-        let asked = Vec::from_iter([found].into_iter().chain(&causes));
-        let approvals = finder.approvals(&asked, &work)?;
+        let read = |(_, entry): &Found| record_of(entry);
+        let asked = Vec::from_iter([found].into_iter().chain(&causes).filter_map(read));
+        let mut own = finder.decided_in_runs(&asked, found.0)?;
+        let all = asked.iter().cloned().chain(work.iter().filter_map(read));
+        own.extend(all.flat_map(escalations_named_by));
+        let of_tasks = &finder.decided_in_tasks(&asked, found.0)? - &own;
+        let approvals = finder.records_of(&own)?;
+        let task_approvals = finder.records_of(&of_tasks)?;
         let mut digests = vec![record.setup_digest, record.host_setup_digest];
         let of_work = work.iter().filter_map(|(_, entry)| record_of(entry));
         digests.extend(of_work.flat_map(|each| [each.setup_digest, each.host_setup_digest]));
@@ -90,12 +111,19 @@ impl Related {
             filter.setup_digest = Some(digest);
             setups.extend(finder.take(log.search(&filter, 0..log.size()), 1, |_| true)?);
         }
-        Ok(Self { causes, work, approvals, setups, is_cut_short: finder.is_cut_short })
+        Ok(Self {
+            causes,
+            work,
+            approvals,
+            task_approvals,
+            setups,
+            is_cut_short: finder.is_cut_short,
+        })
     }
 
     /// All of them.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let lists = [&self.causes, &self.work, &self.approvals, &self.setups];
+        let lists = [&self.causes, &self.work, &self.approvals, &self.task_approvals, &self.setups];
         lists.into_iter().flatten().map(|(_, entry)| entry)
     }
 }
@@ -111,15 +139,36 @@ impl Audit {
         };
         let show_all = |list: &[Found]| list.iter().map(show).collect::<Result<Vec<_>, _>>();
         let all = related.entries().chain([&found.1]);
+        let escalations = match viewer.is_auditor() {
+            true => self.contexts(&related)?,
+            false => Map::new(),
+        };
         Ok(Reply::result(json!({
             "subject": show(&found)?,
             "causes": show_all(&related.causes)?,
             "work": show_all(&related.work)?,
             "approvals": show_all(&related.approvals)?,
+            "task_approvals": show_all(&related.task_approvals)?,
             "setups": show_all(&related.setups)?,
+            "escalations": escalations,
             "is_cut_short": related.is_cut_short,
             "names": names_in(&self.shard, all, |id| viewer.may_name(id))?,
         })))
+    }
+
+    /// What the escalations asked, by their ids, for as many as fit.
+    fn contexts(&self, related: &Related) -> Result<Map<String, Value>, Failure> {
+        let records = related.approvals.iter().chain(&related.task_approvals);
+        let records = records.filter_map(|(_, entry)| record_of(entry));
+        let mut contexts = Map::new();
+        let mut weight = 0;
+        for id in Ids::from_iter(records.flat_map(escalations_named_by)) {
+            let kept = escalations::context_and_reason(self.shard.rows(), &id)?;
+            let Some(kept) = kept.filter(|_| weight < CONTEXTS_WEIGHT_MAX) else { continue };
+            weight += agtp_model::json::weight(&kept);
+            contexts.insert(id, kept);
+        }
+        Ok(contexts)
     }
 }
 
@@ -185,58 +234,61 @@ impl<'a> Finder<'a> {
         Ok(work)
     }
 
-    /// `asked` are the entry and its causes.
-    fn approvals(&mut self, asked: &[&Found], work: &[Found]) -> Result<Vec<Found>, Failure> {
-        let mut escalations = Vec::new();
-        let mut searched = HashSet::new();
-        for (position, entry) in asked {
-            let Some(record) = record_of(entry) else { continue };
-            for run in runs_of(&record).filter(|run| searched.insert((*run).clone())) {
-                escalations.extend(self.decided(of_run(run))?.into_iter().map(|(_, id)| id));
-            }
-            let Some(task) =
-                record.task_id.as_ref().filter(|task| searched.insert((*task).clone()))
-            else {
-                continue;
-            };
+    /// The escalations that the runs of these records had decided before `position`.
+    fn decided_in_runs(&mut self, asked: &[Record], position: u64) -> Result<Ids, Failure> {
+        let mut ids = Ids::new();
+        for run in BTreeSet::from_iter(asked.iter().flat_map(runs_of)) {
+            ids.extend(self.decided(of_run(run), position)?);
+        }
+        Ok(ids)
+    }
+
+    /// The same for their tasks. Each caller has tasks of its own, whatever they are called.
+    fn decided_in_tasks(&mut self, asked: &[Record], position: u64) -> Result<Ids, Failure> {
+        let task_of = |record: &Record| {
+            Some((record.task_id.clone()?, record.caller_agent_id, record.principal_id.clone()))
+        };
+        let mut ids = Ids::new();
+        for task in HashSet::<_>::from_iter(asked.iter().filter_map(task_of)) {
             let mut filter = Filter::default();
-            filter.task = Some(task.clone());
-            for (_, id) in self.decided(filter)?.into_iter().filter(|(at, _)| at < position) {
-                // Each caller has tasks of its own, whatever they are called.
-                let paused_it = |raised: &Record| {
-                    raised.decision.is_none()
-                        && raised.task_id == record.task_id
-                        && raised.caller_agent_id == record.caller_agent_id
-                        && raised.principal_id == record.principal_id
-                };
+            filter.task = Some(task.0.clone());
+            for id in self.decided(filter, position)? {
+                let paused_it =
+                    |it: &Record| it.decision.is_none() && task_of(it).as_ref() == Some(&task);
                 if !self.first(&of_escalation(&id), 1, paused_it)?.is_empty() {
-                    escalations.push(id);
+                    ids.insert(id);
                 }
             }
         }
-        for record in asked.iter().copied().chain(work).filter_map(|(_, entry)| record_of(entry)) {
-            escalations.extend(record.target_id.filter(|_| record.context_hash.is_some()));
-            escalations.extend(record.escalation_id);
-            escalations.extend(record.further_escalations.into_iter().map(|it| it.escalation_id));
-        }
-        escalations.sort();
-        escalations.dedup();
-        self.is_cut_short |= escalations.len() > DECISIONS_MAX;
-        let mut approvals = Vec::new();
-        for id in escalations.iter().take(DECISIONS_MAX) {
-            approvals.extend(self.first(&of_escalation(id), 8, |it| it.context_hash.is_some())?);
-        }
-        approvals.sort_by_key(|(position, _)| *position);
-        approvals.dedup_by_key(|(position, _)| *position);
-        Ok(approvals)
+        Ok(ids)
     }
 
-    /// The escalations that were decided under a filter, each with the position of its decision.
-    fn decided(&mut self, mut filter: Filter) -> Result<Vec<(u64, String)>, Failure> {
+    /// For each escalation, the record that first raised it, and its last decisions.
+    fn records_of(&mut self, escalations: &Ids) -> Result<Vec<Found>, Failure> {
+        self.is_cut_short |= escalations.len() > ESCALATIONS_MAX;
+        let mut found = Vec::new();
+        for id in escalations.iter().take(ESCALATIONS_MAX) {
+            let mut filter = of_escalation(id);
+            found.extend(self.first(&filter, 1, |it| it.context_hash.is_some())?);
+            filter.method = Some("CONFIRM".to_owned());
+            let search = self.log.search(&filter, 0..self.log.size()).newest_first();
+            let decides =
+                |entry: &Entry| record_of(entry).is_some_and(|it| it.context_hash.is_some());
+            found.extend(self.take(search, DEFERRALS_MAX + 1, decides)?);
+        }
+        found.sort_by_key(|(position, _)| *position);
+        found.dedup_by_key(|(position, _)| *position);
+        Ok(found)
+    }
+
+    /// The latest escalations that were decided under a filter, before a position.
+    fn decided(&mut self, mut filter: Filter, before: u64) -> Result<Vec<String>, Failure> {
         filter.method = Some("CONFIRM".to_owned());
-        let found = self.first(&filter, DECISIONS_MAX + 1, |it| it.context_hash.is_some())?;
-        let target = |(position, entry): Found| Some((position, record_of(&entry)?.target_id?));
-        Ok(found.into_iter().filter_map(target).collect())
+        let target =
+            |entry: &Entry| record_of(entry).filter(|it| it.context_hash.is_some())?.target_id;
+        let search = self.log.search(&filter, 0..before).newest_first();
+        let found = self.take(search, ESCALATIONS_MAX + 1, |entry| target(entry).is_some())?;
+        Ok(found.iter().filter_map(|(_, entry)| target(entry)).collect())
     }
 
     /// The oldest records that pass.
@@ -258,11 +310,10 @@ impl<'a> Finder<'a> {
     ) -> Result<Vec<Found>, Failure> {
         let mut found = Vec::new();
         while found.len() < most && !search.rest.is_empty() {
-            let Some(left) = self.pages_left.checked_sub(1) else {
-                self.is_cut_short = true;
-                break;
-            };
-            self.pages_left = left;
+            self.pages_left = self.pages_left.checked_sub(1).ok_or_else(|| {
+                let explanation = "too much of the log has no index yet; wait until agtp_log_unindexed_entries is 0, or use `audit find`";
+                Failure::new(503, "log-not-indexed", explanation).retry_after(60)
+            })?;
             search.read_page(|position, entry| {
                 if is_wanted(&entry) && (self.may_read)(&entry) {
                     found.push((position, entry));
@@ -280,7 +331,13 @@ impl<'a> Finder<'a> {
 
 /// `None` for an event, and for a record that is archived.
 fn record_of(entry: &Entry) -> Option<Record> {
-    entry.bytes().and_then(|_| entry_payload(entry).ok())
+    try_payload(entry)
+}
+
+fn escalations_named_by(record: Record) -> impl Iterator<Item = String> {
+    let decided = record.target_id.filter(|_| record.context_hash.is_some());
+    let further = record.further_escalations.into_iter().map(|each| each.escalation_id);
+    decided.into_iter().chain(record.escalation_id).chain(further)
 }
 
 fn runs_of(record: &Record) -> impl Iterator<Item = &String> {

@@ -48,8 +48,10 @@ impl Bodies {
         let client = self.host.client(&uri, ProofBy::Signature)?;
         let entry = client.related(&uri, &self.id).await?.subject;
         let keys = client.keys(&uri).await?;
-        let Signed { audit_id, payload: record, .. } = Signed::<Record>::verify(&entry, &keys)?;
+        let Signed { audit_id, payload: mut record, .. } = Signed::<Record>::verify(&entry, &keys)?;
         let (request, response) = client.kept_bodies(&uri, audit_id).await?;
+        // The record of a request over HTTP may not name this verb, but its hash is of it.
+        record.requested_method = request.as_ref().map(|kept| kept.method.clone());
         let (query, body) = request.map(|KeptRequest { query, body, .. }| (query, body)).unzip();
         let query = query.flatten();
         agtp_audit::check_bodies(&record, (query.as_deref(), body.as_deref()), response.as_deref())
@@ -98,6 +100,9 @@ impl EraseBodies {
         let asked =
             json!({"agent_id": agent, "principal_id": self.principal, "reason": self.reason});
         let answer = ask(&client, "PURGE", "/hosting/bodies", &asked).await?;
+        if answer["erased_records"] == 0 {
+            output.note("no bodies were kept under that name; check its spelling and its case");
+        }
         output.result(&answer, || {
             vec![format!("erased the bodies of {} records", text(&answer["erased_records"]))]
         });

@@ -66,25 +66,43 @@ impl FilterFlags {
         if self.agent.is_some() && uri.agent().is_some() {
             return Err(Stop::Usage("the URI and --agent both name an agent; give one".to_owned()));
         }
-        let mut filter = Filter::default();
+        let mut filter = self.without_agents();
         filter.agent_id = agent_id(client, uri, self.agent.as_deref().or(uri.agent())).await?;
         filter.caller_agent_id = agent_id(client, uri, self.caller.as_deref()).await?;
-        let names_no_party = filter.is_empty();
+        let names_no_party = filter.agent_id.is_none() && filter.caller_agent_id.is_none();
         let profile = host.profile()?.filter(|profile| profile.admin && names_no_party);
         let tenant = self.tenant.or(profile.and_then(|own| Some(own.tenant?.to_string())));
         filter.tenant_id = agent_id(client, uri, tenant.as_deref()).await?;
-        filter.principal_id = self.principal;
-        filter.method = self.method.map(|method| method.to_uppercase());
+        Ok(filter)
+    }
+
+    /// For a file, which has no names.
+    pub(super) fn with_ids(&self) -> Result<Filter, Stop> {
+        let id = |label: &Option<String>| {
+            let id = label.as_deref().map(str::parse).transpose();
+            id.map_err(|_| Stop::Usage("an export has no names; give the agent's id".to_owned()))
+        };
+        let mut filter = self.without_agents();
+        filter.agent_id = id(&self.agent)?;
+        filter.caller_agent_id = id(&self.caller)?;
+        filter.tenant_id = id(&self.tenant)?;
+        Ok(filter)
+    }
+
+    fn without_agents(&self) -> Filter {
+        let mut filter = Filter::default();
+        filter.principal_id.clone_from(&self.principal);
+        filter.method = self.method.as_ref().map(|method| method.to_uppercase());
         filter.status = self.status;
-        filter.task = self.task;
-        filter.run_id = self.run.map(|id| id.trim_start_matches('…').to_owned());
-        filter.escalation_id = self.escalation;
+        filter.task.clone_from(&self.task);
+        filter.run_id = self.run.as_ref().map(|id| id.trim_start_matches('…').to_owned());
+        filter.escalation_id.clone_from(&self.escalation);
         filter.setup_digest = self.setup;
         filter.kind = (self.events || self.event_type.is_some()).then_some(Kind::Event);
         filter.event_type = self.event_type;
         filter.since = self.since;
         filter.until = self.until;
-        Ok(filter)
+        filter
     }
 }
 

@@ -1,13 +1,13 @@
 //! `agtp-host audit find`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use agtp_audit::Signed;
-use agtp_client::{Error, LogEntry};
-use agtp_model::Invalid;
+use agtp_client::{Client, Error, LogEntry};
+use agtp_model::{AgentId, Cost, Invalid};
 use agtp_wire::{
     Uri,
-    log::{Facts, Kind},
+    log::{Facts, Filter, Kind},
     signed::{Event, KeySet, Record},
 };
 use clap::Args;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{
     filters::FilterFlags,
-    words::{Names, time},
+    words::{Names, principal, time},
 };
 use crate::{
     connect::{HostFlags, ProofBy},
@@ -25,9 +25,9 @@ use crate::{
 
 #[derive(Args)]
 pub(crate) struct Find {
-    /// A host, or one of its agents
-    #[arg(default_value = "/")]
-    uri: Uri,
+    /// A host, one of its agents, or a file that `audit export` wrote
+    #[arg(default_value = "/", value_name = "URI|FILE")]
+    subject: String,
     /// Show only the newest so many. For more, use `audit export`
     #[arg(long, short = 'n', value_name = "COUNT", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     limit: u32,
@@ -37,27 +37,35 @@ pub(crate) struct Find {
     host: HostFlags,
 }
 
+/// The newest entries that pass a filter, the newest first. One more than the limit shows that there are more.
+#[derive(Default)]
+struct Found {
+    entries: Vec<LogEntry>,
+    archived: u64,
+    names: BTreeMap<AgentId, String>,
+    keys: KeySet,
+}
+
 impl Find {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
-        let client = self.host.client(&self.uri, ProofBy::Signature)?;
-        let mut filter = self.filters.resolve(&client, &self.uri, &self.host).await?;
-        let kind = *filter.kind.get_or_insert(Kind::Record);
         let limit = self.limit as usize;
-        let mut entries = Vec::new();
-        let mut names = BTreeMap::new();
-        let mut archived = 0;
-        let mut before = i64::MAX.unsigned_abs();
-        // One more than the limit shows whether there are more.
-        while before > 0 && entries.len() <= limit {
-            let page = client.find(&self.uri, &filter, before, limit + 1 - entries.len()).await?;
-            if page.next >= before {
-                return Err(Error::Rejected("log", Invalid::new("its pages do not advance")).into());
-            }
-            before = page.next;
-            archived += page.archived;
-            entries.extend(page.entries);
-            names.extend(page.names);
-        }
+        let path = Path::new(&self.subject);
+        let with_kind = |mut filter: Filter| {
+            filter.kind.get_or_insert(Kind::Record);
+            filter
+        };
+        let (filter, found) = if path.is_file() {
+            let filter = with_kind(self.filters.with_ids()?);
+            let found = in_file(path, &self.host, &filter, limit + 1)?;
+            (filter, found)
+        } else {
+            let uri = self.subject.parse()?;
+            let client = self.host.client(&uri, ProofBy::Signature)?;
+            let filter = with_kind(self.filters.resolve(&client, &uri, &self.host).await?);
+            let found = on_host(&client, &uri, &filter, limit + 1).await?;
+            (filter, found)
+        };
+        let Found { entries, archived, names, keys } = found;
         if entries.len() > limit {
             output
                 .note(format!("these are the newest {limit}; narrow the search, or raise --limit"));
@@ -65,7 +73,6 @@ impl Find {
         if archived > 0 {
             output.note(format!("{archived} archived records could not be searched"));
         }
-        let keys = client.keys(&self.uri).await?;
         let mut found = Vec::new();
         for entry in entries.into_iter().take(limit).rev() {
             let facts = Signed::<Facts>::verify(&entry, &keys)?.payload;
@@ -80,14 +87,41 @@ impl Find {
             output.result(&all.collect::<Result<_, _>>()?, Vec::new);
             return Ok(());
         }
-        let lines = match kind {
+        let lines = match filter.kind {
             _ if found.is_empty() => vec!["nothing matches".to_owned()],
-            Kind::Event => list_events(&found, &keys, &Names(&names))?,
+            Some(Kind::Event) => list_events(&found, &keys, &Names(&names))?,
             _ => list_records(&found, &keys, &Names(&names))?,
         };
         output.result(&Value::Null, || lines);
         Ok(())
     }
+}
+
+async fn on_host(client: &Client, uri: &Uri, filter: &Filter, most: usize) -> Result<Found, Stop> {
+    let mut found = Found::default();
+    let mut before = i64::MAX.unsigned_abs();
+    while before > 0 && found.entries.len() < most {
+        let page = client.find(uri, filter, before, most - found.entries.len()).await?;
+        if page.next >= before {
+            return Err(Error::Rejected("log", Invalid::new("its pages do not advance")).into());
+        }
+        before = page.next;
+        found.archived += page.archived;
+        found.entries.extend(page.entries);
+        found.names.extend(page.names);
+    }
+    Ok(Found { keys: client.keys(uri).await?, ..found })
+}
+
+fn in_file(path: &Path, host: &HostFlags, filter: &Filter, most: usize) -> Result<Found, Stop> {
+    let mut keys = KeySet::from_iter(host.signing_keys()?);
+    if keys.iter().next().is_none() {
+        return Err(Stop::Usage(
+            "give the host's key with --key, to check what is found".to_owned(),
+        ));
+    }
+    let (entries, archived) = agtp_audit::search(path, filter, most, &mut keys)?;
+    Ok(Found { entries, archived, keys, names: BTreeMap::new() })
 }
 
 /// One entry as `--json` prints it.
@@ -100,18 +134,22 @@ pub(super) fn as_json(entry: &LogEntry, keys: &KeySet) -> Result<Value, Stop> {
 fn list_records(found: &[LogEntry], keys: &KeySet, names: &Names<'_>) -> Result<Vec<String>, Stop> {
     let mut rows =
         vec![["TIME", "AUDIT-ID", "CALLER", "PRINCIPAL", "STATUS", "REQUEST"].map(String::from)];
+    let mut cost = Cost::default();
     for entry in found {
         let Signed { audit_id, payload: record, .. } = Signed::<Record>::verify(entry, keys)?;
         rows.push([
             time(record.issued_at),
             format!("{audit_id:.12}"),
             names.caller(&record),
-            record.principal_id.clone().unwrap_or("-".to_owned()),
+            principal(&record).unwrap_or("-".to_owned()),
             record.status.to_string(),
             names.request(&record),
         ]);
+        cost = cost.plus(&record.cost)?;
     }
-    Ok(table(rows))
+    let mut lines = table(rows);
+    lines.extend((!cost.is_empty()).then(|| format!("these cost {cost}")));
+    Ok(lines)
 }
 
 fn list_events(found: &[LogEntry], keys: &KeySet, names: &Names<'_>) -> Result<Vec<String>, Stop> {

@@ -19,7 +19,13 @@ impl Setup {
     pub(super) fn run(self, output: Output) -> Result<(), Stop> {
         let parts = match Deployment::open(&self.folder) {
             Ok(deployment) => deployment.setup_parts(),
-            Err(_) => Code::unpack(&read_archive(&self.folder)?)?.parts(),
+            Err(_) => {
+                let code = read_archive(&self.folder).and_then(|bytes| Ok(Code::unpack(&bytes)?));
+                let folder = self.folder.display();
+                let unfit =
+                    |cause| format!("{folder} is no deployment, and no tenant's code: {cause}");
+                code.map_err(|cause| Stop::Usage(unfit(cause)))?.parts()
+            }
         };
         let digest = parts.digest();
         output.result(&json!({"setup_digest": digest, "setup_parts": parts}), || {

@@ -218,6 +218,11 @@ fn describe(report: &Report) -> Vec<String> {
     if report.signed_calls > 0 {
         lines.push(format!("calls that their callers signed: {}", report.signed_calls));
     }
+    for (agent, count) in &report.unsigned_calls {
+        lines.push(format!(
+            "records that name {agent} as their caller, and that it has not signed: {count}"
+        ));
+    }
     if report.runs > 0 {
         lines.push(format!("runs: {}, linked to {} step records", report.runs, report.run_steps));
     }

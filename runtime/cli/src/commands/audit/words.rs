@@ -64,8 +64,15 @@ impl Names<'_> {
         let tenant = event.tenant_id.filter(|_| event.setup_digest.is_some());
         let parts = [
             event.subject_agent_id.or(tenant).map(|agent| self.of(agent)),
-            event.setup_digest.or(event.version).map(|digest| format!("setup {digest:.12}")),
+            event.setup_digest.or(event.version).map(|digest| format!("setup {digest}")),
+            event
+                .principal_hash
+                .map(|hash| format!("the principal with the keyed hash {hash:.12}")),
+            event.erased_records.map(|count| format!("the bodies of {count} records")),
             event.previous_log_origin.as_ref().map(|origin| format!("continues {origin}")),
+            event.restore.map(|it| {
+                format!("from {} entries with the root {}", it.backup.size, it.backup.root)
+            }),
             event.reason.clone(),
         ];
         Vec::from_iter(parts.into_iter().flatten()).join(", ")
@@ -75,4 +82,10 @@ impl Names<'_> {
 /// To the second.
 pub(super) fn time(moment: Timestamp) -> String {
     format!("{:.19}Z", moment.to_string())
+}
+
+/// Whom it was for. A PURCHASE may only state that.
+pub(super) fn principal(record: &Record) -> Option<String> {
+    let stated = || record.stated_principal_id.as_ref().map(|id| format!("{id} (stated)"));
+    record.principal_id.clone().or_else(stated).or(record.originating_principal_id.clone())
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt::Display, str::FromStr, sync::Arc};
 use agtp_core::{
     directory::Agent,
     failures::{agent_not_found, invalid, missing},
-    shard::entry_payload,
+    shard::try_payload,
 };
 use agtp_model::{AgentId, Failure};
 use agtp_storage::Entry;
@@ -37,7 +37,7 @@ impl Query {
     pub(super) fn may_read(&self, entry: &Entry) -> bool {
         let is_about = |own, facts: Facts| [facts.tenant_id, facts.caller_tenant_id].contains(&own);
         self.tenant().is_none()
-            || entry_payload(entry).is_ok_and(|facts| is_about(self.tenant(), facts))
+            || try_payload(entry).is_some_and(|facts| is_about(self.tenant(), facts))
     }
 
     /// The agent that `id` names. One that the viewer may not see is not found.

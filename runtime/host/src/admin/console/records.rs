@@ -4,7 +4,7 @@
 use agtp_core::{
     failures::internal,
     rows::{kind_of, record_stream},
-    shard::{entry_line, entry_payload},
+    shard::{entry_line, try_payload},
 };
 use agtp_features::{
     audit::{Related, names_in, resolve},
@@ -78,6 +78,7 @@ pub(super) fn one(admin: &Admin, query: &Query) -> Result<Value, Failure> {
         "next": neighbour(sequence + 1)?,
         "causes": show_all(&related.causes)?,
         "approvals": show_all(&related.approvals)?,
+        "task_approvals": show_all(&related.task_approvals)?,
         "setups": show_all(&related.setups)?,
         "root": node(admin, query, &found, &checkpoint, 0, &mut { NODES_MAX })?,
     }))
@@ -85,7 +86,7 @@ pub(super) fn one(admin: &Admin, query: &Query) -> Result<Value, Failure> {
 
 /// The id of an entry's run, if it is or ends with `end`.
 pub(super) fn run_ending_in(entry: &Entry, end: &str) -> Option<String> {
-    entry_payload::<Facts>(entry).ok()?.run_ids().find(|id| id.ends_with(end)).cloned()
+    try_payload::<Facts>(entry)?.run_ids().find(|id| id.ends_with(end)).cloned()
 }
 
 fn node(
@@ -96,7 +97,7 @@ fn node(
     depth: usize,
     room: &mut usize,
 ) -> Result<Value, Failure> {
-    let priors = entry_payload::<Facts>(&found.1).map(|it| it.prior_actions).unwrap_or_default();
+    let priors = try_payload::<Facts>(&found.1).map(|it| it.prior_actions).unwrap_or_default();
     let mut children = Vec::new();
     for prior in &priors {
         if depth == DEPTH_MAX || *room == 0 {
@@ -124,14 +125,14 @@ pub(super) fn checkpoint(admin: &Admin) -> Result<Checkpoint, Failure> {
 
 /// An entry that is archived, or too damaged to read, has no payload.
 pub(super) fn show(admin: &Admin, entry: &Entry) -> Result<Value, Failure> {
-    let payload = entry_payload::<Facts>(entry).and_then(|_| entry_payload::<Value>(entry));
+    let payload = try_payload::<Facts>(entry).and_then(|_| try_payload::<Value>(entry));
     Ok(json!({
         "audit_id": AuditId(entry.id()),
         "agent_id": AgentId(entry.stream.owner),
         "kind": kind_of(entry.stream),
         "sequence": entry.sequence,
         "is_archived": entry.bytes().is_none(),
-        "payload": payload.ok(),
+        "payload": payload,
         "names": names_in(&admin.shard, [entry], |_| true)?,
     }))
 }
@@ -155,7 +156,7 @@ pub(super) fn checked(
     let proof = log.tree(checkpoint.size())?.inclusion(*position).unwrap_or_default();
     shown["checks"] = json!({
         "signature": SignedEntry::parse(&line).is_ok_and(is_signed),
-        "link": entry_payload(entry).is_ok_and(is_linked),
+        "link": try_payload(entry).is_some_and(is_linked),
         "log": checkpoint.includes((*position, AuditId(entry.id())), &proof),
     });
     Ok(shown)

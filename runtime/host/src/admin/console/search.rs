@@ -45,6 +45,9 @@ fn filter(admin: &Admin, query: &Query) -> Result<Filter, Failure> {
         time.map_err(|cause| invalid(format!("{name}: {cause}")))
     };
     let mut filter = Filter::default();
+    let event_type = query.text("type").map(|name| serde_json::from_value(name.into()));
+    filter.event_type =
+        event_type.transpose().map_err(|cause| invalid(format!("type: {cause}")))?;
     let wants_events = query.text("kind") == Some("event");
     filter.kind = Some(if wants_events { Kind::Event } else { Kind::Record });
     filter.agent_id = agents::named_by(admin, query, "agent")?;
@@ -55,6 +58,8 @@ fn filter(admin: &Admin, query: &Query) -> Result<Filter, Failure> {
     filter.status = query.get("status")?;
     filter.task = query.get("task")?;
     filter.run_id = query.get("run")?;
+    filter.escalation_id = query.get("escalation")?;
+    filter.setup_digest = query.get("setup")?;
     filter.since = time("since")?;
     filter.until = time("until")?;
     Ok(filter)

@@ -38,7 +38,7 @@ export function subject({ payload, names, is_archived }) {
 export function caller(entry) {
   if (!entry.payload) return null;
   const { caller_agent_id: id, caller_key: key, caller_proof: proof } = entry.payload;
-  if (!id) return key ? "registrar" : "anonymous";
+  if (!id) return key ? make("span.mono", { title: key }, `key ${key.slice(0, 12)}`) : "anonymous";
   return [named(entry, id), proof?.includes("unproven") && " (unproven)"];
 }
 

@@ -15,6 +15,9 @@ const FIELDS = [
   field("run", "Run"),
   field("method", "Method"),
   field("status", "Status"),
+  field("escalation", "Escalation"),
+  field("setup", "Setup digest"),
+  field("type", "Event type", "host-started"),
   field("since", "Since", "2030-01-31, or 7d"),
   field("until", "Until"),
 ];
@@ -37,8 +40,10 @@ const start = (entry) => [entry.payload && time(entry.payload.issued_at), record
 
 function records(entries) {
   const row = (each) => {
-    const { principal_id: principal, status } = each.payload ?? {};
-    return [...start(each), caller(each), principal && link("log", { principal }, principal), subject(each), outcome(status), checks(each)];
+    const { principal_id: proven, stated_principal_id: stated, originating_principal_id: originating, status } = each.payload ?? {};
+    const principal = proven ?? stated ?? originating;
+    const person = principal && [link("log", { principal }, principal), !proven && stated && " (stated)"];
+    return [...start(each), caller(each), person, subject(each), outcome(status), checks(each)];
   };
   return table(["Signed", "Audit-ID", "Caller", "Principal", "Request", "Status", "Verification"], entries.map(row));
 }

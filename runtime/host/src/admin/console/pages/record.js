@@ -17,7 +17,7 @@ async function results({ id }) {
   return [make("ul.tree", {}, node(found.root)), card("Links", links(found))];
 }
 
-function links({ root, previous, next, causes, approvals, setups }) {
+function links({ root, previous, next, causes, approvals, task_approvals, setups }) {
   const { run_id, step, principal_id: principal, task_id: task, repeat_of, actor } = root.payload ?? {};
   const run = run_id ?? step?.run_id;
   const line = (entry) => entry && make("div", {}, recordLink(entry.audit_id), " ", subject(entry), by(entry));
@@ -33,6 +33,7 @@ function links({ root, previous, next, causes, approvals, setups }) {
     ["Before that", causes.slice(1).map(line)],
     ["Run", run && make("span.row", {}, runLink(run), link("log", { run }, "Its records"))],
     ["Approvals", others(approvals)],
+    ["Earlier in its task", others(task_approvals)],
     ["Repeats", repeat_of && recordLink(repeat_of)],
     ["Principal", principal && link("log", { principal }, principal)],
     ["Task", task && link("log", { task }, task)],
