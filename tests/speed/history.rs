@@ -102,8 +102,8 @@ fn look_up_micros(store: &Store, ids: &[EntryId], before_each: impl Fn()) -> f64
 }
 
 /// Takes history out of the system's cache.
-fn evict(site: &Site) {
-    for file in ["data/epochs", "data/index"]
+pub(crate) fn evict(site: &Site) {
+    for file in ["data/epochs", "data/index", "data/labels"]
         .iter()
         .flat_map(|folder| fs::read_dir(site.path(folder)).unwrap())
     {
@@ -122,7 +122,7 @@ fn start_millis(site: &Site) -> f64 {
     began.elapsed().as_secs_f64() * 1e3
 }
 
-fn copy(from: &Site) -> Site {
+pub(crate) fn copy(from: &Site) -> Site {
     let to = Site::new("");
     assert!(
         Command::new("cp").arg("-a").arg(from.path(".")).arg(to.dir()).status().unwrap().success()
@@ -131,7 +131,7 @@ fn copy(from: &Site) -> Site {
     to
 }
 
-fn bytes_in(path: &Path) -> u64 {
+pub(crate) fn bytes_in(path: &Path) -> u64 {
     match fs::read_dir(path) {
         Ok(files) => files.map(|file| bytes_in(&file.unwrap().path())).sum(),
         Err(_) => path.metadata().unwrap().blocks() * 512,

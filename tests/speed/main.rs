@@ -16,10 +16,11 @@ mod requests;
 mod restate;
 mod runs;
 mod scaling;
+mod search;
 mod tenants;
 mod verify;
 
-const SUITES: [(&str, fn()); 12] = [
+const SUITES: [(&str, fn()); 13] = [
     ("requests", requests::run),
     ("runs/conversations", runs::conversations),
     ("runs/steps", runs::idle_steps),
@@ -30,6 +31,7 @@ const SUITES: [(&str, fn()); 12] = [
     ("tenants/shares", tenants::fair_shares),
     ("tenants/idle", tenants::idle),
     ("history", history::run),
+    ("search", search::run),
     ("memory", memory::run),
     ("verify", verify::run),
 ];
