@@ -45,6 +45,8 @@ pub struct Catalog {
 struct Verb {
     categories: Vec<Category>,
     deprecation: Option<Deprecation>,
+    /// For a verb that the base draft lists and catalog 1.0.0 does not, so that `/sync` stays a path.
+    is_allowed_in_paths: bool,
 }
 
 impl Verb {
@@ -77,6 +79,7 @@ impl Verb {
             Self {
                 categories: named.filter_map(|name| Category::deserialize(name).ok()).collect(),
                 deprecation,
+                is_allowed_in_paths: fields["allowed_in_paths"] == true,
             },
         ))
     }
@@ -92,7 +95,7 @@ impl Catalog {
         ("PATCH", "MODIFY"),
     ];
 
-    /// Catalog 1.0.0, with its 425 verbs.
+    /// Catalog 1.0.0, with its 425 verbs, and the eight more that the base draft lists as standard.
     pub fn standard() -> &'static Self {
         static STANDARD: LazyLock<Catalog> = LazyLock::new(|| {
             let document = serde_json::from_str(include_str!("catalog.json")).ok();
@@ -192,7 +195,12 @@ impl Catalog {
 
     /// Whether a path segment spells a verb, whatever its case, hyphens and underscores.
     pub fn is_spelt_by(&self, segment: &str) -> bool {
-        self.verbs.contains_key(&segment.replace(['-', '_'], "").to_ascii_uppercase())
+        self.bars_from_paths(&segment.replace(['-', '_'], "").to_ascii_uppercase())
+    }
+
+    /// Whether it has this verb, and no path may spell it.
+    pub fn bars_from_paths(&self, verb: &str) -> bool {
+        self.verbs.get(verb).is_some_and(|verb| !verb.is_allowed_in_paths)
     }
 }
 
@@ -258,7 +266,7 @@ mod tests {
     #[test]
     fn the_standard_catalog_has_every_verb_and_the_floor() {
         let catalog = Catalog::standard();
-        assert_eq!(catalog.verbs().count(), 425);
+        assert_eq!(catalog.verbs().count(), 433);
         assert!(Floor::ALL.iter().all(|floor| catalog.categories(floor.as_str()).is_some()));
         assert!(catalog.is_spelt_by("Check_out") && !catalog.is_spelt_by("checkouts"));
         assert_eq!([catalog.suggest("GET"), catalog.suggest("set")], [Some("FETCH"), Some("SET")]);

@@ -40,6 +40,7 @@ pub(crate) fn candidates(
             matches!(category, Category::Discovery | Category::Retrieval | Category::Analysis)
         });
         if Floor::named(&verb).is_none()
+            && catalog.bars_from_paths(&verb)
             && reads.is_some_and(|reads| http_method == "post" || (http_method == "get" && reads))
         {
             candidates.push((verb, rewrite(&thing, fields)));
