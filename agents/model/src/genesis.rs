@@ -48,6 +48,8 @@ pub struct GenesisTerms {
     pub public_key: Option<PublicKey>,
     /// Makes it Tier 1, on the registrar's promise to enter it in a transparency log.
     pub is_log_anchored: bool,
+    /// Makes it Tier 3, unless it is anchored.
+    pub is_experimental: bool,
 }
 
 impl GenesisTerms {
@@ -64,6 +66,7 @@ impl GenesisTerms {
             org_domain: None,
             public_key: None,
             is_log_anchored: false,
+            is_experimental: false,
         }
     }
 }
@@ -93,7 +96,7 @@ pub(crate) struct Fields {
 }
 
 impl Genesis {
-    /// Issues a Genesis, at Tier 2 unless it is to be anchored.
+    /// Issues a Genesis, at Tier 2 unless its terms say otherwise.
     pub fn issue(
         terms: &GenesisTerms,
         registrar: &SecretKey,
@@ -117,6 +120,10 @@ impl Genesis {
         );
         if terms.is_log_anchored {
             document.extend(object(json!({"trust_tier": 1, "verification_path": "log-anchored"}))?);
+            document.remove("trust_warning");
+        } else if terms.is_experimental {
+            let label = format!("X-{}", terms.name);
+            document.extend(object(json!({"trust_tier": 3, "org_label": label}))?);
             document.remove("trust_warning");
         }
         let id = AgentId::of(Dialect::Rfc8785.bytes_without(&document, UNHASHED));

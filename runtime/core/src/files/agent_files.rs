@@ -45,6 +45,10 @@ pub struct NewAgent {
     pub keyless: bool,
     /// Makes it Tier 1, anchored in the host's log. The host adds the proof when it is registered.
     pub log_anchored: bool,
+    /// Makes it Tier 3.
+    pub experimental: bool,
+    /// Its kind of work.
+    pub archetype: agtp_model::Archetype,
 }
 
 impl NewAgent {
@@ -61,6 +65,8 @@ impl NewAgent {
             merchant: false,
             keyless: false,
             log_anchored: false,
+            experimental: false,
+            archetype: agtp_model::Archetype::Assistant,
         }
     }
 }

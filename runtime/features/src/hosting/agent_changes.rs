@@ -240,6 +240,10 @@ impl Hosting {
         terms.public_key = key;
         terms.is_log_anchored = old.trust.is_log_anchored();
         let stored = self.shard.rows().require(&DOCUMENTS.key(old.id))?;
+        let genesis: Value = serde_json::from_str(&stored.genesis).map_err(internal)?;
+        terms.is_experimental = genesis["trust_tier"] == 3;
+        terms.archetype =
+            serde_json::from_value(genesis["archetype"].clone()).unwrap_or(terms.archetype);
         let mut stated: Map<String, Value> =
             serde_json::from_str(&stored.identity).map_err(internal)?;
         stated.retain(|field, _| !NOT_INHERITED.contains(&field.as_str()));

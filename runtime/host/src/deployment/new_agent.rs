@@ -78,6 +78,8 @@ fn issue_agent(
     let mut terms = GenesisTerms::new(name.clone(), owner, new.scope.clone());
     terms.public_key = key.as_ref().map(SecretKey::public_key);
     terms.is_log_anchored = new.log_anchored;
+    terms.is_experimental = new.experimental;
+    terms.archetype = new.archetype;
     terms.org_domain = new.domain.as_ref().map(|domain| domain.trim().to_lowercase());
     if let Some(zone) = &new.zone {
         terms.governance_zone = format!("zone:{}", zone.trim().trim_start_matches("zone:"));

@@ -58,6 +58,12 @@ pub(crate) struct New {
     /// Make it Tier 1, with a Genesis that is anchored in the running host's log
     #[arg(long)]
     log_anchored: bool,
+    /// 3 marks it as an experiment, which is not listed to strangers. For Tier 1, anchor it
+    #[arg(long, value_name = "2|3", default_value_t = 2, value_parser = clap::value_parser!(u8).range(2..=3), conflicts_with = "log_anchored")]
+    tier: u8,
+    /// Its kind of work: assistant, analyst, executor, orchestrator or monitor [default: assistant]
+    #[arg(long, value_name = "WORD", value_parser = read_archetype)]
+    archetype: Option<agtp_model::Archetype>,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -90,6 +96,8 @@ impl New {
         new.description = self.description;
         new.zone = self.zone;
         new.log_anchored = self.log_anchored;
+        new.experimental = self.tier == 3;
+        new.archetype = self.archetype.unwrap_or(new.archetype);
         new.domain = self.domain;
         new.merchant = self.merchant;
         let files = create(deployment, &new, library).await?;
@@ -102,9 +110,11 @@ impl New {
             || self.merchant
             || self.keyless
             || self.log_anchored
+            || self.tier == 3
+            || self.archetype.is_some()
         {
             return Err(Stop::Usage(
-                "--zone, --domain, --merchant, --keyless and --log-anchored are for agents with files; use --dir, with no --tenant or --profile-out".to_owned(),
+                "--zone, --domain, --merchant, --keyless, --log-anchored, --tier and --archetype are for agents with files; use --dir, with no --tenant or --profile-out".to_owned(),
             ));
         }
         let mut body = json!({
@@ -181,4 +191,8 @@ pub(crate) async fn create(
             "the agent's files are written, and the host will load them at its next start, but {cause}"
         ))),
     }
+}
+
+fn read_archetype(word: &str) -> Result<agtp_model::Archetype, serde_json::Error> {
+    serde_json::from_value(word.into())
 }
