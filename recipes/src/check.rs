@@ -198,7 +198,7 @@ impl Bound<'_> {
                 .find(|(_, ours)| *ours == Some(name))
                 .map_or(name.as_str(), |(theirs, _)| theirs);
             let is_in_path = in_path.iter().any(|(_, ours)| *ours == Some(name));
-            match wanted.field(theirs) {
+            match wanted.part(theirs) {
                 None if name == "context" && agtp_model::Floor::named(&call.method).is_some() => {}
                 None => {
                     faults.push(format!("its endpoint has no input {}; remove it", quote(name)))

@@ -21,6 +21,8 @@ pub enum Proof {
     Hosted,
     /// It signed the token of a DELEGATE that its own host, or its delegator, passed on.
     Delegation,
+    /// It is an agent of a peer, and that host has made the call for it.
+    HomeHost,
     /// It is the agent of this host's HTTP gateway, which has let a client in.
     Gateway,
 }

@@ -21,6 +21,7 @@ use crate::{
 /// A host answers by its endpoint's deadline, which may be a day away. One that is gone is noticed
 /// much sooner, by keep-alive.
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(25 * 3600);
+const REPLY_BYTES_DEFAULT: usize = 128 * 1024 * 1024;
 const REPEATS_MAX: u32 = 3;
 const RETRY_AFTER_SECONDS_MAX: u64 = 5;
 const HOSTS_MAX: usize = 256;
@@ -38,6 +39,7 @@ pub struct ClientBuilder {
     keys: Vec<PublicKey>,
     credentials: Credentials,
     timeout: Option<Duration>,
+    reply_bytes_max: Option<usize>,
     #[cfg(feature = "quic")]
     by_quic: bool,
 }
@@ -70,6 +72,11 @@ impl ClientBuilder {
         Self { timeout: Some(timeout), ..self }
     }
 
+    /// The largest body that it reads. The default is 128 MiB.
+    pub fn reply_bytes_max(self, bytes: usize) -> Self {
+        Self { reply_bytes_max: Some(bytes), ..self }
+    }
+
     /// Calls over QUIC, which the host must have on.
     #[cfg(feature = "quic")]
     pub fn quic(self) -> Self {
@@ -81,6 +88,7 @@ impl ClientBuilder {
         Ok(Client {
             dialler: Dialler {
                 tls: tls::connector(self.trusted.as_deref(), &self.credentials)?,
+                reply_bytes_max: self.reply_bytes_max.unwrap_or(REPLY_BYTES_DEFAULT),
                 #[cfg(feature = "quic")]
                 by_quic: self.by_quic,
             },
@@ -210,6 +218,15 @@ impl Client {
             }
         }
         held().ok_or_else(|| Invalid::new("the host's signing key is not known; give it").into())
+    }
+
+    /// Makes a call to a host whose receipts cannot be checked, and returns its response and the body of
+    /// that. Only TLS vouches for them, and nothing is repeated.
+    pub async fn send_unverified(&self, call: &Call) -> Result<(Response, Value), Error> {
+        let request = call.to_request(&self.credentials)?;
+        let response = self.in_time(self.connect(&call.uri).await?.exchange(&request)).await?;
+        let body = reply::decode(&response)?;
+        Ok((response, body))
     }
 
     /// A connection of its own to a URI's host, with this client's trust and certificate.

@@ -23,7 +23,6 @@ const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
 /// wait if the host's machine is gone.
 const KEEP_ALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(5));
-const REPLY_BYTES_MAX: usize = 128 * 1024 * 1024;
 const READ_BYTES_MIN: usize = 4096;
 
 /// For load generators and tests. Most callers want [`Client::send`](crate::Client::send).
@@ -44,6 +43,7 @@ enum Stream {
 /// How a client opens its connections.
 pub(crate) struct Dialler {
     pub(crate) tls: TlsConnector,
+    pub(crate) reply_bytes_max: usize,
     #[cfg(feature = "quic")]
     pub(crate) by_quic: bool,
 }
@@ -65,7 +65,7 @@ impl Dialler {
             .await
             .unwrap_or_else(|late| Err(late.into()));
         let mut limits = FrameLimits::default();
-        limits.body_bytes = REPLY_BYTES_MAX;
+        limits.body_bytes = self.reply_bytes_max;
         Ok(Connection {
             stream: stream.map_err(|cause| Error::Unreachable(host.clone(), cause))?,
             decoder: Decoder::new(limits),

@@ -89,4 +89,10 @@ impl Credentials {
     pub fn registrar(key: SecretKey) -> Self {
         Self { certificate_key: Some(key), ..Self::default() }
     }
+
+    /// The same agent, which shows its key in a certificate and signs nothing.
+    #[must_use]
+    pub fn by_certificate(self) -> Self {
+        Self { signer: None, certificate_key: self.key.clone(), ..self }
+    }
 }

@@ -25,6 +25,7 @@ use crate::{
     negotiation,
     negotiation::Negotiation,
     operate::Operate,
+    peers::Peers,
     reminders::Reminders,
     runs::Runs,
     sessions::Sessions,
@@ -58,6 +59,8 @@ pub struct Features {
     pub negotiation: Arc<Negotiation>,
     /// See [`crate::operate`].
     pub(crate) operate: Arc<Operate>,
+    /// See [`crate::peers`].
+    pub peers: Arc<Peers>,
     /// See [`crate::reminders`].
     pub reminders: Arc<Reminders>,
     /// See [`crate::runs`].
@@ -89,6 +92,7 @@ impl Features {
             hosting: Hosting::new(node, shard, dispatcher, &lifecycle, &reminders),
             inbox: Inbox::new(node, shard, dispatcher),
             operate: Operate::new(node, shard),
+            peers: Peers::new(node, shard, &runs),
             sessions: Sessions::new(shard, dispatcher, *node.limits()),
             idempotency,
             identity,

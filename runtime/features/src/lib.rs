@@ -12,6 +12,7 @@
 //! | [`lifecycle`] | Registration, status, parking, erasure |
 //! | [`bodies`] | The bodies that endpoints keep beside the log |
 //! | [`negotiation`] | PROPOSE, the gate, and contracts |
+//! | [`peers`] | Calls to the agents of other hosts |
 //! | [`runs`] | Runs of recipes and of durable handlers |
 //! | [`effects`] | What a handler sends and changes |
 //! | [`standing`] | The agents that a request needs in service |
@@ -43,6 +44,7 @@ pub mod lifecycle;
 mod method_table;
 pub mod negotiation;
 pub mod operate;
+pub mod peers;
 pub mod reminders;
 pub mod runs;
 pub mod sessions;

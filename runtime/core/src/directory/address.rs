@@ -39,10 +39,7 @@ impl<'a> AgentAddress<'a> {
             return Self { label, location: Location::Unstated };
         };
         // Peers come first, since one may share this host's domain and differ only in its port.
-        let is_named = |peer: &&PeerHost| {
-            same_name(&peer.address, named) && peer.address.port() == named.port()
-        };
-        let location = match setup.peers.hosts.iter().find(is_named) {
+        let location = match setup.peers.at(named) {
             Some(peer) => Location::Peer(peer),
             None if is_this_host(node, setup, named) => Location::Here,
             None => Location::Elsewhere,

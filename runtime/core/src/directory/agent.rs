@@ -194,6 +194,15 @@ impl Agent {
         self.home.as_ref().is_some_and(|home| home.is_host_agent)
     }
 
+    /// Whether it is the own agent of `other`'s host, and so may call for that one. Any host can serve
+    /// an agent's documents, so `other` must also come from that host's registrar.
+    pub fn is_home_host_of(&self, other: &Self) -> bool {
+        let (Some(own), Some(theirs)) = (&self.home, &other.home) else { return false };
+        own.is_host_agent
+            && own.peer == theirs.peer
+            && (theirs.has_peers_issuer || self.profile.issuer == other.profile.issuer)
+    }
+
     /// Its canonical id.
     pub fn id(&self) -> AgentId {
         self.profile.id
@@ -250,6 +259,8 @@ pub struct RemoteHome {
     pub peer: String,
     /// Whether it is that host's own agent, which may pass on its agents' delegations.
     pub(crate) is_host_agent: bool,
+    /// Whether the settings list its issuer as one of that host's own.
+    pub(crate) has_peers_issuer: bool,
     pub(crate) limit: Option<ScopeSet>,
 }
 

@@ -147,8 +147,9 @@ impl PeerHost {
 
         let uri = format!("/agents/{id}").parse()?;
         let genesis = self.asker.genesis(&uri).await?;
-        if !setup.config.trust.issuers.contains(&genesis.issuer()) {
-            tracing::warn!(peer = self.name, agent = %id, issuer = %genesis.issuer(), "an agent's issuer is not in [trust] issuers");
+        let is_its_own = self.declared.issuers.contains(&genesis.issuer());
+        if !is_its_own && !setup.config.trust.issuers.contains(&genesis.issuer()) {
+            tracing::warn!(peer = self.name, agent = %id, issuer = %genesis.issuer(), "an agent's issuer is not in its peer's issuers, or in [trust] issuers");
             return Ok(None);
         }
         let reply = self
@@ -167,6 +168,7 @@ impl PeerHost {
         let home = RemoteHome {
             peer: self.name.clone(),
             is_host_agent: reply.record().agent_id == id,
+            has_peers_issuer: is_its_own,
             limit: self.declared.scope.clone(),
         };
         Ok(Some(Agent::remote(

@@ -100,10 +100,18 @@ pub(crate) fn bare_zone(zone: &str) -> &str {
 #[serde(deny_unknown_fields)]
 pub(crate) struct PeerSection {
     pub(crate) address: String,
+    /// Its organization's domain. A URI may name it by that, or by `agtp.` and that.
+    pub(crate) domain: Option<String>,
+    /// The registrars of its agents. They are trusted for those alone.
+    #[serde(default)]
+    pub(crate) issuers: Vec<PublicKey>,
+    /// The tenants of this host that may call it.
+    #[serde(default)]
+    pub(crate) tenants: Vec<agtp_model::AgentName>,
     /// Its certificate, or its authority's. Without one, the system's roots.
     pub(crate) certificate: Option<PathBuf>,
     pub(crate) signing_key: Option<PublicKey>,
-    /// The names or ids of its agents to which tasks may be delegated.
+    /// The names or ids of its agents that may be called or given tasks. `*` is all of them.
     #[serde(default)]
     pub(crate) agents: Vec<String>,
     /// The most that its agents may do here.

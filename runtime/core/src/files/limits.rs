@@ -116,6 +116,7 @@ limits! {
     idempotency_seconds = 24 * 3600,
     idempotency_keys_per_caller = 10_000_000,
     peer_recheck_seconds = 30,
+    peer_retry_seconds = 3600,
     crashes_before_parking = 5,
     python_workers = 64,
     upstream_response_bytes = 8 * 1024 * 1024,

@@ -1,10 +1,13 @@
 //! How a feature sends a request through the pipeline, which stands above it.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock, Weak},
+};
 
 use agtp_agent::hosting::{Hold, LARGE_ANSWERS};
 use agtp_model::{AgentId, Failure, ScopeSet, SideEffects, json};
-use agtp_wire::{Request, Response, body::Format, is_success, signed::PriorAction};
+use agtp_wire::{Request, Response, Uri, body::Format, is_success, signed::PriorAction};
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
@@ -12,6 +15,7 @@ use tokio::sync::oneshot;
 
 use super::{internal_call::InternalCall, receipt::Receipt, reply::Reply, seal_part::SealParts};
 use crate::{
+    directory::AgentAddress,
     failures::internal,
     node::{FREE_BYTES, Node, Reservation},
     shard::Shard,
@@ -139,14 +143,15 @@ impl Dispatcher {
     /// Like [`call`](Self::call), with a body that is encoded already, and a response that is not read.
     pub fn send(
         &self,
-        call: InternalCall,
+        mut call: InternalCall,
         method: &str,
         path: &str,
         body: Vec<u8>,
         claim: Option<ScopeSet>,
     ) -> LocalBoxFuture<'static, Result<InternalResponse, Failure>> {
-        let request =
-            call.request(self.node.limits(), &self.shard.view(), method, path, body, claim);
+        let request = self.take_host(&mut call, path).and_then(|path| {
+            call.request(self.node.limits(), &self.shard.view(), method, &path, body, claim)
+        });
         let pipeline = self.pipeline();
         Box::pin(async move {
             pipeline
@@ -155,6 +160,22 @@ impl Dispatcher {
                 .await
                 .ok_or_else(Failure::internal)
         })
+    }
+
+    /// Returns the path of a URI, and gives the call any other host that it names.
+    fn take_host<'a>(
+        &self,
+        call: &mut InternalCall,
+        path: &'a str,
+    ) -> Result<Cow<'a, str>, Failure> {
+        if path.starts_with('/') {
+            return Ok(path.into());
+        }
+        let uri: Uri = path.parse().map_err(|cause| Failure::new(400, "invalid-call", cause))?;
+        let setup = self.shard.setup();
+        let is_elsewhere = AgentAddress::read(&self.node, &setup, path).local_label().is_none();
+        call.peer = uri.host().filter(|_| is_elsewhere).cloned();
+        Ok(uri.target().to_owned().into())
     }
 
     /// See [`Dispatch::record`].

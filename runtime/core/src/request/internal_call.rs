@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use agtp_model::{AgentId, Digest, Failure, Proof, ScopeSet};
 use agtp_wire::{
-    HeaderValue, Request, header,
+    HeaderValue, HostPort, Request, header,
     signed::{ReminderNote, StepNote},
 };
 
@@ -39,6 +39,8 @@ pub struct InternalCall {
     pub seal_part: Option<Box<dyn SealPart>>,
     /// Set if it is a step of a run.
     pub step: Option<StepOf>,
+    /// The other host that it is for. The dispatcher takes that from a URI.
+    pub peer: Option<HostPort>,
     /// Its budget, zone and trace.
     pub inherited: Inherited,
 }
@@ -111,6 +113,7 @@ impl InternalCall {
             trigger: None,
             seal_part: None,
             step: None,
+            peer: None,
             inherited: Default::default(),
         }
     }

@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use agtp_agent::{Kind, hosting::Work};
-use agtp_model::{Cost, Invalid, Path, ScopeSet, quote};
+use agtp_model::{Catalog, Contract, Cost, Impact, Invalid, Path, Schema, ScopeSet, quote};
 use agtp_recipes::{Recipe, Step, check::Bound};
+use agtp_wire::Uri;
+use serde_json::json;
 
 use super::{
     Setup,
@@ -197,6 +199,9 @@ impl Setup {
         kind_of: KindOf<'_>,
     ) -> Result<Endpoint, Invalid> {
         let refuse = |cause: &str| Invalid::new(format!("{method} {}: {cause}", quote(path)));
+        if !path.starts_with('/') {
+            return self.peers_endpoint(path).map_err(|cause| refuse(&cause.to_string()));
+        }
         let rewritten = self.rewrite(method, path, false);
         if rewritten.is_disallowed || !self.offers(rewritten.verb) {
             return Err(refuse(
@@ -228,6 +233,36 @@ impl Setup {
             Some(endpoint) => Ok(endpoint),
             None => Err(refuse("there is no such endpoint; declare it, or correct the step")),
         }
+    }
+
+    fn peers_endpoint(&self, uri: &str) -> Result<Endpoint, Invalid> {
+        let uri: Uri = uri.parse()?;
+        let peer = uri.host().and_then(|host| self.peers.at(host)).ok_or_else(|| {
+            Invalid::new(
+                "its host is not a peer; add that to [peers], or for this host write a path",
+            )
+        })?;
+        match uri.agent().unwrap_or(HOST) {
+            agent if agent.starts_with('{') => {
+                return Err(Invalid::new("input cannot choose the agent; name it"));
+            }
+            agent if !peer.declares(agent) => {
+                return Err(Invalid::new(format!("add its agent to [peers.{}] agents", peer.name)));
+            }
+            _ => {}
+        }
+        let schemas = (Schema::new(json!({"type": "object"}))?, Schema::new(json!(true))?);
+        let about = "An endpoint of a peer.";
+        let contract = Contract::new(
+            ("EXECUTE", "/"),
+            about,
+            Impact::Irreversible,
+            schemas,
+            Catalog::standard(),
+        );
+        let mut contract = contract?;
+        contract.input_schema = Schema::new(json!({"type": "object"}))?;
+        Ok(Endpoint::Peer(Arc::new(contract)))
     }
 
     /// The price of an endpoint, with the prices of all the steps that it would make.

@@ -29,6 +29,8 @@ pub enum Endpoint {
     Builtin(&'static Builtin),
     /// The agent's handler or recipe answers.
     Handler(Arc<Binding>),
+    /// A peer answers a recipe's step. Its contract is not known here, so this one allows anything.
+    Peer(Arc<Contract>),
 }
 
 /// The endpoints that one path can lead to.
@@ -101,6 +103,7 @@ impl Endpoint {
         match self {
             Self::Builtin(builtin) => &builtin.contract,
             Self::Handler(binding) => &binding.contract,
+            Self::Peer(contract) => contract,
         }
     }
 }

@@ -19,7 +19,7 @@ use agtp_core::{
 };
 
 pub use self::chain::Chain;
-pub(crate) use self::delegate::delegate_method;
+pub(crate) use self::{delegate::delegate_method, target::find_target};
 use crate::idempotency::Idempotency;
 
 /// Runs delegated tasks, here or on a peer.

@@ -64,7 +64,8 @@ impl Delegations {
         let client = setup
             .peers
             .named(peer)
-            .and_then(|peer| peer.relay(keyring.signer.public_key(), &keyring.credentials));
+            .and_then(|peer| peer.relays(keyring.signer.public_key(), &keyring.credentials))
+            .map(|relays| relays.as_itself);
         let client = client
             .ok_or_else(|| agtp_model::Invalid::new("it is no longer in the configuration"))?;
         let body = json!({"target_agent_id": task.chain.delegate(), "task": task.steps, "authority_scope": task.scope,

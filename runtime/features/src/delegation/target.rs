@@ -42,7 +42,9 @@ pub(crate) async fn find_target(
     let id = match (label.parse(), local.transpose()?, peer) {
         (Ok(id), ..) => Some(id),
         (_, Some(agent), _) => return Ok(agent),
-        (.., Some(peer)) => peer.id_of(&label).await.map_err(|_| unreachable())?,
+        (.., Some(peer)) => {
+            peer.id_of(&label, node.clock().instant()).await.map_err(|_| unreachable())?
+        }
         _ => None,
     };
     let is_at_location = |agent: &Agent| match location {

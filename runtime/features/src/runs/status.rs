@@ -168,6 +168,14 @@ impl Runs {
         Ok(self.shard.rows().get(&SUMMARIES.key(id))?.map(|row| row.value))
     }
 
+    /// Whether a run has been cancelled or has lasted too long, so that its calls should end.
+    pub(crate) fn is_stopped(&self, id: &str) -> Result<bool, StoreError> {
+        let now = self.shard.clock().now();
+        Ok(self.summary(id)?.is_none_or(|run| {
+            run.cancelled_by.is_some() || run.expires_at(self.node.limits()) <= now
+        }))
+    }
+
     /// Moves a run to a status, and takes back any wait. The caller saves the summary.
     pub(super) fn set_status(
         &self,

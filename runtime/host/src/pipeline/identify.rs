@@ -70,7 +70,15 @@ impl Sender {
         let refusal = match &self.identity {
             Identity::Rejected(failure) => return Err(failure.clone()),
             Identity::Named(agent, _) if self.caller.agent.is_some() => {
-                return if route.works_out_of_service { Ok(()) } else { agent.may_call() };
+                // A DESCRIBE with no path asks about the agent that it names, which answers for its status.
+                let is_about_itself = route.line.verb == "DESCRIBE"
+                    && route.target.as_ref().is_ok_and(|target| target.id() == agent.id())
+                    && agent.may_serve().is_err();
+                return if route.works_out_of_service || is_about_itself {
+                    Ok(())
+                } else {
+                    agent.may_call()
+                };
             }
             Identity::Named(..) => unproven(
                 "this agent has a key; sign the request with it, or present it in a TLS client certificate",
@@ -81,6 +89,11 @@ impl Sender {
                 262,
                 "anonymous-discovery-disabled",
                 "this host answers discovery only to agents that it knows; send an Agent-ID and its proof",
+            ),
+            Identity::Unnamed if route.line.verb == "PROPOSE" => Failure::new(
+                262,
+                "authorization-required",
+                "this host negotiates only with agents; send an Agent-ID and its proof",
             ),
             Identity::Unnamed => unnamed(),
         };
@@ -98,6 +111,9 @@ impl Pipeline {
         let identity = match named {
             None if is_signed => Err(unnamed()),
             None => Ok(Identity::Unnamed),
+            Some(id) if let Some(home) = incoming.header(header::HOME_HOST) => {
+                Box::pin(self.take_word_of_home(incoming, id, home)).await
+            }
             Some(id) => self.find_caller(incoming, id).await.and_then(|found| match found {
                 None if is_signed => Err(unknown()),
                 None => Ok(Identity::Unknown),
@@ -188,7 +204,8 @@ impl Pipeline {
     pub(crate) fn seems_proven(&self, source: &Source, head: &Request) -> bool {
         let agent = head
             .headers
-            .get(header::AGENT_ID)
+            .get(header::HOME_HOST)
+            .or(head.headers.get(header::AGENT_ID))
             .and_then(|id| self.shard.view().caller(id.parse().ok()?).ok()?);
         let key = agent
             .filter(|agent| agent.may_call().is_ok())
@@ -234,6 +251,30 @@ impl Pipeline {
                 "a host that may have the caller could not be asked about it; try again shortly",
             )
             .retry_after(2)),
+        }
+    }
+
+    /// A peer calls for its own agents, and proves that it is that peer by its certificate.
+    async fn take_word_of_home(
+        &self,
+        incoming: &Incoming<'_>,
+        id: AgentId,
+        home: &str,
+    ) -> Result<Identity, Failure> {
+        let home =
+            home.parse().map_err(|cause| Failure::new(400, "invalid-canonical-id", cause))?;
+        let key = incoming.source.key();
+        let home = self.find_caller(incoming, home).await?;
+        let home = home.filter(|home| key.is_some() && home.profile.public_key == key);
+        let home = home.ok_or_else(|| {
+            unproven("the host that makes this call is no peer of this one, or has a new key; ask this host's operator to add it to [peers]")
+        })?;
+        home.may_call()?;
+        match self.find_caller(incoming, id).await? {
+            Some(agent) if home.is_home_host_of(&agent) => {
+                Ok(Identity::Named(agent, Proof::HomeHost))
+            }
+            _ => Err(unproven("a host may call only for the agents of its own registrar")),
         }
     }
 

@@ -19,6 +19,7 @@ mod spans;
 mod tenant_rates;
 mod throttle;
 mod time_allowed;
+mod to_peer;
 mod turn_port;
 
 use std::sync::Arc;
@@ -172,6 +173,10 @@ impl Pipeline {
         }
         // The headers (400), the verb (459) and the path (460).
         let headers = self.read_headers(incoming, &sender, traceparent, receipt)?;
+        if let Some(host) = incoming.source.internal().and_then(|call| call.peer.as_ref()) {
+            let sent = self.send_to_peer(incoming, (sender, headers), host, pending);
+            return Box::pin(sent).await.map(NextStep::Answer);
+        }
         let mut route = self.route(incoming, &sender, receipt)?;
         // The caller and its principal (401).
         let admitted = self.admit(incoming, sender, headers, &route, receipt).await?;

@@ -131,7 +131,7 @@ impl Pipeline {
             Some(Endpoint::Handler(binding)) => {
                 Ok(handler_destination(binding, request, below, receipt))
             }
-            None => {
+            Some(Endpoint::Peer(_)) | None => {
                 let allowed = setup.verbs_at(&routes);
                 if allowed.is_empty() && negotiation::presented_contract(request).is_none() {
                     Path::refuse_verbs(below, &setup.catalog)?;

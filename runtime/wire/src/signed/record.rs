@@ -112,6 +112,9 @@ pub struct Record {
     /// The request's path, without its query.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// The other host that the request was sent on to. `prior_actions` has that host's receipts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
     /// The record before this one on the chain.
     pub previous_audit_id: AuditId,
     /// Whom the caller acted for, as an OAuth token proved.

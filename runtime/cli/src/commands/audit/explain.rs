@@ -116,6 +116,7 @@ fn proof(story: &Story) -> String {
             "by its certificate"
         }
         Some(Proof::Hosted) => "from its own handler",
+        Some(Proof::HomeHost) => "on the word of its own host",
         Some(Proof::Gateway) => "over HTTP",
         Some(proof) if !proof.is_proven() => "with no proof",
         _ if record.parent_response_id.is_some() => "as proven for the request that led to it",

@@ -38,7 +38,11 @@ impl Names<'_> {
             _ if record.repeat_of.is_some() => " (a repeat, which did not run)".to_owned(),
             _ => String::new(),
         };
-        format!("{method} {}{remark}", self.in_path(record.path.as_deref().unwrap_or_default()))
+        let peer = record.peer.as_ref().map(|peer| format!("agtp://{peer}")).unwrap_or_default();
+        format!(
+            "{method} {peer}{}{remark}",
+            self.in_path(record.path.as_deref().unwrap_or_default())
+        )
     }
 
     fn in_path(&self, path: &str) -> String {

@@ -201,6 +201,7 @@ impl Receipt {
             None => {}
         }
         self.record.parent_response_id.clone_from(&call.parent_response_id);
+        self.record.peer = call.peer.as_ref().map(ToString::to_string);
         self.record.via_agent_ids.clone_from(&call.via);
         self.record.principal_id.clone_from(&call.inherited.principal);
         self.record.originating_principal_id.clone_from(&call.inherited.originating_principal);

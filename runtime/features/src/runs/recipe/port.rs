@@ -298,7 +298,8 @@ impl RunPort {
 
     /// A value that spells a neighbouring route must not take the step there.
     fn check_route(&self, call: &Call, request: &StepRequest) -> Result<(), Failure> {
-        if call.path == request.path {
+        // A peer's routes are not known here.
+        if call.path == request.path || !call.path.starts_with('/') {
             return Ok(());
         }
         let setup = self.runs.shard.setup();
