@@ -10,7 +10,11 @@ mod report;
 mod runs;
 mod witnesses;
 
-use std::{collections::HashMap, io, path::Path};
+use std::{
+    collections::HashMap,
+    io,
+    path::{Path, PathBuf},
+};
 
 use agtp_model::{AgentId, AuditId, Digest, Invalid, PublicKey};
 use agtp_wire::{
@@ -49,6 +53,8 @@ pub struct Evidence {
     pub receipts: Vec<String>,
     /// The keys that some agents were born with, from their Geneses.
     pub caller_keys: HashMap<AgentId, PublicKey>,
+    /// Exports of other hosts, whose records this one may build on. Each needs a `verify` of its own.
+    pub peers_exports: Vec<PathBuf>,
     /// The log's own key, which must have signed the last checkpoint.
     pub log_key: Option<VerifierKey>,
     /// The witnesses that the auditor trusts. No two have one key.
@@ -91,6 +97,9 @@ pub fn verify(path: &Path, evidence: &Evidence) -> Result<Report, Error> {
     let mut reader =
         Reader { lines, keys: evidence.keys.clone(), held: None, filtered_parts: 0, ends: 0 };
     let mut audit = Audit::new(evidence);
+    for other in &evidence.peers_exports {
+        audit.priors.add_export(other)?;
+    }
     let mut unchecked = reader.next().map_err(Error::at(path))?;
     let mut checked = None;
     match &unchecked {

@@ -1,8 +1,9 @@
 //! Checks that each record named in `prior_actions` comes earlier, on the chain that is named.
 
-use std::{collections::HashMap, io};
+use std::{collections::HashMap, env, io, path::Path};
 
 use agtp_model::AuditId;
+use agtp_wire::{log::Facts, signed::SignedEntry};
 
 use super::{
     Checked,
@@ -10,6 +11,10 @@ use super::{
     chains::Chains,
     coverage::Extent,
     report::{Findings, Place},
+};
+use crate::{
+    Error,
+    format::{Lines, Row},
 };
 
 /// Each record with no place, and each reference to one with the place of the record that makes it.
@@ -22,6 +27,22 @@ impl Priors {
             self.0.add(prior.audit_id.0, prior.agent_id, entry.place)?;
         }
         self.0.add(entry.id.0, entry.facts.agent_id, Place::default())
+    }
+
+    /// Takes in the records of another host's export, as if they came first.
+    pub(super) fn add_export(&mut self, path: &Path) -> Result<(), Error> {
+        let mut lines = Lines::open(path).map_err(Error::at(path))?;
+        while let Some((line, _)) = lines.next().map_err(Error::at(path))? {
+            // That file's own check tells of a line that cannot be read.
+            let Ok(row) = serde_json::from_str::<Row<'_>>(&line) else { continue };
+            let Ok(entry) = SignedEntry::parse(&row.entry) else { continue };
+            let Ok(facts) = entry.payload::<Facts>() else { continue };
+            let id = facts.archived_audit_id.unwrap_or(entry.audit_id());
+            self.0
+                .add(id.0, facts.agent_id, Place::default())
+                .map_err(Error::at(&env::temp_dir()))?;
+        }
+        Ok(())
     }
 
     pub(super) fn finish(
@@ -46,7 +67,7 @@ impl Priors {
                 Some(None) if !chains.has(agent) => findings.doubt(
                     place_of(item),
                     format!(
-                        "it builds on {}, which another host holds for the agent {agent}",
+                        "it builds on {}, which another host holds for the agent {agent}; give a later export of that host with --peer",
                         AuditId(id)
                     ),
                 ),

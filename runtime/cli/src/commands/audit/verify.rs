@@ -30,6 +30,9 @@ pub(crate) struct Verify {
     /// An export, a file with one signed entry on each line, or the URI of a host or an agent
     #[arg(value_name = "FILE|URI")]
     subject: String,
+    /// An export of a host that this one calls or is called by. It is verified too, so give its --key
+    #[arg(long = "peer", value_name = "FILE", conflicts_with_all = ["request", "response"])]
+    peers: Vec<PathBuf>,
     /// A checkpoint that was saved earlier, which the log must begin with
     #[arg(long = "checkpoint", value_name = "FILE")]
     checkpoints: Vec<PathBuf>,
@@ -74,12 +77,38 @@ impl Verify {
         let is_a_uri = self.subject.starts_with("agtp://")
             || self.subject == "/"
             || self.subject.starts_with("/agents/");
+        if !self.peers.is_empty() && !path.is_file() {
+            return Err(Stop::Usage("--peer compares files; export this host too".to_owned()));
+        }
         let report = match is_a_uri && !path.is_file() {
             true => self.export_and_verify(&self.subject.parse()?, &evidence).await?,
             false => agtp_audit::verify(path, &evidence)?,
         };
-        output.result(&json!(report), || describe(&report));
-        conclude(report.verdict)
+        if self.peers.is_empty() {
+            output.result(&json!(report), || describe(&report));
+            return conclude(report.verdict);
+        }
+        let mut reports = vec![(self.subject.clone(), report)];
+        for peer in &self.peers {
+            let mut theirs = Evidence::default();
+            theirs.keys = evidence.keys.clone();
+            theirs.expects_whole = self.whole;
+            let others = self.peers.iter().filter(|other| *other != peer).map(PathBuf::as_path);
+            theirs.peers_exports = others.chain([path]).map(Path::to_owned).collect();
+            reports.push((peer.display().to_string(), agtp_audit::verify(peer, &theirs)?));
+        }
+        let has = |verdict: &Verdict| reports.iter().any(|(_, report)| report.verdict == *verdict);
+        let verdict = [Verdict::Broken, Verdict::Indeterminate].into_iter().find(has);
+        let verdict = verdict.unwrap_or(Verdict::Intact);
+        let each = Vec::from_iter(reports.iter().map(|(_, report)| report));
+        output.result(&json!({"verdict": verdict, "reports": each}), || {
+            let lines = reports.iter().flat_map(|(name, report)| {
+                let lines = describe(report).into_iter().map(|line| format!("  {line}"));
+                [format!("{name}:")].into_iter().chain(lines)
+            });
+            lines.collect()
+        });
+        conclude(verdict)
     }
 
     fn evidence(&self) -> Result<Evidence, Stop> {
@@ -106,6 +135,7 @@ impl Verify {
         for path in &self.receipts {
             evidence.receipts.extend(read_receipts(path)?);
         }
+        evidence.peers_exports.clone_from(&self.peers);
         evidence.log_key.clone_from(&self.vkey);
         let mut seen = HashSet::new();
         evidence
