@@ -31,6 +31,9 @@ pub(crate) struct CallCommand {
     /// Keep receipt.jws, request.body and response.body in this folder, for `audit verify`
     #[arg(long, value_name = "FOLDER")]
     save: Option<std::path::PathBuf>,
+    /// Do not check the receipt, for a host that gives none that can be checked
+    #[arg(long, conflicts_with_all = ["stream", "wait", "save"])]
+    unverified: bool,
 }
 
 impl CallCommand {
@@ -39,6 +42,19 @@ impl CallCommand {
         let is_a_purchase = self.request.method == "PURCHASE";
         let call = self.request.into_call()?;
         let client = self.host.client(call.uri(), self.proof)?;
+        if self.unverified {
+            let call = if self.detach { call.detach() } else { call };
+            let (response, body) = client.send_unverified(&call).await?;
+            let status = response.status;
+            output.note(format!(
+                "{status} {}, NOT verified: no receipt was checked",
+                response.status_text()
+            ));
+            output.result(&json!({"status": status, "verified": false, "body": body}), || {
+                pretty(&body)
+            });
+            return if is_success(status) { Ok(()) } else { Err(Stop::Reported) };
+        }
         let call = if is_a_purchase { client.name_merchant(call).await? } else { call };
         let call = if self.detach { call.detach() } else { call };
         // Before the call, so that a receipt is never lost to a folder that cannot be used.

@@ -21,6 +21,7 @@ mod key;
 mod mcp;
 mod new;
 mod openapi;
+mod peer;
 mod run;
 mod serve;
 mod state;
@@ -98,6 +99,9 @@ pub(crate) enum Command {
     /// Export, verify, follow and archive a host's log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Introduce another organization's host
+    #[command(subcommand)]
+    Peer(peer::Peer),
     /// Print a link that opens a running host's web console
     Console(console::Console),
     /// Write a deployment, as of one moment, to one file
@@ -167,6 +171,7 @@ impl Command {
                 Ok(())
             }
             Self::Audit(audit) => block_on(audit.run(output)),
+            Self::Peer(peer) => block_on(peer.run(output)),
             Self::Console(console) => block_on(console.run(output)),
             Self::Key(key) => block_on(key.run(output)),
             Self::Bench(bench) => block_on(bench.run(output)),
