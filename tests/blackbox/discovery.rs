@@ -43,7 +43,8 @@ async fn the_manifest_is_signed_and_claims_only_what_works() {
     assert_eq!(set["handler"], json!({"type": "registered_function"}));
 
     for floor in agtp_model::Floor::ALL.map(agtp_model::Floor::as_str) {
-        let is_claimed = manifest["embedded_methods"].as_array().unwrap().contains(&json!(floor));
+        let is_claimed =
+            each(&manifest["embedded_methods"], "name").as_array().unwrap().contains(&json!(floor));
         assert_eq!(
             ![463, 501]
                 .contains(&stage.call("operator", floor, "/", Value::Null).await.response().status),

@@ -196,6 +196,15 @@ impl InputReader<'_, '_> {
     async fn gather(&mut self, contract: &Contract) -> Result<Map<String, Value>, Failure> {
         let schema = &contract.input_schema;
         let mut fields = into_fields(self.body().await?)?;
+        let media_type = self.granted.incoming.header(header::CONTENT_TYPE).unwrap_or_default();
+        let essence = media_type.split(';').next().unwrap_or_default().trim();
+        // With this type, the body is the proposed endpoint itself.
+        if contract.method == "PROPOSE"
+            && essence.eq_ignore_ascii_case("application/vnd.agtp.endpoint+json")
+            && !fields.contains_key("endpoint")
+        {
+            fields = Map::from_iter([("endpoint".to_owned(), fields.into())]);
+        }
         self.take_idempotency_key(schema, &mut fields)?;
         if !schema.declares("parameters") && !contract.is_an_mcp_tool() {
             self.open_envelope(&mut fields)?;

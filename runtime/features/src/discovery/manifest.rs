@@ -53,7 +53,7 @@ struct ManifestFrame<'a> {
     catalog_version: &'a str,
     catalog_versions_supported: [&'a str; 1],
     server: ServerFields<'a>,
-    embedded_methods: [&'static str; 18],
+    embedded_methods: [Value; 18],
     directory: Value,
     custom_methods: &'a [String],
     agent_disclosure: Disclosure,
@@ -204,7 +204,7 @@ impl Discovery {
                 issued: None,
                 updated: None,
             },
-            embedded_methods: floor_methods(),
+            embedded_methods: floor_methods().map(|name| embedded_method(setup, name)),
             directory: directory_entries(),
             custom_methods: &setup.policy.custom,
             agent_disclosure: config.agents.disclosure,
@@ -245,4 +245,10 @@ pub fn manifest_endpoint(path: &str, contract: &Contract, tier: &str) -> Value {
     endpoint["path"] = path.into();
     endpoint["tier"] = tier.into();
     endpoint
+}
+
+fn embedded_method(setup: &Setup, name: &str) -> Value {
+    let contract = setup.builtins.contracts().find(|contract| contract.method == name);
+    let description = contract.map(|contract| &contract.description);
+    json!({"name": name, "category": setup.catalog.category(name), "description": description})
 }
