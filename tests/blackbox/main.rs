@@ -89,3 +89,4 @@ mod trust;
 mod turns;
 mod upstreams;
 mod vectors;
+mod webhooks;

@@ -34,6 +34,11 @@ async def in_a_turn(order: Order, cx) -> dict:
     except CallError as error:
         return {"refused": f"{error.status} {error.reason}"}
 
+@buyer.on("RELAY", "/news")
+def tell(order: Order, cx) -> str:
+    cx.notify(order.uri, order.value)
+    return "told"
+
 @buyer.on("RELAY", "/errands", durable=True)
 async def in_a_run(order: Order, cx) -> dict:
     return await cx.acall(order.method, order.uri, {"value": order.value})
@@ -61,7 +66,7 @@ async fn companies() -> Option<(Stage, Stage)> {
     theirs.write("endpoints/pay.json", endpoint("SUBMIT", "/payments", "spend", terms));
     mirror(&theirs, "SEND", "/mail", json!({"required_scopes": ["mail:send"]}));
     let [ours, theirs] = [ours, theirs].map(Stage::on);
-    add_peer(&ours, &theirs, &["--domain", "seller.example", "--agents", "notes,host"]);
+    add_peer(&ours, &theirs, &["--domain", "seller.example", "--agents", "notes,host,reader"]);
     add_peer(&theirs, &ours, &["--name", "buyer", "--scope", "knowledge:write"]);
     for stage in [&ours, &theirs] {
         assert!(stage.reload().await.contains("INFO reloaded"));
@@ -153,6 +158,39 @@ async fn a_run_outlasts_a_kill_of_either_host_and_pays_once() {
     let costs = each(&find(&theirs, &["--method", "SUBMIT"]), "cost");
     assert_eq!(costs.as_array().unwrap().iter().filter(|cost| **cost == "usd=500").count(), 1);
     assert_eq!(verify_both(&ours, &theirs), "intact");
+}
+
+#[tokio::test]
+async fn a_notification_waits_for_its_peer_across_a_restart_and_arrives_once() {
+    let Some((ours, theirs)) = companies().await else { return };
+    let Stage { host, site } = theirs;
+    let serve = site.command(&["serve", "DIR", "--listen", &host.address]);
+    drop(host);
+    let reader = "agtp://seller.example/agents/reader";
+    ours.send("writer", &order("/news", "", reader, "from a turn")).await.ok();
+    let notify = async |caller, recipient| {
+        let notice = json!({"recipient": recipient, "content": "from a caller"});
+        ours.call(caller, "NOTIFY", "/", notice).await.gist()
+    };
+    assert_eq!(notify("writer", reader).await, "200");
+    assert_eq!(notify("guest", reader).await, "403 peer-call-forbidden");
+    assert_eq!(
+        notify("writer", "agtp://seller.example/agents/echo").await,
+        "403 peer-call-forbidden"
+    );
+    until(async || find(&ours, &["--method", "NOTIFY", "--status", "503"]) != json!([])).await;
+
+    let ours = ours.restart_in_place();
+    let theirs = Stage { host: site.start(serve), site };
+    until(async || theirs.inbox("reader").await.len() >= 2).await;
+    let mut mail = Vec::from_iter(
+        theirs.inbox("reader").await.into_iter().map(|it| json!([it["content"], it["sender"]])),
+    );
+    mail.sort_by_key(Value::to_string);
+    assert_eq!(
+        mail,
+        [json!(["from a caller", ours.id("writer")]), json!(["from a turn", ours.id("buyer")])]
+    );
 }
 
 #[tokio::test]

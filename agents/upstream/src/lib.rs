@@ -98,8 +98,15 @@ impl Upstreams {
     }
 
     /// The status and the body that a POST of text gets. The caller bounds its time.
-    pub async fn post(&self, url: &str, text: String) -> Result<(u16, Bytes), String> {
-        self.exchange(http::Request::post(url).body(text.into())).await
+    pub async fn post(
+        &self,
+        url: &str,
+        headers: &[(&str, &str)],
+        text: String,
+    ) -> Result<(u16, Bytes), String> {
+        let request = http::Request::post(url);
+        let request = headers.iter().fold(request, |it, (name, value)| it.header(*name, *value));
+        self.exchange(request.body(text.into())).await
     }
 
     async fn exchange(

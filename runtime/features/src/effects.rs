@@ -99,13 +99,17 @@ impl HandlerRequest {
         let zones = ZoneLimits::of_sender(&view, &self.agent, self.inherited.zone.clone());
         let (method, content) = match message {
             OutboundMessage::Notice(notice) => {
-                let recipients = Recipients::named(&view, &notice.recipient)?;
-                recipients.check_holders(
-                    &view,
-                    CallerKey::in_person(self.agent.id()).as_holder().as_ref(),
-                )?;
-                let agents = recipients.agents;
-                zones.check_recipients(&view, &agents)?;
+                let own = self.agent.id();
+                let agents = match view.peer_recipient(&notice.recipient, own, true)? {
+                    Some(to) => vec![to.mailbox],
+                    None => {
+                        let recipients = Recipients::named(&view, &notice.recipient)?;
+                        recipients
+                            .check_holders(&view, CallerKey::in_person(own).as_holder().as_ref())?;
+                        zones.check_recipients(&view, &recipients.agents)?;
+                        recipients.agents
+                    }
+                };
                 if *notified + agents.len() > RECIPIENTS_MAX {
                     return Err(invalid(format!(
                         "a turn may notify {RECIPIENTS_MAX} recipients in all; spread the work over several"
@@ -154,7 +158,18 @@ impl HandlerRequest {
         let itself = CallerKey::in_person(agent);
         for Message { id, message } in effects.messages {
             match message {
-                OutboundMessage::Notice(notice) => drop(inbox::send(tx, id, &itself, notice)?),
+                OutboundMessage::Notice(notice) => {
+                    match tx.view.peer_recipient(&notice.recipient, agent, true)? {
+                        Some(to) => inbox::send_to_peer(
+                            tx,
+                            id,
+                            &itself,
+                            notice,
+                            (to, self.inherited.zone.clone()),
+                        )?,
+                        None => drop(inbox::send(tx, id, &itself, notice)?),
+                    }
+                }
                 OutboundMessage::Escalation(escalation) => {
                     let origin = EscalationOrigin::Turn {
                         caller: self.caller_key.clone(),

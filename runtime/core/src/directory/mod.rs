@@ -3,6 +3,7 @@
 mod address;
 mod agent;
 mod index;
+mod mail;
 mod recipients;
 mod remote_agents;
 mod summary;
@@ -21,6 +22,7 @@ pub use self::{
     address::{AgentAddress, Location},
     agent::Agent,
     index::{Mark, unused_words},
+    mail::{MailRoute, PeerRecipient},
     recipients::{MAILBOX_AGENT_BYTES, Recipient, Recipients, mailbox_of, mailbox_prefix},
     remote_agents::Found,
     summary::AgentSummary,

@@ -73,6 +73,7 @@ pub struct Config {
     /// `[templates.NAME]`
     pub templates: BTreeMap<String, AgentTemplate>,
     pub(crate) groups: BTreeMap<String, BTreeSet<AgentName>>,
+    pub(crate) webhooks: BTreeMap<AgentName, super::WebhookSection>,
     pub(crate) peers: BTreeMap<String, PeerSection>,
     /// `[synthesis]`
     pub synthesis: SynthesisSection,

@@ -157,3 +157,17 @@ impl From<AllowedCaller> for String {
         }
     }
 }
+
+/// `[webhooks.NAME]`. Both may have `${VARIABLES}`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WebhookSection {
+    pub(crate) url: String,
+    pub(crate) secret: String,
+}
+
+impl std::fmt::Debug for WebhookSection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("WebhookSection").finish_non_exhaustive()
+    }
+}

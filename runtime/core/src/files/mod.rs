@@ -38,7 +38,7 @@ pub(crate) use self::{
     agent_files::{DOCUMENT_FILE, GENESIS_FILE, HOSTING_FILE, KEY_FILE},
     config::EventFormat,
     endpoint_files::{EndpointFile, HandlerSource, MountPoint},
-    governance_sections::{PeerSection, bare_zone},
+    governance_sections::{PeerSection, WebhookSection, bare_zone},
     limits::NAME_HOLD_SECONDS,
 };
 pub use self::{

@@ -17,6 +17,7 @@ pub mod tenants;
 mod tls;
 #[cfg(feature = "mcp")]
 mod tool_servers;
+mod webhooks;
 mod witnesses;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -41,6 +42,7 @@ pub use self::{
     recipes::Recipes,
     router::{Endpoint, RewrittenLine, Routes},
     tls::certificate_key,
+    webhooks::Webhook,
     witnesses::{Witness, WitnessAnswer},
 };
 use self::{oauth::Oauth, peers::Peers, tenants::Tenants, tls::TlsAcceptors};
@@ -91,6 +93,8 @@ pub struct Setup {
     pub oauth: Option<Oauth>,
     /// Those who cosign the log.
     pub witnesses: Vec<Witness>,
+    /// By the agent whose mail they get.
+    pub webhooks: std::collections::BTreeMap<agtp_model::AgentName, Webhook>,
     /// Every key that the host's own registrar has had, the present one last. Empty if that cannot be read.
     pub(crate) registrars: Arc<RwLock<Vec<PublicKey>>>,
     /// The tenants, which come from the store.
@@ -153,9 +157,11 @@ impl Setup {
         let mut authorities = Authorities::default();
         let mut oauth = None;
         let mut witnesses = Vec::new();
+        let mut webhooks = Default::default();
         if purpose == Purpose::Serving {
             peers = Peers::load(deployment, &source, &config, findings);
             witnesses = witnesses::load(deployment, &source, &config, findings);
+            webhooks = webhooks::load(deployment, &source, &config, findings);
             tls = findings.keep(TlsAcceptors::load(deployment));
             oauth = Oauth::load(deployment, &source, &config, &catalog, findings);
             authorities = match findings.keep(deployment.authorities(&config)) {
@@ -202,6 +208,7 @@ impl Setup {
             authorities,
             oauth,
             witnesses,
+            webhooks,
             source,
             registrars: Arc::new(registrars.unwrap_or_default().into()),
             tenants: Arc::default(),

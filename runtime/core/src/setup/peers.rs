@@ -136,6 +136,11 @@ impl PeerHost {
         self.declared.tenants.contains(tenant)
     }
 
+    /// The inbox in which notifications for its agents wait to be sent.
+    pub fn mailbox(&self) -> AgentId {
+        AgentId::of(format!("peer {}", self.name))
+    }
+
     /// Where it listens.
     pub fn address(&self) -> &HostPort {
         &self.address

@@ -67,7 +67,7 @@ impl Witness {
         proof: &[Digest],
     ) -> Result<WitnessAnswer, String> {
         let request = checkpoint.witness_request(old_size, proof);
-        let (status, body) = self.client.post(&self.url, request).await?;
+        let (status, body) = self.client.post(&self.url, &[], request).await?;
         let body = String::from_utf8_lossy(&body);
         match status {
             200 => checkpoint.with_cosignature(&self.key, &body).map(WitnessAnswer::Cosigned).ok_or_else(

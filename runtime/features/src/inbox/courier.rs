@@ -70,8 +70,8 @@ impl Inbox {
     pub(crate) fn deliver_to_all(self: &Arc<Self>) {
         let mut after = None;
         while let Some(Ok((agent, ..))) = self.shard.rows().keys(QUEUE.all().after(after)).next() {
-            let found = self.shard.view().agent(agent).unwrap_or(None);
-            if found.is_some_and(|found| found.inbox_handler().is_some()) {
+            let route = self.shard.view().mail_route(agent).unwrap_or(None);
+            if route.is_some() {
                 self.deliver_to(agent);
             }
             after = Some((agent, u8::MAX, ""));

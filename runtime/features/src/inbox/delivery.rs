@@ -1,7 +1,7 @@
 //! One delivery: a notification goes to its agent's `NOTIFY /` handler, through the pipeline.
 
 use agtp_core::{
-    directory::Agent,
+    directory::MailRoute,
     failures::internal,
     node::FREE_BYTES,
     request::{IdempotencyKey, InternalCall, SealPart, Trigger},
@@ -34,7 +34,7 @@ impl SealPart for Delivery {
 impl Inbox {
     /// Delivers an agent's most urgent notification. Returns whether there may be more to do.
     pub(super) async fn deliver_next(&self, agent: AgentId) -> Result<bool, Failure> {
-        let Some((id, weight)) = self.shard.transaction(|tx| find_next(tx, agent))? else {
+        let Some((route, id, weight)) = self.shard.transaction(|tx| find_next(tx, agent))? else {
             return Ok(false);
         };
         let memory =
@@ -42,6 +42,9 @@ impl Inbox {
                 0 => None,
                 weight => Some(self.delivery_memory.acquire_many(weight).await.map_err(internal)?),
             };
+        if route != MailRoute::Handler {
+            return self.send_out(agent, &id).await.map(|()| true);
+        }
         let work = BackgroundWork::Notification { agent_id: agent, notification_id: id.clone() };
         let Some((notification, input)) =
             self.shard.transaction(|tx| take(tx, agent, &id, &work))?
@@ -80,6 +83,7 @@ impl Inbox {
                     weight: 0,
                     failures: 1,
                     next_try: None,
+                    to_peer: None,
                 };
                 give_up(tx, agent, row, &failure.reason)
             }
@@ -108,19 +112,20 @@ fn call_for(agent: AgentId, notification: &Notification) -> InternalCall {
     }
 }
 
-/// The id and the weight of the next notification, if the agent can take one.
-fn find_next(tx: &mut Transaction<'_>, id: AgentId) -> Result<Option<(String, usize)>, Failure> {
-    let agent = tx.view.agent(id)?.filter(|agent| agent.may_serve().and(agent.may_run()).is_ok());
-    if agent.as_deref().and_then(Agent::inbox_handler).is_none() {
-        return Ok(None);
-    }
+/// The route, the id and the weight of the next notification, if the agent can take one.
+fn find_next(
+    tx: &mut Transaction<'_>,
+    id: AgentId,
+) -> Result<Option<(MailRoute, String, usize)>, Failure> {
+    let is_ready = tx.view.agent(id)?.is_none_or(|it| it.may_serve().and(it.may_run()).is_ok());
+    let Some(route) = tx.view.mail_route(id)?.filter(|_| is_ready) else { return Ok(None) };
     tx.lock();
     for queued in tx.committed().keys(QUEUE.under(id)) {
         let (_, _, notification_id) = queued?;
         // One that is unreadable, or has expired, is left to its timer.
         let row = tx.get(&NOTICES.key((id, &notification_id))).unwrap_or(None);
         if let Some(row) = row.filter(|row| row.notification.expiry > tx.now) {
-            return Ok(Some((notification_id, row.weight)));
+            return Ok(Some((route, notification_id, row.weight)));
         }
     }
     Ok(None)

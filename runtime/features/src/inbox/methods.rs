@@ -72,7 +72,19 @@ impl Inbox {
         notice.recipient =
             Recipient::as_meant(&view, notice.recipient, sender.agent, call.http_principal());
         let zones = ZoneLimits::of(&view, &call)?;
+        let zone = call.inherited.zone.clone();
         Ok(Answer::at_commit(move |tx, receipt| {
+            if let Some(to) =
+                tx.view.peer_recipient(&notice.recipient, sender.agent, sender.is_proven)?
+            {
+                let id = new_id();
+                let receipt = json!({
+                    "notification_id": id, "status": "queued", "recipients": [to.uri],
+                    "inbox_full": [], "delivery_guarantee": notice.delivery_guarantee,
+                });
+                super::send_to_peer(tx, id, &sender, notice, (to, zone))?;
+                return Ok(Reply::result(receipt));
+            }
             zones.check_recipients(
                 &tx.view,
                 &Recipients::named(&tx.view, &notice.recipient)?.agents,

@@ -5,6 +5,7 @@ mod courier;
 mod delivery;
 mod methods;
 mod notifications;
+mod outbound;
 mod quota;
 mod rows;
 
@@ -25,7 +26,7 @@ use self::{
 };
 pub use self::{
     methods::NOTICE_BYTES_MAX,
-    notifications::{clear, has, remove, send},
+    notifications::{clear, has, remove, send, send_to_peer},
 };
 pub(crate) use self::{
     methods::{failed_deliveries_method, notifications_method, notify_method},
@@ -36,7 +37,7 @@ pub(crate) use self::{
 /// What the large notifications that are being delivered may weigh together.
 const DELIVERY_WEIGHT_MAX: u32 = 32 * 1024 * 1024;
 
-/// Delivers notifications to the agents that have a handler for them.
+/// Delivers notifications to handlers, webhooks and peers.
 pub(crate) struct Inbox {
     node: Arc<Node>,
     shard: Arc<Shard>,

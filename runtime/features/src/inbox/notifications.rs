@@ -1,7 +1,7 @@
 //! Notifications as rows: put in inboxes, retried, and taken out again.
 
 use agtp_core::{
-    directory::{Recipients, mailbox_prefix},
+    directory::{PeerRecipient, Recipients, mailbox_prefix},
     error::StoreError,
     failures::invalid,
     request::CallerKey,
@@ -16,7 +16,9 @@ use serde_json::Value;
 use super::{
     content,
     quota::{count_down_in_mailbox, count_up_in_mailbox},
-    rows::{COUNTS, FailedDelivery, LAST_FAILED, NOTICES, NoticeRow, failed_key, queue_key},
+    rows::{
+        COUNTS, FailedDelivery, LAST_FAILED, NOTICES, NoticeRow, ToPeer, failed_key, queue_key,
+    },
 };
 
 /// Puts a notice in its recipients' inboxes, and returns those of a group that had no room.
@@ -28,6 +30,51 @@ pub fn send(
 ) -> Result<(Recipients, Vec<AgentId>), Failure> {
     let recipients = Recipients::named(&tx.view, &notice.recipient)?;
     recipients.check_holders(&tx.view, sender.as_holder().as_ref())?;
+    let notification = stamp(tx, id, sender, notice)?;
+    let most = tx.limits().notifications_per_agent.get();
+    // A flood from those who have proven nothing leaves room for those who have.
+    let most = if sender.is_proven { most } else { most.div_ceil(2) };
+    let full = add_to_each(tx, &recipients.mailboxes(), notification, most)?;
+    if !recipients.is_group && !full.is_empty() {
+        let explanation = "the recipient's inbox is full; try again when it has read some";
+        return Err(Failure::new(503, "inbox-full", explanation).retry_after(30));
+    }
+    Ok((recipients, full))
+}
+
+/// Puts a notice in the mail that waits to be sent to a peer.
+pub fn send_to_peer(
+    tx: &mut Transaction<'_>,
+    id: String,
+    sender: &CallerKey,
+    notice: Notice,
+    (PeerRecipient { mailbox, uri }, zone): (PeerRecipient, Option<String>),
+) -> Result<(), Failure> {
+    let notification = stamp(tx, id, sender, notice)?;
+    let most = tx.limits().notifications_per_agent.get();
+    if !count_up_in_mailbox(tx, &COUNTS, mailbox, most)? {
+        let explanation =
+            "too much mail is waiting for that peer; try again when it has taken some";
+        return Err(Failure::new(503, "inbox-full", explanation).retry_after(30));
+    }
+    tx.set_timer(notification.expiry, &NOTICES.key((mailbox, &notification.notification_id)));
+    let row = NoticeRow {
+        weight: json::weight(&notification.content),
+        notification,
+        is_shared: false,
+        failures: 0,
+        next_try: None,
+        to_peer: Some(ToPeer { uri, zone }),
+    };
+    enqueue(tx, mailbox, &row)
+}
+
+fn stamp(
+    tx: &Transaction<'_>,
+    id: String,
+    sender: &CallerKey,
+    notice: Notice,
+) -> Result<Notification, Failure> {
     let latest = tx.now.plus(tx.limits().retention_seconds.duration());
     let expiry = notice.expiry.map_or(latest, |expiry| expiry.moment(tx.now).min(latest));
     if expiry <= tx.now {
@@ -39,15 +86,7 @@ pub fn send(
     notification.urgency = notice.urgency;
     notification.delivery_guarantee = notice.delivery_guarantee;
     notification.content_type = notice.content_type;
-    let most = tx.limits().notifications_per_agent.get();
-    // A flood from those who have proven nothing leaves room for those who have.
-    let most = if sender.is_proven { most } else { most.div_ceil(2) };
-    let full = add_to_each(tx, &recipients.mailboxes(), notification, most)?;
-    if !recipients.is_group && !full.is_empty() {
-        let explanation = "the recipient's inbox is full; try again when it has read some";
-        return Err(Failure::new(503, "inbox-full", explanation).retry_after(30));
-    }
-    Ok((recipients, full))
+    Ok(notification)
 }
 
 /// A notification that the host itself writes, to be applied once.
@@ -179,7 +218,8 @@ fn add_to_each(
     if is_shared {
         content::share(tx, &mut notification);
     }
-    let row = NoticeRow { notification, is_shared, weight, failures: 0, next_try: None };
+    let row =
+        NoticeRow { notification, is_shared, weight, failures: 0, next_try: None, to_peer: None };
     let Notification { notification_id: id, expiry, .. } = &row.notification;
     let mut full = Vec::new();
     for &agent in agents {
@@ -204,7 +244,7 @@ fn enqueue(tx: &mut Transaction<'_>, agent: AgentId, row: &NoticeRow) -> Result<
     let id = &row.notification.notification_id;
     tx.put(&NOTICES.key((agent, id)), row);
     tx.put(&queue_key(agent, &row.notification), &());
-    if tx.view.agent(agent)?.is_some_and(|agent| agent.inbox_handler().is_some()) {
+    if tx.view.mail_route(agent)?.is_some() {
         tx.send(FeatureMessage::MailArrived(agent))?;
     }
     Ok(())

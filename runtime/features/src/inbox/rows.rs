@@ -40,6 +40,16 @@ pub(crate) struct NoticeRow {
     pub(crate) failures: u32,
     /// While it waits for this, it is not in [`QUEUE`].
     pub(crate) next_try: Option<Timestamp>,
+    /// Present if it is for an agent of a peer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) to_peer: Option<ToPeer>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ToPeer {
+    pub(crate) uri: String,
+    /// The zone that its sender's request stated.
+    pub(crate) zone: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
