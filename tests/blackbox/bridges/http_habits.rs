@@ -44,3 +44,31 @@ async fn with_no_gateway_agent_a_get_finds_the_public_list() {
         assert!(listed.status == 200 && listed.text.contains("notes"), "{listed:?}");
     }
 }
+
+#[test]
+fn a_browser_gets_an_identity_card_in_which_users_text_stays_text() {
+    if !has("curl", "--version") {
+        return;
+    }
+    let stage = Stage::new(HTTP);
+    stage.site.agent("odd", &["--kind", "echo", "--description", "</pre><script>a&b</script>"]);
+    let browse = |path| {
+        let headers = ["Accept: text/html,application/xhtml+xml,*/*;q=0.8", NO_TOKEN];
+        curl(&stage, ("GET", path), &headers, Value::Null)
+    };
+    let page = browse("/agents/odd");
+    assert!(page.header("content-security-policy").contains("default-src 'none'"), "{page:?}");
+    for words in
+        ["Tier 2", "&lt;script&gt;a&amp;b", "manifest_signature", &stage.id("odd").to_string()]
+    {
+        assert!(page.text.contains(words), "{words} {page:?}");
+    }
+    assert!(!page.text.contains("<script"));
+    assert_eq!(browse("/agents/nobody").gist(), "404 agent-not-found");
+    assert_eq!(curl(&stage, ("GET", "/agents/odd"), &[], Value::Null).body()["name"], "odd");
+    stage.site.write("agtp-server.toml", format!("{HTTP}[policies]\nanonymous_discovery = false"));
+    let stage = stage.restart();
+    let closed =
+        curl(&stage, ("GET", "/agents/odd"), &["Accept: text/html", NO_TOKEN], Value::Null);
+    assert!(!closed.text.contains("script"), "{closed:?}");
+}

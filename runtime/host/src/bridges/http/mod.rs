@@ -6,6 +6,7 @@ mod client;
 mod conditions;
 mod documents;
 mod guard;
+mod identity_card;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod protected_resource;
@@ -161,6 +162,9 @@ async fn route(http: HttpRequest, settings: &HttpSection) -> Answer {
     let is_on = |bridge: bool| bridge && !names_a_verb;
     match (&http.head.method, agent.map(String::from), below) {
         (&Method::GET, None, "/openapi.json") if is_on(true) => documents::openapi(&http).await,
+        (&Method::GET, Some(agent), "" | "/") if is_on(identity_card::is_wanted(&http)) => {
+            identity_card::respond(&http, &agent).await
+        }
         #[cfg(feature = "mcp")]
         (_, None, "/mcp" | "/mcp/") if is_on(settings.serves_mcp()) => mcp::respond(http).await,
         #[cfg(feature = "a2a")]
