@@ -1,6 +1,6 @@
 //! What a search of ten million records takes, and what its index costs writes.
 
-use std::{fs, process::Command, thread, time::Instant};
+use std::{fs, os::unix::fs::FileExt, process::Command, thread, time::Instant};
 
 use agtp_model::{AuditId, SecretKey, Timestamp};
 use agtp_storage::{Batch, Entry, Options, Store, Stream};
@@ -42,6 +42,7 @@ pub(crate) fn run() {
         bytes_in(&indexed.path("data/labels")) as f64 / RECORDS as f64,
     );
 
+    wait_for_a_quiet_disk(&indexed);
     println!(
         "| `audit find --principal`, for 100 records | Median | Slowest of 20 |\n|---|---|---|"
     );
@@ -58,6 +59,9 @@ pub(crate) fn run() {
     println!();
 
     let _plain_host = plain.serve();
+    load(&plain, &WRITE_TO_MANY, &[]);
+    load(&indexed, &WRITE_TO_MANY, &[]);
+    wait_for_a_quiet_disk(&indexed);
     let cases = [
         case("writes over 1,000 agents, with no index", &plain, &WRITE_TO_MANY, &[]),
         case("the same, with the index", &indexed, &WRITE_TO_MANY, &[]),
@@ -113,6 +117,12 @@ fn fill(site: &Site) {
             });
         }
     });
+    // This writes faster than a host can, so the store is behind with its epochs.
+    store.barrier().wait().unwrap();
+    let last = store.size() / Options::default().entries_per_epoch - 1;
+    while !site.path(&format!("data/epochs/{last:010}.epoch")).exists() {
+        thread::sleep(std::time::Duration::from_millis(500));
+    }
     store.close().unwrap();
 }
 
@@ -128,6 +138,23 @@ fn find_millis(site: &Site) -> f64 {
     let millis = began.elapsed().as_secs_f64() * 1e3;
     assert_eq!(found.json().as_array().unwrap().len(), RECORDS_PER_PRINCIPAL);
     millis
+}
+
+/// After gigabytes of writes, a virtual disk goes on stalling for a while. Every reply waits for a sync.
+fn wait_for_a_quiet_disk(site: &Site) {
+    let file = fs::File::create(site.path("probe")).unwrap();
+    rustix::fs::syncfs(&file).unwrap();
+    let began = Instant::now();
+    let mut last_stall = began;
+    while last_stall.elapsed().as_secs() < 15 && began.elapsed().as_secs() < 120 {
+        let before = Instant::now();
+        file.write_all_at(&[1; 4096], 0).and_then(|()| file.sync_data()).unwrap();
+        if before.elapsed().as_millis() > 50 {
+            last_stall = Instant::now();
+        }
+        thread::sleep(std::time::Duration::from_millis(10));
+    }
+    println!("The disk was waited for, for {:.0} s.\n", began.elapsed().as_secs_f64());
 }
 
 fn is_indexed(host: &Running) -> bool {
