@@ -44,5 +44,8 @@ pub fn search(
             }
         }
     }
+    if lines.number == 0 {
+        return Err(Error::Unfit(path.to_owned(), "it is empty; export again".to_owned()));
+    }
     Ok((found.into(), archived))
 }

@@ -113,6 +113,8 @@ async fn every_filter_finds_what_a_whole_export_has_with_an_index_that_is_built_
     }
     let in_file = find(&stage, &[text(&stage.site.path("whole")), "--principal", "person 3"]);
     assert_eq!(in_file, find(&stage, &["--principal", "person 3"]));
+    stage.site.write("empty", "");
+    assert_has(&audit(&stage, &["find", text(&stage.site.path("empty"))]).stderr, &["it is empty"]);
     assert_eq!(find(&stage, &["--principal", "person"]), json!([]));
     assert_eq!(find(&stage, &["--until", "2020-01-31"]), json!([]));
     let newest = audit(&stage, &["find", "--principal", "person 4", "-n", "2"]);
