@@ -127,5 +127,7 @@ async fn a_uri_with_a_peers_host_never_reaches_a_local_namesake() {
     assert_eq!(far.call("reader", "FETCH", NOTE, Value::Null).await.ok()["value"], 1);
     assert_eq!(home.call("reader", "FETCH", NOTE, Value::Null).await.gist(), "422 note_not_found");
     let notice = json!({"recipient": format!("agtp://{there}/agents/notes"), "content": 1});
-    assert_eq!(home.call("boss", "NOTIFY", "/", notice).await.gist(), "404 recipient-not-found");
+    home.call("boss", "NOTIFY", "/", notice).await.ok();
+    until(async || far.inbox("notes").await.len() == 1).await;
+    assert_eq!(home.inbox("notes").await, Vec::<Value>::new());
 }

@@ -113,7 +113,11 @@ fn our_catalog_is_the_references() {
     let Some(folder) = vectors() else { return };
     let (listed, ours) = (document(&folder, "methods.json"), Catalog::standard());
     let theirs = Catalog::read(&listed).unwrap();
-    assert_eq!((theirs.version(), theirs.verbs().count()), (ours.version(), ours.verbs().count()));
+    assert_eq!(theirs.version(), ours.version());
+    // The base draft lists these as standard too.
+    let mut added = Vec::from_iter(ours.verbs().filter(|verb| !theirs.contains(verb)));
+    added.sort_unstable();
+    assert_eq!(added, ["COLLABORATE", "LEARN", "LOG", "MAP", "RUN", "SEND", "SYNC", "TRANSLATE"]);
     for verb in theirs.verbs() {
         let (theirs, ours) = (theirs.categories(verb).unwrap(), ours.categories(verb).unwrap());
         assert!(
