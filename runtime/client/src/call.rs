@@ -62,6 +62,11 @@ impl Call {
         self
     }
 
+    /// Adds a header, unless the call has it.
+    pub fn header_unless_set(self, name: &str, value: &str) -> Self {
+        if self.has_header(name) { self } else { self.header(name, value) }
+    }
+
     pub(crate) fn has_header(&self, wanted: &str) -> bool {
         self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted))
     }

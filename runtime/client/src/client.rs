@@ -15,7 +15,8 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::Value;
 
 use crate::{
-    Call, Connection, Credentials, Error, Reply, connection::Dialler, documents, reply, tls,
+    Call, Connection, Credentials, Error, Locator, Reply, connection::Dialler, documents, reply,
+    tls,
 };
 
 /// A host answers by its endpoint's deadline, which may be a day away. One that is gone is noticed
@@ -36,6 +37,9 @@ const RETIRED_REMEMBERED_MAX: usize = 4096;
 pub struct ClientBuilder {
     home: Option<HostPort>,
     trusted: Option<String>,
+    extra_roots: Vec<String>,
+    locator: Option<Arc<dyn Locator>>,
+    is_for_many_hosts: bool,
     keys: Vec<PublicKey>,
     credentials: Credentials,
     timeout: Option<Duration>,
@@ -53,6 +57,21 @@ impl ClientBuilder {
     /// Trusts these PEM certificates in place of the system's: a host's own, or its authority's.
     pub fn trust(self, pem: &str) -> Self {
         Self { trusted: Some(pem.to_owned()), ..self }
+    }
+
+    /// Trusts the certificates in these PEM texts too.
+    pub fn also_trust(self, extra_roots: Vec<String>) -> Self {
+        Self { extra_roots, ..self }
+    }
+
+    /// Finds hosts by this, in place of the system's resolver. QUIC does not use it.
+    pub fn locator(self, locator: Arc<dyn Locator>) -> Self {
+        Self { locator: Some(locator), ..self }
+    }
+
+    /// Keeps little of each host: no manifest, and few idle connections.
+    pub fn for_many_hosts(self) -> Self {
+        Self { is_for_many_hosts: true, ..self }
     }
 
     /// Accepts receipts only from the keys given here, and those that they have handed over to.
@@ -87,12 +106,14 @@ impl ClientBuilder {
     pub fn build(self) -> Result<Client, Error> {
         Ok(Client {
             dialler: Dialler {
-                tls: tls::connector(self.trusted.as_deref(), &self.credentials)?,
+                tls: tls::connector(self.trusted.as_deref(), &self.extra_roots, &self.credentials)?,
+                locator: self.locator,
                 reply_bytes_max: self.reply_bytes_max.unwrap_or(REPLY_BYTES_DEFAULT),
                 #[cfg(feature = "quic")]
                 by_quic: self.by_quic,
             },
             home: self.home,
+            is_for_many_hosts: self.is_for_many_hosts,
             pinned_keys: (!self.keys.is_empty()).then(|| self.keys.into_iter().collect()),
             credentials: self.credentials,
             timeout: self.timeout.unwrap_or(TIMEOUT_DEFAULT),
@@ -105,6 +126,7 @@ impl ClientBuilder {
 pub struct Client {
     dialler: Dialler,
     home: Option<HostPort>,
+    is_for_many_hosts: bool,
     pinned_keys: Option<KeySet>,
     credentials: Credentials,
     timeout: Duration,
@@ -280,7 +302,7 @@ impl Client {
         let mut known = self.known(host);
         known.api_version = reply.response().headers.get(header::API_VERSION).map(String::from);
         known.keys = Some(keys);
-        known.manifest = Some(Arc::clone(&manifest));
+        known.manifest = (!self.is_for_many_hosts).then(|| Arc::clone(&manifest));
         known.has_changed = false;
         Ok(manifest)
     }
@@ -351,7 +373,7 @@ impl Client {
         }
         let mut known = self.known(host);
         if response.headers.get(header::CONNECTION) != Some("close")
-            && known.idle.len() < IDLE_CONNECTIONS_MAX
+            && known.idle.len() < if self.is_for_many_hosts { 4 } else { IDLE_CONNECTIONS_MAX }
         {
             known.idle.push((connection, Instant::now()));
         }

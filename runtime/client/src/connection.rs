@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    sync::Arc,
     task::{Context, Waker},
     time::Duration,
 };
@@ -16,9 +17,11 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use crate::Error;
+use crate::{Error, Locator, Place};
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
+/// For a place that has another after it.
+const EARLIER_PLACE_TIME_MAX: Duration = Duration::from_secs(2);
 /// A reply may take hours. Probes keep a NAT from dropping the connection meanwhile, and end the
 /// wait if the host's machine is gone.
 const KEEP_ALIVE: TcpKeepalive =
@@ -43,6 +46,7 @@ enum Stream {
 /// How a client opens its connections.
 pub(crate) struct Dialler {
     pub(crate) tls: TlsConnector,
+    pub(crate) locator: Option<Arc<dyn Locator>>,
     pub(crate) reply_bytes_max: usize,
     #[cfg(feature = "quic")]
     pub(crate) by_quic: bool,
@@ -55,11 +59,13 @@ impl Dialler {
             if self.by_quic {
                 return crate::quic::Quic::open(self.tls.config(), host).await.map(Stream::Quic);
             }
-            let name = ServerName::try_from(host.host().to_owned()).map_err(io::Error::other)?;
-            let socket = TcpStream::connect((host.host(), host.port())).await?;
-            socket.set_nodelay(true)?;
-            SockRef::from(&socket).set_tcp_keepalive(&KEEP_ALIVE)?;
-            Ok::<_, io::Error>(Stream::Tcp(Box::new(self.tls.connect(name, socket).await?)))
+            match &self.locator {
+                Some(locator) => self.first_to_answer(locator.locate(host).await).await,
+                None => {
+                    self.secure(host.host(), TcpStream::connect((host.host(), host.port())).await?)
+                        .await
+                }
+            }
         };
         let stream = tokio::time::timeout(CONNECT_TIME_MAX, connect)
             .await
@@ -71,6 +77,40 @@ impl Dialler {
             decoder: Decoder::new(limits),
             buffer: BytesMut::new(),
         })
+    }
+
+    async fn first_to_answer(&self, places: Vec<io::Result<Place>>) -> io::Result<Stream> {
+        let mut causes = Vec::new();
+        let last = places.len().saturating_sub(1);
+        for (number, place) in places.into_iter().enumerate() {
+            let connect = async {
+                let Place { name, addresses } = place?;
+                self.secure(&name, TcpStream::connect(&*addresses).await?).await
+            };
+            let patience = if number == last { CONNECT_TIME_MAX } else { EARLIER_PLACE_TIME_MAX };
+            match tokio::time::timeout(patience, connect)
+                .await
+                .unwrap_or_else(|late| Err(late.into()))
+            {
+                Ok(stream) => return Ok(stream),
+                Err(cause) => causes.push(cause),
+            }
+        }
+        // A refusal to dial says more than a name that does not exist.
+        let is_barred = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
+        let kind = if causes.iter().any(is_barred) {
+            io::ErrorKind::PermissionDenied
+        } else {
+            io::ErrorKind::Other
+        };
+        Err(io::Error::new(kind, Vec::from_iter(causes.iter().map(ToString::to_string)).join("; ")))
+    }
+
+    async fn secure(&self, name: &str, socket: TcpStream) -> io::Result<Stream> {
+        let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+        socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&KEEP_ALIVE)?;
+        Ok(Stream::Tcp(Box::new(self.tls.connect(name, socket).await?)))
     }
 }
 

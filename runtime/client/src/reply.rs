@@ -2,10 +2,10 @@
 
 use agtp_model::{Failure, Invalid};
 use agtp_wire::{
-    Request, Response,
+    Request, Response, Uri,
     body::Format,
     header, is_success,
-    signed::{KeySet, Record, StreamHash, Verified},
+    signed::{Jws, KeySet, Record, StreamHash, Verified},
 };
 use serde_json::Value;
 
@@ -46,6 +46,23 @@ impl Reply {
     /// Its receipt.
     pub fn record(&self) -> &Verified<Record> {
         &self.record
+    }
+
+    /// Which of these keys signed its receipt.
+    pub fn signer(&self, keys: &KeySet) -> Option<agtp_model::PublicKey> {
+        let receipt = Jws::parse(self.response().headers.get(header::ATTRIBUTION_RECORD)?).ok()?;
+        keys.with_id(receipt.key_id()?).copied()
+    }
+
+    /// Where a 301 sends a request that was for `asked`.
+    pub fn moved_to(&self, asked: &Uri) -> Option<Uri> {
+        let response = Some(self.response()).filter(|response| response.status == 301)?;
+        let location = response.headers.get(header::LOCATION)?;
+        if location.starts_with('/') {
+            asked.with_target(location).ok()
+        } else {
+            location.parse().ok()
+        }
     }
 
     /// Its body, from JSON or YAML. An empty one is null.

@@ -20,11 +20,16 @@ use tokio_rustls::TlsConnector;
 
 use crate::{Credentials, pem::certificates};
 
-/// Trusts the certificates in `trusted`, or the system's roots if there is none.
-pub(crate) fn connector(trusted: Option<&str>, own: &Credentials) -> Result<TlsConnector, Invalid> {
+/// Trusts the certificates in `trusted`, or the system's roots if there is none, and those in `extra_roots`.
+pub(crate) fn connector(
+    trusted: Option<&str>,
+    extra_roots: &[String],
+    own: &Credentials,
+) -> Result<TlsConnector, Invalid> {
     let provider = Arc::new(aws_lc_rs::default_provider());
+    let given = trusted.into_iter().chain(extra_roots.iter().map(String::as_str));
     let verifier = PinnedOrRooted::new(
-        trusted.map(certificates).transpose()?.unwrap_or_default(),
+        given.map(certificates).collect::<Result<Vec<_>, _>>()?.concat(),
         trusted.is_none(),
         &provider,
     );

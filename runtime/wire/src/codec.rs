@@ -13,6 +13,7 @@ const SINGLE: &[&str] = &[
     header::BUDGET_LIMIT,
     header::CART_DIGEST,
     header::GOVERNANCE_TOKEN,
+    header::HOME,
     header::HOME_HOST,
     header::INTENT_ASSERTION,
     header::MERCHANT_FINGERPRINT,

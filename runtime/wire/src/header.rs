@@ -38,6 +38,7 @@ names! {
     ENDPOINT_WARNING = "AGTP-Endpoint-Warning",
     ETAG = "ETag",
     GOVERNANCE_TOKEN = "Governance-Token",
+    HOME = "AGTP-Home",
     HOME_HOST = "AGTP-Home-Host",
     IDEMPOTENCY_KEY = "Idempotency-Key",
     INTENT_ASSERTION = "Intent-Assertion",

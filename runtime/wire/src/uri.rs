@@ -25,6 +25,15 @@ impl HostPort {
     pub fn port(&self) -> u16 {
         self.port
     }
+
+    /// Whether it is a DNS name of several labels. An address is not, however it is spelled.
+    pub fn is_a_domain(&self) -> bool {
+        let name = self.host.strip_suffix('.').unwrap_or(&self.host);
+        let is_a_word = |last: &str| last.starts_with(|first: char| first.is_ascii_alphabetic());
+        name.len() <= 253
+            && name.split('.').all(|label| (1..=63).contains(&label.len()))
+            && name.rsplit_once('.').is_some_and(|(_, last)| is_a_word(last))
+    }
 }
 
 impl FromStr for HostPort {
@@ -93,6 +102,12 @@ impl Uri {
     /// The name or id of the agent that it addresses.
     pub fn agent(&self) -> Option<&str> {
         self.target.strip_prefix("/agents/")?.split(['/', '?']).next()
+    }
+
+    /// The same path on another host.
+    #[must_use]
+    pub fn at(self, host: HostPort) -> Self {
+        Self { host: Some(host), ..self }
     }
 
     /// Another path on the same host.
