@@ -32,12 +32,16 @@ impl Module {
         self.hear().await.unwrap()
     }
 
-    /// Returns it with what it was told to register.
-    async fn attach(stage: &Stage, cached_hash: &Value) -> (Self, Value) {
+    async fn connect(stage: &Stage) -> Self {
         // By way of an open folder, since a socket's path may have only 108 bytes.
         let folder = std::fs::File::open(stage.site.dir()).unwrap();
         let socket = format!("/proc/self/fd/{}/m", std::os::fd::AsRawFd::as_raw_fd(&folder));
-        let mut module = Self(UnixStream::connect(socket).await.unwrap());
+        Self(UnixStream::connect(socket).await.unwrap())
+    }
+
+    /// Returns it with what it was told to register.
+    async fn attach(stage: &Stage, cached_hash: &Value) -> (Self, Value) {
+        let mut module = Self::connect(stage).await;
         let hello = json!({"type": "hello", "gateway_versions": ["1.0"], "module": {"id": "test"}, "cached_manifest_hash": cached_hash});
         assert_eq!(module.ask(hello).await["gateway_version"], "1.0");
         let register = module.hear().await.unwrap();
@@ -141,4 +145,49 @@ async fn a_module_serves_under_the_turns_identity_and_no_other() {
         (module, resumed) = Module::attach(&stage, &register["manifest_hash"]).await;
         assert_eq!(resumed["type"], "register_resume");
     }
+}
+
+/// The reference implementation's modules refuse all endpoints if they lack one, and never connect again.
+#[tokio::test]
+async fn a_reference_module_gets_only_its_endpoints_and_stays_through_a_reload_and_a_late_answer() {
+    const SOCKET: &str = "[gateway]\nsocket = 'm'\n";
+    let site = cast(Site::new(&format!("{SOCKET}modules = {{ mod_go = ['Go.'] }}")));
+    site.write("endpoints/a.json", endpoint("SET", "/a", "Py.a", json!({})));
+    site.write("endpoints/b.json", endpoint("SET", "/b", "Go.b", json!({})));
+    let mut serve = site.command(&["serve", ".", "--listen", "127.0.0.1:0"]);
+    serve.current_dir(site.dir());
+    let stage = Stage { host: site.start(serve), site };
+    let greet = async |id: &str| {
+        let mut module = Module::connect(&stage).await;
+        let hello = json!({"type": "hello", "gateway_versions": ["1.0"], "module": {"id": id}, "capabilities": ["registered_function"]});
+        module.ask(hello).await;
+        let paths = each(&module.hear().await.unwrap()["endpoints"], "path");
+        (module, paths)
+    };
+    assert_eq!(greet("mod_go").await.1, json!(["/b"]));
+    let (mut module, paths) = greet("mod_python").await;
+    assert_eq!(paths, json!(["/a", "/b"]));
+    module
+        .say(json!({"type": "register_ack", "ok": false, "errors": [{"endpoint": "SET /b"}]}))
+        .await;
+    assert_eq!(module.hear().await, None);
+    let (mut module, paths) = greet("mod_python").await;
+    assert_eq!(paths, json!(["/a"]));
+    module.say(json!({"type": "register_ack", "ok": true, "resolved": ["SET /a"]})).await;
+    module.ask(json!({"type": "ping"})).await;
+
+    stage.configure(SOCKET).await;
+    let answer = |request: &Value| json!({"type": "response", "request_id": request["request_id"], "envelope": {"body": {}}});
+    let hurried = stage.call_with("writer", ("TTL", "1000"), ("SET", "/a"), json!({}));
+    let (reply, late) = tokio::join!(hurried, module.hear());
+    assert_eq!(reply.response().status, 408);
+    module.say(answer(&late.unwrap())).await;
+    let (reply, ()) = tokio::join!(stage.call("writer", "SET", "/a", json!({})), async {
+        let request = module.hear().await.unwrap();
+        module.say(answer(&request)).await;
+    });
+    reply.ok();
+    std::fs::remove_dir_all(stage.site.path("endpoints")).unwrap();
+    stage.configure("").await;
+    assert_eq!(module.hear().await, None);
 }

@@ -164,18 +164,12 @@ async fn find_worker(
     let supervisor = workers.supervisor_of(&label);
     let port = &call_of(cx).port;
     let seat = supervisor.map(|supervisor| supervisor.seat(cx.agent_id(), remote, port.depth()));
-    workers.pool.submit(Job {
-        label: label.clone(),
-        seat,
-        taken: Some(taken),
-        to_worker,
-        from_worker,
-    });
+    let pool = if supervisor.is_some() { &*workers.pool } else { &workers.modules().pool };
+    pool.submit(Job { label: label.clone(), seat, taken: Some(taken), to_worker, from_worker });
     while tokio::time::timeout(PATIENCE, &mut is_taken).await.is_err() {
-        let may_come = supervisor.zip(seat).map_or_else(
-            || workers.pool.has_attached(&label),
-            |(supervisor, seat)| supervisor.grow(seat),
-        );
+        let may_come = supervisor
+            .zip(seat)
+            .map_or_else(|| pool.has_attached(&label), |(supervisor, seat)| supervisor.grow(seat));
         let explanation = if !may_come {
             "no worker has this endpoint now; the operator's log says why"
         } else if port.has_waited_too_long() {

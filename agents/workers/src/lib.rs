@@ -90,7 +90,7 @@ pub struct Workers {
     /// These two are by language.
     sources: [OnceLock<Result<Arc<Sources>, Invalid>>; Language::ALL.len()],
     supervisors: [OnceLock<Arc<Supervisor>>; Language::ALL.len()],
-    accepting: OnceLock<tokio::task::AbortHandle>,
+    modules: OnceLock<Arc<attach::Modules>>,
     on_demand: OnceLock<on_demand::OnDemand>,
 }
 
@@ -99,7 +99,6 @@ impl Drop for Workers {
     fn drop(&mut self) {
         self.pool.close();
         self.supervisors().for_each(|supervisor| supervisor.retire_shared());
-        self.accepting.get().inspect(|accepting| accepting.abort());
     }
 }
 
@@ -214,9 +213,10 @@ impl Workers {
         errors
     }
 
-    /// Has these workers count against the same limits as those that they replace.
+    /// Has these workers count against the same limits as those that they replace, and keep their modules.
     pub fn share_limits_with(&self, replaced: &Self) {
         self.pool.share_seats_with(&replaced.pool);
+        self.modules.get_or_init(|| Arc::clone(replaced.modules()));
     }
 
     /// For workers that have been replaced. They finish the turns that they have, and keep none idle.
@@ -225,19 +225,21 @@ impl Workers {
         self.supervisors().for_each(|supervisor| supervisor.retire_shared());
     }
 
-    /// Offers modules the endpoints that no worker has. `is_ours` says that the workers which these
-    /// replace are listening there.
+    /// Offers modules the endpoints that no worker has, or with no socket lets them go. `prefixes` says,
+    /// by a module's id, what the names of its functions begin with.
     pub fn open_socket(
         &self,
-        socket: &Path,
-        is_ours: bool,
+        socket: Option<&Path>,
+        prefixes: std::collections::BTreeMap<String, Vec<String>>,
         server_id: &str,
     ) -> Result<(), Invalid> {
         let endpoints = self.unserved().into_iter().map(|(remote, _)| remote).collect();
-        let accepting =
-            attach::listen(Arc::clone(&self.pool), socket, is_ours, endpoints, server_id)?;
-        self.accepting.get_or_init(|| accepting);
-        Ok(())
+        self.modules()
+            .offer(socket, attach::Offer { endpoints, prefixes, server_id: server_id.to_owned() })
+    }
+
+    fn modules(&self) -> &Arc<attach::Modules> {
+        self.modules.get_or_init(Arc::default)
     }
 
     /// Read once, so that the workers run the very code that declared their endpoints.

@@ -38,7 +38,7 @@ pub(crate) struct Pool(Mutex<Queues>);
 #[derive(Default)]
 struct Queues {
     /// The last to become free is used first, so that spare workers stay idle and are let go.
-    idle: Vec<(Serves, oneshot::Sender<Job>, Worker)>,
+    idle: Vec<(Serves, oneshot::Sender<Job>)>,
     /// Bounded by the agents' own queues.
     waiting: VecDeque<Job>,
     /// Shared with the pools of earlier and later setups, so that reloads add no workers.
@@ -52,7 +52,7 @@ struct Queues {
 
 impl Queues {
     fn match_up(&mut self) {
-        self.idle.retain(|(_, worker, _)| !worker.is_closed());
+        self.idle.retain(|(_, worker)| !worker.is_closed());
         self.waiting.retain(|job| !job.from_worker.is_closed());
         let seats = Arc::clone(&self.seats);
         let mut seats = seats.lock();
@@ -77,7 +77,7 @@ impl Queues {
             }
         }
         if self.is_retired {
-            self.idle.retain(|(.., worker)| *worker == Worker::Module);
+            self.idle.clear();
         }
     }
 }
@@ -90,11 +90,11 @@ impl Pool {
     }
 
     /// A free worker's next job. Each must be followed by [`finish`](Self::finish).
-    pub(crate) fn next(&self, serves: &Serves, worker: Worker) -> oneshot::Receiver<Job> {
+    pub(crate) fn next(&self, serves: &Serves) -> oneshot::Receiver<Job> {
         let (giver, job) = oneshot::channel();
         let mut queues = self.0.lock();
         if !queues.is_closed {
-            queues.idle.push((Arc::clone(serves), giver, worker));
+            queues.idle.push((Arc::clone(serves), giver));
         }
         queues.match_up();
         job
@@ -110,6 +110,11 @@ impl Pool {
         let mut queues = self.0.lock();
         queues.is_retired = true;
         queues.match_up();
+    }
+
+    /// Ends the wait of every idle worker, so that each looks whether it is still wanted.
+    pub(crate) fn wake_idle(&self) {
+        self.0.lock().idle.clear();
     }
 
     /// Tells every worker that no job will come.

@@ -25,6 +25,7 @@ pub(crate) struct Session {
     pub(crate) serves: Serves,
     /// Those of its endpoints whose turns can share one process.
     pub(crate) shares: Serves,
+    pub(crate) has_refused: bool,
 }
 
 /// Why a worker's session is over.
@@ -41,23 +42,34 @@ impl Session {
         endpoints: &[Arc<Remote>],
         server_id: &str,
     ) -> io::Result<(Self, Reasons)> {
-        let ack = in_time(handshake(&mut framed, endpoints, server_id)).await?;
+        let hello = hear_hello(&mut framed).await?;
+        match Self::register(framed, &hello, endpoints, server_id).await? {
+            (session, reasons) if session.has_refused => Err(io::Error::other(
+                reasons.into_values().next().unwrap_or("it refused the endpoints".to_owned()),
+            )),
+            opened => Ok(opened),
+        }
+    }
+
+    /// The rest of the handshake.
+    pub(crate) async fn register(
+        mut framed: Framed,
+        hello: &Value,
+        endpoints: &[Arc<Remote>],
+        server_id: &str,
+    ) -> io::Result<(Self, Reasons)> {
+        let ack = in_time(handshake(&mut framed, hello, endpoints, server_id)).await?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let errors = ack["errors"].as_array().into_iter().flatten();
         let reasons: Reasons =
             errors.map(|error| (text(&error["endpoint"]), text(&error["detail"]))).collect();
-        if ack["ok"] != true {
-            return Err(io::Error::other(
-                reasons.into_values().next().unwrap_or("it refused the endpoints".to_owned()),
-            ));
-        }
         // A module that resumes need not list what it has again.
         let has = |label: &String| {
             ack["resolved"].as_array().is_none_or(|resolved| resolved.contains(&json!(label)))
         };
         let serves = Arc::new(endpoints.iter().map(|remote| remote.label()).filter(has).collect());
         let shares = Arc::new(serde_json::from_value(ack["shared"].clone()).unwrap_or_default());
-        Ok((Self { framed, serves, shares }, reasons))
+        Ok((Self { framed, serves, shares, has_refused: ack["ok"] != true }, reasons))
     }
 
     /// Serves jobs until it cannot, or has been idle for `idle_max` and `may_rest` agrees.
@@ -69,7 +81,11 @@ impl Session {
         may_rest: impl Fn() -> bool,
     ) -> End {
         loop {
-            let mut next = pool.next(&self.serves, worker);
+            let mut next = pool.next(&self.serves);
+            // After it has joined the idle, so that a reload is either seen here or wakes it.
+            if worker == Worker::Module && may_rest() {
+                next.close();
+            }
             let idle = loop {
                 tokio::select! {
                     biased;
@@ -103,6 +119,12 @@ impl Session {
                 return end;
             }
         }
+    }
+
+    /// Waits for the end of a request whose turn is over. Returns whether the worker can go on.
+    pub(crate) async fn drop_late_answer(&mut self, patience: Duration) -> bool {
+        let frame = timeout(patience, self.framed.reader.receive()).await;
+        matches!(frame, Ok(Ok(frame)) if frame["type"] == "response" || frame["type"] == "error")
     }
 
     async fn answer_idle(&mut self, frame: io::Result<Value>) -> io::Result<()> {
@@ -163,6 +185,10 @@ pub(crate) async fn ask_for_declarations(
     .await
 }
 
+pub(crate) async fn hear_hello(framed: &mut Framed) -> io::Result<Value> {
+    in_time(expect(framed, "hello")).await
+}
+
 async fn in_time(handshake: impl Future<Output = io::Result<Value>>) -> io::Result<Value> {
     let greeted = timeout(HANDSHAKE_TIME_MAX, handshake).await;
     greeted.map_err(|_| io::Error::other("it did not finish its handshake in 60 s"))?
@@ -170,10 +196,10 @@ async fn in_time(handshake: impl Future<Output = io::Result<Value>>) -> io::Resu
 
 async fn handshake(
     framed: &mut Framed,
+    hello: &Value,
     endpoints: &[Arc<Remote>],
     server_id: &str,
 ) -> io::Result<Value> {
-    let hello = expect(framed, "hello").await?;
     if !hello["gateway_versions"]
         .as_array()
         .is_some_and(|versions| versions.contains(&json!(VERSION)))

@@ -145,6 +145,8 @@ pub(crate) struct SandboxSection {
 #[serde(default, deny_unknown_fields)]
 pub struct GatewaySection {
     pub socket: Option<PathBuf>,
+    /// By a module's id: what the names of its functions begin with.
+    pub modules: BTreeMap<String, Vec<String>>,
 }
 
 /// The terms on which agents may register others.

@@ -409,17 +409,14 @@ impl Setup {
     }
 
     /// Opens the socket on which outside workers connect, if one is configured.
-    pub fn open_socket(
-        &self,
-        deployment: &Deployment,
-        server_id: &str,
-        replaced: Option<&Self>,
-    ) -> Result<(), Error> {
-        let Some(socket) = &self.config.gateway.socket else { return Ok(()) };
-        let is_ours =
-            replaced.is_some_and(|old| old.config.gateway.socket.as_ref() == Some(socket));
-        let opened =
-            self.programs.workers.open_socket(&deployment.root().join(socket), is_ours, server_id);
+    pub fn open_socket(&self, deployment: &Deployment, server_id: &str) -> Result<(), Error> {
+        let gateway = &self.config.gateway;
+        let socket = gateway.socket.as_ref().map(|socket| deployment.root().join(socket));
+        let opened = self.programs.workers.open_socket(
+            socket.as_deref(),
+            gateway.modules.clone(),
+            server_id,
+        );
         opened.map_err(|fault| Error::Usage(fault.to_string()))
     }
 }

@@ -54,7 +54,7 @@ impl ServedShard {
         self.features.hosting.reload_tenants().await;
         // A list may have changed while the old setup was in service.
         self.tools_changed.notify_one();
-        if let Err(cause) = setup.open_socket(deployment, self.node.server_id(), Some(&old)) {
+        if let Err(cause) = setup.open_socket(deployment, self.node.server_id()) {
             tracing::error!(%cause, "modules cannot attach");
         }
         Ok(())

@@ -84,7 +84,7 @@ impl ServedShard {
             .finish_restore()
             .await
             .map_err(|failure| Error::Refused(failure.explanation))?;
-        candidate.setup.open_socket(node.deployment(), node.server_id(), None)?;
+        candidate.setup.open_socket(node.deployment(), node.server_id())?;
         this.install(candidate, EventType::Started)?;
         Ok(this)
     }
