@@ -93,6 +93,11 @@ impl TrustClaim {
         self.verification_path == Some(VerificationPath::LogAnchored)
     }
 
+    /// Whether it rests on a record in its domain.
+    pub fn is_dns_anchored(&self) -> bool {
+        self.verification_path == Some(VerificationPath::DnsAnchored)
+    }
+
     /// The posture that a host reports. Tier 1 needs an anchored path and a trusted issuer.
     pub fn resolve(&self, issuer_is_trusted: bool) -> Trust {
         use VerificationPath::{OrgAsserted, Unsupported};

@@ -2,13 +2,15 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use agtp_client::{Call, Client, ClientBuilder, Credentials, Delegation};
 use agtp_model::{Invalid, Period, PublicKey, ScopeSet, SecretKey};
+use agtp_resolver::{Dns, Resolver};
 use agtp_server::{Deployment, read_text};
-use agtp_wire::{HostPort, Uri, body::Format};
+use agtp_wire::{HostPort, Uri, body::Format, header};
 use clap::{Args, ValueEnum};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -125,7 +127,56 @@ impl HostFlags {
         self.client_as(uri, proof, "operator")
     }
 
+    /// A client for one call, which may be to another organization's host, and the call as it is to go.
+    pub(crate) fn client_for(&self, call: Call, proof: ProofBy) -> Result<(Client, Call), Stop> {
+        let uri = call.uri().clone();
+        let deployment = self.deployment()?;
+        let is_trust_given = self.ca.is_some() || !self.key.is_empty();
+        let mut call = call;
+        let mut builder = self.builder_as(&uri, proof, "operator")?;
+        match (uri.host(), &deployment) {
+            (Some(host), Some(deployment)) => {
+                let domain = deployment.config().ok().and_then(|config| config.server.domain);
+                let is_own = domain.as_deref() == Some(host.host().trim_start_matches("agtp."));
+                call =
+                    domain.iter().fold(call, |call, own| call.header_unless_set(header::HOME, own));
+                if let Some((own, address)) =
+                    deployment.client_for(host).filter(|_| !is_own && !is_trust_given)
+                {
+                    let caller = credentials(
+                        deployment,
+                        self.caller.as_deref().unwrap_or("operator"),
+                        proof,
+                    )?;
+                    builder = self
+                        .timeout
+                        .iter()
+                        .fold(own, |it, time| it.timeout(time.get()))
+                        .credentials(caller);
+                    call = call.to(uri.clone().at(address));
+                }
+            }
+            (Some(host), None) if host.is_a_domain() && self.profile_path().is_none() => {
+                let roots = Vec::from_iter(self.ca.as_deref().map(read_text).transpose()?);
+                let resolver =
+                    Resolver::new(Dns::default(), None, agtp_client::https_config(&roots)?, 443)?;
+                builder = builder.locator(Arc::new(resolver));
+            }
+            _ => {}
+        }
+        Ok((builder.build()?, call))
+    }
+
     fn client_as(&self, uri: &Uri, proof: ProofBy, by_default: &str) -> Result<Client, Stop> {
+        Ok(self.builder_as(uri, proof, by_default)?.build()?)
+    }
+
+    fn builder_as(
+        &self,
+        uri: &Uri,
+        proof: ProofBy,
+        by_default: &str,
+    ) -> Result<ClientBuilder, Stop> {
         let mut builder =
             self.signing_keys()?.into_iter().fold(Client::builder(), ClientBuilder::signing_key);
         if let Some(profile) = self.profile()? {
@@ -161,7 +212,7 @@ impl HostFlags {
         if let Some(path) = &self.auditor_key {
             builder = builder.credentials(Credentials::registrar(read_secret(path)?));
         }
-        Ok(builder.build()?)
+        Ok(builder)
     }
 }
 
@@ -285,7 +336,7 @@ pub(crate) struct RequestFlags {
     under: Option<String>,
     /// A header to add
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
-    headers: Vec<String>,
+    pub(crate) headers: Vec<String>,
 }
 
 impl RequestFlags {

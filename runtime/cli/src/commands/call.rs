@@ -10,6 +10,8 @@ use crate::{
     stop::Stop,
 };
 
+const REDIRECTS_MAX: u32 = 3;
+
 #[derive(Args)]
 pub(crate) struct CallCommand {
     #[command(flatten)]
@@ -40,8 +42,8 @@ impl CallCommand {
     /// The body goes to standard output and the rest to standard error, so it can be piped.
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
         let is_a_purchase = self.request.method == "PURCHASE";
-        let call = self.request.into_call()?;
-        let client = self.host.client(call.uri(), self.proof)?;
+        let has_own_headers = !self.request.headers.is_empty();
+        let (mut client, call) = self.host.client_for(self.request.into_call()?, self.proof)?;
         if self.unverified {
             let call = if self.detach { call.detach() } else { call };
             let (response, body) = client.send_unverified(&call).await?;
@@ -56,7 +58,7 @@ impl CallCommand {
             return if is_success(status) { Ok(()) } else { Err(Stop::Reported) };
         }
         let call = if is_a_purchase { client.name_merchant(call).await? } else { call };
-        let call = if self.detach { call.detach() } else { call };
+        let mut call = if self.detach { call.detach() } else { call };
         // Before the call, so that a receipt is never lost to a folder that cannot be used.
         if let Some(folder) = &self.save
             && (folder.join("receipt.jws").exists() || std::fs::create_dir_all(folder).is_err())
@@ -67,15 +69,27 @@ impl CallCommand {
             )));
         }
         let mut last_chunk = 0;
-        let show = |number, chunk| {
-            last_chunk = number;
-            super::run::show_chunk(number, &chunk, output);
+        let mut redirects = 0;
+        let reply = loop {
+            let show = |number, chunk| {
+                last_chunk = number;
+                super::run::show_chunk(number, &chunk, output);
+            };
+            let reply = if self.stream {
+                client.stream_numbered(&call, show).await
+            } else {
+                client.send(&call).await
+            }?;
+            let moved = reply.moved_to(call.uri()).filter(|_| redirects < REDIRECTS_MAX);
+            let Some(uri) = moved else { break reply };
+            // A header that the user has added may be a secret for the first host alone.
+            if uri.host() != call.uri().host() && has_own_headers {
+                break reply;
+            }
+            output.note(format!("301, following it to {uri}"));
+            redirects += 1;
+            (client, call) = self.host.client_for(call.to(uri), self.proof)?;
         };
-        let reply = if self.stream {
-            client.stream_numbered(&call, show).await
-        } else {
-            client.send(&call).await
-        }?;
         let response = reply.response();
         let audit_id = reply.record().audit_id();
         let body = reply.json()?;

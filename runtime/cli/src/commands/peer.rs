@@ -1,14 +1,15 @@
 //! `agtp-host peer add`: finds another host, and writes its entry.
 
-use std::{fs, io::Write, path::PathBuf, time::Duration};
+use std::{fs, io::Write, path::PathBuf, sync::Arc, time::Duration};
 
 use agtp_client::Client;
 use agtp_model::{AgentName, PublicKey, ScopeSet};
+use agtp_resolver::Resolver;
 use agtp_server::{Deployment, read_text};
 use agtp_wire::{HostPort, Uri};
 use clap::{Args, Subcommand};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     output::{Output, text},
@@ -16,7 +17,6 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const BOOTSTRAP_BYTES_MAX: usize = 64 * 1024;
 
 #[derive(Subcommand)]
 pub(crate) enum Peer {
@@ -74,7 +74,10 @@ impl Add {
     async fn run(self, output: Output) -> Result<(), Stop> {
         let deployment = Deployment::open(&self.dir)?;
         let ca = self.ca.as_deref().map(read_text).transpose()?;
-        let (named, addresses) = self.addresses(ca.as_deref()).await?;
+        let own = deployment.config()?;
+        let roots = deployment.extra_roots(&own)?;
+        let tls = agtp_client::https_config(&[&roots[..], ca.as_slice()].concat())?;
+        let (named, addresses) = self.addresses(&own.reach.resolver(None, tls)?).await?;
         let is_a_domain = named.host().parse::<std::net::IpAddr>().is_err();
         let domain = self.domain.as_ref().or(is_a_domain.then_some(&named)).map(HostPort::host);
         let first_word = || domain?.trim_start_matches("agtp.").split('.').next()?.parse().ok();
@@ -94,7 +97,7 @@ impl Add {
         }
 
         let builder = ca.iter().fold(Client::builder().timeout(PATIENCE), |it, pem| it.trust(pem));
-        let client = builder.build()?;
+        let client = builder.also_trust(roots).locator(Arc::new(own.reach.dns())).build()?;
         let uri = first_to_answer(&client, &addresses).await?;
         let manifest = client.manifest(&uri).await?;
         let own_agent =
@@ -137,7 +140,7 @@ impl Add {
     }
 
     /// The host that the URL names, and where its AGTP may be.
-    async fn addresses(&self, ca: Option<&str>) -> Result<(HostPort, Vec<Uri>), Stop> {
+    async fn addresses(&self, resolver: &Resolver) -> Result<(HostPort, Vec<Uri>), Stop> {
         let url = self.url.trim().trim_end_matches("/.well-known/agtp").trim_end_matches('/');
         if url.starts_with("agtp://") {
             let uri: Uri = url.parse()?;
@@ -147,44 +150,23 @@ impl Add {
         let authority = url.trim_start_matches("https://");
         let named: HostPort = authority.parse()?;
         let name = named.host();
-        let addresses = match bootstrap(&format!("https://{authority}/.well-known/agtp"), ca).await
-        {
-            Ok(Some(document)) => vec![text(&document["endpoint"])],
-            Ok(None) => {
-                let cause =
-                    "says that it has no AGTP host; if it has one, give its agtp:// address";
-                return Err(Stop::Failed(format!("{name} {cause}")));
-            }
-            // The document is only advice.
-            Err(_) if !url.starts_with("https://") => {
-                vec![format!("agtp://agtp.{name}"), format!("agtp://{name}")]
-            }
-            Err(cause) => return Err(Stop::Failed(format!("{url} cannot be asked: {cause}"))),
-        };
+        let addresses =
+            match resolver.bootstrap(name, authority.contains(':').then_some(named.port())).await {
+                Ok(Some(endpoint)) => vec![format!("agtp://{endpoint}")],
+                Ok(None) => {
+                    let cause =
+                        "says that it has no AGTP host; if it has one, give its agtp:// address";
+                    return Err(Stop::Failed(format!("{name} {cause}")));
+                }
+                // The document is only advice.
+                Err(_) if !url.starts_with("https://") => {
+                    vec![format!("agtp://agtp.{name}"), format!("agtp://{name}")]
+                }
+                Err(cause) => return Err(Stop::Failed(format!("{url} cannot be asked: {cause}"))),
+            };
         let uris = addresses.iter().map(|address| address.parse::<Uri>()?.with_target("/"));
         Ok((named, uris.collect::<Result<_, _>>()?))
     }
-}
-
-/// `None` for a 404.
-async fn bootstrap(
-    url: &str,
-    ca: Option<&str>,
-) -> Result<Option<Value>, Box<dyn std::error::Error>> {
-    let mut builder = reqwest::Client::builder().https_only(true).timeout(PATIENCE);
-    if let Some(pem) = ca {
-        builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.as_bytes())?);
-    }
-    let response = builder.build()?.get(url).send().await?;
-    if response.status() == 404 {
-        return Ok(None);
-    }
-    let mut response = response.error_for_status()?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await?.filter(|_| body.len() <= BOOTSTRAP_BYTES_MAX) {
-        body.extend(chunk);
-    }
-    Ok(Some(serde_json::from_slice(&body)?))
 }
 
 async fn first_to_answer(client: &Client, addresses: &[Uri]) -> Result<Uri, Stop> {

@@ -1,6 +1,9 @@
 //! Which host the name, id or URI of an agent points to.
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::{
+    net::{IpAddr, SocketAddr, UdpSocket},
+    sync::Arc,
+};
 
 use agtp_wire::{HostPort, Uri};
 
@@ -11,38 +14,38 @@ use crate::{
 };
 
 /// An agent as a request or a handler names it.
-pub struct AgentAddress<'a> {
+pub struct AgentAddress {
     /// Its name or id.
     pub label: String,
     /// Which host the text names.
-    pub location: Location<'a>,
+    pub location: Location,
 }
 
 /// The host that an address names.
-pub enum Location<'a> {
+pub enum Location {
     /// The text names no host.
     Unstated,
     /// It names this host.
     Here,
-    /// It names a peer that the operator has listed.
-    Peer(&'a PeerHost),
+    /// It names a host that the operator has listed, or allowed by a pattern.
+    Peer(Arc<PeerHost>),
     /// It is never dialled.
     Elsewhere,
 }
 
-impl<'a> AgentAddress<'a> {
+impl AgentAddress {
     /// Reads a name, an id or a URI.
-    pub fn read(node: &Node, setup: &'a Setup, text: &str) -> Self {
+    pub fn read(node: &Node, setup: &Setup, text: &str) -> Self {
         let uri = text.parse::<Uri>().ok();
         let label = uri.as_ref().and_then(Uri::agent).unwrap_or(text).to_owned();
         let Some(named) = uri.as_ref().and_then(Uri::host) else {
             return Self { label, location: Location::Unstated };
         };
-        // Peers come first, since one may share this host's domain and differ only in its port.
-        let location = match setup.peers.at(named) {
-            Some(peer) => Location::Peer(peer),
+        // Listed peers come first, since one may share this host's domain and differ only in its port.
+        let location = match setup.peers.listed_at(named) {
+            Some(peer) => Location::Peer(Arc::clone(peer)),
             None if is_this_host(node, setup, named) => Location::Here,
-            None => Location::Elsewhere,
+            None => setup.peers.at(named).map_or(Location::Elsewhere, Location::Peer),
         };
         Self { label, location }
     }

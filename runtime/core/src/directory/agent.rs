@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     files::{AllowedCaller, Config, Holder},
     rows::{AgentRow, Standing, StateId},
-    setup::{Setup, SetupDigests, check_anchor, tenants::Tenant},
+    setup::{Setup, SetupDigests, tenants::Tenant},
 };
 
 /// An agent as it stood when it was looked up.
@@ -89,15 +89,15 @@ impl Agent {
         }
     }
 
-    /// An agent of a peer. The caller has checked that its issuer is trusted.
+    /// An agent of another host. The caller has checked that this host may speak for it.
     pub(crate) fn remote(
         profile: Profile,
         status: Status,
+        trust: Trust,
         home: RemoteHome,
         now: Timestamp,
     ) -> Self {
         let standing = Standing { status, ..Standing::new(now) };
-        let trust = profile.trust.resolve(check_anchor(&profile).is_ok());
         Self {
             state_id: StateId(profile.id),
             setup: SetupDigests::default(),
@@ -189,6 +189,11 @@ impl Agent {
         [Some(self.id()), Some(self.state_id.0), self.tenant_id].contains(&Some(id))
     }
 
+    /// Its host, if it is from one that nobody has listed.
+    pub fn home_of_stranger(&self) -> Option<&StrangerHome> {
+        self.home.as_ref()?.of_stranger.as_ref()
+    }
+
     /// Whether it is a peer host's own agent, which only passes requests on.
     pub fn is_peer_host(&self) -> bool {
         self.home.as_ref().is_some_and(|home| home.is_host_agent)
@@ -262,6 +267,14 @@ pub struct RemoteHome {
     /// Whether the settings list its issuer as one of that host's own.
     pub(crate) has_peers_issuer: bool,
     pub(crate) limit: Option<ScopeSet>,
+    pub(crate) of_stranger: Option<StrangerHome>,
+}
+
+/// The host of an agent that nobody has listed.
+pub struct StrangerHome {
+    pub host: agtp_wire::HostPort,
+    /// The key of its receipts, with which it may call for the agent.
+    pub signing_key: Option<agtp_model::PublicKey>,
 }
 
 impl RemoteHome {

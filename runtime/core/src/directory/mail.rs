@@ -6,6 +6,7 @@ use super::{
     View,
     address::{AgentAddress, Location},
 };
+use crate::setup::PEER_MAILBOX_PREFIX;
 
 /// Who takes the notifications of an inbox. One that has none keeps them until they are read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,7 +19,7 @@ pub enum MailRoute {
     Peer,
 }
 
-/// An agent of a peer that may be notified.
+/// An agent of a peer that may be sent a notification or an escalation.
 pub struct PeerRecipient {
     /// Where its mail waits.
     pub mailbox: AgentId,
@@ -35,13 +36,14 @@ impl View<'_> {
             Some(agent) => {
                 setup.webhooks.contains_key(&agent.profile.name).then_some(MailRoute::Webhook)
             }
-            None => setup
-                .peers
-                .hosts
-                .iter()
-                .any(|it| it.mailbox() == mailbox)
-                .then_some(MailRoute::Peer),
+            None => mailbox.0.starts_with(PEER_MAILBOX_PREFIX).then_some(MailRoute::Peer),
         })
+    }
+
+    /// Whether the text is the URI of a peer's agent.
+    pub fn is_at_a_peer(&self, text: &str) -> bool {
+        let address = AgentAddress::read(&self.directory.node, &self.setup(), text);
+        matches!(address.location, Location::Peer(_))
     }
 
     /// `None` unless the text is the URI of a peer's agent. It refuses a sender that may not call that.
@@ -56,21 +58,21 @@ impl View<'_> {
             AgentAddress::read(&self.directory.node, &setup, text);
         let Location::Peer(peer) = location else { return Ok(None) };
         let sender = self.agent(sender)?.filter(|_| is_proven);
-        let name = &peer.name;
+        let section = peer.section();
         let fault = match sender.as_ref().map(|sender| &sender.tenant) {
-            None => "only a proven agent of this host can notify a peer's".to_owned(),
+            None => "only a proven agent of this host can send to a peer's".to_owned(),
             Some(Some(tenant)) if !peer.is_open_to(&tenant.row.name) => {
-                format!("the operator can add this tenant to [peers.{name}] tenants")
+                format!("the operator can add this tenant to {section} tenants")
             }
             _ if !peer.declares(&label) => {
-                format!("the operator can add it to [peers.{name}] agents")
+                format!("the operator can add it to {section} agents")
             }
             _ => {
                 let uri = format!("agtp://{}/agents/{}", peer.address(), encode_segment(&label));
                 return Ok(Some(PeerRecipient { mailbox: peer.mailbox(), uri }));
             }
         };
-        let explanation = format!("{} may not be notified; {fault}", quote(text));
+        let explanation = format!("{} may not be sent this; {fault}", quote(text));
         Err(Failure::new(403, "peer-call-forbidden", explanation))
     }
 }

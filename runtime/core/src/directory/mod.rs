@@ -6,6 +6,7 @@ mod index;
 mod mail;
 mod recipients;
 mod remote_agents;
+mod remote_documents;
 mod summary;
 
 use std::{collections::HashSet, sync::Arc};

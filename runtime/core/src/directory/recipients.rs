@@ -109,7 +109,7 @@ fn agent_named(view: &View<'_>, text: &str) -> Result<Arc<Agent>, Failure> {
     let address = AgentAddress::read(&view.directory.node, &setup, text);
     let Some(label) = address.local_label() else {
         let explanation = format!(
-            "{} is on another host, and only a notification to a peer can leave this one; send the request to that host, or name an agent of this one",
+            "{} is on another host, which is not a peer of this one; name an agent of this host, or ask the operator to add that one",
             quote(text)
         );
         return Err(Failure::new(404, "recipient-not-found", explanation));

@@ -1,4 +1,4 @@
-//! Agents of other hosts: resolved by their Genesis, and believed only for a short time.
+//! Agents of other hosts: which host is asked about one, and for how long its answer is believed.
 
 use std::{
     convert::Infallible,
@@ -7,18 +7,14 @@ use std::{
 };
 
 use agtp_agent::hosting::Clock;
-use agtp_client::{Call, Error};
-use agtp_model::{AgentId, AgentName, Failure, IdentityDocument, Invalid, Profile, Status};
+use agtp_client::Error;
+use agtp_model::{AgentId, Failure, Reason};
+use agtp_wire::HostPort;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use quick_cache::sync::Cache;
-use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::{
-    Directory,
-    agent::{Agent, RemoteHome},
-};
+use super::{Directory, agent::Agent, remote_documents::Lead};
 use crate::{
     node::Node,
     setup::{LOOK_UP_TIME_MAX, PeerHost, Setup},
@@ -26,15 +22,19 @@ use crate::{
 
 const REMEMBERED_MAX: usize = 16_384;
 /// Anyone can make up an id, so only this many that are new are looked up at once.
-const STRANGERS_AT_ONCE_MAX: usize = 32;
+const NEW_AT_ONCE_MAX: usize = 32;
 const MISS_REMEMBERED: Duration = Duration::from_secs(1);
+const REGISTRY_ANSWER_REMEMBERED: Duration = Duration::from_secs(60);
 
 pub(crate) struct RemoteAgents {
-    /// Each with the moment until which it holds.
-    seen: Cache<AgentId, (Found, Instant)>,
+    /// Each with the moment until which it holds. A miss at one host says nothing of another.
+    seen: Cache<(AgentId, Search), (Found, Instant)>,
     /// The last word on each, which outlives its entry in `seen`.
     known: Cache<AgentId, Arc<Agent>>,
-    strangers: Semaphore,
+    in_registries: Cache<AgentId, (HostPort, Instant)>,
+    /// These are apart, so that slow strangers cannot keep out the agents of listed peers.
+    new_at_peers: Semaphore,
+    new_strangers: Semaphore,
 }
 
 impl Default for RemoteAgents {
@@ -42,9 +42,20 @@ impl Default for RemoteAgents {
         Self {
             seen: Cache::new(REMEMBERED_MAX),
             known: Cache::new(REMEMBERED_MAX),
-            strangers: Semaphore::new(STRANGERS_AT_ONCE_MAX),
+            in_registries: Cache::new(REMEMBERED_MAX),
+            new_at_peers: Semaphore::new(NEW_AT_ONCE_MAX),
+            new_strangers: Semaphore::new(NEW_AT_ONCE_MAX),
         }
     }
+}
+
+/// Where an agent is looked for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Search {
+    /// At the host that had it last, or else at the listed peers.
+    Known,
+    /// After those, as a stranger: at this host, or with `None` by the registries.
+    Stranger(Option<HostPort>),
 }
 
 /// What a search for an agent found, here or on a peer.
@@ -54,21 +65,56 @@ pub enum Found {
     Agent(Arc<Agent>),
     /// No host has it.
     Nobody,
-    /// A peer that may have it could not be asked.
+    /// A host that may have it could not be asked.
     Unavailable,
 }
 
 impl Directory {
-    /// An agent of this host, or else of a peer.
+    /// An agent of this host, or else of a listed peer.
     pub async fn resolve(&self, id: AgentId) -> Result<Found, Failure> {
+        self.search(id, Search::Known).await
+    }
+
+    /// The same, or else a stranger if those are let in. `home` is the host that it says it is from.
+    pub async fn resolve_caller(
+        &self,
+        id: AgentId,
+        home: Option<HostPort>,
+    ) -> Result<Found, Failure> {
+        self.search(id, Search::Stranger(home)).await
+    }
+
+    /// The other host that has an agent: a listed peer, or the one that a registry names.
+    pub async fn host_of(&self, id: AgentId) -> Result<Option<HostPort>, Failure> {
+        let setup = self.setup();
+        let at_peers = self.resolve(id).await?;
+        if let Found::Agent(agent) = &at_peers {
+            let Some(home) = &agent.home else { return Ok(None) };
+            let listed = || Some(setup.peers.named(&home.peer)?.address().clone());
+            return Ok(home.of_stranger.as_ref().map(|it| it.host.clone()).or_else(listed));
+        }
+        let remote = Arc::clone(&self.remote.read());
+        match (remote.ask_registries(self.node.clock(), &setup, id).await, at_peers) {
+            (Ok(Some(host)), _) => Ok(Some(host)),
+            (Ok(None), Found::Nobody) => Ok(None),
+            _ => {
+                let explanation = "a peer or a registry that may know this id could not be asked; try again shortly";
+                Err(Failure::new(503, Reason::PeerUnreachable, explanation).retry_after(5))
+            }
+        }
+    }
+
+    async fn search(&self, id: AgentId, search: Search) -> Result<Found, Failure> {
         let (local, setup, remote) = {
             let view = self.view();
             (view.agent(id)?, view.setup(), Arc::clone(&self.remote.read()))
         };
+        let may_be_new = setup.config.trust.strangers && remote.last_seen(id).is_none();
+        let search = if may_be_new { search } else { Search::Known };
         Ok(match local {
             Some(agent) => Found::Agent(agent),
-            None if setup.peers.is_empty() => Found::Nobody,
-            None => Box::pin(remote.find(&self.node, &setup, id)).await,
+            None if !setup.peers.may_have_callers() => Found::Nobody,
+            None => Box::pin(remote.find(&self.node, &setup, id, search)).await,
         })
     }
 }
@@ -79,34 +125,59 @@ impl RemoteAgents {
         self.known.get(&id)
     }
 
-    async fn find(&self, node: &Node, setup: &Setup, id: AgentId) -> Found {
+    async fn find(&self, node: &Node, setup: &Setup, id: AgentId, search: Search) -> Found {
         let seen = &self.seen;
         let began = node.clock().instant();
-        seen.remove_if(&id, |(_, until)| *until <= began);
+        let key = (id, search);
+        seen.remove_if(&key, |(_, until)| *until <= began);
         let ask = async {
-            let found = self.ask(node.clock(), setup, id).await;
-            Ok::<_, Infallible>(match &found {
-                Found::Agent(agent) => {
-                    self.known.insert(id, Arc::clone(agent));
-                    (found, began + node.limits().peer_recheck_seconds.duration())
-                }
-                _ => (found, node.clock().instant() + MISS_REMEMBERED),
-            })
+            let found = self.ask(node.clock(), setup, id, &key.1).await;
+            let Found::Agent(agent) = &found else {
+                return Ok::<_, Infallible>((found, node.clock().instant() + MISS_REMEMBERED));
+            };
+            self.known.insert(id, Arc::clone(agent));
+            let answer = (found, began + node.limits().peer_recheck_seconds.duration());
+            if key.1 != Search::Known {
+                seen.insert((id, Search::Known), answer.clone());
+            }
+            Ok(answer)
         };
-        let Ok((found, _)) = seen.get_or_insert_async(&id, ask).await;
+        let Ok((found, _)) = seen.get_or_insert_async(&key, ask).await;
         found
     }
 
-    /// Only its own host speaks for an agent that has been seen before.
-    async fn ask(&self, clock: &Clock, setup: &Setup, id: AgentId) -> Found {
-        if let Some(home) =
-            self.last_seen(id).and_then(|agent| setup.peers.named(&agent.home.as_ref()?.peer))
-        {
-            return home.look_up(clock, setup, id).await;
+    async fn ask(&self, clock: &Clock, setup: &Setup, id: AgentId, search: &Search) -> Found {
+        // Only its own host speaks for an agent that has been seen before.
+        if let Some(home) = self.last_seen(id).as_ref().and_then(|agent| agent.home.as_ref()) {
+            let (host, lead) = match &home.of_stranger {
+                Some(own) => (setup.peers.home_of_stranger(&own.host), Lead::Proven),
+                None => (setup.peers.named(&home.peer).cloned(), Lead::Listed),
+            };
+            let Some(host) = host else { return Found::Nobody };
+            return host.look_up(clock, setup, id, lead).await;
         }
-        let Ok(_permit) = self.strangers.try_acquire() else { return Found::Unavailable };
+        match (self.ask_peers(clock, setup, id).await, search) {
+            (found @ Found::Agent(_), _) | (found, Search::Known) => found,
+            // It must not become a stranger only because its peer is away.
+            (Found::Unavailable, Search::Stranger(Some(home)))
+                if setup.peers.listed_at(home).is_some() =>
+            {
+                Found::Unavailable
+            }
+            (at_peers, Search::Stranger(home)) => {
+                match self.ask_about_stranger(clock, setup, id, home.as_ref()).await {
+                    Found::Nobody => at_peers,
+                    found => found,
+                }
+            }
+        }
+    }
+
+    async fn ask_peers(&self, clock: &Clock, setup: &Setup, id: AgentId) -> Found {
+        let Ok(_permit) = self.new_at_peers.try_acquire() else { return Found::Unavailable };
+        let peers = setup.peers.listed.iter();
         let mut answers: FuturesUnordered<_> =
-            setup.peers.hosts.iter().map(|peer| peer.look_up(clock, setup, id)).collect();
+            peers.map(|peer| peer.look_up(clock, setup, id, Lead::Listed)).collect();
         let mut otherwise = Found::Nobody;
         while let Some(found) = answers.next().await {
             match found {
@@ -117,65 +188,64 @@ impl RemoteAgents {
         }
         otherwise
     }
+
+    async fn ask_about_stranger(
+        &self,
+        clock: &Clock,
+        setup: &Setup,
+        id: AgentId,
+        named: Option<&HostPort>,
+    ) -> Found {
+        let Ok(_permit) = self.new_strangers.try_acquire() else { return Found::Unavailable };
+        let (home, lead) = match named {
+            Some(home) => (home.clone(), Lead::Named),
+            None => match self.ask_registries(clock, setup, id).await {
+                Ok(Some(home)) => (home, Lead::Registry),
+                Ok(None) => return Found::Nobody,
+                Err(_) => return Found::Unavailable,
+            },
+        };
+        // What the operator has said of a listed peer is all that its agents get.
+        let host = setup.peers.home_of_stranger(&home);
+        match host.filter(|_| setup.peers.listed_at(&home).is_none()) {
+            Some(host) => host.look_up(clock, setup, id, lead).await,
+            None => Found::Nobody,
+        }
+    }
+
+    async fn ask_registries(
+        &self,
+        clock: &Clock,
+        setup: &Setup,
+        id: AgentId,
+    ) -> std::io::Result<Option<HostPort>> {
+        let now = clock.instant();
+        if let Some((host, _)) = self.in_registries.get(&id).filter(|(_, until)| now < *until) {
+            return Ok(Some(host));
+        }
+        let found = setup.peers.ask_registries(id).await?;
+        let until = now + REGISTRY_ANSWER_REMEMBERED;
+        Ok(found.inspect(|host| self.in_registries.insert(id, (host.clone(), until))))
+    }
 }
 
 impl PeerHost {
-    async fn look_up(&self, clock: &Clock, setup: &Setup, id: AgentId) -> Found {
-        let fetched = clock.timeout(LOOK_UP_TIME_MAX, self.fetch(clock, setup, id)).await;
+    async fn look_up(&self, clock: &Clock, setup: &Setup, id: AgentId, lead: Lead) -> Found {
+        let fetch = self.fetch_agent(setup, id, lead, clock.now());
+        let fetched = clock.timeout(LOOK_UP_TIME_MAX, fetch).await;
         match fetched.unwrap_or(Err(Error::TimedOut(LOOK_UP_TIME_MAX))) {
             Ok(Some(agent)) => Found::Agent(Arc::new(agent)),
             Ok(None) => Found::Nobody,
             Err(Error::Refused(failure)) if failure.status == 404 => Found::Nobody,
             Err(cause) => {
-                tracing::warn!(peer = self.name, cause = ?cause.to_string(), "a peer could not be asked about an agent");
+                let cause = format!("{:.500}", cause.to_string());
+                tracing::warn!(
+                    peer = self.name,
+                    ?cause,
+                    "a peer could not be asked about an agent"
+                );
                 Found::Unavailable
             }
         }
-    }
-
-    async fn fetch(
-        &self,
-        clock: &Clock,
-        setup: &Setup,
-        id: AgentId,
-    ) -> Result<Option<Agent>, Error> {
-        #[derive(Deserialize)]
-        struct Standing {
-            agent_label: AgentName,
-            status: Status,
-        }
-
-        let uri = format!("/agents/{id}").parse()?;
-        let genesis = self.asker.genesis(&uri).await?;
-        let is_its_own = self.declared.issuers.contains(&genesis.issuer());
-        if !is_its_own && !setup.config.trust.issuers.contains(&genesis.issuer()) {
-            tracing::warn!(peer = self.name, agent = %id, issuer = %genesis.issuer(), "an agent's issuer is not in its peer's issuers, or in [trust] issuers");
-            return Ok(None);
-        }
-        let reply = self
-            .asker
-            .send(&Call::new("DISCOVER", uri.with_target(&format!("/agents/{id}/status"))?))
-            .await?
-            .success()?;
-        let Standing { agent_label, status } =
-            serde_json::from_value(reply.json()?).map_err(Invalid::new)?;
-        let document = match status {
-            Status::Active | Status::Deprecated => self.asker.identity(&uri).await?,
-            Status::Suspended | Status::Retired => {
-                IdentityDocument::verify(json!({"agent_id": id}))?
-            }
-        };
-        let home = RemoteHome {
-            peer: self.name.clone(),
-            is_host_agent: reply.record().agent_id == id,
-            has_peers_issuer: is_its_own,
-            limit: self.declared.scope.clone(),
-        };
-        Ok(Some(Agent::remote(
-            Profile::new(agent_label, &genesis, &document)?,
-            status,
-            home,
-            clock.now(),
-        )))
     }
 }

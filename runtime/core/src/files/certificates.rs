@@ -84,9 +84,7 @@ impl Deployment {
 
     /// For HTTPS services: the system's roots, and `[upstreams] extra_roots`.
     pub(crate) fn https_client(&self, config: &Config) -> Result<rustls::ClientConfig, Error> {
-        let roots =
-            config.upstreams.extra_roots.iter().map(|file| keys::read(&self.root.join(file)));
-        agtp_client::https_config(&roots.collect::<Result<Vec<_>, _>>()?)
+        agtp_client::https_config(&self.extra_roots(config)?)
             .map_err(|cause| Error::file(&self.config_file(), format!("extra_roots: {cause}")))
     }
 

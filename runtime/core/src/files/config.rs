@@ -22,6 +22,7 @@ use super::{
     },
     http_section::HttpSection,
     method_policy::MethodsSection,
+    reach_sections::{ReachSection, TrustSection},
     reference,
     synthesis_section::{RcnsSection, SynthesisSection},
 };
@@ -52,6 +53,8 @@ pub struct Config {
     pub policies: Policies,
     /// `[trust]`
     pub trust: TrustSection,
+    /// `[reach]`
+    pub reach: ReachSection,
     pub(crate) zones: ZonesSection,
     /// `[mtls]`
     pub mtls: MtlsSection,
@@ -242,12 +245,6 @@ pub enum CallerProof {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct TrustSection {
-    pub issuers: Vec<PublicKey>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 pub struct Audit {
     pub lifecycle_auth: LifecycleAuth,
     pub(crate) mode: EventFormat,
@@ -351,6 +348,7 @@ impl Config {
 
     fn check(&self, mut refuse: impl FnMut(&[&str], &str)) {
         self.check_bridges(&mut refuse);
+        self.check_reach(&mut refuse);
         let is_printable =
             |id: &String| (1..=256).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
         if !self.server.server_id.iter().all(is_printable) {

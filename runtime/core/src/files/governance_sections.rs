@@ -96,7 +96,7 @@ pub(crate) fn bare_zone(zone: &str) -> &str {
 }
 
 /// `[peers.NAME]`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PeerSection {
     pub(crate) address: String,

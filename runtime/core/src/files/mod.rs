@@ -13,6 +13,8 @@ mod init;
 mod keys;
 mod limits;
 mod method_policy;
+mod package;
+mod reach_sections;
 mod reference;
 mod registrars;
 mod rotation;
@@ -53,6 +55,8 @@ pub use self::{
     keys::read as read_pem,
     limits::{Limit, Limits},
     method_policy::{MethodPolicy, MethodsSection},
+    package::Package,
+    reach_sections::ReachSection,
     registrars::FORMER_REGISTRARS_FILE,
     source::{SourceFile, read_document},
     synthesis_section::{GateMode, OnChange},

@@ -149,11 +149,15 @@ impl Dispatcher {
         body: Vec<u8>,
         claim: Option<ScopeSet>,
     ) -> LocalBoxFuture<'static, Result<InternalResponse, Failure>> {
+        let bare_id = bare_id_in(path).map(|id| (id, Arc::clone(&self.shard)));
         let request = self.take_host(&mut call, path).and_then(|path| {
             call.request(self.node.limits(), &self.shard.view(), method, &path, body, claim)
         });
         let pipeline = self.pipeline();
         Box::pin(async move {
+            if let Some((id, shard)) = bare_id {
+                call.peer = Box::pin(shard.directory().host_of(id)).await?;
+            }
             pipeline
                 .ok_or_else(Failure::internal)?
                 .call(call, request?)
@@ -199,6 +203,12 @@ impl Dispatcher {
     fn pipeline(&self) -> Option<Arc<dyn Dispatch>> {
         self.pipeline.get()?.upgrade()
     }
+}
+
+/// The id in `agtp://ID/…`, which may be that of another host's agent.
+fn bare_id_in(path: &str) -> Option<AgentId> {
+    let uri: Uri = Some(path).filter(|path| !path.starts_with('/'))?.parse().ok()?;
+    uri.agent().filter(|_| uri.host().is_none())?.parse().ok()
 }
 
 impl CallOutcome {

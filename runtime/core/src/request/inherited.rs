@@ -25,6 +25,8 @@ pub struct Inherited {
     /// The last tenant's agent whose handler or recipe has had it. Like the principal, it goes only
     /// where the caller's own identity does.
     pub directed_by: Option<AgentId>,
+    /// The host of the stranger that began the work, so that it can be found again after a restart.
+    pub home_of_stranger: Option<String>,
 }
 
 /// The same, as a stored run or task has it.
@@ -39,6 +41,8 @@ pub struct InheritedRow {
     traceparent: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     directed_by: Option<AgentId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    home_of_stranger: Option<String>,
 }
 
 impl Inherited {
@@ -80,8 +84,15 @@ impl Inherited {
 
     /// For work that may outlast the process.
     pub fn to_row(&self, budgets: &StoredBudgets) -> InheritedRow {
-        let Self { principal, originating_principal, zone, budget, traceparent, directed_by } =
-            self.clone();
+        let Self {
+            principal,
+            originating_principal,
+            zone,
+            budget,
+            traceparent,
+            directed_by,
+            home_of_stranger,
+        } = self.clone();
         InheritedRow {
             principal,
             originating_principal,
@@ -89,6 +100,7 @@ impl Inherited {
             budget: budget.map(|budget| budgets.keep(&budget)),
             traceparent,
             directed_by,
+            home_of_stranger,
         }
     }
 
@@ -105,8 +117,17 @@ impl Inherited {
             budget,
             traceparent,
             directed_by,
+            home_of_stranger,
         } = row.clone();
         let budget = budget.map(|budget| budgets.find(rows, budget)).transpose()?;
-        Ok(Self { principal, originating_principal, zone, budget, traceparent, directed_by })
+        Ok(Self {
+            principal,
+            originating_principal,
+            zone,
+            budget,
+            traceparent,
+            directed_by,
+            home_of_stranger,
+        })
     }
 }

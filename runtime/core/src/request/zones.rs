@@ -90,24 +90,40 @@ impl ZoneLimits {
         escalation: &Escalation,
     ) -> Result<(), Failure> {
         let Some(named) = &escalation.recipient else { return Ok(()) };
+        // Each call that takes it to a peer is checked.
+        if view.is_at_a_peer(named) {
+            return Ok(());
+        }
         let recipient = Recipient::named(view, named)?.agent;
         if recipient.is_operator() { Ok(()) } else { self.check(&recipient) }
     }
 
+    /// A host that nobody has listed is in the default zone, whatever its agents say of themselves.
+    pub fn check_unlisted(&self, host: &str) -> Result<(), Failure> {
+        check_stated_zone(self.stated.as_deref(), "default", host)?;
+        self.check_crossing("default", host, None)
+    }
+
     fn check_own(&self, target: &Agent) -> Result<(), Failure> {
         self.border.check(target, &self.setup)?;
-        let to = bare_zone(target.zone());
+        self.check_crossing(
+            bare_zone(target.zone()),
+            target.profile.name.as_str(),
+            target.tenant_id,
+        )
+    }
+
+    fn check_crossing(&self, to: &str, name: &str, tenant: Option<AgentId>) -> Result<(), Failure> {
         let is_barred = |agent: &&Arc<Agent>| {
             let from = bare_zone(agent.zone());
             // Where there is a tenant, its border decides alone.
-            agent.tenant_id.or(target.tenant_id).is_none()
+            agent.tenant_id.or(tenant).is_none()
                 && from != to
                 && !self.setup.config.zones.allows(from, to)
         };
         let Some(barred) = self.bound.iter().find(is_barred) else { return Ok(()) };
         let explanation = format!(
-            "{} is outside the zone of {}; the operator can allow that with [zones] crossings = {{ {:?} = [{to:?}] }}",
-            target.profile.name,
+            "{name} is outside the zone of {}; the operator can allow that with [zones] crossings = {{ {:?} = [{to:?}] }}",
             barred.profile.name,
             bare_zone(barred.zone())
         );

@@ -1,9 +1,8 @@
 //! Holds the files in `agents/` against the kinds that the program has.
 
-use agtp_model::{AgentName, Invalid, Profile};
-use agtp_wire::log::InclusionProof;
+use agtp_model::{AgentName, Invalid};
 
-use super::programs::Programs;
+use super::{check_log_anchor, programs::Programs};
 use crate::{
     error::Error,
     files::{
@@ -56,11 +55,12 @@ impl Deployment {
                 agents.extend(findings.keep(read(&name)));
             }
         }
+        let config = self.config().unwrap_or_default();
         let mut ours = self.former_registrars().unwrap_or_default();
         ours.extend(self.registrar_key().map(|key| key.public_key()));
         for files in &agents {
             if !ours.contains(&files.profile.issuer)
-                && let Err(cause) = check_anchor(&files.profile)
+                && let Err(cause) = check_log_anchor(&config, &files.profile, &Default::default())
             {
                 findings.warnings.push(Error::file(
                     &self.agent_file(&files.profile.name, GENESIS_FILE),
@@ -90,13 +90,5 @@ impl Deployment {
             }
         }
         agents
-    }
-}
-
-/// An agent that claims to be in a log must prove it. DNS anchors are left to their registrar.
-pub(crate) fn check_anchor(profile: &Profile) -> Result<(), Invalid> {
-    match profile.trust.is_log_anchored() {
-        true => InclusionProof::check(profile.inclusion_proof.as_ref(), profile.id),
-        false => Ok(()),
     }
 }

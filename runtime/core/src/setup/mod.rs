@@ -1,6 +1,7 @@
 //! All that an operator's files decide, loaded whole, so that a reload can swap it in one step.
 
 mod agents;
+mod anchors;
 mod binder;
 mod builtins;
 mod digest;
@@ -29,8 +30,12 @@ use parking_lot::RwLock;
 
 pub use agtp_workers::NODE_PACKAGE;
 
-pub(crate) use self::{agents::check_anchor, peers::LOOK_UP_TIME_MAX};
+pub(crate) use self::{
+    anchors::check_log_anchor,
+    peers::{LOOK_UP_TIME_MAX, PEER_MAILBOX_PREFIX},
+};
 pub use self::{
+    anchors::{anchor_name, anchor_text, is_anchored},
     builtins::{
         Builtin, Builtins, HOST_OR_AGENT, InputRule, MethodSpec, SMALL_BODY_BYTES, SessionRule,
         StepRule, floor_methods,
@@ -292,10 +297,14 @@ impl Setup {
 
     /// Whether a hosted agent's claim to Tier 1 is believed. The host's log has the issue of every
     /// agent that it hosts, so its own registrar's word that one is anchored there needs no other.
+    /// A DNS anchor is watched while the host runs.
     pub(crate) fn vouches_for(&self, profile: &agtp_model::Profile) -> bool {
-        (self.registrar() == Some(profile.issuer) && profile.trust.is_log_anchored())
+        let claim = &profile.trust;
+        (self.registrar() == Some(profile.issuer)
+            && (claim.is_log_anchored()
+                || (claim.is_dns_anchored() && profile.org_domain.is_some())))
             || (self.config.trust.issuers.contains(&profile.issuer)
-                && check_anchor(profile).is_ok())
+                && check_log_anchor(&self.config, profile, &Default::default()).is_ok())
     }
 
     /// An endpoint for an agent that is not there would silently serve nobody. `stored` gives the

@@ -239,7 +239,7 @@ impl Setup {
         let uri: Uri = uri.parse()?;
         let peer = uri.host().and_then(|host| self.peers.at(host)).ok_or_else(|| {
             Invalid::new(
-                "its host is not a peer; add that to [peers], or for this host write a path",
+                "its host may not be called; add that to [peers] or [reach] domains, or for this host write a path",
             )
         })?;
         match uri.agent().unwrap_or(HOST) {

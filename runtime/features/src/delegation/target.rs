@@ -27,11 +27,11 @@ pub(crate) async fn find_target(
         .retry_after(5)
     };
     let local = || shard.view().named(label.parse::<AgentName>().ok()?.as_str()).transpose();
-    let (local, peer) = match location {
+    let (local, peer) = match &location {
         Location::Unstated => (local(), setup.peers.declaring(&label)),
         Location::Here => (local(), None),
-        Location::Peer(peer) => (None, peer.declares(&label).then_some(peer)),
-        Location::Elsewhere => {
+        Location::Peer(peer) if peer.is_listed() => (None, peer.declares(&label).then_some(peer)),
+        Location::Peer(_) | Location::Elsewhere => {
             let explanation = format!(
                 "{} is on another host, which is not a peer of this one; use a peer's address as [peers] gives it, or ask the operator to add that host",
                 quote(text)
@@ -47,7 +47,7 @@ pub(crate) async fn find_target(
         }
         _ => None,
     };
-    let is_at_location = |agent: &Agent| match location {
+    let is_at_location = |agent: &Agent| match &location {
         Location::Peer(peer) => agent.home.as_ref().is_some_and(|home| home.peer == peer.name),
         Location::Here => agent.home.is_none(),
         _ => true,

@@ -16,13 +16,15 @@ use serde_json::{Value, json};
 
 use super::Peers;
 
+const REDIRECTS_MAX: u32 = 3;
+
 /// A status and a body.
 type Outcome = Result<(u16, Value), Failure>;
 
 pub(super) struct Exchange<'a> {
     peers: &'a Peers,
     granted: &'a Granted<'a>,
-    peer: &'a PeerHost,
+    peer: Arc<PeerHost>,
     client: Arc<Client>,
     uri: Uri,
     key: String,
@@ -38,12 +40,11 @@ impl<'a> Exchange<'a> {
     pub(super) fn new(
         peers: &'a Peers,
         granted: &'a Granted<'a>,
-        peer: &'a PeerHost,
+        peer: Arc<PeerHost>,
         client: Arc<Client>,
         key: String,
     ) -> Result<Self, Failure> {
-        let uri =
-            granted.incoming.request.target().parse().map_err(|cause: Invalid| invalid(cause))?;
+        let uri = peer.uri(granted.incoming.request.target()).map_err(invalid)?;
         let now = peers.node.clock().now();
         let lent = granted.inherited.budget.as_ref().map(|budget| budget.lend(now));
         Ok(Self {
@@ -90,9 +91,19 @@ impl<'a> Exchange<'a> {
     async fn send_patiently(&mut self) -> Result<Reply, Failure> {
         let began = self.peers.node.clock().instant();
         let mut failures = 0;
+        let mut redirects = 0;
         loop {
             let failure = match self.send().await {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => {
+                    match reply.moved_to(&self.uri).filter(|_| redirects < REDIRECTS_MAX) {
+                        Some(uri) => {
+                            redirects += 1;
+                            self.redirect(uri)?;
+                            continue;
+                        }
+                        None => return reply.failure().map_or(Ok(reply), Err),
+                    }
+                }
                 Err(failure) => failure,
             };
             failures += 1;
@@ -124,7 +135,7 @@ impl<'a> Exchange<'a> {
 
     async fn send(&mut self) -> Result<Reply, Failure> {
         let Granted { incoming, inherited, ids, time_limit, .. } = self.granted;
-        self.peers.check_target(self.granted, self.peer, &self.uri).await.map_err(|failure| {
+        self.peers.check_target(self.granted, &self.peer, &self.uri).await.map_err(|failure| {
             if failure.is(Reason::PeerUnreachable) { unreachable() } else { failure }
         })?;
         let request = incoming.request;
@@ -159,7 +170,19 @@ impl<'a> Exchange<'a> {
             self.explain(cause)
         })?;
         self.note(&reply, before);
-        reply.failure().map_or(Ok(reply), Err)
+        if reply.response().status == 301 {
+            Ok(reply)
+        } else {
+            reply.failure().map_or(Ok(reply), Err)
+        }
+    }
+
+    /// The new place is checked as if the caller had named it.
+    fn redirect(&mut self, uri: Uri) -> Result<(), Failure> {
+        let host = uri.host().unwrap_or(self.peer.address());
+        (self.peer, self.client) = self.peers.open(self.granted, host)?;
+        self.uri = uri.at(self.peer.address().clone());
+        Ok(())
     }
 
     /// `before` is what earlier tries did and spent.
@@ -237,6 +260,8 @@ impl<'a> Exchange<'a> {
 
     fn as_caller(&self, call: Call) -> Call {
         let call = call.header(header::HOME_HOST, &self.peers.shard.host_id().to_string());
+        let domain = self.granted.setup.config.server.domain.iter();
+        let call = domain.fold(call, |call, domain| call.header(header::HOME, domain));
         self.granted.authority.iter().fold(call, |call, caller| {
             call.header(header::AGENT_ID, &caller.id().to_string()).scope(caller.scope().clone())
         })
@@ -255,6 +280,12 @@ impl<'a> Exchange<'a> {
                 "peer-answer-rejected",
                 "the peer's answer cannot be believed; the host's log says why",
             ),
+            Error::Unreachable(_, ref cause)
+                if cause.kind() == std::io::ErrorKind::PermissionDenied =>
+            {
+                let explanation = "that domain leads into a private network; the operator can allow it in [reach] private_networks";
+                Failure::new(403, "peer-call-forbidden", explanation)
+            }
             _ => unreachable(),
         };
         tracing::warn!(peer = self.peer.name, cause = ?cause.to_string(), "a call to a peer failed");

@@ -7,6 +7,7 @@ mod exchange;
 
 use std::sync::Arc;
 
+use agtp_client::Client;
 use agtp_core::{
     failures::internal,
     ids::new_id,
@@ -43,16 +44,7 @@ impl Peers {
         host: &HostPort,
         receipt: &mut Receipt,
     ) -> Result<Reply, Failure> {
-        let peer = granted.setup.peers.at(host).ok_or_else(|| {
-            let host = quote(&host.to_string());
-            let explanation =
-                format!("{host} is not a peer of this host; ask the operator to add it");
-            Failure::new(404, "peer-not-found", explanation)
-        })?;
-        self.check_caller(granted, peer)?;
-        let keyring = self.shard.keyring();
-        let relays = peer.relays(keyring.signer.public_key(), &keyring.credentials);
-        let client = relays.ok_or_else(|| internal("a peer's client cannot be made"))?.for_others;
+        let (peer, client) = self.open(granted, host)?;
         // With a key of its own, any call can be sent again after a broken connection.
         let key = granted.incoming.source.internal().and_then(|call| call.key);
         let key = key.map_or_else(new_id, |key| key.id.to_string());
@@ -80,6 +72,25 @@ impl Peers {
         }
     }
 
+    /// The peer at a host and its client, if this caller may call it.
+    fn open(
+        &self,
+        granted: &Granted<'_>,
+        host: &HostPort,
+    ) -> Result<(Arc<PeerHost>, Arc<Client>), Failure> {
+        let peer = granted.setup.peers.at(host).ok_or_else(|| {
+            let host = quote(&host.to_string());
+            let explanation = format!(
+                "{host} is not a peer of this host; the operator can add it with `agtp-host peer add`, or to [reach] domains"
+            );
+            Failure::new(404, "peer-not-found", explanation)
+        })?;
+        self.check_caller(granted, &peer)?;
+        let keyring = self.shard.keyring();
+        let relays = peer.relays(keyring.signer.public_key(), &keyring.credentials);
+        Ok((peer, relays.ok_or_else(|| internal("a peer's client cannot be made"))?.for_others))
+    }
+
     /// The peer is told only of the caller, so nobody else may have a hand in the call.
     fn check_caller(&self, granted: &Granted<'_>, peer: &PeerHost) -> Result<(), Failure> {
         let source = granted.incoming.source;
@@ -94,9 +105,9 @@ impl Peers {
         match tenants.find(|tenant| !peer.is_open_to(&tenant.row.name)) {
             None => Ok(()),
             Some(tenant) => {
-                let (tenant, peer) = (&tenant.row.name, &peer.name);
+                let (tenant, peer) = (&tenant.row.name, peer.section());
                 let explanation = format!(
-                    "the tenant {tenant} may not call this peer; the operator can add it to [peers.{peer}] tenants"
+                    "the tenant {tenant} may not call this peer; the operator can add it to {peer} tenants"
                 );
                 Err(Failure::new(403, "peer-call-forbidden", explanation))
             }
@@ -110,6 +121,13 @@ impl Peers {
         peer: &PeerHost,
         uri: &Uri,
     ) -> Result<(), Failure> {
+        if !peer.is_listed() {
+            return ZoneLimits::of(&self.shard.view(), granted)?.check_unlisted(&peer.name);
+        }
+        // Anyone may ask a host what it has.
+        if uri.agent().is_none() && granted.line.verb == "DISCOVER" && uri.target() == "/" {
+            return Ok(());
+        }
         let label = uri.agent().unwrap_or("host");
         // An id may be listed by its name, which `find_target` learns.
         if !peer.declares(label) && label.parse::<AgentId>().is_err() {

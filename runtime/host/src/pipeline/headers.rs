@@ -57,6 +57,8 @@ impl Pipeline {
             Some(call) => call.inherited.clone(),
             None => Inherited {
                 principal: incoming.source.principal().map(String::from),
+                home_of_stranger: (sender.caller.agent.as_ref())
+                    .and_then(|agent| Some(agent.home_of_stranger()?.host.to_string())),
                 ..Inherited::default()
             },
         };

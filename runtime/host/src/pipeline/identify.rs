@@ -208,7 +208,7 @@ impl Pipeline {
             .or(head.headers.get(header::AGENT_ID))
             .and_then(|id| self.shard.view().caller(id.parse().ok()?).ok()?);
         let key = agent
-            .filter(|agent| agent.may_call().is_ok())
+            .filter(|agent| agent.may_call().is_ok() && agent.home_of_stranger().is_none())
             .and_then(|agent| agent.profile.public_key);
         let signature = head
             .headers
@@ -234,7 +234,7 @@ impl Pipeline {
             || incoming.header(header::REQUEST_SIGNATURE).is_some();
         match known {
             Some(agent) if agent.home.is_none() => return Ok(Some(agent)),
-            _ if !offers_proof || self.shard.setup().peers.is_empty() => return Ok(None),
+            _ if !offers_proof || !self.shard.setup().peers.may_have_callers() => return Ok(None),
             None if let Source::Remote { address, .. } = source
                 && self.throttle.check_unproven(*address) != Some(Ok(())) =>
             {
@@ -242,7 +242,12 @@ impl Pipeline {
             }
             _ => {}
         }
-        match self.shard.directory().resolve(id).await? {
+        let home = match source.internal() {
+            Some(call) => call.inherited.home_of_stranger.as_deref(),
+            None => incoming.header(header::HOME),
+        };
+        let home = home.and_then(|home| home.parse().ok());
+        match self.shard.directory().resolve_caller(id, home).await? {
             Found::Agent(agent) => Ok(Some(agent)),
             Found::Nobody => Ok(None),
             Found::Unavailable => Err(Failure::new(
@@ -264,17 +269,25 @@ impl Pipeline {
         let home =
             home.parse().map_err(|cause| Failure::new(400, "invalid-canonical-id", cause))?;
         let key = incoming.source.key();
+        let no_peer = || {
+            unproven(
+                "the host that makes this call is no peer of this one, or has a new key; ask this host's operator to add it to [peers]",
+            )
+        };
+        let agent = self.find_caller(incoming, id).await?.ok_or_else(no_peer)?;
+        if let Some(own) = agent.home_of_stranger() {
+            let is_its_host = key.is_some() && own.signing_key == key;
+            return is_its_host
+                .then(|| Identity::Named(Arc::clone(&agent), Proof::HomeHost))
+                .ok_or_else(no_peer);
+        }
         let home = self.find_caller(incoming, home).await?;
         let home = home.filter(|home| key.is_some() && home.profile.public_key == key);
-        let home = home.ok_or_else(|| {
-            unproven("the host that makes this call is no peer of this one, or has a new key; ask this host's operator to add it to [peers]")
-        })?;
+        let home = home.ok_or_else(no_peer)?;
         home.may_call()?;
-        match self.find_caller(incoming, id).await? {
-            Some(agent) if home.is_home_host_of(&agent) => {
-                Ok(Identity::Named(agent, Proof::HomeHost))
-            }
-            _ => Err(unproven("a host may call only for the agents of its own registrar")),
+        match home.is_home_host_of(&agent) {
+            true => Ok(Identity::Named(agent, Proof::HomeHost)),
+            false => Err(unproven("a host may call only for the agents of its own registrar")),
         }
     }
 

@@ -23,12 +23,15 @@ pub struct InclusionProof {
 }
 
 impl InclusionProof {
-    /// Checks the proof that an agent's Genesis carries. The issuer's signature covers the proof,
-    /// so the checkpoint and its key deserve the same trust as that issuer.
-    pub fn check(stated: Option<&Value>, agent: AgentId) -> Result<(), Invalid> {
-        let stated = stated.ok_or_else(|| Invalid::new("it is missing"))?;
-        let Self { entry, position, proof, checkpoint, log_key } = Self::deserialize(stated)
-            .map_err(|_| Invalid::new("it is not {entry, position, proof, checkpoint}"))?;
+    /// The proof that a Genesis carries, not yet checked.
+    pub fn read(stated: Option<&Value>) -> Result<Self, Invalid> {
+        Self::deserialize(stated.ok_or_else(|| Invalid::new("it is missing"))?)
+            .map_err(|_| Invalid::new("it is not {entry, position, proof, checkpoint}"))
+    }
+
+    /// Checks that a log with one of these keys has the event that issued an agent.
+    pub fn check(self, agent: AgentId, log_keys: &KeySet) -> Result<(), Invalid> {
+        let Self { entry, position, proof, checkpoint, .. } = self;
         let entry = SignedEntry::parse(&entry)?;
         let event: Event = entry.payload()?;
         if event.agent_id != agent || event.event_type != EventType::Issued {
@@ -37,8 +40,10 @@ impl InclusionProof {
         if !checkpoint.includes((position, entry.audit_id()), &proof) {
             return Err(Invalid::new("its hashes do not lead from its entry to its checkpoint"));
         }
-        if log_key.is_some_and(|key| checkpoint.verify(&KeySet::from_iter([key])).is_err()) {
-            return Err(Invalid::new("its checkpoint is not signed by its log_key"));
+        if checkpoint.verify(log_keys).is_err() {
+            return Err(Invalid::new(
+                "its checkpoint is not signed by its log_key, or by one in [trust] log_keys",
+            ));
         }
         Ok(())
     }
