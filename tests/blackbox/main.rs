@@ -59,6 +59,7 @@ mod oauth;
 mod on_call;
 mod openapi;
 mod openssl;
+mod packages;
 mod pages;
 mod peer_calls;
 mod peers;

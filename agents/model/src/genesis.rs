@@ -48,6 +48,10 @@ pub struct GenesisTerms {
     pub public_key: Option<PublicKey>,
     /// Makes it Tier 1, on the registrar's promise to enter it in a transparency log.
     pub is_log_anchored: bool,
+    /// Makes it Tier 1, on the registrar's word that it has seen the TXT record of `org_domain`.
+    pub is_dns_anchored: bool,
+    /// The hash of the package that it is made from.
+    pub package: Option<crate::Digest>,
     /// Makes it Tier 3, unless it is anchored.
     pub is_experimental: bool,
 }
@@ -66,6 +70,8 @@ impl GenesisTerms {
             org_domain: None,
             public_key: None,
             is_log_anchored: false,
+            is_dns_anchored: false,
+            package: None,
             is_experimental: false,
         }
     }
@@ -118,8 +124,11 @@ impl Genesis {
         document.extend(
             terms.org_domain.as_ref().map(|domain| ("org_domain".to_owned(), json!(domain))),
         );
-        if terms.is_log_anchored {
-            document.extend(object(json!({"trust_tier": 1, "verification_path": "log-anchored"}))?);
+        let package = terms.package.map(|hash| json!(format!("sha256:{hash}")));
+        document.extend(package.map(|hash| ("package_ref".to_owned(), hash)));
+        if terms.is_log_anchored || terms.is_dns_anchored {
+            let path = if terms.is_log_anchored { "log-anchored" } else { "dns-anchored" };
+            document.extend(object(json!({"trust_tier": 1, "verification_path": path}))?);
             document.remove("trust_warning");
         } else if terms.is_experimental {
             let label = format!("X-{}", terms.name);

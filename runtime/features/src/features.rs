@@ -113,6 +113,7 @@ impl Features {
         self.reminders.start();
         self.inbox.start();
         self.witnesses.start();
+        self.lifecycle.watch_anchors();
         self.offer_waiting_work();
         self.delegations.resume_all()
     }
@@ -121,6 +122,7 @@ impl Features {
     pub fn offer_waiting_work(&self) {
         self.inbox.deliver_to_all();
         self.witnesses.ask_soon();
+        self.lifecycle.check_anchors_soon();
         // A failure is logged, and the next setup tries again.
         let _ = self.reminders.review_held();
     }

@@ -22,7 +22,9 @@ mod test_host;
 pub use agtp_core::{
     directory::AgentSummary,
     error::Error,
-    files::{AgentFiles, Deployment, Findings, NewAgent, TokenKind, read_document, read_text},
+    files::{
+        AgentFiles, Deployment, Findings, NewAgent, Package, TokenKind, read_document, read_text,
+    },
     rows::Quotas,
 };
 #[doc(hidden)]
@@ -30,7 +32,7 @@ pub use agtp_core::{
     files::replace_file,
     request::REQUEST_LOG,
     setup::{
-        NODE_PACKAGE,
+        NODE_PACKAGE, anchor_text,
         tenants::{ARCHIVE_BYTES_MAX, Code, DEPLOYED_PATHS, UNPACKED_BYTES_MAX},
     },
 };

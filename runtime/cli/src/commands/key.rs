@@ -19,6 +19,12 @@ pub(crate) enum Key {
         #[arg(long)]
         registrar: bool,
     },
+    /// Print the text of the TXT record `_agtp.DOMAIN`, by which a domain vouches for this registrar
+    Anchor {
+        /// The deployment folder
+        #[arg(long, default_value = ".")]
+        dir: PathBuf,
+    },
     /// Print a public key's fingerprint, as read_acl_operator_keys takes it
     Fingerprint {
         /// A PEM file with the public or the private key, or a public key in base64url
@@ -34,6 +40,12 @@ impl Key {
                 rotate_registrar(&Deployment::open(dir)?, output).await
             }
             Self::Rotate { dir, .. } => rotate(&Deployment::open(dir)?, output).await,
+            Self::Anchor { dir } => {
+                let registrar = Deployment::open(dir)?.registrar_key()?.public_key();
+                let text = agtp_server::anchor_text("default", &registrar);
+                output.result(&json!({"txt": text}), || vec![text.clone()]);
+                Ok(())
+            }
             Self::Fingerprint { key } => {
                 let public = connect::read_key(&key).or_else(|cause| {
                     connect::read_secret(key.as_ref())
@@ -80,7 +92,7 @@ async fn rotate_registrar(deployment: &Deployment, output: Output) -> Result<(),
     }
     let key = deployment.registrar_key()?.public_key();
     output.result(&json!({"key_id": key.key_id(), "public_key": key}), || {
-        vec![format!("the registrar's key is now {key}; give it to the hosts that list the old one in [trust] issuers")]
+        vec![format!("the registrar's key is now {key}; give it to the hosts that list the old one in issuers, and publish any TXT record anew (`agtp-host key anchor`)")]
     });
     Ok(())
 }

@@ -16,6 +16,7 @@ pub(crate) const GENESIS_FILE: &str = "genesis.json";
 pub(crate) const DOCUMENT_FILE: &str = "agent.json";
 pub(crate) const HOSTING_FILE: &str = "host.toml";
 pub(crate) const KEY_FILE: &str = "key";
+const PACKAGE_FILE: &str = "agent";
 const STAGED_KEY_FILE: &str = "next.key";
 
 /// The host's own agent, and what `--as` calls those who are not agents.
@@ -45,6 +46,10 @@ pub struct NewAgent {
     pub keyless: bool,
     /// Makes it Tier 1, anchored in the host's log. The host adds the proof when it is registered.
     pub log_anchored: bool,
+    /// Makes it Tier 1, anchored in its domain. Call `check_dns_anchor` first.
+    pub dns_anchored: bool,
+    /// The package that it is made from, which is kept beside its files.
+    pub package: Option<super::Package>,
     /// Makes it Tier 3.
     pub experimental: bool,
     /// Its kind of work.
@@ -65,6 +70,8 @@ impl NewAgent {
             merchant: false,
             keyless: false,
             log_anchored: false,
+            dns_anchored: false,
+            package: None,
             experimental: false,
             archetype: agtp_model::Archetype::Assistant,
         }
@@ -316,6 +323,15 @@ impl Deployment {
             )));
         }
         Ok(())
+    }
+
+    /// Keeps the package of a new agent, unless that very file is there already.
+    pub fn keep_package(&self, name: &AgentName, package: &super::Package) -> Result<(), Error> {
+        let path = self.agent_file(name, PACKAGE_FILE);
+        if fs::read(&path).is_ok_and(|bytes| bytes == package.bytes) {
+            return Ok(());
+        }
+        text::create(&path, &package.bytes, text::PUBLIC)
     }
 
     /// Writes a new agent's files. It overwrites nothing.

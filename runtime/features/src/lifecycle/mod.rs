@@ -1,5 +1,6 @@
-//! Agents' lives: registration, changes of status and of key, succession, parking, and the erasure of a retired agent's state.
+//! Agents' lives: registration, changes of status and of key, succession, parking, DNS anchors, and the erasure of a retired agent's state.
 
+mod anchors;
 mod domain;
 mod enrol;
 mod erasure;
@@ -48,6 +49,7 @@ pub struct Lifecycle {
     reminders: Arc<Reminders>,
     runs: Arc<Runs>,
     streams: Actors<AgentId, LifecycleStream>,
+    setup_changed: tokio::sync::Notify,
 }
 
 impl Lifecycle {
@@ -69,6 +71,7 @@ impl Lifecycle {
             reminders: Arc::clone(reminders),
             runs: Arc::clone(runs),
             streams: shard.registry().on_demand("lifecycle stream", make),
+            setup_changed: Default::default(),
         })
     }
 

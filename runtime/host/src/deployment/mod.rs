@@ -24,5 +24,5 @@ pub use self::{
     maintenance::{
         compact_at_rest, log_vkey_at_rest, rotate_key_at_rest, rotate_registrar_at_rest,
     },
-    new_agent::{create_agent, create_missing_agents},
+    new_agent::{check_dns_anchor, create_agent, create_missing_agents},
 };

@@ -7,7 +7,7 @@ use agtp_agent::Library;
 use agtp_client::Call;
 use agtp_model::{AgentName, ScopeSet};
 use agtp_server::{
-    AgentFiles, Deployment, NewAgent,
+    AgentFiles, Deployment, NewAgent, Package,
     deployment::{self, AtRest},
 };
 use clap::Args;
@@ -23,8 +23,12 @@ use crate::{
 
 #[derive(Args)]
 pub(crate) struct New {
-    /// Lowercase letters, digits, - and _
-    name: AgentName,
+    /// Lowercase letters, digits, - and _ [default: the package's]
+    #[arg(required_unless_present = "package")]
+    name: Option<AgentName>,
+    /// Take its name, owner, description and capabilities from this .agent package
+    #[arg(long, value_name = "FILE")]
+    package: Option<PathBuf>,
     /// The tenant that it belongs to [default: the profile's]
     #[arg(long, value_name = "NAME")]
     tenant: Option<AgentName>,
@@ -58,6 +62,9 @@ pub(crate) struct New {
     /// Make it Tier 1, with a Genesis that is anchored in the running host's log
     #[arg(long)]
     log_anchored: bool,
+    /// Make it Tier 1, anchored in the TXT record of its domain. If that is missing, this prints it
+    #[arg(long, requires = "domain", conflicts_with_all = ["log_anchored", "tier"])]
+    dns_anchored: bool,
     /// 3 marks it as an experiment, which is not listed to strangers. For Tier 1, anchor it
     #[arg(long, value_name = "2|3", default_value_t = 2, value_parser = clap::value_parser!(u8).range(2..=3), conflicts_with = "log_anchored")]
     tier: u8,
@@ -82,13 +89,19 @@ impl New {
     }
 
     async fn write_files(self, deployment: &Deployment, library: &Library) -> Result<Value, Stop> {
+        let package = self.package.as_deref().map(Package::open).transpose()?;
+        let name = match self.name {
+            Some(name) => name,
+            None => package.as_ref().map_or("", |package| &package.manifest.name).parse()?,
+        };
         if self.settings.are_given() {
             return Err(Stop::Usage(format!(
-                "this agent's callers and settings go in agents/{}.host.toml; make it without them, and add them there",
-                self.name
+                "this agent's callers and settings go in agents/{name}.host.toml; make it without them, and add them there"
             )));
         }
-        let mut new = NewAgent::named(self.name);
+        let mut new = NewAgent::named(name);
+        new.package = package;
+        new.dns_anchored = self.dns_anchored;
         new.kind = self.kind;
         new.scope = self.scope.unwrap_or_default();
         new.keyless = self.keyless;
@@ -100,6 +113,9 @@ impl New {
         new.archetype = self.archetype.unwrap_or(new.archetype);
         new.domain = self.domain;
         new.merchant = self.merchant;
+        if new.dns_anchored {
+            deployment::check_dns_anchor(deployment, &new).await?;
+        }
         let files = create(deployment, &new, library).await?;
         Ok(json!({"name": files.profile.name, "agent_id": files.profile.id}))
     }
@@ -107,6 +123,7 @@ impl New {
     async fn ask_host(self) -> Result<Value, Stop> {
         if self.zone.is_some()
             || self.domain.is_some()
+            || self.package.is_some()
             || self.merchant
             || self.keyless
             || self.log_anchored
@@ -114,7 +131,7 @@ impl New {
             || self.archetype.is_some()
         {
             return Err(Stop::Usage(
-                "--zone, --domain, --merchant, --keyless, --log-anchored, --tier and --archetype are for agents with files; use --dir, with no --tenant or --profile-out".to_owned(),
+                "--zone, --domain, --package, --merchant, --keyless, --log-anchored, --tier and --archetype are for agents with files; use --dir, with no --tenant or --profile-out".to_owned(),
             ));
         }
         let mut body = json!({
