@@ -10,8 +10,6 @@ use crate::{
 
 const SIGNATURE: &str = "manifest_signature";
 const OWNER_BYTES_MAX: usize = 256;
-/// For an agent with no history. A score of 0 would mean that it is untrustworthy.
-const TRUST_SCORE_NEUTRAL: f64 = 0.5;
 
 /// An Identity Document whose signature, if it has one, has been checked.
 #[derive(Clone, Debug)]
@@ -99,16 +97,6 @@ impl IdentityDocument {
     /// The status that it states. A host's store, not this, says where the agent stands.
     pub fn status(&self) -> Status {
         self.fields.status.unwrap_or_default()
-    }
-
-    /// The trust score that a host with this registrar reports: the stated one, or else 0.5.
-    pub fn trust_score(&self, registrar: &PublicKey) -> f64 {
-        // Version 0.1 signed a 0 into every document that it made. That was no judgement.
-        let is_placeholder = |score: f64| score == 0.0 && self.signer() == Some(*registrar);
-        self.fields
-            .trust_score
-            .filter(|score| !is_placeholder(*score))
-            .unwrap_or(TRUST_SCORE_NEUTRAL)
     }
 
     /// The key that signed it, if any did.

@@ -63,6 +63,12 @@ impl Deployment {
         (path.exists() && (is_wanted || is_required())).then(|| keys::read(&path)).transpose()
     }
 
+    /// An agent's `NAME.crt`, if one of these authorities has signed it.
+    pub fn kept_certificate(&self, name: &AgentName, authorities: &Authorities) -> Option<Vouched> {
+        let path = Some(self.agent_file(name, "crt")).filter(|path| path.is_file())?;
+        authorities.vouch(&read_chain(&path).ok()?).ok()
+    }
+
     /// Checks the certificate in a PEM file against the authorities that the host believes.
     pub fn vouch_for(&self, file: &Path) -> Result<Vouched, Error> {
         let vouched = self.authorities(&self.config()?)?.vouch(&read_chain(file)?);

@@ -84,8 +84,9 @@ impl Discovery {
             .iter()
             .flat_map(|kind| kind.public())
             .filter(|binding| binding.contract.is_an_mcp_tool());
+        let subject = DocumentSubject::of(agent, self.shard.clock().now());
         let all = json!({
-            "methods": DocumentSubject::of(agent).methods(self.shard.setup().builtins),
+            "methods": subject.methods(self.shard.setup().builtins),
             "endpoints": endpoints.collect::<Vec<_>>(),
             "modalities": ["text"],
             "tools": Vec::from_iter(tools.map(|binding| &binding.contract.action)),
@@ -95,7 +96,7 @@ impl Discovery {
         });
         let mut document = json!({
             "agent_id": agent.id(),
-            "trust_score": stated.trust_score(&stated.signer().filter(|key| self.shard.setup().own_registrars().contains(key)).unwrap_or(self.node.registrar().public_key())),
+            "trust_score": subject.score(&stated, &self.shard.setup()).unwrap_or_else(|| json!(stated.document()))["trust_score"],
         });
         for field in input.fields()? {
             document[field] = all[field].clone();

@@ -86,7 +86,19 @@ impl Governance {
                 "the merchant's Identity Document does not verify; tell its operator",
             )
         })?;
-        let own = Digest::of(canonical::to_bytes(&document));
+        let mut own = Digest::of(canonical::to_bytes(&document));
+        // The document's score changes at midnight, which must not spoil a purchase that is under way.
+        let stated = incoming.header(header::MERCHANT_FINGERPRINT);
+        let stated = stated.and_then(|it| it.trim_start_matches("sha256:").parse().ok());
+        if let Some(stated) = stated.filter(|stated| *stated != own) {
+            let yesterday = self.shard.clock().now().unix_seconds() - 24 * 3600;
+            let earlier = self
+                .identity
+                .document_at(merchant, agtp_model::Timestamp::from_unix_seconds(yesterday))?;
+            if stated == Digest::of(canonical::to_bytes(&earlier)) {
+                own = stated;
+            }
+        }
         match incoming
             .header(header::MERCHANT_ID)
             .zip(incoming.header(header::MERCHANT_FINGERPRINT))

@@ -15,6 +15,8 @@ use agtp_model::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::trust_score::TrustScore;
+
 /// The fields that the drafts define, and last those that the reference implementation's client reads.
 const PUBLIC_FIELDS: &str = "agtp_version document_type document_version agent_id name description principal \
     principal_id issuer agent_public_key issued_at updated_at status methods capabilities scopes_accepted trust_score \
@@ -33,6 +35,21 @@ pub struct DocumentSubject<'a> {
     pub standing: &'a Standing,
     /// Its trust tier, as this host has verified it.
     pub trust: &'a Trust,
+    /// The time of its score.
+    pub now: Timestamp,
+    /// Where its claims can be checked.
+    pub anchors: Anchors<'a>,
+}
+
+/// What only a running host knows of an agent. Stated fields go before these.
+#[derive(Default, Serialize)]
+pub struct Anchors<'a> {
+    pub(super) org_domain: Option<&'a str>,
+    pub(super) dns_anchor_record: Option<String>,
+    pub(super) log_inclusion_proof: Option<&'a Value>,
+    pub(super) audit_log_uri: Option<String>,
+    pub(super) cert_fingerprint: Option<agtp_model::Digest>,
+    pub(super) cert_status: Option<&'static str>,
 }
 
 /// The fields that the host fills in where the stated document has none.
@@ -65,19 +82,20 @@ struct CurrentFields<'a> {
     updated_at: Timestamp,
     methods: BTreeSet<&'a str>,
     scopes_accepted: ScopeSet,
-    trust_score: f64,
     trust_tier: Tier,
     verification_path: agtp_model::VerificationPath,
     trust_warning: Option<&'a str>,
 }
 
 impl<'a> DocumentSubject<'a> {
-    pub(crate) fn of(agent: &'a Agent) -> Self {
+    pub(crate) fn of(agent: &'a Agent, now: Timestamp) -> Self {
         Self {
             profile: &agent.profile,
             kind: agent.kind.as_deref(),
             standing: &agent.standing,
             trust: &agent.trust,
+            now,
+            anchors: Anchors::default(),
         }
     }
 
@@ -126,7 +144,6 @@ impl<'a> DocumentSubject<'a> {
             scopes_accepted: contracts()
                 .flat_map(|contract| contract.required_scopes.iter().cloned())
                 .collect(),
-            trust_score: stated.trust_score(&stated.signer().unwrap_or(registrar.public_key())),
             trust_tier: trust.trust_tier,
             verification_path: trust.verification_path,
             trust_warning: trust.trust_warning.as_deref(),
@@ -136,11 +153,32 @@ impl<'a> DocumentSubject<'a> {
         public.retain(|field, _| {
             PUBLIC_FIELDS.split(' ').any(|known| known == field) || also_public.contains(field)
         });
-        let layers = [defaults.as_object(), Some(&public), present.as_object()];
+        let mut anchors = json!(self.anchors);
+        anchors.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+        let score = self.score(stated, setup).unwrap_or_default();
+        let layers = [
+            defaults.as_object(),
+            anchors.as_object(),
+            Some(&public),
+            present.as_object(),
+            score.as_object(),
+        ];
         let mut document: serde_json::Map<_, _> =
             layers.into_iter().flatten().flat_map(Clone::clone).collect();
         document.retain(|_, value| !value.is_null());
         IdentityDocument::sign(document, server_id, registrar)
+    }
+
+    /// The fields of its trust score, unless its operator or another registrar has given it one.
+    pub(crate) fn score(&self, stated: &IdentityDocument, setup: &Setup) -> Option<Value> {
+        let is_own = stated.signer().map(|signer| setup.own_registrars().contains(&signer));
+        let is_stated = match is_own {
+            Some(false) => stated.document().contains_key("trust_score"),
+            _ => TrustScore::is_overruled_in(stated),
+        };
+        (!is_stated).then(|| {
+            json!(TrustScore::of(self.profile, self.trust.trust_tier, self.standing, self.now))
+        })
     }
 
     /// The verbs that work at the agent's paths.

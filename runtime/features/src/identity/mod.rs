@@ -5,6 +5,7 @@ mod agent_card;
 mod document;
 mod methods;
 mod package;
+mod trust_score;
 
 use std::sync::Arc;
 
@@ -14,11 +15,14 @@ use agtp_core::{
     failures::internal,
     node::Node,
     rows::{DOCUMENTS, Documents},
+    setup::{Setup, anchor_name},
     shard::Shard,
 };
-use agtp_model::{Failure, IdentityDocument, json};
+use agtp_model::{Failure, IdentityDocument, Timestamp, VerificationPath, json};
+use agtp_wire::certificate::Vouched;
 use serde_json::{Value, json};
 
+use self::document::Anchors;
 pub(crate) use self::methods::{document_method, genesis_method, status_method};
 pub use self::{document::DocumentSubject, package::Packages};
 
@@ -43,13 +47,49 @@ impl Identity {
 
     /// An agent's Identity Document as it is served.
     pub fn document(&self, agent: &Agent) -> Result<Value, Failure> {
-        let document = DocumentSubject::of(agent).identity_document(
-            &self.stated(agent)?,
-            &self.shard.setup(),
-            self.node.server_id(),
-            &self.node.registrar(),
-        );
+        self.document_at(agent, self.shard.clock().now())
+    }
+
+    /// The same, with the score that it had at some time.
+    pub(crate) fn document_at(&self, agent: &Agent, now: Timestamp) -> Result<Value, Failure> {
+        let setup = self.shard.setup();
+        let anchors = self.anchors(agent, &setup, now);
+        let document = DocumentSubject { anchors, ..DocumentSubject::of(agent, now) }
+            .identity_document(
+                &self.stated(agent)?,
+                &setup,
+                self.node.server_id(),
+                &self.node.registrar(),
+            );
         Ok(json!(document.map_err(internal)?.document()))
+    }
+
+    fn anchors<'a>(&self, agent: &'a Agent, setup: &'a Setup, now: Timestamp) -> Anchors<'a> {
+        let Agent { profile, trust, .. } = agent;
+        let own_domain = setup.config.server.domain.as_deref();
+        let is_by = |path| trust.verification_path == path;
+        let anchored_in =
+            profile.org_domain.as_deref().filter(|_| is_by(VerificationPath::DnsAnchored));
+        let certificate =
+            self.node.deployment().kept_certificate(&profile.name, &setup.authorities);
+        let certificate = certificate.filter(|it| it.certificate.agent_id == agent.id());
+        let status =
+            |it: &Vouched| match setup.config.mtls.revoked.contains(&it.certificate.fingerprint) {
+                false if it.holds_at(now) => "active",
+                false => "expired",
+                true => "revoked",
+            };
+        Anchors {
+            org_domain: profile.org_domain.as_deref().or(own_domain),
+            dns_anchor_record: anchored_in.map(anchor_name),
+            log_inclusion_proof: profile
+                .inclusion_proof
+                .as_ref()
+                .filter(|_| is_by(VerificationPath::LogAnchored)),
+            audit_log_uri: own_domain.map(|domain| format!("agtp://{}@{domain}", agent.id())),
+            cert_fingerprint: certificate.as_ref().map(|it| it.certificate.fingerprint),
+            cert_status: certificate.as_ref().map(status),
+        }
     }
 
     /// The stored document, checked again before anything of it is served.
