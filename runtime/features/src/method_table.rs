@@ -87,6 +87,8 @@ fn fill(table: &mut MethodTable) -> Result<(), Invalid> {
     table.add(hosting::configure_agent_method(), |all| &all.hosting)?;
     table.add(hosting::rotate_key_method(), |all| &all.hosting)?;
     table.add(hosting::replace_method(), |all| &all.hosting)?;
+    table.add(negotiation::publish_method(), |all| &all.negotiation)?;
+    table.add(negotiation::withdraw_method(), |all| &all.negotiation)?;
     table.add(hosting::console_link_method(), |all| &all.hosting)?;
     table.add(operate::rotate_registrar_method(), |all| &all.operate)?;
     table.add(escalations::shared_pending_method(), |all| &all.escalations)?;

@@ -1,4 +1,4 @@
-//! `agtp-host contract export`: a negotiated contract becomes a declared endpoint.
+//! `agtp-host contract`: a negotiated contract becomes an endpoint for every caller.
 
 use std::{
     fs::{self, OpenOptions},
@@ -16,6 +16,10 @@ use crate::{connect, output::Output, stop::Stop};
 
 #[derive(Subcommand)]
 pub(crate) enum Contract {
+    /// Put a contract's endpoint in the manifest, for every caller, until it is withdrawn
+    Publish(Published),
+    /// End a published contract
+    Withdraw(Published),
     /// Write a contract out as a recipe and an endpoint file. Nothing is overwritten
     Export {
         /// Its synthesis_id
@@ -32,9 +36,42 @@ pub(crate) enum Contract {
     },
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Published {
+    /// Its synthesis_id
+    id: String,
+    #[command(flatten)]
+    host: connect::HostFlags,
+}
+
+impl Published {
+    async fn send(self, method: &str, output: Output) -> Result<(), Stop> {
+        let path = format!("/hosting/contracts/{}", agtp_model::encode_segment(self.id.trim()));
+        let answer = connect::ask(&self.host.admin_client()?, method, &path, &json!({})).await?;
+        output.result(&answer, || {
+            let [id, verb, path] = [
+                &answer["synthesis_id"],
+                &answer["endpoint"]["method"],
+                &answer["endpoint"]["path"],
+            ]
+            .map(crate::output::text);
+            vec![if method == "PUBLISH" {
+                format!("published {verb} {path} as {id}")
+            } else {
+                format!("withdrew {id}")
+            }]
+        });
+        Ok(())
+    }
+}
+
 impl Contract {
     pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
-        let Self::Export { id, dir, name, out } = self;
+        let (id, dir, name, out) = match self {
+            Self::Publish(contract) => return contract.send("PUBLISH", output).await,
+            Self::Withdraw(contract) => return contract.send("REVOKE", output).await,
+            Self::Export { id, dir, name, out } => (id, dir, name, out),
+        };
         let deployment = Deployment::open(&dir)?;
         let inspect = Call::new("INSPECT", "/".parse()?)
             .json(&json!({"target": "contract", "synthesis_id": id.trim()}));

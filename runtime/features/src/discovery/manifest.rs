@@ -160,7 +160,14 @@ impl Discovery {
             .chain(&agents)
             .flat_map(|agent| endpoints_in_service(agent, setup))
             .map(|(path, contract)| manifest_endpoint(&path, contract, "B"));
-        let mut endpoints = builtin_endpoints(setup).into_iter().chain(hosted);
+        let mut published = crate::negotiation::published_endpoints(&self.shard)?;
+        published.retain(|(target, _)| {
+            let agent = self.shard.view().known(*target).ok().filter(|it| it.may_serve().is_ok());
+            *target == own.id()
+                || agent.is_some_and(|it| audience.may_list_agents(setup) && audience.may_see(&it))
+        });
+        let published = published.into_iter().map(|(_, endpoint)| endpoint);
+        let mut endpoints = builtin_endpoints(setup).into_iter().chain(published).chain(hosted);
         let mut frame = self.frame(setup);
         frame.server.issued = Some(own.profile.issued_at);
         frame.server.updated = Some(revision.updated);

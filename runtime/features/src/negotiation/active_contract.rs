@@ -45,7 +45,8 @@ pub fn presented_contract(request: &Request) -> Option<&str> {
 }
 
 impl Negotiation {
-    /// The contract that is presented, or else the caller's newest for the request's verb and path.
+    /// The contract that is presented, or else the caller's newest for the request's verb and path, or
+    /// else a published one.
     pub fn resolve(
         &self,
         request: &ContractRequest<'_>,
@@ -54,6 +55,7 @@ impl Negotiation {
     ) -> Result<Option<(Arc<ActiveContract>, Captures)>, Failure> {
         let Some(id) = presented else {
             let held = self.newest_held(request, |held| !held.must_be_presented)?;
+            let held = held.map_or_else(|| self.published(request), |own| Ok(Some(own)))?;
             return held.map(|row| self.enter(request, &row, receipt)).transpose();
         };
         let caller = request.caller.key.as_ref().ok_or_else(unnamed)?;
@@ -61,7 +63,8 @@ impl Negotiation {
             return Err(contract_not_found());
         }
         let row = find_contract(self.shard.rows(), id)?.ok_or_else(contract_not_found)?;
-        if row.holder.agent != caller.agent || row.holder.is_proven != caller.is_proven {
+        let is_own = row.holder.agent == caller.agent && row.holder.is_proven == caller.is_proven;
+        if !is_own && !row.is_published {
             let explanation = "another agent holds this contract; negotiate your own";
             return Err(self.attempts.refuse(
                 request,
@@ -79,18 +82,33 @@ impl Negotiation {
         request: &ContractRequest<'_>,
         is_wanted: impl Fn(&HeldContractRow) -> bool,
     ) -> Result<Option<ContractRow>, Failure> {
-        let ContractRequest { setup, line, target, .. } = *request;
         let Some(caller) = &request.caller.key else { return Ok(None) };
+        self.newest_of(caller.agent, request, |held| {
+            held.is_proven == caller.is_proven && is_wanted(held)
+        })
+    }
+
+    fn published(&self, request: &ContractRequest<'_>) -> Result<Option<ContractRow>, Failure> {
+        let has_caller = request.caller.key.is_some();
+        self.newest_of(self.shard.host_id(), request, |held| held.is_published && has_caller)
+    }
+
+    fn newest_of(
+        &self,
+        holder: AgentId,
+        request: &ContractRequest<'_>,
+        is_wanted: impl Fn(&HeldContractRow) -> bool,
+    ) -> Result<Option<ContractRow>, Failure> {
+        let ContractRequest { setup, line, target, .. } = *request;
         let below = Path::parse(Path::split_agent(&line.path).1)?;
         let fits = |held: &HeldContractRow| {
-            held.is_proven == caller.is_proven
-                && held.target == target
+            held.target == target
                 && held.method == line.verb
                 && Template::parse(&held.path, &setup.catalog)
                     .is_ok_and(|template| template.matches(below.segments()))
         };
         let rows = self.shard.rows();
-        let newest = holdings(rows, caller.agent, self.shard.clock().now())?
+        let newest = holdings(rows, holder, self.shard.clock().now())?
             .into_iter()
             .rfind(|held| is_wanted(held) && fits(held));
         Ok(newest.map_or(Ok(None), |held| find_contract(rows, &held.id))?)

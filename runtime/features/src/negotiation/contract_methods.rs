@@ -230,7 +230,11 @@ fn end_on_request(
                 "only its holder releases a contract, and only its holder or an operator revokes one",
             ));
         }
-        if !row.is_active(tx.now) {
+        if row.is_published {
+            let explanation =
+                "this contract is published; end it with `agtp-host contract withdraw`";
+            return Err(Failure::new(409, "already-published", explanation));
+        } else if !row.is_active(tx.now) {
             receipt.set_acts(false);
             return Ok(Reply::result(
                 json!({"synthesis_id": id, "status": row.state(tx.now), "noop": true}),
@@ -266,7 +270,9 @@ fn sweep(
         let ids = tx.keys(CONTRACTS.all().after(after.as_deref()), SWEPT_AT_ONCE_MAX)?;
         let mut examined = Vec::new();
         for id in &ids {
-            let row = tx.get_unexpired(&CONTRACTS.key(id))?.filter(|row| row.is_active(tx.now));
+            let row = tx
+                .get_unexpired(&CONTRACTS.key(id))?
+                .filter(|row| row.is_active(tx.now) && !row.is_published);
             let Some(lineage) = row.and_then(|row| row.synthesis.lineage) else { continue };
             let current = setup.recipes.get(&lineage.recipe_name).map(|recipe| &recipe.version);
             let disposition = match mode {

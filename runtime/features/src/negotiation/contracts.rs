@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use agtp_core::{
     error::StoreError,
+    failures::agent_not_found,
     ids::new_id,
     request::{Authorizer, CallerKey},
     rows::Rows,
@@ -30,6 +31,8 @@ pub(crate) struct ContractTerms {
     pub(crate) lifetime: Duration,
     pub(crate) session_id: Option<String>,
     pub(crate) must_be_presented: bool,
+    /// Present if it is for every caller.
+    pub(crate) published_by: Option<Authorizer>,
 }
 
 /// What happens to a contract, why, and on whose word. It goes on its holder's lifecycle stream.
@@ -115,9 +118,10 @@ pub(crate) fn issue_contract(
         lifetime,
         session_id,
         must_be_presented,
+        published_by,
     } = terms;
     tx.lock();
-    tx.view.known(holder.agent)?.may_call()?;
+    tx.view.caller(holder.agent)?.ok_or_else(agent_not_found)?.may_call()?;
     session_id.as_ref().map_or(Ok(()), |id| sessions::check_open_if_known(tx, id, &holder))?;
     let most = tx.limits().contracts_per_agent.get();
     if holdings(tx.committed(), holder.agent, tx.now)?
@@ -145,9 +149,10 @@ pub(crate) fn issue_contract(
         path,
         session_id: session_id.clone(),
         must_be_presented,
+        is_published: published_by.is_some(),
     };
     tx.put_until(&HOLDINGS.key((holder.agent, &id)), &holding, expires_at);
-    let authorized_by = holder.authorizer();
+    let authorized_by = published_by.unwrap_or(holder.authorizer());
     let synthesis = Synthesis {
         id,
         endpoint,
@@ -158,7 +163,14 @@ pub(crate) fn issue_contract(
         issued_at: tx.now,
         expires_at,
     };
-    let row = ContractRow { synthesis, holder, target, session_id, ended: None };
+    let row = ContractRow {
+        synthesis,
+        holder,
+        target,
+        session_id,
+        ended: None,
+        is_published: published_by.is_some(),
+    };
     save(tx, &row, expires_at);
     append_event(
         tx,
@@ -264,11 +276,13 @@ fn save(tx: &mut Transaction<'_>, row: &ContractRow, ends_at: Timestamp) {
 
 fn append_event(
     tx: &mut Transaction<'_>,
-    ContractRow { synthesis, holder, .. }: &ContractRow,
+    ContractRow { synthesis, holder, target, .. }: &ContractRow,
     ending: ContractEvent,
 ) -> Result<agtp_model::AuditId, Failure> {
-    let status = tx.view.known(holder.agent)?.standing.status;
-    let mut event = ending.authorized_by.event(tx, holder.agent);
+    // Another host's agent has no stream here, so its events go on that of the agent that serves it.
+    let subject = tx.view.agent(holder.agent)?.map_or_else(|| tx.view.known(*target), Ok)?;
+    let status = subject.standing.status;
+    let mut event = ending.authorized_by.event(tx, subject.id());
     event.event_type = ending.event_type;
     event.previous_status = Some(status);
     event.new_status = status;

@@ -151,6 +151,7 @@ impl Negotiation {
             lifetime: rcns.contract_ttl_seconds.map_or(TTL_DEFAULT, |ttl| ttl.duration()),
             session_id: granted.ids.session_id.clone(),
             must_be_presented: rcns.mode == GateMode::ConfirmFirst,
+            published_by: None,
         };
         self.shard.transaction(|tx| issue_contract(tx, plan, terms))
     }

@@ -8,6 +8,7 @@ mod gate;
 mod offers;
 mod proposals;
 mod propose;
+mod publishing;
 mod rows;
 mod synthesis;
 
@@ -26,6 +27,7 @@ pub(crate) use self::{
     contracts::{ContractEvent, end_if_active, end_with_session},
     offers::Offers,
     propose::{proposal_method, propose_method},
+    publishing::{publish_method, published_endpoints, withdraw_method},
 };
 
 const COMPILED_MAX: usize = 1024;

@@ -136,6 +136,7 @@ impl Negotiation {
             lifetime: options.requested_duration.unwrap_or(usual).get().min(most),
             session_id: row.session_id.clone().filter(|_| !is_persistent),
             must_be_presented: false,
+            published_by: None,
         };
         Ok(Approved { plan, terms })
     }

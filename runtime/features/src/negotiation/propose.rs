@@ -97,12 +97,6 @@ impl Negotiation {
                 "synthesis-disabled",
                 "this host negotiates no endpoints; use one that DISCOVER /methods lists",
             ));
-        } else if call.caller.agent.as_ref().is_some_and(|agent| agent.home.is_some()) {
-            return Err(Failure::new(
-                463,
-                "policy-refused",
-                "only this host's own agents hold contracts here; use a declared endpoint",
-            ));
         }
         call.refuse_on_behalf()?;
         let row = ProposalRow {

@@ -36,6 +36,9 @@ pub(crate) struct ContractRow {
     pub(crate) session_id: Option<String>,
     /// Present if it ended before its time.
     pub(crate) ended: Option<ContractState>,
+    /// Whether the host holds it for every caller.
+    #[serde(default)]
+    pub(crate) is_published: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +67,8 @@ pub(crate) struct HeldContractRow {
     pub(crate) session_id: Option<String>,
     /// Whether it is used only when it is presented.
     pub(crate) must_be_presented: bool,
+    #[serde(default)]
+    pub(crate) is_published: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -45,7 +45,10 @@ impl<'a> Synthesizer<'a> {
         target: Arc<Agent>,
     ) -> Result<Self, Failure> {
         let directory = negotiation.shard.directory();
-        let own = directory.view().known(caller.id())?;
+        let own = directory
+            .view()
+            .caller(caller.id())?
+            .ok_or_else(agtp_core::failures::agent_not_found)?;
         let audience = Audience::of_agent(&own, caller);
         let zone = if audience == Audience::Stranger && own.profile.public_key.is_some() {
             directory.view().host_agent()?
