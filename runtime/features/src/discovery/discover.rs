@@ -184,11 +184,15 @@ pub(crate) fn tools_method() -> Method<Arc<Discovery>> {
 }
 
 impl Discovery {
-    async fn root(self: &Arc<Self>, input: Value, call: MethodCall<'_>) -> Result<Reply, Failure> {
+    async fn root(
+        self: &Arc<Self>,
+        input: Value,
+        mut call: MethodCall<'_>,
+    ) -> Result<Reply, Failure> {
         let input: RootInput = typed_with_search(input)?;
         let format = call.incoming.format;
         if input.search.is_a_search() {
-            self.search(input.search, &call).await
+            self.search(input.search, &mut call).await
         } else if input.format.is_some() || call.caller.named.is_none() {
             let audience = Audience::of(&call);
             self.node
@@ -250,11 +254,11 @@ impl Discovery {
     async fn agents(
         self: &Arc<Self>,
         input: Value,
-        call: MethodCall<'_>,
+        mut call: MethodCall<'_>,
     ) -> Result<Reply, Failure> {
         let input: AgentsInput = typed_with_search(input)?;
         if input.search.is_a_search() {
-            return self.search(input.search, &call).await;
+            return self.search(input.search, &mut call).await;
         }
         let audience = Audience::of(&call);
         let cursor = Cursor::of(&call);

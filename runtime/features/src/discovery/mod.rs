@@ -8,6 +8,7 @@ mod plan;
 mod protocols;
 mod query;
 mod search;
+mod search_peers;
 mod summarize;
 mod tools;
 

@@ -14,7 +14,7 @@ use agtp_wire::{
     header,
 };
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Discovery;
@@ -34,9 +34,12 @@ pub(crate) struct SearchInput {
     /// With criteria: the most results in one page; by default 20.
     #[schemars(range(min = 1, max = 1000))]
     max_results: Option<usize>,
+    /// With criteria: search these hosts in place of this one.
+    #[schemars(length(min = 1, max = 8), inner(length(max = 300)))]
+    hosts: Option<Vec<String>>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 struct Filter {
     /// Capabilities that its Identity Document lists.
     #[serde(default)]
@@ -65,7 +68,10 @@ struct Rank(Reverse<u32>, Reverse<u32>, AgentName);
 impl SearchInput {
     /// A filter alone must not be taken for a plain list.
     pub(crate) fn is_a_search(&self) -> bool {
-        self.criteria.is_some() || self.filter.is_some() || self.max_results.is_some()
+        self.criteria.is_some()
+            || self.filter.is_some()
+            || self.max_results.is_some()
+            || self.hosts.is_some()
     }
 }
 
@@ -73,8 +79,19 @@ impl Discovery {
     pub(super) async fn search(
         &self,
         input: SearchInput,
-        call: &MethodCall<'_>,
+        call: &mut MethodCall<'_>,
     ) -> Result<Reply, Failure> {
+        if let Some(hosts) = &input.hosts {
+            let criteria = input.criteria.as_ref().ok_or_else(|| missing("criteria"))?;
+            let most = input.max_results.unwrap_or(RESULTS_DEFAULT);
+            let mut filter = json!(input.filter.unwrap_or_default());
+            filter
+                .as_object_mut()
+                .into_iter()
+                .for_each(|it| it.retain(|_, value| !value.is_null()));
+            let question = json!({"criteria": criteria, "filter": filter, "max_results": most});
+            return self.search_hosts(hosts, &question, most, call).await;
+        }
         let zone = call.zone(&self.shard.view())?;
         let audience = Audience::of(call);
         let cursor = Cursor::of(call);
