@@ -39,6 +39,10 @@ def tell(order: Order, cx) -> str:
     cx.notify(order.uri, order.value)
     return "told"
 
+@buyer.on("RELAY", "/approvals", durable=True)
+async def ask(order: Order, cx) -> str:
+    return (await cx.approval("scope_limit", {"value": order.value}, recipient=order.uri))["reason"]
+
 @buyer.on("RELAY", "/errands", durable=True)
 async def in_a_run(order: Order, cx) -> dict:
     return await cx.acall(order.method, order.uri, {"value": order.value})
@@ -290,4 +294,43 @@ fn peer_add_follows_the_bootstrap_document_and_keeps_the_settings() {
     let config = std::fs::read_to_string(ours.path("agtp-server.toml")).unwrap();
     assert!(config.starts_with("# a comment") && config.contains("scope = []"), "{config}");
     ours.run(&["check", "DIR"]).json();
+}
+
+#[tokio::test]
+async fn an_escalation_is_decided_at_the_peer_across_a_kill_of_either_host() {
+    let Some((ours, theirs)) = companies().await else { return };
+    let reader = "agtp://seller.example/agents/reader";
+    let run = ours
+        .send("writer", &order("/approvals", "", reader, "tea").detach())
+        .await
+        .run_id()
+        .unwrap();
+    let ask = |recipient| json!({"task_id": "t", "reason": "scope_limit", "context": {}, "recipient": recipient});
+    let own =
+        ours.call("writer", "ESCALATE", "/", ask(reader)).await.body()["escalation_id"].take();
+    for (caller, recipient) in [("guest", reader), ("writer", "agtp://seller.example/agents/echo")]
+    {
+        assert_eq!(
+            ours.call(caller, "ESCALATE", "/", ask(recipient)).await.gist(),
+            "403 peer-call-forbidden"
+        );
+    }
+    let waiting = async |theirs: &Stage| {
+        theirs.call("reader", "QUERY", "/escalations", Value::Null).await.ok()["escalations"].take()
+    };
+    until(async || waiting(&theirs).await.get(1).is_some()).await;
+    let [ours, theirs] = [ours, theirs].map(Stage::restart_in_place);
+    for each in waiting(&theirs).await.as_array().unwrap() {
+        let status = if each["context"]["value"] == "tea" { "accepted" } else { "rejected" };
+        let decision =
+            json!({"target_id": each["escalation_id"], "status": status, "reason": "as agreed"});
+        theirs.call("reader", "CONFIRM", "/", decision).await.ok();
+    }
+    assert_eq!(ours.result(&run).await, "as agreed");
+    let path = format!("/escalations/{}", own.as_str().unwrap());
+    let shown = async || ours.call("writer", "QUERY", &path, Value::Null).await.ok();
+    until(async || shown().await["status"] == "rejected").await;
+    assert_eq!(shown().await["decided_by"], json!(theirs.id("reader")));
+    assert_eq!(waiting(&theirs).await, json!([]));
+    assert_eq!(verify_both(&ours, &theirs), "intact");
 }

@@ -25,6 +25,8 @@ pub enum Proof {
     HomeHost,
     /// It is the agent of this host's HTTP gateway, which has let a client in.
     Gateway,
+    /// A person has decided for it in the console, by their own sign-in or with a link that its key asked for.
+    Console,
 }
 
 impl Proof {

@@ -176,7 +176,14 @@ impl HandlerRequest {
                         is_over_http: self.caller.proof() == Proof::Gateway,
                         task_id: self.task_id.clone(),
                     };
-                    escalations::raise(tx, id, &itself, origin, escalation)?;
+                    escalations::raise(
+                        tx,
+                        id,
+                        &itself,
+                        origin,
+                        escalation,
+                        self.inherited.zone.clone(),
+                    )?;
                 }
             }
         }

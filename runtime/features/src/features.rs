@@ -87,7 +87,7 @@ impl Features {
             bodies: Bodies::new(node, shard),
             delegations: Delegations::new(node, shard, dispatcher, &idempotency, &budgets),
             discovery: Discovery::new(node, shard, dispatcher, &identity),
-            escalations: Escalations::new(node, shard),
+            escalations: Escalations::new(node, shard, dispatcher),
             governance: Governance::new(node, shard, &identity),
             hosting: Hosting::new(node, shard, dispatcher, &lifecycle, &reminders),
             inbox: Inbox::new(node, shard, dispatcher),
@@ -148,7 +148,7 @@ impl Reactions for Features {
             .or_else(|| Inbox::on_timer(tx, row))
             .or_else(|| Idempotency::on_timer(tx, row))
             .or_else(|| Bodies::on_timer(tx, row))
-            .or_else(|| Escalations::on_timer(tx, row))
+            .or_else(|| self.escalations.on_timer(tx, row))
             .or_else(|| self.runs.on_timer(tx, row));
         Ok(handled.transpose()?.is_some())
     }

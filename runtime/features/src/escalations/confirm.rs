@@ -8,16 +8,16 @@ use agtp_core::{
     ids::new_id,
     request::{Answer, Method, MethodCall, Reply},
     setup::{HOST_OR_AGENT, MethodSpec},
-    shard::{Confirmation, Transaction},
+    shard::{Confirmation, Shard, Transaction},
 };
-use agtp_model::{AgentId, AuditId, Digest, Failure, Impact, Timestamp, canonical};
+use agtp_model::{AgentId, AuditId, Digest, Failure, Impact, Proof, Timestamp, canonical};
 use agtp_wire::signed;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Escalations,
+    Escalations, action_id,
     escalation::{decide, find, self_approval},
     rows::{Decision, EscalationRow, Verdict, attestation_key},
 };
@@ -25,7 +25,7 @@ use crate::inbox;
 
 #[derive(Deserialize, JsonSchema)]
 struct Input {
-    /// An escalation, a notification, or the Audit-ID of a record of this host.
+    /// An escalation, a notification, or the Audit-ID or Action-ID of a record of this host.
     #[schemars(length(min = 1, max = 256))]
     target_id: String,
     status: ConfirmStatus,
@@ -44,6 +44,16 @@ enum ConfirmStatus {
     Rejected,
     /// Leaves the target as it is, for a later decision.
     Deferred,
+}
+
+struct Confirmer {
+    agent: AgentId,
+    mailbox: AgentId,
+    /// Those whose escalations it may decide.
+    mailboxes: Vec<AgentId>,
+    /// The client of the gateway, or the person at the console.
+    principal: Option<String>,
+    is_in_console: bool,
 }
 
 enum Target {
@@ -93,22 +103,42 @@ impl Escalations {
         call: MethodCall<'_>,
     ) -> Result<Answer, Failure> {
         let agent = call.in_person()?.id();
-        let principal = call.http_principal().map(String::from);
-        let mailboxes = call.mailboxes()?;
-        let is_a_record = match input.target_id.parse::<AuditId>() {
-            Ok(id) => {
-                self.node
-                    .run_blocking(true, &self.shard, move |shard| {
-                        Ok(shard.log().find(id)?.is_some())
-                    })
-                    .await?
-            }
-            Err(_) => false,
+        let is_in_console = call.caller.proof == Proof::Console;
+        let confirmer = Confirmer {
+            agent,
+            mailbox: mailbox_of(agent, call.http_principal()),
+            mailboxes: call.mailboxes()?,
+            principal: call
+                .inherited
+                .principal
+                .clone()
+                .filter(|_| is_in_console || call.is_over_http()),
+            is_in_console,
         };
+        let is_a_record = self.is_a_record(&input.target_id, confirmer.mailbox).await?;
         Ok(Answer::at_commit(move |tx, _| {
-            attest(tx, agent, principal.as_deref(), &mailboxes, is_a_record, &input)
-                .map(Reply::result)
+            attest(tx, &confirmer, is_a_record, &input).map(Reply::result)
         }))
+    }
+
+    async fn is_a_record(&self, id: &str, mailbox: AgentId) -> Result<bool, Failure> {
+        if let Ok(id) = id.parse::<AuditId>() {
+            let find = move |shard: &Shard| Ok(shard.log().find(id)?.is_some());
+            return self.node.run_blocking(true, &self.shard, find).await;
+        }
+        let Some(made) = action_id::time_of(id) else { return Ok(false) };
+        // The ids of escalations and notifications look the same, and cost far less to find.
+        let is_other = self.shard.transaction(|tx| {
+            Ok(find(tx, id)?.is_some()
+                || inbox::has(tx, mailbox, id)?
+                || tx
+                    .get_unexpired(&attestation_key(mailbox, id))?
+                    .is_some_and(|it| it["target_type"] != "record"))
+        })?;
+        let id = id.to_owned();
+        let find = move |shard: &Shard| action_id::has_action(shard, &id, made);
+        // Anyone's made-up id can cost a read of the log, so this shares the strangers' threads.
+        Ok(!is_other && self.node.run_blocking(false, &self.shard, find).await?)
     }
 }
 
@@ -116,13 +146,12 @@ impl Escalations {
 /// the first receipt.
 fn attest(
     tx: &mut Transaction<'_>,
-    agent: AgentId,
-    principal: Option<&str>,
-    mailboxes: &[AgentId],
+    by: &Confirmer,
     is_a_record: bool,
     input: &Input,
 ) -> Result<Value, Failure> {
-    let confirmer = mailbox_of(agent, principal);
+    let Confirmer { agent, mailbox: confirmer, ref mailboxes, .. } = *by;
+    let principal = by.principal.as_deref();
     let key = attestation_key(confirmer, &input.target_id);
     if let Some(earlier) = tx.get_unexpired(&key)? {
         match ConfirmStatus::deserialize(&earlier["status"]).map_err(internal)? {
@@ -190,6 +219,7 @@ fn attest(
                 reason: input.reason.clone(),
                 attestation: Some(signed),
                 decided_at: tx.now,
+                person: by.principal.clone().filter(|_| by.is_in_console),
             };
             decide(tx, *row, decision)?;
         }
@@ -227,7 +257,7 @@ fn find_target(
         Some(row) => Ok(Target::Escalation(Box::new(row))),
         None if inbox::has(tx, confirmer, id)? => Ok(Target::Notification),
         None => {
-            let explanation = "target_id is no escalation, no notification in the caller's inbox and no Audit-ID of this host; check it";
+            let explanation = "target_id is no escalation, no notification in the caller's inbox and no Audit-ID or Action-ID of this host; check it";
             Err(Failure::new(404, "target-not-found", explanation))
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agtp_core::{
-    directory::{Recipient, View, mailbox_of},
+    directory::{PeerRecipient, Recipient, View, mailbox_of},
     error::StoreError,
     failures::invalid,
     files::{Limits, OPERATOR},
@@ -16,6 +16,7 @@ use agtp_model::{AgentId, Digest, Escalation, Failure, Timestamp, Topic};
 use serde_json::{Value, json};
 
 use super::{
+    at_peer::{AT_PEER, AtPeer},
     pauses::{begin_pause, end_pause, pause_holder},
     rows::{
         BY_FINGERPRINT, COUNTS, Decision, ESCALATIONS, EscalationRow, PENDING, Pause,
@@ -59,6 +60,14 @@ pub enum EscalationOrigin {
     },
 }
 
+/// Who decides an escalation.
+pub enum Decider {
+    /// An agent of this host.
+    Here(Recipient),
+    /// An agent of a peer.
+    AtPeer(PeerRecipient),
+}
+
 /// Its recipient and deadline, if it could be raised now. `parties` are the agent that escalates, the
 /// caller whose work it is, and those that act for that caller. `principal` is the caller's.
 pub fn recipient_and_deadline(
@@ -68,7 +77,28 @@ pub fn recipient_and_deadline(
     escalation: &Escalation,
     parties: &[AgentId],
     principal: Option<&str>,
-) -> Result<(Recipient, Timestamp), Failure> {
+) -> Result<(Decider, Timestamp), Failure> {
+    let at_peer = escalation.recipient.as_ref().zip(parties.first());
+    let at_peer =
+        at_peer.map(|(named, sender)| view.peer_recipient(named, *sender, true)).transpose()?;
+    let decider = match at_peer.flatten() {
+        Some(recipient) => Decider::AtPeer(recipient),
+        None => Decider::Here(local_recipient(view, escalation, parties, principal)?),
+    };
+    let deadline =
+        escalation.deadline.map_or(now.plus(WAIT_DEFAULT), |deadline| deadline.moment(now));
+    if deadline <= now {
+        return Err(invalid("deadline has passed; give a later time"));
+    }
+    Ok((decider, deadline.min(now.plus(limits.retention_seconds.duration()))))
+}
+
+fn local_recipient(
+    view: &View<'_>,
+    escalation: &Escalation,
+    parties: &[AgentId],
+    principal: Option<&str>,
+) -> Result<Recipient, Failure> {
     let recipient = match &escalation.recipient {
         Some(named) => Recipient::named(view, named)?,
         None => Recipient::named(view, &overseer_of(view, parties.first().copied())?)?,
@@ -83,15 +113,7 @@ pub fn recipient_and_deadline(
         Some(named) => principal == Some(named),
         None => parties.contains(&recipient.agent.id()) && !recipient.agent.is_an_overseer(),
     };
-    if is_a_party {
-        return Err(self_approval());
-    }
-    let deadline =
-        escalation.deadline.map_or(now.plus(WAIT_DEFAULT), |deadline| deadline.moment(now));
-    if deadline <= now {
-        return Err(invalid("deadline has passed; give a later time"));
-    }
-    Ok((recipient, deadline.min(now.plus(limits.retention_seconds.duration()))))
+    if is_a_party { Err(self_approval()) } else { Ok(recipient) }
 }
 
 /// Whom an agent's escalations go to by default: its tenant, or the operator.
@@ -107,13 +129,14 @@ pub(crate) fn has_pending(tx: &mut Transaction<'_>, agent: AgentId) -> Result<bo
 }
 
 /// Stores and routes an escalation. A request that has been made before gets the one that it made,
-/// unless that lapsed undecided.
+/// unless that lapsed undecided. `zone` is the one that the work is held to.
 pub fn raise(
     tx: &mut Transaction<'_>,
     id: String,
     escalator: &CallerKey,
     origin: EscalationOrigin,
     escalation: Escalation,
+    zone: Option<String>,
 ) -> Result<EscalationRow, Failure> {
     let fingerprint = match &origin {
         EscalationOrigin::Request { task_id, run, .. } => {
@@ -182,16 +205,23 @@ pub fn raise(
         begin_pause(tx, holder, task_id, pause)?;
     }
     let Escalation { reason, priority, context, .. } = escalation;
+    let (recipient, recipient_name, recipient_principal, at_peer) = match recipient {
+        Decider::Here(Recipient { agent, principal }) => {
+            let name = &agent.profile.name;
+            let name = principal.as_ref().map_or(name.to_string(), |own| format!("{own}@{name}"));
+            (agent.id(), name, principal, None)
+        }
+        Decider::AtPeer(PeerRecipient { mailbox, uri }) => {
+            (mailbox, uri.clone(), None, Some(AtPeer { uri, zone }))
+        }
+    };
     let row = EscalationRow {
         id,
         escalator: escalator.clone(),
         is_over_http,
-        recipient: recipient.agent.id(),
-        recipient_name: match &recipient.principal {
-            Some(principal) => format!("{principal}@{}", recipient.agent.profile.name),
-            None => recipient.agent.profile.name.to_string(),
-        },
-        recipient_principal: recipient.principal,
+        recipient,
+        recipient_name,
+        recipient_principal,
         pauses: task_id.as_ref().map(|_| holder),
         task_id,
         reason,
@@ -209,6 +239,11 @@ pub fn raise(
     tx.put(&ESCALATIONS.key(&row.id), &row);
     tx.put(&pending_key(&row), &());
     tx.set_timer(deadline, &ESCALATIONS.key(&row.id));
+    if let Some(at_peer) = at_peer {
+        tx.put(&AT_PEER.key(&row.id), &at_peer);
+        tx.set_timer(tx.now, &AT_PEER.key(&row.id));
+        return Ok(row);
+    }
     let mut alert = inbox::compose(
         tx,
         alert_id(&row.id),
@@ -255,13 +290,7 @@ pub(crate) fn context_and_reason(rows: &Rows, id: &str) -> Result<Option<Value>,
 pub fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<EscalationRow>, Failure> {
     match tx.get(&ESCALATIONS.key(id))? {
         Some(row) if row.decision.is_none() && row.deadline <= tx.now => {
-            let lapse = Decision {
-                verdict: Verdict::Expired,
-                reason: None,
-                attestation: None,
-                decided_at: tx.now,
-                administrator: None,
-            };
+            let lapse = Decision::new(Verdict::Expired, tx.now);
             decide(tx, row, lapse).map(Some)
         }
         row => Ok(row),
@@ -276,13 +305,8 @@ pub(crate) fn withdraw(tx: &mut Transaction<'_>, id: &str) -> Result<(), Failure
 /// Ends one that is waiting, with no decision.
 pub(crate) fn expire(tx: &mut Transaction<'_>, id: &str, reason: &str) -> Result<(), Failure> {
     let Some(row) = find(tx, id)?.filter(|row| row.decision.is_none()) else { return Ok(()) };
-    let decision = Decision {
-        verdict: Verdict::Expired,
-        reason: Some(reason.to_owned()),
-        attestation: None,
-        decided_at: tx.now,
-        administrator: None,
-    };
+    let decision =
+        Decision { reason: Some(reason.to_owned()), ..Decision::new(Verdict::Expired, tx.now) };
     decide(tx, row, decision).map(drop)
 }
 
@@ -377,14 +401,14 @@ impl EscalationRow {
 
     /// Its decision as a durable handler sees it, once there is one.
     pub(crate) fn decision_for_handler(&self) -> Option<agtp_agent::Decision> {
-        let Decision { verdict, reason, attestation, decided_at, administrator } =
+        let Decision { verdict, reason, attestation, decided_at, administrator, person } =
             self.decision.clone()?;
         let mut decision = agtp_agent::Decision::new(self.id.clone(), decided_at);
         if verdict != Verdict::Expired {
             let (id, name) = administrator.unwrap_or((self.recipient, self.recipient_name.clone()));
             decision.decided_by = Some(id);
             decision.decided_by_name = Some(name);
-            decision.principal_id.clone_from(&self.recipient_principal);
+            decision.principal_id = person.or_else(|| self.recipient_principal.clone());
         }
         decision.reason = reason;
         decision.attestation = attestation;
@@ -417,11 +441,20 @@ impl EscalationRow {
         if let Some(principal) = &self.escalator.principal {
             all["principal_id"] = json!(principal);
         }
-        if let Some(Decision { reason, attestation, decided_at, .. }) = &self.decision {
-            all["decision_reason"] = json!(reason);
-            all["attestation"] = json!(attestation);
-            all["decided_at"] = json!(decided_at);
-        }
+        self.add_decision_to(&mut all);
         all
+    }
+
+    pub(super) fn add_decision_to(&self, shown: &mut Value) {
+        let Some(decision) = self.decision_for_handler() else { return };
+        shown["decision_reason"] = json!(decision.reason);
+        shown["attestation"] = json!(decision.attestation);
+        shown["decided_at"] = json!(decision.decided_at);
+        shown["decided_by"] = json!(decision.decided_by);
+    }
+
+    /// Whether another host's agent decides it.
+    pub fn is_at_a_peer(&self) -> bool {
+        self.recipient_name.starts_with("agtp://") && self.recipient_principal.is_none()
     }
 }

@@ -114,6 +114,14 @@ impl Escalations {
         let is_a_step = run.is_some();
         let origin = EscalationOrigin::Request { task_id, run, is_over_http: call.is_over_http() };
         let zones = ZoneLimits::of(&self.shard.view(), &call)?;
+        if let Some(named) = &escalation.recipient {
+            // A peer is told only of the caller, and a tenant's recipe reaches only what its tenant may.
+            let is_alone = escalator.is_proven && escalator.via.is_empty();
+            for sender in [escalator.agent].into_iter().chain(call.incoming.source.directed_by()) {
+                self.shard.view().peer_recipient(named, sender, is_alone)?;
+            }
+        }
+        let zone = call.inherited.zone.clone();
         Ok(Answer::at_commit(move |tx, _| {
             zones.check_escalation(&tx.view, &escalation)?;
             if is_a_step && escalation.recipient.is_none() {
@@ -121,8 +129,8 @@ impl Escalations {
                 let differs = overseer != overseer_of(&tx.view, Some(escalator.agent))?;
                 escalation.recipient = differs.then_some(overseer);
             }
-            let row = raise(tx, new_id(), &escalator, origin, escalation)?;
-            let result = json!({
+            let row = raise(tx, new_id(), &escalator, origin, escalation, zone)?;
+            let mut result = json!({
                 "escalation_id": row.id,
                 "routed_to": row.recipient_name,
                 "status": row.status(),
@@ -130,6 +138,7 @@ impl Escalations {
                 "task_paused": row.verdict() != Some(Verdict::Accepted),
                 "estimated_review_by": row.deadline,
             });
+            row.add_decision_to(&mut result);
             Ok(Reply::result(result).status(202))
         }))
     }

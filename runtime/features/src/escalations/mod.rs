@@ -1,5 +1,7 @@
 //! Escalations and CONFIRM. An escalation pauses its task until its recipient decides.
 
+mod action_id;
+mod at_peer;
 mod confirm;
 mod escalation;
 mod methods;
@@ -7,10 +9,11 @@ mod pauses;
 mod rows;
 mod set_aside;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use agtp_core::{
     node::Node,
+    request::Dispatcher,
     shard::{Shard, Transaction},
 };
 use agtp_model::Failure;
@@ -31,14 +34,31 @@ pub use self::{
 pub struct Escalations {
     node: Arc<Node>,
     shard: Arc<Shard>,
+    dispatcher: Arc<Dispatcher>,
+    /// Those that a peer is being asked about.
+    being_sent: parking_lot::Mutex<HashSet<String>>,
 }
 
 impl Escalations {
-    pub(crate) fn new(node: &Arc<Node>, shard: &Arc<Shard>) -> Arc<Self> {
-        Arc::new(Self { node: Arc::clone(node), shard: Arc::clone(shard) })
+    pub(crate) fn new(
+        node: &Arc<Node>,
+        shard: &Arc<Shard>,
+        dispatcher: &Arc<Dispatcher>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            node: Arc::clone(node),
+            shard: Arc::clone(shard),
+            dispatcher: Arc::clone(dispatcher),
+            being_sent: Default::default(),
+        })
     }
 
-    pub(crate) fn on_timer(tx: &mut Transaction<'_>, row: &[u8]) -> Option<Result<(), Failure>> {
-        ESCALATIONS.parse(row).map(|id| expire_or_forget(tx, &id))
+    pub(crate) fn on_timer(
+        self: &Arc<Self>,
+        tx: &mut Transaction<'_>,
+        row: &[u8],
+    ) -> Option<Result<(), Failure>> {
+        let own = ESCALATIONS.parse(row).map(|id| expire_or_forget(tx, &id));
+        own.or_else(|| at_peer::AT_PEER.parse(row).map(|id| self.ask_peer(tx, &id)))
     }
 }

@@ -46,7 +46,7 @@ pub(crate) fn end_pause(tx: &mut Transaction<'_>, row: &EscalationRow) -> Result
     let recipient = row.recipients_mailbox();
     if row.verdict() == Some(Verdict::Accepted) {
         // A refusal is overruled only later, and not by just anyone whom the refused may choose.
-        let is_operator = tx.view.known(row.recipient)?.is_operator();
+        let is_operator = tx.view.agent(row.recipient)?.is_some_and(|agent| agent.is_operator());
         let overrules = |refusal: Refusal| {
             refusal.at <= row.created_at && (is_operator || refusal.by == recipient)
         };

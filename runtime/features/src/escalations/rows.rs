@@ -79,6 +79,22 @@ pub(crate) struct Decision {
     /// The id and the name of the administrator that decided in the recipient's place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) administrator: Option<(AgentId, String)>,
+    /// The person who had signed in to the console.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) person: Option<String>,
+}
+
+impl Decision {
+    pub(crate) fn new(verdict: Verdict, decided_at: Timestamp) -> Self {
+        Self {
+            verdict,
+            reason: None,
+            attestation: None,
+            decided_at,
+            administrator: None,
+            person: None,
+        }
+    }
 }
 
 /// How an escalation ended.

@@ -91,7 +91,7 @@ pub(crate) fn alert_operator(
         .priority(Priority::Urgent)
         .deadline(Timestamp::NEVER);
     let host = CallerKey::in_person(tx.view.host_id());
-    raise(tx, id, &host, origin, escalation).map(drop)
+    raise(tx, id, &host, origin, escalation, None).map(drop)
 }
 
 fn escalation_about(

@@ -61,6 +61,7 @@ impl Pass<'_> {
                             &CallerKey::in_person(run.row.agent()),
                             origin,
                             escalation,
+                            run.request.inherited.zone.clone(),
                         )
                         .map(drop)
                     }));
