@@ -18,13 +18,13 @@ use crate::{
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
 
-fn has_browser() -> bool {
+pub(super) fn has_browser() -> bool {
     has("chromedriver", "--version") && has("python3", "--version")
 }
 
 /// Returns the names of the pages that the tour has seen.
 #[track_caller]
-fn browse(stage: &Stage, tour: &str, orders: Value) -> Value {
+pub(super) fn browse(stage: &Stage, tour: &str, orders: Value) -> Value {
     let orders = with(json!({"link": link(stage)}), orders).to_string();
     run_outsider("python3", "browse.py", &[tour, &orders])
 }

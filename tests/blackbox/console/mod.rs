@@ -1,6 +1,7 @@
 //! The web console and its token.
 
 mod browser;
+mod decisions;
 
 use std::{
     io::{Read, Write},

@@ -183,6 +183,39 @@ def damage(b):
     b.expect("Cannot be read", "✗ Not signed", "Previous")
 
 
+def a_sign_in(b):
+    def sign_in(**claims):
+        with open(orders["who"], "w") as who:
+            json.dump(
+                {"sub": "1", "email": "ana@example.com", "email_verified": True} | claims, who
+            )
+        b.go(origin)
+        b.press("#sign-in")
+
+    b.press("#sign-out")
+    b.page("sign-in", "Sign in with")
+    for claims, refusal in [
+        ({"email": "bo@example.com"}, "may not sign in"),
+        ({"email_verified": False}, "has not verified"),
+        ({"aud": "another"}, "does not hold"),
+        ({"nonce": "old"}, "another attempt"),
+    ]:
+        sign_in(**claims)
+        b.until(lambda: refusal in "".join(b.texts("main")))  # noqa: B023
+    b.go(f"{origin}?code=code+0&state=forged")
+    b.expect("not begun in this tab")
+    sign_in()
+    b.until(lambda: b.texts("fieldset"))
+    b.page("deciding", "for-ana", without=["for-the-operator"])
+    headers = "headers: {{Authorization: 'Bearer ' + sessionStorage.token}}"
+    ask = "fetch('/api/{}', {{" + headers + ", {}}}).then(it => it.status)"
+    other = json.dumps({"escalation_id": orders["other"], "approve": True})
+    assert b.run(ask.format("agents", "")) == 403
+    assert b.run(ask.format("decisions", f"method: 'POST', body: '{other}'")) == 403
+    b.press("fieldset button")
+    b.expect("Approved")
+
+
 def trust(certificate):
     """The flag that makes Chromium accept this one key, and no other."""
     command = ["openssl", "x509", "-in", certificate, "-pubkey", "-noout"]

@@ -23,6 +23,9 @@ pub(crate) struct Console {
     /// How long the link works, up to a week. Anyone who has it can read all that the console shows
     #[arg(long, default_value_t = 480, value_parser = clap::value_parser!(u64).range(1..=7 * 24 * 60))]
     minutes: u64,
+    /// Let its holder decide escalations, as the profile's administrator or else as operator
+    #[arg(long, conflicts_with = "revoke")]
+    decide: bool,
     /// End every earlier link first
     #[arg(long)]
     revoke: bool,
@@ -41,15 +44,16 @@ impl Console {
             deployment.revoke_tokens(TokenKind::Console)?;
             output.note("Every earlier link has ended.");
         }
-        let link =
-            match deployment::console_link(&deployment, Duration::from_secs(self.minutes * 60)) {
-                // What was asked for is done, though there is no console to link to.
-                Err(_) if self.revoke => {
-                    output.result(&json!({"url": null}), Vec::new);
-                    return Ok(());
-                }
-                link => link?,
-            };
+        let make_link =
+            if self.decide { deployment::deciding_link } else { deployment::console_link };
+        let link = match make_link(&deployment, Duration::from_secs(self.minutes * 60)) {
+            // What was asked for is done, though there is no console to link to.
+            Err(_) if self.revoke => {
+                output.result(&json!({"url": null}), Vec::new);
+                return Ok(());
+            }
+            link => link?,
+        };
         output.result(&json!({"url": link}), || vec![link.clone()]);
         Ok(())
     }
@@ -59,7 +63,7 @@ impl Console {
         if self.revoke {
             return Err(Stop::Usage("--revoke needs the deployment folder; to end your own links, run `agtp-host agent rotate-key` on yourself".to_owned()));
         }
-        let asked = json!({"minutes": self.minutes});
+        let asked = json!({"minutes": self.minutes, "may_decide": self.decide});
         let answer =
             ask(&self.host.admin_client()?, "ISSUE", "/hosting/console-links", &asked).await?;
         let listens_on: SocketAddr = read_answer(answer["listens_on"].clone())?;

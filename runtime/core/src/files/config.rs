@@ -299,6 +299,7 @@ pub enum ReadAcl {
 #[serde(default, deny_unknown_fields)]
 pub struct Admin {
     pub listen: Option<SocketAddr>,
+    pub(crate) sign_in: Option<super::governance_sections::SignInSection>,
 }
 
 /// Who may change an agent's status.

@@ -171,3 +171,22 @@ impl std::fmt::Debug for WebhookSection {
         f.debug_struct("WebhookSection").finish_non_exhaustive()
     }
 }
+
+/// `[admin.sign_in]`. Its secret may have `${VARIABLES}`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SignInSection {
+    pub(crate) issuer: String,
+    pub(crate) client_id: String,
+    pub(crate) client_secret: Option<String>,
+    /// The claim that names a person.
+    pub(crate) claim: Option<String>,
+    /// For each person, the agent or tenant for which they decide.
+    pub(crate) people: BTreeMap<String, AgentName>,
+}
+
+impl std::fmt::Debug for SignInSection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SignInSection").finish_non_exhaustive()
+    }
+}

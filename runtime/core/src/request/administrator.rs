@@ -33,7 +33,7 @@ pub struct AdminPower {
 
 impl Administrator {
     /// `None` unless the caller is an administrator in service that has proven its key on its own
-    /// connection. So no handler, recipe or delegate ever has this power, whomever it acts for.
+    /// connection, or decides in the console. So no handler, recipe or delegate ever has this power, whomever it acts for.
     pub fn of(
         caller: &Caller,
         authority: &Authority,
@@ -42,8 +42,11 @@ impl Administrator {
     ) -> Option<Self> {
         let agent =
             caller.agent.as_ref().filter(|agent| agent.is_admin && agent.may_call().is_ok())?;
-        let is_in_person = matches!(source, Source::Remote { .. })
-            && matches!(caller.proof, Proof::Signature | Proof::Certificate);
+        let is_in_person = match source {
+            Source::Remote { .. } => matches!(caller.proof, Proof::Signature | Proof::Certificate),
+            // The console sends nothing but CONFIRM.
+            _ => caller.proof == Proof::Console,
+        };
         (is_in_person && (agent.tenant_id.is_some() || authority.is_operator()))
             .then(|| Self { agent: Arc::clone(agent), rows: rows.clone() })
     }

@@ -67,7 +67,15 @@ impl Jwks {
             parse(read_text(&path)?.as_bytes()).map_err(|fault| Error::file(&path, fault))?;
             Location::File(path)
         };
-        Ok(Self { location, refresh, held: Mutex::default(), reading: Default::default() })
+        Ok(Self::at(location, refresh))
+    }
+
+    pub(crate) fn at_url(url: &str, http: Upstreams, refresh: Duration) -> Self {
+        Self::at(Location::Url(url.to_owned(), Box::new(http)), refresh)
+    }
+
+    fn at(location: Location, refresh: Duration) -> Self {
+        Self { location, refresh, held: Mutex::default(), reading: Default::default() }
     }
 
     /// The keys that may have signed a token with this header.

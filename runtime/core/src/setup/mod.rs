@@ -14,6 +14,7 @@ mod programs;
 mod recipe_targets;
 mod recipes;
 mod router;
+mod sign_in;
 pub mod tenants;
 mod tls;
 #[cfg(feature = "mcp")]
@@ -96,6 +97,8 @@ pub struct Setup {
     pub authorities: Authorities,
     /// What checks principals' tokens, if that is configured.
     pub oauth: Option<Oauth>,
+    /// How people sign in to the console, if that is configured.
+    pub sign_in: Option<sign_in::SignIn>,
     /// Those who cosign the log.
     pub witnesses: Vec<Witness>,
     /// By the agent whose mail they get.
@@ -161,6 +164,7 @@ impl Setup {
         let mut peers = Peers::default();
         let mut authorities = Authorities::default();
         let mut oauth = None;
+        let mut sign_in = None;
         let mut witnesses = Vec::new();
         let mut webhooks = Default::default();
         if purpose == Purpose::Serving {
@@ -169,6 +173,7 @@ impl Setup {
             webhooks = webhooks::load(deployment, &source, &config, findings);
             tls = findings.keep(TlsAcceptors::load(deployment));
             oauth = Oauth::load(deployment, &source, &config, &catalog, findings);
+            sign_in = findings.keep(sign_in::SignIn::load(deployment, &source, &config)).flatten();
             authorities = match findings.keep(deployment.authorities(&config)) {
                 Some(none) if none.is_empty() && config.mtls.mode == MtlsMode::Required => {
                     findings.faults.push(source.fault(&["mtls", "mode"], "no agent could call, since there is no authority; set ca_bundle_path, or run `agtp-host cert issue`"));
@@ -212,6 +217,7 @@ impl Setup {
             peers,
             authorities,
             oauth,
+            sign_in,
             witnesses,
             webhooks,
             source,

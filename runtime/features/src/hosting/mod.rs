@@ -44,7 +44,7 @@ pub(crate) use self::{
     versions::{rollback_method, versions_method},
 };
 pub use self::{
-    console::console_viewer,
+    console::{console_principal, console_viewer},
     tenants::{TenantReport, UsageReport},
 };
 use crate::{lifecycle::Lifecycle, reminders::Reminders};

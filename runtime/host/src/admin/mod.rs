@@ -1,5 +1,5 @@
 //! The admin listener: plain HTTP on loopback, and TLS anywhere else. It serves the console,
-//! metrics and health checks, and changes nothing. A look at an agent's state leaves a record.
+//! metrics and health checks. A decision, and a look at an agent's state, are requests with a record.
 
 mod console;
 mod families;
@@ -12,7 +12,7 @@ use agtp_core::{error::Error, node::Node, shard::Shard};
 use agtp_features::{audit::Witnesses, hosting::Hosting, reminders::Reminders};
 use agtp_model::Failure;
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
     Method, Request, Response, body::Incoming, header, server::conn::http1, service::service_fn,
 };
@@ -30,6 +30,7 @@ const CONNECTIONS_MAX: usize = 64;
 /// A connection is closed after this long. A browser opens another when it needs one.
 const CONNECTION_TIME_MAX: Duration = Duration::from_secs(120);
 const HEAD_BYTES_MAX: usize = 16 * 1024;
+const BODY_BYTES_MAX: usize = 32 * 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 
 /// Nothing loads from elsewhere, and no script can turn text into markup.
@@ -89,7 +90,7 @@ async fn converse(admin: &Arc<Admin>, socket: TcpStream, bound: SocketAddr) -> O
 }
 
 async fn respond(admin: &Arc<Admin>, request: Request<Incoming>) -> Response<Full<Bytes>> {
-    let (status, media_type, body) = match answer(admin, &request).await {
+    let (status, media_type, body) = match answer(admin, request).await {
         Ok((media_type, body)) => (200, media_type, body),
         Err(failure) => (failure.status, "application/json", json!(failure).to_string().into()),
     };
@@ -105,20 +106,37 @@ async fn respond(admin: &Arc<Admin>, request: Request<Incoming>) -> Response<Ful
 
 async fn answer(
     admin: &Arc<Admin>,
-    request: &Request<Incoming>,
+    request: Request<Incoming>,
 ) -> Result<(&'static str, Bytes), Failure> {
-    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+    let (request, body) = request.into_parts();
+    let authorization = request.headers.get(header::AUTHORIZATION);
+    let authorization = authorization.and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if request.method == Method::POST && console::ACTIONS.contains(&request.uri.path()) {
+        let patience = admin.node.limits().stall_seconds.duration();
+        let body = admin
+            .node
+            .clock()
+            .timeout(patience, Limited::new(body, BODY_BYTES_MAX).collect())
+            .await;
+        let body = body.and_then(Result::ok).ok_or_else(|| {
+            Failure::new(400, "invalid-body", "the body is too long, or did not arrive; send less")
+        })?;
+        let answer =
+            console::act(admin, authorization, request.uri.path(), &body.to_bytes()).await?;
+        return Ok(("application/json", answer.to_string().into()));
+    }
+    if !matches!(request.method, Method::GET | Method::HEAD) {
         return Err(Failure::new(
             405,
             "read-only",
-            "the console changes nothing; use the command line",
+            "the console only decides escalations; for anything else use the command line",
         ));
     }
-    if let Some((media_type, text)) = console::file(request.uri().path()) {
+    if let Some((media_type, text)) = console::file(request.uri.path()) {
         return Ok((media_type, Bytes::from_static(text.as_bytes())));
     }
     let unready = |reason, explanation| Err(Failure::new(503, reason, explanation));
-    match request.uri().path() {
+    match request.uri.path() {
         "/metrics" => return Ok((metrics::MEDIA_TYPE, metrics::render(admin)?.into())),
         "/healthz" | "/readyz" if !admin.shard.is_open() => {
             return unready("store-closed", "the store takes no commits");
@@ -132,8 +150,6 @@ async fn answer(
         "/healthz" | "/readyz" => return Ok(("text/plain", "ok\n".into())),
         _ => {}
     }
-    let authorization = request.headers().get(header::AUTHORIZATION);
-    let authorization = authorization.and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let data = console::answer(admin, authorization, request.uri()).await?;
+    let data = console::answer(admin, authorization, &request.uri).await?;
     Ok(("application/json", data.to_string().into()))
 }

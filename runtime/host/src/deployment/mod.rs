@@ -19,7 +19,7 @@ pub use self::{
     },
     catalog_diff::CatalogDiff,
     check::{builtin_routes, check, endpoints},
-    credentials::{console_link, issue_certificate},
+    credentials::{console_link, deciding_link, issue_certificate},
     init::{init, init_or_open},
     maintenance::{
         compact_at_rest, log_vkey_at_rest, rotate_key_at_rest, rotate_registrar_at_rest,

@@ -118,6 +118,7 @@ fn proof(story: &Story) -> String {
         Some(Proof::Hosted) => "from its own handler",
         Some(Proof::HomeHost) => "on the word of its own host",
         Some(Proof::Gateway) => "over HTTP",
+        Some(Proof::Console) => "in the console",
         Some(proof) if !proof.is_proven() => "with no proof",
         _ if record.parent_response_id.is_some() => "as proven for the request that led to it",
         Some(Proof::Certificate) => "by its certificate",

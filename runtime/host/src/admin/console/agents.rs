@@ -143,7 +143,8 @@ pub(super) async fn state(admin: &Admin, query: &Query) -> Result<Value, Failure
     let path = format!("/agents/{}/state", query.agent(admin)?.id());
     let mut call = InternalCall::itself(admin.shard.host_id());
     call.ceiling = Some("inspect:all".parse().map_err(agtp_core::failures::internal)?);
-    let viewer = query.viewer.as_ref().map(|viewer| format!("console:{}", viewer.profile.name));
+    let viewer = query.viewer.agent.as_ref().map(|agent| agent.profile.name.to_string());
+    let viewer = query.viewer.person.clone().or(viewer).map(|name| format!("console:{name}"));
     call.inherited.principal = Some(viewer.unwrap_or("console".to_owned()));
     let input = json!({"after": query.exact("after")});
     let mut page =

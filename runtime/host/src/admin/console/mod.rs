@@ -7,19 +7,19 @@ mod query;
 mod records;
 mod runs;
 mod search;
+mod viewer;
 
 use std::sync::Arc;
 
-use agtp_core::{
-    directory::Agent,
-    files::{TokenKind, bearer_token},
-};
-use agtp_features::hosting::console_viewer;
+use agtp_core::failures::invalid;
 use agtp_model::Failure;
 use serde_json::Value;
 
-use self::query::Query;
+use self::{query::Query, viewer::Viewer};
 use super::Admin;
+
+/// The paths that take a POST.
+pub(super) const ACTIONS: [&str; 2] = ["/api/sign-in", "/api/decisions"];
 
 /// A file's media type and text.
 pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
@@ -41,6 +41,7 @@ pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
         "/record.js" => include_str!("pages/record.js"),
         "/runs.js" => include_str!("pages/runs.js"),
         "/search.js" => include_str!("pages/search.js"),
+        "/sign-in.js" => include_str!("pages/sign-in.js"),
         _ => return None,
     };
     Some(("text/javascript; charset=utf-8", script))
@@ -51,7 +52,16 @@ pub(super) async fn answer(
     authorization: &str,
     uri: &hyper::Uri,
 ) -> Result<Value, Failure> {
-    let query = Query::parse(uri.query().unwrap_or_default(), check_token(admin, authorization)?);
+    let query = Query::parse(uri.query().unwrap_or_default(), Viewer::of(admin, authorization)?);
+    if query.viewer.only_escalations_of().is_some()
+        && !["/api/host", "/api/escalations"].contains(&uri.path())
+    {
+        return Err(Failure::new(
+            403,
+            "admin-only",
+            "your sign-in shows only the escalations that wait for you",
+        ));
+    }
     let read = match uri.path() {
         "/api/state" => None,
         path => Some(reader(path)?),
@@ -84,22 +94,22 @@ fn reader(path: &str) -> Result<Reader, Failure> {
     })
 }
 
-/// Returns the administrator that the token is for. One that was made on the host's machine has none.
-fn check_token(admin: &Admin, authorization: &str) -> Result<Option<Arc<Agent>>, Failure> {
-    let token = bearer_token(authorization);
-    let claims =
-        admin.node.deployment().check_token(TokenKind::Console, token, admin.node.clock().now());
-    let viewer = claims.and_then(|claims| match claims.principal {
-        Some(principal) => console_viewer(&admin.shard.view(), &principal).map(Some),
-        None => Some(None),
-    });
-    viewer.ok_or_else(|| {
-        Failure::new(
-            401,
-            "token-required",
-            "the token is missing, wrong, expired or revoked; open the link that `agtp-host console DIR` prints",
-        )
-    })
+/// The two things that a page can post: a step of a sign-in, and a decision.
+pub(super) async fn act(
+    admin: &Arc<Admin>,
+    authorization: &str,
+    path: &str,
+    body: &[u8],
+) -> Result<Value, Failure> {
+    match path {
+        "/api/sign-in" => {
+            viewer::sign_in(admin, serde_json::from_slice(body).map_err(invalid)?).await
+        }
+        _ => {
+            let viewer = Viewer::of(admin, authorization)?;
+            escalations::decide(admin, viewer, serde_json::from_slice(body).map_err(invalid)?).await
+        }
+    }
 }
 
 /// JSON as text, ready to show. A browser that parsed it would round its large integers.

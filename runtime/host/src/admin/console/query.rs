@@ -11,22 +11,21 @@ use agtp_model::{AgentId, Failure};
 use agtp_storage::Entry;
 use agtp_wire::{body::query_pairs, log::Facts};
 
-use super::Admin;
+use super::{Admin, Viewer};
 
 pub(super) struct Query {
     fields: HashMap<String, String>,
-    /// The administrator whose link it is.
-    pub(super) viewer: Option<Arc<Agent>>,
+    pub(super) viewer: Viewer,
 }
 
 impl Query {
-    pub(super) fn parse(query: &str, viewer: Option<Arc<Agent>>) -> Self {
+    pub(super) fn parse(query: &str, viewer: Viewer) -> Self {
         Self { fields: query_pairs(query).flatten().collect(), viewer }
     }
 
     /// The one tenant that the viewer may see.
     pub(super) fn tenant(&self) -> Option<AgentId> {
-        self.viewer.as_ref()?.tenant_id
+        self.viewer.agent.as_ref()?.tenant_id
     }
 
     pub(super) fn may_see(&self, agent: &Agent) -> bool {

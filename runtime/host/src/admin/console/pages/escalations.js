@@ -1,6 +1,6 @@
-// The escalations that wait, each with the commands that decide it.
+// The escalations that wait, each with the buttons or the commands that decide it.
 
-import { ask } from "./host.js";
+import { ask, post } from "./host.js";
 import { agentLink, badge, empty, facts, heading, json, link, make, mono, note, paging, runLink, time } from "./parts.js";
 
 export async function escalations({ id, after }) {
@@ -29,11 +29,31 @@ function escalation(each) {
       ["Id", link("record", { id: each.escalation_id }, mono(each.escalation_id))],
     ]),
     json(each.context),
-    howToDecide(each),
+    each.may_decide ? buttons(each) : howToDecide(each),
   );
 }
 
-function howToDecide({ escalation_id, flags, routed_to, is_decided_over_http }) {
+function buttons({ escalation_id }) {
+  const reason = make("input", { placeholder: "Why (optional)", ariaLabel: "Why", maxLength: 1000 });
+  const outcome = make("p.outcome", { role: "status" });
+  const button = (text, approve) => make("button", { onclick: () => decide(approve) }, text);
+  const controls = make("fieldset.row", {}, reason, button("Approve", true), button("Reject", false));
+  async function decide(approve) {
+    controls.disabled = true;
+    try {
+      await post("decisions", { escalation_id, approve, reason: reason.value });
+      controls.remove();
+      outcome.replaceChildren(badge(approve ? "Approved" : "Rejected", approve ? "good" : "bad"));
+    } catch (error) {
+      controls.disabled = false;
+      outcome.textContent = error.message;
+    }
+  }
+  return make("div.decide", {}, controls, outcome);
+}
+
+function howToDecide({ escalation_id, flags, routed_to, is_decided_over_http, is_at_a_peer }) {
+  if (is_at_a_peer) return note("It is decided on the other host.");
   if (is_decided_over_http) return note("Its recipient decides it with CONFIRM, through the HTTP gateway.");
   const quoted = (word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   const command = (verb) => make("pre.command", {}, ["agtp-host", "escalation", verb, escalation_id, ...flags].map(quoted).join(" "));

@@ -19,11 +19,14 @@ export function queryString(fields) {
   return given.map(([name, value], place) => `${place ? "&" : "?"}${name}=${encodeURIComponent(value)}`).join("");
 }
 
-export async function ask(path, fields = {}, patience = PATIENCE_MS) {
-  const options = { headers: { Authorization: `Bearer ${token()}` }, signal: AbortSignal.timeout(patience) };
+export const ask = (path, fields = {}, patience = PATIENCE_MS) => send(`${path}${queryString(fields)}`, patience);
+export const post = (path, fields) => send(path, PATIENCE_MS, { method: "POST", body: JSON.stringify(fields) });
+
+async function send(path, patience, request) {
+  const options = { ...request, headers: { Authorization: `Bearer ${token()}` }, signal: AbortSignal.timeout(patience) };
   let response, body;
   try {
-    response = await fetch(`/api/${path}${queryString(fields)}`, options);
+    response = await fetch(`/api/${path}`, options);
     body = await response.json();
   } catch {
     throw new Error("The host does not answer. Check that it is running, and try again.");

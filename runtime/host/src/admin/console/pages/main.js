@@ -10,6 +10,7 @@ import { log } from "./log.js";
 import { empty, heading, present } from "./parts.js";
 import { record } from "./record.js";
 import { run, runs } from "./runs.js";
+import { endSignIn, signInCard } from "./sign-in.js";
 
 const PAGES = new Map(Object.entries({ agents, agent, chain, log, record, runs, run, escalations, live }));
 const TABS = new Map(Object.entries({ agent: "agents", chain: "agents", run: "runs" }));
@@ -22,15 +23,18 @@ async function show() {
     history.replaceState(null, "", "#/agents");
   }
   const turn = ++latest;
-  const [, name, query] = location.hash.match(/^#\/(\w*)\??(.*)$/) ?? [];
   main.ariaBusy = true;
-  let content;
+  let content, name, query;
   try {
+    await endSignIn();
+    [, name, query] = location.hash.match(/^#\/(\w*)\??(.*)$/) ?? [];
     const host = await ask("host");
     document.getElementById("server").textContent = host.server_id;
+    if (host.only_escalations && name !== "escalations") [name, query] = ["escalations", ""];
+    for (const tab of document.querySelectorAll("nav a")) tab.hidden = Boolean(host.only_escalations) && tab.hash !== "#/escalations";
     content = await (PAGES.get(name) ?? agents)(Object.fromEntries(new URLSearchParams(query)), host);
   } catch (error) {
-    content = [heading("This cannot be shown"), empty(error.message)];
+    content = error.details?.may_sign_in ? [signInCard()] : [heading("This cannot be shown"), empty(error.message)];
   }
   if (turn !== latest) return;
   for (const tab of document.querySelectorAll("nav a")) {
