@@ -34,6 +34,7 @@ mod delegation_policy;
 mod dev;
 mod discovery;
 mod disk;
+mod domains;
 mod drafts;
 mod durability;
 mod durable;
