@@ -67,6 +67,12 @@ impl Call {
         if self.has_header(name) { self } else { self.header(name, value) }
     }
 
+    pub(crate) fn with_header_of(mut self, other: &Self, wanted: &str) -> Self {
+        let same = other.headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        self.headers.extend(same.cloned());
+        self
+    }
+
     pub(crate) fn has_header(&self, wanted: &str) -> bool {
         self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(wanted))
     }

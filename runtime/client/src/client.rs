@@ -29,6 +29,8 @@ const HOSTS_MAX: usize = 256;
 const IDLE_CONNECTIONS_MAX: usize = 64;
 /// Half the time after which a host closes an idle connection by default.
 const IDLE_TIME_MAX: Duration = Duration::from_secs(30);
+/// The signing keys of a host that anyone may run.
+const UNLISTED_KEYS_MAX: usize = 256;
 const RETIRED_REMEMBERED_MAX: usize = 4096;
 
 /// Puts a [`Client`] together.
@@ -280,8 +282,9 @@ impl Client {
         }
         let manifest = reply::decode(&response)?;
         let listed = || {
-            is_success(response.status)
-                .then(|| KeySet::from_jwks(&manifest["server"]["signing_keys"]))
+            let keys = KeySet::from_jwks(&manifest["server"]["signing_keys"]);
+            let most = if self.is_for_many_hosts { UNLISTED_KEYS_MAX } else { usize::MAX };
+            (is_success(response.status) && keys.iter().count() <= most).then_some(keys)
         };
         let held = self.known(host).keys.clone();
         let pinned =
@@ -401,10 +404,12 @@ impl Client {
             known.has_changed |=
                 known.api_version.replace(version.to_owned()).is_some_and(|last| last != version);
         }
-        if response.status == 410 && known.retired.len() < RETIRED_REMEMBERED_MAX {
+        let may_remember = !self.is_for_many_hosts && known.retired.len() < RETIRED_REMEMBERED_MAX;
+        if response.status == 410 && may_remember {
             let retired =
                 reply::decode(response).ok().filter(|body| body["reason"] == "agent-retired");
             let id = retired.as_ref().and_then(|body| body["agent_id"].as_str());
+            let id = id.filter(|id| id.parse::<agtp_model::AgentId>().is_ok());
             known.retired.extend(id.into_iter().chain(id.and(call.uri.agent())).map(String::from));
         }
     }

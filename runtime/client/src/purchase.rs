@@ -17,7 +17,9 @@ impl Client {
             .agent()
             .ok_or_else(|| Invalid::new("a merchant is an agent; name it in the URI"))?;
         let place = call.uri.with_target(&format!("/agents/{}", encode_segment(agent)))?;
-        let document = self.send(&Call::new("DISCOVER", place)).await?.success()?.json()?;
+        // A stranger's host is known to the merchant only by this.
+        let question = Call::new("DISCOVER", place).with_header_of(&call, header::HOME);
+        let document = self.send(&question).await?.success()?.json()?;
         let fingerprint = format!("sha256:{}", Digest::of(canonical::to_bytes(&document)));
         Ok(call
             .header(header::MERCHANT_ID, document["agent_id"].as_str().unwrap_or_default())
