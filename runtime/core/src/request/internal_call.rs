@@ -72,6 +72,8 @@ pub struct StepOf {
     pub pinned: NestedRecipes,
     /// The contract that its run is under.
     pub contract: Option<ContractNote>,
+    /// Notified when it has to wait for a peer that is away, or for a run there.
+    pub waits_for_peer: Option<std::sync::Arc<tokio::sync::Notify>>,
 }
 
 /// The kinds of run that make calls.

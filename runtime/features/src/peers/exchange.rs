@@ -129,8 +129,18 @@ impl<'a> Exchange<'a> {
             failure.retryable = false;
             return Err(failure);
         }
+        if failures == 1 {
+            tracing::warn!(peer = self.peer.name, "a run waits for a peer that does not answer");
+        }
+        self.begin_to_wait();
         node.clock().sleep(RetryPolicy::RUN_CALL.pause_after(failures)).await;
         Ok(())
+    }
+
+    /// Lets the run give up its agent, so that a peer's delay holds up nobody else here.
+    fn begin_to_wait(&self) {
+        let step = self.granted.incoming.source.step();
+        step.and_then(|step| step.waits_for_peer.as_ref()).inspect(|run| run.notify_one());
     }
 
     async fn send(&mut self) -> Result<Reply, Failure> {
@@ -206,6 +216,7 @@ impl<'a> Exchange<'a> {
         let (peers, granted) = (self.peers, self.granted);
         let about = json!({"target": "run", "run_id": run_id});
         self.effects = SideEffects::Unknown;
+        self.begin_to_wait();
         let run = tokio::select! {
             run = self.wait_for_end(run_id) => run?,
             () = peers.stopped(granted) => {

@@ -80,6 +80,8 @@ pub(super) enum Command {
     /// The step, its attempt, and how that ended.
     FinishStep(u32, u32, OperationOutcome),
     FinishCall(u32, Box<CallOutcome>),
+    /// The call goes on, and may take hours.
+    WaitForPeer(u32),
     Abandon(u32),
 }
 

@@ -277,6 +277,7 @@ impl RunPort {
                 maker: StepMaker::Recipe,
                 depth: run.depth,
                 pinned: run.nested.clone(),
+                waits_for_peer: None,
                 contract: record.synthesis_id.clone().map(|id| ContractNote {
                     id,
                     hash: record.contract_hash,

@@ -7,6 +7,7 @@ use agtp_agent::hosting::{Operation, OperationOutcome, Outbound};
 use agtp_core::request::{CallOutcome, InternalCall, StepMaker, StepOf};
 use agtp_model::{RetryPolicy, SideEffects};
 use agtp_wire::signed::StepNote;
+use tokio::sync::Notify;
 
 use super::Pass;
 use crate::runs::{
@@ -27,6 +28,7 @@ struct RunCall {
     outbound: Outbound,
     traceparent: Option<String>,
     waiting: Vec<agtp_model::AgentId>,
+    waits_for_peer: Arc<Notify>,
 }
 
 impl Pass<'_> {
@@ -39,14 +41,29 @@ impl Pass<'_> {
             if self.has_waited { Vec::new() } else { self.run.handler.waiting.clone() };
         waiting.extend((self.writes && !self.is_concurrent).then(|| self.run.row.agent()));
         let traceparent = open.span.as_ref().and_then(|span| span.traceparent.clone());
-        let call = RunCall { port: Arc::clone(&self.port), number, outbound, traceparent, waiting };
+        let call = RunCall {
+            port: Arc::clone(&self.port),
+            number,
+            outbound,
+            traceparent,
+            waiting,
+            waits_for_peer: Arc::default(),
+        };
         let is_resumed = open.is_resumed;
         open.is_in_flight = true;
         let slots = Arc::clone(&self.call_slots);
         self.port.shared.lock().running.insert(number, 0);
         self.runs.shard.spawn_here(async move {
             let _slot = slots.acquire().await;
-            if let Some(outcome) = call.make(is_resumed).await {
+            let mut making = std::pin::pin!(call.make(is_resumed));
+            let outcome = tokio::select! {
+                outcome = &mut making => outcome,
+                () = call.waits_for_peer.notified() => {
+                    call.port.push(Command::WaitForPeer(number));
+                    making.await
+                }
+            };
+            if let Some(outcome) = outcome {
                 call.port.push(Command::FinishCall(number, Box::new(outcome)));
             }
         });
@@ -153,6 +170,7 @@ impl RunCall {
             depth: run.row.depth,
             pinned: Default::default(),
             contract: None,
+            waits_for_peer: Some(Arc::clone(&self.waits_for_peer)),
         });
         call
     }

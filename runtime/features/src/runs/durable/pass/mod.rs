@@ -259,6 +259,9 @@ impl Pass<'_> {
                     self.finish_step(number, attempt, outcome)
                 }
                 Command::FinishCall(number, outcome) => self.finish_call(number, *outcome),
+                Command::WaitForPeer(number) => {
+                    self.open.entry(number).and_modify(|open| open.waits_for_peer = true);
+                }
                 Command::Abandon(number) => self.abandon(number),
             }
         }
@@ -304,6 +307,11 @@ impl Pass<'_> {
             return self.end_operation(number).await.map(|()| None);
         } else if let Some(number) = self.to_check.pop_first() {
             return self.check_wait(number).await.map(|()| None);
+        }
+        let needs_no_agent =
+            |(number, open): (&u32, &Open)| open.waits_for_peer || self.waiting.contains(number);
+        if self.waiting.len() < self.open.len() && self.open.iter().all(needs_no_agent) {
+            self.driver.hold = None;
         }
         let now = self.runs.node.clock().now();
         let next_timer = self.timers.first().copied();

@@ -30,6 +30,8 @@ pub(super) struct Open {
     pub(super) is_resumed: bool,
     /// Whether it is a call that may be taking effect. A cancel waits for its outcome.
     pub(super) is_in_flight: bool,
+    /// Whether it is a call that waits for a peer, and so need not keep the agent.
+    pub(super) waits_for_peer: bool,
     pub(super) attempts: u32,
     /// Its place in the timers.
     pub(super) due: Option<Timestamp>,
@@ -62,6 +64,7 @@ impl Pass<'_> {
             operation,
             begun,
             is_resumed,
+            waits_for_peer: false,
             attempts: 0,
             due: None,
             span: None,
