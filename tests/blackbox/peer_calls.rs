@@ -146,12 +146,15 @@ async fn a_run_outlasts_a_kill_of_either_host_and_pays_once() {
     drop(host);
     let errand = order("/errands", "SUBMIT", PAYMENTS, "usd=500").detach();
     let run = ours.send("writer", &errand).await.run_id().unwrap();
-    until(async || ours.site.log().contains("peer")).await;
+    until(async || ours.site.log().contains("a run waits for a peer")).await;
+    let local = order("/news", "", "reader", "the agent is not held up");
+    ours.send("writer", &local).await.ok();
     let theirs = Stage { host: site.start(serve), site };
 
     let waiting = || theirs.site.run(&["escalation", "list", "--dir", "DIR"]).json();
     until(async || waiting() != json!([])).await;
     let id = waiting()[0]["escalation_id"].take();
+    ours.send("writer", &local).await.ok();
     let ours = ours.restart_in_place();
     let theirs = theirs.restart_in_place();
     theirs
@@ -195,6 +198,25 @@ async fn a_notification_waits_for_its_peer_across_a_restart_and_arrives_once() {
         mail,
         [json!(["from a caller", ours.id("writer")]), json!(["from a turn", ours.id("buyer")])]
     );
+}
+
+#[tokio::test]
+async fn a_peers_agent_cannot_accept_its_own_request() {
+    let Some((ours, theirs)) = companies().await else { return };
+    let errand = order("/approvals", "", "agtp://seller.example/agents/reader", "tea").detach();
+    let remote = client(&ours.site, &ours.host.address, theirs.credentials("reader"));
+    let run = remote.send(&errand).await.unwrap().run_id().unwrap();
+    let waiting = async || {
+        theirs.call("reader", "QUERY", "/escalations", Value::Null).await.ok()["escalations"].take()
+    };
+    until(async || waiting().await != json!([])).await;
+    let escalation = waiting().await[0].take();
+    assert_eq!(escalation["escalator_name"], "buyer@buyer");
+    let decision = json!({"target_id": escalation["escalation_id"], "status": "accepted"});
+    theirs.call("reader", "CONFIRM", "/", decision).await.ok();
+    let shown = || ours.site.run(&["run", "show", &run, "--dir", "DIR"]).json();
+    until(async || shown()["status"] == "failed").await;
+    assert!(shown().to_string().contains("anyone but its caller"), "{}", shown());
 }
 
 #[tokio::test]

@@ -124,7 +124,7 @@ async fn no_name_record_document_or_redirect_leads_into_a_private_network() {
     let stranger = client(&buyer.site, &buyer.host.address, seller.credentials("echo"));
     let from_inside =
         call("QUERY", "/escalations", Value::Null).header("AGTP-Home", "inside.example");
-    assert_eq!(stranger.send(&from_inside).await.unwrap().gist(), "503 peer-unreachable");
+    assert_eq!(stranger.send(&from_inside).await.unwrap().gist(), "401 agent-unauthenticated");
     assert_eq!(web.requests.lock().unwrap().len(), 2);
     assert!(decoy.accept().is_err());
 }

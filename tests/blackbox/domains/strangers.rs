@@ -143,3 +143,36 @@ async fn a_strangers_run_outlasts_a_restart_and_its_rate_is_that_of_the_unproven
     })
     .await;
 }
+
+#[tokio::test]
+async fn strangers_are_named_with_their_host_and_share_one_quota_of_escalations() {
+    let Some(mut network) = Network::new() else { return };
+    let (seller, buyer) = companies(&mut network).await;
+    let settings = network.settings("seller.example") + LET_IN;
+    let settings = settings.replace("[limits]", "[limits]\nescalations_per_agent = 1");
+    seller.site.write("agtp-server.toml", settings);
+    let seller = seller.restart_in_place();
+    let escalate = async |name| {
+        let input = json!({"task_id": "t", "reason": "scope_limit", "context": {}});
+        let client = client(&seller.site, &seller.host.address, buyer.credentials(name));
+        let call = call("ESCALATE", "/", input).header("AGTP-Home", "buyer.example");
+        client.send(&call).await.unwrap().gist()
+    };
+    assert_eq!(escalate("operator").await, "202");
+    assert_eq!(escalate("plain").await, "429 too-many-escalations");
+    for command in [["escalation", "list"], ["audit", "find"]] {
+        let shown = seller.site.command(&[command[0], command[1], "--dir", "DIR"]).output();
+        let shown = String::from_utf8(shown.unwrap().stdout).unwrap();
+        assert!(shown.contains("operator@buyer.example"), "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn a_host_knows_itself_by_its_agtp_name() {
+    let Some(mut network) = Network::new() else { return };
+    let (_, buyer) = companies(&mut network).await;
+    buyer.site.agent("echo", &["--kind", "echo"]);
+    buyer.reload().await;
+    let echo = relay(&buyer, "QUERY", "agtp://agtp.buyer.example/agents/echo/echoes").await;
+    assert_eq!(echo["text"], "hi", "{echo}");
+}

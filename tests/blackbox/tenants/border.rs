@@ -85,6 +85,19 @@ fn add_recipe(team: &Team, step: Value) {
 }
 
 #[tokio::test]
+async fn a_tenants_recipe_sends_nothing_to_a_host_that_its_tenant_may_not_call() {
+    let Some(stage) = empty_stage("[reach]\ndomains = ['seller.example']") else { return };
+    let acme = team(&stage, "acme", &[]);
+    add_recipe(&acme, json!({"method": "NOTIFY", "path": "/"}));
+    let step = "method = 'NOTIFY'\npath = '/'\ninput = { recipient = 'agtp://seller.example/agents/a', content = 'x' }";
+    let recipe = format!("[[recipe]]\nname = 'trip'\nversion = '1'\n[[recipe.steps]]\n{step}");
+    acme.write("agtp-recipes.toml", recipe);
+    acme.deploy(APP).json();
+    let reply = stage.call("operator", "SUBMIT", "/agents/acme/trips", json!({})).await;
+    assert_eq!(reply.body()["cause"]["reason"], "peer-call-forbidden", "{}", reply.body());
+}
+
+#[tokio::test]
 async fn kinds_and_recipes_of_one_name_are_each_tenants_own() {
     let Some(stage) = empty_stage("") else { return };
     let [acme, other] = ["acme", "other"].map(|name| team(&stage, name, &[]));

@@ -135,7 +135,10 @@ fn list(pending: &[Value]) -> Vec<String> {
             id,
             priority,
             reason,
-            format!("{from:.12}…{unproven}"),
+            match &escalation["escalator_name"] {
+                Value::Null => format!("{from:.12}…{unproven}"),
+                name => format!("{}{unproven}", text(name)),
+            },
             task,
             format!("{deadline:.19}Z"),
             format!("{context:.CONTEXT_CHARS_SHOWN$}{cut}"),

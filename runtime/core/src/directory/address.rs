@@ -70,6 +70,8 @@ fn is_this_host(node: &Node, setup: &Setup, named: &HostPort) -> bool {
         .chain(&config.http.hosts)
         .map(String::as_str)
         .chain([node.server_id()]);
+    let by_convention = config.server.domain.as_ref().map(|domain| format!("agtp.{domain}"));
+    let names = names.chain(by_convention.as_deref());
     names.filter_map(|name| parse_host(name).ok()).any(is_named) || listens_at(listening, named)
 }
 

@@ -194,6 +194,12 @@ impl Agent {
         self.home.as_ref()?.of_stranger.as_ref()
     }
 
+    /// Its name for people to read. Another host chooses its agents' names, so that host is added.
+    pub fn shown_name(&self) -> String {
+        let name = &self.profile.name;
+        self.home.as_ref().map_or_else(|| name.to_string(), |home| format!("{name}@{}", home.peer))
+    }
+
     /// Whether it is a peer host's own agent, which only passes requests on.
     pub fn is_peer_host(&self) -> bool {
         self.home.as_ref().is_some_and(|home| home.is_host_agent)

@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    io::ErrorKind,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -197,10 +198,10 @@ impl RemoteAgents {
         named: Option<&HostPort>,
     ) -> Found {
         let Ok(_permit) = self.new_strangers.try_acquire() else { return Found::Unavailable };
-        let (home, lead) = match named {
-            Some(home) => (home.clone(), Lead::Named),
+        let home = match named {
+            Some(home) => home.clone(),
             None => match self.ask_registries(clock, setup, id).await {
-                Ok(Some(home)) => (home, Lead::Registry),
+                Ok(Some(home)) => home,
                 Ok(None) => return Found::Nobody,
                 Err(_) => return Found::Unavailable,
             },
@@ -208,7 +209,7 @@ impl RemoteAgents {
         // What the operator has said of a listed peer is all that its agents get.
         let host = setup.peers.home_of_stranger(&home);
         match host.filter(|_| setup.peers.listed_at(&home).is_none()) {
-            Some(host) => host.look_up(clock, setup, id, lead).await,
+            Some(host) => host.look_up(clock, setup, id, Lead::Named).await,
             None => Found::Nobody,
         }
     }
@@ -237,14 +238,20 @@ impl PeerHost {
             Ok(Some(agent)) => Found::Agent(Arc::new(agent)),
             Ok(None) => Found::Nobody,
             Err(Error::Refused(failure)) if failure.status == 404 => Found::Nobody,
-            Err(cause) => {
-                let cause = format!("{:.500}", cause.to_string());
+            Err(error) => {
+                let cause = format!("{:.500}", error.to_string());
                 tracing::warn!(
                     peer = self.name,
                     ?cause,
                     "a peer could not be asked about an agent"
                 );
-                Found::Unavailable
+                // Trying again will not open a private network.
+                match error {
+                    Error::Unreachable(_, cause) if cause.kind() == ErrorKind::PermissionDenied => {
+                        Found::Nobody
+                    }
+                    _ => Found::Unavailable,
+                }
             }
         }
     }

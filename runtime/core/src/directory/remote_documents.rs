@@ -1,5 +1,7 @@
 //! Fetches an agent's documents from its host, and decides whether that host may speak for it.
 
+use std::sync::Arc;
+
 use agtp_client::{Call, Error};
 use agtp_model::{
     AgentId, AgentName, Genesis, IdentityDocument, Invalid, Profile, Status, Timestamp, canonical,
@@ -19,10 +21,8 @@ const STRANGER_DOCUMENTS_BYTES_MAX: usize = 24 * 1024;
 pub(super) enum Lead {
     /// `[peers]` lists it.
     Listed,
-    /// The caller has named it, so the agent's own documents must name it too.
+    /// The caller or a registry has named it, so the agent's own documents must name it too.
     Named,
-    /// A registry has named it.
-    Registry,
     /// It has been found to be this stranger's host.
     Proven,
 }
@@ -123,13 +123,16 @@ impl PeerHost {
         let is_in_service = matches!(status, Status::Active | Status::Deprecated);
         let bytes =
             genesis.to_canonical().len() + canonical::to_bytes(&json!(document.document())).len();
+        let is_its_peer = |peer: &Arc<PeerHost>| peer.declared.issuers.contains(&genesis.issuer());
         if setup.own_registrars().contains(&genesis.issuer()) {
             Err("this host's own registrar issued it")
+        } else if setup.peers.listed.iter().any(is_its_peer) {
+            Err("a listed peer's registrar issued it, so only that peer speaks for it")
         } else if bytes > STRANGER_DOCUMENTS_BYTES_MAX {
             Err("its documents are too large")
         } else if is_in_service && document.signer().is_none() {
             Err("its Identity Document is not signed")
-        } else if is_named || lead == Lead::Proven || (lead == Lead::Registry && is_by_issuer) {
+        } else if is_named || lead == Lead::Proven {
             Ok(())
         } else {
             Err("its registrar has not signed that it belongs to this domain")

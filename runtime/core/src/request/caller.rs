@@ -26,8 +26,8 @@ pub struct Caller {
     pub registrar: Option<Digest>,
     /// Whether the connection has the key of the host's own registrar.
     pub has_own_registrars_key: bool,
-    /// Whether it has proven a registrar's key, or that of an agent in service. This chooses its
-    /// share of rates, memory and threads.
+    /// Whether it has proven a registrar's key, or that of an agent in service that is no stranger.
+    /// This chooses its share of rates, memory and threads.
     pub is_proven: bool,
     /// The agent, if the id is believed.
     pub agent: Option<Arc<Agent>>,

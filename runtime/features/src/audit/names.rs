@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use agtp_core::shard::{Shard, try_payload};
-use agtp_model::{AgentId, AgentName, Failure};
+use agtp_model::{AgentId, Failure};
 use agtp_storage::Entry;
 use serde::Deserialize;
 
@@ -24,7 +24,7 @@ pub fn names_in<'a>(
     shard: &Shard,
     entries: impl IntoIterator<Item = &'a Entry>,
     may_name: impl Fn(AgentId) -> bool,
-) -> Result<BTreeMap<AgentId, AgentName>, Failure> {
+) -> Result<BTreeMap<AgentId, String>, Failure> {
     let mut ids = BTreeSet::new();
     for entry in entries {
         let all: Mentions = try_payload(entry).unwrap_or_default();
@@ -39,7 +39,7 @@ pub fn names_in<'a>(
     }
     let mut names = BTreeMap::new();
     for id in ids.into_iter().filter(|id| may_name(*id)) {
-        names.extend(shard.view().caller(id)?.map(|agent| (id, agent.profile.name.clone())));
+        names.extend(shard.view().caller(id)?.map(|agent| (id, agent.shown_name())));
     }
     Ok(names)
 }

@@ -27,6 +27,8 @@ pub(super) struct AtPeer {
     pub(super) uri: String,
     /// The zone that the work is held to.
     pub(super) zone: Option<String>,
+    /// Those whose work it is, who may not accept it.
+    pub(super) parties: Vec<AgentId>,
 }
 
 /// What the peer says of it. Any other status is pending.
@@ -65,7 +67,8 @@ impl Escalations {
         Ok(())
     }
 
-    async fn send(&self, row: &EscalationRow, AtPeer { uri, zone }: AtPeer) -> Result<(), Failure> {
+    async fn send(&self, row: &EscalationRow, at_peer: AtPeer) -> Result<(), Failure> {
+        let AtPeer { uri, zone, parties } = at_peer;
         let mut call = InternalCall::itself(row.escalator.agent);
         call.deadline = Some(self.shard.clock().instant() + ANSWER_TIME_MAX);
         call.inherited.zone = zone;
@@ -80,12 +83,18 @@ impl Escalations {
             Err(Failure { status, reason, explanation, .. }) => {
                 let reason = format!(
                     "{:.1000}",
-                    format!("it could not be sent: {status} {reason}: {explanation}")
+                    format!("the peer has refused it: {status} {reason}: {explanation}")
                 );
                 return self.shard.transaction(|tx| expire(tx, &row.id, &reason));
             }
         };
         let Some(answer) = answer else { return Ok(()) };
+        if answer.status == Verdict::Accepted
+            && answer.decided_by.is_none_or(|id| parties.contains(&id))
+        {
+            let reason = "the peer has not shown that anyone but its caller accepted it; name another recipient";
+            return self.shard.transaction(|tx| expire(tx, &row.id, reason));
+        }
         self.shard.transaction(|tx| {
             let Some(row) = find(tx, &row.id)?.filter(|row| row.decision.is_none()) else {
                 return Ok(());

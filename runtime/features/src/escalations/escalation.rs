@@ -174,14 +174,12 @@ pub fn raise(
     )?;
     let most = tx.limits().escalations_per_agent.get();
     let is_over_http = matches!(origin, EscalationOrigin::Request { is_over_http: true, .. });
-    if !inbox::count_up_in_mailbox(
-        tx,
-        counts(escalator),
-        escalators_mailbox(escalator, is_over_http),
-        most,
-    )? {
-        let explanation =
-            format!("this agent has {most} escalations pending; wait until some are decided");
+    let foreigner = tx.view.caller(escalator.agent)?.filter(|agent| agent.home.is_some());
+    let is_by_a_stranger = foreigner.as_ref().is_some_and(|it| it.home_of_stranger().is_some());
+    let (counts, counted) = quota(escalator, is_over_http, is_by_a_stranger);
+    if !inbox::count_up_in_mailbox(tx, counts, counted, most)? {
+        let who = if is_by_a_stranger { "strangers have" } else { "this agent has" };
+        let explanation = format!("{who} {most} escalations pending; wait until some are decided");
         return Err(Failure::new(429, "too-many-escalations", explanation).retry_after(60));
     }
     let set_aside =
@@ -212,12 +210,14 @@ pub fn raise(
             (agent.id(), name, principal, None)
         }
         Decider::AtPeer(PeerRecipient { mailbox, uri }) => {
-            (mailbox, uri.clone(), None, Some(AtPeer { uri, zone }))
+            (mailbox, uri.clone(), None, Some(AtPeer { uri, zone, parties }))
         }
     };
     let row = EscalationRow {
         id,
         escalator: escalator.clone(),
+        foreign_name: foreigner.map(|agent| agent.shown_name()),
+        is_by_a_stranger,
         is_over_http,
         recipient,
         recipient_name,
@@ -323,7 +323,8 @@ pub(super) fn decide(
     tx.clear_timer(row.deadline, &key);
     tx.set_timer(tx.now.plus(tx.limits().retention_seconds.duration()), &key);
     tx.delete(&pending_key(&row));
-    inbox::count_down_in_mailbox(tx, counts(&row.escalator), row.escalators_mailbox())?;
+    let (counts, counted) = quota(&row.escalator, row.is_over_http, row.is_by_a_stranger);
+    inbox::count_down_in_mailbox(tx, counts, counted)?;
     inbox::remove(tx, row.recipients_mailbox(), &alert_id(&row.id))?;
     // The outcome of a step is its run's. The caller's handler must not take it for one of its own.
     if let Some(run_id) = row.run.clone() {
@@ -369,8 +370,17 @@ fn alert_id(escalation: &str) -> String {
     format!("{escalation}-alert")
 }
 
-fn counts(escalator: &CallerKey) -> &'static Table<AgentId, usize> {
-    if escalator.is_proven { &COUNTS } else { &UNPROVEN_COUNTS }
+/// Where its pending escalations are counted. Anyone can make a stranger, so those share one count.
+fn quota(
+    escalator: &CallerKey,
+    is_over_http: bool,
+    is_a_stranger: bool,
+) -> (&'static Table<AgentId, usize>, AgentId) {
+    let counts = if escalator.is_proven { &COUNTS } else { &UNPROVEN_COUNTS };
+    match is_a_stranger {
+        true => (counts, AgentId(Digest::of("all strangers").0)),
+        false => (counts, escalators_mailbox(escalator, is_over_http)),
+    }
 }
 
 fn escalators_mailbox(escalator: &CallerKey, is_over_http: bool) -> AgentId {
@@ -435,6 +445,9 @@ impl EscalationRow {
             "created_at": self.created_at,
             "deadline": self.deadline,
         });
+        if let Some(name) = &self.foreign_name {
+            all["escalator_name"] = json!(name);
+        }
         if let Some(run_id) = &self.run {
             all["run_id"] = json!(run_id);
         }

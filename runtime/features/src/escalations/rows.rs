@@ -44,6 +44,11 @@ pub struct EscalationRow {
     pub id: String,
     /// Who raised it.
     pub escalator: CallerKey,
+    /// Its name with its host, if that is another host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub foreign_name: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_by_a_stranger: bool,
     /// Whether that is a client of the HTTP gateway.
     #[serde(default)]
     pub(crate) is_over_http: bool,

@@ -71,6 +71,10 @@ impl Inbox {
         let view = self.shard.view();
         notice.recipient =
             Recipient::as_meant(&view, notice.recipient, sender.agent, call.http_principal());
+        // A tenant's recipe reaches only what its tenant may.
+        if let Some(author) = call.incoming.source.directed_by() {
+            view.peer_recipient(&notice.recipient, author, true)?;
+        }
         let zones = ZoneLimits::of(&view, &call)?;
         let zone = call.inherited.zone.clone();
         Ok(Answer::at_commit(move |tx, receipt| {

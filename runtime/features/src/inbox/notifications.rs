@@ -32,8 +32,10 @@ pub fn send(
     recipients.check_holders(&tx.view, sender.as_holder().as_ref())?;
     let notification = stamp(tx, id, sender, notice)?;
     let most = tx.limits().notifications_per_agent.get();
-    // A flood from those who have proven nothing leaves room for those who have.
-    let most = if sender.is_proven { most } else { most.div_ceil(2) };
+    // A flood from strangers, or from those who have proven nothing, leaves room for the rest.
+    let is_a_stranger =
+        tx.view.caller(sender.agent)?.is_some_and(|agent| agent.home_of_stranger().is_some());
+    let most = if sender.is_proven && !is_a_stranger { most } else { most.div_ceil(2) };
     let full = add_to_each(tx, &recipients.mailboxes(), notification, most)?;
     if !recipients.is_group && !full.is_empty() {
         let explanation = "the recipient's inbox is full; try again when it has read some";
@@ -254,14 +256,23 @@ fn enqueue(tx: &mut Transaction<'_>, agent: AgentId, row: &NoticeRow) -> Result<
 pub(crate) fn give_up(
     tx: &mut Transaction<'_>,
     recipient: AgentId,
-    NoticeRow { notification, is_shared, failures: attempts, .. }: NoticeRow,
+    NoticeRow { notification, is_shared, failures: attempts, to_peer, .. }: NoticeRow,
     cause: &str,
 ) -> Result<(), Failure> {
     let id = notification.notification_id.clone();
+    let recipient = to_peer.map_or_else(|| recipient.to_string(), |to_peer| to_peer.uri);
     tx.after_commit({
-        let id = id.clone();
+        let (id, recipient) = (id.clone(), recipient.clone());
         let cause = cause.to_owned();
-        move || tracing::warn!(%recipient, notification = id, cause, attempts, "a notification was not delivered")
+        move || {
+            tracing::warn!(
+                recipient,
+                notification = id,
+                cause,
+                attempts,
+                "a notification was not delivered"
+            )
+        }
     });
     if is_shared {
         content::hold(tx, &id)?;

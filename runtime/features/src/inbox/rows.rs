@@ -54,7 +54,8 @@ pub(crate) struct ToPeer {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FailedDelivery {
-    pub(crate) recipient: AgentId,
+    /// An Agent-ID, or the URI of a peer's agent.
+    pub(crate) recipient: String,
     pub(crate) cause: String,
     pub(crate) attempts: u32,
     pub(crate) failed_at: Timestamp,

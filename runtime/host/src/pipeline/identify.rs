@@ -151,8 +151,9 @@ impl Pipeline {
         if let Identity::Named(agent, proof) = &identity {
             caller.proof = *proof;
             // The key of an agent that is out of service may have been stolen, so its holder gets
-            // only the limits of an unproven sender.
-            caller.is_proven = proof.is_proven() && agent.may_call().is_ok();
+            // only the limits of an unproven sender. So does a stranger, since anyone can make one.
+            caller.is_proven =
+                proof.is_proven() && agent.may_call().is_ok() && agent.home_of_stranger().is_none();
             if is_believed(agent, *proof, || self.shard.setup().config.policies.caller_proof) {
                 caller.agent = Some(Arc::clone(agent));
                 caller.key = Some(CallerKey {

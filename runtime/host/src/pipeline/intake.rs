@@ -27,9 +27,7 @@ impl Pipeline {
             Some(Caller { registrar: Some(key), .. }) => {
                 (SenderClass::OtherRegistrar, self.throttle.check_registrar(*key))
             }
-            Some(Caller { is_proven: true, agent: Some(agent), .. })
-                if agent.home_of_stranger().is_none() =>
-            {
+            Some(Caller { is_proven: true, agent: Some(agent), .. }) => {
                 (SenderClass::Proven, self.throttle.check_proven(agent, source.principal()))
             }
             _ => (SenderClass::Stranger, self.throttle.check_unproven(address)),

@@ -159,7 +159,7 @@ pub(super) async fn state(admin: &Admin, query: &Query) -> Result<Value, Failure
 }
 
 pub(super) fn name_of(admin: &Admin, id: AgentId) -> Result<Option<String>, Failure> {
-    Ok(admin.shard.view().caller(id)?.map(|agent| agent.profile.name.to_string()))
+    Ok(admin.shard.view().caller(id)?.map(|agent| agent.shown_name()))
 }
 
 fn line(admin: &Admin, agent: &Agent) -> Value {

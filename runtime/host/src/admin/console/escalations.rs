@@ -37,7 +37,7 @@ pub(super) fn waiting(admin: &Admin, query: &Query) -> Result<Value, Failure> {
 fn show(admin: &Admin, query: &Query, row: &EscalationRow) -> Result<Value, Failure> {
     let mut shown = row.to_json();
     shown["context"] = exact_json(&shown["context"]);
-    shown["escalator"] = name_of(admin, row.escalator.agent)?.into();
+    shown["escalator"] = name_of(admin, row.escalator.agent)?.or(row.foreign_name.clone()).into();
     shown["is_decided_over_http"] = row.recipient_principal.is_some().into();
     if row.is_at_a_peer() {
         shown["is_at_a_peer"] = true.into();
