@@ -63,5 +63,9 @@ async fn an_anchor_must_be_seen_and_its_lapse_but_no_outage_suspends_its_agents(
     network.publish().await;
     until(async || status("shop").await == "suspended").await;
     assert_eq!(status("other").await, "active");
+    network.anchor("shop.example", &stage.site);
+    network.publish().await;
+    until(async || notices().await == json!([])).await;
+    assert_eq!(status("shop").await, "suspended");
     assert_eq!(stage.verify(&[])["verdict"], "intact");
 }

@@ -92,6 +92,7 @@ impl Lifecycle {
                 }
                 // Another registrar may write its record in a form that this host has never recognized.
                 (false, None) if !is_own => {}
+                (false, _) if anchor.agents.is_empty() => {}
                 (false, None | Some(None)) => {
                     let lapse = Lapse { since: tx.now, notice: new_id() };
                     let context = anchor.notice(tx.now.plus(grace));
@@ -145,7 +146,8 @@ fn anchored_agents(shard: &Shard) -> Result<Anchored, Failure> {
     for found in shard.directory().names(Some(Mark::OtherTier), None) {
         let agent = shard.directory().uncached(found?.1)?;
         let profile = &agent.profile;
-        let is_watched = profile.trust.is_dns_anchored() && agent.may_serve().is_ok();
+        let is_watched =
+            profile.trust.is_dns_anchored() && agent.standing.status != Status::Retired;
         let Some(domain) = profile.org_domain.clone().filter(|_| is_watched) else { continue };
         let anchor =
             all.entry((domain.clone(), *profile.issuer.as_bytes())).or_insert_with(|| Anchor {
@@ -154,7 +156,9 @@ fn anchored_agents(shard: &Shard) -> Result<Anchored, Failure> {
                 zone: agent.zone().to_owned(),
                 agents: Vec::new(),
             });
-        anchor.agents.push((agent.id(), profile.name.to_string(), profile.owner.clone()));
+        if agent.may_serve().is_ok() {
+            anchor.agents.push((agent.id(), profile.name.to_string(), profile.owner.clone()));
+        }
     }
     Ok(all)
 }
