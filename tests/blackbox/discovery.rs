@@ -207,8 +207,9 @@ async fn an_agent_with_no_history_has_a_neutral_trust_score() {
     // From here on, only the store has its document.
     stage.deployment().discard_agent(&"notes".parse().unwrap()).unwrap();
     let stage = stage.restart();
+    // The guest has no key.
     for (name, score) in
-        [("echo", 0.5), ("notes", 0.5), ("guest", 0.5), ("writer", 0.0), ("foreign", 0.0)]
+        [("echo", 0.5), ("notes", 0.5), ("guest", 0.4), ("writer", 0.0), ("foreign", 0.0)]
     {
         for method in ["DISCOVER", "DESCRIBE"] {
             let reply = stage.call("reader", method, &format!("/agents/{name}"), Value::Null).await;

@@ -224,13 +224,13 @@ async fn another_registrars_tier_1_needs_an_inclusion_proof_that_holds() {
     type Alter<'a> = &'a dyn Fn(Value) -> Value;
     let cases: [(&str, Alter<'_>, bool); 8] = [
         ("sound", &|proof| proof, true),
-        ("keyless", &changed(json!({"log_key": null})), true),
+        ("keyless", &changed(json!({"log_key": null})), false),
         ("missing", &|_| Value::Null, false),
         ("nonsense", &|_| json!("nonsense"), false),
         ("borrowed", &|_| anothers.clone(), false),
         ("moved", &changed(json!({"position": 0})), false),
         ("cut", &changed(json!({"proof": []})), false),
-        ("unsigned", &changed(json!({"log_key": stranger})), false),
+        ("misnamed", &changed(json!({"log_key": stranger})), false),
     ];
     for (name, alter, _) in cases {
         let genesis = issue(name);
@@ -243,7 +243,10 @@ async fn another_registrars_tier_1_needs_an_inclusion_proof_that_holds() {
         for (name, _, holds) in cases {
             let caller = client(&far.site, &far.host.address, home.credentials(name));
             let reply = caller.send(&call("QUERY", "/vault", Value::Null)).await.unwrap();
-            let expected = if holds { "200" } else { "403 trust-tier-insufficient" };
+            // The key of the peer that hosts it has signed the checkpoint, whatever key the proof names.
+            let by_peers_key = role == "a visitor" && ["keyless", "misnamed"].contains(&name);
+            let expected =
+                if holds || by_peers_key { "200" } else { "403 trust-tier-insufficient" };
             assert_eq!(reply.gist(), expected, "{name} as {role}");
         }
     };
