@@ -110,7 +110,7 @@ impl Authority {
     pub fn authorize(&self, needed: &ScopeSet, claim_required: bool) -> Result<(), Failure> {
         if let Some(missing) = self.grant.lacks(needed) {
             let explanation = format!(
-                "this needs {missing}; call as an agent whose Genesis grants it, and in no delegation, session or tenant whose scope leaves it out"
+                "this needs {missing}; call as an agent whose Genesis grants it, and in no delegation, session or tenant whose scope leaves it out. An agent of another host also needs it in [peers] scope or [trust] stranger_scope here"
             );
             return Err(
                 Failure::new(455, "scope-exceeded", explanation).with("missing_scopes", missing)

@@ -24,7 +24,7 @@ pub(crate) struct Console {
     #[arg(long, default_value_t = 480, value_parser = clap::value_parser!(u64).range(1..=7 * 24 * 60))]
     minutes: u64,
     /// Let its holder decide escalations, as the profile's administrator or else as operator
-    #[arg(long, conflicts_with = "revoke")]
+    #[arg(long, conflicts_with_all = ["revoke", "caller"])]
     decide: bool,
     /// End every earlier link first
     #[arg(long)]

@@ -93,7 +93,7 @@ pub(crate) enum Command {
     /// Make delegation tokens, Governance Tokens and the HTTP gateway's tokens
     #[command(subcommand)]
     Token(token::Token),
-    /// Turn a negotiated contract into files
+    /// Publish a negotiated contract, withdraw it, or turn it into files
     #[command(subcommand)]
     Contract(contract::Contract),
     /// Export, verify, follow and archive a host's log

@@ -26,9 +26,22 @@ pub struct ReachSection {
     pub(crate) tenants: Vec<AgentName>,
     /// The https URLs of services that know which host has an id.
     pub registries: Vec<String>,
-    private_networks: Vec<IpNet>,
+    private_networks: Vec<Network>,
     dns_servers: Vec<DnsServer>,
     bootstrap_port: Option<NonZeroU16>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Network(IpNet);
+
+impl TryFrom<String> for Network {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let network = text.parse().or_else(|_| text.parse::<std::net::IpAddr>().map(IpNet::from));
+        network.map(Self).map_err(|_| "this is no network; write one like \"10.1.0.0/16\"")
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -45,6 +58,7 @@ pub struct TrustSection {
     pub strangers: bool,
     /// The hosts that may be asked about a stranger.
     pub(crate) stranger_domains: Vec<DomainPattern>,
+    #[serde(deserialize_with = "by_tier")]
     stranger_scope: StrangerScope,
     anchor_check_seconds: Option<Limit>,
     anchor_grace_seconds: Option<Limit>,
@@ -58,6 +72,14 @@ struct StrangerScope {
     tier_3: ScopeSet,
 }
 
+/// Serde would take a list for the three tiers in turn.
+fn by_tier<'de, D: serde::Deserializer<'de>>(from: D) -> Result<StrangerScope, D::Error> {
+    let table = toml::Table::deserialize(from).map_err(|_| {
+        serde::de::Error::custom("give the scope by tier, as in { tier_1 = [\"mail:send\"] }")
+    })?;
+    table.try_into().map_err(|cause: toml::de::Error| serde::de::Error::custom(cause.message()))
+}
+
 impl ReachSection {
     /// The DNS servers to ask.
     pub fn dns(&self) -> Dns {
@@ -65,7 +87,7 @@ impl ReachSection {
     }
 
     pub(crate) fn guard(&self, domains: Vec<DomainPattern>) -> Guard {
-        Guard { domains, private_networks: self.private_networks.clone() }
+        Guard { domains, private_networks: self.private_networks.iter().map(|it| it.0).collect() }
     }
 
     /// A resolver that trusts what `tls` does.

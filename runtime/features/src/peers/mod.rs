@@ -128,6 +128,13 @@ impl Peers {
         if uri.agent().is_none() && granted.line.verb == "DISCOVER" && uri.target() == "/" {
             return Ok(());
         }
+        if uri.agent().is_none() && !peer.declares("host") {
+            let explanation = format!(
+                "this is a path of the peer's host, and an agent's begins with /agents/; if you mean the host, the operator can add \"host\" to [peers.{}] agents",
+                peer.name
+            );
+            return Err(Failure::new(403, "peer-call-forbidden", explanation));
+        }
         let label = uri.agent().unwrap_or("host");
         // An id may be listed by its name, which `find_target` learns.
         if !peer.declares(label) && label.parse::<AgentId>().is_err() {

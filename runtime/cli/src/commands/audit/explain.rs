@@ -146,7 +146,10 @@ fn tell_approval(approval: &Approval, names: &Names<'_>) -> Vec<String> {
         Some(format!("{} by {who}, at {at}, in {:.12}", record.decision?, signed.audit_id))
     }));
     if lines.is_empty() {
-        lines.push("no decision that you may read: it may be waiting, or have expired".to_owned());
+        lines.push(
+            "no decision that you may read: it may be waiting, have expired, or be in a peer's log"
+                .to_owned(),
+        );
     }
     let raised =
         approval.raised.as_ref().map(|raised| format!(", raised in {:.12}", raised.audit_id));

@@ -85,6 +85,10 @@ impl Peers {
             let warning = "no host may be asked about a stranger, so none gets in; add stranger_domains = [\"*\"], or the domains that you mean";
             findings.warnings.push(source.fault(&["trust", "strangers"], warning));
         }
+        if !trust.strangers && !trust.stranger_domains.is_empty() {
+            let warning = "this has no effect, since no stranger is let in; add strangers = true";
+            findings.warnings.push(source.fault(&["trust", "stranger_domains"], warning));
+        }
         let mut allow = |patterns: &[DomainPattern]| {
             findings
                 .keep((!patterns.is_empty()).then(|| Allowed::new(deployment, config, patterns))?)
