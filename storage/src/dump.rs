@@ -6,7 +6,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Entry, Snapshot, TreeHash, error::Result, frozen::ITEM_BYTES, history::Packer, live::encode,
+    Entry, Snapshot, TreeHash,
+    error::Result,
+    frozen::ITEM_BYTES,
+    history::Packer,
+    live::encode,
+    replica::{self, Progress},
     shared::Shared,
 };
 
@@ -27,7 +32,20 @@ pub struct Dump {
     shared: Arc<Shared>,
     size: u64,
     values: u64,
+    first_entry: u64,
+    progress: Option<Progress>,
     stage: Stage,
+}
+
+/// Which part of a store a chunk has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DumpPart {
+    /// The dump's beginning, or values.
+    State,
+    /// Entries.
+    Log,
+    /// The dump's end.
+    End,
 }
 
 enum Stage {
@@ -39,12 +57,43 @@ enum Stage {
 
 impl Dump {
     pub(crate) fn begin(shared: Arc<Shared>) -> Result<Self> {
-        let size = {
+        let (size, progress) = {
             let _between_groups = shared.writing.lock();
+            let progress = replica::progress_of(&shared.live)?;
             shared.frozen.begin()?;
-            shared.history.len()
+            (shared.history.len(), progress)
         };
-        Ok(Self { shared, size, values: 0, stage: Stage::Begin })
+        Ok(Self { shared, size, values: 0, first_entry: 0, progress, stage: Stage::Begin })
+    }
+
+    /// Leaves out the entries that an earlier dump has. A loader needs that one's in their place.
+    #[must_use]
+    pub fn starting_at(mut self, first_entry: u64) -> Self {
+        self.first_entry = first_entry;
+        self
+    }
+
+    /// How many entries the log has, as of this dump.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// How much of a cluster's journal it has.
+    pub fn progress(&self) -> Option<Progress> {
+        self.progress
+    }
+
+    /// The next chunk, and what it has.
+    pub fn next_part(&mut self) -> Result<Option<(DumpPart, Vec<u8>)>> {
+        let Some(chunk) = self.next_chunk().inspect_err(|_| self.stage = Stage::Done)? else {
+            return Ok(None);
+        };
+        let part = match chunk {
+            Chunk::Begin { .. } | Chunk::Values(_) => DumpPart::State,
+            Chunk::Entries(_) => DumpPart::Log,
+            Chunk::End { .. } => DumpPart::End,
+        };
+        Ok(Some((part, Packer::new()?.compress(&encode(&chunk)?)?)))
     }
 
     /// Values come first, so that the writer need not keep old ones for long.
@@ -60,7 +109,7 @@ impl Dump {
                 let mut values = Vec::new();
                 while bytes < CHUNK_BYTES {
                     let Some((key, value)) = frozen.next(live)? else {
-                        self.stage = Stage::Entries(0);
+                        self.stage = Stage::Entries(self.first_entry);
                         break;
                     };
                     bytes += ITEM_BYTES + key.len() + value.len();
@@ -96,8 +145,7 @@ impl Iterator for Dump {
     type Item = Result<Vec<u8>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let chunk = self.next_chunk().inspect_err(|_| self.stage = Stage::Done).transpose()?;
-        Some(chunk.and_then(|chunk| Packer::new()?.compress(&encode(&chunk)?)))
+        self.next_part().map(|part| part.map(|(_, chunk)| chunk)).transpose()
     }
 }
 

@@ -60,12 +60,20 @@ pub enum Error {
     /// Another process saved the store at each try to read it.
     #[error("the running host changed its store too fast for it to be read; try again")]
     Busy,
+    /// Only a cluster's leader writes to its store.
+    #[error(
+        "the store is a cluster's, so only its running nodes change it; start them with [cluster] in the settings, or run `agtp-host cluster leave`"
+    )]
+    InACluster,
+    /// A leader's journal has not taken a group, or another store leads now.
+    #[error("this node no longer leads: {0}")]
+    Deposed(String),
     /// The store takes no more batches.
     #[error("the store is closed")]
     Closed,
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {

@@ -65,6 +65,22 @@ impl Folder {
         root.join("format").exists() || state(root).exists() || first_state(root).exists()
     }
 
+    pub(crate) fn remove_store(&self) -> Result<()> {
+        let root = &self.root;
+        let folders = [
+            state(root),
+            state(root).with_extension("new"),
+            first_state(root),
+            self.epochs(),
+            self.index(),
+            self.labels(),
+        ];
+        folders
+            .iter()
+            .chain(&[self.tree(), root.join("format")])
+            .try_for_each(|part| files::remove(part))
+    }
+
     pub(crate) fn root(&self) -> &Path {
         &self.root
     }

@@ -17,6 +17,7 @@ mod loader;
 mod options;
 mod queue;
 mod reader;
+mod replica;
 mod shared;
 mod startup;
 mod statistics;
@@ -24,7 +25,7 @@ mod store;
 mod writer;
 
 pub use batch::{Batch, Commit, KEY_BYTES_MAX};
-pub use dump::Dump;
+pub use dump::{Dump, DumpPart};
 pub use entry::{Entry, EntryId, Head, Stream};
 pub use error::Error;
 pub use files::free_bytes;
@@ -33,6 +34,7 @@ pub use labels::{Label, Labeller, Labels, Search};
 pub use loader::Loader;
 pub use options::{Durability, Options};
 pub use reader::Reader;
+pub use replica::{Journal, Progress};
 pub use statistics::{StateSize, Statistics};
 pub use store::Store;
 

@@ -12,6 +12,7 @@ use crate::{
     history::{Heads, History},
     live::{Depth, Live},
     queue::Queue,
+    replica::Replica,
 };
 
 pub(crate) struct Shared {
@@ -27,6 +28,7 @@ pub(crate) struct Shared {
     /// Held while the values and the log are not as of the same batch.
     pub(crate) writing: Mutex<()>,
     pub(crate) frozen: Frozen,
+    pub(crate) replica: Replica,
     pub(crate) statistics: Mutex<Statistics>,
     /// Settles when the store closes or fails.
     pub(crate) ended: Commit,
@@ -35,9 +37,10 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(folder: Folder, live: Live, history: History, heads: Heads) -> Self {
+    pub(crate) fn new(folder: Folder, live: Live, history: History, heads: Heads) -> Result<Self> {
         let queue = Mutex::new(Queue::new(history.len(), heads));
-        Self {
+        Ok(Self {
+            replica: Replica::new(&live)?,
             live,
             history,
             queue,
@@ -49,7 +52,7 @@ impl Shared {
             statistics: Mutex::default(),
             ended: Commit::default(),
             _folder: folder,
-        }
+        })
     }
 
     pub(crate) fn commit(&self, batch: Batch) -> Result<Commit> {

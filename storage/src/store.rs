@@ -19,6 +19,7 @@ use crate::{
     folder::Folder,
     indexer,
     live::{Depth, Space, Value},
+    replica::{self, Journal, Progress},
     shared::Shared,
     startup, writer,
 };
@@ -34,7 +35,7 @@ impl Store {
     pub fn open(path: &Path, options: Options) -> Result<Self> {
         let folder = Folder::lock(path)?;
         let (live, history, heads) = startup::open(&folder, options)?;
-        let shared = Arc::new(Shared::new(folder, live, history, heads));
+        let shared = Arc::new(Shared::new(folder, live, history, heads)?);
         let store = Self { shared, threads: Mutex::default() };
         let (archiver, epochs) = mpsc::sync_channel(1);
         let (saver, passes) = mpsc::sync_channel(1);
@@ -66,16 +67,60 @@ impl Store {
     /// entries can be read once it is durable.
     pub fn commit(&self, batch: Batch) -> Result<Commit> {
         batch.check_keys()?;
+        self.shared.replica.check_may_write()?;
         self.shared.commit(batch)
     }
 
-    /// A commit that is durable once every batch so far is. It causes no sync of its own.
+    /// A commit that is durable once every batch so far is. It causes no sync of its own. On a
+    /// cluster's leader, it also fails unless the store still leads after this call.
     pub fn barrier(&self) -> Commit {
-        self.shared.queue.lock().newest().unwrap_or_else(|| {
-            let settled = Commit::default();
-            settled.settle(Ok(()));
-            settled
-        })
+        let settled = |outcome| {
+            let commit = Commit::default();
+            commit.settle(outcome);
+            commit
+        };
+        if self.shared.replica.is_leader() {
+            return self
+                .shared
+                .commit(Batch::default())
+                .unwrap_or_else(|cause| settled(Err(cause)));
+        }
+        self.shared.queue.lock().newest().unwrap_or_else(|| settled(Ok(())))
+    }
+
+    /// How much of a cluster's journal it has durably. `None` if it is in no cluster.
+    pub fn progress(&self) -> Result<Option<Progress>> {
+        replica::progress_of(&self.shared.live)
+    }
+
+    /// Puts it into a cluster at some point of that one's journal, or with `None` takes it out.
+    pub fn set_progress(&self, progress: Option<Progress>) -> Result<()> {
+        self.shared.commit(self.shared.replica.set_progress(progress)?)?.wait()
+    }
+
+    /// Applies the next group of its cluster's journal.
+    pub fn apply(&self, group: &[u8]) -> Result<Commit> {
+        self.shared.commit(replica::batch_of(group)?)
+    }
+
+    /// Has it take batches, and put them in this journal first, until it closes. It must have all that the
+    /// journal does. `stamp` is this leader's own.
+    pub fn lead(&self, journal: Box<dyn Journal>, stamp: i64) -> Result<()> {
+        self.barrier().wait()?;
+        let progress = self.progress()?.ok_or(Error::InACluster)?;
+        self.shared.replica.lead(journal, Progress { stamp, ..progress })
+    }
+
+    /// On a leader: fails all that is waiting, and takes no more.
+    pub fn depose(&self, cause: String) {
+        if self.shared.replica.is_leader() {
+            self.shared.fail(Error::Deposed(cause));
+        }
+    }
+
+    /// Removes the store in a folder, and leaves any other files.
+    pub fn remove(path: &Path) -> Result<()> {
+        Folder::lock(path)?.remove_store()
     }
 
     /// The value of a key.

@@ -31,12 +31,15 @@ pub(crate) fn run(
 ) -> Result<()> {
     let mut packer = Packer::new()?;
     while let Some(group) = next_group(shared) {
-        let writing = shared.writing.lock();
         let began = Instant::now();
-        shared.frozen.preserve(&group.writes, &shared.live)?;
         let mut writes = group.writes.clone();
+        shared.replica.publish(&group, &mut writes)?;
+        let writing = shared.writing.lock();
+        shared.frozen.preserve(&group.writes, &shared.live)?;
         history::pack_tail(&mut packer, group.first_position, &group.entries, &mut writes)?;
-        shared.live.commit(writes)?;
+        if !writes.is_empty() {
+            shared.live.commit(writes)?;
+        }
         shared.history.extend(&group.entries);
         parking_lot::MutexGuard::unlock_fair(writing);
         group.commit.settle(Ok(()));
