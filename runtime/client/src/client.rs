@@ -333,8 +333,10 @@ impl Client {
             || call.has_header(header::IDEMPOTENCY_KEY);
         let mut repeats = 0;
         loop {
+            // Signed only now, since a host that has just taken over refuses an earlier signature.
+            let connection = self.connection_to(host).await;
             let request = call.to_request(credentials)?;
-            let outcome = self.exchange(host, &request, chunks).await;
+            let outcome = self.exchange(host, connection?, &request, chunks).await;
             let pause = match &outcome {
                 _ if chunks.hash.count().is_some() => None,
                 Ok(response) => busy_for(response).filter(|_| {
@@ -351,16 +353,32 @@ impl Client {
         }
     }
 
+    /// A host that is handing over cuts the handshakes that it has begun. Nothing has been sent by then.
+    async fn connection_to(&self, host: &HostPort) -> Result<Connection, Error> {
+        use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        if let Some(connection) = self.take_idle(host) {
+            return Ok(connection);
+        }
+        for repeats in 0..REPEATS_MAX {
+            match self.dialler.open(host).await {
+                Err(Error::Unreachable(_, cause))
+                    if matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) =>
+                {
+                    tokio::time::sleep(Duration::from_millis(50) * repeats).await;
+                }
+                opened => return opened,
+            }
+        }
+        self.dialler.open(host).await
+    }
+
     async fn exchange(
         &self,
         host: &HostPort,
+        mut connection: Connection,
         request: &Request,
         chunks: &mut Chunks<'_>,
     ) -> Result<Response, Error> {
-        let mut connection = match self.take_idle(host) {
-            Some(connection) => connection,
-            None => self.dialler.open(host).await?,
-        };
         let mut response = self.in_time(connection.exchange(request)).await?;
         while response.is_chunk() && request.headers.get(header::ACCEPT_STREAM).is_some() {
             chunks.hash.add(&response.body);
