@@ -7,18 +7,23 @@
 //! | `server` | Start, reload and stop. The only place that puts the parts together |
 //! | [`deployment`] | What commands do to a folder: init, check, backup, restore |
 //! | `admin` | The console, metrics and health checks |
+//! | `cluster` | A node's listeners and keys, which outlast its terms as leader |
 //! | `bridges` | HTTP, MCP and A2A, each translated into requests |
 //! | `net` | AGTP over TCP and QUIC |
 //! | `pipeline` | The order of the checks, a turn's port, and the seal |
+//! | `families` | Prometheus's metric families, from plain numbers |
 
 mod admin;
 mod bridges;
+mod cluster;
 pub mod deployment;
+mod families;
 mod net;
 mod pipeline;
 mod server;
 mod test_host;
 
+pub use agtp_cluster::Status as ClusterStatus;
 pub use agtp_core::{
     directory::AgentSummary,
     error::Error,

@@ -1,13 +1,17 @@
 //! `agtp-host key`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
-use agtp_client::Call;
-use agtp_server::{Deployment, deployment};
+use agtp_model::PublicKey;
+use agtp_server::{Deployment, Error, deployment};
 use clap::Subcommand;
 use serde_json::json;
 
 use crate::{connect, output::Output, stop::Stop};
+
+/// In a cluster, a key takes a moment to reach the leader, and the news of its use another to come back.
+const TRIES_MAX: u32 = 100;
+const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Subcommand)]
 pub(crate) enum Key {
@@ -63,12 +67,8 @@ impl Key {
 
 async fn rotate(deployment: &Deployment, output: Output) -> Result<(), Stop> {
     if deployment.is_served() {
-        let registrar = connect::local(deployment, "registrar")?;
-        let next = deployment.stage_key()?;
-        registrar
-            .send(&Call::new("ROTATE", "/signing-key".parse()?).json(&json!({"public_key": next})))
-            .await?
-            .success()?;
+        ask_host(deployment, "/signing-key", Deployment::stage_key, Deployment::signing_public_key)
+            .await?;
     } else {
         deployment::rotate_key_at_rest(deployment)?;
     }
@@ -84,9 +84,9 @@ async fn rotate(deployment: &Deployment, output: Output) -> Result<(), Stop> {
 
 async fn rotate_registrar(deployment: &Deployment, output: Output) -> Result<(), Stop> {
     if deployment.is_served() {
-        let registrar = connect::local(deployment, "registrar")?;
-        let next = json!({"public_key": deployment.stage_registrar()?});
-        connect::ask(&registrar, "ROTATE", "/hosting/registrar-key", &next).await?;
+        let present = |it: &Deployment| Ok(it.registrar_key()?.public_key());
+        ask_host(deployment, "/hosting/registrar-key", Deployment::stage_registrar, present)
+            .await?;
     } else {
         deployment::rotate_registrar_at_rest(deployment)?;
     }
@@ -95,4 +95,38 @@ async fn rotate_registrar(deployment: &Deployment, output: Output) -> Result<(),
         vec![format!("the registrar's key is now {key}; give it to the hosts that list the old one in issuers, and publish any TXT record anew (`agtp-host key anchor`)")]
     });
     Ok(())
+}
+
+/// Has a running host hand over to a new key, and waits until this folder has that in service.
+async fn ask_host(
+    deployment: &Deployment,
+    path: &str,
+    stage: fn(&Deployment) -> Result<PublicKey, Error>,
+    present: fn(&Deployment) -> Result<PublicKey, Error>,
+) -> Result<(), Stop> {
+    let registrar = connect::local(deployment, "registrar")?;
+    let next = stage(deployment)?;
+    let folder = deployment.clone();
+    let shared = tokio::task::spawn_blocking(move || deployment::share_staged_keys(&folder)).await;
+    let tries =
+        if shared.map_err(|cause| Stop::Failed(cause.to_string()))?? { TRIES_MAX } else { 1 };
+    for left in (0..tries).rev() {
+        match connect::ask(&registrar, "ROTATE", path, &json!({"public_key": next})).await {
+            Err(agtp_client::Error::Refused(failure)) if failure.status == 409 && left > 0 => {}
+            answer => {
+                answer?;
+                break;
+            }
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    for _ in 0..tries {
+        if present(deployment)? == next {
+            return Ok(());
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    Err(Stop::Failed(
+        "the host has the new key, but this node has not caught up; see its log".to_owned(),
+    ))
 }

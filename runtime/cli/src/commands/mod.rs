@@ -9,6 +9,7 @@ mod call;
 mod catalog;
 mod cert;
 mod check;
+mod cluster;
 mod compact;
 mod console;
 mod contract;
@@ -99,6 +100,9 @@ pub(crate) enum Command {
     /// Export, verify, follow and archive a host's log
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Run on several machines, with PostgreSQL
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
     /// Introduce another organization's host
     #[command(subcommand)]
     Peer(peer::Peer),
@@ -171,6 +175,7 @@ impl Command {
                 Ok(())
             }
             Self::Audit(audit) => block_on(audit.run(output)),
+            Self::Cluster(cluster) => cluster.run(output),
             Self::Peer(peer) => block_on(peer.run(output)),
             Self::Console(console) => block_on(console.run(output)),
             Self::Key(key) => block_on(key.run(output)),

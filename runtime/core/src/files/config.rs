@@ -66,6 +66,8 @@ pub struct Config {
     pub http: HttpSection,
     /// `[storage]`
     pub storage: Storage,
+    /// `[cluster]`
+    pub cluster: Option<super::ClusterSection>,
     /// `[limits]`
     pub limits: Limits,
     python: WorkerSettings,
@@ -478,7 +480,7 @@ impl Config {
 
     /// What is settled when a host starts.
     pub fn listeners(&self) -> impl PartialEq {
-        (self.listen(), self.server.quic, self.admin.listen, self.http.listen)
+        (self.listen(), self.server.quic, self.admin.listen, self.http.listen, self.cluster.clone())
     }
 
     /// The address of the AGTP listener.

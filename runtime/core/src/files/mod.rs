@@ -4,6 +4,7 @@ mod access_tokens;
 mod addresses;
 mod agent_files;
 mod certificates;
+mod cluster_section;
 mod config;
 mod endpoint_files;
 mod findings;
@@ -47,6 +48,7 @@ pub use self::{
     access_tokens::{SECRETS_FOLDER, TokenKind, bearer_token, is_own_token},
     addresses::{reachable, web_url, whole_path},
     agent_files::{AgentFiles, Holder, NewAgent},
+    cluster_section::ClusterSection,
     config::{AgentTemplate, CallerProof, Config, Disclosure, INVENTORIES, LifecycleAuth, ReadAcl},
     endpoint_files::{endpoint_paths, read_fields},
     findings::Findings,

@@ -43,8 +43,12 @@ impl Deployment {
             return Ok(staged.public_key());
         }
         let key = SecretKey::generate();
+        self.put_staged_registrar(&key).map(|()| key.public_key())
+    }
+
+    /// Stages this key, in place of any other.
+    pub fn put_staged_registrar(&self, key: &SecretKey) -> Result<(), Error> {
         text::replace(&self.key_file(STAGED), &key.to_pem(), text::PRIVATE)
-            .map(|()| key.public_key())
     }
 
     /// Once the store names the staged key: puts that in the old one's place. It can be repeated.

@@ -23,8 +23,12 @@ impl Deployment {
             return Ok(staged.public_key());
         }
         let key = SecretKey::generate();
+        self.put_staged_key(&key).map(|()| key.public_key())
+    }
+
+    /// Stages this key, in place of any other.
+    pub fn put_staged_key(&self, key: &SecretKey) -> Result<(), Error> {
         text::replace(&self.key_file(STAGED), &key.to_pem(), text::PRIVATE)
-            .map(|()| key.public_key())
     }
 
     /// The next signing key, if a rotation has begun.

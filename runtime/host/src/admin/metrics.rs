@@ -10,10 +10,10 @@ use prometheus::{
     proto::{Bucket, Histogram, Metric, MetricFamily, MetricType},
 };
 
-use super::{
-    Admin,
+use super::{Admin, tenant_metrics};
+use crate::{
+    cluster::cluster_metrics,
     families::{counted, counter, family, gauge, gauged, labelled, summary},
-    tenant_metrics,
 };
 
 pub(crate) const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -107,6 +107,7 @@ pub(crate) fn render(admin: &Admin) -> Result<String, Failure> {
         ),
     ];
     families.extend(witnesses(admin));
+    families.extend(admin.cluster.iter().flat_map(|standing| cluster_metrics(&standing.borrow())));
     families.extend(tenant_metrics::families(admin)?);
     // The encoder refuses a family with no samples, as that of responses is at first.
     families.retain(|family| !family.get_metric().is_empty());

@@ -2,13 +2,12 @@
 //! metrics and health checks. A decision, and a look at an agent's state, are requests with a record.
 
 mod console;
-mod families;
 mod metrics;
 mod tenant_metrics;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use agtp_core::{error::Error, node::Node, shard::Shard};
+use agtp_core::{node::Node, shard::Shard};
 use agtp_features::{audit::Witnesses, hosting::Hosting, reminders::Reminders};
 use agtp_model::Failure;
 use bytes::Bytes;
@@ -47,11 +46,11 @@ pub(crate) struct Admin {
     pub(crate) identity: Arc<agtp_features::identity::Identity>,
     pub(crate) reminders: Arc<Reminders>,
     pub(crate) witnesses: Arc<Witnesses>,
+    pub(crate) cluster: Option<tokio::sync::watch::Receiver<agtp_cluster::Standing>>,
 }
 
-/// Listens until the host stops, and returns the address.
-pub(crate) fn start(admin: &Arc<Admin>, address: SocketAddr) -> Result<SocketAddr, Error> {
-    let (listener, bound) = net::bind(address, "[admin] listen")?;
+/// Listens until the host stops.
+pub(crate) fn start(admin: &Arc<Admin>, mut listener: net::Entrance, bound: SocketAddr) {
     let admin = Arc::clone(admin);
     actix_rt::spawn(async move {
         let slots = Arc::new(Semaphore::new(CONNECTIONS_MAX));
@@ -74,7 +73,6 @@ pub(crate) fn start(admin: &Arc<Admin>, address: SocketAddr) -> Result<SocketAdd
             });
         }
     });
-    Ok(bound)
 }
 
 async fn converse(admin: &Arc<Admin>, socket: TcpStream, bound: SocketAddr) -> Option<()> {

@@ -4,10 +4,8 @@ use agtp_features::hosting::TenantReport;
 use agtp_model::Failure;
 use prometheus::proto::{MetricFamily, MetricType};
 
-use super::{
-    Admin,
-    families::{counted, family, gauged, labelled},
-};
+use super::Admin;
+use crate::families::{counted, family, gauged, labelled};
 
 const MIB: f64 = 1024.0 * 1024.0;
 

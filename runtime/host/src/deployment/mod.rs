@@ -4,6 +4,7 @@ mod at_rest;
 mod backup;
 mod catalog_diff;
 mod check;
+mod cluster;
 mod credentials;
 mod init;
 mod maintenance;
@@ -19,6 +20,7 @@ pub use self::{
     },
     catalog_diff::CatalogDiff,
     check::{builtin_routes, check, endpoints},
+    cluster::{cluster_handover, cluster_init, cluster_leave, cluster_status, share_staged_keys},
     credentials::{console_link, deciding_link, issue_certificate},
     init::{init, init_or_open},
     maintenance::{

@@ -48,6 +48,8 @@ enum Holder {
 pub(crate) enum CloseReason {
     /// Close after answering the requests that have begun.
     Gently,
+    /// The same, but also answer one that is on its way.
+    AfterLastCall,
     Now,
 }
 
@@ -133,13 +135,16 @@ impl ConnectionTable {
         }
     }
 
+    /// Has every client open a new connection for its next request.
+    pub(crate) fn close_after_last_call(&self) {
+        let table = self.table.lock();
+        table.entries.values().for_each(|entry| _ = entry.ending.set(CloseReason::AfterLastCall));
+    }
+
     /// Stops accepting connections, and waits until the last one has closed.
     pub(crate) async fn drain(&self) {
-        {
-            let mut table = self.table.lock();
-            table.is_draining = true;
-            table.entries.values().for_each(|entry| _ = entry.ending.set(CloseReason::Gently));
-        }
+        self.table.lock().is_draining = true;
+        self.close_after_last_call();
         while self.counts().0 > 0 {
             self.clock.sleep(PAUSE).await;
         }
@@ -184,7 +189,7 @@ impl ConnectionSlot {
 
     /// Waits until it must close without reading any more.
     pub(crate) async fn lost(&self) {
-        if self.ending().await == CloseReason::Gently {
+        if self.ending().await != CloseReason::Now {
             std::future::pending().await
         }
     }

@@ -10,7 +10,10 @@ use std::{
 use actix::{Actor, AsyncContext, Context, StreamHandler};
 use agtp_core::error::Error;
 use futures_util::{Stream, StreamExt};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::mpsc,
+};
 
 use super::{Ingress, connection::Connection};
 
@@ -21,15 +24,54 @@ pub(crate) struct Listener {
     ingress: Arc<Ingress>,
 }
 
+/// One of a host's TCP listeners.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Door {
+    Agtp,
+    Http,
+    Admin,
+}
+
+/// A connection that has been accepted on another thread, and its client's address.
+pub(crate) type Handed = (std::net::TcpStream, SocketAddr);
+
+/// Where a listener's connections come from.
+pub(crate) enum Entrance {
+    Socket(TcpListener),
+    /// In a cluster, where the sockets outlast the host.
+    Handed(mpsc::Receiver<Handed>),
+}
+
+impl Door {
+    /// How the operator would choose another address.
+    pub(crate) fn setting(self) -> &'static str {
+        match self {
+            Self::Agtp => "--listen",
+            Self::Http => "[http] listen",
+            Self::Admin => "[admin] listen",
+        }
+    }
+}
+
+impl Entrance {
+    pub(crate) async fn accept(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
+        match self {
+            Self::Socket(socket) => socket.accept().await,
+            Self::Handed(handed) => {
+                let (socket, client) = handed.recv().await.ok_or(ErrorKind::BrokenPipe)?;
+                Ok((TcpStream::from_std(socket)?, client))
+            }
+        }
+    }
+}
+
 impl Listener {
     /// It listens until the host begins to stop.
-    pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<SocketAddr, Error> {
-        let (socket, bound) = bind(address, "--listen")?;
+    pub(crate) fn start(ingress: &Arc<Ingress>, entrance: Entrance) {
         Self::create(|cx| {
-            cx.add_stream(incoming(ingress, socket));
+            cx.add_stream(incoming(ingress, entrance));
             Self { ingress: Arc::clone(ingress) }
         });
-        Ok(bound)
     }
 }
 
@@ -57,10 +99,10 @@ pub(crate) fn cannot_listen(address: SocketAddr, setting: &str, cause: &io::Erro
 /// Accepts connections until the host begins to stop. It pauses while too many are open.
 pub(crate) fn incoming(
     ingress: &Arc<Ingress>,
-    socket: TcpListener,
+    socket: Entrance,
 ) -> impl Stream<Item = (TcpStream, SocketAddr)> + use<> {
     let state = (socket, Arc::clone(ingress));
-    let accepted = futures_util::stream::unfold(state, |(socket, ingress)| async {
+    let accepted = futures_util::stream::unfold(state, |(mut socket, ingress)| async {
         loop {
             ingress.connections.room().await;
             match socket.accept().await {

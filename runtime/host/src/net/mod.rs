@@ -21,8 +21,8 @@ use rustls::pki_types::CertificateDer;
 
 pub(crate) use self::{
     connection_table::{ConnectionSlot, ConnectionTable},
-    listener::{Listener, bind},
-    web::secure_web_stream,
+    listener::{Door, Entrance, Handed, Listener, bind},
+    web::{WebStream, secure_web_stream},
 };
 #[cfg(feature = "http")]
 pub(crate) use self::{frames::next_read_by, listener::incoming};

@@ -104,6 +104,12 @@ impl Pipeline {
         Ok(pipeline)
     }
 
+    /// For when its last request has been answered.
+    pub(crate) fn hand_over(&self) {
+        // Without this, the next host only waits for a second.
+        let _ = self.nonces.hand_over(&self.shard);
+    }
+
     /// The actors of the agents that are awake.
     pub(crate) fn agents(&self) -> &Actors<AgentId, AgentActor<AgentLedger>> {
         &self.agents

@@ -3,7 +3,7 @@
 //! A nonce is kept in memory until its signature expires. After that, the host remembers only the
 //! second in which it was signed, and refuses all signatures dated in that second, even if the
 //! clock is set back. A restart drops all nonces in the same way, except those dated in the future
-//! by a caller's fast clock. Those are stored.
+//! by a caller's fast clock. Those are stored, as are those of the second in which a host stops.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -89,6 +89,30 @@ impl Nonces {
             total_max: limits.signatures_total.get(),
             seen: Mutex::new(seen),
         })
+    }
+
+    /// Stores the nonces of this second, so that the next host need not wait for its end.
+    pub(crate) fn hand_over(&self, shard: &Shard) -> Result<(), Failure> {
+        let now = shard.clock().now().unix_seconds();
+        let mut seen = self.seen.lock();
+        if seen.forgotten.contains(now) {
+            return Ok(());
+        }
+        let mut tx = shard.begin();
+        if let Some(NoncesOfSecond { by_caller, stored }) = seen.by_second.get_mut(&now) {
+            stored.clear();
+            for (caller, short) in
+                by_caller.iter().flat_map(|(id, own)| own.iter().map(|it| (*id, *it)))
+            {
+                let nonce =
+                    Digest(std::array::from_fn(|byte| short.get(byte).copied().unwrap_or(0)));
+                tx.put(&NONCES.key((now, &short)), &NonceRow { caller, nonce, issued_at: now });
+                stored.push(short);
+            }
+        }
+        seen.used.remove_last(now);
+        tx.put(&SIGNED_SECONDS.key(()), &seen.used);
+        Ok(tx.commit().map(drop)?)
     }
 
     /// Accepts a signature once, and refuses a replay. What it stores is committed before the

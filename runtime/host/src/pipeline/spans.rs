@@ -22,6 +22,13 @@ impl Spans {
         self.0.get(place).is_some_and(|(first, _)| *first <= second)
     }
 
+    /// Removes a second, if no later one is held.
+    pub(crate) fn remove_last(&mut self, second: i64) {
+        if let Some((first, _)) = self.0.pop_if(|(_, last)| *last == second) {
+            self.0.extend((first < second).then_some((first, second - 1)));
+        }
+    }
+
     /// Adds a second. If that makes too many ranges, the one farthest from `now` is dropped.
     pub(crate) fn add(&mut self, second: i64, now: i64) {
         let mut first = second;

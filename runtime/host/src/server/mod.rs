@@ -1,6 +1,7 @@
 //! Starts a host, serves requests, and drains and stops it.
 
 mod controls;
+mod node;
 mod reload;
 mod served_shard;
 #[cfg(test)]
@@ -13,15 +14,16 @@ use actix::System;
 use agtp_agent::{Library, hosting::Clock};
 use agtp_core::{
     error::Error,
-    files::{Deployment, web_url},
+    files::{Config, Deployment, web_url},
 };
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::controls::Controls;
+use self::node::Term;
 pub(crate) use self::served_shard::ServedShard;
 use crate::{
     admin::Admin,
-    net::{ConnectionTable, Ingress, Listener},
+    net::{self, ConnectionTable, Door, Entrance, Ingress, Listener},
 };
 
 /// A host that is ready to run.
@@ -89,8 +91,13 @@ impl Server {
     /// Calls `ready` once it listens, and serves until SIGTERM or SIGINT. It then answers the
     /// requests that it has begun, and returns. On SIGHUP it reads the deployment again.
     ///
-    /// If the store cannot commit, it returns the cause at once.
+    /// If the store cannot commit, it returns the cause at once. With `[cluster]` in the settings it is one
+    /// node, and waits for the database instead.
     pub fn run(self, ready: impl FnOnce(Listening)) -> Result<(), Error> {
+        let (_, config) = Config::read(&self.deployment.config_file(), &mut Default::default());
+        if let Some(section) = &config.cluster {
+            return self.run_as_node(&config, section, ready);
+        }
         self.run_with(async |listening, _| {
             ready(listening);
             std::future::pending().await
@@ -103,18 +110,25 @@ impl Server {
         self,
         control: impl AsyncFnOnce(Listening, &Controls<'_>),
     ) -> Result<(), Error> {
-        System::new().block_on(self.serve(control))
+        System::new().block_on(self.serve(None, control))
     }
 
-    async fn serve(self, control: impl AsyncFnOnce(Listening, &Controls<'_>)) -> Result<(), Error> {
+    /// With a term, it serves until that ends.
+    async fn serve(
+        &self,
+        term: Option<Term<'_>>,
+        control: impl AsyncFnOnce(Listening, &Controls<'_>),
+    ) -> Result<(), Error> {
         let no_signals =
             |cause: io::Error| Error::Refused(format!("cannot listen for signals: {cause}"));
         let mut terminate = signal(SignalKind::terminate()).map_err(no_signals)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(no_signals)?;
         let mut hangup = signal(SignalKind::hangup()).map_err(no_signals)?;
 
+        let store = term.as_ref().map(|term| Arc::clone(&term.store));
         let served =
-            ServedShard::open_first(&self.deployment, &self.library, self.clock.clone()).await?;
+            ServedShard::open_first(&self.deployment, &self.library, self.clock.clone(), store)
+                .await?;
         let ServedShard { node, shard, features, .. } = &served;
         let connections = ConnectionTable::new(node.limits(), node.clock());
         node.on_retirement({
@@ -122,7 +136,7 @@ impl Server {
             move |agent| connections.revoke(agent)
         });
         served.start().await?;
-        let listening = self.start_listeners(&served, &connections)?;
+        let listening = self.start_listeners(&served, &connections, term.as_ref())?;
         tracing::info!(server_id = %node.server_id(), agent_id = %shard.host_id(), "ready");
         let controls = Controls::new(&served, &self.library);
         let reload_on_request = async {
@@ -139,6 +153,7 @@ impl Server {
             tokio::select! {
                 () = reload_on_request => {}
                 () = control(listening, &controls) => {}
+                () = async { match &term { Some(term) => term.until_asked_to_end(self, &connections).await, None => std::future::pending().await } } => {}
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
@@ -150,13 +165,14 @@ impl Server {
             if node.clock().timeout(grace, drained).await.is_none() {
                 tracing::warn!("stopping with requests unanswered");
             }
+            served.pipeline.hand_over();
         };
         let outcome = tokio::select! {
             failed = shard.ended() => failed,
             () = stop_gently => shard.close(),
         };
         // A file that stays behind does no harm: readers also check the store's lock.
-        let _ = fs::remove_file(self.deployment.address_file());
+        term.is_none().then(|| fs::remove_file(self.deployment.address_file()));
         node.arbiters().stop();
         Ok(outcome?)
     }
@@ -166,6 +182,7 @@ impl Server {
         &self,
         served: &ServedShard,
         connections: &Arc<ConnectionTable>,
+        term: Option<&Term<'_>>,
     ) -> Result<Listening, Error> {
         let ServedShard { node, shard, features, pipeline, .. } = served;
         let ingress = Arc::new(Ingress {
@@ -177,10 +194,20 @@ impl Server {
             connections: Arc::clone(connections),
         });
         let config = &shard.setup().config;
-        let write_address = |file: &std::path::Path, address: SocketAddr| {
-            fs::write(file, format!("{address}\n")).map_err(|cause| Error::unwritable(file, &cause))
+        let doors = self.doors(config);
+        let open = |door: Door| match term {
+            Some(term) => Ok(term.front.entrance(door)),
+            None => {
+                let address =
+                    doors.iter().find(|(own, _)| *own == door).map(|(_, address)| *address);
+                let bound =
+                    address.map(|address| net::bind(address, door.setting())).transpose()?;
+                Ok::<_, Error>(bound.map(|(socket, address)| (Entrance::Socket(socket), address)))
+            }
         };
-        let address = Listener::start(&ingress, self.listen.unwrap_or(config.listen()))?;
+        let (entrance, address) = open(Door::Agtp)?
+            .ok_or_else(|| Error::Refused("the host has no listener".to_owned()))?;
+        Listener::start(&ingress, entrance);
         node.listeners().agtp.get_or_init(|| address);
         let mut listening = Listening { address, admin: None, http: None };
         #[cfg(feature = "quic")]
@@ -188,12 +215,11 @@ impl Server {
             crate::net::quic::start(&ingress, address)?;
         }
         #[cfg(feature = "http")]
-        if let Some(address) = config.http.listen.filter(|_| !self.speaks_only_agtp) {
-            let address = crate::bridges::http::start(&ingress, address)?;
+        if let Some((entrance, address)) = open(Door::Http)? {
+            crate::bridges::http::start(&ingress, entrance, address);
             listening.http = Some(web_url(*node.listeners().http.get_or_init(|| address)));
         }
-        let console = self.needs_console.then_some((std::net::Ipv4Addr::LOCALHOST, 0).into());
-        if let Some(address) = config.admin.listen.or(console).filter(|_| !self.speaks_only_agtp) {
+        if let Some((entrance, address)) = open(Door::Admin)? {
             let admin = Admin {
                 node: Arc::clone(node),
                 shard: Arc::clone(shard),
@@ -203,8 +229,9 @@ impl Server {
                 identity: Arc::clone(&features.identity),
                 reminders: Arc::clone(&features.reminders),
                 witnesses: Arc::clone(&features.witnesses),
+                cluster: term.map(|term| term.standing.clone()),
             };
-            let address = crate::admin::start(&Arc::new(admin), address)?;
+            crate::admin::start(&Arc::new(admin), entrance, address);
             listening.admin = Some(web_url(*node.listeners().admin.get_or_init(|| address)));
             write_address(&self.deployment.admin_address_file(), address)?;
             tracing::info!(%address, "the console is on; `agtp-host console` gives a link to it");
@@ -212,4 +239,18 @@ impl Server {
         write_address(&self.deployment.address_file(), address)?;
         Ok(listening)
     }
+
+    /// The TCP listeners that it is to have.
+    fn doors(&self, config: &Config) -> Vec<(Door, SocketAddr)> {
+        let console = self.needs_console.then_some((std::net::Ipv4Addr::LOCALHOST, 0).into());
+        let others =
+            [(Door::Http, config.http.listen), (Door::Admin, config.admin.listen.or(console))];
+        let others = others.into_iter().filter_map(|(door, address)| Some((door, address?)));
+        let own = (Door::Agtp, self.listen.unwrap_or(config.listen()));
+        [own].into_iter().chain(others.filter(|_| !self.speaks_only_agtp)).collect()
+    }
+}
+
+fn write_address(file: &std::path::Path, address: SocketAddr) -> Result<(), Error> {
+    fs::write(file, format!("{address}\n")).map_err(|cause| Error::unwritable(file, &cause))
 }

@@ -40,7 +40,7 @@ impl ServedShard {
         {
             findings.warnings.push(Error::file(
                 &deployment.config_file(),
-                "changes to limits, storage, listen, quic and server_id wait for a restart",
+                "changes to limits, storage, listen, quic, cluster and server_id wait for a restart",
             ));
         }
         findings.settle()?;

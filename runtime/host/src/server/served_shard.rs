@@ -36,20 +36,27 @@ pub(crate) struct ServedShard {
 
 impl ServedShard {
     /// Starts a node, and opens the deployment's store on it. It checks the folder's files before it
-    /// touches the store. Call it inside an actix system.
+    /// touches the store. A cluster's leader has that open already. Call it inside an actix system.
     pub(crate) async fn open_first(
         deployment: &Deployment,
         library: &Library,
         clock: Clock,
+        of_cluster: Option<Arc<Store>>,
     ) -> Result<Self, Error> {
         let mut findings = Findings::default();
         let candidate = Candidate::read(deployment, library, None, &mut findings);
         findings.settle()?;
-        let store = open_store(deployment, &candidate.setup.config)?;
+        let store = match of_cluster {
+            Some(store) => upgrade_rows(&store).map(|()| store)?,
+            None => {
+                let store = open_store(deployment, &candidate.setup.config)?;
+                // A host that was killed may have left these files behind.
+                let _ = std::fs::remove_file(deployment.address_file());
+                let _ = std::fs::remove_file(deployment.admin_address_file());
+                store
+            }
+        };
         agtp_sandbox::clear_temporary_files(deployment.root());
-        // A host that was killed may have left these files behind.
-        let _ = std::fs::remove_file(deployment.address_file());
-        let _ = std::fs::remove_file(deployment.admin_address_file());
         let node = Node::start(deployment, &candidate.setup.config, clock)?;
         Self::open(&node, store, &candidate).await
     }
@@ -138,6 +145,9 @@ pub(super) fn open_store(deployment: &Deployment, config: &Config) -> Result<Arc
         Disk::make_room_to_open(&deployment.data(), config.storage.free_bytes_min);
     }
     let store = Arc::new(Store::open(&deployment.data(), options)?);
+    if store.progress()?.is_some() {
+        return Err(agtp_storage::Error::InACluster.into());
+    }
     upgrade_rows(&store)?;
     Ok(store)
 }

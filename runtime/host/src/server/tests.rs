@@ -75,9 +75,10 @@ fn on_a_new_host(test: impl AsyncFnOnce(ServedShard)) {
     deployment::create_agent(&deployment, &notes, &Library::default()).unwrap();
     write_recipe(&deployment);
     System::new().block_on(async {
-        let served = ServedShard::open_first(&deployment, &Library::default(), Clock::default())
-            .await
-            .unwrap();
+        let served =
+            ServedShard::open_first(&deployment, &Library::default(), Clock::default(), None)
+                .await
+                .unwrap();
         served.start().await.unwrap();
         let node = Arc::clone(&served.node);
         let ended = node.clock().timeout(Duration::from_secs(60), test(served)).await;

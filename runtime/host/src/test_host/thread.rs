@@ -31,7 +31,7 @@ impl HostThread {
             System::new().block_on(async {
                 let opened = async {
                     let served =
-                        ServedShard::open_first(&Deployment::open(folder)?, &library, clock)
+                        ServedShard::open_first(&Deployment::open(folder)?, &library, clock, None)
                             .await?;
                     served.start().await.map(|()| served)
                 }

@@ -17,7 +17,7 @@ mod write_timeout;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
-use agtp_core::{error::Error, files::HttpSection, request::Source};
+use agtp_core::{files::HttpSection, request::Source};
 use agtp_model::Failure;
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -59,9 +59,8 @@ struct HttpConnection {
     mcp: Arc<mcp::McpState>,
 }
 
-/// Listens until the host begins to stop, and returns the address.
-pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<SocketAddr, Error> {
-    let (socket, bound) = net::bind(address, "[http] listen")?;
+/// Listens until the host begins to stop.
+pub(crate) fn start(ingress: &Arc<Ingress>, socket: net::Entrance, bound: SocketAddr) {
     let ingress = Arc::clone(ingress);
     #[cfg(feature = "mcp")]
     let mcp = mcp::McpState::new();
@@ -85,7 +84,6 @@ pub(crate) fn start(ingress: &Arc<Ingress>, address: SocketAddr) -> Result<Socke
         }
         async {}
     }));
-    Ok(bound)
 }
 
 async fn converse(connection: Arc<HttpConnection>, socket: std::net::TcpStream) -> Option<()> {

@@ -2,11 +2,11 @@
 
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType, Summary};
 
-pub(super) fn counter(name: &str, help: &str, count: u64) -> MetricFamily {
+pub(crate) fn counter(name: &str, help: &str, count: u64) -> MetricFamily {
     family(name, help, MetricType::COUNTER, vec![counted(count as f64)])
 }
 
-pub(super) fn counted(count: f64) -> Metric {
+pub(crate) fn counted(count: f64) -> Metric {
     let mut counter = Counter::default();
     counter.set_value(count);
     let mut metric = Metric::default();
@@ -14,17 +14,17 @@ pub(super) fn counted(count: f64) -> Metric {
     metric
 }
 
-pub(super) fn gauge(name: &str, help: &str, value: f64) -> MetricFamily {
+pub(crate) fn gauge(name: &str, help: &str, value: f64) -> MetricFamily {
     family(name, help, MetricType::GAUGE, vec![gauged(value)])
 }
 
-pub(super) fn gauged(value: f64) -> Metric {
+pub(crate) fn gauged(value: f64) -> Metric {
     let mut gauge = Gauge::default();
     gauge.set_value(value);
     Metric::from_gauge(gauge)
 }
 
-pub(super) fn labelled(mut metric: Metric, labels: &[(&str, &str)]) -> Metric {
+pub(crate) fn labelled(mut metric: Metric, labels: &[(&str, &str)]) -> Metric {
     let pair = |(name, value): &(&str, &str)| {
         let mut label = LabelPair::default();
         label.set_name((*name).to_owned());
@@ -35,7 +35,7 @@ pub(super) fn labelled(mut metric: Metric, labels: &[(&str, &str)]) -> Metric {
     metric
 }
 
-pub(super) fn summary(name: &str, help: &str, sum: f64, count: u64) -> MetricFamily {
+pub(crate) fn summary(name: &str, help: &str, sum: f64, count: u64) -> MetricFamily {
     let mut summary = Summary::default();
     summary.set_sample_sum(sum);
     summary.set_sample_count(count);
@@ -44,7 +44,7 @@ pub(super) fn summary(name: &str, help: &str, sum: f64, count: u64) -> MetricFam
     family(name, help, MetricType::SUMMARY, vec![metric])
 }
 
-pub(super) fn family(
+pub(crate) fn family(
     name: &str,
     help: &str,
     kind: MetricType,

@@ -1,0 +1,97 @@
+//! Moving a deployment into a cluster and out of it, and what commands ask of one.
+
+use std::time::{Duration, Instant};
+
+use agtp_cluster::{Cluster, Role, Status};
+use agtp_core::{
+    error::Error,
+    files::{Deployment, TokenKind},
+    rows::{Rows, StoredRows},
+};
+use agtp_storage::{Durability, Store};
+
+use super::preflight::check_keys;
+use crate::cluster::{self, refused};
+
+/// Beyond the time that the leader has to drain.
+const HANDOVER_TIME_MAX: Duration = Duration::from_secs(30);
+
+/// Makes the cluster's tables, and moves the folder's store in, whole.
+pub fn cluster_init(deployment: &Deployment) -> Result<(), Error> {
+    let config = deployment.config()?;
+    config.cluster.as_ref().ok_or_else(|| no_cluster(deployment))?;
+    deployment.create_cluster_key()?;
+    // So that the copies of this folder have the same secrets for tokens.
+    for kind in [TokenKind::Console, TokenKind::Gateway] {
+        deployment.issue_token(kind, None, Duration::ZERO)?;
+    }
+    let cluster = open(deployment)?;
+    let mut folder = cluster::store_folder(deployment, &config);
+    folder.options.durability = Durability::Synced;
+    let store = std::sync::Arc::new(Store::open(&folder.path, folder.options)?);
+    check_keys(deployment, StoredRows::Open(&Rows::of(&store)))?;
+    cluster.create(&store).map_err(refused)
+}
+
+/// Who leads, and how far each node is.
+pub fn cluster_status(deployment: &Deployment) -> Result<Status, Error> {
+    open(deployment)?.status().map_err(refused)
+}
+
+/// Has the leader drain and pass on, and waits until a new term has begun.
+pub fn cluster_handover(deployment: &Deployment) -> Result<Status, Error> {
+    let cluster = open(deployment)?;
+    let before = cluster.status().map_err(refused)?;
+    if before.leader.is_none() || !before.nodes.iter().any(|node| node.role == Role::Follower) {
+        return Err(Error::Refused(
+            "a handover needs a leader and a follower; start another node".to_owned(),
+        ));
+    }
+    cluster.ask_for_handover(before.term).map_err(refused)?;
+    let limits = deployment.config()?.limits;
+    let give_up_at = Instant::now() + limits.handler_seconds.duration() + HANDOVER_TIME_MAX;
+    while Instant::now() < give_up_at {
+        std::thread::sleep(Duration::from_millis(100));
+        let status = cluster.status().map_err(refused)?;
+        if status.term > before.term {
+            return Ok(status);
+        }
+    }
+    Err(Error::Refused("no node has taken over; see their logs".to_owned()))
+}
+
+/// Brings all that the cluster has into this folder's store, and drops its tables.
+pub fn cluster_leave(deployment: &Deployment) -> Result<(), Error> {
+    let mut folder = cluster::store_folder(deployment, &deployment.config()?);
+    folder.options.durability = Durability::Synced;
+    let adopt = |store: &_, keys: &_| {
+        cluster::adopt_keys(deployment, store, keys).map_err(|cause| cause.to_string())
+    };
+    open(deployment)?.leave(&folder, adopt).map_err(refused)
+}
+
+/// In a cluster: offers the other nodes the keys that this folder has staged. Returns whether it is in one.
+pub fn share_staged_keys(deployment: &Deployment) -> Result<bool, Error> {
+    if deployment.config()?.cluster.is_none() {
+        return Ok(false);
+    }
+    let cluster = open(deployment)?;
+    let staged = [
+        (cluster::SIGNING, deployment.staged_key()?),
+        (cluster::REGISTRAR, deployment.staged_registrar()?),
+    ];
+    for (purpose, key) in staged {
+        key.map_or(Ok(()), |key| cluster.share_key(purpose, key.to_pem().as_bytes()))
+            .map_err(refused)?;
+    }
+    Ok(true)
+}
+
+fn open(deployment: &Deployment) -> Result<Cluster, Error> {
+    cluster::open(deployment, &deployment.config()?.cluster.ok_or_else(|| no_cluster(deployment))?)
+}
+
+fn no_cluster(deployment: &Deployment) -> Error {
+    let fault = "it has no [cluster] table; add one with database = \"${AGTP_DATABASE}\"";
+    Error::file(&deployment.config_file(), fault)
+}
