@@ -25,6 +25,7 @@ mod chat;
 mod check;
 mod client;
 mod clock;
+mod cluster;
 mod cognition;
 mod commands;
 mod compaction;

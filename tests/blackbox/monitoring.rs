@@ -20,7 +20,7 @@ fn promtool_accepts_the_alerts_and_the_dashboards_queries_and_sees_each_alert_fi
     if !has("promtool", "--version") {
         return;
     }
-    promtool(&["check", "rules", "--lint-fatal", "alerts.yml"]);
+    promtool(&["check", "rules", "--lint-fatal", "alerts.yml", "../cluster/alerts.yml"]);
     promtool(&["test", "rules", "../../tests/blackbox/alerts.test.yml"]);
 
     let dashboard: Value =

@@ -91,7 +91,7 @@ async fn fill() -> Site {
 }
 
 /// Its store, its archive, its backup and its export.
-async fn check(site: Site) {
+pub(crate) async fn check(site: Site) {
     let [export, backup, checkpoint] =
         ["export", "backup", "checkpoint"].map(|file| site.path(file).display().to_string());
     assert_eq!(
@@ -106,11 +106,7 @@ async fn check(site: Site) {
     let restored = empty_site(&site);
     restored.run(&["restore", "--accept-loss", &backup, "DIR"]).json();
     let stages = [restored, site].map(|site| {
-        // Its own certificate may have expired.
-        ["keys/tls.crt", "keys/tls.key"]
-            .iter()
-            .for_each(|file| fs::remove_file(site.path(file)).unwrap());
-        site.run(&["init", "DIR"]).json();
+        renew_certificate(&site);
         // `writer` has another owner.
         site.write("agents/notes.host.toml", "kind = 'memory'\ncallers = ['writer']");
         site.write("agtp-server.toml", format!("{FOR_EVER}state_bytes_per_agent = 10000000"));
@@ -184,6 +180,20 @@ async fn what_each_release_stored_opens() {
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures")
+}
+
+pub(crate) fn first_release() -> Site {
+    let site = unpack(&fixtures().join("format-1.tar.zst"));
+    renew_certificate(&site);
+    site
+}
+
+/// A fixture's own may have expired.
+fn renew_certificate(site: &Site) {
+    ["keys/tls.crt", "keys/tls.key"]
+        .iter()
+        .for_each(|file| fs::remove_file(site.path(file)).unwrap());
+    site.run(&["init", "DIR"]).json();
 }
 
 fn unpack(fixture: &Path) -> Site {

@@ -1,6 +1,7 @@
 //! Real deployments and real host processes, for tests and benchmarks.
 
 pub(crate) mod bare_host;
+pub(crate) mod postgres;
 mod process;
 mod site;
 mod stand_in;

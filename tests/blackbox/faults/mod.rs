@@ -3,6 +3,7 @@
 
 mod abuse;
 mod auditor;
+mod cluster;
 mod conversation;
 mod costly_inputs;
 mod damage;

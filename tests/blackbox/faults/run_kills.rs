@@ -13,10 +13,10 @@ use super::{
 use crate::harness::*;
 
 const CLERK: &str = include_str!("../handlers/clerk.py");
-const AGENTS: [(&str, &str); 4] =
+pub(super) const AGENTS: [(&str, &str); 4] =
     [("rust-a", "clerk"), ("rust-b", "clerk"), ("python-a", "scribe"), ("python-b", "scribe")];
 /// Three for each agent, so that runs also queue.
-const CALLERS: usize = 12;
+pub(super) const CALLERS: usize = 12;
 const ROUNDS_PER_UPGRADE: u32 = 10;
 
 #[tokio::test]
@@ -86,7 +86,7 @@ async fn no_stored_step_runs_twice_no_call_takes_effect_twice_and_every_run_ends
     ));
 }
 
-fn site() -> Site {
+pub(super) fn site() -> Site {
     let site = probe_site("");
     site.write("handlers/clerk.py", CLERK);
     for (method, function) in [("SUBMIT", "converse"), ("QUERY", "total")] {
@@ -109,7 +109,7 @@ fn serve(site: Site, is_second_edition: bool) -> Stage {
 }
 
 /// With no run open, the bank and each agent have exactly what the runs' results add up to.
-async fn check_totals(stage: &Stage, callers: &[Caller]) {
+pub(super) async fn check_totals(stage: &Stage, callers: &[Caller]) {
     assert!(callers.iter().all(|caller| caller.open.is_none()));
     let ask = async |path: &str| {
         stage.call("operator", "QUERY", path, Value::Null).await.ok().as_u64().unwrap()

@@ -1,0 +1,92 @@
+//! What operators do, on a cluster.
+
+use serde_json::{Value, json};
+
+use super::{LONG_LEASE, Nodes, copy_of, postgres, set_database};
+use crate::{backup::empty_site, export::text, harness::*, stored_formats, support::Team};
+
+#[tokio::test]
+async fn what_the_first_release_stored_goes_in_and_comes_out_whole() {
+    let site = stored_formats::first_release();
+    let Some(nodes) = Nodes::new(site, 2) else { return };
+    nodes.all[1].call("reader", "DISCOVER", "/", Value::Null).await.ok();
+    stored_formats::check(nodes.leave()).await;
+}
+
+#[tokio::test]
+async fn keys_deploys_backups_and_archives_work_from_a_follower() {
+    let Some(mut nodes) = Nodes::new(cast(Site::new("[storage]\nepoch_entries = 16")), 3) else {
+        return;
+    };
+    if !has("python3", "--version") {
+        return;
+    }
+    let follower = &nodes.all[nodes.follower().await];
+    let team = Team::of_new_tenant(&follower.site, "acme", &[]);
+    team.deploy(include_str!("../tenants/app.py")).json();
+    team.run(&["agent", "new", "acme-app", "--kind", "app"]).json();
+    let visits = || team.call("COUNT", "/agents/acme-app/visits", json!({})).1["visits"].take();
+    assert_eq!(visits(), 1);
+    follower.site.run(&["key", "rotate", "DIR"]).json();
+    follower.site.run(&["key", "rotate", "DIR", "--registrar"]).json();
+    let keys = |node: &Stage| {
+        let own = node.deployment();
+        Some((own.signing_public_key().ok()?, own.registrar_key().ok()?.public_key()))
+    };
+    until(async || nodes.all.iter().all(|node| keys(node) == keys(follower))).await;
+    follower.site.run(&["cluster", "handover", "DIR"]).json();
+    assert_eq!(visits(), 2);
+    for value in 0..40 {
+        follower.call("writer", "SET", NOTE, json!({"value": value})).await.ok();
+    }
+    follower.site.run(&["compact", "DIR"]).json();
+
+    let backup = follower.site.path("backup");
+    follower.site.run(&["backup", "DIR", "--out", text(&backup)]).json();
+    let restored = empty_site(&follower.site);
+    restored.run(&["restore", "--accept-loss", text(&backup), "DIR"]).json();
+    let Some(database) = postgres() else { return };
+    set_database(&restored, &database.url(), LONG_LEASE);
+    let restored = Nodes::on(database, restored, 1);
+    assert_eq!(restored.all[0].call("reader", "FETCH", NOTE, Value::Null).await.ok()["value"], 39);
+
+    let leader = &nodes.all[nodes.leader().await];
+    let archive = leader.site.path("archive");
+    let put_away = ["audit", "archive", "DIR", "--to", text(&archive), "--older-than", "1ms"];
+    until(async || leader.site.run(&put_away).json()["epochs"] != 0).await;
+    leader.site.run(&["audit", "unarchive", "DIR", "--from", text(&archive)]).json();
+    let place = nodes.follower().await;
+    nodes.restart(place, async |site| std::fs::remove_dir_all(site.path("data")).unwrap()).await;
+    assert_eq!(nodes.all[place].verify(&["--whole"])["verdict"], "intact");
+}
+
+#[tokio::test]
+async fn erased_bytes_leave_the_databases_tables_and_every_nodes_store() {
+    const SECRET: &str = "Qz7xK2vB9mW4nR8tY1pL6cH3";
+    let Some(mut nodes) = Nodes::new(cast(Site::new("")), 2) else { return };
+    let node = &nodes.all[0];
+    node.call("writer", "SET", NOTE, json!({"value": SECRET})).await.ok();
+    let is_in = |folder: std::path::PathBuf| {
+        let has_it =
+            |bytes: &Vec<u8>| bytes.windows(SECRET.len()).any(|it| it == SECRET.as_bytes());
+        files_below(&folder).values().any(has_it)
+    };
+    let is_in_tables = || {
+        nodes.database.ask("CHECKPOINT");
+        let folder = nodes.database.ask("SELECT oid FROM pg_database WHERE datname = 'postgres'");
+        is_in(nodes.database.folder.path().join("data/base").join(folder))
+    };
+    assert!(is_in_tables());
+    node.call("registrar", "REVOKE", "/agents/notes", json!({"reason": "done"})).await.ok();
+    node.site.run(&["agent", "erase", "notes", "--dir", "DIR"]).json();
+    until(async || nodes.database.ask("SELECT scrubbed_at >= 0 FROM agtp_host.snapshot") == "t")
+        .await;
+    assert!(!is_in_tables());
+    until(async || !nodes.all.iter().any(|node| is_in(node.site.path("data")))).await;
+
+    // The journal has been trimmed, so a new node starts from the snapshot.
+    nodes.all.push(Stage::on(copy_of(&nodes.all[0].site)));
+    let alone = Stage::on(nodes.leave());
+    assert_eq!(alone.verify(&["--whole"])["verdict"], "intact");
+    assert_eq!(alone.call("writer", "FETCH", NOTE, Value::Null).await.gist(), "410 agent-retired");
+}
