@@ -7,6 +7,7 @@
 mod support;
 
 mod chart;
+mod cluster;
 mod dbos;
 mod history;
 mod measure;
@@ -20,7 +21,7 @@ mod search;
 mod tenants;
 mod verify;
 
-const SUITES: [(&str, fn()); 13] = [
+const SUITES: [(&str, fn()); 14] = [
     ("requests", requests::run),
     ("runs/conversations", runs::conversations),
     ("runs/steps", runs::idle_steps),
@@ -30,6 +31,7 @@ const SUITES: [(&str, fn()); 13] = [
     ("tenants/neighbour", tenants::noisy_neighbour),
     ("tenants/shares", tenants::fair_shares),
     ("tenants/idle", tenants::idle),
+    ("cluster", cluster::run),
     ("history", history::run),
     ("search", search::run),
     ("memory", memory::run),
