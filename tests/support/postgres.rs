@@ -88,9 +88,15 @@ impl Postgres {
 
     /// What `psql` prints for a statement.
     pub(crate) fn ask(&self, sql: &str) -> String {
-        let ran = Ran::of(self.command("psql").args(["-XAt", "-c", sql, &self.url()]));
+        let ran = Ran::of(&mut self.psql(sql));
         assert_eq!(ran.code, Some(0), "{ran:?}");
         ran.stdout.trim().to_owned()
+    }
+
+    pub(crate) fn psql(&self, sql: &str) -> Command {
+        let mut command = self.command("psql");
+        command.args(["-XAtq", "-c", sql, &self.url()]);
+        command
     }
 
     fn command(&self, program: &str) -> Command {

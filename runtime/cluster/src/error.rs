@@ -39,6 +39,10 @@ impl From<tokio_postgres::Error> for Error {
                     "the database has no tables for this cluster; run `agtp-host cluster init`, or take [cluster] out of the settings",
                 )
             }
+            Some(cause) if *cause.code() == SqlState::INSUFFICIENT_PRIVILEGE => unfit(format!(
+                "{}; grant the user CREATE on the database, or give it the schema of [cluster] name",
+                cause.message()
+            )),
             // Not its detail, which can quote a row.
             Some(cause) => Self::Unavailable(cause.message().to_owned()),
             None => {

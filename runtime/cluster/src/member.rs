@@ -2,9 +2,12 @@
 //! one takes snapshots, so that neither waits for the other.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use agtp_storage::Store;
@@ -25,6 +28,8 @@ const BEAT_PAUSE: Duration = Duration::from_millis(250);
 const UPKEEP_PAUSE: Duration = Duration::from_secs(2);
 /// A snapshot is followed by a rest of this many times its length.
 const REST_RATIO: u32 = 4;
+/// The process that this one follows at its address may have left a report or two.
+const CLASHES_MAX: u32 = 4;
 
 /// What a node says of itself.
 pub struct About {
@@ -50,6 +55,9 @@ struct Shared {
     cluster: Cluster,
     about: About,
     files: Mutex<String>,
+    joined_at: SystemTime,
+    /// How often an earlier process has reported under this one's address.
+    clashes: AtomicU32,
     standing: watch::Sender<Standing>,
     store: Mutex<Weak<Store>>,
     /// The term that it holds, and when that was last renewed.
@@ -67,6 +75,8 @@ impl Member {
         let shared = Arc::new(Shared {
             cluster: cluster.clone(),
             files: Mutex::new((about.files)()),
+            joined_at: database.one("SELECT clock_timestamp()", &[])?.try_get(0)?,
+            clashes: AtomicU32::new(0),
             about,
             standing: watch::Sender::new(Standing { rotated_keys, ..Standing::default() }),
             store: Mutex::new(Arc::downgrade(&store)),
@@ -93,6 +103,12 @@ impl Member {
     /// Applies what is new, or waits a moment. If nobody leads, it tries to. Returns whether it now does, and
     /// then its store takes commits until [`step_down`](Self::step_down).
     pub fn step(&mut self) -> Result<bool> {
+        if self.shared.clashes.load(Relaxed) > CLASHES_MAX {
+            let address = &self.shared.about.address;
+            return Err(unfit(format!(
+                "another node advertises {address}; give each its own [cluster] advertise"
+            )));
+        }
         let outcome = self.follow().and_then(|outlook| match outlook {
             Some(Outlook { leader: None, term, .. }) if Instant::now() >= self.claims_after => {
                 self.claim(term)
@@ -113,6 +129,11 @@ impl Member {
         });
         thread::sleep(BEAT_PAUSE);
         Ok(false)
+    }
+
+    /// For a leader whose host has started.
+    pub fn begin_to_serve(&self) {
+        self.shared.standing.send_modify(|standing| standing.unserved_since = None);
     }
 
     /// Closes the store, and lets any other node lead at once. This one waits for `pause` before it tries again.
@@ -144,6 +165,8 @@ impl Member {
             let is_news = (standing.term, &standing.leader) != (outlook.term, &leader);
             (standing.term, standing.leader, standing.lag) = (outlook.term, leader, lag);
             standing.has_database = true;
+            let since = standing.unserved_since.unwrap_or_else(Instant::now);
+            standing.unserved_since = (!outlook.is_served).then_some(since);
             is_news
         });
         if lag > 0 && !replica::apply_next(&mut self.database, &store, own)? {
@@ -163,7 +186,8 @@ impl Member {
                 AND backend_xid IS NOT NULL AND wait_event = 'ClientRead' AND lease_until <= clock_timestamp()";
         const CLAIM: &str = "
             WITH won AS (
-                UPDATE cluster SET term = term + 1, leader = $2, lease_until = clock_timestamp() + make_interval(secs => $3), must_hand_over = false
+                UPDATE cluster SET term = term + 1, leader = $2, lease_until = clock_timestamp() + make_interval(secs => $3), must_hand_over = false,
+                    is_serving = false
                 WHERE term = $1 AND lease_until <= clock_timestamp() AND NOT has_left RETURNING term, next_serial)
             INSERT INTO terms SELECT term, $4, next_serial FROM won RETURNING term, first_serial";
         let shared = Arc::clone(&self.shared);
@@ -191,6 +215,7 @@ impl Member {
                 term,
                 has_database: true,
                 rotated_keys,
+                unserved_since: standing.unserved_since.or(Some(asked)),
                 ..Standing::default()
             };
         });
@@ -262,11 +287,13 @@ impl Shared {
     /// A leader that cannot renew its lease in time stops, whether or not another has taken over.
     fn renew(&self, database: &mut Database) -> Result<()> {
         const RENEW: &str = "
-            UPDATE cluster SET lease_until = clock_timestamp() + make_interval(secs => $2)
+            UPDATE cluster SET lease_until = clock_timestamp() + make_interval(secs => $2), is_serving = $3
             WHERE term = $1 AND leader IS NOT NULL RETURNING must_hand_over";
         let Some((term, renewed)) = *self.lease.lock() else { return Ok(()) };
         let asked = Instant::now();
-        let answer = database.first(RENEW, &[&term, &self.cluster.lease.as_secs_f64()]);
+        let is_serving = self.standing.borrow().unserved_since.is_none();
+        let answer =
+            database.first(RENEW, &[&term, &self.cluster.lease.as_secs_f64(), &is_serving]);
         let mut lease = self.lease.lock();
         if lease.is_none_or(|(held, _)| held != term) {
             return Ok(());
@@ -297,17 +324,18 @@ impl Shared {
 
     fn report(&self, database: &mut Database) -> Result<()> {
         const REPORT: &str = "
-            INSERT INTO nodes VALUES ($1, $2, $3, $4, clock_timestamp())
-            ON CONFLICT (address) DO UPDATE SET version = $2, files = $3, next_serial = $4, seen_at = clock_timestamp()";
+            INSERT INTO nodes VALUES ($1, $2, $3, $4, clock_timestamp(), $5)
+            ON CONFLICT (address) DO UPDATE SET version = $2, files = $3, next_serial = $4, seen_at = clock_timestamp(), joined_at = $5
+            RETURNING EXISTS (SELECT FROM nodes earlier WHERE address = $1 AND joined_at < $5)";
         let progress = self.store.lock().upgrade().and_then(|store| store.progress().ok()?);
         let next_serial = progress.map_or(-1, |progress| progress.next_serial.cast_signed());
         // Held, so that no report follows the member's end, which empties it.
         let files = self.files.lock();
         if !files.is_empty() {
-            database.query(
-                REPORT,
-                &[&self.about.address, &self.about.version, &*files, &next_serial],
-            )?;
+            let About { address, version, .. } = &self.about;
+            let report = database
+                .one(REPORT, &[address, version, &*files, &next_serial, &self.joined_at])?;
+            self.clashes.fetch_add(report.try_get::<_, bool>(0)?.into(), Relaxed);
         }
         drop(files);
         let keys = self.cluster.shared_keys(database)?;

@@ -19,7 +19,7 @@ const QUESTION_TIME_MAX: Duration = Duration::from_secs(10);
 /// A cluster as its database sees it.
 #[derive(Serialize)]
 pub struct Status {
-    /// The node whose lease holds.
+    /// The node that serves.
     pub leader: Option<String>,
     /// One more for each takeover.
     pub term: i64,
@@ -52,7 +52,7 @@ impl Cluster {
         {
             self.check(&mut database)?;
             return Err(unfit(
-                "the database has this cluster already; start its nodes with `agtp-host serve`",
+                "the database has this cluster already; start its nodes with `agtp-host serve`, or give another [cluster] name",
             ));
         }
         let earlier = store.progress()?;
@@ -67,7 +67,7 @@ impl Cluster {
             &[&FORMAT, &self.key.id()],
         )?;
         database.query("INSERT INTO terms VALUES (0, $1, 0)", &[&stamp])?;
-        database.script("INSERT INTO snapshot VALUES (0, 0, 0, 0, -1)")?;
+        database.script("INSERT INTO snapshot VALUES (0, 0, 0, 0)")?;
         store.set_progress(Some(Progress { next_serial: 0, stamp }))?;
         snapshot::write(&mut database, store, 0)
             .inspect_err(|_| _ = store.set_progress(earlier))?;
@@ -81,7 +81,7 @@ impl Cluster {
             FROM nodes n, cluster c WHERE seen_at > clock_timestamp() - interval '1 day' ORDER BY address";
         let mut database = self.connect()?;
         let row = database.one(
-            "SELECT term, CASE WHEN lease_until > clock_timestamp() THEN leader END FROM cluster",
+            "SELECT term, CASE WHEN is_serving AND lease_until > clock_timestamp() THEN leader END FROM cluster",
             &[],
         )?;
         let leader: Option<String> = row.try_get(1)?;
@@ -110,7 +110,7 @@ impl Cluster {
     pub fn leave(
         &self,
         folder: &StoreFolder,
-        adopt_keys: impl FnOnce(&Arc<Store>, &[(String, Vec<u8>)]) -> Result<(), String>,
+        adopt_keys: impl Fn(&Arc<Store>, &[(String, Vec<u8>)]) -> Result<(), String>,
     ) -> Result<()> {
         const FENCE: &str = "
             UPDATE cluster SET has_left = true, term = term + 1 WHERE lease_until < clock_timestamp()
@@ -122,8 +122,9 @@ impl Cluster {
             Ok::<_, crate::Error>(Store::open(&folder.path, folder.options)?.progress()?.is_none())
         };
         if !(has_left && folder.has_whole_store() && is_out()?) {
-            let store = folder.open_or_load(self)?;
-            replica::look(&mut database, replica::progress_of(&store)?)?;
+            // Whatever is wrong with this folder must show before the cluster is fenced.
+            let store = self.catch_up(&mut database, folder, folder.open_or_load(self)?)?;
+            adopt_keys(&store, &self.shared_keys(&mut database)?).map_err(unfit)?;
             if database.first(FENCE, &[])?.is_none() {
                 return Err(unfit(
                     "a node is running, or was five seconds ago; stop them all first",

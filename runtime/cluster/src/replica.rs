@@ -18,8 +18,8 @@ use crate::{
 
 /// While this file is there, the folder holds only a part of a store.
 const LOADING: &str = "loading";
-/// For the last tasks of a leader to let go of its store.
-const REOPEN_TIME_MAX: Duration = Duration::from_secs(30);
+/// For the last tasks of a leader to let go of its store. One may be a snapshot whose database hangs.
+const REOPEN_TIME_MAX: Duration = BULK_TIME_MAX.saturating_mul(2);
 
 /// Where a node keeps its store, and how it opens that.
 #[derive(Clone)]
@@ -36,6 +36,7 @@ pub(crate) struct Outlook {
     pub(crate) next_serial: u64,
     /// Present while its lease holds.
     pub(crate) leader: Option<String>,
+    pub(crate) is_served: bool,
     pub(crate) has_left: bool,
 }
 
@@ -93,7 +94,8 @@ pub(crate) fn look(database: &mut Database, own: Progress) -> Result<Outlook> {
     const LOOK: &str = "
         SELECT term, next_serial, CASE WHEN lease_until > clock_timestamp() THEN leader END, has_left,
             (SELECT coalesce((SELECT first_serial FROM terms later WHERE later.term > own.term ORDER BY term LIMIT 1), c.next_serial)
-             FROM terms own WHERE stamp = $1)
+             FROM terms own WHERE stamp = $1),
+            is_serving AND lease_until > clock_timestamp()
         FROM cluster c";
     let row = database.one(LOOK, &[&own.stamp])?;
     let end_of_own_term = row.try_get::<_, Option<i64>>(4)?.map(i64::cast_unsigned);
@@ -107,6 +109,7 @@ pub(crate) fn look(database: &mut Database, own: Progress) -> Result<Outlook> {
         term: row.try_get(0)?,
         next_serial: row.try_get::<_, i64>(1)?.cast_unsigned(),
         leader: row.try_get(2)?,
+        is_served: row.try_get(5)?,
         has_left: row.try_get(3)?,
     })
 }

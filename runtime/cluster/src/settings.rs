@@ -59,7 +59,7 @@ impl Cluster {
         let (rest, [mode, root, certificate, private_key]) = take_tls_keys(database.trim());
         // The driver's own error can quote a password.
         let mut config: tokio_postgres::Config = rest.parse().map_err(|_| {
-            unfit("database is no connection string; write it like postgresql://USER:PASSWORD@HOST/NAME?sslmode=verify-full")
+            unfit("database is no connection string, or has an unknown option; write it like postgresql://USER:PASSWORD@HOST/NAME?sslmode=verify-full")
         })?;
         let mode = mode.as_deref().unwrap_or("prefer");
         config.ssl_mode(match mode {

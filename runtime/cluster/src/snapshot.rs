@@ -49,7 +49,9 @@ pub(crate) fn write(database: &mut Database, store: &Store, first_entry: u64) ->
             )?;
         }
     }
-    let reach = "UPDATE snapshot SET next_serial = $1, stamp = $2, log_size = $3, state_bytes = $4";
+    let reach = "
+        UPDATE snapshot SET next_serial = $1, stamp = $2, log_size = $3, state_bytes = $4,
+            erased_at = (SELECT least(c.erased_at, $1::bigint - 1) FROM cluster c)";
     database.query(
         reach,
         &[&next_serial.cast_signed(), &stamp, &dump.size().cast_signed(), &state_bytes],
@@ -65,24 +67,37 @@ pub(crate) fn trim(database: &mut Database) -> Result<()> {
                 (SELECT min(next_serial) FROM nodes WHERE seen_at > clock_timestamp() - interval '5 s' AND next_serial >= 0)) FROM snapshot)
             RETURNING 1)
         SELECT count(*) FROM gone";
-    const TO_SCRUB: &str = "
-        SELECT erased_at FROM cluster c, snapshot s
-        WHERE erased_at > s.scrubbed_at AND erased_at < s.next_serial AND NOT EXISTS (SELECT FROM journal WHERE serial <= erased_at)";
     if database.one(TRIM, &[])?.try_get::<_, i64>(0)? > 0 {
         database.script("VACUUM (TRUNCATE false) journal, state_chunks")?;
     }
-    let Some(erased_at) = database.first(TO_SCRUB, &[])? else { return Ok(()) };
-    // A plain VACUUM leaves the bytes in their pages. This one holds up commits, so it never queues for long.
-    for statement in [
+    scrub(database)
+}
+
+/// Has what was erased leave the tables' files. A plain VACUUM leaves its bytes in their pages.
+fn scrub(database: &mut Database) -> Result<()> {
+    const NOTE_TRIMMED: &str = "
+        UPDATE snapshot SET trimmed_at = erased_at, trimmed_by = pg_current_xact_id()::xid
+        WHERE erased_at > trimmed_at AND trimmed_at = scrubbed_at AND NOT EXISTS (SELECT FROM journal WHERE serial <= erased_at)";
+    // VACUUM FULL copies the dead rows that an older transaction could still see.
+    const DUE: &str = "
+        SELECT trimmed_at FROM snapshot WHERE trimmed_at > scrubbed_at AND age(trimmed_by) > ALL (
+            SELECT coalesce(greatest(age(backend_xmin), age(backend_xid)), -1) FROM pg_stat_activity WHERE coalesce(datname = current_database(), true)
+            UNION ALL SELECT coalesce(age(xmin), -1) FROM pg_replication_slots)";
+    // It notes in `relfrozenxid` the oldest transaction that it has allowed for.
+    const DONE: &str = "
+        UPDATE snapshot SET scrubbed_at = $1 WHERE trimmed_at = $1 AND age(trimmed_by) >= ALL (
+            SELECT age(relfrozenxid) FROM pg_class WHERE oid IN ('journal'::regclass, 'state_chunks'::regclass))";
+    database.query(NOTE_TRIMMED, &[])?;
+    let Some(due) = database.first(DUE, &[])? else { return Ok(()) };
+    // It holds up commits, so it never queues for long.
+    let statements = [
         "SET lock_timeout = '200ms'",
         "VACUUM FULL state_chunks",
         "VACUUM FULL journal",
         "RESET lock_timeout",
-    ] {
-        database.script(statement)?;
-    }
-    database.query("UPDATE snapshot SET scrubbed_at = $1", &[&erased_at.try_get::<_, i64>(0)?])?;
-    Ok(())
+    ];
+    statements.into_iter().try_for_each(|statement| database.script(statement))?;
+    database.query(DONE, &[&due.try_get::<_, i64>(0)?]).map(drop)
 }
 
 /// Makes a store from the snapshot, in a folder that has none, and closes it.

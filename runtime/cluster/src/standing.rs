@@ -28,6 +28,8 @@ pub struct Standing {
     pub lag: u64,
     /// Whether the database answered when it was last asked.
     pub has_database: bool,
+    /// Present while no node is known to serve.
+    pub unserved_since: Option<std::time::Instant>,
     /// Whether this leader has been asked to pass on.
     pub must_hand_over: bool,
     /// The keys of the latest rotations, each with its purpose, the oldest first.

@@ -6,6 +6,8 @@ CREATE TABLE cluster (
     next_serial bigint NOT NULL DEFAULT 0,
     leader text,
     lease_until timestamptz NOT NULL DEFAULT '-infinity',
+    -- Whether the leader has started its host.
+    is_serving boolean NOT NULL DEFAULT false,
     must_hand_over boolean NOT NULL DEFAULT false,
     has_left boolean NOT NULL DEFAULT false,
     -- The last group that erased something.
@@ -17,13 +19,18 @@ CREATE TABLE terms (term bigint PRIMARY KEY, stamp bigint NOT NULL UNIQUE, first
 
 CREATE TABLE journal (serial bigint PRIMARY KEY, content bytea NOT NULL);
 
--- One row: how far the chunks reach. `scrubbed_at` is the last erasure that has left the tables' files.
+-- One row: how far the chunks reach, and how far erasures have got.
 CREATE TABLE snapshot (
     next_serial bigint NOT NULL,
     stamp bigint NOT NULL,
     log_size bigint NOT NULL,
     state_bytes bigint NOT NULL,
-    scrubbed_at bigint NOT NULL
+    -- The last erasure that the chunks have, that has left every row, and that has left the tables' files.
+    erased_at bigint NOT NULL DEFAULT -1,
+    trimmed_at bigint NOT NULL DEFAULT -1,
+    scrubbed_at bigint NOT NULL DEFAULT -1,
+    -- A transaction that is later than the removal of those rows.
+    trimmed_by xid
 );
 
 -- A dump. Its state is replaced by each snapshot, and its log only grows.
@@ -35,7 +42,9 @@ CREATE TABLE nodes (
     version text NOT NULL,
     files text NOT NULL,
     next_serial bigint NOT NULL,
-    seen_at timestamptz NOT NULL
+    seen_at timestamptz NOT NULL,
+    -- Tells apart two processes that state one address.
+    joined_at timestamptz NOT NULL
 ) WITH (fillfactor = 10);
 
 -- The newest keys of rotations, sealed under the cluster's key.
@@ -45,3 +54,7 @@ CREATE TABLE rotated_keys (number bigserial PRIMARY KEY, purpose text NOT NULL, 
 ALTER TABLE journal ALTER content SET STORAGE EXTERNAL;
 ALTER TABLE state_chunks ALTER content SET STORAGE EXTERNAL;
 ALTER TABLE log_chunks ALTER content SET STORAGE EXTERNAL;
+
+-- A sample would outlast an erasure.
+ALTER TABLE journal ALTER content SET STATISTICS 0;
+ALTER TABLE state_chunks ALTER content SET STATISTICS 0;

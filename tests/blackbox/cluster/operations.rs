@@ -40,6 +40,8 @@ async fn keys_deploys_backups_and_archives_work_from_a_follower() {
         follower.call("writer", "SET", NOTE, json!({"value": value})).await.ok();
     }
     follower.site.run(&["compact", "DIR"]).json();
+    until(async || nodes.database.ask("SELECT scrubbed_at >= 0 FROM agtp_host.snapshot") == "t")
+        .await;
 
     let backup = follower.site.path("backup");
     follower.site.run(&["backup", "DIR", "--out", text(&backup)]).json();
@@ -77,10 +79,20 @@ async fn erased_bytes_leave_the_databases_tables_and_every_nodes_store() {
         is_in(nodes.database.folder.path().join("data/base").join(folder))
     };
     assert!(is_in_tables());
+    let hold = "BEGIN ISOLATION LEVEL REPEATABLE READ; DO $$ BEGIN PERFORM pg_sleep(60); END $$";
+    let mut older = nodes.database.psql(hold).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let holders = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    until(async || nodes.database.ask(&format!("SELECT count(*) {holders}")) == "1").await;
     node.call("registrar", "REVOKE", "/agents/notes", json!({"reason": "done"})).await.ok();
     node.site.run(&["agent", "erase", "notes", "--dir", "DIR"]).json();
-    until(async || nodes.database.ask("SELECT scrubbed_at >= 0 FROM agtp_host.snapshot") == "t")
-        .await;
+    let has = |field: &str| {
+        nodes.database.ask(&format!("SELECT {field} >= 0 FROM agtp_host.snapshot")) == "t"
+    };
+    until(async || has("trimmed_at")).await;
+    assert!(!has("scrubbed_at"));
+    nodes.database.ask(&format!("SELECT pg_terminate_backend(pid) {holders}"));
+    older.wait().unwrap();
+    until(async || has("scrubbed_at")).await;
     assert!(!is_in_tables());
     until(async || !nodes.all.iter().any(|node| is_in(node.site.path("data")))).await;
 

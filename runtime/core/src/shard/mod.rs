@@ -214,6 +214,12 @@ impl Shard {
 
     /// Rewrites the store without what was removed, and returns the size of the current state.
     pub fn compact(&self) -> Result<u64, StoreError> {
+        if self.store.progress()?.is_some() {
+            // The cluster's other nodes and its database then do the same.
+            let mut batch = agtp_storage::Batch::default();
+            batch.finish_erasure();
+            self.store.commit(batch)?.wait()?;
+        }
         self.store.compact()?;
         Ok(self.store.state_size().live_bytes)
     }
