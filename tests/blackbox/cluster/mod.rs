@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{backup::empty_site, harness::*, support::postgres::Postgres};
 
 /// No test waits for a lease of this length, and no slow machine loses it.
-const LONG_LEASE: u32 = 60;
+pub(crate) const LONG_LEASE: u32 = 60;
 
 pub(crate) struct Nodes {
     // First, so that they end before their database.

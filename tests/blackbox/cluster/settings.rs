@@ -47,6 +47,14 @@ async fn a_bad_setting_is_named_and_no_password_is_shown() {
     let plain = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name LIKE 'agtp-host%'";
     assert_eq!(database.ask(plain), "t");
 
+    let twin = copy_of(&stage.site);
+    assert!(twin.run(&["dev", "DIR"]).stderr.contains("a cluster's node"));
+    let settings = std::fs::read_to_string(twin.path("agtp-server.toml")).unwrap();
+    twin.write("agtp-server.toml", format!("{settings}advertise = '{}'", stage.host.address));
+    let mut second = twin.serve();
+    until(async || second.process.try_wait().unwrap().is_some()).await;
+    assert!(twin.log().contains("another node advertises"));
+
     let stranger = copy_of(&stage.site);
     for file in ["keys/signing.key", "keys/signing.pub"] {
         std::fs::copy(other.path(file), stranger.path(file)).unwrap();

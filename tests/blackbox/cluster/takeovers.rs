@@ -102,7 +102,7 @@ async fn a_rolling_restart_fails_no_request_and_no_signature_works_twice() {
 async fn a_leader_that_was_frozen_answers_nothing_from_what_it_remembers() {
     let Some(database) = postgres() else { return };
     let site = counting_site("");
-    set_database(&site, &database.url(), 3);
+    set_database(&site, &database.url(), 5);
     let nodes = Nodes::on(database, site, 2);
     nodes.all[0].call("writer", "SET", NOTE, json!({"value": "old"})).await.ok();
     let [old, new] = [nodes.leader().await, nodes.follower().await].map(|place| &nodes.all[place]);
@@ -127,7 +127,7 @@ async fn a_leader_that_was_frozen_answers_nothing_from_what_it_remembers() {
 async fn nodes_wait_for_their_database_and_refuse_one_that_has_lost_commits() {
     let Some(database) = postgres() else { return };
     let site = counting_site("[admin]\nlisten = '127.0.0.1:0'");
-    set_database(&site, &database.url(), 3);
+    set_database(&site, &database.url(), 5);
     let mut nodes = Nodes::on(database, site, 1);
     nodes.all[0].call("writer", "INSERT", TALLIES, Value::Null).await.ok();
     if !has("curl", "--version") {
@@ -146,4 +146,37 @@ async fn nodes_wait_for_their_database_and_refuse_one_that_has_lost_commits() {
     drop(host);
     nodes.database.ask("SET search_path = agtp_host; DELETE FROM journal WHERE serial > 0; DELETE FROM terms WHERE term > 1; UPDATE cluster SET next_serial = 1");
     assert!(super::refusal(&site).contains("commits that the database lacks"));
+}
+
+#[tokio::test]
+async fn silent_connections_keep_no_caller_out() {
+    let Some(nodes) = Nodes::new(counting_site("[limits]\nconnections = 20"), 1) else { return };
+    let node = &nodes.all[0];
+    assert_eq!(node.tally().await, 0);
+    let silent = |_| std::net::TcpStream::connect(&node.host.address).unwrap();
+    let _held = Vec::from_iter((0..40).map(silent));
+    assert_eq!(node.tally().await, 0);
+}
+
+#[cfg(feature = "http")]
+#[tokio::test]
+async fn a_revoked_token_stays_so_and_a_handover_to_a_broken_node_is_no_success() {
+    let Some(nodes) = Nodes::new(counting_site("[http]\nlisten = '127.0.0.1:0'"), 2) else {
+        return;
+    };
+    let [leader, follower] =
+        [nodes.leader().await, nodes.follower().await].map(|at| &nodes.all[at]);
+    let old = leader.gateway_token(&[]);
+    let new = follower.gateway_token(&["--revoke"]);
+    let works = |token: &str| {
+        let now = agtp_model::Timestamp::now();
+        leader.deployment().check_token(agtp_server::TokenKind::Gateway, token, now).is_some()
+    };
+    until(async || works(&new)).await;
+    assert!(!works(&old));
+
+    follower.site.write("endpoints/broken.json", "{");
+    let said = leader.site.run(&["cluster", "handover", "DIR"]).stderr;
+    assert!(said.contains("could not serve"), "{said}");
+    assert_eq!(follower.tally().await, 0);
 }

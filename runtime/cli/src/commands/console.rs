@@ -41,7 +41,7 @@ impl Console {
             return self.ask_host(output).await;
         };
         if self.revoke {
-            deployment.revoke_tokens(TokenKind::Console)?;
+            deployment::revoke_tokens(&deployment, TokenKind::Console)?;
             output.note("Every earlier link has ended.");
         }
         let make_link =

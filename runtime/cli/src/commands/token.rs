@@ -95,7 +95,7 @@ impl Token {
             Self::Gateway { dir, principal, ttl, revoke } => {
                 let deployment = Deployment::open(dir)?;
                 if revoke {
-                    deployment.revoke_tokens(TokenKind::Gateway)?;
+                    agtp_server::deployment::revoke_tokens(&deployment, TokenKind::Gateway)?;
                     output.note("Every earlier gateway token has ended.");
                 }
                 let token = deployment.issue_token(TokenKind::Gateway, principal, ttl.get())?;

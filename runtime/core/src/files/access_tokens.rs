@@ -78,6 +78,23 @@ impl Deployment {
         .map_err(|cause| Error::unwritable(&file, &cause))
     }
 
+    /// Puts a secret from another node of a cluster in the place of this folder's.
+    pub fn put_token_secret(&self, kind: TokenKind, secret: &[u8]) -> Result<(), Error> {
+        let file = self.token_secret_file(kind);
+        if read_secret(&file).is_ok_and(|own| own == secret) {
+            return Ok(());
+        }
+        let write = || {
+            let folder = self.root().join(SECRETS_FOLDER);
+            fs::create_dir_all(&folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            draft.write_all(secret)?;
+            draft.as_file().sync_all()?;
+            draft.persist(&file).map(drop).map_err(io::Error::from)
+        };
+        write().map_err(|cause| Error::unwritable(&file, &cause))
+    }
+
     /// The secret is read each time, so that a revocation needs no reload.
     pub fn check_token(&self, kind: TokenKind, token: &str, now: Timestamp) -> Option<TokenClaims> {
         let key =

@@ -180,7 +180,7 @@ impl SignIn {
             let keys = Jwks::at_url(&found.jwks_uri, self.http.clone(), KEYS_REFRESH);
             Ok((found, keys))
         };
-        self.provider.get_or_try_init(|| discover()).await.map_err(unavailable)
+        self.provider.get_or_try_init(discover).await.map_err(unavailable)
     }
 }
 

@@ -3,16 +3,15 @@
 
 use std::{collections::HashMap, io, net::SocketAddr, sync::Arc, time::Duration};
 
+use agtp_agent::hosting::Clock;
 use agtp_cluster::{ClusterKey, Standing};
 use agtp_core::{error::Error, files::Limits};
-use agtp_model::Timestamp;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     runtime::Runtime,
     signal::unix::{SignalKind, signal},
     sync::{Notify, Semaphore, SetOnce, mpsc, watch},
-    time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
@@ -20,13 +19,15 @@ use super::{
     preamble::{self, Preamble},
     standby,
 };
-use crate::net::{self, Door, Entrance, Handed};
+use crate::net::{self, ConnectionTable, Door, Entrance, Handed};
 
 const PAUSE: Duration = Duration::from_millis(20);
 /// For the last replies of a leader that has passed on.
 const AFTER_TERM: Duration = Duration::from_millis(500);
 const FAREWELL_PAUSE: Duration = Duration::from_millis(500);
 const FAREWELLS: usize = 3;
+/// No limit: those that wait have their own, and the leader's bounds those that are passed on.
+const PLACES: u32 = 1 << 24;
 
 pub(crate) struct Front {
     runtime: Runtime,
@@ -50,6 +51,9 @@ struct Routes {
     own: watch::Receiver<HashMap<Door, mpsc::Sender<Handed>>>,
     stopping: Arc<SetOnce<()>>,
     farewells: Arc<Notify>,
+    /// The connections that no host has yet, within the limits for callers that have proven nothing.
+    waiting: Arc<ConnectionTable>,
+    clock: Clock,
     patience: Duration,
     /// Present unless the admin listener is on loopback.
     admin_tls: Option<TlsAcceptor>,
@@ -83,7 +87,7 @@ impl Front {
             bound.insert(*door, address);
             waiting.push((*door, listener));
         }
-        let places = Arc::new(Semaphore::new(limits.connections.get()));
+        let places = Arc::new(Semaphore::new(PLACES as usize));
         Ok(Self {
             runtime,
             bound,
@@ -112,6 +116,8 @@ impl Front {
             own: self.own.subscribe(),
             stopping: Arc::clone(&self.stopping),
             farewells: Arc::clone(&self.farewells),
+            waiting: ConnectionTable::new(&self.limits, &Clock::default()),
+            clock: Clock::default(),
             patience: self.limits.handshake_seconds.duration(),
         });
         for (door, listener) in self.waiting.drain(..) {
@@ -149,16 +155,17 @@ impl Front {
     /// Waits until the leader has answered and closed what this node has passed on.
     pub(crate) fn drain(self) {
         let grace = self.limits.handler_seconds.duration() + self.limits.stall_seconds.duration();
-        let all_closed = self.places.acquire_many(self.limits.connections.0.get());
+        let clock = Clock::default();
+        let all_closed = self.places.acquire_many(PLACES);
         // Again, for a connection that was only just being taken.
         let farewells = async {
             for routes in std::iter::repeat_n(&self.routes, FAREWELLS).flatten() {
                 let _ = tokio::join!(
-                    timeout(FAREWELL_PAUSE, routes.tell_leader(Preamble::Farewell)),
-                    sleep(FAREWELL_PAUSE)
+                    clock.timeout(FAREWELL_PAUSE, routes.tell_leader(Preamble::Farewell)),
+                    clock.sleep(FAREWELL_PAUSE)
                 );
             }
-            sleep(grace).await;
+            clock.sleep(grace).await;
         };
         self.runtime.block_on(async {
             tokio::select! {
@@ -178,7 +185,7 @@ async fn accept(routes: Arc<Routes>, door: Door, listener: TcpListener, places: 
             _ = routes.stopping.wait(), if door != Door::Admin => return,
         };
         let Ok((socket, client)) = accepted else {
-            sleep(PAUSE).await;
+            routes.clock.sleep(PAUSE).await;
             continue;
         };
         let Ok(place) = Arc::clone(&places).try_acquire_owned() else { continue };
@@ -193,57 +200,67 @@ async fn accept(routes: Arc<Routes>, door: Door, listener: TcpListener, places: 
 }
 
 impl Routes {
-    async fn route(&self, door: Door, mut socket: TcpStream, client: SocketAddr) -> io::Result<()> {
+    async fn route(&self, door: Door, socket: TcpStream, client: SocketAddr) -> io::Result<()> {
         socket.set_nodelay(true)?;
         if door == Door::Admin {
-            let own = self.own.borrow().get(&door).filter(|own| !own.is_closed()).cloned();
-            return match own {
-                Some(own) => own
-                    .send((socket.into_std()?, client))
+            return self.route_to_admin(socket, client).await;
+        }
+        let Some(slot) = self.waiting.take(client.ip()) else { return Ok(()) };
+        let to_relay = tokio::select! {
+            found = self.clock.timeout(self.patience, self.find_host(door, socket, client)) => found.ok_or(io::ErrorKind::TimedOut)??,
+            () = slot.lost() => None,
+            () = async { self.stopping.wait().await; self.clock.sleep(2 * AFTER_TERM).await } => None,
+        };
+        drop(slot);
+        match to_relay {
+            Some((client, leader, term)) => self.relay(client, leader, term).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn route_to_admin(&self, socket: TcpStream, client: SocketAddr) -> io::Result<()> {
+        let own = self.own.borrow().get(&Door::Admin).filter(|own| !own.is_closed()).cloned();
+        if let Some(own) = own {
+            let sent = own.send((socket.into_std()?, client)).await;
+            return sent.map_err(|_| io::ErrorKind::BrokenPipe.into());
+        }
+        let Self { standing, stopping, .. } = self;
+        match &self.admin_tls {
+            Some(tls) => {
+                let stream = self
+                    .clock
+                    .timeout(self.patience, tls.accept(socket))
                     .await
-                    .map_err(|_| io::ErrorKind::BrokenPipe.into()),
-                None => match &self.admin_tls {
-                    Some(tls) => {
-                        standby::answer(
-                            timeout(self.patience, tls.accept(socket)).await??,
-                            &self.standing,
-                            &self.stopping,
-                        )
-                        .await
-                    }
-                    None => standby::answer(socket, &self.standing, &self.stopping).await,
-                },
-            };
-        }
-        if door == Door::Agtp
-            && let Some(said) = timeout(self.patience, self.read_preamble(&mut socket)).await??
-        {
-            let Preamble::Client(door, client) = said else {
-                self.farewells.notify_waiters();
-                return Ok(());
-            };
-            // It is never passed on a second time. Its follower learns of the new leader, and tries there.
-            let own = timeout(self.patience, self.own_host(door)).await?;
-            socket.write_all(&[preamble::TAKEN]).await?;
-            own.send((socket.into_std()?, client));
-            return Ok(());
-        }
-        let destination = async {
-            tokio::select! {
-                biased;
-                own = self.own_host(door) => Ok(own),
-                leader = self.leader(door, client) => Err(leader),
+                    .ok_or(io::ErrorKind::TimedOut)??;
+                standby::answer(stream, standing, stopping).await
             }
-        };
-        let destination = tokio::select! {
-            destination = timeout(self.patience, destination) => destination?,
-            () = async { self.stopping.wait().await; sleep(2 * AFTER_TERM).await } => return Ok(()),
-        };
-        match destination {
-            Ok(own) => drop(own.send((socket.into_std()?, client))),
-            Err((leader, term)) => self.relay(socket, leader, term).await?,
+            None => standby::answer(socket, standing, stopping).await,
         }
-        Ok(())
+    }
+
+    /// Hands a connection to this node's host, or else returns it with one to the leader, and that one's term.
+    async fn find_host(
+        &self,
+        door: Door,
+        mut socket: TcpStream,
+        client: SocketAddr,
+    ) -> io::Result<Option<(TcpStream, TcpStream, i64)>> {
+        let said = if door == Door::Agtp { self.read_preamble(&mut socket).await? } else { None };
+        match said {
+            Some(Preamble::Farewell) => self.farewells.notify_waiters(),
+            // It is never passed on a second time. Its follower learns of the new leader, and tries there.
+            Some(Preamble::Client(door, client)) => {
+                let own = self.own_host(door).await;
+                socket.write_all(&[preamble::TAKEN]).await?;
+                own.send((socket.into_std()?, client));
+            }
+            None => tokio::select! {
+                biased;
+                own = self.own_host(door) => drop(own.send((socket.into_std()?, client))),
+                (leader, term) = self.leader(door, client) => return Ok(Some((socket, leader, term))),
+            },
+        }
+        Ok(None)
     }
 
     /// `None` if the connection is a client's own.
@@ -253,7 +270,7 @@ impl Routes {
             return Ok(None);
         }
         socket.read_exact(&mut bytes).await?;
-        let read = Preamble::read(&self.key, &bytes, Timestamp::now());
+        let read = Preamble::read(&self.key, &bytes, self.clock.now());
         read.map(Some).ok_or_else(|| {
             io::Error::other("its preamble is not a node's, or its clock is five minutes off")
         })
@@ -286,7 +303,7 @@ impl Routes {
             tokio::select! {
                 taken = offer => match taken {
                     Some(socket) => return (socket, term),
-                    None => sleep(PAUSE).await,
+                    None => self.clock.sleep(PAUSE).await,
                 },
                 () = self.end_of(term) => {}
             }
@@ -298,7 +315,7 @@ impl Routes {
         let leader = self.standing.borrow().leader.clone()?;
         let mut socket = TcpStream::connect(leader).await.ok()?;
         socket.set_nodelay(true).ok()?;
-        socket.write_all(&preamble.write(&self.key, Timestamp::now())).await.ok()?;
+        socket.write_all(&preamble.write(&self.key, self.clock.now())).await.ok()?;
         Some(socket)
     }
 
@@ -318,7 +335,7 @@ impl Routes {
         tokio::select! {
             copied = tokio::io::copy(&mut from_leader, &mut to_client) => copied.map(drop),
             // A leader that is frozen would never close it.
-            () = async { self.end_of(term).await; sleep(AFTER_TERM).await } => Ok(()),
+            () = async { self.end_of(term).await; self.clock.sleep(AFTER_TERM).await } => Ok(()),
             never = requests => never,
         }
     }

@@ -16,7 +16,7 @@ use agtp_storage::{Durability, Options};
 
 pub(crate) use self::{
     front::Front,
-    keys::{REGISTRAR, SIGNING, adopt_keys, stage_shared_keys},
+    keys::{REGISTRAR, SIGNING, adopt_keys, purpose_of, stage_shared_keys},
     standby::cluster_metrics,
 };
 

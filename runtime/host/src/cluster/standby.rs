@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, io, time::Duration};
 
+use agtp_agent::hosting::Clock;
 use agtp_cluster::{Role, Standing};
 use bytes::Bytes;
 use http_body_util::Full;
@@ -13,6 +14,7 @@ use tokio::sync::{SetOnce, watch};
 use crate::{families::gauge, net::WebStream};
 
 pub(super) const CONNECTIONS_MAX: usize = 64;
+const TAKEOVER_TIME_MAX: Duration = Duration::from_secs(10);
 const CONNECTION_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// The metrics that every node has.
@@ -53,7 +55,8 @@ pub(super) async fn answer(
     });
     let serving =
         http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
-    tokio::time::timeout(CONNECTION_TIME_MAX, serving).await?.map_err(io::Error::other)
+    let served = Clock::default().timeout(CONNECTION_TIME_MAX, serving).await;
+    served.ok_or(io::ErrorKind::TimedOut)?.map_err(io::Error::other)
 }
 
 fn respond(path: &str, standing: &Standing, is_stopping: bool) -> (hyper::StatusCode, String) {
@@ -66,6 +69,13 @@ fn respond(path: &str, standing: &Standing, is_stopping: bool) -> (hyper::Status
         ),
         "/readyz" if is_stopping => unready("this node is stopping"),
         "/readyz" if !standing.has_database => unready("the database is away"),
+        "/readyz"
+            if standing
+                .unserved_since
+                .is_some_and(|since| Clock::default().instant() - since > TAKEOVER_TIME_MAX) =>
+        {
+            unready("no node has been able to serve for a while; see their logs")
+        }
         // A takeover is no reason to turn clients away, since their connections wait for it.
         "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".to_owned()),
         _ => unready(

@@ -1,7 +1,8 @@
 //! Moving a deployment into a cluster and out of it, and what commands ask of one.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use agtp_agent::hosting::Clock;
 use agtp_cluster::{Cluster, Role, Status};
 use agtp_core::{
     error::Error,
@@ -38,7 +39,7 @@ pub fn cluster_status(deployment: &Deployment) -> Result<Status, Error> {
     open(deployment)?.status().map_err(refused)
 }
 
-/// Has the leader drain and pass on, and waits until a new term has begun.
+/// Has the leader drain and pass on, and waits until another node serves.
 pub fn cluster_handover(deployment: &Deployment) -> Result<Status, Error> {
     let cluster = open(deployment)?;
     let before = cluster.status().map_err(refused)?;
@@ -49,11 +50,15 @@ pub fn cluster_handover(deployment: &Deployment) -> Result<Status, Error> {
     }
     cluster.ask_for_handover(before.term).map_err(refused)?;
     let limits = deployment.config()?.limits;
-    let give_up_at = Instant::now() + limits.handler_seconds.duration() + HANDOVER_TIME_MAX;
-    while Instant::now() < give_up_at {
+    let give_up_at =
+        Clock::default().instant() + limits.handler_seconds.duration() + HANDOVER_TIME_MAX;
+    while Clock::default().instant() < give_up_at {
         std::thread::sleep(Duration::from_millis(100));
         let status = cluster.status().map_err(refused)?;
-        if status.term > before.term {
+        if status.term > before.term + 1 {
+            let cause = "the node that took over could not serve; see its log, and run `agtp-host check` there";
+            return Err(Error::Refused(cause.to_owned()));
+        } else if status.term > before.term && status.leader.is_some() {
             return Ok(status);
         }
     }
@@ -85,6 +90,23 @@ pub fn share_staged_keys(deployment: &Deployment) -> Result<bool, Error> {
             .map_err(refused)?;
     }
     Ok(true)
+}
+
+/// Ends every token of a kind. In a cluster, it does so on every node.
+pub fn revoke_tokens(deployment: &Deployment, kind: TokenKind) -> Result<(), Error> {
+    // Faulty settings must not stand in the way of a revocation.
+    let is_in_a_cluster =
+        deployment.cluster_key().is_ok() && deployment.config()?.cluster.is_some();
+    if !is_in_a_cluster {
+        return deployment.revoke_tokens(kind);
+    }
+    let (cluster, secret) = (open(deployment)?, rand::random::<[u8; 32]>());
+    // Its caller may be on an async thread, where the database cannot be waited for.
+    let share = move || cluster.share_key(cluster::purpose_of(kind), &secret).map_err(refused);
+    std::thread::spawn(share)
+        .join()
+        .map_err(|_| Error::Refused("the revocation was cut short; try again".to_owned()))??;
+    deployment.put_token_secret(kind, &secret)
 }
 
 fn open(deployment: &Deployment) -> Result<Cluster, Error> {

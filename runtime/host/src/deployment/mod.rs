@@ -20,7 +20,10 @@ pub use self::{
     },
     catalog_diff::CatalogDiff,
     check::{builtin_routes, check, endpoints},
-    cluster::{cluster_handover, cluster_init, cluster_leave, cluster_status, share_staged_keys},
+    cluster::{
+        cluster_handover, cluster_init, cluster_leave, cluster_status, revoke_tokens,
+        share_staged_keys,
+    },
     credentials::{console_link, deciding_link, issue_certificate},
     init::{init, init_or_open},
     maintenance::{

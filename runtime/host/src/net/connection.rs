@@ -19,7 +19,6 @@ use super::{Ingress, connection_table::ConnectionSlot, frames::Frames};
 const REPLIES_WAITING_MAX: usize = 16;
 /// A client must read this many bytes within `stall_seconds`, or its connection is closed.
 const WRITE_BYTES: usize = 64 * 1024;
-const LAST_CALL: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Connection;
@@ -97,7 +96,7 @@ async fn take_requests(
         tokio::select! {
             biased;
             has_more = frames.has_more(ingress) => if !has_more { return false },
-            () = last_call(ingress, slot) => return false,
+            () = slot.last_call() => return false,
             () = replies.closed() => return false,
         }
         let (mut reply, is_last) =
@@ -117,14 +116,6 @@ async fn take_requests(
         if is_large && replies.reserve_many(REPLIES_WAITING_MAX).await.is_err() {
             return false;
         }
-    }
-}
-
-/// Ends when an idle connection is to close. When the host stops, a request may be on its way, and its
-/// client could not tell whether that had run. So it is still answered, with `Connection: close`.
-async fn last_call(ingress: &Ingress, slot: &ConnectionSlot) {
-    if slot.ending().await == super::connection_table::CloseReason::AfterLastCall {
-        ingress.node.clock().sleep(LAST_CALL).await;
     }
 }
 

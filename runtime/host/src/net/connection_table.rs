@@ -29,6 +29,7 @@ const FILES_RESERVED: u64 = 256;
 /// How many connections may have lost their slot and still be closing.
 const CLOSING_MAX: usize = 32;
 const PAUSE: Duration = Duration::from_millis(2);
+const LAST_CALL: Duration = Duration::from_millis(100);
 
 pub(crate) struct ConnectionTable {
     most: usize,
@@ -185,6 +186,14 @@ impl ConnectionSlot {
 
     pub(crate) async fn ending(&self) -> CloseReason {
         *self.ending.wait().await
+    }
+
+    /// Waits until it is to close if it is idle. When the host stops, a request may be on its way, and its
+    /// client could not tell whether that had run. So there is a moment more for that.
+    pub(crate) async fn last_call(&self) {
+        if self.ending().await == CloseReason::AfterLastCall {
+            self.owner.clock.sleep(LAST_CALL).await;
+        }
     }
 
     /// Waits until it must close without reading any more.

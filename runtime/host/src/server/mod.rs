@@ -95,7 +95,7 @@ impl Server {
     /// node, and waits for the database instead.
     pub fn run(self, ready: impl FnOnce(Listening)) -> Result<(), Error> {
         let (_, config) = Config::read(&self.deployment.config_file(), &mut Default::default());
-        if let Some(section) = &config.cluster {
+        if let Some(section) = config.cluster.as_ref().filter(|_| !self.speaks_only_agtp) {
             return self.run_as_node(&config, section, ready);
         }
         self.run_with(async |listening, _| {
@@ -135,8 +135,10 @@ impl Server {
             let connections = Arc::clone(&connections);
             move |agent| connections.revoke(agent)
         });
-        served.start().await?;
-        let listening = self.start_listeners(&served, &connections, term.as_ref())?;
+        let started = served.start().await;
+        let listening = started
+            .and_then(|()| self.start_listeners(&served, &connections, term.as_ref()))
+            .inspect_err(|_| drop(node.arbiters().stop()))?;
         tracing::info!(server_id = %node.server_id(), agent_id = %shard.host_id(), "ready");
         let controls = Controls::new(&served, &self.library);
         let reload_on_request = async {

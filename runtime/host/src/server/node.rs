@@ -63,22 +63,31 @@ impl Server {
         let about = About { address, version: env!("CARGO_PKG_VERSION"), files };
         let mut member = Member::join(&cluster, about, cluster::store_folder(deployment, config))
             .map_err(refused)?;
-        if let Some(store) = self.adopt_keys(&member)? {
-            check_keys(deployment, StoredRows::Open(&Rows::of(&store)))?;
+        self.adopt_keys(&member)?;
+        if let Some(store) = member.store() {
+            check_keys(deployment, StoredRows::Open(&Rows::of(store)))?;
         }
         front.open(cluster.key(), member.standing(), tls);
         self.write_addresses(&front)?;
         ready(listening);
 
+        let mut last_fault = None;
         while !front.stopping().initialized() {
             let is_leader = member.step().map_err(refused)?;
-            let store = self.adopt_keys(&member)?;
-            let Some(store) = store.filter(|_| is_leader) else { continue };
+            // A key may be in the middle of being copied. The next step tries again.
+            let fault = self.adopt_keys(&member).err().map(|cause| cause.to_string());
+            if fault.is_some() && fault != last_fault {
+                tracing::warn!(cause = fault, "this node's keys cannot be brought up to date");
+            }
+            last_fault = fault;
+            let Some(store) = member.store().filter(|_| is_leader).cloned() else { continue };
             let standing = member.standing();
             tracing::info!(term = standing.borrow().term, "this node leads");
             let term = Term { store, front: &front, standing };
-            let outcome = System::new()
-                .block_on(self.serve(Some(term), async |_, _| std::future::pending().await));
+            let outcome = System::new().block_on(self.serve(Some(term), async |_, _| {
+                member.begin_to_serve();
+                std::future::pending().await
+            }));
             match &outcome {
                 Ok(()) => tracing::info!("this node has passed the lead on"),
                 Err(cause) => {
@@ -95,14 +104,11 @@ impl Server {
         Ok(())
     }
 
-    /// Returns the member's store, once the folder has the keys that it names.
-    fn adopt_keys(&self, member: &Member) -> Result<Option<Arc<Store>>, Error> {
-        let Some(store) = member.store() else { return Ok(None) };
+    /// Gives the folder the keys that the member's store names.
+    fn adopt_keys(&self, member: &Member) -> Result<(), Error> {
         let shared = member.standing().borrow().rotated_keys.clone();
-        if !shared.is_empty() {
-            cluster::adopt_keys(&self.deployment, store, &shared)?;
-        }
-        Ok(Some(Arc::clone(store)))
+        let store = member.store().filter(|_| !shared.is_empty());
+        store.map_or(Ok(()), |store| cluster::adopt_keys(&self.deployment, store, &shared))
     }
 
     fn write_addresses(&self, front: &Front) -> Result<(), Error> {

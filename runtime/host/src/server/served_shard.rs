@@ -58,7 +58,8 @@ impl ServedShard {
         };
         agtp_sandbox::clear_temporary_files(deployment.root());
         let node = Node::start(deployment, &candidate.setup.config, clock)?;
-        Self::open(&node, store, &candidate).await
+        // A cluster's node tries again, and must not gather threads.
+        Self::open(&node, store, &candidate).await.inspect_err(|_| drop(node.arbiters().stop()))
     }
 
     /// Builds a shard on a node, and puts the candidate into service. Timers and unfinished work
@@ -137,6 +138,12 @@ impl ServedShard {
 
 /// Opens the store, and brings the rows of an earlier release up to date.
 pub(super) fn open_store(deployment: &Deployment, config: &Config) -> Result<Arc<Store>, Error> {
+    // With no store, a node's folder would begin a second history under the cluster's key.
+    let is_a_node = config.cluster.is_some() || !Store::exists(&deployment.data());
+    if is_a_node && deployment.cluster_key().is_ok() {
+        let cause = "this folder is a cluster's node, since it has keys/cluster.key; start it with `agtp-host serve` and [cluster] in its settings";
+        return Err(Error::Refused(cause.to_owned()));
+    }
     let mut options = Options::default();
     options.durability = config.storage.durability;
     options.entries_per_epoch = config.storage.epoch_entries.0.get().into();

@@ -91,7 +91,7 @@ async fn converse(connection: Arc<HttpConnection>, socket: std::net::TcpStream) 
     let setup = ingress.shard.setup();
     let stream = tokio::select! {
         stream = secure_web_stream(&ingress.node, &setup, TcpStream::from_std(socket).ok()?, connection.bound) => stream?,
-        _ = slot.ending() => return None,
+        () = slot.last_call() => return None,
     };
     drop(setup);
     let mut builder = http1::Builder::new();
@@ -112,7 +112,7 @@ async fn converse(connection: Arc<HttpConnection>, socket: std::net::TcpStream) 
     let mut serving = std::pin::pin!(builder.serve_connection(stream, service));
     tokio::select! {
         ended = serving.as_mut() => return ended.ok(),
-        _ = slot.ending() => serving.as_mut().graceful_shutdown(),
+        () = slot.last_call() => serving.as_mut().graceful_shutdown(),
     }
     tokio::select! {
         ended = serving => ended.ok(),
