@@ -26,7 +26,7 @@ use super::{
     workload::{self, Workload},
 };
 use crate::{
-    cluster::{Nodes, postgres, set_database, signal},
+    cluster::{LONG_LEASE, Nodes, postgres, set_database, signal},
     harness::*,
 };
 
@@ -58,7 +58,7 @@ impl Campaign {
         let database = postgres()?;
         let cuts_a_commit = Arc::default();
         let port = start_relay(database.port, Arc::clone(&cuts_a_commit));
-        set_database(&site, &database.url_at(port), 3);
+        set_database(&site, &database.url_at(port), LONG_LEASE);
         Some(Self { nodes: Nodes::on(database, site, 3), cuts_a_commit })
     }
 
@@ -78,7 +78,10 @@ impl Campaign {
                 return nodes.restart((leader + 1) % 3, wipe).await;
             }
         }
-        until(async || nodes.term() > term).await;
+        // As if its time were up, though a frozen leader will believe that it is not.
+        let expire =
+            format!("UPDATE agtp_host.cluster SET lease_until = '-infinity' WHERE term = {term}");
+        until(async || nodes.database.ask(&expire).is_empty() && nodes.term() > term).await;
         signal(&nodes.all[leader], Signal::CONT);
     }
 
