@@ -120,8 +120,8 @@ async fn relay(mut node: TcpStream, to: u16, cuts: Arc<AtomicBool>) -> std::io::
         loop {
             let length = from_database.read(&mut buffer).await?;
             let answer = &buffer[..length];
-            // Only a commit's answer has both a row and this tag.
-            let is_a_commit = answer.starts_with(b"2\0\0\0\x04D")
+            // Only a commit's answer has both a row of one integer and this tag.
+            let is_a_commit = answer.starts_with(b"2\0\0\0\x04D\0\0\0\x0e")
                 && answer.windows(10).any(|it| it == b"INSERT 0 1");
             if answer.is_empty() || (is_a_commit && cuts.swap(false, Relaxed)) {
                 return Ok(());
