@@ -111,6 +111,11 @@ impl ProcessBudget {
         self.memory_bytes.store(bytes, Relaxed);
     }
 
+    /// The most resident memory that they may have.
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_bytes.load(Relaxed)
+    }
+
     /// What they used a moment ago.
     pub fn usage(&self) -> ProcessUsage {
         self.seen.lock().usage

@@ -142,7 +142,12 @@ impl Modules {
         self.pool.count_attached(&session.serves, 1);
         let cause = loop {
             match session
-                .serve(&self.pool, Worker::Module, Duration::from_secs(3600), must_leave)
+                .serve(
+                    &self.pool,
+                    Worker::Module,
+                    (Duration::from_secs(3600), must_leave),
+                    std::future::pending(),
+                )
                 .await
             {
                 End::Lost(cause) => break cause.to_string(),

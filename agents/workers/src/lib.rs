@@ -28,13 +28,14 @@ pub use operation::count_operations;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 pub use supervised::{
-    Declaration, Declarations, Interpreter, Language, ModuleFault, NODE_PACKAGE, Packages,
-    WorkerSettings,
+    AttachError, Declaration, Declarations, Host, Interpreter, Language, Launch, MachineReport,
+    Machines, ModuleFault, NODE_PACKAGE, PROTOCOL, Packages, RemoteWorkers, Tunnel, WorkerSettings,
+    lend,
 };
 
 use crate::{
     pool::Pool,
-    supervised::{Sources, Supervisor},
+    supervised::{Place, Sources, Supervisor},
 };
 
 /// An endpoint whose function is not Rust.
@@ -149,6 +150,16 @@ impl Workers {
         has_socket: bool,
         server_id: &str,
     ) -> Vec<StartError> {
+        self.start_at(Place::Here, interpreter, has_socket, server_id).await
+    }
+
+    async fn start_at(
+        &self,
+        place: Place,
+        interpreter: &Interpreter,
+        has_socket: bool,
+        server_id: &str,
+    ) -> Vec<StartError> {
         let language = interpreter.language;
         let has_handlers = interpreter.handlers().is_dir();
         let unserved = || {
@@ -167,7 +178,7 @@ impl Workers {
                     interpreter,
                     self.sources(interpreter)?,
                     remotes,
-                    server_id,
+                    (server_id, place),
                 )
                 .await
             };

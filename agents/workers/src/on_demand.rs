@@ -10,7 +10,7 @@ use std::{
 
 use agtp_model::{Failure, Reason};
 
-use crate::{Interpreter, StartError, Workers};
+use crate::{Interpreter, StartError, Workers, supervised::Place};
 
 /// So that code which cannot start is not tried for every request.
 const PAUSE_AFTER_FAILED_START: Duration = Duration::from_secs(5);
@@ -34,15 +34,16 @@ impl Workers {
         });
     }
 
-    /// Does what the first request would: installs the packages, and starts each language's first worker.
+    /// Starts each language's first worker on the host's own machine.
     pub async fn start_now(&self) -> Vec<StartError> {
+        self.start_all(Place::Here).await
+    }
+
+    async fn start_all(&self, place: Place) -> Vec<StartError> {
         let Some(own) = self.on_demand.get() else { return Vec::new() };
         let mut errors = Vec::new();
         for interpreter in &own.interpreters {
-            match interpreter.install_packages().await {
-                Ok(()) => errors.extend(self.start(interpreter, false, &own.server_id).await),
-                Err(error) => errors.push(error.into()),
-            }
+            errors.extend(self.start_at(place, interpreter, false, &own.server_id).await);
         }
         own.has_started.store(errors.is_empty(), Relaxed);
         errors
@@ -72,7 +73,7 @@ impl Workers {
         {
             return;
         }
-        let errors = self.start_now().await;
+        let errors = self.start_all(Place::Anywhere).await;
         *failed_at = Some(Instant::now());
         let compartment = own.interpreters.first().and_then(|first| first.sandbox.compartment());
         for StartError { fault, .. } in errors {

@@ -72,14 +72,16 @@ impl Session {
         Ok((Self { framed, serves, shares, has_refused: ack["ok"] != true }, reasons))
     }
 
-    /// Serves jobs until it cannot, or has been idle for `idle_max` and `may_rest` agrees.
+    /// Serves jobs until it cannot, or has been idle for `idle_max` and `may_rest` agrees, or is
+    /// `dismissed`.
     pub(crate) async fn serve(
         &mut self,
         pool: &Pool,
         worker: Worker,
-        idle_max: Duration,
-        may_rest: impl Fn() -> bool,
+        (idle_max, may_rest): (Duration, impl Fn() -> bool),
+        dismissed: impl Future<Output = ()>,
     ) -> End {
+        let mut dismissed = std::pin::pin!(dismissed);
         loop {
             let mut next = pool.next(&self.serves);
             // After it has joined the idle, so that a reload is either seen here or wakes it.
@@ -93,6 +95,7 @@ impl Session {
                         Ok(()) => {}
                         Err(cause) => break Err(End::Lost(cause)),
                     },
+                    () = &mut dismissed => break Err(End::Unneeded),
                     job = &mut next => break job.map_err(|_| End::Unneeded),
                     () = tokio::time::sleep(idle_max) => if may_rest() { break Err(End::Unneeded) },
                 }

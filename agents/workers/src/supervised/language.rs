@@ -120,7 +120,8 @@ impl Language {
         }
     }
 
-    pub(super) fn default_interpreter(self) -> PathBuf {
+    /// The program that runs it, unless the operator names another.
+    pub fn default_interpreter(self) -> PathBuf {
         match self {
             Self::Python => python_of_own_virtualenv().unwrap_or("python3".into()),
             Self::Node => "node".into(),

@@ -4,9 +4,11 @@ mod declarations;
 mod language;
 mod packages;
 mod process;
+mod remote;
 mod settings;
 mod shared;
 mod sources;
+mod worker;
 
 use std::{
     path::PathBuf,
@@ -23,10 +25,17 @@ pub use self::{
     declarations::{Declaration, Declarations, ModuleFault},
     language::{Language, NODE_PACKAGE},
     packages::Packages,
+    remote::{
+        AttachError, Host, Launch, MachineReport, Machines, PROTOCOL, RemoteWorkers, Tunnel, lend,
+    },
     settings::WorkerSettings,
 };
-use self::{process::Process, shared::SharedWorkers};
-pub(crate) use self::{shared::SharedTurn, sources::Sources};
+use self::{
+    remote::Capacity,
+    shared::SharedWorkers,
+    worker::{Starter, WorkerProcess},
+};
+pub(crate) use self::{shared::SharedTurn, sources::Sources, worker::Place};
 use crate::{
     Blame, Remote, StartError,
     pool::{Pool, Serves, Worker},
@@ -53,6 +62,8 @@ pub struct Interpreter {
     pub packages: Option<Packages>,
     /// After how long with no work the last worker ends too. Without it, one is always kept.
     pub idle_max: Option<Duration>,
+    /// A tenant's other machines, which run its workers while any is ready.
+    pub remote: Option<RemoteWorkers>,
 }
 
 impl Interpreter {
@@ -96,15 +107,10 @@ impl Interpreter {
 
 pub(crate) struct Supervisor {
     pool: Arc<Pool>,
-    language: Language,
-    launcher: Launcher,
-    workers_max: usize,
+    starter: Starter,
     idle_max: Duration,
     /// How many workers of each sort stay when there is no work.
     kept: usize,
-    sources: Arc<Sources>,
-    endpoints: Vec<Arc<Remote>>,
-    server_id: String,
     serves: Serves,
     shares: Serves,
     shared: SharedWorkers,
@@ -126,23 +132,15 @@ impl Supervisor {
         interpreter: &Interpreter,
         sources: Arc<Sources>,
         endpoints: Vec<Arc<Remote>>,
-        server_id: &str,
+        (server_id, place): (&str, Place),
     ) -> Result<(Arc<Self>, Reasons), StartError> {
-        let language = interpreter.language;
-        let launcher = interpreter.prepare()?;
-        let greet = |framed| Session::open(framed, &endpoints, server_id);
-        let (process, (session, reasons)) =
-            Process::start(language, &launcher, &sources, greet).await?;
+        let starter = Starter::new(interpreter, sources, endpoints, server_id)?;
+        let (process, session, reasons) = starter.start(place).await?;
         let supervisor = Arc::new(Self {
             pool,
-            sources,
-            language,
-            launcher,
-            workers_max: interpreter.workers_max,
+            starter,
             idle_max: interpreter.idle_max.unwrap_or(IDLE_TIME_MAX),
             kept: interpreter.idle_max.is_none().into(),
-            endpoints,
-            server_id: server_id.to_owned(),
             serves: Arc::clone(&session.serves),
             shares: Arc::clone(&session.shares),
             shared: SharedWorkers::default(),
@@ -163,9 +161,15 @@ impl Supervisor {
     }
 
     pub(crate) fn seat(&self, agent: AgentId, remote: &Remote, depth: usize) -> Seat {
-        let has_others = self.endpoints.iter().any(|other| other.function != remote.function);
+        let has_others =
+            self.starter.endpoints.iter().any(|other| other.function != remote.function);
         let function = has_others.then(|| Digest::of(&remote.function));
-        Seat::new(agent, function, depth, self.workers_max)
+        Seat::new(agent, function, depth, self.workers_max(self.starter.remote_capacity()))
+    }
+
+    /// How many plain handlers may run at once.
+    fn workers_max(&self, remote: Capacity) -> usize {
+        if remote.machines > 0 { remote.workers } else { self.starter.interpreter.workers_max }
     }
 
     /// Starts another worker if one is wanted and allowed. Returns whether any is to be had.
@@ -183,10 +187,8 @@ impl Supervisor {
         true
     }
 
-    async fn start_worker(&self) -> Result<(Process, Session), Invalid> {
-        let greet = |framed| Session::open(framed, &self.endpoints, &self.server_id);
-        let (process, (session, reasons)) =
-            Process::start(self.language, &self.launcher, &self.sources, greet).await?;
+    async fn start_worker(&self) -> Result<(WorkerProcess, Session), Invalid> {
+        let (process, session, reasons) = self.starter.start(Place::Anywhere).await?;
         // A module may define other functions from one import to the next.
         match self.serves.difference(&session.serves).next() {
             Some(label) => Err(Invalid::new(format!(
@@ -212,8 +214,8 @@ impl Supervisor {
     }
 
     fn report_failed_start(&self, cause: &Invalid) {
-        let language = self.language;
-        match self.launcher.budget() {
+        let language = self.starter.interpreter.language;
+        match self.starter.launcher.budget() {
             Some(tenant) => tenant.report(&format!("a {language} worker did not start: {cause}")),
             None => {
                 tracing::error!(cause = ?cause.to_string(), "a {language} worker did not start")
@@ -221,9 +223,11 @@ impl Supervisor {
         }
     }
 
-    async fn keep(self: Arc<Self>, process: Process, mut session: Session) {
+    async fn keep(self: Arc<Self>, process: WorkerProcess, mut session: Session) {
         let is_spare = || self.count.lock().alive > self.kept;
-        let end = session.serve(&self.pool, Worker::Supervised, self.idle_max, is_spare).await;
+        let end = session
+            .serve(&self.pool, Worker::Supervised, (self.idle_max, is_spare), process.dismissed())
+            .await;
         self.count.lock().alive -= 1;
         match end {
             End::Unneeded => {}

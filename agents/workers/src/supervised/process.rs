@@ -1,6 +1,12 @@
 //! One worker's process. It gets its end of a private socket as standard input.
 
-use std::{io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Duration};
+use std::{
+    io,
+    os::fd::OwnedFd,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+    time::Duration,
+};
 
 use agtp_model::Invalid;
 use agtp_sandbox::{Launcher, ProcessBudget, Secrets, Streams};
@@ -17,7 +23,7 @@ use crate::frame::Framed;
 
 const LINE_BYTES_MAX: u64 = 8192;
 const START_TIME_MAX: Duration = Duration::from_secs(60);
-const LAST_WORDS: Duration = Duration::from_millis(300);
+pub(super) const LAST_WORDS: Duration = Duration::from_millis(300);
 
 /// Dropping it kills it, and whatever it has started.
 pub(super) struct Process {
@@ -36,15 +42,8 @@ impl Process {
         greet: impl FnOnce(Framed) -> F,
     ) -> Result<(Self, T), Invalid> {
         let code = sources.frame()?;
-        let (process, mut framed) = Self::spawn(language, launcher)
-            .await
-            .map_err(|cause| Invalid::new(format!("cannot run {language}: {cause}")))?;
-        let greeted = match timeout(START_TIME_MAX, framed.send_encoded(&code)).await {
-            Ok(Ok(())) => greet(framed).await,
-            Ok(Err(cause)) => Err(cause),
-            Err(late) => Err(late.into()),
-        };
-        match greeted {
+        let (process, socket) = Self::spawn(language, launcher).await?;
+        match Self::greet(Framed::new(socket).masking(launcher.secrets()), &code, greet).await {
             Ok(greeted) => Ok((process, greeted)),
             Err(cause) => {
                 process.report_loss(&cause).await;
@@ -53,6 +52,16 @@ impl Process {
                 )))
             }
         }
+    }
+
+    /// Sends a process that has just started its code, and has `greet` do the handshake.
+    pub(super) async fn greet<T, F: Future<Output = io::Result<T>>>(
+        mut framed: Framed,
+        code: &[u8],
+        greet: impl FnOnce(Framed) -> F,
+    ) -> io::Result<T> {
+        timeout(START_TIME_MAX, framed.send_encoded(code)).await??;
+        greet(framed).await
     }
 
     /// Has it log the traceback of its handler, and ends it.
@@ -79,10 +88,7 @@ impl Process {
 
     pub(super) async fn report_loss(mut self, cause: &io::Error) {
         let pid = self.child.id();
-        let group = self.pid();
-        let status = timeout(LAST_WORDS, self.child.wait()).await.ok().and_then(Result::ok);
-        // A group's id is not reused while it has members, and these are what the worker left.
-        let _ = group.map(|group| kill_process_group(group, Signal::KILL));
+        let status = self.await_end().await;
         let line = format!("a {} worker was lost", self.language);
         match (&self.tenant, status) {
             (Some(tenant), Some(status)) => tenant.report(&format!("{line} ({status})")),
@@ -93,7 +99,35 @@ impl Process {
         }
     }
 
-    async fn spawn(language: Language, launcher: &Launcher) -> io::Result<(Self, Framed)> {
+    /// For one whose socket has closed, which may be because the host no longer needs it.
+    pub(super) async fn report_any_failure(mut self) {
+        let status = self.await_end().await.filter(|status| !status.success());
+        if let Some((tenant, status)) = self.tenant.as_ref().zip(status) {
+            tenant.report(&format!("a {} worker has ended ({status})", self.language));
+        }
+    }
+
+    /// Gives it a moment to end by itself, and kills what is left.
+    async fn await_end(&mut self) -> Option<ExitStatus> {
+        let group = self.pid();
+        let status = timeout(LAST_WORDS, self.child.wait()).await.ok().and_then(Result::ok);
+        // A group's id is not reused while it has members, and these are what the worker left.
+        let _ = group.map(|group| kill_process_group(group, Signal::KILL));
+        status
+    }
+
+    pub(super) async fn spawn(
+        language: Language,
+        launcher: &Launcher,
+    ) -> Result<(Self, UnixStream), Invalid> {
+        let spawned = Self::try_to_spawn(language, launcher).await;
+        spawned.map_err(|cause| Invalid::new(format!("cannot run {language}: {cause}")))
+    }
+
+    async fn try_to_spawn(
+        language: Language,
+        launcher: &Launcher,
+    ) -> io::Result<(Self, UnixStream)> {
         let (mut ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let (printed, printer) = io::pipe()?;
         let streams = Streams {
@@ -107,7 +141,7 @@ impl Process {
         let printed = pipe::Receiver::from_owned_fd(printed.into())?;
         tokio::spawn(log_lines(printed, language, process.child.id(), launcher.secrets(), tenant));
         ours.set_nonblocking(true)?;
-        Ok((process, Framed::new(UnixStream::from_std(ours)?).masking(launcher.secrets())))
+        Ok((process, UnixStream::from_std(ours)?))
     }
 
     /// `None` once it has been waited for, when the id may be another's.

@@ -38,10 +38,9 @@ impl WorkerSettings {
         }
     }
 
-    /// What of it holds for tenants: only the interpreter.
-    #[must_use]
-    pub fn for_tenants(&self) -> Self {
-        Self { interpreter: self.interpreter.clone(), ..Self::default() }
+    /// For a tenant's workers, which get nothing of the operator's but the interpreter.
+    pub fn for_tenants(interpreter: PathBuf) -> Self {
+        Self { interpreter: Some(interpreter), ..Self::default() }
     }
 
     /// The program, as a name on `PATH` or a path from the deployment.

@@ -16,13 +16,13 @@ use tokio::{
     sync::{Notify, mpsc},
 };
 
-use super::{PAUSE_AFTER_FAILED_START, Supervisor, process::Process};
+use super::{PAUSE_AFTER_FAILED_START, Supervisor, worker::WorkerProcess};
 use crate::{
     frame::{self, FrameReader},
     session::{End, Session},
 };
 
-/// Past this, which only handlers that block can cause, a turn gets a worker to itself.
+/// For each machine. Past this, which only handlers that block can cause, a turn gets a worker to itself.
 const WORKERS_MAX: usize = 8;
 /// While there is a core to spare, another worker starts once each has so many turns.
 const TURNS_WANTED_MAX: usize = 256;
@@ -70,6 +70,7 @@ struct Turns {
     /// Whether the worker has said that a handler is blocking its event loop.
     is_blocked: bool,
     is_stuck: bool,
+    is_dismissed: bool,
 }
 
 /// One turn's place in a shared worker. Dropping it before the worker has answered cancels the turn.
@@ -88,6 +89,8 @@ impl Supervisor {
     ) -> Option<(SharedTurn, mpsc::Receiver<Result<Value, String>>)> {
         while self.shares.contains(label) {
             let started = self.shared.started.notified();
+            let remote = self.starter.remote_capacity();
+            let machines = remote.machines.max(1);
             {
                 let mut fleet = self.shared.fleet.lock();
                 let free = Vec::from_iter(
@@ -97,10 +100,14 @@ impl Supervisor {
                     .iter()
                     .min_by_key(|(load, _)| *load)
                     .map(|(load, worker)| (*load, Arc::clone(worker)));
-                let wants_more = best
-                    .as_ref()
-                    .is_none_or(|(load, _)| *load >= TURNS_WANTED_MAX && free.len() < *CORES);
-                let may_start = fleet.workers.len() < WORKERS_MAX.min(self.workers_max)
+                let wants_more = best.as_ref().is_none_or(|(load, _)| {
+                    (*load > 0 && free.len() < machines)
+                        || (*load >= TURNS_WANTED_MAX && free.len() < machines * *CORES)
+                });
+                // One that is dismissed may have turns for long, and must not keep its successor out.
+                let staying = fleet.workers.iter().filter(|it| !it.turns.lock().is_dismissed);
+                let may_start = staying.count()
+                    < (machines * WORKERS_MAX).min(self.workers_max(remote))
                     && fleet
                         .failed_at
                         .is_none_or(|failed| failed.elapsed() >= PAUSE_AFTER_FAILED_START);
@@ -141,14 +148,20 @@ impl Supervisor {
     }
 
     /// Makes a worker that has just started a shared one.
-    pub(super) fn share(self: &Arc<Self>, process: Process, session: Session) {
+    pub(super) fn share(self: &Arc<Self>, process: WorkerProcess, session: Session) {
         let (to_worker, frames) = mpsc::unbounded_channel();
         let worker = Arc::new(SharedWorker { to_worker, turns: Mutex::default() });
         self.shared.fleet.lock().workers.push(Arc::clone(&worker));
         let this = Arc::clone(self);
         self.runtime.spawn(async move {
             let mut framed = session.framed;
+            let dismiss = async {
+                process.dismissed().await;
+                worker.turns.lock().is_dismissed = true;
+                std::future::pending().await
+            };
             let end = tokio::select! {
+                never = dismiss => never,
                 Err(cause) = worker.read(&mut framed.reader) => End::Lost(cause),
                 Err(cause) = write(&mut framed.writer, frames) => End::Lost(cause),
                 end = this.watch(&worker) => end,
@@ -185,6 +198,7 @@ impl Supervisor {
             let stuck_for = turns.cancelled.values().min().map_or(Duration::ZERO, Instant::elapsed);
             turns.is_stuck = stuck_for >= STUCK_AFTER;
             let is_spare = fleet.is_retired
+                || turns.is_dismissed
                 || (fleet.workers.len() > self.kept && idle_since.elapsed() >= self.idle_max);
             if stuck_for >= STUCK_TIME_MAX || (turns.is_stuck && turns.live.is_empty()) {
                 return End::Overran;
@@ -203,7 +217,7 @@ impl SharedWorker {
     /// How many turns it has. `None` if it is to get no more for now.
     fn load(&self) -> Option<usize> {
         let turns = self.turns.lock();
-        (!turns.is_blocked && !turns.is_stuck).then(|| turns.live.len())
+        (!turns.is_blocked && !turns.is_stuck && !turns.is_dismissed).then(|| turns.live.len())
     }
 
     /// Hands each frame to its turn.
