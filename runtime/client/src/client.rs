@@ -15,8 +15,8 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::Value;
 
 use crate::{
-    Call, Connection, Credentials, Error, Locator, Reply, connection::Dialler, documents, reply,
-    tls,
+    Call, Connection, Credentials, Error, Locator, Reply, Upgraded, connection::Dialler, documents,
+    reply, tls,
 };
 
 /// A host answers by its endpoint's deadline, which may be a day away. One that is gone is noticed
@@ -197,11 +197,33 @@ impl Client {
         {
             return Err(Error::Retired(agent.to_owned()));
         }
-        let mut keys = self.keys(&call.uri).await?;
+        let keys = self.keys(&call.uri).await?;
         let mut chunks = Chunks { hash: StreamHash::default(), on_chunk };
         let (request, response) = self
             .exchange_patiently(host, call, &self.credentials, Some(&keys), &mut chunks)
             .await?;
+        self.verify(call, keys, (&request, &chunks.hash), response).await
+    }
+
+    /// Makes a call after whose success the connection carries another protocol, and returns that
+    /// connection. Nothing is repeated.
+    pub async fn upgrade(&self, call: &Call) -> Result<Upgraded, Error> {
+        let keys = self.keys(&call.uri).await?;
+        let mut connection = self.connect(&call.uri).await?;
+        let request = call.to_request(&self.credentials)?;
+        let response = self.in_time(connection.exchange(&request)).await?;
+        self.verify(call, keys, (&request, &StreamHash::default()), response).await?.success()?;
+        Ok(connection.into_upgraded()?)
+    }
+
+    async fn verify(
+        &self,
+        call: &Call,
+        mut keys: KeySet,
+        (request, chunks): (&Request, &StreamHash),
+        response: Response,
+    ) -> Result<Reply, Error> {
+        let host = self.host_of(&call.uri)?;
         // If no rotation leads to that key, it is the receipt that is refused.
         if names_another_key(&response, &keys) {
             if self.fetch_manifest(host, &call.uri).await.is_err() {
@@ -210,9 +232,9 @@ impl Client {
             }
             keys = self.keys(&call.uri).await?;
         }
-        let reply = Reply::verify_stream(&request, &chunks.hash, response, &keys)?;
+        let reply = Reply::verify_stream(request, chunks, response, &keys)?;
         self.learn(host, call, reply.response());
-        documents::check(call, &request, &reply, &keys)?;
+        documents::check(call, request, &reply, &keys)?;
         Ok(reply)
     }
 

@@ -12,7 +12,7 @@ use bytes::BytesMut;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWriteExt, Chain, Join, ReadHalf, WriteHalf},
     net::TcpStream,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -36,9 +36,13 @@ pub struct Connection {
     buffer: BytesMut,
 }
 
+/// A connection that carries AGTP no more. It reads first what came with the last response.
+pub type Upgraded = Join<Chain<io::Cursor<BytesMut>, ReadHalf<Tls>>, WriteHalf<Tls>>;
+type Tls = Box<TlsStream<TcpStream>>;
+
 #[derive(Debug)]
 enum Stream {
-    Tcp(Box<TlsStream<TcpStream>>),
+    Tcp(Tls),
     #[cfg(feature = "quic")]
     Quic(crate::quic::Quic),
 }
@@ -164,6 +168,20 @@ impl Connection {
                     "the host closed the connection",
                 ));
             }
+        }
+    }
+
+    pub(crate) fn into_upgraded(self) -> Result<Upgraded, agtp_model::Invalid> {
+        match self.stream {
+            Stream::Tcp(stream) => {
+                let (reader, writer) = tokio::io::split(stream);
+                Ok(tokio::io::join(
+                    AsyncReadExt::chain(io::Cursor::new(self.buffer), reader),
+                    writer,
+                ))
+            }
+            #[cfg(feature = "quic")]
+            Stream::Quic(_) => Err(agtp_model::Invalid::new("this needs TCP; leave QUIC off")),
         }
     }
 

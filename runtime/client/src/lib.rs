@@ -38,7 +38,7 @@ pub use agtp_wire::signed::{Delegation, SessionRoot};
 pub use audit::{ChainReport, Verdict};
 pub use call::Call;
 pub use client::{Client, ClientBuilder};
-pub use connection::Connection;
+pub use connection::{Connection, Upgraded};
 pub use credentials::Credentials;
 pub use error::Error;
 pub use locator::{Locator, Place};
