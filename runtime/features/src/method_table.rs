@@ -93,6 +93,10 @@ fn fill(table: &mut MethodTable) -> Result<(), Invalid> {
     table.add(operate::rotate_registrar_method(), |all| &all.operate)?;
     table.add(escalations::shared_pending_method(), |all| &all.escalations)?;
     table.add(bodies::purge_method(), |all| &all.bodies)?;
+    table.add(hosting::add_worker_key_method(), |all| &all.hosting)?;
+    table.add(hosting::remove_worker_key_method(), |all| &all.hosting)?;
+    table.add(hosting::attach_method(), |all| &all.hosting)?;
+    table.add(hosting::fetch_version_method(), |all| &all.hosting)?;
     Ok(())
 }
 

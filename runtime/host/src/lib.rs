@@ -38,7 +38,9 @@ pub use agtp_core::{
     request::REQUEST_LOG,
     setup::{
         NODE_PACKAGE, anchor_text,
-        tenants::{ARCHIVE_BYTES_MAX, Code, DEPLOYED_PATHS, UNPACKED_BYTES_MAX},
+        tenants::{
+            ARCHIVE_BYTES_MAX, Code, DEPLOYED_PATHS, TenantFolder, UNPACKED_BYTES_MAX, Workplace,
+        },
     },
 };
 pub use agtp_features::runs::KillMoment;

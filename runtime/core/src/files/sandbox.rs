@@ -24,6 +24,7 @@ impl Deployment {
             workers_max: config.limits.python_workers.get(),
             packages: None,
             idle_max: None,
+            remote: None,
         })
     }
 

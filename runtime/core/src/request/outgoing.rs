@@ -3,7 +3,7 @@
 use agtp_storage::Commit;
 use agtp_wire::{HeaderValue, Response};
 
-use crate::{error::StoreError, node::Reservation};
+use crate::{error::StoreError, node::Reservation, setup::tenants::Tunnel};
 
 /// A sealed response, or a chunk of a stream.
 pub struct Outgoing {
@@ -12,6 +12,8 @@ pub struct Outgoing {
     reservation: Reservation,
     /// When its request had been read, if it is the reply to one.
     pub asked_at: Option<std::time::Instant>,
+    /// What its connection is to carry once it has left.
+    pub tunnel: Option<Tunnel>,
     /// It ends when the message may leave.
     pub(crate) span: tracing::Span,
 }
@@ -24,6 +26,7 @@ impl Outgoing {
             commit,
             reservation,
             asked_at: None,
+            tunnel: None,
             span: tracing::Span::none(),
         })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use agtp_model::{AgentId, AgentName, Cost, Digest, ScopeSet, Timestamp};
+use agtp_model::{AgentId, AgentName, Cost, Digest, PublicKey, ScopeSet, Timestamp};
 use agtp_workers::{Declaration, Language};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -36,6 +36,9 @@ pub struct TenantRow {
     pub version: Option<Digest>,
     /// Its secrets, by name.
     pub secrets: BTreeMap<String, SealedSecret>,
+    /// The keys with which remote workers may attach, by name.
+    #[serde(default)]
+    pub worker_keys: BTreeMap<AgentName, PublicKey>,
 }
 
 /// A tenant's limits. docs/tenants.md says what happens past each.

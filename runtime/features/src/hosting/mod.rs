@@ -7,6 +7,7 @@
 //! | `removal` | Removing one, with all that it has |
 //! | `deploys`, `versions` | Checking new code; keeping versions, and going back to one |
 //! | `secrets`, `logs`, `console` | A tenant's secrets, its log, and links to the console |
+//! | `remote_workers` | The keys of its remote workers, and their requests |
 //! | `agents`, `agent_changes` | Issuing and listing agents; their settings, keys and successors |
 
 mod agent_changes;
@@ -15,6 +16,7 @@ mod change;
 mod console;
 mod deploys;
 mod logs;
+mod remote_workers;
 mod removal;
 mod secrets;
 mod tenants;
@@ -38,6 +40,9 @@ pub(crate) use self::{
     console::console_link_method,
     deploys::deploy_method,
     logs::logs_method,
+    remote_workers::{
+        add_worker_key_method, attach_method, fetch_version_method, remove_worker_key_method,
+    },
     removal::remove_tenant_method,
     secrets::{remove_secret_method, set_secret_method},
     tenants::{configure_tenant_method, list_tenants_method, provision_method, show_tenant_method},
@@ -101,7 +106,7 @@ impl Hosting {
     }
 }
 
-/// Open, because the registrar names no agent. Each handler asks for an administrator.
+/// Open, because the registrar names no agent. Each handler asks for an administrator, or a worker's key.
 fn spec(
     verb: &'static str,
     paths: &'static [&'static str],

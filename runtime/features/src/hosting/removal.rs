@@ -53,7 +53,7 @@ impl Hosting {
                 .erase(*member, FinishErasure { authorized_by, reason, actor: None })
                 .await?;
         }
-        change.tenant.activity.processes.end_all();
+        change.tenant.activity.end_workers();
         self.on_own_thread(move |this| this.forget(&change)).await?;
         Ok(Reply::result(json!({"name": input.tenant, "agents_erased": members.len() - 1})))
     }

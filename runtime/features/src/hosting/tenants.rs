@@ -10,11 +10,11 @@ use agtp_core::{
     files::AgentFiles,
     request::{AdminPower, Method, MethodCall, NoInput, Reply},
     rows::{AGENTS, Quotas, TENANTS, TenantRow, USAGE},
-    setup::tenants::Tenant,
+    setup::tenants::{MachineReport, Tenant},
 };
 use agtp_model::{
-    AgentId, AgentName, Cost, Digest, Failure, GenesisTerms, Impact, ScopeSet, SecretKey, Status,
-    Timestamp,
+    AgentId, AgentName, Cost, Digest, Failure, GenesisTerms, Impact, PublicKey, ScopeSet,
+    SecretKey, Status, Timestamp,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -88,6 +88,10 @@ pub struct TenantReport {
     pub kinds: Vec<String>,
     /// When each of its secrets was set.
     pub secrets: BTreeMap<String, Timestamp>,
+    /// The keys of its remote workers, by name.
+    pub worker_keys: BTreeMap<AgentName, PublicKey>,
+    /// Those that are attached.
+    pub remote_workers: Vec<MachineReport>,
     /// Its limits.
     pub quotas: Quotas,
     /// What it has of those.
@@ -103,7 +107,7 @@ pub struct UsageReport {
     pub state_bytes: u64,
     /// The open runs that they answer.
     pub open_runs: u64,
-    /// Its worker processes.
+    /// Its worker processes on the host's machine.
     pub workers: u64,
     /// Their resident memory, with that of all that they have started.
     pub memory_bytes: u64,
@@ -179,6 +183,8 @@ impl Hosting {
                 .iter()
                 .map(|(name, secret)| (name.clone(), secret.set_at))
                 .collect(),
+            worker_keys: row.worker_keys.clone(),
+            remote_workers: activity.machines.reports(),
             quotas: row.quotas,
             usage: UsageReport {
                 agents: stored.agents.unsigned_abs(),
@@ -223,7 +229,15 @@ impl Hosting {
         files.tenant = Some(id);
         self.check_name(&files)?;
         let quotas = quotas.over(Quotas::default());
-        let row = TenantRow { id, name, scope, quotas, version: None, secrets: BTreeMap::new() };
+        let row = TenantRow {
+            id,
+            name,
+            scope,
+            quotas,
+            version: None,
+            secrets: BTreeMap::new(),
+            worker_keys: BTreeMap::new(),
+        };
         let activity = self.new_activity(&row).map_err(internal)?;
         let tenant = Tenant::new(row.clone(), self.load(&row, &activity), activity);
 

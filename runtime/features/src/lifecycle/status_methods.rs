@@ -139,7 +139,7 @@ impl Lifecycle {
         let StatusChanged { previous, status, event } = self.ask(agent.id(), change).await?;
         if let Some(tenant) = agent.tenant.as_ref().filter(|_| agent.is_a_tenant()) {
             match status {
-                Status::Suspended | Status::Retired => tenant.activity.processes.end_all(),
+                Status::Suspended | Status::Retired => tenant.activity.end_workers(),
                 _ => {
                     self.node
                         .run_blocking(true, &self.runs, {

@@ -32,6 +32,9 @@ pub(super) fn families(admin: &Admin) -> Result<Vec<MetricFamily>, Failure> {
         each("tenant_open_runs", "The open runs that they answer.", |own| own.usage.open_runs),
         each("tenant_workers", "A tenant's worker processes.", |own| own.usage.workers),
         each("tenant_memory_bytes", "Their resident memory.", |own| own.usage.memory_bytes),
+        each("tenant_remote_workers", "The machines that are attached for a tenant.", |own| {
+            own.remote_workers.len() as u64
+        }),
         each("tenant_requests_total", "Requests that a tenant's agents answered.", |own| {
             own.usage.requests
         }),

@@ -6,7 +6,10 @@
 use std::{io, net::IpAddr, sync::Arc, time::Duration};
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
-use agtp_core::request::{Outgoing, Source};
+use agtp_core::{
+    request::{Outgoing, Source},
+    setup::tenants::Tunnel,
+};
 use agtp_wire::{HeaderValue, header};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -32,7 +35,7 @@ impl Connection {
         cx: &mut Context<Self>,
     ) -> Self {
         let life = async move {
-            if let Err(cause) = converse(&ingress, socket, address, &slot).await {
+            if let Err(cause) = converse(&ingress, socket, address, slot).await {
                 tracing::debug!(%address, %cause, "a connection ended early");
             }
         };
@@ -49,7 +52,7 @@ async fn converse(
     ingress: &Arc<Ingress>,
     socket: std::net::TcpStream,
     address: IpAddr,
-    slot: &ConnectionSlot,
+    slot: ConnectionSlot,
 ) -> io::Result<()> {
     let Some(tls) = ingress.shard.setup().tls.as_ref().map(|tls| tls.agtp.clone()) else {
         return Ok(());
@@ -62,25 +65,37 @@ async fn converse(
     let source = ingress.source_of(
         address,
         stream.get_ref().1.peer_certificates().unwrap_or_default(),
-        slot,
+        &slot,
     );
-    let (reader, writer) = tokio::io::split(Box::new(stream));
+    let (reader, mut writer) = tokio::io::split(Box::new(stream));
     let mut frames = Frames::new(reader, ingress);
     let (replies, waiting) = mpsc::channel(REPLIES_WAITING_MAX);
     let hung_up = Notify::new();
     // Wait for both halves, so that a client that disconnects cannot cancel a running request.
     let (may_be_sending, written) = tokio::join!(
-        take_requests(ingress, &source, &mut frames, replies, slot, &hung_up),
-        send_replies(ingress, writer, waiting, &hung_up)
+        take_requests(ingress, &source, &mut frames, replies, &slot, &hung_up),
+        send_replies(ingress, &mut writer, waiting, &hung_up)
     );
-    written?;
-    if may_be_sending {
+    if let Some(tunnel) = written? {
+        let connection = tokio::io::join(frames.into_stream(), writer);
+        return Box::pin(tunnel.carry(connection, until_moved(ingress, slot))).await;
+    } else if may_be_sending {
         tokio::select! {
             () = frames.linger(LINGER) => {}
             () = slot.lost() => {}
         }
     }
     Ok(())
+}
+
+/// Waits until a remote worker is to move to a new connection. A host that is stopping needs its
+/// workers to the last, and so does not wait for their connections to close.
+async fn until_moved(ingress: &Ingress, slot: ConnectionSlot) {
+    slot.ending().await;
+    drop(slot);
+    if ingress.node.stopping().initialized() {
+        std::future::pending().await
+    }
 }
 
 /// Returns whether the client may still be sending.
@@ -167,24 +182,26 @@ pub(crate) async fn take_request(
     let Some(mut sealed) = sealed else { return RequestRead::Unanswered };
     sealed.proven.inspect(|agent| slot.prove(*agent, false));
     sealed.outgoing.asked_at = Some(asked_at);
+    let is_last = is_last || sealed.outgoing.tunnel.is_some();
     RequestRead::Reply { reply: sealed.outgoing, is_last }
 }
 
+/// Returns early, with the stream still open, after a reply that has a tunnel.
 pub(crate) async fn send_replies(
     ingress: &Ingress,
     mut stream: impl AsyncWrite + Unpin,
     mut waiting: mpsc::Receiver<Box<Outgoing>>,
     hung_up: &Notify,
-) -> io::Result<()> {
+) -> io::Result<Option<Tunnel>> {
     let stall = ingress.node.limits().stall_seconds.duration();
     let clock = ingress.node.clock();
     let mut greeting = Some(ingress.shard.setup().supported_methods.clone());
-    while let Some(outgoing) = tokio::select! {
+    while let Some(mut outgoing) = tokio::select! {
         biased;
         outgoing = waiting.recv() => outgoing,
         () = hung_up.notified() => return Err(io::ErrorKind::BrokenPipe.into()),
     } {
-        let asked_at = outgoing.asked_at;
+        let (asked_at, tunnel) = (outgoing.asked_at, outgoing.tunnel.take());
         let (mut response, _reservation) = outgoing.durable().await.map_err(io::Error::other)?;
         asked_at.inspect(|asked_at| {
             ingress.node.meter().note(response.status, clock.instant() - *asked_at)
@@ -199,6 +216,9 @@ pub(crate) async fn send_replies(
             clock.timeout(stall, stream.write_all(part)).await.ok_or(io::ErrorKind::TimedOut)??;
         }
         clock.timeout(stall, stream.flush()).await.ok_or(io::ErrorKind::TimedOut)??;
+        if tunnel.is_some() {
+            return Ok(tunnel);
+        }
     }
-    clock.timeout(stall, stream.shutdown()).await.ok_or(io::ErrorKind::TimedOut)?
+    clock.timeout(stall, stream.shutdown()).await.ok_or(io::ErrorKind::TimedOut)?.map(|()| None)
 }

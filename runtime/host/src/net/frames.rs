@@ -35,6 +35,11 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         }
     }
 
+    /// For a client that sends nothing more until it has its reply.
+    pub(crate) fn into_stream(self) -> R {
+        self.stream
+    }
+
     /// Waits for the first byte of a request. It loses nothing if it is cancelled.
     pub(crate) async fn has_more(&mut self, ingress: &Ingress) -> bool {
         !self.buffer.is_empty()

@@ -33,7 +33,7 @@ pub struct Sealed {
     pub record: PriorAction,
     /// What the request did.
     pub side_effects: SideEffects,
-    /// The agent that has proven itself by the request. A registrar counts as the host's own.
+    /// The agent that has proven itself by the request. A registrar or a remote worker counts as the host's own.
     pub proven: Option<AgentId>,
 }
 
@@ -129,9 +129,12 @@ impl Receipt {
             .headers
             .set(header::ATTRIBUTION_RECORD, HeaderValue::new(jws).map_err(internal)?);
         let proven_agent = self.caller.filter(|caller| caller.is_proven).map(|caller| caller.agent);
-        let proven = self.is_proven.then(|| proven_agent.unwrap_or(tx.view.host_id()));
+        let tunnel = self.tunnel.filter(|_| is_success(self.record.status));
+        let has_proven_a_key = self.is_proven || tunnel.is_some();
+        let proven = has_proven_a_key.then(|| proven_agent.unwrap_or(tx.view.host_id()));
         let mut outgoing = Outgoing::new(self.response, tx.commit()?, self.answer.reservation);
         outgoing.span = self.span;
+        outgoing.tunnel = tunnel;
         self.log.inspect(|log| log.note_record(audit_id));
         if let Some(tenant) = answerer.tenant.as_ref().filter(|_| !self.is_a_step_record) {
             let Record { method, path, status, .. } = &self.record;

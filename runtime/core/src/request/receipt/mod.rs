@@ -32,6 +32,7 @@ use super::{
 use crate::{
     directory::Agent,
     node::{Node, Reservation},
+    setup::tenants::Tunnel,
 };
 
 /// The record and the response of a request that has not been sealed yet.
@@ -64,6 +65,8 @@ pub struct Receipt {
     span: tracing::Span,
     /// For the memory that the parsed input takes.
     input_reservation: Reservation,
+    /// What its connection is to carry after a success.
+    tunnel: Option<Tunnel>,
     answer: CurrentAnswer,
 }
 
@@ -183,6 +186,7 @@ impl Receipt {
             turn: TurnReport::default(),
             log: None,
             span: tracing::Span::none(),
+            tunnel: None,
             input_reservation: Reservation::default(),
             answer: CurrentAnswer::default(),
         }

@@ -71,6 +71,11 @@ impl Receipt {
         self.record.caller_key = Some(fingerprint);
     }
 
+    /// After a success, its connection carries this in place of further requests.
+    pub fn hand_connection_to(&mut self, tunnel: crate::setup::tenants::Tunnel) {
+        self.tunnel = Some(tunnel);
+    }
+
     /// The Agent Certificate that the connection has.
     pub fn note_certificate(&mut self, fingerprint: Digest) {
         self.record.caller_certificate = Some(fingerprint);

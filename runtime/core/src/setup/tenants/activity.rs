@@ -12,7 +12,7 @@ use std::{
 use agtp_agent::hosting::{Clock, LogLevel};
 use agtp_model::{AgentName, AuditId, Timestamp};
 use agtp_sandbox::ProcessBudget;
-use agtp_workers::Workers;
+use agtp_workers::{Machines, Workers};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{Notify, Semaphore};
@@ -28,8 +28,10 @@ const REQUESTS_PER_ROUND: usize = 2;
 
 /// One tenant's, whatever code it runs.
 pub struct Activity {
-    /// Its workers, and all that they start.
+    /// Its workers on the host's machine, and all that they start.
     pub processes: Arc<ProcessBudget>,
+    /// Its remote workers.
+    pub machines: Arc<Machines>,
     /// Held by whatever changes the tenant, so that one change is made at a time.
     pub changing: Arc<tokio::sync::Mutex<()>>,
     /// When the check of its last deploy ended.
@@ -91,8 +93,10 @@ impl Activity {
             let log = Arc::clone(&log);
             move |line: &str| log.add(LogLevel::Warn, None, None, line)
         };
+        let processes = ProcessBudget::new(folder.scratch(), report);
         Arc::new(Self {
-            processes: ProcessBudget::new(folder.scratch(), report),
+            machines: Machines::new(Arc::clone(&processes)),
+            processes,
             changing: Arc::default(),
             last_check: Mutex::default(),
             answered: 0.into(),
@@ -102,6 +106,12 @@ impl Activity {
             log,
             turnstile: Semaphore::new(REQUESTS_PER_ROUND),
         })
+    }
+
+    /// Ends all its processes, wherever they run.
+    pub fn end_workers(&self) {
+        self.processes.end_all();
+        self.machines.end_all();
     }
 
     /// Adds a line to its log.

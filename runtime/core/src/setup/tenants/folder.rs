@@ -33,6 +33,11 @@ impl TenantFolder {
         ))
     }
 
+    /// A remote worker's, at a path that has every link resolved.
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     /// Where a version's files are, once they have been written.
     pub fn version(&self, version: Digest) -> PathBuf {
         self.0.join("versions").join(format!("{version:.32}"))
@@ -42,7 +47,8 @@ impl TenantFolder {
         self.0.join("packages")
     }
 
-    pub(super) fn scratch(&self) -> PathBuf {
+    /// Where its processes may write.
+    pub fn scratch(&self) -> PathBuf {
         self.0.join("scratch")
     }
 

@@ -2,22 +2,22 @@
 //! stock kinds only, the tenant's secrets in place of the host's environment, and the tenant's sandbox.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
+    collections::BTreeMap,
+    path::Path,
     sync::{Arc, LazyLock},
 };
 
 use agtp_agent::Library;
-use agtp_model::{AgentName, Digest, Invalid};
-use agtp_sandbox::{Compartment, Sandbox};
-use agtp_workers::{Declaration, Interpreter, Language, Packages, Workers};
+use agtp_model::{AgentName, Digest};
+use agtp_sandbox::Sandbox;
+use agtp_workers::{Declaration, Interpreter, Language, RemoteWorkers, Workers};
 
-use super::{Activity, Code, Release, TenantFolder, secrets::open_secrets};
+use super::{Activity, Code, Release, TenantFolder, Workplace, secrets::open_secrets};
 use crate::{
     error::Error,
     files::{
         Deployment, EndpointFile, Findings, MountPoint, RECIPES_FILE, SharedSchemas, SourceFile,
-        endpoint_paths, read_text,
+        endpoint_paths,
     },
     rows::{Rows, StoredRows, TenantRow, VERSION_CODE, VERSIONS},
     setup::{
@@ -88,25 +88,18 @@ impl<'a> Loader<'a> {
         version: Digest,
         activity: &Activity,
     ) -> Result<Vec<Interpreter>, Error> {
-        let folder = TenantFolder::of(self.deployment, row.id)?;
+        let workplace = self.workplace(row)?;
         let secrets = open_secrets(self.deployment, row)?;
-        let config = &self.setup.config;
         let interpreter = |language| {
-            let packages = self.packages(&folder, version, language)?;
-            let compartment = Compartment {
-                folder: folder.version(version),
-                read: Vec::from_iter(packages.as_ref().map(|packages| packages.folder.clone())),
-                is_installer: false,
-                secrets: secrets.clone(),
-                budget: Arc::clone(&activity.processes),
-            };
             Ok(Interpreter {
-                language,
-                settings: config.workers(language).for_tenants(),
-                sandbox: self.sandbox.for_compartment(compartment),
                 workers_max: row.quotas.workers as usize,
-                packages,
-                idle_max: Some(config.limits.idle_agent_seconds.duration()),
+                idle_max: Some(self.setup.config.limits.idle_agent_seconds.duration()),
+                remote: Some(RemoteWorkers { machines: Arc::clone(&activity.machines), version }),
+                ..workplace.interpreter(
+                    (version, language),
+                    secrets.clone(),
+                    &activity.processes,
+                )?
             })
         };
         Language::ALL.into_iter().map(interpreter).collect()
@@ -175,21 +168,18 @@ impl<'a> Loader<'a> {
     /// Removes the files and the packages of the versions that the store no longer has, but for the
     /// one that is being deployed.
     pub fn remove_unused_files(&self, row: &TenantRow, coming: Digest) -> Result<(), Error> {
-        let folder = TenantFolder::of(self.deployment, row.id)?;
-        let mut kept = BTreeSet::<PathBuf>::new();
         let stored =
             self.rows.keys(VERSIONS.under(row.id)).map(|key| key.map(|(_, version)| version));
-        for version in stored.chain([Ok(coming)]) {
-            let version = version?;
-            kept.insert(folder.version(version));
-            for language in Language::ALL {
-                kept.extend(
-                    self.packages(&folder, version, language)?.map(|packages| packages.folder),
-                );
-            }
-        }
-        folder.keep_only(&kept);
-        Ok(())
+        self.workplace(row)?.keep_only(stored.chain([Ok(coming)]).collect::<Result<Vec<_>, _>>()?)
+    }
+
+    fn workplace(&self, row: &TenantRow) -> Result<Workplace, Error> {
+        let config = &self.setup.config;
+        Ok(Workplace {
+            folder: TenantFolder::of(self.deployment, row.id)?,
+            sandbox: self.sandbox.clone(),
+            interpreters: Language::ALL.map(|own| config.workers(own).interpreter(own)),
+        })
     }
 
     fn endpoint_files(
@@ -215,24 +205,6 @@ impl<'a> Loader<'a> {
             ));
         }
         Ok(files)
-    }
-
-    fn packages(
-        &self,
-        folder: &TenantFolder,
-        version: Digest,
-        language: Language,
-    ) -> Result<Option<Packages>, Error> {
-        let root = folder.version(version);
-        let read = |name: &str| {
-            let path = root.join(name);
-            let text = path.exists().then(|| read_text(&path)).transpose();
-            text.map_err(|fault| Invalid::new(fault.below(&root)))
-        };
-        let interpreter =
-            self.sandbox.find_program(&self.setup.config.workers(language).interpreter(language));
-        Packages::listed(language, &folder.packages(), &interpreter.unwrap_or_default(), read)
-            .map_err(|cause| Error::Usage(cause.to_string()))
     }
 }
 

@@ -6,6 +6,7 @@ mod archive;
 mod folder;
 mod loader;
 mod secrets;
+mod workplace;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -15,7 +16,7 @@ use std::{
 use agtp_agent::Kind;
 use agtp_model::{AgentId, AgentName, Digest};
 pub use agtp_sandbox::check_variable_name;
-pub use agtp_workers::Interpreter;
+pub use agtp_workers::{Interpreter, MachineReport, Machines, PROTOCOL, Tunnel};
 use parking_lot::{Mutex, RwLock};
 
 pub use self::{
@@ -24,6 +25,7 @@ pub use self::{
     folder::TenantFolder,
     loader::Loader,
     secrets::{SECRETS_KEY_FILE, seal_secret},
+    workplace::Workplace,
 };
 use super::{programs::Programs, recipes::Recipes};
 use crate::rows::TenantRow;
@@ -96,6 +98,9 @@ impl Tenants {
         let mut index = self.0.write();
         if let Some(old) = index.by_id.remove(&id) {
             index.by_name.remove(old.row.name.as_str());
+            if tenant.is_none() {
+                old.activity.machines.configure(BTreeMap::new(), None);
+            }
             let earlier = old.earlier.lock();
             old.release
                 .iter()
@@ -107,6 +112,7 @@ impl Tenants {
                 .activity
                 .processes
                 .set_memory_bytes(u64::from(tenant.row.quotas.memory_mib) << 20);
+            tenant.activity.machines.configure(tenant.row.worker_keys.clone(), tenant.row.version);
             index.by_name.insert(tenant.row.name.to_string(), Arc::clone(&tenant));
             index.by_id.insert(id, tenant);
         }
