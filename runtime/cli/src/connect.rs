@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
-    profile::{Profile, Trust},
+    profile::{Profile, Trust, path_from_environment},
     stop::Stop,
 };
 
@@ -72,9 +72,7 @@ impl HostFlags {
 
     /// `--dir` goes before the environment.
     pub(crate) fn profile_path(&self) -> Option<PathBuf> {
-        let from_environment =
-            || std::env::var_os("AGTP_PROFILE").filter(|path| !path.is_empty()).map(PathBuf::from);
-        self.profile.clone().or_else(from_environment).filter(|_| self.dir.is_none())
+        self.profile.clone().or_else(path_from_environment).filter(|_| self.dir.is_none())
     }
 
     pub(crate) fn profile(&self) -> Result<Option<Profile>, Stop> {

@@ -69,7 +69,7 @@ impl Cli {
     pub fn run(self) -> ExitCode {
         let Arguments { json, command } = Arguments::parse();
         let output = Output::new(json);
-        if matches!(command, Command::Serve(_) | Command::Dev(_)) && reaper::inherits_orphans() {
+        if command.starts_processes() && reaper::inherits_orphans() {
             return reaper::run_above_the_host().unwrap_or_else(|cause| {
                 let advice =
                     "start the container with an init process, as `docker run --init` does";

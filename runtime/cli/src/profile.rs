@@ -8,7 +8,7 @@ use std::{
 use agtp_client::Credentials;
 use agtp_model::{AgentId, AgentName, PublicKey, ScopeSet, SecretKey};
 use agtp_server::{read_text, replace_file};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::stop::Stop;
@@ -38,6 +38,15 @@ pub(crate) struct Profile {
     private_key: String,
 }
 
+/// The key of a tenant's remote workers. It is no agent's.
+#[derive(Deserialize)]
+pub(crate) struct WorkerProfile {
+    #[serde(flatten)]
+    pub(crate) host: Trust,
+    pub(crate) tenant: AgentName,
+    private_key: String,
+}
+
 /// A key that is about to be given to an agent. It is on disk before the host hears of it, so that no
 /// failure can lose it, and the next try uses it again.
 pub(crate) struct NewProfile {
@@ -48,24 +57,37 @@ pub(crate) struct NewProfile {
 
 impl Profile {
     pub(crate) fn read(path: &Path) -> Result<Self, Stop> {
-        // Only the place is told, since serde's own words may quote the key.
-        serde_json::from_str(&read_text(path)?).map_err(|cause| {
-            Stop::Usage(format!(
-                "{}:{}: this is no whole profile; get it again from whoever gave it to you, or make one with --profile-out",
-                path.display(),
-                cause.line()
-            ))
+        read(path).map_err(|fault| match WorkerProfile::read(path) {
+            Ok(_) => Stop::Usage(format!(
+                "{} is a remote worker's profile, which only `agtp-host worker` takes; give an agent's or an administrator's",
+                path.display()
+            )),
+            Err(_) => fault,
         })
     }
 
     pub(crate) fn credentials(&self, by_certificate: bool) -> Result<Credentials, Stop> {
-        let key = SecretKey::from_pem(&self.private_key).map_err(|cause| {
-            Stop::Usage(format!("the profile's private_key is {cause}; get the profile again"))
-        })?;
+        let key = read_key(&self.private_key)?;
         Ok(match by_certificate {
             true => Credentials::certificate(self.agent_id, self.scope.clone(), key),
             false => Credentials::signing(self.agent_id, self.scope.clone(), &key),
         })
+    }
+}
+
+impl WorkerProfile {
+    pub(crate) fn read(path: &Path) -> Result<Self, Stop> {
+        match read::<Profile>(path) {
+            Ok(_) => Err(Stop::Usage(format!(
+                "{} is an agent's profile; make a worker's with `agtp-host worker add`",
+                path.display()
+            ))),
+            Err(_) => read(path),
+        }
+    }
+
+    pub(crate) fn key(&self) -> Result<SecretKey, Stop> {
+        read_key(&self.private_key)
     }
 }
 
@@ -125,6 +147,27 @@ impl NewProfile {
         agent["profile"] = self.path.display().to_string().into();
         Ok(agent)
     }
+}
+
+pub(crate) fn path_from_environment() -> Option<PathBuf> {
+    std::env::var_os("AGTP_PROFILE").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Stop> {
+    // Only the place is told, since serde's own words may quote the key.
+    serde_json::from_str(&read_text(path)?).map_err(|cause| {
+        Stop::Usage(format!(
+            "{}:{}: this is no whole profile; get it again from whoever gave it to you, or make one with --profile-out",
+            path.display(),
+            cause.line()
+        ))
+    })
+}
+
+fn read_key(pem: &str) -> Result<SecretKey, Stop> {
+    SecretKey::from_pem(pem).map_err(|cause| {
+        Stop::Usage(format!("the profile's private_key is {cause}; get the profile again"))
+    })
 }
 
 fn draft_of(path: &Path) -> PathBuf {

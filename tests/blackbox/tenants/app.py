@@ -1,7 +1,9 @@
 """A tenant's code, for the tests. They replace the version's name."""
 
+import asyncio
 import os
 import signal
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -125,3 +127,35 @@ async def refund(cx):
 def remind(cx):
     """Sets a reminder for tomorrow."""
     cx.remind("again", "COUNT", "/visits", after=86_400)
+
+
+@app.on("LOCATE", "/parent")
+def locate(cx):
+    """Returns the process that has started its worker."""
+    return os.getppid()
+
+
+@app.on("LOCATE", "/shared-parent")
+async def locate_shared(cx):
+    """Does the same on a shared worker."""
+    return os.getppid()
+
+
+@app.on("SUBMIT", "/journeys", durable=True)
+async def journey(cx):
+    """Returns where its two steps ran. The second makes no headway where the first ran."""
+    first = await cx.step("first", os.getppid)
+
+    async def second():
+        print("on the way")
+        while os.getppid() == first:
+            await asyncio.sleep(0.05)
+        return os.getppid()
+
+    return [first, await cx.step("second", second)]
+
+
+@app.on("MONITOR", "/moment")
+def wait(cx):
+    """Takes 20 ms, and no processor time."""
+    time.sleep(0.02)

@@ -7,6 +7,7 @@ mod keys;
 mod neighbours;
 mod packages;
 mod quotas;
+mod remote_workers;
 
 use serde_json::{Value, json};
 

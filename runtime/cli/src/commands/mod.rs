@@ -29,6 +29,7 @@ mod state;
 mod tenants;
 mod test_host;
 mod token;
+mod worker;
 
 use agtp_agent::Library;
 use clap::{CommandFactory, Subcommand};
@@ -103,6 +104,8 @@ pub(crate) enum Command {
     /// Run on several machines, with PostgreSQL
     #[command(subcommand)]
     Cluster(cluster::Cluster),
+    /// Run a tenant's handlers on this machine for a host, or manage the keys for that
+    Worker(worker::Worker),
     /// Introduce another organization's host
     #[command(subcommand)]
     Peer(peer::Peer),
@@ -130,6 +133,14 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    /// Whether it keeps child processes, which may leave orphans.
+    pub(crate) fn starts_processes(&self) -> bool {
+        match self {
+            Self::Worker(worker) => worker.starts_processes(),
+            other => matches!(other, Self::Serve(_) | Self::Dev(_)),
+        }
+    }
+
     pub(crate) fn run(self, library: Library, output: Output) -> Result<(), Stop> {
         match self {
             Self::New(new) => new.run(output),
@@ -176,6 +187,7 @@ impl Command {
             }
             Self::Audit(audit) => block_on(audit.run(output)),
             Self::Cluster(cluster) => cluster.run(output),
+            Self::Worker(worker) => block_on(worker.run(output)),
             Self::Peer(peer) => block_on(peer.run(output)),
             Self::Console(console) => block_on(console.run(output)),
             Self::Key(key) => block_on(key.run(output)),

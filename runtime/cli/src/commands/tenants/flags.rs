@@ -10,28 +10,28 @@ use crate::{
 };
 
 #[derive(Args)]
-pub(super) struct TenantFlags {
+pub(crate) struct TenantFlags {
     /// The tenant [default: the profile's]
     #[arg(long, value_name = "NAME")]
     tenant: Option<AgentName>,
     #[command(flatten)]
-    pub(super) host: HostFlags,
+    pub(crate) host: HostFlags,
 }
 
 impl TenantFlags {
-    pub(super) fn name(&self) -> Result<Option<AgentName>, Stop> {
+    pub(crate) fn name(&self) -> Result<Option<AgentName>, Stop> {
         Ok(self.tenant.clone().or(self.host.profile()?.and_then(|profile| profile.tenant)))
     }
 
     /// A path below the tenant's own.
-    pub(super) fn path(&self, below: &str) -> Result<String, Stop> {
+    pub(crate) fn path(&self, below: &str) -> Result<String, Stop> {
         let name = self
             .name()?
             .ok_or_else(|| Stop::Usage("no tenant is named; give --tenant NAME".to_owned()))?;
         Ok(format!("/hosting/tenants/{name}{below}"))
     }
 
-    pub(super) async fn ask(&self, method: &str, below: &str, body: &Value) -> Result<Value, Stop> {
+    pub(crate) async fn ask(&self, method: &str, below: &str, body: &Value) -> Result<Value, Stop> {
         Ok(ask(&self.host.admin_client()?, method, &self.path(below)?, body).await?)
     }
 }

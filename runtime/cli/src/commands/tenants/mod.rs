@@ -11,6 +11,7 @@ mod usage;
 pub(super) use self::{
     archive::read as read_archive,
     deploy::{Deploy, Rollback, Versions},
+    flags::TenantFlags,
     logs::Logs,
     secret::Secret,
     tenant::Tenant,

@@ -60,8 +60,8 @@ pub(super) async fn list(host: &HostFlags, output: Output) -> Result<(), Stop> {
 
 /// What a tenant uses, beside its quotas.
 pub(super) fn rows(
-    TenantReport { usage, quotas, .. }: &TenantReport,
-) -> [(&'static str, String); 8] {
+    TenantReport { usage, quotas, remote_workers, .. }: &TenantReport,
+) -> [(&'static str, String); 9] {
     let UsageReport { requests, failures, throttled, .. } = usage;
     [
         ("agents", format!("{} of {}", usage.agents, quotas.agents)),
@@ -72,6 +72,7 @@ pub(super) fn rows(
             format!("{} running; up to {} plain handlers at once", usage.workers, quotas.workers),
         ),
         ("memory", format!("{} of {} MiB", HumanBytes(usage.memory_bytes), quotas.memory_mib)),
+        ("remote workers", format!("{} attached", remote_workers.len())),
         (
             "requests",
             format!("{requests} answered and {failures} of them failed, since the host started"),
