@@ -5,13 +5,15 @@ use std::{fs, path::PathBuf, process::Command};
 use agtp_model::Timestamp;
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use crate::{
+    cluster::{Nodes, copy_of},
+    harness::*,
+};
 
 const CONFIG: &str = "[storage]\nfree_bytes_min = 33554432\n[admin]\nlisten = '127.0.0.1:0'";
 
 /// The host, and the way to its filesystem from outside.
-fn on_a_small_disk() -> Option<(Stage, PathBuf)> {
-    let site = cast(Site::new(CONFIG));
+fn on_a_small_disk(site: Site) -> Option<(Stage, PathBuf)> {
     fs::create_dir(site.path("data")).unwrap();
     let mounted = |then: &str| {
         let mut command = Command::new("unshare");
@@ -41,7 +43,7 @@ fn readiness(stage: &Stage) -> u16 {
 
 #[tokio::test]
 async fn a_host_that_fills_its_disk_refuses_clearly_loses_nothing_and_recovers() {
-    let Some((stage, disk)) = on_a_small_disk() else { return };
+    let Some((stage, disk)) = on_a_small_disk(cast(Site::new(CONFIG))) else { return };
     fs::write(disk.join("ballast"), vec![1; 32 << 20]).unwrap();
     let (writer, mut acknowledged) = (stage.client("writer"), Vec::new());
     let note = |number: usize| format!("{NOTE}{number}");
@@ -75,7 +77,7 @@ async fn a_host_that_fills_its_disk_refuses_clearly_loses_nothing_and_recovers()
 
 #[tokio::test]
 async fn a_disk_that_another_program_fills_to_the_last_byte_still_gives_receipts() {
-    let Some((stage, disk)) = on_a_small_disk() else { return };
+    let Some((stage, disk)) = on_a_small_disk(cast(Site::new(CONFIG))) else { return };
     for _ in 0..2 {
         stage.call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
         assert!(fs::write(disk.join("ballast"), vec![1; 96 << 20]).is_err());
@@ -94,7 +96,7 @@ async fn a_disk_that_another_program_fills_to_the_last_byte_still_gives_receipts
 
 #[tokio::test]
 async fn an_erasure_that_has_no_room_to_compact_says_so_and_is_finished_later() {
-    let Some((stage, disk)) = on_a_small_disk() else { return };
+    let Some((stage, disk)) = on_a_small_disk(cast(Site::new(CONFIG))) else { return };
     let gauge = || get(&format!("{}/metrics", stage.host.others[0])).1;
     stage.call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
     stage.call("registrar", "REVOKE", "/agents/notes", json!({"reason": "done"})).await.ok();
@@ -106,4 +108,18 @@ async fn an_erasure_that_has_no_room_to_compact_says_so_and_is_finished_later() 
     until(async || stage.site.log().contains("a compaction waits")).await;
     fs::remove_file(disk.join("ballast")).unwrap();
     until(async || gauge().contains("agtp_compaction_lacks_room 0")).await;
+}
+
+#[tokio::test]
+async fn a_leader_whose_disk_fills_passes_the_lead_on() {
+    let Some(mut nodes) = Nodes::new(cast(Site::new(CONFIG)), 1) else { return };
+    let Some((small, disk)) = on_a_small_disk(copy_of(&nodes.all[0].site)) else { return };
+    nodes.all.push(small);
+    until(async || each(&nodes.status()["nodes"], "role").to_string().contains("follower")).await;
+    nodes.all[0].site.run(&["cluster", "handover", "DIR"]).json();
+    assert_eq!(nodes.leader().await, 1);
+    let free = agtp_storage::free_bytes(&disk).unwrap();
+    fs::write(disk.join("ballast"), vec![1; free as usize - (24 << 20)]).unwrap();
+    until(async || nodes.leader().await == 0).await;
+    nodes.all[0].call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
 }

@@ -136,6 +136,13 @@ impl Member {
         self.shared.standing.send_modify(|standing| standing.unserved_since = None);
     }
 
+    /// While another node leads: if that one goes, this one lets the others try first for so long.
+    pub fn hold_back(&mut self, pause: Duration) {
+        if self.shared.standing.borrow().leader.is_some() {
+            self.claims_after = Instant::now() + pause;
+        }
+    }
+
     /// Closes the store, and lets any other node lead at once. This one waits for `pause` before it tries again.
     pub fn step_down(&mut self, pause: Duration) {
         // A store that has failed is opened again all the same.

@@ -41,7 +41,7 @@ fn without_cluster(site: &Site) -> String {
 }
 
 /// The folder as another machine gets it: with no store.
-fn copy_of(site: &Site) -> Site {
+pub(crate) fn copy_of(site: &Site) -> Site {
     let copy = empty_site(site);
     assert!(
         Command::new("cp").arg("-a").args([site.dir(), copy.dir()]).status().unwrap().success()
@@ -62,7 +62,7 @@ pub(crate) fn signal(node: &Stage, signal: Signal) {
 }
 
 impl Nodes {
-    fn new(site: Site, count: usize) -> Option<Self> {
+    pub(crate) fn new(site: Site, count: usize) -> Option<Self> {
         let database = postgres()?;
         set_database(&site, &database.url(), LONG_LEASE);
         Some(Self::on(database, site, count))

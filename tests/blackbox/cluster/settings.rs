@@ -29,6 +29,7 @@ async fn a_bad_setting_is_named_and_no_password_is_shown() {
     refusal(&other, &url, "another deployment");
     database.start(&["fsync=off"]);
     refusal(&site, &url, "turn fsync and synchronous_commit on");
+    assert!(site.run(&["check", "DIR"]).json()["warnings"].to_string().contains("turn fsync"));
     database.crash();
     refusal(&site, &url, "check that it is running");
 

@@ -13,7 +13,10 @@ use agtp_features::{discovery::manifest_endpoint, identity::Packages, reminders}
 use agtp_storage::{Reader, Store};
 use serde_json::Value;
 
-use super::preflight::{Candidate, Running};
+use super::{
+    cluster::cluster_status,
+    preflight::{Candidate, Running},
+};
 
 /// Finds every fault, and warns of settings that are unsafe on the configured address or on
 /// `listen`. It imports the handlers, so it needs a tokio runtime.
@@ -45,7 +48,18 @@ pub async fn check(
         stored.map(|stored| reminders::stranded(&stored, setup, agents).map_err(Error::from));
     let stranded = stranded.and_then(|lines| findings.keep(lines));
     findings.warnings.extend(stranded.into_iter().flatten().map(Error::Refused));
+    if setup.config.cluster.is_some() {
+        findings.warnings.extend(try_database(deployment).await);
+    }
     findings
+}
+
+/// Only a warning, since a folder may be checked where its database cannot be reached.
+async fn try_database(deployment: &Deployment) -> Option<Error> {
+    let deployment = deployment.clone();
+    let fault =
+        tokio::task::spawn_blocking(move || cluster_status(&deployment)).await.ok()?.err()?;
+    Some(Error::Refused(format!("a node would not start here: {fault}")))
 }
 
 /// The host's id, and the public endpoints of the agents that have files, as a manifest

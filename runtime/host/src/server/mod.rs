@@ -155,7 +155,7 @@ impl Server {
             tokio::select! {
                 () = reload_on_request => {}
                 () = control(listening, &controls) => {}
-                () = async { match &term { Some(term) => term.until_asked_to_end(self, &connections).await, None => std::future::pending().await } } => {}
+                () = async { match &term { Some(term) => term.until_asked_to_end(node, &connections).await, None => std::future::pending().await } } => {}
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }

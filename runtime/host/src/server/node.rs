@@ -7,6 +7,7 @@ use agtp_cluster::{About, Member, Standing};
 use agtp_core::{
     error::Error,
     files::{ClusterSection, Config, Findings, web_url},
+    node::Node,
     rows::{Rows, StoredRows},
 };
 use agtp_storage::Store;
@@ -22,6 +23,8 @@ use crate::{
 /// Long enough for any other node to claim the lead first.
 const PAUSE_AFTER_TERM: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(5);
+const PAUSE_WHILE_DISK_IS_LOW: Duration = Duration::from_secs(2);
+const LOOK_AT_DISK_EVERY: Duration = Duration::from_millis(500);
 
 /// What a host is given while its node leads.
 pub(super) struct Term<'a> {
@@ -73,6 +76,10 @@ impl Server {
 
         let mut last_fault = None;
         while !front.stopping().initialized() {
+            let free = agtp_storage::free_bytes(&deployment.data());
+            if free.is_some_and(|free| free < config.storage.free_bytes_min) {
+                member.hold_back(PAUSE_WHILE_DISK_IS_LOW);
+            }
             let is_leader = member.step().map_err(refused)?;
             // A key may be in the middle of being copied. The next step tries again.
             let fault = self.adopt_keys(&member).err().map(|cause| cause.to_string());
@@ -126,13 +133,13 @@ impl Server {
 
 impl Term<'_> {
     /// Ends when the leader is to pass on. Meanwhile it stages the keys that other nodes' commands share.
-    pub(super) async fn until_asked_to_end(&self, server: &Server, connections: &ConnectionTable) {
+    pub(super) async fn until_asked_to_end(&self, node: &Node, connections: &ConnectionTable) {
         let mut standing = self.standing.clone();
         let watch = async {
             loop {
                 let Standing { must_hand_over, rotated_keys, .. } =
                     standing.borrow_and_update().clone();
-                if let Err(cause) = cluster::stage_shared_keys(&server.deployment, &rotated_keys) {
+                if let Err(cause) = cluster::stage_shared_keys(node.deployment(), &rotated_keys) {
                     tracing::error!(%cause, "a rotated key cannot be staged");
                 }
                 if must_hand_over || standing.changed().await.is_err() {
@@ -147,7 +154,16 @@ impl Term<'_> {
                 connections.close_after_last_call();
             }
         };
+        // A node that has taken the lead with a full disk keeps it, since no other had more room.
+        let disk_fills = async {
+            node.disk().wait_for_room().await;
+            while !node.disk().is_low() {
+                node.clock().sleep(LOOK_AT_DISK_EVERY).await;
+            }
+            tracing::warn!("this node passes the lead on, since its disk is nearly full");
+        };
         tokio::select! {
+            () = disk_fills => {}
             () = renew_connections => {}
             () = watch => {}
             _ = self.front.stopping().wait() => {}
