@@ -13,6 +13,7 @@ mod history;
 mod measure;
 mod memory;
 mod peer;
+mod remote_workers;
 mod requests;
 mod restate;
 mod runs;
@@ -21,7 +22,7 @@ mod search;
 mod tenants;
 mod verify;
 
-const SUITES: [(&str, fn()); 14] = [
+const SUITES: [(&str, fn()); 15] = [
     ("requests", requests::run),
     ("runs/conversations", runs::conversations),
     ("runs/steps", runs::idle_steps),
@@ -31,7 +32,8 @@ const SUITES: [(&str, fn()); 14] = [
     ("tenants/neighbour", tenants::noisy_neighbour),
     ("tenants/shares", tenants::fair_shares),
     ("tenants/idle", tenants::idle),
-    ("cluster", cluster::run),
+    ("cluster/nodes", cluster::run),
+    ("cluster/workers", remote_workers::run),
     ("history", history::run),
     ("search", search::run),
     ("memory", memory::run),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{assert_has, audit, find};
-use crate::{backup::empty_site, export::text, harness::*};
+use crate::{backup::empty_site, cluster::Nodes, export::text, harness::*};
 
 const ADMIN: &str = "[admin]\nlisten = '127.0.0.1:0'\n";
 
@@ -106,6 +106,24 @@ async fn a_witness_cosigns_one_history_and_refuses_its_fork() {
     let evidence = Ran::of(command(&witness.folder).arg("evidence")).json();
     assert_ne!(evidence, json!([]));
     assert_eq!(stage.verify(&demand)["verdict"], "intact");
+}
+
+#[tokio::test]
+async fn a_witness_goes_on_cosigning_for_a_clusters_next_leader() {
+    if !has_tools() {
+        return;
+    }
+    let site = cast(Site::new(""));
+    let witness = Witness::of(&site, "witness.example/one");
+    site.write("agtp-server.toml", witness.entry());
+    let Some(nodes) = Nodes::new(site, 2) else { return };
+    for (value, node) in nodes.all.iter().enumerate() {
+        node.site.run(&["cluster", "handover", "DIR"]).json();
+        write(node, value).await;
+        let report = node.verify(&["--witness", &witness.key]);
+        assert_eq!(report["verdict"], "intact", "{report}");
+    }
+    assert_eq!(Ran::of(command(&witness.folder).arg("evidence")).json(), json!([]));
 }
 
 #[tokio::test]

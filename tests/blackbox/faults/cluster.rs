@@ -1,4 +1,5 @@
-//! The loads of `kills` and `run_kills` on three nodes, while the leader, a follower or the database fails.
+//! The loads of `kills` and `run_kills` on three nodes, while the leader, a follower, the database or a
+//! remote worker fails.
 
 use std::{
     cell::Cell,
@@ -19,7 +20,7 @@ use tokio::{
 
 use super::{
     SMALL_EPOCHS,
-    conversation::Caller,
+    conversation::{Caller, REMOTE_AGENT},
     dice, report,
     run_kills::{self, AGENTS, CALLERS},
     short_or_long,
@@ -28,6 +29,7 @@ use super::{
 use crate::{
     cluster::{LONG_LEASE, Nodes, postgres, set_database, signal},
     harness::*,
+    support::{RemoteWorker, Team, children},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +39,7 @@ enum Fault {
     CutCommit,
     RestartDatabase,
     WipeFollower,
+    LoseWorker,
 }
 
 const FAULTS: [Fault; 5] = [
@@ -46,8 +49,12 @@ const FAULTS: [Fault; 5] = [
     Fault::RestartDatabase,
     Fault::WipeFollower,
 ];
+/// Of each load, with one seed.
+const LONG_ROUNDS: usize = 126;
 
 struct Campaign {
+    /// Each is attached by way of the node at its place.
+    workers: Vec<RemoteWorker>,
     nodes: Nodes,
     /// While set, the next commit reaches the database, and its answer does not come back.
     cuts_a_commit: Arc<AtomicBool>,
@@ -59,7 +66,34 @@ impl Campaign {
         let cuts_a_commit = Arc::default();
         let port = start_relay(database.port, Arc::clone(&cuts_a_commit));
         set_database(&site, &database.url_at(port), LONG_LEASE);
-        Some(Self { nodes: Nodes::on(database, site, 3), cuts_a_commit })
+        Some(Self { workers: Vec::new(), nodes: Nodes::on(database, site, 3), cuts_a_commit })
+    }
+
+    /// Makes a tenant whose handlers run on two remote workers.
+    fn add_tenant(&mut self) {
+        let site = &self.nodes.all[0].site;
+        let team = Team::of_new_tenant(site, "far", &["--scope", "*:*"]);
+        run_kills::write_scribe(|file, text| team.write(file, text));
+        team.run(&["deploy"]).json();
+        team.run(&["agent", "new", REMOTE_AGENT, "--kind", "scribe"]).json();
+        RemoteWorker::add_key(site, "far", "fleet");
+        self.workers = vec![self.start_worker(0), self.start_worker(1)];
+    }
+
+    fn start_worker(&self, place: usize) -> RemoteWorker {
+        let profile = self.nodes.all[0].site.path("fleet.profile");
+        RemoteWorker::start(&self.nodes.all[place].host.address, &profile, &[])
+    }
+
+    /// Kills one that has a process, and starts another.
+    async fn lose_worker(&mut self) {
+        let mut found = None;
+        until(async || {
+            found = self.workers.iter().position(|it| !children(it.process.id()).is_empty());
+            found.is_some()
+        })
+        .await;
+        self.workers[found.unwrap()] = self.start_worker(found.unwrap());
     }
 
     async fn inject(&mut self, fault: Fault) {
@@ -72,6 +106,7 @@ impl Campaign {
                 self.cuts_a_commit.store(true, Relaxed);
                 return until(async || !self.cuts_a_commit.load(Relaxed)).await;
             }
+            Fault::LoseWorker => return self.lose_worker().await,
             Fault::RestartDatabase => return nodes.database.start(&[]),
             Fault::WipeFollower => {
                 let wipe = async |site: &Site| std::fs::remove_dir_all(site.path("data")).unwrap();
@@ -138,7 +173,7 @@ async fn relay(mut node: TcpStream, to: u16, cuts: Arc<AtomicBool>) -> std::io::
 #[tokio::test]
 async fn nothing_acknowledged_is_lost_and_nothing_happens_twice() {
     let Some(mut campaign) = Campaign::new(workload::site(SMALL_EPOCHS)) else { return };
-    let (rounds, mut dice) = (short_or_long(FAULTS.len(), 125), dice());
+    let (rounds, mut dice) = (short_or_long(FAULTS.len(), LONG_ROUNDS), dice());
     let mut workload = Workload::new(&mut dice);
     for fault in FAULTS.into_iter().cycle().take(rounds) {
         let clients = Workload::clients(campaign.any_node(&mut dice).await);
@@ -160,14 +195,21 @@ async fn no_stored_step_runs_twice_and_every_run_ends() {
     if !has("python3", "-V") {
         return;
     }
-    let Some(mut campaign) = Campaign::new(run_kills::site()) else { return };
-    let (rounds, mut dice) = (short_or_long(FAULTS.len(), 125), dice());
+    let site = run_kills::site();
+    let own = AGENTS.map(|(name, _)| name);
+    site.write(
+        "agents/bank.host.toml",
+        format!("kind = 'bank'\ncallers = {:?}", [&own[..], &["far"]].concat()),
+    );
+    let Some(mut campaign) = Campaign::new(site) else { return };
+    campaign.add_tenant();
+    let faults = [&FAULTS[..], &[Fault::LoseWorker]].concat();
+    let (rounds, mut dice) = (short_or_long(faults.len(), LONG_ROUNDS), dice());
     let model = StandIn::start(Duration::from_millis(5));
-    let new_caller = |number| {
-        Caller::new(number, AGENTS[number % AGENTS.len()].0, SmallRng::from_rng(&mut dice))
-    };
-    let mut callers = Vec::from_iter((0..CALLERS).map(new_caller));
-    for fault in FAULTS.into_iter().cycle().take(rounds) {
+    let agents = own.into_iter().cycle().take(CALLERS).chain([REMOTE_AGENT; 3]);
+    let new_caller = |(number, agent)| Caller::new(number, agent, SmallRng::from_rng(&mut dice));
+    let mut callers = Vec::from_iter(agents.enumerate().map(new_caller));
+    for fault in faults.into_iter().cycle().take(rounds) {
         let client = campaign.any_node(&mut dice).await.client("operator+cert");
         let is_over = Cell::new(false);
         let converse = join_all(callers.iter_mut().map(async |caller| {

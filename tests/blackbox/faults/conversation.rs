@@ -8,6 +8,9 @@ use serde_json::json;
 
 use crate::harness::*;
 
+/// A tenant's agent. The tenant decides its approvals, so its conversations ask for none.
+pub(super) const REMOTE_AGENT: &str = "remote";
+
 pub(super) struct Caller {
     name: String,
     pub(super) agent: &'static str,
@@ -44,7 +47,9 @@ impl Caller {
 
     pub(super) fn begin(&mut self) {
         let kinds = ["nothing", "sleep", "signal", "approval"];
-        let waits = (0..self.dice.random_range(1..4)).map(|_| kinds[self.dice.random_range(0..4)]);
+        let choices = if self.agent == REMOTE_AGENT { 3 } else { 4 };
+        let waits =
+            (0..self.dice.random_range(1..4)).map(|_| kinds[self.dice.random_range(0..choices)]);
         self.open = Some(Conversation {
             name: format!("{}-{}", self.name, self.tally.runs),
             waits: waits.collect(),

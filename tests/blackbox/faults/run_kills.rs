@@ -1,6 +1,6 @@
 //! `kill -9` for the host and its workers, under durable conversations in Rust and in Python.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::future::join_all;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
@@ -88,16 +88,21 @@ async fn no_stored_step_runs_twice_no_call_takes_effect_twice_and_every_run_ends
 
 pub(super) fn site() -> Site {
     let site = probe_site("");
-    site.write("handlers/clerk.py", CLERK);
-    for (method, function) in [("SUBMIT", "converse"), ("QUERY", "total")] {
-        let changes = json!({"kind": "scribe", "durable": method == "SUBMIT"});
-        let file = endpoint(method, "/conversations", &format!("clerk.{function}"), changes);
-        site.write(&format!("endpoints/{function}.json"), file);
-    }
+    write_scribe(|file, text| site.write(file, text));
     for (name, kind) in AGENTS.into_iter().chain([("bank", "bank")]) {
         site.agent(name, &["--kind", kind]);
     }
     site
+}
+
+/// The files of the Python kind.
+pub(super) fn write_scribe(write: impl Fn(&str, String)) {
+    write("handlers/clerk.py", CLERK.to_owned());
+    for (method, function) in [("SUBMIT", "converse"), ("QUERY", "total")] {
+        let changes = json!({"kind": "scribe", "durable": method == "SUBMIT"});
+        let file = endpoint(method, "/conversations", &format!("clerk.{function}"), changes);
+        write(&format!("endpoints/{function}.json"), file.to_string());
+    }
 }
 
 fn serve(site: Site, is_second_edition: bool) -> Stage {
@@ -119,7 +124,7 @@ pub(super) async fn check_totals(stage: &Stage, callers: &[Caller]) {
         ask("/agents/bank/postings").await,
         tallies().map(|tally| tally.in_bank).sum::<u64>()
     );
-    for (agent, _) in AGENTS {
+    for agent in BTreeSet::from_iter(callers.iter().map(|caller| caller.agent)) {
         let own = callers.iter().filter(|caller| caller.agent == agent);
         let expected = own.map(|caller| caller.tally.in_state).sum::<u64>();
         assert_eq!(ask(&format!("/agents/{agent}/conversations")).await, expected, "{agent}");
