@@ -23,6 +23,7 @@ async fn keys_deploys_backups_and_archives_work_from_a_follower() {
     }
     let follower = &nodes.all[nodes.follower().await];
     let team = Team::of_new_tenant(&follower.site, "acme", &[]);
+    assert!(team.set_secret("TOKEN", "known-to-every-node"));
     team.deploy(include_str!("../tenants/app.py")).json();
     team.run(&["agent", "new", "acme-app", "--kind", "app"]).json();
     let visits = || team.call("COUNT", "/agents/acme-app/visits", json!({})).1["visits"].take();

@@ -8,6 +8,7 @@ use agtp_core::{
     error::Error,
     files::{Deployment, TokenKind},
     rows::{Rows, StoredRows},
+    setup::tenants::create_secrets_key,
 };
 use agtp_storage::{Durability, Store};
 
@@ -22,7 +23,8 @@ pub fn cluster_init(deployment: &Deployment) -> Result<(), Error> {
     let config = deployment.config()?;
     config.cluster.as_ref().ok_or_else(|| no_cluster(deployment))?;
     deployment.create_cluster_key()?;
-    // So that the copies of this folder have the same secrets for tokens.
+    // The keys that are otherwise made when first needed, so that all copies of this folder have the same.
+    create_secrets_key(deployment)?;
     for kind in [TokenKind::Console, TokenKind::Gateway] {
         deployment.issue_token(kind, None, Duration::ZERO)?;
     }

@@ -24,7 +24,7 @@ pub use self::{
     archive::{ARCHIVE_BYTES_MAX, Code, DEPLOYED_PATHS, UNPACKED_BYTES_MAX},
     folder::TenantFolder,
     loader::Loader,
-    secrets::{SECRETS_KEY_FILE, seal_secret},
+    secrets::{SECRETS_KEY_FILE, create_secrets_key, seal_secret},
     workplace::Workplace,
 };
 use super::{programs::Programs, recipes::Recipes};

@@ -13,16 +13,11 @@ use crate::{
     rows::{SealedSecret, TenantRow},
 };
 
-/// In `keys/`. It is made with the first secret.
+/// In `keys/`. It is made with the first secret, or by `cluster init`.
 pub const SECRETS_KEY_FILE: &str = "secrets.key";
 
-/// Encrypts a value, so that it opens only as this tenant's secret of this name.
-pub fn seal_secret(
-    deployment: &Deployment,
-    (tenant, name): (AgentId, &str),
-    value: &str,
-    now: Timestamp,
-) -> Result<SealedSecret, Error> {
+/// Makes the key, unless the folder has it.
+pub fn create_secrets_key(deployment: &Deployment) -> Result<(), Error> {
     static MAKING_KEY: Mutex<()> = Mutex::new(());
     let path = deployment.key_file(SECRETS_KEY_FILE);
     let _alone = MAKING_KEY.lock();
@@ -33,6 +28,17 @@ pub fn seal_secret(
             0o600,
         )?;
     }
+    Ok(())
+}
+
+/// Encrypts a value, so that it opens only as this tenant's secret of this name.
+pub fn seal_secret(
+    deployment: &Deployment,
+    (tenant, name): (AgentId, &str),
+    value: &str,
+    now: Timestamp,
+) -> Result<SealedSecret, Error> {
+    create_secrets_key(deployment)?;
     let nonce: [u8; 12] = rand::random();
     let mut sealed = value.as_bytes().to_vec();
     read_key(deployment)?
