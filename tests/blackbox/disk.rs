@@ -121,5 +121,11 @@ async fn a_leader_whose_disk_fills_passes_the_lead_on() {
     let free = agtp_storage::free_bytes(&disk).unwrap();
     fs::write(disk.join("ballast"), vec![1; free as usize - (24 << 20)]).unwrap();
     until(async || nodes.leader().await == 0).await;
+    nodes.all[0].call("writer", "SET", NOTE, json!({"value": 0})).await.ok();
+    until(async || nodes.status()["leader"].is_string()).await;
+    // Even when it is the only other node, it lets the last leader take the lead back.
+    let term = nodes.term();
+    nodes.all[0].site.run(&["cluster", "handover", "DIR"]);
+    assert_eq!((nodes.leader().await, nodes.term()), (0, term + 1));
     nodes.all[0].call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
 }

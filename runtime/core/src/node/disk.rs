@@ -57,6 +57,10 @@ impl Measurement {
     }
 }
 
+fn is_enough_to_go_on(free: u64, floor: u64) -> bool {
+    free >= floor.saturating_add(RESERVE_BYTES)
+}
+
 fn refusal() -> Failure {
     let explanation = "this host's disk is nearly full, so it takes no new work and nothing was done; it goes on once its operator has made room";
     Failure::new(503, "disk-full", explanation).retry_after(30)
@@ -68,6 +72,11 @@ impl Disk {
         if agtp_storage::free_bytes(folder).is_some_and(|free| free < floor) {
             Self::give_up_reserve(folder);
         }
+    }
+
+    /// Whether a host that started now would take new work.
+    pub fn has_room_to_start(folder: &Path, floor: u64) -> bool {
+        agtp_storage::free_bytes(folder).is_none_or(|free| is_enough_to_go_on(free, floor))
     }
 
     fn give_up_reserve(folder: &Path) {
@@ -142,7 +151,7 @@ impl Disk {
             reading.is_low = true;
             reading.free = free();
             reading.refusals_left = REFUSALS_MAX;
-        } else if reading.is_low && reading.free >= self.floor.saturating_add(RESERVE_BYTES) {
+        } else if reading.is_low && is_enough_to_go_on(reading.free, self.floor) {
             // A filesystem that cannot set space aside does without.
             let _ = File::create(self.folder.join(RESERVE_FILE))
                 .map(|file| fallocate(file, FallocateFlags::empty(), 0, RESERVE_BYTES));

@@ -7,7 +7,7 @@ use agtp_cluster::{About, Member, Standing};
 use agtp_core::{
     error::Error,
     files::{ClusterSection, Config, Findings, web_url},
-    node::Node,
+    node::{Disk, Node},
     rows::{Rows, StoredRows},
 };
 use agtp_storage::Store;
@@ -76,8 +76,7 @@ impl Server {
 
         let mut last_fault = None;
         while !front.stopping().initialized() {
-            let free = agtp_storage::free_bytes(&deployment.data());
-            if free.is_some_and(|free| free < config.storage.free_bytes_min) {
+            if !Disk::has_room_to_start(&deployment.data(), config.storage.free_bytes_min) {
                 member.hold_back(PAUSE_WHILE_DISK_IS_LOW);
             }
             let is_leader = member.step().map_err(refused)?;

@@ -127,7 +127,12 @@ impl Pass<'_> {
             return Ok(false);
         }
         self.run.check_authority(&self.runs)?;
-        self.runs.node.disk().wait_for_room().await;
+        // A host that is stopping finishes what it has begun, and the floor leaves room for that.
+        tokio::select! {
+            biased;
+            () = self.runs.node.disk().wait_for_room() => {}
+            _ = self.runs.node.stopping().wait() => {}
+        }
         self.to_activate.extend(stretch.began.iter().map(|begun| begun.number));
         let event = Event::Stretch(Box::new(stretch));
         if effects.is_empty() && cost.is_none() {
