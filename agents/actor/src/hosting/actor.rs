@@ -41,6 +41,9 @@ pub struct AgentActor<L: Ledger> {
     /// The runs that wait to hold the agent. Bounded by the limit on open runs.
     holds: VecDeque<AskForHold>,
     crashes: Crashes,
+    /// Goes up with each crash that is counted. Turns that die together, as with a worker that they
+    /// share, count as one.
+    crash_number: u64,
     paused_until: Option<Instant>,
     /// Rings when the pause ends, or a turn has waited too long.
     alarm: Option<(Instant, SpawnHandle)>,
@@ -72,6 +75,8 @@ pub struct Answered<T>(pub T);
 struct Finished<T> {
     ticket: T,
     was_writer: bool,
+    /// As it was when the turn began.
+    crash_number: u64,
     ending: TurnEnd,
 }
 
@@ -85,6 +90,7 @@ impl<L: Ledger> AgentActor<L> {
             waiting: VecDeque::new(),
             holds: VecDeque::new(),
             crashes: Crashes::default(),
+            crash_number: 0,
             paused_until: None,
             alarm: None,
         }
@@ -145,20 +151,27 @@ impl<L: Ledger> AgentActor<L> {
         ));
         // Most handlers never wait, and those need no task, timer or second message.
         if let Some(ending) = running.as_mut().now_or_never() {
-            return self.end(ticket, ending, cx);
+            return self.end(ticket, ending, self.crash_number, cx);
         }
+        let crash_number = self.crash_number;
         let actor = cx.address();
         let clock = self.ledger.clock().clone();
         self.ledger.spawn(Box::pin(async move {
             let ending = turn::within(running, clock, deadline).await;
-            actor.do_send(Finished { ticket, was_writer, ending });
+            actor.do_send(Finished { ticket, was_writer, crash_number, ending });
         }));
         // This comes last, since only a turn that was spawned will report that it has finished.
         self.is_writing |= was_writer;
         self.readers.extend((!was_writer).then_some(view));
     }
 
-    fn end(&mut self, ticket: L::Ticket, ending: TurnEnd, cx: &mut Context<Self>) {
+    fn end(
+        &mut self,
+        ticket: L::Ticket,
+        ending: TurnEnd,
+        crash_number: u64,
+        cx: &mut Context<Self>,
+    ) {
         match ending {
             TurnEnd::Done(output, effects) => {
                 self.crashes.forgive();
@@ -166,7 +179,11 @@ impl<L: Ledger> AgentActor<L> {
                 self.ledger.seal(ticket, Sealing::Succeeded(output, effects));
             }
             TurnEnd::Failed(failure) => self.ledger.seal(ticket, Sealing::Failed(failure)),
+            TurnEnd::Crashed if crash_number != self.crash_number => {
+                self.ledger.seal(ticket, Sealing::Failed(agtp_model::Failure::internal()));
+            }
             TurnEnd::Crashed => {
+                self.crash_number += 1;
                 let now = self.ledger.clock().instant();
                 match self.crashes.note(now, self.ledger.note_crash()) {
                     Response::GoOn => {}
@@ -292,12 +309,12 @@ impl<L: Ledger> Handler<Finished<L::Ticket>> for AgentActor<L> {
 
     fn handle(
         &mut self,
-        Finished { ticket, was_writer, ending }: Finished<L::Ticket>,
+        Finished { ticket, was_writer, crash_number, ending }: Finished<L::Ticket>,
         cx: &mut Context<Self>,
     ) {
         self.readers.retain(|view| view.strong_count() > 0);
         self.is_writing &= !was_writer;
-        self.end(ticket, ending, cx);
+        self.end(ticket, ending, crash_number, cx);
         // Runs and writing turns alternate, so that neither starves the other.
         self.grant_hold(cx);
         self.begin_waiting_turns(cx);
