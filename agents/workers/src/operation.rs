@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use agtp_agent::{
     CallError, Context, Schedule, State, StateError,
-    hosting::{RunEvent, call_of},
+    hosting::{Fault, RunEvent, call_of},
 };
 use agtp_model::{Escalation, Notice, ScopeSet, Timestamp};
 use serde::Deserialize;
@@ -131,13 +131,7 @@ pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
             event: Some(event),
         };
     }
-    let keys = if frame["session"] == true { cx.session() } else { Some(cx.state()) };
-    let outcome = match (serde_json::from_value(frame), keys) {
-        (Ok(operation), Some(keys)) => execute(operation, keys, cx).await,
-        (Ok(_), None) => Err(Refusal::Other("the request has no session".to_owned())),
-        (Err(cause), _) => Err(Refusal::Other(cause.to_string())),
-    };
-    let (result, failed_call) = match outcome {
+    let (result, failed_call) = match read_and_execute(frame, cx).await {
         Ok(value) => (reply("value", value), None),
         Err(Refusal::Call(error)) => (reply("failure", json!(error.failure())), Some(error)),
         Err(Refusal::Other(message)) => (reply("error", message.into()), None),
@@ -146,6 +140,28 @@ pub(crate) async fn perform(frame: Value, cx: &Context) -> Performed {
         .or_else(|too_large| reply("error", too_large.to_string().into()))
         .unwrap_or_default();
     Performed { id: id.to_string(), result, failed_call, event: None }
+}
+
+/// For a write whose worker has not waited for the result. If it is refused, the turn fails.
+pub(crate) async fn perform_unanswered(frame: Value, cx: &Context) -> Result<(), Fault> {
+    if !matches!(frame["op"].as_str(), Some("state_put" | "state_delete" | "unreadable")) {
+        return Err(Fault::Internal(
+            "its worker sent an operation with no operation_id".to_owned(),
+        ));
+    }
+    read_and_execute(frame, cx).await.map(drop).map_err(|refusal| match refusal {
+        Refusal::Call(error) => Fault::Internal(error.to_string()),
+        Refusal::Other(message) => Fault::Internal(message),
+    })
+}
+
+async fn read_and_execute(frame: Value, cx: &Context) -> Result<Value, Refusal> {
+    let keys = if frame["session"] == true { cx.session() } else { Some(cx.state()) };
+    match (serde_json::from_value(frame), keys) {
+        (Ok(operation), Some(keys)) => execute(operation, keys, cx).await,
+        (Ok(_), None) => Err(Refusal::Other("the request has no session".to_owned())),
+        (Err(cause), _) => Err(Refusal::Other(cause.to_string())),
+    }
 }
 
 /// `keys` are the agent's, or the session's.

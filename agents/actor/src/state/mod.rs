@@ -190,7 +190,9 @@ impl State {
         self.overlay.check_not_in_step()
     }
 
-    pub(crate) fn commits(&self) -> bool {
+    /// Whether its turn may write.
+    #[doc(hidden)]
+    pub fn commits(&self) -> bool {
         self.commits
     }
 

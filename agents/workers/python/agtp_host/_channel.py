@@ -36,7 +36,9 @@ class Channel:
 
     def queue(self, frame: Frame) -> None:
         """Adds a frame to those that the next `flush` sends."""
-        data = to_json(frame).encode()
+        self.queue_encoded(to_json(frame).encode())
+
+    def queue_encoded(self, data: bytes) -> None:
         if len(data) > FRAME_BYTES_MAX:
             raise ValueError("a message to the host is over 16 MiB")
         with self.sending:

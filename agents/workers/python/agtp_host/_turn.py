@@ -17,6 +17,7 @@ from ._errors import (
 )
 from ._loading import describe
 from ._output import format_traceback
+from ._running import to_json
 
 if TYPE_CHECKING:
     from asyncio import Task
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from ._run import Run
 
 LINE_CHARACTERS_MAX = 8192
+#: A turn's first writes are far from every limit of the host's, and need not wait for its answer.
+QUICK_WRITE_BYTES_MAX = 256 * 1024
+QUICK_KEY_CHARACTERS_MAX = 256
+QUICK_DEPTH_MAX = 16
 OVER = {"error": "this context's turn is over"}
 
 
@@ -35,6 +40,8 @@ class Turn:
         self.now: str = request["turn"]["now"]
         self.stretch = 0
         self.is_over = False
+        may_write = request["turn"].get("may_write") and "run" not in request
+        self._quick_bytes_left = QUICK_WRITE_BYTES_MAX if may_write else 0
         #: By level, the line that is being printed. None once the turn has answered.
         self._lines: dict[str, str] | None = {}
         #: The operations whose results have not come.
@@ -71,7 +78,27 @@ class Turn:
         frame["operation_id"] = next(self.channel.operation_ids)
         return frame
 
+    def _write_quickly(self, operation: Frame) -> bool:
+        """Queues a write that the host has no cause to refuse. Returns false for any other."""
+        key = operation["key"]
+        if (
+            self._quick_bytes_left <= 0
+            or type(key) is not str
+            or len(key) > QUICK_KEY_CHARACTERS_MAX
+        ):
+            return False
+        data = to_json(self.frame(operation)).encode()
+        with self.channel.sending:
+            self._quick_bytes_left -= len(data)
+            if self._quick_bytes_left < 0 or self.is_over or self._lines is None:
+                return False
+            if is_quick := is_plain(operation.get("value"), QUICK_DEPTH_MAX):
+                self.channel.queue_encoded(data)
+        return is_quick
+
     def operate(self, operation: Frame) -> Any:
+        if operation["op"] in ("state_put", "state_delete") and self._write_quickly(operation):
+            return None
         frame = self.begin(operation)
         # The agent that is called may need a worker, and this one cannot serve it meanwhile.
         blocks_others = operation["op"] == "call" and self.loop and self.loop.is_shared_here()
@@ -135,6 +162,19 @@ class Turn:
         if operation := blamed_operation(cause):
             return {**frame, "code": "call_failed", "details": operation}
         return {**frame, "code": "handler_exception"}
+
+
+def is_plain(value: Any, depth: int) -> bool:
+    """Whether the host holds it exactly. It may refuse a long integer, or keys that clash as text."""
+    if type(value) is dict:
+        return depth > 0 and all(
+            type(key) is str and is_plain(value[key], depth - 1) for key in value
+        )
+    if type(value) in (list, tuple):
+        return depth > 0 and all(is_plain(item, depth - 1) for item in value)
+    return (
+        abs(value) < 2**53 if type(value) is int else type(value) in (str, float, bool, type(None))
+    )
 
 
 def value_of(result: Frame) -> Any:
