@@ -1,4 +1,4 @@
-//! A module in another language, written from docs/workers.md.
+//! A module in another language, written from docs/reference/worker-protocol.md.
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -24,7 +24,7 @@ pub(crate) fn run() {
         let profile = RemoteWorker::add_key(&site, &name, &name);
         let start = |_| RemoteWorker::start(&host.address, &profile, &["--workers", "4"]);
         let workers = Vec::from_iter((0..count).map(start));
-        while team.run(&["worker", "list"]).stdout.matches("ready").count() < count {}
+        while !workers.iter().all(|worker| worker.log().contains("ready for version")) {}
         (label, format!("/agents/{name}-{{n}}/moment"), team, workers)
     });
     let cases = tenants.each_ref().map(|(label, path, team, _)| -> Case<'_> {

@@ -28,6 +28,8 @@ pub trait RunPort: Send + Sync {
     fn needs_own_process(&self) -> bool;
     /// Says that the handler shares a process, so that a crash or a hang may be another's fault.
     fn note_shared_process(&self);
+    /// Says that its worker is leaving. The run finishes the steps that it has begun, and goes on in another.
+    fn change_worker(&self);
     /// Begins an operation, and returns its number. The first has the number 1.
     fn begin(&self, operation: Operation) -> u32;
     /// Says how one attempt at a step has ended.

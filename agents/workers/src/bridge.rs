@@ -21,7 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     Remote, Workers, frame, operation,
-    pool::Job,
+    pool::{FromWorker, Job},
     run_operation::{Blame, RunOperations},
     supervised::SharedTurn,
 };
@@ -70,11 +70,22 @@ pub(crate) async fn run(
                 to_worker.send(result)?;
             }
             frame = from_worker.recv(), if under_way.len() < operations_max => {
-                let frame = frame.unwrap_or(Err("it has gone, or the host is stopping".to_owned()));
-                let frame = frame.map_err(|cause| Fault::WorkerLost(format!("its worker was lost: {cause}")))?;
+                let lost = |cause: &str| Fault::WorkerLost(format!("its worker was lost: {cause}"));
+                let frame = match frame {
+                    Some(FromWorker::Frame(frame)) => frame,
+                    Some(FromWorker::Dismissed) => {
+                        run.inspect(|run| run.change_worker());
+                        continue;
+                    }
+                    Some(FromWorker::Lost(cause)) => return Err(lost(&cause)),
+                    None => return Err(lost("it has gone, or the host is stopping")),
+                };
                 let is_ours = frame["request_id"] == request_id;
                 match frame["type"].as_str() {
                     Some("operation") if is_ours && frame["op"] == "log" => log(&frame, cx),
+                    Some("operation") if is_ours && run.is_none() && frame["operation_id"].is_null() => {
+                        Box::pin(operation::perform_unanswered(frame, cx)).await?;
+                    }
                     Some("operation") if is_ours => {
                         let frame = match run {
                             Some(run) => run_operations.take(frame, run)?,
@@ -128,7 +139,7 @@ async fn send_request(
     cx: &Context,
     request_id: &str,
     mut request: Value,
-) -> Result<(ToWorker, mpsc::Receiver<Result<Value, String>>), Fault> {
+) -> Result<(ToWorker, mpsc::Receiver<FromWorker>), Fault> {
     let encode = |request: Value| {
         frame::encode(&request).map_err(|cause| Fault::Internal(cause.to_string()))
     };
@@ -151,7 +162,7 @@ async fn send_request(
     Ok((to_worker, from_worker))
 }
 
-type Channels = (mpsc::Receiver<Vec<u8>>, mpsc::Sender<Result<Value, String>>);
+type Channels = (mpsc::Receiver<Vec<u8>>, mpsc::Sender<FromWorker>);
 
 async fn find_worker(
     workers: &Workers,
@@ -163,12 +174,19 @@ async fn find_worker(
     let (taken, mut is_taken) = oneshot::channel();
     let supervisor = workers.supervisor_of(&label);
     let port = &call_of(cx).port;
-    let seat = supervisor.map(|supervisor| supervisor.seat(cx.agent_id(), remote, port.depth()));
+    // It is asked for afresh each time, since remote workers may come and go meanwhile.
+    let seat = || supervisor.map(|supervisor| supervisor.seat(cx.agent_id(), remote, port.depth()));
     let pool = if supervisor.is_some() { &*workers.pool } else { &workers.modules().pool };
-    pool.submit(Job { label: label.clone(), seat, taken: Some(taken), to_worker, from_worker });
+    pool.submit(Job {
+        label: label.clone(),
+        seat: seat(),
+        taken: Some(taken),
+        to_worker,
+        from_worker,
+    });
     while tokio::time::timeout(PATIENCE, &mut is_taken).await.is_err() {
         let may_come = supervisor
-            .zip(seat)
+            .zip(seat())
             .map_or_else(|| pool.has_attached(&label), |(supervisor, seat)| supervisor.grow(seat));
         let explanation = if !may_come {
             "no worker has this endpoint now; the operator's log says why"
@@ -203,7 +221,7 @@ fn request(request_id: &str, remote: &Remote, input: Value, cx: &Context) -> Res
         },
         "trust": {"verified": caller.proof().is_proven(), "agent_id": caller.id(), "agent_cert_fingerprint": null, "method": caller.proof()},
         "turn": {"agent_id": cx.agent_id(), "agent_name": cx.agent_name(), "settings": cx.settings::<Value>()?, "reminder": cx.reminder(), "now": cx.now(),
-            "has_session": cx.session().is_some(), "delegation_chain": cx.delegation_chain(), "traceparent": cx.traceparent()},
+            "has_session": cx.session().is_some(), "may_write": cx.state().commits(), "delegation_chain": cx.delegation_chain(), "traceparent": cx.traceparent()},
     });
     if let Some(run) = call_of(cx).port.run() {
         request["run"] = json!({"id": run.id(), "seed": run.seed()});

@@ -34,6 +34,8 @@ pub(crate) struct FrameReader {
     /// A large frame that is being read on another thread.
     parsing: Option<JoinHandle<io::Result<Value>>>,
     secrets: Secrets,
+    /// The most that may wait unparsed.
+    bytes_max: usize,
 }
 
 impl Framed {
@@ -44,6 +46,7 @@ impl Framed {
             buffer: BytesMut::new(),
             parsing: None,
             secrets: Secrets::default(),
+            bytes_max: usize::MAX,
         };
         Self { reader, writer }
     }
@@ -51,6 +54,12 @@ impl Framed {
     /// A worker's errors and log lines go to the log, and may quote these.
     pub(crate) fn masking(mut self, secrets: Secrets) -> Self {
         self.reader.secrets = secrets;
+        self
+    }
+
+    /// For a peer whose frames are all small.
+    pub(crate) fn limited_to(mut self, bytes_max: usize) -> Self {
+        self.reader.bytes_max = bytes_max;
         self
     }
 
@@ -94,6 +103,9 @@ impl FrameReader {
                 Some(bytes) => {
                     self.parsing = Some(tokio::spawn(LARGE_ANSWERS.run(move || parse(&bytes))));
                     continue;
+                }
+                None if self.buffer.len() > self.bytes_max => {
+                    return Err(io::Error::other("a frame is too large"));
                 }
                 None => {}
             }

@@ -1,5 +1,5 @@
 //! Handlers in other processes: Python and Node workers that the host starts, and modules in any
-//! language that attach to its socket. docs/workers.md has the protocol.
+//! language that attach to its socket. docs/reference/worker-protocol.md has the protocol.
 //!
 //! A plain handler has a worker to itself, so whatever it does to its process costs that request
 //! alone. Node's handlers and Python's `async` ones share a few workers, with many turns in each.

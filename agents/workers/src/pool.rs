@@ -14,6 +14,14 @@ use crate::seats::{Seat, Seats};
 /// The labels of the endpoints that a worker has.
 pub(crate) type Serves = Arc<BTreeSet<String>>;
 
+/// What a turn hears of its worker.
+pub(crate) enum FromWorker {
+    Frame(Value),
+    /// It is to end as soon as it has no turn.
+    Dismissed,
+    Lost(String),
+}
+
 /// One request, as the worker's side sees it.
 pub(crate) struct Job {
     pub(crate) label: String,
@@ -22,7 +30,7 @@ pub(crate) struct Job {
     pub(crate) taken: Option<oneshot::Sender<()>>,
     /// Encoded frames for the worker: the request, and then the results of its operations.
     pub(crate) to_worker: mpsc::Receiver<Vec<u8>>,
-    pub(crate) from_worker: mpsc::Sender<Result<Value, String>>,
+    pub(crate) from_worker: mpsc::Sender<FromWorker>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

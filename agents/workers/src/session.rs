@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use agtp_model::{Digest, canonical};
+use futures_util::{FutureExt, future::FusedFuture};
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
 use crate::{
     Remote,
     frame::Framed,
-    pool::{Job, Pool, Serves, Worker},
+    pool::{FromWorker, Job, Pool, Serves, Worker},
 };
 
 const VERSION: &str = "1.0";
@@ -81,8 +82,8 @@ impl Session {
         (idle_max, may_rest): (Duration, impl Fn() -> bool),
         dismissed: impl Future<Output = ()>,
     ) -> End {
-        let mut dismissed = std::pin::pin!(dismissed);
-        loop {
+        let mut dismissed = std::pin::pin!(dismissed.fuse());
+        while !dismissed.is_terminated() {
             let mut next = pool.next(&self.serves);
             // After it has joined the idle, so that a reload is either seen here or wakes it.
             if worker == Worker::Module && may_rest() {
@@ -112,16 +113,17 @@ impl Session {
                     return end;
                 }
             };
-            let relayed = self.relay(&mut job).await;
+            let relayed = self.relay(&mut job, dismissed.as_mut()).await;
             pool.finish(job.seat);
             if let Err(end) = relayed {
                 if let End::Lost(cause) = &end {
                     // The turn may have ended already.
-                    let _ = job.from_worker.send(Err(cause.to_string())).await;
+                    let _ = job.from_worker.send(FromWorker::Lost(cause.to_string())).await;
                 }
                 return end;
             }
         }
+        End::Unneeded
     }
 
     /// Waits for the end of a request whose turn is over. Returns whether the worker can go on.
@@ -140,7 +142,11 @@ impl Session {
         }
     }
 
-    async fn relay(&mut self, job: &mut Job) -> Result<(), End> {
+    async fn relay(
+        &mut self,
+        job: &mut Job,
+        mut dismissed: impl FusedFuture<Output = ()> + Unpin,
+    ) -> Result<(), End> {
         if job.taken.take().is_none_or(|taken| taken.send(()).is_err()) {
             return Ok(());
         }
@@ -152,12 +158,13 @@ impl Session {
                     let sent = timeout(WRITE_TIME_MAX, self.framed.send_encoded(&bytes)).await;
                     sent.map_err(|_| End::Overran)?.map_err(End::Lost)?;
                 }
+                () = &mut dismissed => drop(job.from_worker.send(FromWorker::Dismissed).await),
                 frame = self.framed.reader.receive() => {
                     let frame = frame.map_err(End::Lost)?;
                     let is_last = matches!(frame["type"].as_str(), Some("response" | "error"));
                     if frame["type"] == "ping" {
                         self.pong(&frame).await.map_err(End::Lost)?;
-                    } else if job.from_worker.send(Ok(frame)).await.is_err() && !is_last {
+                    } else if job.from_worker.send(FromWorker::Frame(frame)).await.is_err() && !is_last {
                         return Err(End::Overran);
                     }
                     if is_last {

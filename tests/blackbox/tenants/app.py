@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -159,3 +160,32 @@ async def journey(cx):
 def wait(cx):
     """Takes 20 ms, and no processor time."""
     time.sleep(0.02)
+
+
+@dataclass
+class Gate:
+    port: int
+
+
+@app.reading("QUERY", "/gates")
+def wait_at_gate(gate: Gate, cx):
+    """Connects to a port of this machine, and returns once that closes."""
+    with socket.create_connection(("127.0.0.1", gate.port)) as connection:
+        connection.recv(1)
+
+
+@app.reading("QUERY", "/shared-gates")
+async def wait_at_shared_gate(gate: Gate, cx):
+    """Does the same on a shared worker."""
+    await asyncio.to_thread(wait_at_gate, gate, None)
+
+
+@app.on("SUBMIT", "/gates", durable=True)
+async def pass_gate(gate: Gate, cx):
+    """Returns where its two steps ran. The first waits at the gate, and cannot be repeated."""
+
+    def first():
+        wait_at_gate(gate, None)
+        return os.getppid()
+
+    return [await cx.step("first", first, at_most_once=True), await cx.step("second", os.getppid)]

@@ -2,6 +2,7 @@
 
 use agtp_client::{Client, Credentials};
 use agtp_model::SecretKey;
+use futures_util::future::join_all;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -21,13 +22,30 @@ fn statuses(team: &Team) -> Value {
     each(&team.run(&["worker", "list"]).json()["machines"], "status")
 }
 
+/// Begins a turn at each path, and returns their statuses. They end only after `meanwhile` has.
+async fn hold_turns(stage: &Stage, paths: &[&str], meanwhile: impl AsyncFnOnce()) -> Vec<String> {
+    let gate = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let input = json!({"port": gate.local_addr().unwrap().port()});
+    let turns = join_all(paths.iter().map(async |path| {
+        stage
+            .call("operator", "QUERY", &format!("/agents/acme-app/{path}"), input.clone())
+            .await
+            .gist()
+    }));
+    let hold = async {
+        let _held = soon(join_all(paths.iter().map(async |_| gate.accept().await.unwrap()))).await;
+        meanwhile().await;
+    };
+    tokio::join!(turns, hold).0
+}
+
 fn signal(worker: &RemoteWorker, signal: Signal) {
     kill_process(Pid::from_child(&worker.process), signal).unwrap();
 }
 
 #[tokio::test]
 async fn handlers_move_to_a_remote_worker_and_back_and_no_request_fails() {
-    let Some(stage) = empty_stage("") else { return };
+    let Some(stage) = empty_stage("[limits]\nconnections_per_agent = 2") else { return };
     let team = team(&stage, "acme", &[]);
     assert!(team.set_secret("TOKEN", "a-secret-value"));
     let host = stage.host.process.id();
@@ -54,10 +72,14 @@ async fn handlers_move_to_a_remote_worker_and_back_and_no_request_fails() {
 
     let stage = stage.restart_in_place();
     until(async || places(&team) == [worker.process.id(); 2]).await;
-    signal(&worker, Signal::TERM);
-    until(async || places(&team) == [stage.host.process.id(); 2]).await;
+    let leave = async || {
+        signal(&worker, Signal::TERM);
+        until(async || statuses(&team) == json!(["leaving"])).await;
+    };
+    assert_eq!(hold_turns(&stage, &["gates", "shared-gates"], leave).await, ["200"; 2]);
+    assert_eq!(places(&team), [stage.host.process.id(); 2]);
     until(async || worker.process.try_wait().unwrap().is_some_and(|end| end.success())).await;
-    assert!(logs(&team).contains("the remote worker big at 127.0.0.1 has left"));
+    assert!(logs(&team).contains("the remote worker big#1 at 127.0.0.1 has left"));
 }
 
 #[tokio::test]
@@ -80,6 +102,36 @@ async fn a_run_goes_on_elsewhere_when_its_worker_is_killed_or_frozen() {
         worker = next;
     }
     assert!(logs(&team).contains("was lost: it was silent"));
+
+    // Turns that are lost together do not park their agent.
+    let lose = async || {
+        signal(&worker, Signal::KILL);
+        until(async || statuses(&team) == json!([])).await;
+    };
+    assert_eq!(hold_turns(&stage, &["shared-gates"; 6], lose).await, ["500 internal-error"; 6]);
+    assert_eq!(places(&team), [stage.host.process.id(); 2]);
+}
+
+#[tokio::test]
+async fn a_worker_that_leaves_finishes_a_runs_step_and_begins_no_other() {
+    let Some(stage) = empty_stage("") else { return };
+    let team = team(&stage, "acme", &[]);
+    let profile = RemoteWorker::add_key(&stage.site, "acme", "big");
+    let worker = RemoteWorker::start(&stage.host.address, &profile, &["--memory-mib", "128"]);
+    until(async || places(&team) == [worker.process.id(); 2]).await;
+    assert_eq!(team.call("RESERVE", "/agents/acme-app/memory", json!({"kib": 200 << 10})).0, 500);
+    until(async || logs(&team).contains("may have 128 MiB")).await;
+
+    let gate = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let input = json!({"port": gate.local_addr().unwrap().port()});
+    let leave = async {
+        let _held = soon(gate.accept()).await.unwrap();
+        signal(&worker, Signal::TERM);
+        until(async || statuses(&team) == json!(["leaving"])).await;
+    };
+    let run = stage.call("operator", "SUBMIT", "/agents/acme-app/gates", input);
+    let places = tokio::join!(run, leave).0.ok();
+    assert_eq!(places, json!([worker.process.id(), stage.host.process.id()]));
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     io::AsyncWriteExt,
     net::unix::OwnedWriteHalf,
@@ -19,6 +19,7 @@ use tokio::{
 use super::{PAUSE_AFTER_FAILED_START, Supervisor, worker::WorkerProcess};
 use crate::{
     frame::{self, FrameReader},
+    pool::FromWorker,
     session::{End, Session},
 };
 
@@ -37,8 +38,6 @@ const WRITE_BATCH: usize = 256;
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
-
-type FromWorker = mpsc::Sender<Result<Value, String>>;
 
 #[derive(Default)]
 pub(super) struct SharedWorkers {
@@ -64,7 +63,7 @@ struct SharedWorker {
 #[derive(Default)]
 struct Turns {
     /// By request.
-    live: HashMap<String, FromWorker>,
+    live: HashMap<String, mpsc::Sender<FromWorker>>,
     /// The turns that the host has ended, and when, until the worker confirms that.
     cancelled: HashMap<String, Instant>,
     /// Whether the worker has said that a handler is blocking its event loop.
@@ -86,7 +85,7 @@ impl Supervisor {
         self: &Arc<Self>,
         label: &str,
         request_id: &str,
-    ) -> Option<(SharedTurn, mpsc::Receiver<Result<Value, String>>)> {
+    ) -> Option<(SharedTurn, mpsc::Receiver<FromWorker>)> {
         while self.shares.contains(label) {
             let started = self.shared.started.notified();
             let remote = self.starter.remote_capacity();
@@ -157,7 +156,16 @@ impl Supervisor {
             let mut framed = session.framed;
             let dismiss = async {
                 process.dismissed().await;
-                worker.turns.lock().is_dismissed = true;
+                // Under this lock, since a turn chooses its worker and joins it under that.
+                let turns = {
+                    let _fleet = this.shared.fleet.lock();
+                    let mut turns = worker.turns.lock();
+                    turns.is_dismissed = true;
+                    Vec::from_iter(turns.live.values().cloned())
+                };
+                for turn in turns {
+                    let _ = turn.send(FromWorker::Dismissed).await;
+                }
                 std::future::pending().await
             };
             let end = tokio::select! {
@@ -179,7 +187,7 @@ impl Supervisor {
                 .lock()
                 .live
                 .drain()
-                .for_each(|(_, turn)| _ = turn.try_send(Err(cause.clone())));
+                .for_each(|(_, turn)| _ = turn.try_send(FromWorker::Lost(cause.clone())));
             match end {
                 End::Unneeded => {}
                 End::Overran => process.show_where_it_is().await,
@@ -239,7 +247,7 @@ impl SharedWorker {
             };
             if let Some(turn) = turn {
                 // The turn may have ended just now.
-                let _ = turn.send(Ok(frame)).await;
+                let _ = turn.send(FromWorker::Frame(frame)).await;
             }
         }
     }

@@ -100,7 +100,7 @@ impl Starter {
             };
             match greeted.await {
                 Ok(session) => return Ok(Some((process, session))),
-                Err(fault) => process.blame_machine(&fault),
+                Err(fault) => process.blame_machine(&fault)?,
             }
         }
         Ok(None)

@@ -78,7 +78,7 @@ async fn converse(
     );
     if let Some(tunnel) = written? {
         let connection = tokio::io::join(frames.into_stream(), writer);
-        return Box::pin(tunnel.carry(connection, until_moved(ingress, slot))).await;
+        return Box::pin(carry_for_worker(ingress, tunnel, connection, slot)).await;
     } else if may_be_sending {
         tokio::select! {
             () = frames.linger(LINGER) => {}
@@ -88,13 +88,30 @@ async fn converse(
     Ok(())
 }
 
-/// Waits until a remote worker is to move to a new connection. A host that is stopping needs its
-/// workers to the last, and so does not wait for their connections to close.
-async fn until_moved(ingress: &Ingress, slot: ConnectionSlot) {
-    slot.ending().await;
-    drop(slot);
-    if ingress.node.stopping().initialized() {
+/// A host that is stopping needs its workers to the last. So it neither asks them to move, nor waits
+/// for their connections to close.
+async fn carry_for_worker(
+    ingress: &Ingress,
+    tunnel: Tunnel,
+    connection: impl AsyncRead + AsyncWrite,
+    slot: ConnectionSlot,
+) -> io::Result<()> {
+    let stopping = ingress.node.stopping();
+    let ending = slot.give_to_remote_worker();
+    let must_move = async {
+        ending.await;
+        if stopping.initialized() {
+            std::future::pending().await
+        }
+    };
+    let free_slot = async move {
+        stopping.wait().await;
+        drop(slot);
         std::future::pending().await
+    };
+    tokio::select! {
+        carried = tunnel.carry(connection, must_move) => carried,
+        never = free_slot => never,
     }
 }
 

@@ -43,6 +43,8 @@ pub(crate) struct ConnectionTable {
 enum Holder {
     Address(IpAddr),
     Agent(AgentId),
+    /// These are bounded for each tenant, so none is closed to make room.
+    RemoteWorkers,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -162,18 +164,29 @@ impl ConnectionSlot {
     /// Moves the connection from its address's count to this agent's. Only the first call has an
     /// effect.
     pub(crate) fn prove(&self, agent: AgentId, has_agent_certificate: bool) {
+        self.give_to(Holder::Agent(agent), self.owner.per_agent, has_agent_certificate);
+    }
+
+    /// For a remote worker's connection. The future ends when the worker is to move to another, and
+    /// outlives the slot.
+    pub(crate) fn give_to_remote_worker(&self) -> impl Future<Output = ()> + use<> {
+        self.give_to(Holder::RemoteWorkers, usize::MAX, false);
+        let ending = Arc::clone(&self.ending);
+        async move { _ = ending.wait().await }
+    }
+
+    fn give_to(&self, holder: Holder, most: usize, has_agent_certificate: bool) {
         if self.is_proven.swap(true, Relaxed) {
             return;
         }
         let mut table = self.owner.table.lock();
-        let holder = Holder::Agent(agent);
         let Some(entry) = table.entries.get_mut(&self.number).filter(|_| !self.is_ending()) else {
             return;
         };
         let before @ Holder::Address(_) = entry.holder else { return };
         entry.holder = holder;
         entry.has_agent_certificate = has_agent_certificate;
-        if let Some(oldest) = table.oldest_if_at(holder, self.owner.per_agent) {
+        if let Some(oldest) = table.oldest_if_at(holder, most) {
             table.make_room(oldest, CloseReason::Gently);
         }
         table.change(before, |held| held.remove(&self.number));

@@ -161,6 +161,12 @@ impl Server {
             }
             tracing::info!("draining");
             let _ = node.stopping().set(());
+            shard
+                .setup()
+                .tenants
+                .all()
+                .iter()
+                .for_each(|own| own.activity.machines.start_no_more());
             let grace =
                 node.limits().handler_seconds.duration() + node.limits().stall_seconds.duration();
             let drained = async { tokio::join!(connections.drain(), features.drain()) };

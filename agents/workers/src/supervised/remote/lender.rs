@@ -6,7 +6,7 @@ use std::{collections::HashMap, io, rc::Rc, time::Duration};
 use agtp_model::{Digest, Invalid};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::{broadcast, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -22,8 +22,6 @@ use crate::{
 
 const PAUSE_AFTER_END: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
-/// How long a machine that leaves waits for the turns that it has.
-const LEAVING_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// What a machine needs of its host.
 pub trait Host: 'static {
@@ -42,8 +40,8 @@ pub trait Host: 'static {
     /// How a version that has been prepared is run.
     fn interpreter(&self, language: Language, launch: Launch) -> Result<Interpreter, Invalid>;
 
-    /// What the processes print from now on.
-    fn lines(&self) -> broadcast::Receiver<String>;
+    /// The next line for the tenant's log. It loses none if it is cancelled.
+    fn next_line(&self) -> impl Future<Output = Option<String>>;
 }
 
 /// Why a host has not taken a connection.
@@ -54,14 +52,19 @@ pub enum AttachError {
     Refused(Invalid),
 }
 
-/// Serves a host until `stop` is ready or the host refuses. Call it inside a `LocalSet`.
-pub async fn lend(host: Rc<impl Host>, stop: impl Future<Output = ()>) -> Result<(), Invalid> {
+/// Serves a host until `stop` is ready or the host refuses, and then waits for up to `drain` for the
+/// turns that have begun. Call it inside a `LocalSet`.
+pub async fn lend(
+    host: Rc<impl Host>,
+    stop: impl Future<Output = ()>,
+    drain: Duration,
+) -> Result<(), Invalid> {
     let mut attachments = JoinSet::new();
     let outcome = tokio::select! {
         refusal = stay_attached(&host, &mut attachments) => Err(refusal),
         () = stop => Ok(()),
     };
-    if timeout(LEAVING_TIME_MAX, attachments.join_all()).await.is_err() {
+    if timeout(drain, attachments.join_all()).await.is_err() {
         tracing::warn!("stopping with turns unfinished");
     }
     outcome
@@ -84,9 +87,10 @@ async fn stay_attached(host: &Rc<impl Host>, attachments: &mut JoinSet<()>) -> I
                 let (wanted, unwanted) = oneshot::channel();
                 let host = Rc::clone(host);
                 attachments.spawn_local(async move {
-                    let (Ok(()) | Err(_)) = serve(host, connection, wanted, leave)
-                        .await
-                        .inspect_err(|cause| tracing::info!(%cause, "detached from the host"));
+                    let cause = serve(host, connection, wanted, leave).await.err();
+                    // The host just closes a connection that it is done with.
+                    let cause = cause.filter(|cause| cause.kind() != io::ErrorKind::UnexpectedEof);
+                    tracing::info!(cause = cause.map(tracing::field::display), "detached");
                 });
                 earlier = Some(stay);
                 let _ = unwanted.await;
@@ -113,14 +117,13 @@ async fn serve<H: Host>(
     let (tunnel, Framed { reader, mut writer }, _lifeline) = Tunnel::new()?;
     // Bounded by the orders that they answer.
     let (reports, mut to_send) = mpsc::unbounded_channel();
-    let mut lines = host.lines();
     let send = async {
         let mut is_leaving = false;
         loop {
             let report = tokio::select! {
                 _ = &mut leave, if !is_leaving => Report::Leave,
                 Some(report) = to_send.recv() => report,
-                Ok(line) = lines.recv(), if !is_leaving => Report::Log { line },
+                Some(line) = host.next_line() => Report::Log { line },
                 () = sleep(HEARTBEAT) => Report::Heartbeat,
             };
             is_leaving |= matches!(report, Report::Leave);

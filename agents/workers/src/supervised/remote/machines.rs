@@ -24,6 +24,9 @@ use super::{
 use crate::frame::Framed;
 
 const MACHINES_MAX: usize = 64;
+/// Of all a tenant's machines together. Each process takes three of the host's file descriptors.
+const WORKERS_MAX: usize = 1024;
+const REPORT_BYTES_MAX: usize = 64 * 1024;
 const ORDERS_WAITING_MAX: usize = 256;
 const VERSIONS_REMEMBERED: usize = 16;
 /// How long a machine is left alone with a version that it could not run.
@@ -51,9 +54,12 @@ pub(super) struct State {
 pub(super) struct Machine {
     key: PublicKey,
     name: AgentName,
+    number: u64,
     address: IpAddr,
     pub(super) workers: usize,
     pub(super) is_leaving: bool,
+    /// False once the host takes no more connections.
+    can_connect: bool,
     /// By ticket.
     pub(super) processes: HashMap<u64, ProcessState>,
     /// The newest last.
@@ -65,6 +71,17 @@ pub(super) struct Machine {
 pub(super) enum ProcessState {
     Ordered(oneshot::Sender<Result<Framed, String>>),
     Attached { _lifeline: Lifeline },
+    NotStarted,
+}
+
+impl ProcessState {
+    fn fail(&mut self, fault: &str) {
+        if matches!(self, Self::Ordered(_))
+            && let Self::Ordered(waiting) = std::mem::replace(self, Self::NotStarted)
+        {
+            let _ = waiting.send(Err(fault.to_owned()));
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,6 +96,8 @@ pub(super) enum Readiness {
 pub struct MachineReport {
     /// The name of its key.
     pub name: AgentName,
+    /// Tells it from others that have that key.
+    pub number: u64,
     /// Where it has connected from.
     pub address: IpAddr,
     /// How many plain handlers it runs at once.
@@ -113,22 +132,29 @@ impl Machines {
         workers: usize,
     ) -> Result<Tunnel, Failure> {
         let (mut tunnel, framed, _lifeline) = Tunnel::new().map_err(no_socket)?;
+        let framed = framed.limited_to(REPORT_BYTES_MAX);
         let (orders, to_send) = mpsc::channel(ORDERS_WAITING_MAX);
         tunnel.orders = Some(orders.downgrade());
         let mut state = self.state.lock();
         let name = state.keys.iter().find(|(_, listed)| **listed == key);
         let name = name.ok_or_else(Self::unlisted)?.0.clone();
-        if state.attached.len() >= MACHINES_MAX {
-            let explanation =
-                format!("a tenant may have {MACHINES_MAX} remote workers; stop one of the others");
+        let others: usize = state.attached.values().map(|machine| machine.workers).sum();
+        if state.attached.len() >= MACHINES_MAX || others + workers > WORKERS_MAX {
+            let explanation = format!(
+                "a tenant may have {MACHINES_MAX} machines, with --workers of {WORKERS_MAX} in all; stop one of the others"
+            );
             return Err(Failure::new(429, "too-many-workers", explanation).retry_after(10));
         }
+        state.last_number += 1;
+        let number = state.last_number;
         let mut machine = Machine {
+            number,
             key,
             name,
             address,
             workers,
             is_leaving: false,
+            can_connect: true,
             processes: HashMap::new(),
             versions: VecDeque::new(),
             orders,
@@ -136,8 +162,6 @@ impl Machines {
         };
         state.version.inspect(|version| machine.prepare(*version));
         let label = machine.label();
-        state.last_number += 1;
-        let number = state.last_number;
         state.attached.insert(number, machine);
         tokio::spawn(Arc::clone(self).serve(number, label, framed, to_send));
         Ok(tunnel)
@@ -171,6 +195,14 @@ impl Machines {
         self.state.lock().attached.values_mut().for_each(|machine| machine.processes.clear());
     }
 
+    /// For a host that is stopping: the processes that it has go on, and any more start on its own machine.
+    pub fn start_no_more(&self) {
+        for machine in self.state.lock().attached.values_mut() {
+            machine.can_connect = false;
+            machine.processes.values_mut().for_each(|process| process.fail("the host is stopping"));
+        }
+    }
+
     /// The machines, in the order in which they came.
     pub fn reports(&self) -> Vec<MachineReport> {
         let state = self.state.lock();
@@ -183,6 +215,7 @@ impl Machines {
             };
             MachineReport {
                 name: machine.name.clone(),
+                number: machine.number,
                 address: machine.address,
                 workers: machine.workers,
                 processes: machine.processes.len(),
@@ -261,9 +294,7 @@ impl Machines {
                 self.changed.notify_waiters();
             }
             Report::NotStarted { ticket, fault } => self.change(number, |machine| {
-                if let Some(ProcessState::Ordered(waiting)) = machine.processes.remove(&ticket) {
-                    let _ = waiting.send(Err(fault));
-                }
+                machine.processes.entry(ticket).and_modify(|process| process.fail(&fault));
             }),
             Report::Leave => {
                 self.change(number, |machine| machine.is_leaving = true);
@@ -279,7 +310,7 @@ impl Machines {
 
 impl Machine {
     pub(super) fn label(&self) -> String {
-        format!("the remote worker {} at {}", self.name, self.address)
+        format!("the remote worker {}#{} at {}", self.name, self.number, self.address)
     }
 
     /// A machine that takes no orders is about to be found silent, or misses its deadline.
@@ -288,7 +319,7 @@ impl Machine {
     }
 
     pub(super) fn can_run(&self, version: Digest) -> bool {
-        !self.is_leaving && self.readiness(version) == Some(Readiness::Ready)
+        !self.is_leaving && self.can_connect && self.readiness(version) == Some(Readiness::Ready)
     }
 
     /// Orders that, unless the machine has the version, is at it, or has only just failed at it.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use agtp_model::Digest;
+use agtp_model::{Digest, Invalid};
 use tokio::{sync::oneshot, time::timeout};
 
 use super::{
@@ -118,9 +118,16 @@ impl RemoteProcess {
         self.of.machines.change(self.machine, |machine| machine.order(order));
     }
 
-    /// For one that did not start: its machine gets no other of this version for a while.
-    pub(crate) fn blame_machine(self, fault: &str) {
-        self.of.machines.note_fault(self.machine, self.of.version, fault);
+    /// For one that did not start: its machine gets no other of this version for a while. It fails if
+    /// the host itself has ended the process, and then no other is to take its place.
+    pub(crate) fn blame_machine(self, fault: &str) -> Result<(), Invalid> {
+        let machines = &self.of.machines;
+        let was_ended = |own: &Machine| !own.processes.contains_key(&self.ticket);
+        if machines.state.lock().attached.get(&self.machine).is_some_and(was_ended) {
+            return Err(Invalid::new("the tenant's workers have been ended"));
+        }
+        machines.note_fault(self.machine, self.of.version, fault);
+        Ok(())
     }
 
     pub(crate) fn log(&self, line: &str) {

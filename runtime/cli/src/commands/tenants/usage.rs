@@ -63,16 +63,23 @@ pub(super) fn rows(
     TenantReport { usage, quotas, remote_workers, .. }: &TenantReport,
 ) -> [(&'static str, String); 9] {
     let UsageReport { requests, failures, throttled, .. } = usage;
+    let remote_processes: usize = remote_workers.iter().map(|own| own.processes).sum();
     [
         ("agents", format!("{} of {}", usage.agents, quotas.agents)),
         ("state", format!("{} of {} MiB", HumanBytes(usage.state_bytes), quotas.state_mib)),
         ("open runs", format!("{} of {}", usage.open_runs, quotas.open_runs)),
         (
             "workers",
-            format!("{} running; up to {} plain handlers at once", usage.workers, quotas.workers),
+            format!(
+                "{} on the host; up to {} plain handlers at once",
+                usage.workers, quotas.workers
+            ),
         ),
         ("memory", format!("{} of {} MiB", HumanBytes(usage.memory_bytes), quotas.memory_mib)),
-        ("remote workers", format!("{} attached", remote_workers.len())),
+        (
+            "remote workers",
+            format!("{} attached, with {remote_processes} processes", remote_workers.len()),
+        ),
         (
             "requests",
             format!("{requests} answered and {failures} of them failed, since the host started"),

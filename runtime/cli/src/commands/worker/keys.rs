@@ -77,7 +77,13 @@ impl Keys {
 fn list(TenantReport { worker_keys, remote_workers, .. }: &TenantReport) -> Vec<String> {
     let attached = remote_workers.iter().map(|own| {
         let [workers, processes] = [own.workers, own.processes].map(|count| count.to_string());
-        [own.name.to_string(), own.status.clone(), own.address.to_string(), workers, processes]
+        [
+            format!("{}#{}", own.name, own.number),
+            own.status.clone(),
+            own.address.to_string(),
+            workers,
+            processes,
+        ]
     });
     let unused =
         worker_keys.keys().filter(|name| remote_workers.iter().all(|it| it.name != **name));

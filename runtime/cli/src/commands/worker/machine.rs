@@ -12,23 +12,24 @@ use agtp_sandbox::ProcessBudget;
 use agtp_server::{Code, Workplace};
 use agtp_workers::{AttachError, Host, Interpreter, Language, Launch, PROTOCOL};
 use serde_json::json;
-use tokio::sync::{Mutex, broadcast};
+use tokio::sync::{Mutex, mpsc};
 
 use crate::connect::ask;
 
 /// More than a host has in use at once.
 const VERSIONS_KEPT: usize = 16;
-/// Past this, the oldest lines do not reach the host.
+/// Past this, lines do not reach the host.
 const LINES_WAITING_MAX: usize = 1024;
+const LINE_CHARACTERS_MAX: usize = 8192;
 
 pub(super) struct Machine {
     client: Client,
     tenant: AgentName,
-    workplace: Workplace,
+    workplace: Arc<Workplace>,
     workers: usize,
     memory_mib: Option<u32>,
     budget: Arc<ProcessBudget>,
-    lines: broadcast::Sender<String>,
+    lines: Mutex<mpsc::Receiver<String>>,
     /// The last used last.
     prepared: RefCell<VecDeque<Digest>>,
     /// One version is prepared at a time, since that removes the files of others.
@@ -42,14 +43,13 @@ impl Machine {
         workplace: Workplace,
         (workers, memory_mib): (usize, Option<u32>),
     ) -> Self {
-        let lines = broadcast::Sender::new(LINES_WAITING_MAX);
-        let budget = ProcessBudget::new(workplace.folder.scratch(), {
-            let lines = lines.clone();
-            move |line| {
-                tracing::info!("{line}");
-                let _ = lines.send(line.to_owned());
-            }
+        let (to_host, lines) = mpsc::channel(LINES_WAITING_MAX);
+        let budget = ProcessBudget::new(workplace.folder.scratch(), move |line| {
+            tracing::info!("{line}");
+            let _ = to_host.try_send(format!("{line:.LINE_CHARACTERS_MAX$}"));
         });
+        let lines = Mutex::new(lines);
+        let workplace = Arc::new(workplace);
         let (prepared, preparing) = Default::default();
         Self { client, tenant, workplace, workers, memory_mib, budget, lines, prepared, preparing }
     }
@@ -67,15 +67,25 @@ impl Machine {
         found.is_some()
     }
 
-    async fn fetch(&self, version: Digest) -> Result<Code, Invalid> {
+    /// Writes a version's files, and removes those of the versions that were used longest ago.
+    async fn fetch(&self, version: Digest) -> Result<(), Invalid> {
         let path = format!("/hosting/tenants/{}/versions/{version}", self.tenant);
         let answer = ask(&self.client, "FETCH", &path, &json!({})).await.map_err(Invalid::new)?;
-        let archive = answer["archive"].as_str().and_then(base64url::decode);
-        let code = Code::unpack(&archive.unwrap_or_default())?;
-        match code.parts().digest() == version {
-            true => Ok(code),
-            false => Err(Invalid::new("the host has sent other code than that of this version")),
-        }
+        let mut kept = self.prepared.borrow().clone();
+        kept.drain(..kept.len().saturating_sub(VERSIONS_KEPT - 1));
+        self.prepared.replace(kept.clone());
+        let workplace = Arc::clone(&self.workplace);
+        let write = move || {
+            let archive = answer["archive"].as_str().and_then(base64url::decode);
+            let code = Code::unpack(&archive.unwrap_or_default())?;
+            if code.parts().digest() != version {
+                return Err(Invalid::new("the host has sent other code than that of this version"));
+            }
+            workplace.folder.write(version, &code).map_err(Invalid::new)?;
+            workplace.keep_only(kept.into_iter().chain([version])).map_err(Invalid::new)
+        };
+        // This thread carries every turn, and the heartbeat.
+        tokio::task::spawn_blocking(write).await.map_err(Invalid::new)?
     }
 }
 
@@ -105,14 +115,10 @@ impl Host for Machine {
         if self.has_prepared(version) {
             return Ok(());
         }
-        let workplace = &self.workplace;
-        workplace.folder.write(version, &self.fetch(version).await?).map_err(Invalid::new)?;
-        let mut kept = self.prepared.borrow().clone();
-        kept.drain(..kept.len().saturating_sub(VERSIONS_KEPT - 1));
-        self.prepared.replace(kept.clone());
-        workplace.keep_only(kept.into_iter().chain([version])).map_err(Invalid::new)?;
+        self.fetch(version).await?;
         for language in Language::ALL {
-            let own = workplace.interpreter((version, language), BTreeMap::new(), &self.budget);
+            let own =
+                self.workplace.interpreter((version, language), BTreeMap::new(), &self.budget);
             own.map_err(Invalid::new)?.install_packages().await?;
         }
         self.prepared.borrow_mut().push_back(version);
@@ -120,13 +126,20 @@ impl Host for Machine {
     }
 
     fn interpreter(&self, language: Language, launch: Launch) -> Result<Interpreter, Invalid> {
+        let program = &self.workplace.interpreters[language as usize];
+        if self.workplace.sandbox.find_program(program).is_none() {
+            let (program, flag) = (program.display(), language.key());
+            return Err(Invalid::new(format!(
+                "there is no program {program}; install {language}, or give the worker --{flag}"
+            )));
+        }
         let own_bytes = self.memory_mib.map(|mib| u64::from(mib) << 20);
         self.budget.set_memory_bytes(own_bytes.unwrap_or(launch.memory_bytes));
         let code = (launch.version, language);
         self.workplace.interpreter(code, launch.secrets, &self.budget).map_err(Invalid::new)
     }
 
-    fn lines(&self) -> broadcast::Receiver<String> {
-        self.lines.subscribe()
+    async fn next_line(&self) -> Option<String> {
+        self.lines.lock().await.recv().await
     }
 }

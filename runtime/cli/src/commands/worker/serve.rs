@@ -9,6 +9,7 @@ use std::{
 };
 
 use agtp_client::{Client, ClientBuilder, Credentials};
+use agtp_model::Period;
 use agtp_sandbox::{Mode, Sandbox};
 use agtp_server::{TenantFolder, Workplace};
 use agtp_wire::Uri;
@@ -39,6 +40,9 @@ pub(super) struct Serve {
     /// The memory of all the processes here [default: the tenant's quota]
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(64..))]
     memory_mib: Option<u32>,
+    /// After SIGTERM, wait this long for the turns and steps that have begun
+    #[arg(long, value_name = "TIME", default_value = "70s")]
+    drain: Period,
     /// Keep code and packages in this folder between starts [default: a temporary one]
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
@@ -82,9 +86,9 @@ impl Serve {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
-            tracing::info!("finishing the turns that have begun");
+            tracing::info!("finishing the turns and steps that have begun");
         };
-        let outcome = agtp_workers::lend(Rc::clone(&machine), stop).await;
+        let outcome = agtp_workers::lend(Rc::clone(&machine), stop, self.drain.get()).await;
         machine.end_processes();
         outcome.map_err(|refusal| Stop::Failed(refusal.to_string()))
     }

@@ -60,6 +60,7 @@ pub(super) struct Shared {
     pub(super) halt: Option<Halt>,
     pub(super) is_over: bool,
     pub(super) shares_a_process: bool,
+    pub(super) must_change_worker: bool,
     pub(super) now: Timestamp,
     pub(super) recorder: Recorder,
     pub(super) chunks: ChunkWriter,
@@ -95,6 +96,7 @@ impl Shared {
             halt: None,
             is_over: false,
             shares_a_process: false,
+            must_change_worker: false,
             now,
             recorder: Recorder::default(),
             chunks,
@@ -211,6 +213,11 @@ impl RunPort for PassPort {
 
     fn needs_own_process(&self) -> bool {
         self.needs_own_process
+    }
+
+    fn change_worker(&self) {
+        self.shared.lock().must_change_worker = true;
+        self.stirred.notify_one();
     }
 
     fn note_shared_process(&self) {

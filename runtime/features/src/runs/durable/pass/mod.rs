@@ -285,8 +285,9 @@ impl Pass<'_> {
             return self.replay_next();
         }
         let is_stopping = self.runs.node.stopping().initialized();
-        if is_stopping && self.settled.is_empty() && self.port.shared.lock().running.is_empty() {
-            return Err(Halt::Suspended);
+        let is_ending = is_stopping || self.port.shared.lock().must_change_worker;
+        if is_ending && self.settled.is_empty() && self.port.shared.lock().running.is_empty() {
+            return Err(if is_stopping { Halt::Suspended } else { Halt::Again });
         }
         if self.commit_stretch().await? {
             return Ok(None);
@@ -296,7 +297,7 @@ impl Pass<'_> {
         }
         self.withdraw_abandoned()?;
         self.cancel_if_requested();
-        if !is_stopping {
+        if !is_ending {
             if let Some(number) = self.next_to_activate() {
                 return self.activate(number).await.map(|()| None);
             } else if !self.to_start.is_empty() {
