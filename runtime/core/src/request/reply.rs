@@ -1,6 +1,6 @@
 //! A success, before it is fitted to its request.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use agtp_model::{Failure, SideEffects};
 use agtp_wire::{
@@ -36,6 +36,7 @@ pub struct Reply {
 
 pub(super) enum Body {
     Result(Value),
+    Shared(Arc<Value>),
     Encoded(Bytes, Cow<'static, str>),
 }
 
@@ -58,6 +59,11 @@ impl Reply {
     /// A result, which goes in an envelope if the request came in one.
     pub fn result(value: Value) -> Self {
         Self::of(Body::Result(value))
+    }
+
+    /// A result that a cache holds too.
+    pub fn shared(value: Arc<Value>) -> Self {
+        Self::of(Body::Shared(value))
     }
 
     /// A document whose shape is fixed.

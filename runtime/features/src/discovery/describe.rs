@@ -62,6 +62,10 @@ impl Discovery {
         let agent = call.target_or_host(&self.shard.view())?;
         let accept = call.incoming.header(header::ACCEPT).unwrap_or_default();
         let wants_identity = accept.to_ascii_lowercase().contains("application/vnd.agtp.identity+");
+        let kept = || self.descriptions.get(&agent, self.shard.clock().now());
+        if let Some(document) = (!wants_identity && input.is_empty()).then(kept).flatten() {
+            return Ok(Reply::shared(document));
+        }
         let format = call.incoming.format;
         let reply = move |this: &Self| match wants_identity {
             true => {
@@ -72,7 +76,8 @@ impl Discovery {
         self.node.run_blocking(call.caller.is_proven, self, reply).await
     }
 
-    fn capabilities(&self, agent: &Agent, input: Input) -> Result<Reply, Failure> {
+    fn capabilities(&self, agent: &Arc<Agent>, input: Input) -> Result<Reply, Failure> {
+        let now = self.shard.clock().now();
         let stated = self.identity.stated(agent)?;
         let version = stated.document().get("version").and_then(Value::as_str).unwrap_or("1.0");
         let endpoints = agent
@@ -84,8 +89,8 @@ impl Discovery {
             .iter()
             .flat_map(|kind| kind.public())
             .filter(|binding| binding.contract.is_an_mcp_tool());
-        let subject = DocumentSubject::of(agent, self.shard.clock().now());
-        let all = json!({
+        let subject = DocumentSubject::of(agent, now);
+        let mut all = json!({
             "methods": subject.methods(self.shard.setup().builtins),
             "endpoints": endpoints.collect::<Vec<_>>(),
             "modalities": ["text"],
@@ -99,7 +104,7 @@ impl Discovery {
             "trust_score": subject.score(&stated, &self.shard.setup()).unwrap_or_else(|| json!(stated.document()))["trust_score"],
         });
         for field in input.fields()? {
-            document[field] = all[field].clone();
+            document[field] = all[field].take();
         }
         if let Some(wanted) = &input.version_min {
             let wanted = numbers(wanted)
@@ -107,7 +112,12 @@ impl Discovery {
             document["version_min_satisfied"] =
                 numbers(version).is_some_and(|version| version >= wanted).into();
         }
-        Ok(Reply::result(document))
+        let document = Arc::new(document);
+        // A package is checked before each answer.
+        if input.is_empty() && !stated.document().contains_key("package_integrity_hash") {
+            self.descriptions.keep(agent, now, &document);
+        }
+        Ok(Reply::shared(document))
     }
 }
 
@@ -127,6 +137,10 @@ pub fn describe_endpoints<'a>(agent: &'a str, kind: &'a Kind) -> impl Iterator<I
 }
 
 impl Input {
+    fn is_empty(&self) -> bool {
+        self.capability_domains.is_none() && self.version_min.is_none()
+    }
+
     fn fields(&self) -> Result<Vec<&'static str>, Failure> {
         let known = DOMAINS.map(|(name, _)| name);
         let asked = match &self.capability_domains {

@@ -2,6 +2,7 @@
 //! answer for agents with no handler of their own.
 
 mod describe;
+mod description_cache;
 mod discover;
 mod manifest;
 mod plan;
@@ -16,7 +17,6 @@ use std::sync::Arc;
 
 use agtp_core::{node::Node, request::Dispatcher, shard::Shard};
 
-use self::manifest::ManifestCache;
 pub use self::{
     describe::describe_endpoints, discover::operators_summary, manifest::manifest_endpoint,
 };
@@ -28,6 +28,7 @@ pub(crate) use self::{
     query::query_method,
     summarize::summarize_method,
 };
+use self::{description_cache::DescriptionCache, manifest::ManifestCache};
 use crate::identity::Identity;
 
 /// Answers questions about the agents of one shard.
@@ -37,6 +38,7 @@ pub struct Discovery {
     dispatcher: Arc<Dispatcher>,
     identity: Arc<Identity>,
     manifests: ManifestCache,
+    descriptions: DescriptionCache,
 }
 
 impl Discovery {
@@ -52,6 +54,7 @@ impl Discovery {
             dispatcher: Arc::clone(dispatcher),
             identity: Arc::clone(identity),
             manifests: ManifestCache::default(),
+            descriptions: DescriptionCache::new(),
         })
     }
 }

@@ -33,7 +33,7 @@ pub struct Sealed {
     pub record: PriorAction,
     /// What the request did.
     pub side_effects: SideEffects,
-    /// The agent that has proven itself by the request. A registrar or a remote worker counts as the host's own.
+    /// The agent that has proven itself by the request. A registrar counts as the host's own.
     pub proven: Option<AgentId>,
 }
 
@@ -57,12 +57,14 @@ impl Receipt {
             .map(|failure| Failure::new(failure.status, failure.reason.clone(), ""));
         self.answer = CurrentAnswer { side_effects, failure, ..CurrentAnswer::default() };
         let reply = outcome.unwrap_or_else(|failure| self.refusal(&failure));
+        let plain = |value: &Value| {
+            (self.format.encode(value).into(), self.format.media_type(Document::Plain).into())
+        };
         let (bytes, media_type) = match reply.body {
             Body::Encoded(bytes, media_type) => (bytes, media_type),
-            Body::Result(value) => (
-                self.format.encode(&self.wrap(reply.status, value)).into(),
-                self.format.media_type(Document::Plain).into(),
-            ),
+            Body::Result(value) => plain(&self.wrap(reply.status, value)),
+            Body::Shared(value) if !self.is_enveloped => plain(&value),
+            Body::Shared(value) => plain(&self.wrap(reply.status, Value::clone(&value))),
         };
         if let Err(mut no_room) =
             node.memory().pool(self.is_proven).grow(&mut self.answer.reservation, bytes.len())
@@ -129,12 +131,10 @@ impl Receipt {
             .headers
             .set(header::ATTRIBUTION_RECORD, HeaderValue::new(jws).map_err(internal)?);
         let proven_agent = self.caller.filter(|caller| caller.is_proven).map(|caller| caller.agent);
-        let tunnel = self.tunnel.filter(|_| is_success(self.record.status));
-        let has_proven_a_key = self.is_proven || tunnel.is_some();
-        let proven = has_proven_a_key.then(|| proven_agent.unwrap_or(tx.view.host_id()));
+        let proven = self.is_proven.then(|| proven_agent.unwrap_or(tx.view.host_id()));
         let mut outgoing = Outgoing::new(self.response, tx.commit()?, self.answer.reservation);
         outgoing.span = self.span;
-        outgoing.tunnel = tunnel;
+        outgoing.tunnel = self.tunnel.filter(|_| is_success(self.record.status));
         self.log.inspect(|log| log.note_record(audit_id));
         if let Some(tenant) = answerer.tenant.as_ref().filter(|_| !self.is_a_step_record) {
             let Record { method, path, status, .. } = &self.record;
