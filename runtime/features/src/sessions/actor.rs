@@ -1,39 +1,50 @@
-//! The actor of a session that is in use. It alone lets requests in, so it knows whether any is
-//! inside, and it ends the session when that lapses.
+//! The actor of a session that is in use. It opens the session, decides on each request that cannot
+//! plainly enter, and ends the session when that lapses.
 //!
 //! A request that changes its session does so in its own seal, since the change must commit with
 //! its record. The row is the truth, and the actor reads it for every message.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use actix::{Actor, Context, Handler, Message, ResponseActFuture, Supervised};
 use agtp_core::{
     request::{CallerKey, Dispatcher, InternalCall},
     shard::{Shard, Transaction},
 };
-use agtp_model::{AgentId, Failure, ScopeSet};
+use agtp_model::{AgentId, Digest, Failure, ScopeSet};
 use serde_json::json;
 
 use super::{
+    occupancy::{Inside, Occupancy},
     rows::SessionRow,
-    session::{end, find, not_a_participant, open},
+    session::{end, find, open},
 };
 
 /// Lets requests into one session.
 pub struct SessionActor {
     shard: Arc<Shard>,
     dispatcher: Arc<Dispatcher>,
-    /// Each request that has been let in holds this until it is sealed.
-    inside: Weak<()>,
+    occupancy: Arc<Occupancy>,
+    session: Digest,
 }
 
 impl SessionActor {
-    pub(super) fn new(shard: &Arc<Shard>, dispatcher: &Arc<Dispatcher>) -> Self {
-        Self { shard: Arc::clone(shard), dispatcher: Arc::clone(dispatcher), inside: Weak::new() }
+    pub(super) fn new(
+        shard: &Arc<Shard>,
+        dispatcher: &Arc<Dispatcher>,
+        occupancy: &Arc<Occupancy>,
+        session: Digest,
+    ) -> Self {
+        Self {
+            shard: Arc::clone(shard),
+            dispatcher: Arc::clone(dispatcher),
+            occupancy: Arc::clone(occupancy),
+            session,
+        }
     }
 
     fn is_busy(&self) -> bool {
-        self.inside.strong_count() > 0
+        self.occupancy.is_busy(self.session)
     }
 }
 
@@ -56,7 +67,7 @@ pub(super) struct Enter {
 pub(super) struct Admission {
     /// The most that requests in the session may do.
     pub(super) scopes: Option<ScopeSet>,
-    pub(super) inside: Arc<()>,
+    pub(super) inside: Inside,
 }
 
 impl Message for Enter {
@@ -76,16 +87,9 @@ impl Handler<Enter> for SessionActor {
                 let mut row = SessionRow { is_a_conversation, ..SessionRow::new(tx, id, caller) };
                 return open(tx, &mut row).map(|()| None);
             };
-            row.check_open(tx, &caller, self.is_busy())?;
-            row.check_not_suspended()?;
-            match row.responder.zip(target) {
-                Some((responder, target)) if responder != target => Err(not_a_participant()),
-                _ => Ok(row.scopes),
-            }
+            row.admit(tx, &caller, target, self.is_busy())
         })?;
-        let inside = self.inside.upgrade().unwrap_or_default();
-        self.inside = Arc::downgrade(&inside);
-        Ok(Admission { scopes, inside })
+        Ok(Admission { scopes, inside: self.occupancy.enter(self.session) })
     }
 }
 

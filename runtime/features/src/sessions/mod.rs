@@ -2,6 +2,7 @@
 
 mod actor;
 mod methods;
+mod occupancy;
 mod rows;
 mod session;
 mod timers;
@@ -12,18 +13,22 @@ use agtp_core::{
     actors::{Actors, Permit},
     failures::internal,
     files::Limits,
-    request::{Dispatcher, Granted, Receipt, SealPart, SealParts},
+    request::{CallerKey, Dispatcher, Granted, Receipt, SealPart, SealParts},
     rows::Rows,
     setup::SessionRule,
     shard::{Shard, Transaction},
 };
 use agtp_model::{AgentId, Contract, Digest, Failure};
 
-use self::actor::{Admission, Enter};
 pub(crate) use self::session::check_still_open;
 pub use self::{
     actor::SessionActor,
     session::{add_to_root, check_not_ended},
+};
+use self::{
+    actor::{Admission, Enter},
+    occupancy::{Inside, Occupancy},
+    rows::SESSIONS,
 };
 pub(crate) use self::{
     methods::{establish_method, resume_method, suspend_method, terminate_method},
@@ -36,13 +41,14 @@ pub struct Sessions {
     shard: Arc<Shard>,
     limits: Limits,
     actors: Actors<Digest, SessionActor>,
+    occupancy: Arc<Occupancy>,
 }
 
 /// A request's place in a session, until it is sealed.
 struct Entered {
     rows: Rows,
     session: Digest,
-    _inside: Arc<()>,
+    _inside: Inside,
     _permit: Permit<SessionActor>,
 }
 
@@ -52,15 +58,18 @@ impl Sessions {
         dispatcher: &Arc<Dispatcher>,
         limits: Limits,
     ) -> Arc<Self> {
+        let occupancy = Arc::default();
         let make = {
+            let occupancy = Arc::clone(&occupancy);
             let shard = Arc::clone(shard);
             let dispatcher = Arc::clone(dispatcher);
-            move |_| SessionActor::new(&shard, &dispatcher)
+            move |session| SessionActor::new(&shard, &dispatcher, &occupancy, session)
         };
         Arc::new(Self {
             shard: Arc::clone(shard),
             limits,
             actors: shard.registry().on_demand("session", make),
+            occupancy,
         })
     }
 
@@ -93,9 +102,15 @@ impl Sessions {
         let session = Digest::of(id);
         let permit =
             self.actors.admit(session, self.limits.waiting_requests_per_agent.get()).await?;
-        let is_a_conversation = granted.incoming.source.task_message().is_some();
-        let enter = Enter { id: id.clone(), caller: caller.clone(), target, is_a_conversation };
-        let Admission { scopes, inside } = permit.address.send(enter).await.map_err(internal)??;
+        let Admission { scopes, inside } = match self.enter_directly(session, caller, target) {
+            Some(admission) => admission,
+            None => {
+                let is_a_conversation = granted.incoming.source.task_message().is_some();
+                let enter =
+                    Enter { id: id.clone(), caller: caller.clone(), target, is_a_conversation };
+                permit.address.send(enter).await.map_err(internal)??
+            }
+        };
         parts.push(Box::new(Entered {
             rows: self.shard.rows().clone(),
             session,
@@ -108,6 +123,20 @@ impl Sessions {
             authority.authorize(&contract.required_scopes, false)?;
         }
         Ok(Some(session))
+    }
+
+    /// For a session that is open and has been used lately, this spares a lock and two changes of
+    /// thread. If the session ends meanwhile, the request's seal finds that.
+    fn enter_directly(
+        &self,
+        session: Digest,
+        caller: &CallerKey,
+        target: Option<AgentId>,
+    ) -> Option<Admission> {
+        let tx = self.shard.begin();
+        let row = tx.committed().get(&SESSIONS.key(session)).ok()??;
+        let scopes = row.admit(&tx, caller, target, false).ok()?;
+        Some(Admission { scopes, inside: self.occupancy.enter(session) })
     }
 }
 

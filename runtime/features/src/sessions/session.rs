@@ -7,7 +7,7 @@ use agtp_core::{
     rows::{RowKey, Rows},
     shard::{FeatureMessage, Transaction},
 };
-use agtp_model::{AgentId, Digest, Failure, Status, Timestamp};
+use agtp_model::{AgentId, Digest, Failure, ScopeSet, Status, Timestamp};
 use agtp_wire::signed::{SessionEnd, SessionRoot};
 
 use super::rows::{
@@ -88,6 +88,22 @@ impl SessionRow {
             return Err(not_a_participant());
         }
         self.end_reason(tx, is_busy)?.map_or(Ok(()), |reason| Err(session_ended(reason)))
+    }
+
+    /// Refuses a request that may not enter. Returns the most that one may do inside.
+    pub(super) fn admit(
+        self,
+        tx: &Transaction<'_>,
+        caller: &CallerKey,
+        target: Option<AgentId>,
+        is_busy: bool,
+    ) -> Result<Option<ScopeSet>, Failure> {
+        self.check_open(tx, caller, is_busy)?;
+        self.check_not_suspended()?;
+        match self.responder.zip(target) {
+            Some((responder, target)) if responder != target => Err(not_a_participant()),
+            _ => Ok(self.scopes),
+        }
     }
 
     pub(crate) fn check_not_suspended(&self) -> Result<(), Failure> {
