@@ -29,7 +29,7 @@ pub(crate) fn run(
     shared: &Shared,
     [archiver, saver, _compactor]: &[SyncSender<()>; 3],
 ) -> Result<()> {
-    let mut packer = Packer::new()?;
+    let mut packer = Packer::quick()?;
     while let Some(group) = next_group(shared) {
         let began = Instant::now();
         let mut writes = group.writes.clone();

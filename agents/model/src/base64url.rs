@@ -1,6 +1,13 @@
 //! The unpadded, URL-safe Base64 in which AGTP writes keys and signatures.
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use std::sync::LazyLock;
+
+use base64::{
+    Engine,
+    engine::{Simd, general_purpose::NO_PAD},
+};
+
+static URL_SAFE_NO_PAD: LazyLock<Simd> = LazyLock::new(|| Simd::url_safe(NO_PAD));
 
 /// Encodes bytes.
 pub fn encode(bytes: impl AsRef<[u8]>) -> String {

@@ -22,7 +22,17 @@ pub(crate) struct Packer(Compressor<'static>);
 
 impl Packer {
     pub(crate) fn new() -> Result<Self> {
-        let mut compressor = Compressor::new(1)?;
+        Self::at_level(1)
+    }
+
+    /// For the tail, which every reply waits for, and which is packed again for its epoch. Below
+    /// level 0, zstd looks only for repeats.
+    pub(crate) fn quick() -> Result<Self> {
+        Self::at_level(-1)
+    }
+
+    fn at_level(level: i32) -> Result<Self> {
+        let mut compressor = Compressor::new(level)?;
         compressor.set_parameter(CParameter::ChecksumFlag(true))?;
         Ok(Self(compressor))
     }
