@@ -22,8 +22,9 @@ mod search;
 mod tenants;
 mod verify;
 
-const SUITES: [(&str, fn()); 15] = [
-    ("requests", requests::run),
+const SUITES: [(&str, fn()); 16] = [
+    ("requests/rates", requests::rates),
+    ("requests/latency", requests::latency),
     ("runs/conversations", runs::conversations),
     ("runs/steps", runs::idle_steps),
     ("runs/asleep", runs::sleepers),

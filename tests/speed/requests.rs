@@ -12,79 +12,103 @@ use crate::{
     chart,
     measure::*,
     restate::{self, SET_NOTE},
-    support::{Site, bare_host, endpoint},
+    support::{Running, Site, bare_host, endpoint},
 };
 
 /// Long enough for the store's rarer work to fall in each round.
 const PACED_SECONDS: u64 = 10;
 const RECIPE: [&str; 4] = ["SUBMIT", "/greetings", "-d", WRITE[3]];
 const PYTHON: [&str; 4] = ["SET", "/agents/echo/greeting", "-d", WRITE[3]];
+const ASYNC_PYTHON: [&str; 6] =
+    ["SET", "/agents/python-{n}/greeting", "-d", WRITE[3], "--spread", "1000"];
+const DESCRIBE: [&str; 2] = ["DESCRIBE", "/agents/echo"];
+const IN_SESSIONS: [&str; 4] = ["-H", "Session-ID: talk-{n}", "--spread", "64"];
 
-pub(crate) fn run() {
+/// A host with all that the suites call, and the address of the limit.
+fn start() -> (Running, Site, String) {
     let site = site();
+    add_recipe_and_python(&site);
     let host = site.serve();
     register(&site, "memory", 0..1000);
+    register(&site, "python", 0..1000);
     drop(host);
-    add_recipe_and_python(&site);
-    let (_host, limit, restate) = (site.serve(), start_limit(&site), restate::start());
-    let at_the_limit = ["--host", &limit];
+    let limit = start_limit(&site);
+    (site.serve(), site, limit)
+}
+
+pub(crate) fn rates() {
+    let (host, site, limit) = start();
+    let (restate, at_the_limit) = (restate::start(), ["--host", &limit]);
     let mut cases = vec![
         case("the limit", &site, &ECHO, &at_the_limit),
         case("echo", &site, &ECHO, &[]),
         case("writes over 1,000 agents", &site, &WRITE_TO_MANY, &[]),
         case("writes to one agent", &site, &WRITE, &[]),
-    ];
-    if let Some(restate) = &restate {
-        cases.push((
-            "Restate: writes over 1,000 objects",
-            Box::new(|| restate.load(SET_NOTE, WRITE[3], 1000)),
-        ));
-        cases.push((
-            "Restate: writes to one object",
-            Box::new(|| restate.load(SET_NOTE, WRITE[3], 1)),
-        ));
-    }
-    cases.extend([
-        case("a Python handler's writes", &site, &PYTHON, &[]),
+        case("echo in 64 sessions", &site, &ECHO, &IN_SESSIONS),
+        case("DESCRIBE", &site, &DESCRIBE, &[]),
+        case("a Python async handler's writes", &site, &ASYNC_PYTHON, &[]),
+        case("a plain Python handler's writes", &site, &PYTHON, &[]),
         case("a recipe of three writes", &site, &RECIPE, &[]),
         case("echo, each request signed", &site, &ECHO, &["--proof", "signature"]),
         case("echo, a new connection each", &site, &ECHO, &["--reconnect"]),
         case("echo, one connection", &site, &ECHO, &["-c", "1"]),
-    ]);
+    ];
+    if let Some(restate) = &restate {
+        for (name, objects) in
+            [("Restate: writes over 1,000 objects", 1000), ("Restate: writes to one object", 1)]
+        {
+            cases.push((name, Box::new(move || restate.load(SET_NOTE, WRITE[3], objects))));
+        }
+    }
     let figures = interleave(&cases);
     print(&cases, &figures);
+    let ratio = |one: usize, other: usize| figures[one].rate / figures[other].rate;
+    println!(
+        "Of echo: {:.0}% in sessions, and DESCRIBE {:.0}%.",
+        100.0 * ratio(4, 1),
+        100.0 * ratio(5, 1)
+    );
     if restate.is_some() {
         println!(
-            "Against Restate: {:.1}× over 1,000, and {:.1}× on one.\n",
-            figures[2].rate / figures[4].rate,
-            figures[3].rate / figures[5].rate
+            "Against Restate: {:.1}× over 1,000, and {:.1}× on one.",
+            ratio(2, 12),
+            ratio(3, 13)
         );
     }
-    let names = Vec::from_iter(cases.into_iter().map(|(name, _)| name.to_owned()));
-    chart::write(names.iter().zip(&figures).map(|(name, figures)| (name.as_str(), figures.rate)));
-    drop(restate);
+    let host_seconds = || usage(host.process.id()).unwrap().0;
+    let before = host_seconds();
+    let requests = load(&site, &ECHO, &[])["requests"].as_f64().unwrap();
+    println!(
+        "An echo takes {:.0} µs of the host's processor time.",
+        1e6 * (host_seconds() - before) / requests
+    );
+    let (before, began) = (children_seconds(), std::time::Instant::now());
+    load(&site, &ECHO, &at_the_limit);
+    println!(
+        "At the limit, the load generator is busy {:.0}% of the time.",
+        100.0 * (children_seconds() - before) / began.elapsed().as_secs_f64()
+    );
+    chart::write(cases.iter().zip(&figures).map(|((name, _), figures)| (*name, figures.rate)));
+}
 
-    // The limit's row shows the machine's own pauses.
-    let at_half = |case: usize, request: Vec<_>| -> Case<'_> {
-        let (site, rate) = (&site, figures[case].rate.round() as u64 / 2);
-        let [count, rate] = [PACED_SECONDS * rate, rate].map(|number| number.to_string());
-        (&names[case], Box::new(move || load(site, &request, &["--rate", &rate, "-n", &count])))
-    };
-    let paced = [
-        at_half(0, [&ECHO[..], &at_the_limit].concat()),
-        at_half(1, ECHO.into()),
-        at_half(2, WRITE_TO_MANY.into()),
+/// The limit's row shows the machine's own pauses.
+pub(crate) fn latency() {
+    let (_host, site, limit) = start();
+    let loads = [
+        ("the limit", [&ECHO[..], &["--host", &limit]].concat()),
+        ("echo", ECHO.into()),
+        ("writes over 1,000 agents", WRITE_TO_MANY.into()),
     ];
+    let paced = loads.map(|(name, request)| -> Case<'_> {
+        let peak = |_| load(&site, &request, &[])["requests_per_second"].as_f64().unwrap();
+        let (site, rate) = (&site, median((0..3).map(peak)) as u64 / 2);
+        let [count, rate] = [PACED_SECONDS * rate, rate].map(|number| number.to_string());
+        (name, Box::new(move || load(site, &request, &["--rate", &rate, "-n", &count])))
+    });
     println!("| At half of its peak | Requests/s | p50 | p99 | p99 ÷ p50 |\n|---|---|---|---|---|");
     for ((name, _), Figures { rate, p50, p99 }) in paced.iter().zip(interleave(&paced)) {
         println!("| {name} | {rate:.0} | {p50:.2} ms | {p99:.2} ms | {:.1}× |", p99 / p50);
     }
-    let (before, began) = (children_seconds(), std::time::Instant::now());
-    load(&site, &ECHO, &at_the_limit);
-    println!(
-        "\nAt the limit, the load generator is busy {:.0}% of the time.",
-        100.0 * (children_seconds() - before) / began.elapsed().as_secs_f64()
-    );
 }
 
 fn add_recipe_and_python(site: &Site) {
@@ -98,9 +122,13 @@ fn add_recipe_and_python(site: &Site) {
         endpoint(PYTHON[0], "/greeting", "notes.keep", json!({"agent": "echo"})),
     );
     site.write(
-        "handlers/notes.py",
-        "def keep(cx):\n    cx.state.put('greeting', cx.input['value'])\n",
+        "endpoints/keep_async.json",
+        endpoint(PYTHON[0], "/greeting", "notes.keep_async", json!({"kind": "python"})),
     );
+    let body = "(cx):\n    cx.state.put('greeting', cx.input['value'])\n";
+    site.write("handlers/notes.py", format!("def keep{body}async def keep_async{body}"));
+    let settings = std::fs::read_to_string(site.path("agtp-server.toml")).unwrap();
+    site.write("agtp-server.toml", settings + "[templates.python]\nkind = 'python'\nquota = 1000");
 }
 
 fn start_limit(site: &Site) -> String {

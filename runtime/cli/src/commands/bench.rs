@@ -51,7 +51,7 @@ pub(crate) struct Bench {
     /// Open a new connection for each request
     #[arg(long)]
     reconnect: bool,
-    /// Put a number below this, in turn, wherever the URI has an n in braces
+    /// Put a number below this, in turn, wherever the URI or a header has an n in braces
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
     spread: u64,
     /// Verify one receipt in this many
@@ -71,6 +71,8 @@ struct Run {
     reconnect: bool,
     verify_every: u64,
     spread: u64,
+    /// Those that differ from one request to the next.
+    spread_headers: Vec<String>,
     started: Cell<u64>,
     tally: RefCell<Tally>,
 }
@@ -84,7 +86,10 @@ struct Tally {
 }
 
 impl Bench {
-    pub(super) async fn run(self, output: Output) -> Result<(), Stop> {
+    pub(super) async fn run(mut self, output: Output) -> Result<(), Stop> {
+        let spread =
+            self.request.headers.extract_if(.., |it| it.contains("{n}") && it.contains(':'));
+        let spread_headers = spread.collect();
         let call = self.request.into_call()?;
         let client = self.host.client(call.uri(), self.proof)?;
         let keys = client.keys(call.uri()).await?;
@@ -111,6 +116,7 @@ impl Bench {
             deadline: began + Duration::from_secs(seconds),
             verify_every: self.verify_every,
             spread: self.spread,
+            spread_headers,
             started: Cell::new(0),
             tally: RefCell::new(Tally {
                 latency,
@@ -153,11 +159,16 @@ impl Run {
     fn request(&self, number: u64) -> Result<agtp_wire::Request, Error> {
         let uri = self.call.uri();
         let credentials = self.client.credentials();
-        if !uri.target().contains("{n}") {
+        if !uri.target().contains("{n}") && self.spread_headers.is_empty() {
             return Ok(self.call.to_request(credentials)?);
         }
-        let target = uri.target().replace("{n}", &(number % self.spread).to_string());
-        Ok(self.call.clone().to(uri.with_target(&target)?).to_request(credentials)?)
+        let number = (number % self.spread).to_string();
+        let call = self.call.clone().to(uri.with_target(&uri.target().replace("{n}", &number))?);
+        let headers = self.spread_headers.iter().filter_map(|header| header.split_once(':'));
+        let call = headers.fold(call, |call, (name, value)| {
+            call.header(name.trim(), &value.replace("{n}", &number))
+        });
+        Ok(call.to_request(credentials)?)
     }
 
     async fn drive(self: Rc<Self>, mut connection: Connection) -> Result<(), Error> {
