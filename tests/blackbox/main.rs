@@ -52,6 +52,7 @@ mod languages;
 mod lifecycle;
 mod log;
 mod manifest;
+mod manual;
 mod method_policy;
 mod modules;
 mod monitoring;

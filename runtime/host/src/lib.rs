@@ -28,7 +28,8 @@ pub use agtp_core::{
     directory::AgentSummary,
     error::Error,
     files::{
-        AgentFiles, Deployment, Findings, NewAgent, Package, TokenKind, read_document, read_text,
+        AgentFiles, Deployment, Findings, LimitEntry, Limits, NewAgent, Package, TokenKind,
+        read_document, read_text,
     },
     rows::Quotas,
 };

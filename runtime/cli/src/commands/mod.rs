@@ -16,6 +16,7 @@ mod contract;
 mod demo;
 mod dev;
 mod escalation;
+mod explain;
 mod init;
 mod key;
 #[cfg(feature = "mcp")]
@@ -23,6 +24,7 @@ mod mcp;
 mod new;
 mod openapi;
 mod peer;
+mod reference;
 mod run;
 mod serve;
 mod state;
@@ -128,8 +130,16 @@ pub(crate) enum Command {
     Catalog(catalog::Catalog),
     /// Put load on a URI, and report throughput and latency
     Bench(bench::Bench),
+    /// Print the cause and the remedy of a failure's reason
+    Explain(explain::Explain),
+    /// Write the pages of the reference that are made from the code
+    #[command(hide = true)]
+    Reference(reference::Reference),
     /// Print a shell's completions for this command
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell. In bash, try `source <(agtp-host completions bash)`
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -188,6 +198,8 @@ impl Command {
             Self::Audit(audit) => block_on(audit.run(output)),
             Self::Cluster(cluster) => cluster.run(output),
             Self::Worker(worker) => block_on(worker.run(output)),
+            Self::Explain(explain) => explain.run(output),
+            Self::Reference(reference) => reference.run(),
             Self::Peer(peer) => block_on(peer.run(output)),
             Self::Console(console) => block_on(console.run(output)),
             Self::Key(key) => block_on(key.run(output)),

@@ -43,7 +43,7 @@ const FREE_BYTES_LEAST: u64 = 16 * 1024 * 1024;
 /// An epoch's index is held in memory until it is full.
 const EPOCH_ENTRIES_MAX: usize = 1024 * 1024;
 
-/// `agtp-server.toml`. docs/operations.md describes each setting.
+/// `agtp-server.toml`. docs/reference/settings.md describes each setting.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -486,5 +486,39 @@ impl Config {
     /// The address of the AGTP listener.
     pub fn listen(&self) -> SocketAddr {
         self.server.listen.unwrap_or((Ipv4Addr::LOCALHOST, PORT_DEFAULT).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The keys that a table takes, as serde lists them when it refuses another.
+    fn keys_of(table: &str) -> Vec<String> {
+        let headers = [format!("[{table}]"), format!("[{table}.name]"), format!("[[{table}]]")];
+        let listed = headers.iter().find_map(|header| {
+            let text = format!("{}\nno_such_key = 1", if table.is_empty() { "" } else { header });
+            let refusal = toml::from_str::<Config>(&text).err()?;
+            Some(refusal.message().strip_prefix("unknown field `no_such_key`")?.to_owned())
+        });
+        listed.unwrap_or_default().split('`').skip(1).step_by(2).map(String::from).collect()
+    }
+
+    #[test]
+    fn the_reference_names_every_setting() {
+        let page = include_str!("../../../../docs/reference/settings.md");
+        let (mut tables, mut count, mut missing) = (keys_of(""), 0, Vec::new());
+        tables.retain(|table| table != "limits");
+        while let Some(path) = tables.pop() {
+            let keys = keys_of(&path);
+            let is_a_table = page.contains(&format!("[{path}"));
+            let key = path.rsplit('.').next().unwrap();
+            if !is_a_table && !page.contains(&format!("`{key}`")) {
+                missing.push(path.clone());
+            }
+            count += 1;
+            tables.extend(keys.iter().map(|key| format!("{path}.{key}")));
+        }
+        assert!(count > 100 && missing.is_empty(), "{count} keys, and not these: {missing:?}");
     }
 }

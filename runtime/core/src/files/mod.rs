@@ -55,7 +55,7 @@ pub use self::{
     governance_sections::{AllowedCaller, MtlsMode},
     http_section::HttpSection,
     keys::read as read_pem,
-    limits::{Limit, Limits},
+    limits::{Limit, LimitEntry, Limits},
     method_policy::{MethodPolicy, MethodsSection},
     package::Package,
     reach_sections::ReachSection,
