@@ -54,7 +54,7 @@ impl Signer {
     }
 
     pub(super) fn sign_json(&self, payload: &impl Serialize) -> String {
-        let mut json = Vec::with_capacity(1024);
+        let mut json = Vec::with_capacity(2048);
         serde_json::to_writer(&mut json, payload).expect("our payloads have text keys");
         self.sign(&json)
     }
