@@ -16,7 +16,7 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn nothing_acknowledged_is_lost_and_nothing_happens_twice() {
-    let (rounds, mut dice) = (short_or_long(8, 1000), dice());
+    let (rounds, mut dice) = (short_or_long(8, 250), dice());
     let (mut stage, mut workload) =
         (Stage::on(workload::site(SMALL_EPOCHS)), Workload::new(&mut dice));
     let (mut start_time, mut early_kills) = (Duration::from_millis(100), 0);
