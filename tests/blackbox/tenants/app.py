@@ -181,11 +181,15 @@ async def wait_at_shared_gate(gate: Gate, cx):
 
 
 @app.on("SUBMIT", "/gates", durable=True)
-async def pass_gate(gate: Gate, cx):
-    """Returns where its two steps ran. The first waits at the gate, and cannot be repeated."""
+async def pass_gates(gate: Gate, cx):
+    """Returns where its steps ran. Two wait at the gate side by side, and none can be repeated."""
 
-    def first():
+    def wait():
         wait_at_gate(gate, None)
         return os.getppid()
 
-    return [await cx.step("first", first, at_most_once=True), await cx.step("second", os.getppid)]
+    async def branch():
+        return [await cx.step("step", step, at_most_once=True) for step in (wait, os.getppid)]
+
+    (first, _), (second, _) = await asyncio.gather(branch(), branch())
+    return [first, second, await cx.step("last", os.getppid, at_most_once=True)]

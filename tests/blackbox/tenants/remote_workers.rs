@@ -113,7 +113,7 @@ async fn a_run_goes_on_elsewhere_when_its_worker_is_killed_or_frozen() {
 }
 
 #[tokio::test]
-async fn a_worker_that_leaves_finishes_a_runs_step_and_begins_no_other() {
+async fn a_worker_that_leaves_finishes_a_runs_steps_and_hands_it_on() {
     let Some(stage) = empty_stage("") else { return };
     let team = team(&stage, "acme", &[]);
     let profile = RemoteWorker::add_key(&stage.site, "acme", "big");
@@ -125,13 +125,19 @@ async fn a_worker_that_leaves_finishes_a_runs_step_and_begins_no_other() {
     let gate = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let input = json!({"port": gate.local_addr().unwrap().port()});
     let leave = async {
-        let _held = soon(gate.accept()).await.unwrap();
+        let [first, _second] =
+            [soon(gate.accept()).await.unwrap(), soon(gate.accept()).await.unwrap()];
         signal(&worker, Signal::TERM);
         until(async || statuses(&team) == json!(["leaving"])).await;
+        // One branch goes on to its next step while the other still holds the worker.
+        drop(first);
+        let id = team.run(&["run", "list"]).json()[0]["run_id"].as_str().unwrap().to_owned();
+        let steps = || team.run(&["run", "show", &id]).json()["steps"].as_array().unwrap().len();
+        until(async || steps() >= 3).await;
     };
     let run = stage.call("operator", "SUBMIT", "/agents/acme-app/gates", input);
     let places = tokio::join!(run, leave).0.ok();
-    assert_eq!(places, json!([worker.process.id(), stage.host.process.id()]));
+    assert_eq!(places, json!([worker.process.id(), worker.process.id(), stage.host.process.id()]));
 }
 
 #[tokio::test]

@@ -285,8 +285,9 @@ impl Pass<'_> {
             return self.replay_next();
         }
         let is_stopping = self.runs.node.stopping().initialized();
-        let is_ending = is_stopping || self.port.shared.lock().must_change_worker;
-        if is_ending && self.settled.is_empty() && self.port.shared.lock().running.is_empty() {
+        let must_end = is_stopping || self.port.shared.lock().must_change_worker;
+        let is_ending = must_end && !self.owes_a_first_attempt();
+        if is_ending && self.has_nothing_under_way() {
             return Err(if is_stopping { Halt::Suspended } else { Halt::Again });
         }
         if self.commit_stretch().await? {
@@ -328,6 +329,23 @@ impl Pass<'_> {
             }
         }
         Ok(Some(until.since(now)))
+    }
+
+    /// Whether the journal has a step that may run at most once, and has not started. The next pass
+    /// could not tell that from one that a crash had cut off.
+    fn owes_a_first_attempt(&self) -> bool {
+        let mut stored = self.to_activate.iter().chain(&self.to_start);
+        stored.any(|number| {
+            self.open
+                .get(number)
+                .is_some_and(|open| open.begun.is_at_most_once && open.attempts == 0)
+        })
+    }
+
+    /// A cost that the handler has reported is stored first, or the next pass would report it again.
+    fn has_nothing_under_way(&self) -> bool {
+        let shared = self.port.shared.lock();
+        self.settled.is_empty() && shared.running.is_empty() && !shared.costs.contains_key(&None)
     }
 
     /// Hands the handler an event.
