@@ -23,7 +23,7 @@ use crate::{
     Remote, Workers, frame, operation,
     pool::{FromWorker, Job},
     run_operation::{Blame, RunOperations},
-    supervised::SharedTurn,
+    supervised::{SharedTurn, Supervisor},
 };
 
 /// How long a request waits for a busy worker before another is started.
@@ -147,7 +147,7 @@ async fn send_request(
     let label = remote.label();
     if !run.is_some_and(|run| run.needs_own_process())
         && let Some(supervisor) = workers.supervisor_of(&label)
-        && let Some((turn, from_worker)) = supervisor.join_shared(&label, request_id).await
+        && let Some((turn, from_worker)) = join_shared(supervisor, &label, request_id, cx).await?
     {
         run.inspect(|run| run.note_shared_process());
         request["shared"] = true.into();
@@ -160,6 +160,29 @@ async fn send_request(
     to_worker.send(encode(request)?)?;
     find_worker(workers, remote, cx, (outgoing, incoming)).await?;
     Ok((to_worker, from_worker))
+}
+
+/// A run does not spend its handler's time on a worker that is slow to start. It asks again later.
+async fn join_shared(
+    supervisor: &Arc<Supervisor>,
+    label: &str,
+    request_id: &str,
+    cx: &Context,
+) -> Result<Option<(SharedTurn, mpsc::Receiver<FromWorker>)>, Fault> {
+    let port = &call_of(cx).port;
+    loop {
+        match tokio::time::timeout(PATIENCE, supervisor.join_shared(label, request_id)).await {
+            Ok(joined) => return Ok(joined),
+            Err(_) if port.run().is_some() && port.has_waited_too_long() => {
+                return Err(no_worker("no worker has started in time"));
+            }
+            Err(_) => {}
+        }
+    }
+}
+
+fn no_worker(explanation: &str) -> Fault {
+    Fault::Refused(Failure::new(503, Reason::WorkerUnavailable, explanation).retry_after(1))
 }
 
 type Channels = (mpsc::Receiver<Vec<u8>>, mpsc::Sender<FromWorker>);
@@ -197,14 +220,14 @@ async fn find_worker(
         };
         // Closed first, so that a worker cannot begin a request that has been refused.
         is_taken.close();
-        let refusal = Failure::new(503, Reason::WorkerUnavailable, explanation).retry_after(1);
-        return is_taken.try_recv().map_err(|_| Fault::Refused(refusal));
+        return is_taken.try_recv().map_err(|_| no_worker(explanation));
     }
     Ok(())
 }
 
 fn request(request_id: &str, remote: &Remote, input: Value, cx: &Context) -> Result<Value, Fault> {
     let caller = cx.caller();
+    let may_write = call_of(cx).port.run().is_none() && cx.state().takes_any_codes_writes();
     let mut request = json!({
         "type": "request",
         "request_id": request_id,
@@ -221,7 +244,7 @@ fn request(request_id: &str, remote: &Remote, input: Value, cx: &Context) -> Res
         },
         "trust": {"verified": caller.proof().is_proven(), "agent_id": caller.id(), "agent_cert_fingerprint": null, "method": caller.proof()},
         "turn": {"agent_id": cx.agent_id(), "agent_name": cx.agent_name(), "settings": cx.settings::<Value>()?, "reminder": cx.reminder(), "now": cx.now(),
-            "has_session": cx.session().is_some(), "may_write": cx.state().commits(), "delegation_chain": cx.delegation_chain(), "traceparent": cx.traceparent()},
+            "has_session": cx.session().is_some(), "may_write": may_write, "delegation_chain": cx.delegation_chain(), "traceparent": cx.traceparent()},
     });
     if let Some(run) = call_of(cx).port.run() {
         request["run"] = json!({"id": run.id(), "seed": run.seed()});

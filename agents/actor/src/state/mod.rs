@@ -190,9 +190,7 @@ impl State {
         self.overlay.check_not_in_step()
     }
 
-    /// Whether its turn may write.
-    #[doc(hidden)]
-    pub fn commits(&self) -> bool {
+    pub(crate) fn commits(&self) -> bool {
         self.commits
     }
 

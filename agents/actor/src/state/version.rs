@@ -62,6 +62,12 @@ impl State {
         Ok(())
     }
 
+    /// Whether its turn may write, and no code can be too old for it.
+    #[doc(hidden)]
+    pub fn takes_any_codes_writes(&self) -> bool {
+        self.commits && matches!(self.read_as::<u32>(VERSION), Ok(None | Some(..=1)))
+    }
+
     /// Refuses a stored version that the code cannot go on with. A run checks this after a replay,
     /// since the version may have changed while it waited.
     pub(crate) fn check_version(&self, stored: Option<&[u8]>) -> Result<(), String> {

@@ -40,7 +40,7 @@ class Turn:
         self.now: str = request["turn"]["now"]
         self.stretch = 0
         self.is_over = False
-        may_write = request["turn"].get("may_write") and "run" not in request
+        may_write = request["turn"].get("may_write")
         self._quick_bytes_left = QUICK_WRITE_BYTES_MAX if may_write else 0
         #: By level, the line that is being printed. None once the turn has answered.
         self._lines: dict[str, str] | None = {}
@@ -165,7 +165,7 @@ class Turn:
 
 
 def is_plain(value: Any, depth: int) -> bool:
-    """Whether the host holds it exactly. It may refuse a long integer, or keys that clash as text."""
+    """Whether the host holds it exactly. It may refuse a long integer, or keys that clash."""
     if type(value) is dict:
         return depth > 0 and all(
             type(key) is str and is_plain(value[key], depth - 1) for key in value
