@@ -7,7 +7,7 @@ mod rows;
 mod session;
 mod timers;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use agtp_core::{
     actors::{Actors, Permit},
@@ -35,6 +35,9 @@ pub(crate) use self::{
     session::check_open_if_known,
     timers::end_all_of,
 };
+
+/// So close to its end, a session is entered through its actor, which also decides when it has lapsed.
+const ABOUT_TO_LAPSE: Duration = Duration::from_secs(5);
 
 /// The sessions of one shard.
 pub struct Sessions {
@@ -125,8 +128,8 @@ impl Sessions {
         Ok(Some(session))
     }
 
-    /// For a session that is open and has been used lately, this spares a lock and two changes of
-    /// thread. If the session ends meanwhile, the request's seal finds that.
+    /// For a session that is open and is not about to lapse, this spares a lock and two changes of
+    /// thread. If someone ends the session meanwhile, the request's seal finds that.
     fn enter_directly(
         &self,
         session: Digest,
@@ -135,6 +138,9 @@ impl Sessions {
     ) -> Option<Admission> {
         let tx = self.shard.begin();
         let row = tx.committed().get(&SESSIONS.key(session)).ok()??;
+        if row.expires_at(tx.limits()) <= tx.now.plus(ABOUT_TO_LAPSE) {
+            return None;
+        }
         let scopes = row.admit(&tx, caller, target, false).ok()?;
         Some(Admission { scopes, inside: self.occupancy.enter(session) })
     }
