@@ -4,7 +4,8 @@ use agtp_server::{LimitEntry, Limits};
 
 const INTRODUCTION: &str = "# Limits
 
-Set these in `agtp-server.toml`. Each is a whole number of at least 1.
+Set these in `agtp-server.toml`. Each is a whole number of at least 1. Restart the host after a change: a reload applies only
+`python_workers`.
 
 ```toml
 [limits]
