@@ -27,11 +27,12 @@ const IN_SESSIONS: [&str; 4] = ["-H", "Session-ID: talk-{n}", "--spread", "64"];
 /// A host with all that the suites call, and the address of the limit.
 fn start() -> (Running, Site, String) {
     let site = site();
-    add_recipe_and_python(&site);
+    add_python(&site);
     let host = site.serve();
     register(&site, "memory", 0..1000);
     register(&site, "python", 0..1000);
     drop(host);
+    add_recipe(&site);
     let limit = start_limit(&site);
     (site.serve(), site, limit)
 }
@@ -111,12 +112,16 @@ pub(crate) fn latency() {
     }
 }
 
-fn add_recipe_and_python(site: &Site) {
+/// Its agent must exist already.
+fn add_recipe(site: &Site) {
     let step = json!({"method": WRITE[0], "path": WRITE[1], "input": "$input"});
     let recipes = json!({"recipe": [{"name": "thrice", "steps": [step, step, step]}]});
     let composition = json!({"handler": {"type": "composition", "recipe": "thrice"}, "errors": ["composition_failed"]});
     site.write("agtp-recipes.toml", toml::to_string(&recipes).unwrap());
     site.write("endpoints/thrice.json", endpoint(RECIPE[0], RECIPE[1], "", composition));
+}
+
+fn add_python(site: &Site) {
     site.write(
         "endpoints/keep.json",
         endpoint(PYTHON[0], "/greeting", "notes.keep", json!({"agent": "echo"})),
