@@ -47,6 +47,16 @@ def test_a_run_is_streamed_followed_signalled_approved_and_cancelled(host):
     assert cancelled.show()["steps"][-1]["name"] == "tidy"
 
 
+def test_a_recipient_decides_a_run_that_it_may_not_read(host):
+    finance, other = host.agent("finance"), host.agent("other")
+    first, second = (host.start("SUBMIT", CASES, {"key": "finance"}) for _ in range(2))
+    first.settled(), second.settled()
+    with pytest.raises(ValueError, match="not waiting for this agent"):
+        other.run(second.id).approve()
+    finance.run(second.id).approve()
+    assert (second.result()[1], first.show()["status"]) == ("finance", "waiting_for_approval")
+
+
 def test_the_async_client_makes_calls_side_by_side(host):
     async def buy_many():
         async with AsyncClient.from_dir(host.dir) as client:

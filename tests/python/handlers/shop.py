@@ -124,6 +124,8 @@ async def case(input: Key, cx) -> list:
             await cx.astream(await cx.signal("go"))
         elif input.key == "approval":
             await cx.approval("scope_limit", "a refund")
+        elif input.key == "finance":
+            await cx.approval("scope_limit", "a refund", recipient="finance")
     except Cancelled:
         await cx.step("tidy", print, "tidied")
         raise

@@ -25,6 +25,16 @@ test("every kind of wait outlasts a kill, and a replay draws the same values", a
   assert.deepEqual(await host.state("branch"), { sold: 1 });
 });
 
+test("a recipient decides a run that it may not read", async (t) => {
+  const host = await TestHost.start(t, import.meta.dirname);
+  const [finance, other] = [await host.agent("finance"), await host.agent("other")];
+  const [first, second] = await Promise.all([1, 2].map(() => host.start("SUBMIT", CASES, { key: "finance" })));
+  await Promise.all([first.settled(), second.settled()]);
+  await assert.rejects(other.run(second.id).approve(), /not waiting for this agent/);
+  await finance.run(second.id).approve();
+  assert.deepEqual([(await second.result()).said, (await first.show()).status], ["finance", "waiting_for_approval"]);
+});
+
 test("a run is streamed, followed through a restart, rejected and cancelled", async (t) => {
   const host = await TestHost.start(t, import.meta.dirname);
   const stream = host.client().stream("SUBMIT", CASES, { key: "" });

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
 import type { Json } from "../errors.ts";
-import { Interrupted, Unreachable, refusal } from "./errors.ts";
+import { Forbidden, Interrupted, Unreachable, refusal } from "./errors.ts";
 import type { Chunk, Reply } from "./reply.ts";
 import { type CallOptions, type ClientSettings, Transport, settingsOf } from "./transport.ts";
 
@@ -141,9 +141,26 @@ export class Run {
   }
 
   async #decide(status: string, reason?: string): Promise<void> {
-    const run = await this.settled();
+    await this.#send("CONFIRM", { target_id: await this.#escalationId(), status, reason });
+  }
+
+  async #escalationId(): Promise<string> {
+    const run = await this.settled().catch((error) => (error instanceof Forbidden ? undefined : Promise.reject(error)));
+    if (!run) return this.#findAmongOwnEscalations();
     if (run.status !== "waiting_for_approval") throw new Error(`the run is ${run.status}, and waits for no approval`);
-    await this.#send("CONFIRM", { target_id: run.waiting_for[0].escalation_id, status, reason });
+    return run.waiting_for[0].escalation_id;
+  }
+
+  /** For a recipient, who sees its escalation but may not read the run. */
+  async #findAmongOwnEscalations(): Promise<string> {
+    for (let headers = {}; ; ) {
+      const page = await new Stream(this.#transport.messages("QUERY", "/escalations", undefined, { headers })).finish();
+      const found = page.body.escalations.find((escalation: Json) => escalation.run_id === this.id);
+      if (found) return found.escalation_id;
+      const token = page.headers["continuation-token"];
+      if (!token) throw new Error("the run is not waiting for this agent's approval");
+      headers = { "continuation-token": token };
+    }
   }
 
   #about(method: string, more: object = {}): Promise<Json> {

@@ -59,6 +59,7 @@ export const shop = new Kind("shop")
       if (key === "signal") await cx.stream(await cx.signal("go"));
       if (key === "timeout") await cx.signal("go", { timeout: 60 });
       if (key === "approval") said = (await cx.approval("scope_limit", "a refund")).decided_by_name;
+      if (key === "finance") said = (await cx.approval("scope_limit", "a refund", { recipient: key })).decided_by_name;
       if (key === "throw") await cx.step("throw", () => Promise.reject(new RangeError("too far")), { retries: 1 });
       if (key === "fan") {
         const buy = (count: number) => cx.onBehalf.call("BUY", "/agents/branch/orders", { count });

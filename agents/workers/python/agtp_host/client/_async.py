@@ -7,7 +7,7 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ._errors import Interrupted, Unreachable, refusal
+from ._errors import Forbidden, Interrupted, Unreachable, refusal
 from ._reply import Chunk, Reply
 from ._transport import CallOptions, Transport, settings_of
 
@@ -193,13 +193,31 @@ class AsyncRun:
         await self._decide("rejected", reason)
 
     async def _decide(self, status: str, reason: str | None) -> None:
-        run = await self.settled()
-        if run["status"] != "waiting_for_approval":
-            raise ValueError(f"the run is {run['status']}, and waits for no approval")
-        decision = {"target_id": run["waiting_for"][0]["escalation_id"], "status": status}
+        decision = {"target_id": await self._escalation_id(), "status": status}
         await self._client.call(
             "CONFIRM", "/", {**decision, **({"reason": reason} if reason else {})}
         )
+
+    async def _escalation_id(self) -> str:
+        try:
+            run = await self.settled()
+        except Forbidden:
+            return await self._find_among_own_escalations()
+        if run["status"] != "waiting_for_approval":
+            raise ValueError(f"the run is {run['status']}, and waits for no approval")
+        return str(run["waiting_for"][0]["escalation_id"])
+
+    async def _find_among_own_escalations(self) -> str:
+        """For a recipient, who sees its escalation but may not read the run."""
+        headers: dict[str, str] = {}
+        while True:
+            page = await self._client.call("QUERY", "/escalations", headers=headers)
+            for escalation in page.body["escalations"]:
+                if escalation.get("run_id") == self.id:
+                    return str(escalation["escalation_id"])
+            if "continuation-token" not in page.headers:
+                raise ValueError("the run is not waiting for this agent's approval")
+            headers = {"continuation-token": page.headers["continuation-token"]}
 
     async def _follow(self, after: int, as_outcome: bool) -> AsyncGenerator[Chunk | Reply, None]:
         last_reached = None
