@@ -2,10 +2,12 @@
 
 import re
 import time
+from dataclasses import dataclass
 
 import pytest
+from agtp_host import Kind
 from agtp_host.client import DeclaredError, Forbidden, InvalidRequest, Refused
-from agtp_host.testing import TestHost
+from agtp_host.testing import FakeAgent, TestHost
 
 ORDERS = "/agents/shop/orders"
 
@@ -131,3 +133,17 @@ def test_a_faulty_module_is_named_with_its_line(tmp_path, source, words):
         TestHost(tmp_path)
     assert all(word in str(failed.value) for word in words)
     assert len(str(failed.value).splitlines()) == 1
+
+
+def test_a_fake_agent_runs_a_function_that_takes_its_input():
+    @dataclass
+    class Gift:
+        count: int
+
+    @Kind("fund").on("SUBMIT", "/gifts", durable=True)
+    async def give(gift: Gift, cx):
+        cx.state.put("given", await cx.step("double", lambda: gift.count * 2))
+
+    fund = FakeAgent()
+    fund.run(give, {"count": 2}, durable=True)
+    assert (fund.state, fund.steps) == ({"given": 4}, ["double"])

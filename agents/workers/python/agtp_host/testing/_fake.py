@@ -15,8 +15,9 @@ from typing import Any
 
 from .._context import Context, Frame, Reminder, StepAttempt, current_step
 from .._errors import CallError, Rejected, StateError
+from .._kind import declared
 from .._run import call_plain_or_async
-from .._running import Handler, run, to_json, version_of
+from .._running import run, to_json, version_of
 
 Others = Callable[[str, str, Any], Any]
 
@@ -53,7 +54,7 @@ class FakeAgent:
 
     def run(
         self,
-        handler: Handler,
+        handler: Callable[..., Any],
         input: dict[str, Any] | None = None,
         *,
         caller: str = "0" * 64,
@@ -72,6 +73,8 @@ class FakeAgent:
         sleeps end at once, `approve` decides every approval, and `signals` have come already.
         """
         version = version_of(module or sys.modules[handler.__module__])
+        # A function that a Kind has declared may take its input too.
+        handler = next((own.handler() for own in declared if own.function is handler), handler)
         if (self.version or 1) > (version.number if version else 1):
             raise StateError(f"the state has version {self.version}, which is newer than the code")
         envelope = {"input": input or {}, "agent_id": caller, "authority_scope": scope}
