@@ -18,25 +18,33 @@ def watch(channel: Channel, thread: threading.Thread) -> None:
     """Tells the host to send new turns elsewhere meanwhile, and logs each such line once."""
     handlers = os.path.join(os.getcwd(), "handlers", "")
     reported: set[str] = set()
-    last, looks = None, 0
+    last, looks, own_looks = None, 0, 0
     while True:
         time.sleep(LOOK_EVERY_SECONDS)
-        callback, line = running_callback(sys._current_frames().get(thread.ident or 0), handlers)
+        top = sys._current_frames().get(thread.ident or 0)
+        callback, line = running_callback(top, handlers)
         was_blocked = looks >= LOOKS_MAX
         looks = looks + 1 if line and callback is last else 1
+        own_looks = (own_looks if looks > 1 else 0) + (not is_importing(top))
         last = callback
         if looks == LOOKS_MAX:
             channel.send({"type": "blocked"})
-            if line and line not in reported:
-                reported.add(line)
-                print(
-                    f"an async handler blocks the event loop at {line}, which holds up other "
-                    "turns; await something there, use asyncio.to_thread, or make the handler "
-                    "a plain def",
-                    file=sys.stderr,
-                )
         elif was_blocked and looks < LOOKS_MAX:
             channel.send({"type": "unblocked"})
+        if own_looks == LOOKS_MAX and line and line not in reported:
+            reported.add(line)
+            print(
+                f"an async handler blocks the event loop at {line}, which holds up other "
+                "turns; await something there, use asyncio.to_thread, or make the handler "
+                "a plain def",
+                file=sys.stderr,
+            )
+
+
+def is_importing(top: FrameType | None) -> bool:
+    """A library may import more at its first use. That happens once, so it is not logged."""
+    frames = traceback.walk_stack(top) if top else ()
+    return any(frame.f_code.co_filename == "<frozen importlib._bootstrap>" for frame, _ in frames)
 
 
 def running_callback(top: FrameType | None, handlers: str) -> tuple[FrameType | None, str | None]:
