@@ -1,6 +1,6 @@
 """Makes a pydantic-ai agent durable. Each model request and each tool call becomes a step.
 
-    agent = Agent("openai:gpt-5", name="support", capabilities=[Durability()])
+    agent = Agent("openai:gpt-6-luna", name="support", capabilities=[Durability()])
 
 Call `agent.run` from a durable handler. Anywhere else the agent runs as it did before.
 """

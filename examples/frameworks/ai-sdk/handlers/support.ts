@@ -5,7 +5,8 @@ import { stepCountIs, streamText, tool } from "ai";
 import { z } from "zod";
 
 const { OPENAI_BASE_URL: baseURL = "", OPENAI_API_KEY: apiKey } = process.env;
-const model = durable(createOpenAICompatible({ name: "openai", baseURL, apiKey })("gpt-5-mini"));
+const model = durable(createOpenAICompatible({ name: "openai", baseURL, apiKey })("gpt-6-luna"));
+const providerOptions = { openai: { reasoningEffort: "none" } };
 
 const refund = tool({
   description: "Refunds an order.",
@@ -21,5 +22,5 @@ const input = z.object({ text: z.string() }).describe("Answers a customer, and m
 
 new Kind("support").on("REPLY", "/questions", { input, durable: true }, async ({ text }) => {
   const tools = durableTools({ refund, ...(await hostedTools("notes")) });
-  return streamText({ model, tools, prompt: text, stopWhen: stepCountIs(10) }).text;
+  return streamText({ model, providerOptions, tools, prompt: text, stopWhen: stepCountIs(10) }).text;
 });

@@ -7,7 +7,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.types import interrupt
 
 support = Kind("support")
-model = ChatOpenAI(model="gpt-5-mini")
+model = ChatOpenAI(model="gpt-6-luna", reasoning_effort="none", use_responses_api=False)
 
 
 def refund(order: str, amount: int) -> str:

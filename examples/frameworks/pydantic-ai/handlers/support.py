@@ -6,8 +6,9 @@ from pydantic_ai import Agent
 
 support = Kind("support")
 agent = Agent(
-    "openai-chat:gpt-5-mini",
+    "openai-chat:gpt-6-luna",
     name="support",
+    model_settings={"thinking": False},
     capabilities=[approvals(), Durability(event_stream_handler=stream_text)],
 )
 
