@@ -189,6 +189,7 @@ async fn what_cannot_work_is_refused_at_once_and_the_handler_can_catch_it() {
     for (deed, words) in [
         ("huge", "does not fit"),
         ("twice", "appears twice"),
+        ("full", "MiB"),
         ("bad reminder", "colour"),
         ("forbidden reminder", "needs vault:open"),
         ("register", "403 not-on-behalf"),
@@ -197,6 +198,12 @@ async fn what_cannot_work_is_refused_at_once_and_the_handler_can_catch_it() {
         assert!(said["error"].as_str().unwrap().contains(words), "{said}");
         assert_eq!(said["worker"], worker, "{deed}");
     }
+}
+
+#[tokio::test]
+async fn a_value_is_encoded_once() {
+    let Some(stage) = trials("") else { return };
+    assert_eq!(ask(&stage, "SET", "attempt", "once".into()).await.ok(), json!([1, 2, 3]));
 }
 
 #[tokio::test]

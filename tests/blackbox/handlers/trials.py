@@ -72,11 +72,32 @@ class Attempt:
     worker: int
 
 
+class Drained:
+    """Like a pydantic model with an `Iterable` field, it can be encoded only once."""
+
+    model_json_schema = None
+
+    def __init__(self, items):
+        self.items = items
+
+    def model_dump(self, **_):
+        return list(self.items)
+
+
 def attempt(cx):
     try:
         match cx.input["value"]:
             case "huge":
                 cx.state.put("kept", 10**30 + 1)
+            case "full":
+                try:
+                    for number in range(10_000):
+                        cx.state.put(f"{number:0300}", "x" * 100_000)
+                except StateError:
+                    cx.state.put("short", "x" * 101_000)
+            case "once":
+                cx.state.put("kept", Drained(iter([1, 2, 3])))
+                return cx.state.get("kept")
             case "twice":
                 cx.state.put("kept", {1: 1, "1": 1})
             case "bad reminder":

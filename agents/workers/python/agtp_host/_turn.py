@@ -82,19 +82,21 @@ class Turn:
         """Queues a write that the host has no cause to refuse. Returns false for any other."""
         key = operation["key"]
         if (
-            self._quick_bytes_left <= 0
-            or type(key) is not str
-            or len(key) > QUICK_KEY_CHARACTERS_MAX
+            self._quick_bytes_left > 0
+            and type(key) is str
+            and len(key) <= QUICK_KEY_CHARACTERS_MAX
+            # Nothing else is encoded here, since encoding may use up an iterator.
+            and is_plain(operation.get("value"), QUICK_DEPTH_MAX)
         ):
-            return False
-        data = to_json(self.frame(operation)).encode()
-        with self.channel.sending:
-            self._quick_bytes_left -= len(data)
-            if self._quick_bytes_left < 0 or self.is_over or self._lines is None:
-                return False
-            if is_quick := is_plain(operation.get("value"), QUICK_DEPTH_MAX):
-                self.channel.queue_encoded(data)
-        return is_quick
+            data = to_json(self.frame(operation)).encode()
+            with self.channel.sending:
+                self._quick_bytes_left -= len(data)
+                if self._quick_bytes_left >= 0 and not self.is_over and self._lines is not None:
+                    self.channel.queue_encoded(data)
+                    return True
+        # This write's size is not known, so later ones may be near a limit.
+        self._quick_bytes_left = 0
+        return False
 
     def operate(self, operation: Frame) -> Any:
         if operation["op"] in ("state_put", "state_delete") and self._write_quickly(operation):
