@@ -81,3 +81,16 @@ async fn python_edits_wait_for_a_reload_and_a_faulty_one_never_serves() {
     assert_eq!(ask(Value::Null).await.ok()[0], "new");
     until(async || !std::path::Path::new(&format!("/proc/{}/cwd", old[1])).exists()).await;
 }
+
+#[tokio::test]
+async fn describe_shows_an_endpoint_that_a_reload_has_added() {
+    let stage = Stage::on(probe_site(""));
+    let has_it = async || {
+        let described = stage.call("reader", "DESCRIBE", "/agents/notes", Value::Null).await;
+        described.ok().to_string().contains("RESERVE")
+    };
+    assert!(!has_it().await);
+    mirror(&stage.site, "RESERVE", "/shelf", json!({"kind": "memory"}));
+    stage.reload().await;
+    assert!(has_it().await);
+}

@@ -61,6 +61,23 @@ async fn when_a_worker_dies_its_turns_get_500_and_its_runs_go_on() {
 }
 
 #[tokio::test]
+async fn turns_that_die_together_do_not_park_their_agent() {
+    const TURNS: usize = 12;
+    let Some(desk) = Desk::open("") else { return };
+    desk.model.hold("a");
+    let request = script_at("looks", json!([["ask", "a"]]));
+    let kill = async {
+        desk.reached("a", TURNS).await;
+        desk.kill_workers();
+    };
+    let (replies, ()) =
+        tokio::join!(join_all((0..TURNS).map(|_| desk.send("writer", &request))), kill);
+    assert!(replies.iter().all(|reply| reply.gist() == "500 internal-error"));
+    desk.model.release("a");
+    assert_eq!(desk.send("writer", &request).await.gist(), "200");
+}
+
+#[tokio::test]
 async fn a_run_that_hangs_outside_a_step_fails_and_takes_no_other_run_with_it() {
     let Some(desk) = Desk::open("[limits]\nhandler_seconds = 3") else { return };
     desk.model.hold("calm");
