@@ -2,21 +2,20 @@
 
 use std::cell::RefCell;
 
+use bytes::Bytes;
 use zstd::{
     bulk::{Compressor, Decompressor},
     zstd_safe::CParameter,
 };
 
-use crate::{
-    Entry, EntryId, Error,
-    error::Result,
-    live::{decode, encode},
-};
+use crate::{Entry, EntryId, Error, error::Result, live::decode};
 
 /// Enough for neighbours to compress each other, few enough to unpack for one look-up.
 pub(crate) const ENTRIES_PER_BLOCK: u64 = 32;
 /// Bounds what a damaged length can make us allocate.
 const UNPACKED_BYTES_MAX: usize = 256 * 1024 * 1024;
+/// What an entry takes beside its bytes, with some to spare.
+const FRAMING_BYTES_ABOUT: usize = 96;
 
 pub(crate) struct Packer(Compressor<'static>);
 
@@ -39,7 +38,10 @@ impl Packer {
 
     pub(super) fn pack(&mut self, entries: &[(Entry, EntryId)]) -> Result<Vec<u8>> {
         let entries: Vec<_> = entries.iter().map(|(entry, _)| entry).collect();
-        self.compress(&encode(&entries)?)
+        let bytes: usize = entries.iter().filter_map(|entry| entry.bytes()).map(Bytes::len).sum();
+        let mut encoded = Vec::with_capacity(bytes + entries.len() * FRAMING_BYTES_ABOUT);
+        rmp_serde::encode::write(&mut encoded, &entries).map_err(Error::damaged)?;
+        self.compress(&encoded)
     }
 
     pub(crate) fn compress(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {

@@ -136,7 +136,7 @@ impl Live {
     /// The inner error is a want of room, which has changed nothing.
     fn freeze(&self, manifest: &mut Manifest, depth: Depth) -> Result<Result<(u64, Vec<Layer>)>> {
         if depth == Depth::Whole {
-            self.move_to_layers(manifest, u64::MAX)?;
+            self.move_to_layers(manifest, |_, _| true)?;
         }
         let freezes = !self.has_frozen_changes();
         let layers = self.layers.read().clone();

@@ -4,7 +4,7 @@ use std::{fs::File, sync::atomic::Ordering::SeqCst};
 
 use bytes::Bytes;
 
-use super::{Live, Write, manifest::Manifest};
+use super::{Live, Space, Write, manifest::Manifest};
 use crate::{Durability, error::Result, files};
 
 const KEYS_PER_BLOCK: usize = 256;
@@ -42,19 +42,25 @@ impl Live {
             if manifest.saved >= due {
                 return Ok(());
             }
-            self.move_to_layers(manifest, due)?;
+            self.move_to_layers(manifest, |_, write| write.serial <= due)?;
             manifest.saved = due;
             self.publish(manifest)
         })
     }
 
-    /// Moves all that waits in memory, so that what it has replaced counts as dead. The journal
-    /// still has it, so nothing need be synced.
+    /// Moves what waits in memory, so that what it has replaced counts as dead. The journal still
+    /// has it, so nothing need be synced. New blocks of the log stay, since they replace nothing
+    /// and most will be in an epoch's file before they need saving.
     pub(crate) fn save_early(&self) -> Result<()> {
         if !files::has_room(&self.folder, UNSAVED_BYTES_ABOUT) {
             return Ok(());
         }
-        self.with_manifest(|manifest| self.move_to_layers(manifest, u64::MAX))
+        let is_a_new_block = |key: &[u8], write: &Write| {
+            key.starts_with(&[Space::Blocks as u8]) && write.value.is_some()
+        };
+        self.with_manifest(|manifest| {
+            self.move_to_layers(manifest, |key, write| !is_a_new_block(key, write))
+        })
     }
 
     /// The serial number of the newest commit.
@@ -83,10 +89,14 @@ impl Live {
         work(&mut manifest).inspect_err(|error| _ = self.failure.set(error.clone()))
     }
 
-    /// Moves each key whose newest write is of commit `through` or an earlier one.
-    pub(super) fn move_to_layers(&self, manifest: &mut Manifest, through: u64) -> Result<()> {
+    /// Moves each key that is chosen, with its newest write.
+    pub(super) fn move_to_layers(
+        &self,
+        manifest: &mut Manifest,
+        is_chosen: impl Fn(&[u8], &Write) -> bool,
+    ) -> Result<()> {
         let unsaved = self.unsaved.read();
-        let chosen = unsaved.writes.iter().filter(|(_, write)| write.serial <= through);
+        let chosen = unsaved.writes.iter().filter(|(key, write)| is_chosen(key, write));
         let chosen: Vec<(Bytes, Write)> =
             chosen.map(|(key, write)| (Bytes::copy_from_slice(key), write.clone())).collect();
         drop(unsaved);

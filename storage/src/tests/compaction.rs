@@ -185,3 +185,15 @@ fn an_idle_store_moves_a_burst_of_writes_to_a_table() {
     );
     assert_eq!(open(folder.path()).unwrap().scan(b"key/", None).count(), 12_000);
 }
+
+#[test]
+fn an_early_save_loses_none_of_the_logs_newest_blocks() {
+    let folder = tempfile::tempdir().unwrap();
+    for count in [40, 80, 120] {
+        let store = open(folder.path()).unwrap();
+        append(&store, count - 40..count);
+        store.compact_recent();
+        drop(store);
+        assert_holds(&open(folder.path()).unwrap(), count);
+    }
+}
