@@ -6,6 +6,7 @@ mod agent_files;
 mod certificates;
 mod cluster_section;
 mod config;
+mod config_checks;
 mod endpoint_files;
 mod findings;
 mod governance_sections;
