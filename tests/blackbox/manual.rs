@@ -72,6 +72,7 @@ fn every_reason_is_explained_and_no_other() {
     let parked = site.run(&["explain", "AGENT_PARKED"]).json();
     assert!(parked["remedy"].as_str().unwrap().contains("agent restart"), "{parked}");
     assert!(site.run(&["explain", "agent-parkd"]).stderr.contains("did you mean agent-parked?"));
+    assert!(site.run(&["explain", "5232efb0864c"]).stderr.contains("audit explain"));
     assert!(site.run(&["explain", "503"]).json().get("agent-parked").is_some());
 }
 

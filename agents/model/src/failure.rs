@@ -78,7 +78,7 @@ impl Failure {
         Self::new(
             500,
             "internal-error",
-            "the request failed inside the host; its operator's log has the cause, and for a tenant `agtp-host logs`",
+            "the handler or the host failed; the operator's log has the cause, and for a tenant `agtp-host logs`",
         )
     }
 

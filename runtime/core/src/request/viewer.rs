@@ -209,7 +209,7 @@ impl Viewer {
             _ if is_allowed => return Ok(()),
             ReadAcl::Public => return Ok(()),
             _ if self.tenant().is_some() => {
-                "a tenant's administrator reads only what its own agents answered or called; name one with --agent, or its tenant with --tenant"
+                "a tenant's administrator reads only what its own agents answered or called; name one with --agent, or use `audit export` for the tenant's part of the log"
             }
             ReadAcl::Parties => {
                 "a record is read by the agent that answered, its caller, operators and listed auditors; prove that you are one, \

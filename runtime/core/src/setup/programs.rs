@@ -189,7 +189,7 @@ impl Programs {
             }
             let known: Vec<_> = self.kinds.keys().map(String::as_str).collect();
             Invalid::new(format!(
-                "there is no kind {}; use one of {}, or remove the file that names it",
+                "there is no kind {}; use one of {}, or remove the agent or template that names it",
                 quote(name),
                 known.join(", ")
             ))

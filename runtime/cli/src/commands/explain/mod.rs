@@ -92,6 +92,11 @@ fn unknown<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Stop {
         scored.filter(|(score, _)| *score >= SIMILARITY_MIN).max_by(|a, b| a.0.total_cmp(&b.0));
     let advice = match nearest {
         Some((_, nearest)) => format!("did you mean {nearest}?"),
+        None if name.len() >= 8
+            && name.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') =>
+        {
+            "for a record or a run, use `agtp-host audit explain`".to_owned()
+        }
         None => "an endpoint declares its own errors, so ask its author".to_owned(),
     };
     Stop::Failed(format!("the host has no reason {}; {advice}", agtp_model::quote(name)))
