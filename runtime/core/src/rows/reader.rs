@@ -29,6 +29,14 @@ impl Rows {
         self.raw(key)?.map(|bytes| decode(&bytes)).transpose()
     }
 
+    /// Only those fields of a row's value that `F` has, which is quicker.
+    pub fn get_fields<F: DeserializeOwned, V>(
+        &self,
+        key: &RowKey<V>,
+    ) -> Result<Option<F>, StoreError> {
+        self.raw(key)?.map(|bytes| decode(&bytes)).transpose()
+    }
+
     /// The value of a row that must exist, since another row refers to it.
     pub fn require<V: DeserializeOwned>(&self, key: &RowKey<V>) -> Result<V, StoreError> {
         let missing = || agtp_storage::Error::Damaged("a row is missing".to_owned()).into();

@@ -47,6 +47,12 @@ pub(crate) struct SessionRow {
     pub(crate) is_a_conversation: bool,
 }
 
+/// The part of a [`SessionRow`] that each request looks at again before it runs and commits.
+#[derive(Deserialize)]
+pub(super) struct Ending {
+    pub(super) ended: Option<(EndReason, Timestamp)>,
+}
+
 /// Why a session ended.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

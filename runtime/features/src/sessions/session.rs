@@ -11,7 +11,7 @@ use agtp_model::{AgentId, Digest, Failure, ScopeSet, Status, Timestamp};
 use agtp_wire::signed::{SessionEnd, SessionRoot};
 
 use super::rows::{
-    CHECKPOINTS, CONVERSATION_COUNTS, COUNTS, EndReason, SESSIONS, SESSIONS_OF, SessionRow,
+    CHECKPOINTS, CONVERSATION_COUNTS, COUNTS, EndReason, Ending, SESSIONS, SESSIONS_OF, SessionRow,
     UNPROVEN_COUNTS,
 };
 
@@ -134,7 +134,7 @@ pub(super) fn find(tx: &mut Transaction<'_>, id: &str) -> Result<Option<SessionR
 
 /// Work that outlasts its session begins nothing more, and leaves nothing in it.
 pub fn check_not_ended(rows: &Rows, session: Digest) -> Result<(), Failure> {
-    let row = rows.get(&SESSIONS.key(session))?;
+    let row: Option<Ending> = rows.get_fields(&SESSIONS.key(session))?;
     row.and_then(|row| row.ended).map_or(Ok(()), |(reason, _)| Err(session_ended(reason)))
 }
 
