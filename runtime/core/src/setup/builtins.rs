@@ -147,12 +147,14 @@ impl Builtins {
             [only] => json!({"type": only}),
             several => json!({"type": several}),
         };
+        // Compiling schemas is most of what a start takes, so none is compiled twice.
+        let output = match self.contracts().find(|it| *it.output_schema.document() == output) {
+            Some(alike) => alike.output_schema.clone(),
+            None => Schema::new(output)?,
+        };
         for path in spec.paths {
-            let mut input = json!(input);
-            if path.contains("{agent}") {
-                input["properties"]["agent"] = json!({"type": "string", "description": "The agent's name or id, in the path."});
-            }
-            let schemas = (Schema::new(input)?, Schema::new(output.clone())?);
+            let input = if path.contains("{agent}") { with_agent(input)? } else { input.clone() };
+            let schemas = (input, output.clone());
             let contract = Contract::new(
                 (spec.verb, path),
                 spec.description,
@@ -197,6 +199,13 @@ impl Builtins {
         };
         self.variants.iter().find(is_chosen).unwrap_or(routed)
     }
+}
+
+fn with_agent(input: &Schema) -> Result<Schema, Invalid> {
+    let mut input = json!(input);
+    input["properties"]["agent"] =
+        json!({"type": "string", "description": "The agent's name or id, in the path."});
+    Schema::new(input)
 }
 
 /// The verbs that every AGTP host must answer.
