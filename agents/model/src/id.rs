@@ -1,6 +1,6 @@
 //! SHA-256 values, and the two kinds of id that are made of one.
 
-use std::{borrow::Cow, fmt, str::FromStr};
+use std::{borrow::Cow, fmt, marker::PhantomData, str::FromStr};
 
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -21,9 +21,14 @@ macro_rules! sha256_type {
             pub fn of(bytes: impl AsRef<[u8]>) -> Self {
                 Self(Sha256::digest(bytes).into())
             }
+
+            /// Like `parse`, for a caller that has no use for the error.
+            pub fn from_hex(text: &str) -> Option<Self> {
+                parse_hex(text).map(Self)
+            }
         }
 
-                impl AsRef<[u8]> for $name {
+        impl AsRef<[u8]> for $name {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
@@ -33,7 +38,7 @@ macro_rules! sha256_type {
             type Err = Invalid;
 
             fn from_str(text: &str) -> Result<Self, Invalid> {
-                parse_hex(text).map(Self).ok_or_else(|| {
+                Self::from_hex(text).ok_or_else(|| {
                     Invalid(format!("{} is not {}; give 64 lowercase hex digits", quote(text), $noun))
                 })
             }
@@ -41,7 +46,7 @@ macro_rules! sha256_type {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                with_hex(&self.0, |hex| f.pad(hex))
+                f.pad(HexBuffer::new().format(&self.0))
             }
         }
 
@@ -53,13 +58,13 @@ macro_rules! sha256_type {
 
         impl Serialize for $name {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                with_hex(&self.0, |hex| serializer.serialize_str(hex))
+                serializer.serialize_str(HexBuffer::new().format(&self.0))
             }
         }
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+                deserializer.deserialize_str(Parsed(PhantomData))
             }
         }
 
@@ -97,14 +102,39 @@ impl Digest {
     }
 }
 
+type HexBuffer = const_hex::Buffer<32>;
+
+/// The library would also take capitals, and a `0x` before the digits.
 fn parse_hex(text: &str) -> Option<[u8; 32]> {
-    let mut bytes = [0; 32];
-    hex::decode_to_slice(text, &mut bytes).ok()?;
-    (!text.bytes().any(|byte| byte.is_ascii_uppercase())).then_some(bytes)
+    let bytes = const_hex::decode_to_array(text).ok()?;
+    (*HexBuffer::new().format(&bytes) == *text).then_some(bytes)
 }
 
-fn with_hex<T>(bytes: &[u8; 32], then: impl FnOnce(&str) -> T) -> T {
-    let mut digits = [0; 64];
-    hex::encode_to_slice(bytes, &mut digits).expect("32 bytes make 64 digits");
-    then(str::from_utf8(&digits).expect("hex digits are ASCII"))
+/// Parses a text where it lies, with no copy.
+struct Parsed<T>(PhantomData<T>);
+
+impl<T: FromStr<Err = Invalid>> de::Visitor<'_> for Parsed<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_has_one_spelling() {
+        let text = "ab".repeat(32);
+        assert_eq!(text.parse::<AgentId>().unwrap().to_string(), text);
+        for other in [text.to_uppercase(), format!("0x{text}"), format!("0x{}", &text[2..])] {
+            assert_eq!(AgentId::from_hex(&other), None, "{other}");
+        }
+    }
 }

@@ -108,8 +108,10 @@ impl<'s> Shape<'s> {
         let text = texts.last().copied().unwrap_or_default();
         let is_list = self.allows("array");
         if !is_list || texts.len() == 1 {
+            if self.allows("string") {
+                return text.into();
+            }
             match json::parse(text.as_bytes(), DEPTH_MAX) {
-                _ if self.allows("string") => return text.into(),
                 Ok(number @ Value::Number(_))
                     if self.allows("integer") || self.allows("number") =>
                 {

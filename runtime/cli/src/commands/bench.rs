@@ -163,7 +163,10 @@ impl Run {
             return Ok(self.call.to_request(credentials)?);
         }
         let number = (number % self.spread).to_string();
-        let call = self.call.clone().to(uri.with_target(&uri.target().replace("{n}", &number))?);
+        let mut call = self.call.clone();
+        if uri.target().contains("{n}") {
+            call = call.to(uri.with_target(&uri.target().replace("{n}", &number))?);
+        }
         let headers = self.spread_headers.iter().filter_map(|header| header.split_once(':'));
         let call = headers.fold(call, |call, (name, value)| {
             call.header(name.trim(), &value.replace("{n}", &number))

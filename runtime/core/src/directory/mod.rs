@@ -227,7 +227,7 @@ impl View<'_> {
 
     /// The agent that has this id, or else this name.
     pub fn labelled(&self, label: &str) -> Result<Option<Arc<Agent>>, Failure> {
-        label.parse().map_or_else(|_| self.named(label), |id| self.agent(id))
+        AgentId::from_hex(label).map_or_else(|| self.named(label), |id| self.agent(id))
     }
 
     /// Makes committed changes visible. The view must be exclusive.

@@ -11,7 +11,7 @@ use agtp_core::{
     setup::{Builtin, Endpoint, RewrittenLine, Routes, Setup},
 };
 use agtp_features::negotiation;
-use agtp_model::{AgentName, Deprecation, Failure, Floor, Path};
+use agtp_model::{AgentId, AgentName, Deprecation, Failure, Floor, Path};
 use agtp_recipes::Recipe;
 use agtp_wire::{Request, header};
 use serde_json::{Map, Value};
@@ -242,10 +242,9 @@ fn warn_if_deprecated(setup: &Setup, verb: &str, receipt: &mut Receipt) {
 }
 
 fn look_up(view: &View<'_>, label: &str, request: &Request) -> Result<Option<Arc<Agent>>, Failure> {
-    let not_an_id = match label.parse() {
-        Ok(id) => return view.agent(id),
-        Err(cause) => cause,
-    };
+    if let Some(id) = AgentId::from_hex(label) {
+        return view.agent(id);
+    }
     if let Some(bare) = PACKAGE_SUFFIXES
         .iter()
         .find_map(|suffix| label.strip_suffix(suffix))
@@ -266,7 +265,9 @@ fn look_up(view: &View<'_>, label: &str, request: &Request) -> Result<Option<Arc
     let was_meant_as_id = label.len() == 64
         || (label.len() >= 32 && label.bytes().all(|byte| byte.is_ascii_hexdigit()));
     if agent.is_none() && was_meant_as_id {
-        return Err(Failure::new(400, "invalid-canonical-id", not_an_id));
+        label
+            .parse::<AgentId>()
+            .map_err(|cause| Failure::new(400, "invalid-canonical-id", cause))?;
     }
     Ok(agent)
 }
