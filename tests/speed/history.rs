@@ -1,34 +1,34 @@
 //! Whether anything costs more as the log grows to ten million records.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path, process::Command, time::Instant};
+use std::{fs, process::Command, time::Instant};
 
 use agtp_storage::{EntryId, Options, Store};
 use rand::RngExt;
 
-use crate::{measure::*, support::Site};
+use crate::{
+    long_log::{self, bytes_in, evict},
+    measure::*,
+    support::Site,
+};
 
 const SIZES: [u64; 3] = [100_000, 1_000_000, 10_000_000];
 const LOOK_UPS: usize = 5000;
 const COLD_LOOK_UPS: usize = 200;
 
 pub(crate) fn run() {
-    let growing = site();
-    let mut host = growing.serve();
-    register(&growing, "memory", 0..1000);
-    drop(host);
-    let (empty, mut size) = (copy(&growing), 0);
-    let mut sites = Vec::new();
-    for next in SIZES {
-        host = growing.serve();
-        load(
-            &growing,
-            &WRITE_TO_MANY,
-            &["-n", &(next - std::mem::replace(&mut size, next)).to_string()],
-        );
-        drop(host);
-        sites.push(copy(&growing));
-    }
-    drop(growing);
+    let growing = long_log::begin();
+    let empty = copy(&growing);
+    let grow_to = |size| {
+        long_log::extend(&growing, size, |_, _| false);
+        drop(long_log::serve_indexed(&growing));
+    };
+    let [small, middling] = [SIZES[0], SIZES[1]].map(|size| {
+        grow_to(size);
+        copy(&growing)
+    });
+    grow_to(SIZES[2]);
+    long_log::wait_for_a_quiet_disk(&growing);
+    let sites = [small, middling, growing];
 
     let stores = Vec::from_iter(
         sites.iter().map(|site| Store::open(&site.path("data"), Options::default()).unwrap()),
@@ -101,17 +101,6 @@ fn look_up_micros(store: &Store, ids: &[EntryId], before_each: impl Fn()) -> f64
     ids.iter().map(time).sum::<f64>() / ids.len() as f64
 }
 
-/// Takes history out of the system's cache.
-pub(crate) fn evict(site: &Site) {
-    for file in ["data/epochs", "data/index", "data/labels"]
-        .iter()
-        .flat_map(|folder| fs::read_dir(site.path(folder)).unwrap())
-    {
-        let _ = fs::File::open(file.unwrap().path())
-            .map(|file| rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed));
-    }
-}
-
 /// Each kill comes at another point of the journal and of the epoch.
 fn start_millis(site: &Site) -> f64 {
     let host = site.serve();
@@ -122,18 +111,11 @@ fn start_millis(site: &Site) -> f64 {
     began.elapsed().as_secs_f64() * 1e3
 }
 
-pub(crate) fn copy(from: &Site) -> Site {
+fn copy(from: &Site) -> Site {
     let to = Site::new("");
     assert!(
         Command::new("cp").arg("-a").arg(from.path(".")).arg(to.dir()).status().unwrap().success()
     );
     rustix::fs::syncfs(fs::File::open(to.dir()).unwrap()).unwrap();
     to
-}
-
-pub(crate) fn bytes_in(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(files) => files.map(|file| bytes_in(&file.unwrap().path())).sum(),
-        Err(_) => path.metadata().unwrap().blocks() * 512,
-    }
 }

@@ -10,6 +10,7 @@ mod chart;
 mod cluster;
 mod dbos;
 mod history;
+mod long_log;
 mod measure;
 mod memory;
 mod peer;
@@ -22,7 +23,7 @@ mod search;
 mod tenants;
 mod verify;
 
-const SUITES: [(&str, fn()); 16] = [
+const SUITES: [(&str, fn()); 18] = [
     ("requests/rates", requests::rates),
     ("requests/latency", requests::latency),
     ("runs/conversations", runs::conversations),
@@ -36,8 +37,10 @@ const SUITES: [(&str, fn()); 16] = [
     ("cluster/nodes", cluster::run),
     ("cluster/workers", remote_workers::run),
     ("history", history::run),
-    ("search", search::run),
-    ("memory", memory::run),
+    ("search/find", search::find),
+    ("search/writes", search::writes),
+    ("memory/each", memory::of_each),
+    ("memory/million", memory::of_a_million),
     ("verify", verify::run),
 ];
 
@@ -50,12 +53,13 @@ fn main() {
     for (name, run) in SUITES {
         if wanted.is_empty() || wanted.iter().any(|word| is_named(name, word)) {
             println!("\n## {name}\n");
-            let before = measure::ticks_busy_and_stolen();
+            let (began, before) = (std::time::Instant::now(), measure::ticks_busy_and_stolen());
             run();
             let after = measure::ticks_busy_and_stolen();
             let [busy, stolen] = [0, 1].map(|kind| after[kind] - before[kind]);
             println!(
-                "A hypervisor took {:.0}% of the processor time that was asked for.",
+                "This took {:.0} s. A hypervisor took {:.0}% of the processor time that was asked for.",
+                began.elapsed().as_secs_f64(),
                 100.0 * stolen / (busy + stolen)
             );
         }

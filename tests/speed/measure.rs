@@ -51,7 +51,8 @@ pub(crate) fn site() -> Site {
 
 /// Gives a running host the agents `TEMPLATE-NUMBER`.
 pub(crate) fn register(site: &Site, template: &str, numbers: Range<usize>) {
-    let (key, file) = (SecretKey::generate().public_key(), site.path("agents.json"));
+    let (key, file) =
+        (SecretKey::generate().public_key(), site.path(&format!("agents-{}.json", numbers.start)));
     for thousand in Vec::from_iter(numbers).chunks(1000) {
         let agents = thousand
             .iter()

@@ -22,15 +22,20 @@ const FLEET: usize = 1_000_000;
 /// For the allocator to give back what it will.
 const REST: Duration = Duration::from_secs(2);
 
-pub(crate) fn run() {
+pub(crate) fn of_each() {
     println!("Per idle connection: {:.1} KiB", median((0..3).map(|_| per_connection())));
     let [awake, asleep] =
         [WOKEN + FEW, FEW].map(|cap| median((0..3).map(|_| per_woken_agent(cap))));
     println!("Per agent woken: {awake:.1} KiB if it stays awake, and {asleep:.1} KiB if not");
+}
 
+pub(crate) fn of_a_million() {
     let site = site();
     let (mut host, mut began) = (site.serve(), Instant::now());
-    register(&site, "memory", 0..FLEET);
+    thread::scope(|threads| {
+        threads.spawn(|| register(&site, "memory", FLEET / 2..FLEET));
+        register(&site, "memory", 0..FLEET / 2);
+    });
     println!(
         "Registering {FLEET} agents: {:.0} a second",
         FLEET as f64 / began.elapsed().as_secs_f64()

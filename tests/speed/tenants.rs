@@ -54,11 +54,13 @@ pub(crate) fn noisy_neighbour() {
     let hog = || drop(rogue.call("RESERVE", "/agents/rogue-2/memory", json!({"kib": 2 << 20})));
     let flood = || drop(bench(&rogue, &["COUNT", "/agents/rogue-3/visits"], &["-c", "256"]));
     let deploy = || assert_eq!(rogue.deploy("def broken(:").code, Some(1));
-    let beside = |mischief: &[&(dyn Fn() + Sync)]| {
+    let beside_at = |niceness: i32, mischief: &[&(dyn Fn() + Sync)]| {
         let is_over = AtomicBool::new(false);
         thread::scope(|threads| {
             for deed in mischief {
                 threads.spawn(|| {
+                    // On Linux this holds for the thread, and for the commands that it starts.
+                    rustix::process::nice(niceness).unwrap();
                     while !is_over.load(Relaxed) {
                         deed();
                     }
@@ -69,18 +71,23 @@ pub(crate) fn noisy_neighbour() {
             round
         })
     };
+    let beside = |mischief: &[&(dyn Fn() + Sync)]| beside_at(0, mischief);
     // A rollback lets the agents that have been parked run again.
     let afresh = |round: Value| {
         rogue.run(&["rollback", "--to", "1"]).json();
         round
     };
-    let cases: [Case<'_>; 6] = [
+    let cases: [Case<'_>; 7] = [
         ("quiet", Box::new(measure)),
         ("beside deploys with a syntax error", Box::new(|| afresh(beside(&[&deploy])))),
         ("beside two busy loops", Box::new(|| afresh(beside(&[&spin])))),
         ("beside a memory hog", Box::new(|| afresh(beside(&[&hog])))),
         ("beside a flood on 256 connections", Box::new(|| afresh(beside(&[&flood])))),
         ("beside all four", Box::new(|| afresh(beside(&[&deploy, &spin, &hog, &flood])))),
+        (
+            "the same, with its own commands at the lowest priority",
+            Box::new(|| afresh(beside_at(19, &[&deploy, &spin, &hog, &flood]))),
+        ),
     ];
     let figures = interleave(&cases);
     println!("| 100 Python writes a second | p50 | p99 | Of the quiet p99 |\n|---|---|---|---|");

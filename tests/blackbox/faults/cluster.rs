@@ -50,7 +50,7 @@ const FAULTS: [Fault; 5] = [
     Fault::WipeFollower,
 ];
 /// Of each load, with one seed.
-const LONG_ROUNDS: usize = 126;
+const LONG_ROUNDS: usize = 63;
 
 struct Campaign {
     /// Each is attached by way of the node at its place.

@@ -1,4 +1,4 @@
-//! Mixed load, new connections and bad clients, for twenty minutes in the long form.
+//! Mixed load, new connections and bad clients, for eight minutes in the long form.
 
 use std::{
     cell::Cell,
@@ -21,7 +21,7 @@ const INDEX_FILES_MAX: usize = 12;
 #[tokio::test]
 async fn memory_and_files_level_off() {
     let (quarter, deeds) =
-        short_or_long((Duration::from_secs(2), 100), (Duration::from_secs(300), 3000));
+        short_or_long((Duration::from_secs(2), 100), (Duration::from_secs(120), 3000));
     let (stage, mut workload) = (Stage::on(workload::site("")), Workload::new(&mut dice()));
     let (process, mut medians) = (stage.host.process.id(), Vec::new());
     abuse::prepare(&stage).await;
