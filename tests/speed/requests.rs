@@ -77,12 +77,13 @@ pub(crate) fn rates() {
         );
     }
     let host_seconds = || usage(host.process.id()).unwrap().0;
-    let before = host_seconds();
-    let requests = load(&site, &ECHO, &[])["requests"].as_f64().unwrap();
-    println!(
-        "An echo takes {:.0} µs of the host's processor time.",
+    let micros_for_an_echo = |_| {
+        let before = host_seconds();
+        let requests = load(&site, &ECHO, &[])["requests"].as_f64().unwrap();
         1e6 * (host_seconds() - before) / requests
-    );
+    };
+    let micros = median((0..ROUNDS).map(micros_for_an_echo));
+    println!("An echo takes {micros:.0} µs of the host's processor time.");
     let (before, began) = (children_seconds(), std::time::Instant::now());
     load(&site, &ECHO, &at_the_limit);
     println!(
