@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Nodes, postgres, set_database, signal};
+use super::{Nodes, copy_of, postgres, set_database, signal};
 use crate::harness::*;
 
 fn counting_site(config: &str) -> Site {
@@ -156,6 +156,20 @@ async fn silent_connections_keep_no_caller_out() {
     let silent = |_| std::net::TcpStream::connect(&node.host.address).unwrap();
     let _held = Vec::from_iter((0..40).map(silent));
     assert_eq!(node.tally().await, 0);
+}
+
+#[tokio::test]
+async fn a_handover_waits_for_nodes_that_have_just_started_and_refuses_a_lone_leader() {
+    let Some(mut nodes) = Nodes::new(counting_site(""), 1) else { return };
+    let handover = |nodes: &Nodes| nodes.all[0].site.run(&["cluster", "handover", "DIR"]);
+    let said = handover(&nodes).stderr;
+    assert!(said.contains("needs a leader and a follower"), "{said}");
+
+    nodes.all.push(Stage::on(copy_of(&nodes.all[0].site)));
+    // The database is like this until each node's next report.
+    let unreported = "DELETE FROM agtp_host.nodes; UPDATE agtp_host.cluster SET is_serving = false";
+    nodes.database.ask(unreported);
+    assert_eq!(handover(&nodes).json()["leader"], *nodes.all[1].host.address);
 }
 
 #[cfg(feature = "http")]

@@ -17,6 +17,9 @@ use crate::cluster::{self, refused};
 
 /// Beyond the time that the leader has to drain.
 const HANDOVER_TIME_MAX: Duration = Duration::from_secs(30);
+/// A node listens a moment before it first reports to the database.
+const REPORT_TIME_MAX: Duration = Duration::from_secs(5);
+const STATUS_PAUSE: Duration = Duration::from_millis(100);
 
 /// Makes the cluster's tables, and moves the folder's store in, whole.
 pub fn cluster_init(deployment: &Deployment) -> Result<(), Error> {
@@ -44,18 +47,13 @@ pub fn cluster_status(deployment: &Deployment) -> Result<Status, Error> {
 /// Has the leader drain and pass on, and waits until another node serves.
 pub fn cluster_handover(deployment: &Deployment) -> Result<Status, Error> {
     let cluster = open(deployment)?;
-    let before = cluster.status().map_err(refused)?;
-    if before.leader.is_none() || !before.nodes.iter().any(|node| node.role == Role::Follower) {
-        return Err(Error::Refused(
-            "a handover needs a leader and a follower; start another node".to_owned(),
-        ));
-    }
+    let before = wait_for_leader_and_follower(&cluster)?;
     cluster.ask_for_handover(before.term).map_err(refused)?;
     let limits = deployment.config()?.limits;
     let give_up_at =
         Clock::default().instant() + limits.handler_seconds.duration() + HANDOVER_TIME_MAX;
     while Clock::default().instant() < give_up_at {
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(STATUS_PAUSE);
         let status = cluster.status().map_err(refused)?;
         if status.term > before.term + 1 {
             let cause = "the node that took over could not serve; see its log, and run `agtp-host check` there";
@@ -65,6 +63,18 @@ pub fn cluster_handover(deployment: &Deployment) -> Result<Status, Error> {
         }
     }
     Err(Error::Refused("no node has taken over; see their logs".to_owned()))
+}
+
+fn wait_for_leader_and_follower(cluster: &Cluster) -> Result<Status, Error> {
+    let give_up_at = Clock::default().instant() + REPORT_TIME_MAX;
+    while Clock::default().instant() < give_up_at {
+        let status = cluster.status().map_err(refused)?;
+        if status.leader.is_some() && status.nodes.iter().any(|node| node.role == Role::Follower) {
+            return Ok(status);
+        }
+        std::thread::sleep(STATUS_PAUSE);
+    }
+    Err(Error::Refused("a handover needs a leader and a follower; start another node".to_owned()))
 }
 
 /// Brings all that the cluster has into this folder's store, and drops its tables.
