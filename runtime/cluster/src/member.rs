@@ -26,7 +26,8 @@ use crate::{
 const LOOK_PAUSE: Duration = Duration::from_millis(40);
 const BEAT_PAUSE: Duration = Duration::from_millis(250);
 const UPKEEP_PAUSE: Duration = Duration::from_secs(2);
-/// A snapshot is followed by a rest of this many times its length.
+/// After a snapshot, an erasure waits this many times its length for the next. A journal that has grown does not
+/// wait: each rest would make the next snapshot longer, and so the next rest.
 const REST_RATIO: u32 = 4;
 /// The process that this one follows at its address may have left a report or two.
 const CLASHES_MAX: u32 = 4;
@@ -62,6 +63,7 @@ struct Shared {
     store: Mutex<Weak<Store>>,
     /// The term that it holds, and when that was last renewed.
     lease: Mutex<Option<(i64, Instant)>>,
+    rests_until: Mutex<Instant>,
 }
 
 impl Member {
@@ -81,6 +83,7 @@ impl Member {
             standing: watch::Sender::new(Standing { rotated_keys, ..Standing::default() }),
             store: Mutex::new(Arc::downgrade(&store)),
             lease: Mutex::default(),
+            rests_until: Mutex::new(Instant::now()),
         });
         let mut this =
             Self { shared, database, folder, store: Some(store), claims_after: Instant::now() };
@@ -365,10 +368,12 @@ impl Shared {
         }
         let began = Instant::now();
         let store = self.store.lock().upgrade();
-        let has_taken = store.map_or(Ok(false), |store| snapshot::take_if_due(database, &store))?;
+        let has_rested = began >= *self.rests_until.lock();
+        let has_taken =
+            store.map_or(Ok(false), |store| snapshot::take_if_due(database, &store, has_rested))?;
         snapshot::trim(database)?;
         if has_taken {
-            thread::sleep(began.elapsed() * REST_RATIO);
+            *self.rests_until.lock() = Instant::now() + began.elapsed() * REST_RATIO;
         }
         Ok(())
     }

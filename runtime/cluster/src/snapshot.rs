@@ -13,16 +13,22 @@ use crate::{
 /// Below this, the journal is not worth a snapshot.
 const JOURNAL_BYTES_MIN: i64 = 16 << 20;
 
-/// Takes a snapshot if the journal has outgrown the last, or has erased something. Returns whether it did.
-pub(crate) fn take_if_due(database: &mut Database, store: &Store) -> Result<bool> {
+/// Takes a snapshot if the journal has outgrown the last, or has erased something and the node has rested.
+/// Returns whether it did.
+pub(crate) fn take_if_due(
+    database: &mut Database,
+    store: &Store,
+    has_rested: bool,
+) -> Result<bool> {
     const DUE: &str = "
         SELECT s.log_size FROM snapshot s, cluster c
-        WHERE s.next_serial < $1 AND (c.erased_at BETWEEN s.next_serial AND $1 - 1
+        WHERE s.next_serial < $1 AND ($3 AND c.erased_at BETWEEN s.next_serial AND $1 - 1
             OR (SELECT sum(octet_length(content)) FROM journal WHERE serial >= s.next_serial) > greatest($2, 2 * s.state_bytes))
         FOR UPDATE OF s SKIP LOCKED";
     let Some(progress) = store.progress()? else { return Ok(false) };
     database.script("BEGIN")?;
-    let due = database.first(DUE, &[&progress.next_serial.cast_signed(), &JOURNAL_BYTES_MIN])?;
+    let due = database
+        .first(DUE, &[&progress.next_serial.cast_signed(), &JOURNAL_BYTES_MIN, &has_rested])?;
     let written = due
         .map(|row| write(database, store, row.try_get::<_, i64>(0)?.cast_unsigned()))
         .transpose();

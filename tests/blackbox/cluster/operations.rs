@@ -103,3 +103,34 @@ async fn erased_bytes_leave_the_databases_tables_and_every_nodes_store() {
     assert_eq!(alone.verify(&["--whole"])["verdict"], "intact");
     assert_eq!(alone.call("writer", "FETCH", NOTE, Value::Null).await.gist(), "410 agent-retired");
 }
+
+#[tokio::test]
+async fn a_slow_snapshot_does_not_put_off_the_next_that_the_journal_needs() {
+    let Some(nodes) = Nodes::new(cast(Site::new("")), 1) else { return };
+    let ask = |sql: &str| nodes.database.ask(sql);
+    let journal_is_long = || {
+        ask("SELECT coalesce(sum(octet_length(content)), 0) > 16 << 20 FROM agtp_host.journal")
+            == "t"
+    };
+    let fill_journal = async || {
+        let value = json!({"value": "x".repeat(1 << 20)});
+        for _ in 0..20 {
+            nodes.all[0].call("writer", "SET", NOTE, value.clone()).await.ok();
+        }
+    };
+    let hold = "BEGIN; LOCK agtp_host.state_chunks; SELECT pg_sleep(120)";
+    let mut holder = nodes.database.psql(hold).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let holders = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    until(async || ask(&format!("SELECT count(*) {holders}")) == "1").await;
+    fill_journal().await;
+    assert!(journal_is_long());
+    // So long that a rest of four times the snapshot's length would outlast this test's patience.
+    let stuck = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'relation' AND query_start < now() - interval '20 s'";
+    until(async || ask(stuck) != "0").await;
+    ask(&format!("SELECT pg_terminate_backend(pid) {holders}"));
+    holder.wait().unwrap();
+    until(async || !journal_is_long()).await;
+
+    fill_journal().await;
+    until(async || !journal_is_long()).await;
+}
