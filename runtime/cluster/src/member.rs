@@ -375,6 +375,11 @@ impl Shared {
         if has_taken {
             *self.rests_until.lock() = Instant::now() + began.elapsed() * REST_RATIO;
         }
+        let began = Instant::now();
+        if snapshot::scrub(database)? {
+            // It has held up commits.
+            thread::sleep(began.elapsed() * REST_RATIO);
+        }
         Ok(())
     }
 }

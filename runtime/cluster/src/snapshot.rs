@@ -23,7 +23,7 @@ pub(crate) fn take_if_due(
     const DUE: &str = "
         SELECT s.log_size FROM snapshot s, cluster c
         WHERE s.next_serial < $1 AND ($3 AND c.erased_at BETWEEN s.next_serial AND $1 - 1
-            OR (SELECT sum(octet_length(content)) FROM journal WHERE serial >= s.next_serial) > greatest($2, 2 * s.state_bytes))
+            OR (SELECT sum(octet_length(content)) FROM journal WHERE serial >= s.next_serial AND serial < $1) > greatest($2, 2 * s.state_bytes))
         FOR UPDATE OF s SKIP LOCKED";
     let Some(progress) = store.progress()? else { return Ok(false) };
     database.script("BEGIN")?;
@@ -76,11 +76,12 @@ pub(crate) fn trim(database: &mut Database) -> Result<()> {
     if database.one(TRIM, &[])?.try_get::<_, i64>(0)? > 0 {
         database.script("VACUUM (TRUNCATE false) journal, state_chunks")?;
     }
-    scrub(database)
+    Ok(())
 }
 
 /// Has what was erased leave the tables' files. A plain VACUUM leaves its bytes in their pages.
-fn scrub(database: &mut Database) -> Result<()> {
+/// Returns whether it rewrote the tables.
+pub(crate) fn scrub(database: &mut Database) -> Result<bool> {
     const NOTE_TRIMMED: &str = "
         UPDATE snapshot SET trimmed_at = erased_at, trimmed_by = pg_current_xact_id()::xid
         WHERE erased_at > trimmed_at AND trimmed_at = scrubbed_at AND NOT EXISTS (SELECT FROM journal WHERE serial <= erased_at)";
@@ -94,7 +95,7 @@ fn scrub(database: &mut Database) -> Result<()> {
         UPDATE snapshot SET scrubbed_at = $1 WHERE trimmed_at = $1 AND age(trimmed_by) >= ALL (
             SELECT age(relfrozenxid) FROM pg_class WHERE oid IN ('journal'::regclass, 'state_chunks'::regclass))";
     database.query(NOTE_TRIMMED, &[])?;
-    let Some(due) = database.first(DUE, &[])? else { return Ok(()) };
+    let Some(due) = database.first(DUE, &[])? else { return Ok(false) };
     // It holds up commits, so it never queues for long.
     let statements = [
         "SET lock_timeout = '200ms'",
@@ -103,7 +104,7 @@ fn scrub(database: &mut Database) -> Result<()> {
         "RESET lock_timeout",
     ];
     statements.into_iter().try_for_each(|statement| database.script(statement))?;
-    database.query(DONE, &[&due.try_get::<_, i64>(0)?]).map(drop)
+    database.query(DONE, &[&due.try_get::<_, i64>(0)?]).map(|_| true)
 }
 
 /// Makes a store from the snapshot, in a folder that has none, and closes it.
