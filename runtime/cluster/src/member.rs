@@ -72,7 +72,6 @@ impl Member {
         let mut database =
             Database::new(cluster, "follower", cluster.lease.max(Duration::from_secs(5)))?;
         cluster.check(&mut database)?;
-        let store = folder.open_or_load(cluster)?;
         let rotated_keys = cluster.shared_keys(&mut database)?;
         let shared = Arc::new(Shared {
             cluster: cluster.clone(),
@@ -81,14 +80,15 @@ impl Member {
             clashes: AtomicU32::new(0),
             about,
             standing: watch::Sender::new(Standing { rotated_keys, ..Standing::default() }),
-            store: Mutex::new(Arc::downgrade(&store)),
+            store: Mutex::default(),
             lease: Mutex::default(),
             rests_until: Mutex::new(Instant::now()),
         });
-        let mut this =
-            Self { shared, database, folder, store: Some(store), claims_after: Instant::now() };
-        while this.follow()?.is_none() {}
+        let mut this = Self { shared, database, folder, store: None, claims_after: Instant::now() };
+        // It reports from the start, so that the journal is kept for it however long it loads.
         this.spawn("cluster-lease", "lease", cluster.lease, BEAT_PAUSE, Shared::beat)?;
+        this.store = Some(this.folder.open_or_load(cluster)?);
+        while this.follow()?.is_none() {}
         this.spawn("cluster-upkeep", "snapshot", BULK_TIME_MAX, UPKEEP_PAUSE, Shared::keep_up)?;
         Ok(this)
     }
@@ -356,7 +356,7 @@ impl Shared {
 
     /// A leader leaves this to the followers, if there are any.
     fn keep_up(&self, database: &mut Database) -> Result<()> {
-        const OTHERS: &str = "SELECT FROM nodes WHERE address <> $1 AND seen_at > clock_timestamp() - interval '5 s' LIMIT 1";
+        const OTHERS: &str = "SELECT FROM nodes WHERE address <> $1 AND next_serial >= 0 AND seen_at > clock_timestamp() - interval '5 s' LIMIT 1";
         let files = (self.about.files)();
         Some(self.files.lock())
             .filter(|own| !own.is_empty())

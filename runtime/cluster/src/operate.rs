@@ -77,7 +77,8 @@ impl Cluster {
     /// Who leads, and how far each node is.
     pub fn status(&self) -> Result<Status> {
         const NODES: &str = "
-            SELECT address, version, files, greatest(c.next_serial - greatest(n.next_serial, 0), 0), seen_at > clock_timestamp() - interval '5 s'
+            SELECT address, version, files, greatest(c.next_serial - greatest(n.next_serial, 0), 0), seen_at > clock_timestamp() - interval '5 s',
+                n.next_serial < 0
             FROM nodes n, cluster c WHERE seen_at > clock_timestamp() - interval '1 day' ORDER BY address";
         let mut database = self.connect()?;
         let row = database.one(
@@ -89,6 +90,7 @@ impl Cluster {
             let address: String = row.try_get(0)?;
             let (role, lag) = match row.try_get(4)? {
                 _ if leader.as_ref() == Some(&address) => (Role::Leader, 0),
+                true if row.try_get(5)? => (Role::Loading, row.try_get(3)?),
                 true => (Role::Follower, row.try_get(3)?),
                 false => (Role::Silent, row.try_get(3)?),
             };

@@ -65,12 +65,12 @@ pub(crate) fn write(database: &mut Database, store: &Store, first_entry: u64) ->
     Ok(())
 }
 
-/// Removes the groups that the snapshot has and no running node needs.
+/// Removes the groups that the snapshot has and no running node needs. One that is loading needs them all.
 pub(crate) fn trim(database: &mut Database) -> Result<()> {
     const TRIM: &str = "
         WITH gone AS (
             DELETE FROM journal WHERE serial < (SELECT least(next_serial,
-                (SELECT min(next_serial) FROM nodes WHERE seen_at > clock_timestamp() - interval '5 s' AND next_serial >= 0)) FROM snapshot)
+                (SELECT min(next_serial) FROM nodes WHERE seen_at > clock_timestamp() - interval '5 s')) FROM snapshot)
             RETURNING 1)
         SELECT count(*) FROM gone";
     if database.one(TRIM, &[])?.try_get::<_, i64>(0)? > 0 {

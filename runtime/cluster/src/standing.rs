@@ -11,6 +11,8 @@ pub enum Role {
     /// It copies, and passes connections on.
     #[default]
     Follower,
+    /// It opens its store, or fetches one.
+    Loading,
     /// It has not reported for five seconds.
     Silent,
 }

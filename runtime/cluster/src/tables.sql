@@ -41,6 +41,7 @@ CREATE TABLE nodes (
     address text PRIMARY KEY,
     version text NOT NULL,
     files text NOT NULL,
+    -- It is -1 while the node loads its store.
     next_serial bigint NOT NULL,
     seen_at timestamptz NOT NULL,
     -- Tells apart two processes that state one address.

@@ -1,9 +1,17 @@
 //! What operators do, on a cluster.
 
+use std::process::{Command, Stdio};
+
 use serde_json::{Value, json};
 
 use super::{LONG_LEASE, Nodes, copy_of, postgres, set_database};
-use crate::{backup::empty_site, export::text, harness::*, stored_formats, support::Team};
+use crate::{
+    backup::empty_site,
+    export::text,
+    harness::*,
+    stored_formats,
+    support::{Running, Team},
+};
 
 #[tokio::test]
 async fn what_the_first_release_stored_goes_in_and_comes_out_whole() {
@@ -81,7 +89,7 @@ async fn erased_bytes_leave_the_databases_tables_and_every_nodes_store() {
     };
     assert!(is_in_tables());
     let hold = "BEGIN ISOLATION LEVEL REPEATABLE READ; DO $$ BEGIN PERFORM pg_sleep(60); END $$";
-    let mut older = nodes.database.psql(hold).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let mut older = nodes.database.psql(hold).stderr(Stdio::null()).spawn().unwrap();
     let holders = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
     until(async || nodes.database.ask(&format!("SELECT count(*) {holders}")) == "1").await;
     node.call("registrar", "REVOKE", "/agents/notes", json!({"reason": "done"})).await.ok();
@@ -104,33 +112,63 @@ async fn erased_bytes_leave_the_databases_tables_and_every_nodes_store() {
     assert_eq!(alone.call("writer", "FETCH", NOTE, Value::Null).await.gist(), "410 agent-retired");
 }
 
+/// Writes enough that a snapshot is due.
+async fn fill_journal(nodes: &Nodes) {
+    let value = json!({"value": "x".repeat(1 << 20)});
+    for _ in 0..20 {
+        nodes.all[0].call("writer", "SET", NOTE, value.clone()).await.ok();
+    }
+}
+
+fn journal_is_long(nodes: &Nodes) -> bool {
+    let sql = "SELECT coalesce(sum(octet_length(content)), 0) > 16 << 20 FROM agtp_host.journal";
+    nodes.database.ask(sql) == "t"
+}
+
 #[tokio::test]
 async fn a_slow_snapshot_does_not_put_off_the_next_that_the_journal_needs() {
     let Some(nodes) = Nodes::new(cast(Site::new("")), 1) else { return };
     let ask = |sql: &str| nodes.database.ask(sql);
-    let journal_is_long = || {
-        ask("SELECT coalesce(sum(octet_length(content)), 0) > 16 << 20 FROM agtp_host.journal")
-            == "t"
-    };
-    let fill_journal = async || {
-        let value = json!({"value": "x".repeat(1 << 20)});
-        for _ in 0..20 {
-            nodes.all[0].call("writer", "SET", NOTE, value.clone()).await.ok();
-        }
-    };
     let hold = "BEGIN; LOCK agtp_host.state_chunks; SELECT pg_sleep(120)";
-    let mut holder = nodes.database.psql(hold).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let mut holder = nodes.database.psql(hold).stderr(Stdio::null()).spawn().unwrap();
     let holders = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
     until(async || ask(&format!("SELECT count(*) {holders}")) == "1").await;
-    fill_journal().await;
-    assert!(journal_is_long());
+    fill_journal(&nodes).await;
+    assert!(journal_is_long(&nodes));
     // So long that a rest of four times the snapshot's length would outlast this test's patience.
     let stuck = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'relation' AND query_start < now() - interval '20 s'";
     until(async || ask(stuck) != "0").await;
     ask(&format!("SELECT pg_terminate_backend(pid) {holders}"));
     holder.wait().unwrap();
-    until(async || !journal_is_long()).await;
+    until(async || !journal_is_long(&nodes)).await;
 
-    fill_journal().await;
-    until(async || !journal_is_long()).await;
+    fill_journal(&nodes).await;
+    until(async || !journal_is_long(&nodes)).await;
+}
+
+#[tokio::test]
+async fn the_journal_is_kept_for_a_node_that_is_loading() {
+    let Some(nodes) = Nodes::new(cast(Site::new("")), 1) else { return };
+    let site = copy_of(&nodes.all[0].site);
+    // A node makes this file as it begins to load, and a pipe in its place holds it there.
+    std::fs::create_dir_all(site.path("data")).unwrap();
+    assert!(Command::new("mkfifo").arg(site.path("data/loading")).status().unwrap().success());
+    let process = site
+        .command(&["serve", "DIR", "--listen", "127.0.0.1:0"])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let loading = Running { process, address: String::new(), others: Vec::new() };
+    until(async || each(&nodes.status()["nodes"], "role").to_string().contains("loading")).await;
+
+    // The second snapshot shows that the first has had its turn to trim.
+    let reach = || nodes.database.ask("SELECT next_serial FROM agtp_host.snapshot");
+    for _ in 0..2 {
+        let before = reach();
+        fill_journal(&nodes).await;
+        until(async || reach() != before).await;
+    }
+    assert_eq!(nodes.database.ask("SELECT min(serial) FROM agtp_host.journal"), "0");
+    drop(loading);
+    until(async || !journal_is_long(&nodes)).await;
 }
