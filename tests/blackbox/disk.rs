@@ -115,7 +115,7 @@ async fn a_leader_whose_disk_fills_passes_the_lead_on() {
     let Some(mut nodes) = Nodes::new(cast(Site::new(CONFIG)), 1) else { return };
     let Some((small, disk)) = on_a_small_disk(copy_of(&nodes.all[0].site)) else { return };
     nodes.all.push(small);
-    until(async || each(&nodes.status()["nodes"], "role").to_string().contains("follower")).await;
+    nodes.wait_until_all_have_reported();
     nodes.all[0].site.run(&["cluster", "handover", "DIR"]).json();
     assert_eq!(nodes.leader().await, 1);
     let free = agtp_storage::free_bytes(&disk).unwrap();
@@ -125,7 +125,8 @@ async fn a_leader_whose_disk_fills_passes_the_lead_on() {
     until(async || nodes.status()["leader"].is_string()).await;
     // Even when it is the only other node, it lets the last leader take the lead back.
     let term = nodes.term();
-    nodes.all[0].site.run(&["cluster", "handover", "DIR"]);
+    let said = nodes.all[0].site.run(&["cluster", "handover", "DIR"]).stderr;
+    assert!(said.contains("taken the lead back"), "{said}");
     assert_eq!((nodes.leader().await, nodes.term()), (0, term + 1));
     nodes.all[0].call("writer", "SET", NOTE, json!({"value": 1})).await.ok();
 }

@@ -4,7 +4,7 @@ mod operations;
 mod settings;
 mod takeovers;
 
-use std::process::Command;
+use std::{process::Command, time::Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -72,7 +72,19 @@ impl Nodes {
     pub(crate) fn on(database: Postgres, site: Site, count: usize) -> Self {
         site.run(&["cluster", "init", "DIR"]).json();
         let copies = Vec::from_iter((1..count).map(|_| copy_of(&site)));
-        Self { all: [site].into_iter().chain(copies).map(Stage::on).collect(), database }
+        let all = [site].into_iter().chain(copies).map(Stage::on).collect();
+        let nodes = Self { all, database };
+        nodes.wait_until_all_have_reported();
+        nodes
+    }
+
+    /// A node listens before the database knows that it serves or follows.
+    pub(crate) fn wait_until_all_have_reported(&self) {
+        let sql = "SELECT count(*) FROM agtp_host.nodes n, agtp_host.cluster WHERE is_serving AND n.next_serial >= 0";
+        let deadline = Instant::now() + PATIENCE;
+        while self.database.ask(sql) != self.all.len().to_string() {
+            assert!(Instant::now() < deadline, "{}", self.status());
+        }
     }
 
     pub(crate) fn status(&self) -> Value {

@@ -58,6 +58,10 @@ pub fn cluster_handover(deployment: &Deployment) -> Result<Status, Error> {
         if status.term > before.term + 1 {
             let cause = "the node that took over could not serve; see its log, and run `agtp-host check` there";
             return Err(Error::Refused(cause.to_owned()));
+        } else if status.term > before.term && status.leader == before.leader {
+            let cause =
+                "the leader has taken the lead back, since no other node took it; see their logs";
+            return Err(Error::Refused(cause.to_owned()));
         } else if status.term > before.term && status.leader.is_some() {
             return Ok(status);
         }
