@@ -35,16 +35,9 @@ fn assert_passes(suite: &mut Command) {
 fn pytest(modules: &str, paths: &[&str]) {
     let Some(python) = python_with(modules) else { return };
     let mut pytest = Command::new(python);
-    pytest.args([
-        "-B",
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "-p",
-        "agtp_host.testing.pytest_plugin",
-    ]);
+    pytest.args(["-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]);
+    // The checkout's plugin, in place of any that the interpreter has installed.
+    pytest.args(["-p", "no:agtp_host", "-p", "agtp_host.testing.pytest_plugin"]);
     pytest
         .env("PYTHONPATH", in_checkout("agents/workers/python"))
         .current_dir(in_checkout("tests/python"));
