@@ -26,8 +26,7 @@ use crate::{
 const LOOK_PAUSE: Duration = Duration::from_millis(40);
 const BEAT_PAUSE: Duration = Duration::from_millis(250);
 const UPKEEP_PAUSE: Duration = Duration::from_secs(2);
-/// After a snapshot, an erasure waits this many times its length for the next. A journal that has grown does not
-/// wait: each rest would make the next snapshot longer, and so the next rest.
+/// After a snapshot or a scrub, a node rests for this many times as long as that took.
 const REST_RATIO: u32 = 4;
 /// The process that this one follows at its address may have left a report or two.
 const CLASHES_MAX: u32 = 4;
@@ -63,6 +62,8 @@ struct Shared {
     store: Mutex<Weak<Store>>,
     /// The term that it holds, and when that was last renewed.
     lease: Mutex<Option<(i64, Instant)>>,
+    /// Until then, an erasure starts no snapshot. A long journal still does, or each rest would
+    /// make the next snapshot longer, and the journal would grow without bound.
     rests_until: Mutex<Instant>,
 }
 
